@@ -1,0 +1,1 @@
+//! Sealstone's keys, sealing and MACs.

@@ -1,0 +1,1 @@
+//! Sealstone's chained, sealed, append-only log.

@@ -1,0 +1,1 @@
+//! Sealstone's encrypted, tamper-evident LSM engine.

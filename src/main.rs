@@ -1,0 +1,3 @@
+//! The `sealstone` command line.
+
+fn main() {}
