@@ -1,0 +1,47 @@
+//! The output of RocksDB's `ldb dump --hex`: `0xKEY ==> 0xVALUE` lines, then `Keys in range: N`.
+
+use crate::{Problem, Record, Warning};
+
+const COUNT_PREFIX: &str = "Keys in range:";
+
+/// Parses a dump and holds it to its own count, which is the only sign that it is whole.
+#[derive(Default)]
+pub(crate) struct Dump {
+    declared: u64,
+    found: u64,
+    ends_with_count: bool,
+}
+
+impl Dump {
+    pub(crate) fn starts_with(line: &str) -> bool {
+        (line.starts_with("0x") && line.contains("==> 0x")) || line.starts_with(COUNT_PREFIX)
+    }
+
+    /// Returns `None` for a count. Dumps that were joined have several.
+    pub(crate) fn parse(&mut self, line: &str) -> Result<Option<Record>, Problem> {
+        if let Some(count) = line.strip_prefix(COUNT_PREFIX) {
+            let count = count.trim().parse().map_err(|_| Problem::InvalidDumpLine)?;
+            self.declared = self.declared.saturating_add(count);
+            self.ends_with_count = true;
+            return Ok(None);
+        }
+        let (key, value) = line.split_once("==>").ok_or(Problem::InvalidDumpLine)?;
+        let record = Record { key: hex_bytes(key)?, value: hex_bytes(value)? };
+        self.found += 1;
+        self.ends_with_count = false;
+        Ok(Some(record))
+    }
+
+    pub(crate) fn warning(&self) -> Option<Warning> {
+        let Self { declared, found, ends_with_count } = *self;
+        if !ends_with_count {
+            return Some(Warning::UncountedDump);
+        }
+        (declared != found).then_some(Warning::MiscountedDump { declared, found })
+    }
+}
+
+fn hex_bytes(text: &str) -> Result<Vec<u8>, Problem> {
+    let digits = text.trim().strip_prefix("0x");
+    digits.and_then(|digits| hex::decode(digits).ok()).ok_or(Problem::InvalidDumpLine)
+}
