@@ -1,0 +1,81 @@
+//! Calls about the store as a whole.
+
+use sealstone_proto::v1;
+
+use crate::{Client, Error, Progress, Result, Status, Verified};
+use crate::{client::received, scan::next_message};
+
+impl Client {
+    /// Makes a keyspace, unless it exists, and returns a clone that uses it.
+    pub async fn create_keyspace(&self, name: &str) -> Result<Self> {
+        let (mut rpc, call) = self.begin();
+        let request = v1::CreateKeyspaceRequest { name: name.to_owned(), expect: call.expect() };
+        call.observe(&received(rpc.create_keyspace(request).await)?.heartbeat)?;
+        Ok(self.keyspace(name))
+    }
+
+    /// Removes a keyspace and all that it holds.
+    pub async fn drop_keyspace(&self, name: &str) -> Result<u64> {
+        let (mut rpc, call) = self.begin();
+        let request = v1::DropKeyspaceRequest { name: name.to_owned(), expect: call.expect() };
+        let reply = received(rpc.drop_keyspace(request).await)?;
+        call.observe(&reply.heartbeat)?;
+        Ok(reply.sequence)
+    }
+
+    /// The names of the keyspaces.
+    pub async fn keyspaces(&self) -> Result<Vec<String>> {
+        let (mut rpc, call) = self.begin();
+        let request = v1::ListKeyspacesRequest { expect: call.expect() };
+        let reply = received(rpc.list_keyspaces(request).await)?;
+        call.observe(&reply.heartbeat)?;
+        Ok(reply.names)
+    }
+
+    /// Syncs the store, and returns a token that covers every write acknowledged so far.
+    pub async fn heartbeat(&self) -> Result<String> {
+        let (mut rpc, call) = self.begin();
+        let request = v1::GetHeartbeatRequest { expect: call.expect() };
+        let reply = received(rpc.get_heartbeat(request).await)?;
+        Ok(call.observe(&reply.heartbeat)?.token.clone())
+    }
+
+    /// The server's version, and the store's health and statistics.
+    pub async fn status(&self) -> Result<Status> {
+        let (mut rpc, call) = self.begin();
+        let request = v1::GetStatusRequest { expect: call.expect() };
+        let reply = received(rpc.get_status(request).await)?;
+        call.observe(&reply.heartbeat)?;
+        Ok(reply)
+    }
+
+    /// Compacts the whole store.
+    pub async fn compact(&self, mut report: impl FnMut(Progress)) -> Result<()> {
+        let (mut rpc, call) = self.begin();
+        let mut replies =
+            received(rpc.compact(v1::CompactRequest { expect: call.expect() }).await)?;
+        loop {
+            let reply = next_message(&mut replies).await?;
+            match reply.progress {
+                Some(progress) => report(progress),
+                None => return call.observe(&reply.heartbeat).map(drop),
+            }
+        }
+    }
+
+    /// Has the server read and authenticate every live file.
+    pub async fn verify(&self, mut report: impl FnMut(Progress)) -> Result<Verified> {
+        let (mut rpc, call) = self.begin();
+        let mut replies = received(rpc.verify(v1::VerifyRequest { expect: call.expect() }).await)?;
+        loop {
+            let reply = next_message(&mut replies).await?;
+            match reply.progress {
+                Some(progress) => report(progress),
+                None => {
+                    call.observe(&reply.heartbeat)?;
+                    return reply.verified.ok_or_else(Error::incomplete);
+                }
+            }
+        }
+    }
+}

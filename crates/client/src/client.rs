@@ -1,0 +1,142 @@
+//! The client, and its reads and writes.
+
+use std::sync::Arc;
+
+use prost::Message;
+use sealstone_proto::v1::{self, Durability, Heartbeat, KeyRange, store_client::StoreClient};
+use sealstone_proto::{MAX_MESSAGE_SIZE, check_request_size};
+use tonic::{Response, Status, transport::Channel};
+
+use crate::{Batch, ConnectOptions, Error, Result, freshness::Freshness};
+
+/// A connection to a server, which is re-established when needed. No call is ever repeated.
+///
+/// Clones are cheap, and share the connection and the remembered heartbeat. Writes return their
+/// sequence number.
+#[derive(Clone)]
+pub struct Client {
+    rpc: StoreClient<Channel>,
+    freshness: Arc<Freshness>,
+    pub(crate) keyspace: String,
+    durability: Durability,
+}
+
+impl Client {
+    /// Connects to `https://HOST:PORT`, or in plaintext to `http://HOST:PORT`.
+    pub async fn connect(endpoint: &str, options: ConnectOptions) -> Result<Self> {
+        let channel = options.open(endpoint).await?;
+        Ok(Self {
+            rpc: StoreClient::new(channel).max_decoding_message_size(MAX_MESSAGE_SIZE),
+            freshness: Arc::new(Freshness::new(options.expected)),
+            keyspace: String::new(),
+            durability: Durability::Unspecified,
+        })
+    }
+
+    /// A clone that reads and writes the named keyspace. Its calls fail if there is none.
+    pub fn keyspace(&self, name: &str) -> Self {
+        Self { keyspace: name.to_owned(), ..self.clone() }
+    }
+
+    /// A clone whose writes have this durability in place of `Synced`.
+    pub fn durability(&self, durability: Durability) -> Self {
+        Self { durability, ..self.clone() }
+    }
+
+    /// The token of the newest heartbeat seen, without asking the server.
+    pub fn last_heartbeat(&self) -> Option<String> {
+        self.freshness.expected().pop()
+    }
+
+    /// Reads one key.
+    pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        let (keyspace, key) = (self.keyspace.clone(), key.as_ref().to_vec());
+        let (mut rpc, call) = self.begin();
+        let request = v1::GetRequest { keyspace, key, expect: call.expect() };
+        let reply = received(rpc.get(bounded(request)?).await)?;
+        call.observe(&reply.heartbeat)?;
+        Ok(reply.value)
+    }
+
+    /// Reads several keys from one snapshot.
+    pub async fn multi_get(
+        &self,
+        keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let keys = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
+        let (mut rpc, call) = self.begin();
+        let request =
+            v1::MultiGetRequest { keyspace: self.keyspace.clone(), keys, expect: call.expect() };
+        let reply = received(rpc.multi_get(bounded(request)?).await)?;
+        call.observe(&reply.heartbeat)?;
+        Ok(reply.lookups.into_iter().map(|lookup| lookup.value).collect())
+    }
+
+    /// Sets one key.
+    pub async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<u64> {
+        let mut batch = Batch::new();
+        batch.put(key, value);
+        self.write(batch).await
+    }
+
+    /// Removes one key.
+    pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<u64> {
+        let mut batch = Batch::new();
+        batch.delete(key);
+        self.write(batch).await
+    }
+
+    /// Removes every key in a range, such as `KeyRange::new("a".."b")`.
+    pub async fn delete_range(&self, range: KeyRange) -> Result<u64> {
+        let mut batch = Batch::new();
+        batch.delete_range(range);
+        self.write(batch).await
+    }
+
+    /// Applies a batch, all or nothing.
+    pub async fn write(&self, batch: Batch) -> Result<u64> {
+        let (mut rpc, call) = self.begin();
+        let request = v1::BatchRequest {
+            keyspace: self.keyspace.clone(),
+            operations: batch.operations,
+            durability: self.durability.into(),
+            expect: call.expect(),
+        };
+        let reply = received(rpc.batch(bounded(request)?).await)?;
+        call.observe(&reply.heartbeat)?;
+        Ok(reply.sequence)
+    }
+
+    pub(crate) fn begin(&self) -> (StoreClient<Channel>, Call) {
+        let call = Call { expected: self.freshness.expected(), freshness: self.freshness.clone() };
+        (self.rpc.clone(), call)
+    }
+}
+
+/// Ties the heartbeats that one request expects to those that its replies bring.
+pub(crate) struct Call {
+    expected: Vec<String>,
+    freshness: Arc<Freshness>,
+}
+
+impl Call {
+    pub fn expect(&self) -> Vec<String> {
+        self.expected.clone()
+    }
+
+    pub fn observe<'a>(&self, heartbeat: &'a Option<Heartbeat>) -> Result<&'a Heartbeat> {
+        let heartbeat = heartbeat.as_ref().ok_or_else(Error::incomplete)?;
+        self.freshness.observe(&self.expected, heartbeat);
+        Ok(heartbeat)
+    }
+}
+
+pub(crate) fn received<T>(reply: std::result::Result<Response<T>, Status>) -> Result<T> {
+    reply.map(Response::into_inner).map_err(Error::from_status)
+}
+
+/// Saves sending what the server would refuse.
+fn bounded<T: Message>(request: T) -> Result<T> {
+    check_request_size(request.encoded_len()).map_err(Error::from_status)?;
+    Ok(request)
+}

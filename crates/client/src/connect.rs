@@ -1,0 +1,83 @@
+//! Opening a connection.
+
+use std::time::Duration;
+
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+use crate::error::{Error, Result, root_cause};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// How much of a scan may arrive ahead of its reader.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// More than all streams together can hold, so that unread scans never block other calls.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+
+/// Whom to trust, who to be, and what to expect of the store.
+#[derive(Clone, Default)]
+pub struct ConnectOptions {
+    ca: Option<Certificate>,
+    identity: Option<Identity>,
+    pub(crate) expected: Option<String>,
+}
+
+impl ConnectOptions {
+    /// Trusts these PEM certificates and no others. Required for `https://`.
+    pub fn ca(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.ca = Some(Certificate::from_pem(pem));
+        self
+    }
+
+    /// Presents this PEM certificate chain and key to a server that asks for one.
+    pub fn identity(mut self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.identity = Some(Identity::from_pem(certificate, key));
+        self
+    }
+
+    /// Makes every call fail unless this heartbeat token lies in the store's past.
+    pub fn expect(mut self, heartbeat: impl ToString) -> Self {
+        self.expected = Some(heartbeat.to_string());
+        self
+    }
+
+    pub(crate) async fn open(&self, url: &str) -> Result<Channel> {
+        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| bad_url(url))?;
+        self.secure(endpoint, url)?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .connect()
+            .await
+            .map_err(|error| Error::Connection(format!("{url}: {}", root_cause(&error))))
+    }
+
+    fn secure(&self, endpoint: Endpoint, url: &str) -> Result<Endpoint> {
+        match (endpoint.uri().scheme_str(), &self.ca) {
+            (Some("http"), None) if self.identity.is_none() => Ok(endpoint),
+            (Some("http"), _) => Err(Error::Config(
+                "certificates were given, but http:// is plaintext; use https://".into(),
+            )),
+            (Some("https"), None) => Err(Error::Config(
+                "https:// needs the certificate of the CA that signed the server's".into(),
+            )),
+            (Some("https"), Some(ca)) => {
+                let mut tls =
+                    ClientTlsConfig::new().ca_certificate(ca.clone()).timeout(CONNECT_TIMEOUT);
+                if let Some(identity) = &self.identity {
+                    tls = tls.identity(identity.clone());
+                }
+                endpoint.tls_config(tls).map_err(|error| {
+                    Error::Config(format!("unusable TLS settings: {}", root_cause(&error)))
+                })
+            }
+            _ => Err(bad_url(url)),
+        }
+    }
+}
+
+fn bad_url(url: &str) -> Error {
+    Error::Config(format!(
+        "{url:?} is not an endpoint; write https://HOST:PORT, or http://HOST:PORT for plaintext"
+    ))
+}

@@ -1,0 +1,62 @@
+//! What can go wrong with a call.
+
+use sealstone_proto::v1::Reason;
+
+/// The result of a call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failed call. Its text is safe to print on a terminal.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The store refused the call or could not carry it out.
+    #[error("{message}")]
+    Store {
+        /// The cause, for programs.
+        reason: Reason,
+        /// The cause, for people.
+        message: String,
+    },
+    /// No whole answer arrived. A write may or may not have been applied.
+    #[error("no answer from the server: {0}")]
+    Connection(String),
+    /// The endpoint or the TLS settings are unusable.
+    #[error("{0}")]
+    Config(String),
+}
+
+impl Error {
+    /// The store's reason, if the store answered.
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Store { reason, .. } => Some(*reason),
+            Self::Connection(_) | Self::Config(_) => None,
+        }
+    }
+
+    pub(crate) fn incomplete() -> Self {
+        Self::Connection("the reply is incomplete".into())
+    }
+
+    /// Not a `From`, which would make `tonic` part of this crate's interface.
+    pub(crate) fn from_status(status: tonic::Status) -> Self {
+        let message = printable(status.message());
+        match (Reason::of(&status), std::error::Error::source(&status)) {
+            (Some(reason), _) => Self::Store { reason, message },
+            (None, Some(source)) => Self::Connection(root_cause(source)),
+            (None, None) => Self::Connection(format!("{message} ({:?})", status.code())),
+        }
+    }
+}
+
+/// The outer layers of a transport error say no more than "transport error".
+pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    printable(&error.to_string())
+}
+
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

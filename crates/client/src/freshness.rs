@@ -1,0 +1,65 @@
+//! The heartbeats that the store must still satisfy.
+//!
+//! A heartbeat is forgotten only for one known to cover it: the reply to a request that expected
+//! it, or a later one from the same run of the server. A higher sequence number alone is not
+//! enough. If calls overlap a restart, one reply may come from the store and the next from a fork
+//! that has grown past it; both are then kept, and no store satisfies both.
+
+use parking_lot::Mutex;
+use sealstone_proto::v1::Heartbeat;
+
+/// Holds one heartbeat, except just after calls that overlapped a restart.
+pub(crate) struct Freshness(Mutex<Vec<Heartbeat>>);
+
+impl Freshness {
+    pub fn new(expected: Option<String>) -> Self {
+        // Every request carries this token, so the first reply replaces it whatever its run.
+        let expected = expected.map(|token| Heartbeat { token, ..Heartbeat::default() });
+        Self(Mutex::new(expected.into_iter().collect()))
+    }
+
+    /// The tokens for the next request, the latest to arrive last.
+    pub fn expected(&self) -> Vec<String> {
+        self.0.lock().iter().map(|heartbeat| heartbeat.token.clone()).collect()
+    }
+
+    /// Takes in the reply to a request that expected `checked`.
+    pub fn observe(&self, checked: &[String], reply: &Heartbeat) {
+        let mut known = self.0.lock();
+        if known.iter().any(|old| old.run == reply.run && old.sequence > reply.sequence) {
+            return;
+        }
+        known.retain(|old| old.run != reply.run && !checked.contains(&old.token));
+        known.push(reply.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn heartbeat(run: u64, sequence: u64) -> Heartbeat {
+        Heartbeat { token: format!("{run}/{sequence}"), sequence, run }
+    }
+
+    #[test]
+    fn a_late_reply_does_not_replace_a_newer_one() {
+        let freshness = Freshness::new(Some("given".into()));
+        let sent = freshness.expected();
+        for sequence in [7, 9, 8] {
+            freshness.observe(&sent, &heartbeat(1, sequence));
+        }
+        assert_eq!(freshness.expected(), ["1/9"]);
+    }
+
+    #[test]
+    fn overlapping_replies_from_two_runs_are_kept_until_one_store_satisfies_both() {
+        let freshness = Freshness::new(None);
+        freshness.observe(&[], &heartbeat(1, 5));
+        freshness.observe(&[], &heartbeat(2, 9));
+        let sent = freshness.expected();
+        assert_eq!(sent, ["1/5", "2/9"]);
+        freshness.observe(&sent, &heartbeat(2, 9));
+        assert_eq!(freshness.expected(), ["2/9"]);
+    }
+}

@@ -1,0 +1,40 @@
+//! An async client for a Sealstone server.
+//!
+//! A [`Client`] remembers the newest heartbeat it has seen and sends it with every request. So a
+//! server that comes back with an older or a forked copy of the store is refused, however the
+//! connection was re-established.
+//!
+//! ```no_run
+//! use sealstone_client::{Client, ConnectOptions, Scan};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let options = ConnectOptions::default().ca(std::fs::read("ca.pem")?);
+//! let client = Client::connect("https://localhost:7700", options).await?;
+//! client.put("fruit/apple", "red").await?;
+//! let mut entries = client.scan(Scan::prefix("fruit/")).await?;
+//! while let Some((key, value)) = entries.next().await? {
+//!     println!("{} = {}", key.escape_ascii(), value.escape_ascii());
+//! }
+//! // Keep this, and give it to `ConnectOptions::expect` next time.
+//! let token = client.heartbeat().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod admin;
+mod batch;
+mod client;
+mod connect;
+mod error;
+mod freshness;
+mod scan;
+
+pub use batch::Batch;
+pub use client::Client;
+pub use connect::ConnectOptions;
+pub use error::{Error, Result};
+pub use scan::{Entries, Scan};
+pub use sealstone_proto::v1::{
+    Durability, GetStatusResponse as Status, KeyRange, LevelStats, Progress, Reason, Stats,
+    Verified,
+};

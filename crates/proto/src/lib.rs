@@ -1,0 +1,28 @@
+//! Sealstone's gRPC interface: the code generated from `proto/sealstone/v1/sealstone.proto`, and
+//! the conventions that client and server share.
+
+mod range;
+mod reason;
+
+/// The package `sealstone.v1`.
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/sealstone.v1.rs"));
+}
+
+/// The encoded `FileDescriptorSet` of [`v1`], for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The largest encoded message: a batch of 64 MiB, and room for protobuf's framing of it.
+pub const MAX_MESSAGE_SIZE: usize = 80 << 20;
+
+/// Refuses a request of `size` encoded bytes if that is over [`MAX_MESSAGE_SIZE`].
+pub fn check_request_size(size: usize) -> Result<(), tonic::Status> {
+    if size <= MAX_MESSAGE_SIZE {
+        return Ok(());
+    }
+    Err(v1::Reason::LimitExceeded.status(format!(
+        "the request is {size} bytes, over the limit of {MAX_MESSAGE_SIZE}; \
+         keep a value within 16 MiB and a batch within 64 MiB"
+    )))
+}
