@@ -1,1 +1,44 @@
-//! Sealstone's chained, sealed, append-only log.
+//! A sealed, chained, append-only log of records.
+//!
+//! A log is a header and then frames. Each frame is sealed at its position, covers the tag of the
+//! frame before, and says how much of the log was known to be synced when it was written. It also
+//! verifies alone, so a reader can find frames again behind damage and tell two cases apart:
+//!
+//! - damage below a later frame's sync mark was once durable, and is [`Error::Tampered`];
+//! - damage above all marks is a torn tail, which a crash may leave, and is dropped.
+//!
+//! A log whose [`End`] is known, or whose header gives its length, may have no damage at all.
+
+mod error;
+mod frame;
+mod header;
+mod reader;
+mod writer;
+
+use std::io;
+
+pub use error::Error;
+pub use header::HEADER_LEN;
+pub use reader::Reader;
+pub use writer::{Syncer, Writer, write_closed};
+
+/// The longest record, in bytes.
+pub const MAX_RECORD_LEN: usize = 256 << 20;
+
+/// A new file that grows at its end. One thread appends while another may sync.
+pub trait AppendFile: Send + Sync {
+    /// Hands all of `bytes` to the operating system. After an error the file is not used again.
+    fn append(&self, bytes: &[u8]) -> io::Result<()>;
+
+    /// Makes durable all that was appended before the call.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// The end of a record. Through the chain, it names all of the log up to there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct End {
+    /// The log's length in bytes.
+    pub len: u64,
+    /// The tag of the last frame.
+    pub tag: authcrypto::Tag,
+}

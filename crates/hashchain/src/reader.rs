@@ -1,0 +1,173 @@
+//! Reading a log, front to back. Each byte is read once, and the file's size is never asked for.
+
+use std::io::{self, Read};
+
+use authcrypto::{Opener, Secret};
+use zeroize::Zeroize;
+
+use crate::frame::{Frame, Marker, PREFIX_LEN};
+use crate::header::{FIRST_LINK, Header};
+use crate::{End, Error, HEADER_LEN, MAX_RECORD_LEN};
+
+const READ_AHEAD: usize = 64 << 10;
+
+/// Yields the authenticated records of a log.
+pub struct Reader<R> {
+    input: Input<R>,
+    opener: Opener,
+    marker: Marker,
+    closed_len: Option<u64>,
+    stop: Option<End>,
+    end: End,
+    frame: Vec<u8>,
+    record: Vec<u8>,
+    torn_bytes: Option<u64>,
+}
+
+impl<R: Read> Reader<R> {
+    /// Checks the header of the log `name`.
+    ///
+    /// With a `stop`, the reader ends exactly there, and anything less is tampering. Without one
+    /// it reads as far as the log goes, and drops a torn tail.
+    pub fn open(source: R, parent: &Secret, name: &str, stop: Option<End>) -> Result<Self, Error> {
+        let mut input = Input { source, buffer: Vec::new(), start: 0, position: 0, ended: false };
+        let header = Header::decode(input.peek(HEADER_LEN)?, parent, name)?;
+        input.consume(HEADER_LEN);
+        Ok(Self {
+            opener: header.key.opener()?,
+            marker: Marker::new(&header.key),
+            closed_len: header.closed_len,
+            stop,
+            end: End { len: input.position, tag: FIRST_LINK },
+            input,
+            frame: Vec::new(),
+            record: Vec::new(),
+            torn_bytes: None,
+        })
+    }
+
+    /// The next record, or `None` at the log's verified end.
+    pub fn next_record(&mut self) -> Result<Option<&[u8]>, Error> {
+        if self.torn_bytes.is_some() || self.at_known_end()? {
+            return Ok(None);
+        }
+        self.record.clear();
+        let mut link = self.end.tag;
+        loop {
+            let position = self.input.position;
+            self.copy_frame()?;
+            let Some((frame, tag)) = Frame::open(&self.opener, position, &mut self.frame) else {
+                return self.judge_damage().map(|()| None);
+            };
+            if frame.link != link {
+                return Err(Error::Tampered { offset: position, reason: "the chain is broken" });
+            }
+            if self.record.len() + frame.payload.len() > MAX_RECORD_LEN {
+                return Err(Error::TooLong);
+            }
+            self.record.extend_from_slice(frame.payload);
+            let last = frame.last;
+            link = tag;
+            self.input.consume(self.frame.len());
+            if last {
+                self.end = End { len: self.input.position, tag };
+                return Ok(Some(&self.record));
+            }
+        }
+    }
+
+    /// The end of the last record that was returned.
+    pub fn end(&self) -> End {
+        self.end
+    }
+
+    /// How many bytes were dropped as a torn tail.
+    pub fn torn_bytes(&self) -> u64 {
+        self.torn_bytes.unwrap_or(0)
+    }
+
+    fn at_known_end(&mut self) -> Result<bool, Error> {
+        let offset = self.end.len;
+        let stopped = self.stop.filter(|stop| offset >= stop.len);
+        if stopped.is_some_and(|stop| stop != self.end) {
+            return Err(Error::Tampered { offset, reason: "the log does not end as recorded" });
+        }
+        let closed = self.closed_len.is_some_and(|len| offset >= len);
+        if closed && !self.input.peek(1)?.is_empty() {
+            return Err(Error::Tampered { offset, reason: "bytes follow the end of the log" });
+        }
+        Ok(stopped.is_some() || (closed && self.stop.is_none()))
+    }
+
+    /// Copies what claims to be the next frame. A failed open destroys the copy, not the input.
+    fn copy_frame(&mut self) -> io::Result<()> {
+        let position = self.input.position;
+        let len = self.marker.frame_len(position, self.input.peek(PREFIX_LEN)?).unwrap_or(0);
+        self.frame.clear();
+        self.frame.extend_from_slice(self.input.peek(len)?);
+        Ok(())
+    }
+
+    /// No valid frame is here. That is a torn tail, unless something shows that one was durable.
+    fn judge_damage(&mut self) -> Result<(), Error> {
+        let offset = self.input.position;
+        if self.stop.is_some() {
+            return Err(Error::Tampered { offset, reason: "the log is damaged or cut short" });
+        }
+        if self.closed_len.is_some() {
+            return Err(Error::Unfinished { offset });
+        }
+        while !self.input.peek(1)?.is_empty() {
+            let position = self.input.position;
+            self.copy_frame()?;
+            match Frame::open(&self.opener, position, &mut self.frame) {
+                Some((frame, _)) if frame.synced > offset => {
+                    return Err(Error::Tampered { offset, reason: "synced records are damaged" });
+                }
+                Some(_) => self.input.consume(self.frame.len()),
+                None => self.input.consume(1),
+            }
+        }
+        self.torn_bytes = Some(self.input.position - self.end.len);
+        Ok(())
+    }
+}
+
+impl<R> Drop for Reader<R> {
+    /// Records may hold keys.
+    fn drop(&mut self) {
+        self.frame.zeroize();
+        self.record.zeroize();
+    }
+}
+
+/// A stream with look-ahead.
+struct Input<R> {
+    source: R,
+    buffer: Vec<u8>,
+    start: usize,
+    position: u64,
+    ended: bool,
+}
+
+impl<R: Read> Input<R> {
+    /// The next `len` bytes, or all that are left.
+    fn peek(&mut self, len: usize) -> io::Result<&[u8]> {
+        if self.buffer.len() - self.start < len && !self.ended {
+            self.buffer.drain(..self.start);
+            self.start = 0;
+            let wanted = len.max(READ_AHEAD);
+            self.buffer.reserve(wanted);
+            self.ended =
+                (&mut self.source).take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
+        }
+        let rest = self.buffer.get(self.start..).unwrap_or_default();
+        Ok(rest.get(..len).unwrap_or(rest))
+    }
+
+    /// Passes over bytes that `peek` returned.
+    fn consume(&mut self, len: usize) {
+        self.start += len;
+        self.position += len as u64;
+    }
+}

@@ -1,0 +1,138 @@
+//! Writing a log. A file is written once, by one writer; after any failure it is given up.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use authcrypto::{Sealer, Secret};
+use parking_lot::Mutex;
+
+use crate::frame::{Frame, MAX_PAYLOAD, Marker, OVERHEAD};
+use crate::header::{FIRST_LINK, Header};
+use crate::{AppendFile, End, Error, HEADER_LEN, MAX_RECORD_LEN};
+
+/// Appends records to a new log.
+pub struct Writer {
+    syncer: Arc<Syncer>,
+    sealer: Sealer,
+    marker: Marker,
+    end: End,
+    buffer: Vec<u8>,
+}
+
+impl Writer {
+    /// Writes the header of the log `name`, under a fresh key derived from `parent`.
+    pub fn create(file: Box<dyn AppendFile>, parent: &Secret, name: &str) -> Result<Self, Error> {
+        Self::begin(file, parent, name, None)
+    }
+
+    fn begin(
+        file: Box<dyn AppendFile>,
+        parent: &Secret,
+        name: &str,
+        closed_len: Option<u64>,
+    ) -> Result<Self, Error> {
+        let (mut sealer, salt) = Sealer::derived(parent)?;
+        file.append(&Header { key: sealer.key().clone(), closed_len }.encode(&salt, name))?;
+        sealer.skip(HEADER_LEN)?;
+        let end = End { len: sealer.position(), tag: FIRST_LINK };
+        let syncer = Arc::new(Syncer {
+            file,
+            written: AtomicU64::new(end.len),
+            synced: AtomicU64::new(0),
+            poisoned: AtomicBool::new(false),
+            turn: Mutex::new(()),
+        });
+        Ok(Self { syncer, marker: Marker::new(sealer.key()), sealer, end, buffer: Vec::new() })
+    }
+
+    /// Hands one record to the operating system. A reader gets all of it or none.
+    pub fn append(&mut self, record: &[u8]) -> Result<(), Error> {
+        if record.len() > MAX_RECORD_LEN {
+            return Err(Error::TooLong);
+        }
+        self.syncer.check()?;
+        self.append_frames(record).inspect_err(|_| self.syncer.poison())?;
+        self.syncer.written.store(self.end.len, Ordering::Release);
+        Ok(())
+    }
+
+    fn append_frames(&mut self, mut rest: &[u8]) -> Result<(), Error> {
+        let mut link = self.end.tag;
+        loop {
+            let payload;
+            (payload, rest) = rest.split_at(rest.len().min(MAX_PAYLOAD));
+            let synced = self.syncer.synced.load(Ordering::Acquire);
+            let frame = Frame { link, payload, synced, last: rest.is_empty() };
+            self.buffer.clear();
+            link = frame.seal(&mut self.sealer, self.marker, &mut self.buffer)?;
+            self.syncer.file.append(&self.buffer)?;
+            if frame.last {
+                self.end = End { len: self.sealer.position(), tag: link };
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes every record so far durable.
+    pub fn sync(&self) -> Result<(), Error> {
+        self.syncer.sync()
+    }
+
+    /// A handle with which another thread can sync while this one appends.
+    pub fn syncer(&self) -> Arc<Syncer> {
+        Arc::clone(&self.syncer)
+    }
+
+    /// The end of the last whole record.
+    pub fn end(&self) -> End {
+        self.end
+    }
+}
+
+/// Writes and syncs a log of one record, whose header gives its length. No damage to such a log
+/// can pass for a torn tail.
+pub fn write_closed(
+    file: Box<dyn AppendFile>,
+    parent: &Secret,
+    name: &str,
+    record: &[u8],
+) -> Result<End, Error> {
+    let frames = record.len().div_ceil(MAX_PAYLOAD).max(1);
+    let len = HEADER_LEN + frames * OVERHEAD + record.len();
+    let mut writer = Writer::begin(file, parent, name, Some(len as u64))?;
+    writer.append(record)?;
+    writer.sync()?;
+    Ok(writer.end())
+}
+
+/// Syncs a log from any thread.
+pub struct Syncer {
+    file: Box<dyn AppendFile>,
+    written: AtomicU64,
+    synced: AtomicU64,
+    poisoned: AtomicBool,
+    /// The kernel reports a lost write to only one of two concurrent syncs, so they take turns.
+    turn: Mutex<()>,
+}
+
+impl Syncer {
+    /// Makes durable every record that was appended before the call.
+    pub fn sync(&self) -> Result<(), Error> {
+        let _turn = self.turn.lock();
+        self.check()?;
+        let written = self.written.load(Ordering::Acquire);
+        if written > self.synced.load(Ordering::Acquire) {
+            self.file.sync().inspect_err(|_| self.poison())?;
+            self.synced.store(written, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if self.poisoned.load(Ordering::Acquire) { Err(Error::Poisoned) } else { Ok(()) }
+    }
+
+    fn poison(&self) {
+        self.poisoned.store(true, Ordering::Release);
+    }
+}
