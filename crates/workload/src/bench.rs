@@ -1,0 +1,101 @@
+//! The measurement behind `sealstone bench`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use lsm::{Db, KeyFile};
+
+use crate::{Dataset, Driver, Engine, KEY_LEN, Outcome, Result, Sealstone, Workload};
+
+/// None needs more than two threads, as an enclave has a fixed number of them.
+const DEFAULT_WORKLOADS: [&str; 8] =
+    ["r100", "r100x2", "readhot", "readmissing", "seek50", "r90w10", "r80w20", "synced"];
+
+/// What [`bench()`] measures.
+#[derive(Clone)]
+pub struct BenchOptions {
+    /// How many records to load.
+    pub records: u64,
+    /// The length of each value.
+    pub value_size: usize,
+    /// How long each workload runs.
+    pub duration: Duration,
+    /// What to run after the load, in order. Empty selects the papers' workloads and a few more.
+    pub workloads: Vec<Workload>,
+    /// The options of the store.
+    pub store: lsm::Options,
+}
+
+impl Default for BenchOptions {
+    fn default() -> Self {
+        Self {
+            records: 1_000_000,
+            value_size: 1024,
+            duration: Duration::from_secs(2),
+            workloads: Vec::new(),
+            store: lsm::Options::default(),
+        }
+    }
+}
+
+/// Measures a throw-away store, and writes a table to `out` a row at a time.
+///
+/// The store has a random key and a new directory inside `dir`, which is removed afterwards.
+/// Nothing here needs `/proc` or a child process, so it runs in an enclave.
+pub fn bench(dir: &Path, options: &BenchOptions, out: &mut dyn Write) -> Result<()> {
+    let data = Dataset::new(options.records, options.value_size)?;
+    let workloads = match options.workloads.as_slice() {
+        [] => DEFAULT_WORKLOADS.into_iter().map(str::parse).collect::<Result<_>>()?,
+        chosen => chosen.to_vec(),
+    };
+    let scratch = Scratch::create_in(dir)?;
+    let db = Db::create(&scratch.0, &KeyFile::generate()?, options.store.clone())?;
+    let engine = Box::new(Sealstone::new(db, &scratch.0));
+    let driver = Driver::new(&*engine, &data);
+
+    let BenchOptions { records, value_size, .. } = options;
+    writeln!(out, "{records} records, {KEY_LEN}-byte keys, {value_size}-byte values")?;
+    write!(out, "{:<12}{:>10}", "workload", "ops/s")?;
+    for (name, _) in crate::Latencies::new().percentiles() {
+        write!(out, "{:>11}", format!("{name} µs"))?;
+    }
+    writeln!(out)?;
+
+    write_row(out, "fillrandom", &driver.load()?)?;
+    engine.flush()?;
+    for workload in workloads {
+        engine.settle()?;
+        write_row(out, workload.name(), &driver.run(workload, options.duration)?)?;
+    }
+    engine.close()
+}
+
+fn write_row(out: &mut dyn Write, name: &str, outcome: &Outcome) -> io::Result<()> {
+    write!(out, "{name:<12}{:>10.0}", outcome.rate())?;
+    for (_, micros) in outcome.latencies.percentiles() {
+        write!(out, "{micros:>11.1}")?;
+    }
+    writeln!(out)?;
+    out.flush()
+}
+
+/// A new directory that is removed on drop.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn create_in(parent: &Path) -> io::Result<Self> {
+        let dir = parent.join(format!("sealstone-bench-{:08x}", fastrand::u32(..)));
+        fs::create_dir_all(parent).and_then(|()| fs::create_dir(&dir)).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot create {}: {error}", dir.display()))
+        })?;
+        Ok(Self(dir))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.0);
+    }
+}
