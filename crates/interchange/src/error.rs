@@ -43,7 +43,10 @@ pub enum Problem {
     )]
     UnfinishedJson,
     /// The line is not one JSON object.
-    #[error("not one valid JSON object (column {column}); {ACCEPTED}")]
+    #[error(
+        "invalid JSON at column {column}; a line holds one object, with double quotes and without \
+        comments, trailing commas, NaN or Infinity"
+    )]
     InvalidJson {
         /// The byte at which parsing stopped, counted from 1.
         column: usize,
@@ -69,6 +72,8 @@ pub enum Problem {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Warning {
+    /// There was no line but blank ones, as when the other end of a pipe has failed.
+    Empty,
     /// JSON objects had fields besides the key and the value.
     IgnoredFields {
         /// The first such line.
@@ -88,6 +93,7 @@ pub enum Warning {
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Empty => f.write_str("the input is empty"),
             Self::IgnoredFields { first_line } => write!(
                 f,
                 "fields besides the key and the value were ignored, first on line {first_line}"

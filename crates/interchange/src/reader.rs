@@ -36,9 +36,10 @@ impl<R: Read> Reader<R> {
 
     /// What to tell the user once the whole input has been read.
     pub fn warning(&self) -> Option<Warning> {
-        match self.format.as_ref()? {
-            Format::JsonLines { warning } => *warning,
-            Format::Ldb(dump) => dump.warning(),
+        match &self.format {
+            Some(Format::JsonLines { warning }) => *warning,
+            Some(Format::Ldb(dump)) => dump.warning(),
+            None => Some(Warning::Empty),
         }
     }
 
@@ -92,6 +93,8 @@ impl Format {
             "this looks like `ldb dump` without --hex"
         } else if line.starts_with("0x") && line.contains(" : 0x") {
             "this looks like `ldb scan`"
+        } else if ["#", "//", "```"].iter().any(|mark| line.starts_with(mark)) {
+            "this looks like a comment or a code fence, which must be removed"
         } else {
             "unknown format"
         };

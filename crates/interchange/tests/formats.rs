@@ -123,6 +123,7 @@ fn doubtful_inputs_leave_a_warning() {
     let whole = "0x61 ==> 0x62\nKeys in range: 1\n";
     let cases = [
         (whole, None),
+        ("\n", Some(Warning::Empty)),
         (&whole.repeat(2), None),
         ("0x61 ==> 0x62", Some(Warning::UncountedDump)),
         ("0x ==> 0x\nKeys in range: 2", Some(Warning::MiscountedDump { declared: 2, found: 1 })),
