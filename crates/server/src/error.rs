@@ -1,0 +1,64 @@
+//! Failures to start, and the engine's failures as gRPC statuses.
+
+use std::{io, net::SocketAddr};
+
+use lsm::ErrorKind;
+use sealstone_proto::v1::Reason;
+use tonic::Status;
+
+/// Why a server could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A certificate or key is unusable.
+    #[error("{0}")]
+    Tls(String),
+    /// The address is taken or not allowed.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// The address asked for.
+        address: SocketAddr,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The system refused something else that the server needs.
+    #[error("cannot start the server: {0}")]
+    Start(String),
+}
+
+impl Error {
+    pub(crate) fn start(cause: impl ToString) -> Self {
+        Self::Start(cause.to_string())
+    }
+}
+
+/// Lets a handler use `?` on the engine's errors and on its own refusals alike.
+pub(crate) struct Failure(pub Status);
+
+impl Failure {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self(reason.status(message))
+    }
+}
+
+impl From<lsm::Error> for Failure {
+    fn from(error: lsm::Error) -> Self {
+        let reason = match error.kind() {
+            ErrorKind::Tampered => Reason::Tampered,
+            ErrorKind::RolledBack => Reason::RolledBack,
+            ErrorKind::Forked => Reason::Forked,
+            ErrorKind::HeartbeatTooOld => Reason::HeartbeatTooOld,
+            ErrorKind::LimitExceeded => Reason::LimitExceeded,
+            ErrorKind::InvalidInput => Reason::InvalidInput,
+            ErrorKind::NoSuchKeyspace => Reason::NoSuchKeyspace,
+            ErrorKind::ReadOnly => Reason::ReadOnly,
+            ErrorKind::OutOfMemory => Reason::Busy,
+            ErrorKind::Io => Reason::Io,
+            ErrorKind::OutcomeUnknown => Reason::OutcomeUnknown,
+            ErrorKind::WritesHalted => Reason::WritesHalted,
+            ErrorKind::Closed => Reason::Closed,
+            _ => Reason::Unspecified,
+        };
+        Self::new(reason, error.to_string())
+    }
+}

@@ -1,0 +1,58 @@
+//! Up to a limit things work; past it the error is clear, and nothing is written.
+
+use lsm::{MAX_KEY_LEN, MAX_VALUE_LEN};
+use sealstone_client::{Batch, Reason, Scan};
+use sealstone_proto::v1::{PutRequest, store_client::StoreClient};
+
+use crate::fixture::{Fixture, fill, refusal};
+
+#[tokio::test]
+async fn the_largest_key_and_value_go_through_and_one_byte_more_does_not() {
+    let fixture = Fixture::new();
+    let client = fixture.client().await;
+    let (key, value) = (vec![1; MAX_KEY_LEN], vec![2; MAX_VALUE_LEN]);
+    client.put(&key, &value).await.unwrap();
+    assert!(client.get(&key).await.unwrap().unwrap() == value);
+
+    assert_eq!(refusal(client.put(vec![1; MAX_KEY_LEN + 1], "").await), Reason::LimitExceeded);
+    assert_eq!(refusal(client.put("k", vec![2; MAX_VALUE_LEN + 1]).await), Reason::LimitExceeded);
+    assert_eq!(refusal(client.multi_get([&key; 3]).await), Reason::LimitExceeded);
+    assert_eq!(refusal(client.multi_get(["k"; 10_001]).await), Reason::LimitExceeded);
+    assert!(client.scan(Scan::all()).await.unwrap().collect().await.unwrap() == [(key, value)]);
+}
+
+#[tokio::test]
+async fn a_batch_may_be_as_large_as_the_engine_allows() {
+    let fixture = Fixture::new();
+    let client = fixture.client().await;
+    // Past the engine's limit, then past the protocol's.
+    for mebibytes in [65, 81] {
+        let mut batch = Batch::new();
+        for key in 0..mebibytes {
+            batch.put([key], vec![0; 1 << 20]);
+        }
+        assert_eq!(refusal(client.write(batch).await), Reason::LimitExceeded);
+    }
+    assert_eq!(client.get([0]).await.unwrap(), None);
+    fill(&client, 64, (1 << 20) - 64).await;
+    assert!(client.get(63_u32.to_be_bytes()).await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn the_server_itself_refuses_an_oversized_message() {
+    let fixture = Fixture::new();
+    let mut rpc = StoreClient::new(fixture.channel().await);
+    let request = PutRequest { value: vec![0; 81 << 20], ..Default::default() };
+    let status = rpc.put(request).await.unwrap_err();
+    assert_eq!(Reason::of(&status), Some(Reason::LimitExceeded), "{status}");
+    assert!(status.message().contains("64 MiB"));
+    rpc.put(PutRequest { key: vec![1], ..Default::default() }).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_small_message_that_would_decode_to_a_huge_one_is_refused() {
+    let fixture = Fixture::new();
+    let keys = std::iter::repeat_n("", 1_100_000);
+    let error = fixture.client().await.multi_get(keys).await.unwrap_err();
+    assert!(error.to_string().contains("over a million"), "{error}");
+}

@@ -1,0 +1,12 @@
+//! The server and the client together, over loopback.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod calls;
+mod fixture;
+mod freshness;
+mod limits;
+mod real_data;
+mod scans;
+mod stock_client;
+mod tampering;
+mod tls;

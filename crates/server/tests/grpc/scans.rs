@@ -1,0 +1,80 @@
+//! Many scans, and scans that nobody reads.
+
+use sealstone_client::{Entries, Error, Reason, Scan};
+use tokio::task::JoinSet;
+
+use crate::fixture::{Fixture, fill, refusal};
+
+/// At 4 KiB each, several times what the buffers between server and reader can hold.
+const RECORDS: u32 = 1_500;
+
+async fn count_in_order(entries: &mut Entries) -> Result<u32, Error> {
+    let mut count = 0_u32;
+    while let Some((key, value)) = entries.next().await? {
+        assert_eq!((key, value.len()), (count.to_be_bytes().to_vec(), 4_096));
+        count += 1;
+    }
+    Ok(count)
+}
+
+#[test]
+fn a_hundred_full_scans_finish_beside_one_that_is_not_read() {
+    server::runtime().unwrap().block_on(async {
+        let fixture = Fixture::new();
+        let client = fixture.client().await;
+        fill(&client, RECORDS, 4_096).await;
+        let mut unread = client.scan(Scan::all()).await.unwrap();
+
+        // All are open, and stalled, before any is read: more than there are threads.
+        let mut scans = Vec::new();
+        for _ in 0..100 {
+            scans.push(client.scan(Scan::all()).await.unwrap());
+        }
+        client.put("later", "write").await.unwrap();
+        assert_eq!(client.get("later").await.unwrap().unwrap(), b"write");
+
+        let readers: JoinSet<_> = scans
+            .into_iter()
+            .map(|mut entries| async move { count_in_order(&mut entries).await.unwrap() })
+            .collect();
+        assert_eq!(readers.join_all().await, [RECORDS; 100]);
+        assert_eq!(count_in_order(&mut unread).await.unwrap(), RECORDS, "it kept its snapshot");
+    });
+}
+
+#[tokio::test]
+async fn scans_past_the_limit_are_refused_until_one_is_dropped() {
+    let fixture = Fixture::new();
+    let client = fixture.client().await;
+    fill(&client, RECORDS, 4_096).await;
+    let mut scans = Vec::new();
+    for _ in 0..128 {
+        scans.push(client.scan(Scan::all()).await.unwrap());
+    }
+    assert_eq!(refusal(client.scan(Scan::all()).await), Reason::Busy);
+
+    scans.pop();
+    // The cancellation and the new scan race to the server.
+    for _ in 0..10_000 {
+        if client.scan(Scan::all()).await.is_ok() {
+            return;
+        }
+    }
+    panic!("the dropped scan kept its slot");
+}
+
+#[tokio::test]
+async fn shutdown_cuts_a_stalled_scan_and_its_reader_is_told() {
+    let mut fixture = Fixture::new();
+    let client = fixture.client().await;
+    fill(&client, RECORDS, 4_096).await;
+    let mut stalled = client.scan(Scan::all()).await.unwrap();
+    let _silent = std::net::TcpStream::connect(fixture.address).unwrap();
+
+    fixture.stop().await;
+    assert!(matches!(count_in_order(&mut stalled).await, Err(Error::Connection(_))));
+    assert!(stalled.next().await.is_err(), "a cut scan never looks complete");
+    fixture.start("live");
+    let mut again = fixture.client().await.scan(Scan::all()).await.unwrap();
+    assert_eq!(count_in_order(&mut again).await.unwrap(), RECORDS);
+}

@@ -1,0 +1,97 @@
+//! Who may talk to whom.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use sealstone_client::{Client, ConnectOptions, Error};
+use server::Transport;
+
+use crate::fixture::Fixture;
+
+struct Ca(CertifiedIssuer<'static, KeyPair>);
+
+impl Ca {
+    fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test CA");
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// A certificate and its key, as PEM.
+    fn issue(&self, name: &str) -> (String, String) {
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new([name.to_owned()]).unwrap();
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+    }
+
+    fn serve(&self, name: &str, clients: Option<&Ca>) -> Fixture {
+        let (certificate, key) = self.issue(name);
+        let clients = clients.map(|ca| ca.0.pem().into_bytes());
+        let tls = Transport::tls(certificate.as_bytes(), key.as_bytes(), clients.as_deref());
+        Fixture::with(lsm::Options::default(), tls.unwrap())
+    }
+
+    fn trusted(&self) -> ConnectOptions {
+        ConnectOptions::default().ca(self.0.pem())
+    }
+}
+
+async fn put(fixture: &Fixture, scheme: &str, options: ConnectOptions) -> Result<u64, Error> {
+    let client = Client::connect(&format!("{scheme}://{}", fixture.address), options).await?;
+    client.put("k", "v").await
+}
+
+#[tokio::test]
+async fn a_client_accepts_only_its_ca_and_the_right_name() {
+    let ca = Ca::new();
+    let (fixture, misnamed) = (ca.serve("127.0.0.1", None), ca.serve("other.invalid", None));
+    for refused in [
+        put(&fixture, "https", Ca::new().trusted()).await,
+        put(&misnamed, "https", ca.trusted()).await,
+    ] {
+        assert!(matches!(refused, Err(Error::Connection(why)) if why.contains("certificate")));
+    }
+    let plaintext = put(&fixture, "http", ConnectOptions::default()).await;
+    assert!(matches!(plaintext, Err(Error::Connection(_))));
+    put(&fixture, "https", ca.trusted()).await.unwrap();
+}
+
+#[tokio::test]
+async fn with_a_client_ca_only_its_clients_get_in() {
+    let (ca, clients) = (Ca::new(), Ca::new());
+    let fixture = ca.serve("127.0.0.1", Some(&clients));
+    let certified_by = |issuer: &Ca| {
+        let (certificate, key) = issuer.issue("client");
+        ca.trusted().identity(certificate, key)
+    };
+    for options in [ca.trusted(), certified_by(&ca)] {
+        assert!(matches!(put(&fixture, "https", options).await, Err(Error::Connection(_))));
+    }
+    put(&fixture, "https", certified_by(&clients)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_never_falls_back_to_plaintext() {
+    let (fixture, ca) = (Fixture::new(), Ca::new());
+    for (scheme, options) in
+        [("http", ca.trusted()), ("https", ConnectOptions::default()), ("grpc", ca.trusted())]
+    {
+        assert!(matches!(put(&fixture, scheme, options).await, Err(Error::Config(_))));
+    }
+    assert!(matches!(put(&fixture, "https", ca.trusted()).await, Err(Error::Connection(_))));
+}
+
+#[test]
+fn unusable_pem_is_named() {
+    let ca = Ca::new();
+    let ((certificate, key), (_, other_key)) = (ca.issue("a"), ca.issue("b"));
+    for (certificate, key, client_ca, cause) in [
+        (&key, &key, None, "TLS certificate is not"),
+        (&certificate, &certificate, None, "TLS key is not"),
+        (&certificate, &other_key, None, "not a usable pair"),
+        (&certificate, &key, Some(&b""[..]), "client CA is not"),
+    ] {
+        let error =
+            Transport::tls(certificate.as_bytes(), key.as_bytes(), client_ca).err().unwrap();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
