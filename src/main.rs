@@ -1,3 +1,28 @@
 //! The `sealstone` command line.
 
-fn main() {}
+mod args;
+mod commands;
+mod failure;
+mod output;
+mod progress;
+mod size;
+mod store;
+mod tls;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::failure::Status;
+
+fn main() -> ExitCode {
+    match commands::run(args::Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            if failure.status != Status::Done {
+                output::note(format_args!("sealstone: {}", failure.message));
+            }
+            ExitCode::from(failure.status as u8)
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What can be typed. The comments on the items here are the text of `--help`.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use lsm::{Compression, Heartbeat, Suite};
+
+use crate::size;
+use crate::tls::TlsArgs;
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 key not found, 2 bad usage or input, \
+    3 tampered,\n4 rolled back, forked or fenced, 5 wrong key, 6 anything else.";
+
+/// A key-value store for data on a machine that its owner does not trust.
+///
+/// With no command, it runs a development server on loopback.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_STATUS)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub store: StoreArgs,
+}
+
+// Which store a command works on, and how. These go before or after the command's name.
+#[derive(Args)]
+#[command(next_help_heading = "Store")]
+pub struct StoreArgs {
+    /// The store's directory
+    #[arg(long, global = true)]
+    pub dir: Option<PathBuf>,
+    /// The store's key, made by `keygen`
+    #[arg(long, global = true, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+    /// A server to use in place of a directory: https://HOST:PORT, or http:// without TLS
+    #[arg(long, global = true, value_name = "URL")]
+    pub endpoint: Option<String>,
+    /// Refuse the store unless its history includes this heartbeat
+    #[arg(long, global = true, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
+    pub expect: Option<Heartbeat>,
+    /// The keyspace to read or write [default: default]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub keyspace: Option<String>,
+    /// Trusted memory for the engine [default: 256MiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size::parse)]
+    pub memory_budget: Option<usize>,
+    /// A scratch file to map for sealed data that need not be in trusted memory
+    #[arg(long, global = true, value_name = "FILE")]
+    pub host_memory: Option<PathBuf>,
+    /// The size of that file [default: 1GiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size::parse)]
+    pub host_memory_size: Option<usize>,
+    #[command(flatten)]
+    pub tls: TlsArgs,
+}
+
+impl StoreArgs {
+    pub fn sets_memory(&self) -> bool {
+        self.memory_budget.or(self.host_memory_size).is_some() || self.host_memory.is_some()
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a new key file
+    Keygen {
+        /// Where to write it; never overwritten
+        file: PathBuf,
+    },
+    /// Create an empty store
+    Init(CreationArgs),
+    /// Store a value under a key
+    Put(PutArgs),
+    /// Print a key's value
+    Get {
+        #[command(flatten)]
+        key: KeyArgs,
+        /// Print exactly the value's bytes, with no newline added
+        #[arg(long)]
+        raw: bool,
+    },
+    /// Remove a key, if it is there
+    Delete(KeyArgs),
+    /// List keys and values in key order
+    Scan(ScanArgs),
+    /// Load JSON Lines, or the output of RocksDB's `ldb dump --hex`
+    Import {
+        /// The file to read, or - for standard input
+        file: PathBuf,
+    },
+    /// Print every record as JSON Lines, in key order
+    Export,
+    /// Print a token with which --expect refuses any older state of the store
+    Heartbeat,
+    /// Read and authenticate every byte of the store
+    Verify,
+    /// Merge all tables, freeing the space of deleted and overwritten values
+    Compact,
+    /// Print sizes and counters
+    Stats,
+    /// Create, drop or list named keyspaces
+    #[command(subcommand)]
+    Keyspace(KeyspaceCommand),
+    /// Serve a store over gRPC
+    Serve(ServeArgs),
+}
+
+#[derive(Args)]
+pub struct CreationArgs {
+    /// fast, or tweezer to add an HMAC to every record; fixed at creation [default: fast]
+    #[arg(long)]
+    pub suite: Option<Suite>,
+    /// none or lz4; with lz4, file sizes reveal how well the data compresses [default: none]
+    #[arg(long)]
+    pub compression: Option<Compression>,
+}
+
+#[derive(Args)]
+pub struct KeyArgs {
+    /// The key; put -- before one that starts with a dash
+    #[arg(allow_negative_numbers = true)]
+    pub key: OsString,
+    /// Keys and values are given and printed in hexadecimal
+    #[arg(long)]
+    pub hex: bool,
+}
+
+#[derive(Args)]
+pub struct PutArgs {
+    #[command(flatten)]
+    pub key: KeyArgs,
+    /// The value
+    #[arg(allow_negative_numbers = true, required_unless_present = "value_file")]
+    pub value: Option<OsString>,
+    /// Take the value's bytes from a file, or from standard input with -
+    #[arg(long, value_name = "FILE", conflicts_with = "value")]
+    pub value_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ScanArgs {
+    /// Only keys that start with this
+    #[arg(long)]
+    pub prefix: Option<OsString>,
+    /// From the last key to the first
+    #[arg(long)]
+    pub reverse: bool,
+    /// At most this many records
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// The prefix is given, and keys and values are printed, in hexadecimal
+    #[arg(long)]
+    pub hex: bool,
+}
+
+#[derive(Subcommand)]
+pub enum KeyspaceCommand {
+    /// Add a keyspace, unless it exists
+    Create {
+        /// Its name
+        name: String,
+    },
+    /// Remove a keyspace and every key in it
+    Drop {
+        /// Its name
+        name: String,
+    },
+    /// Print the name of every keyspace
+    List,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// The IP address and port to listen on; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    pub listen: SocketAddr,
+    /// Admit only clients with a certificate from this CA (PEM)
+    #[arg(long, value_name = "FILE")]
+    pub client_ca: Option<PathBuf>,
+    /// Serve in plaintext, to anyone who can reach the port
+    #[arg(long, conflicts_with = "client_ca")]
+    pub insecure_no_tls: bool,
+    /// Create the store if the directory holds none
+    #[arg(long)]
+    pub create: bool,
+    #[command(flatten)]
+    pub creation: CreationArgs,
+}
+
+fn parse_heartbeat(text: &str) -> Result<Heartbeat, lsm::Error> {
+    text.trim().parse()
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.replace("localhost:", "127.0.0.1:");
+    text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7700")
+}

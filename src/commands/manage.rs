@@ -1,0 +1,71 @@
+//! The commands about a store as a whole.
+
+use std::path::Path;
+
+use lsm::KeyFile;
+
+use crate::args::{CreationArgs, KeyspaceCommand, StoreArgs};
+use crate::failure::{Failure, Result};
+use crate::output::{self, Escaped};
+use crate::progress::Progress;
+use crate::size;
+use crate::store::local::Location;
+use crate::store::{self, Access};
+
+pub fn keygen(file: &Path) -> Result<()> {
+    KeyFile::generate()?.save_new(file)?;
+    output::note(format_args!(
+        "Wrote {}. Keep a copy: a lost key is a lost store.",
+        file.display()
+    ));
+    Ok(())
+}
+
+pub fn init(store: &StoreArgs, creation: &CreationArgs) -> Result<()> {
+    if store.expect.is_some() {
+        return Err(Failure::usage("a new store satisfies no heartbeat; leave out --expect"));
+    }
+    Ok(Location::from_args(store)?.with_creation(creation).create()?.close()?)
+}
+
+pub fn heartbeat(store: &StoreArgs) -> Result<()> {
+    store::with(store, Access::Read, |store| output::line(Escaped(store.heartbeat()?.as_bytes())))
+}
+
+pub fn verify(store: &StoreArgs) -> Result<()> {
+    store::with(store, Access::Read, |store| {
+        let found = store.verify(&mut Progress::new("Verifying"))?;
+        output::line(format_args!(
+            "Intact. Files: {}, size: {}, entries: {}.",
+            found.files,
+            size::display(found.bytes),
+            found.entries
+        ))
+    })
+}
+
+pub fn compact(store: &StoreArgs) -> Result<()> {
+    store::with(store, Access::Write, |store| store.compact(&mut Progress::new("Compacting")))
+}
+
+pub fn stats(store: &StoreArgs) -> Result<()> {
+    store::with(store, Access::Read, |store| {
+        store.stats()?.iter().try_for_each(|(name, value)| {
+            output::line(format_args!("{name:<24} {}", Escaped(value.as_bytes())))
+        })
+    })
+}
+
+pub fn keyspace(store: &StoreArgs, command: KeyspaceCommand) -> Result<()> {
+    match command {
+        KeyspaceCommand::Create { name } => {
+            store::with(store, Access::Write, |store| store.create_keyspace(&name))
+        }
+        KeyspaceCommand::Drop { name } => {
+            store::with(store, Access::Write, |store| store.drop_keyspace(&name))
+        }
+        KeyspaceCommand::List => store::with(store, Access::Read, |store| {
+            store.keyspaces()?.iter().try_for_each(|name| output::line(Escaped(name.as_bytes())))
+        }),
+    }
+}

@@ -1,0 +1,42 @@
+//! The commands.
+
+mod development;
+mod import;
+mod manage;
+mod records;
+mod serve;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::args::{Cli, Command};
+use crate::failure::{Failure, Result};
+
+pub fn run(Cli { command, store }: Cli) -> Result<()> {
+    let Some(command) = command else { return development::serve(&store) };
+    match command {
+        Command::Keygen { file } => manage::keygen(&file),
+        Command::Init(creation) => manage::init(&store, &creation),
+        Command::Put(args) => records::put(&store, args),
+        Command::Get { key, raw } => records::get(&store, key, raw),
+        Command::Delete(key) => records::delete(&store, key),
+        Command::Scan(args) => records::scan(&store, args),
+        Command::Import { file } => import::import(&store, &file),
+        Command::Export => records::export(&store),
+        Command::Heartbeat => manage::heartbeat(&store),
+        Command::Verify => manage::verify(&store),
+        Command::Compact => manage::compact(&store),
+        Command::Stats => manage::stats(&store),
+        Command::Keyspace(command) => manage::keyspace(&store, command),
+        Command::Serve(args) => serve::serve(&store, &args),
+    }
+}
+
+/// Opens a file, or standard input for `-`.
+fn open_input(path: &Path) -> Result<Box<dyn Read>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(File::open(path).map_err(|error| Failure::unreadable(path, error))?))
+}

@@ -1,0 +1,113 @@
+//! A store behind a server.
+
+use std::iter;
+
+use interchange::Record;
+use lsm::Durability;
+use sealstone_client::{Batch, Client, Scan};
+use tokio::runtime::{Builder, Runtime};
+
+use super::report::{Figures, Verified, figures};
+use super::{Records, Store};
+use crate::args::StoreArgs;
+use crate::failure::{Failure, Result};
+use crate::progress::Progress;
+
+pub(super) struct Remote {
+    client: Client,
+    runtime: Runtime,
+}
+
+impl Remote {
+    pub(super) fn connect(endpoint: &str, args: &StoreArgs) -> Result<Self> {
+        if args.dir.is_some() || args.key_file.is_some() || args.sets_memory() {
+            return Err(Failure::usage(
+                "with --endpoint, the directory, key file and memory are the server's to choose",
+            ));
+        }
+        let mut options = args.tls.for_client(endpoint)?;
+        if let Some(heartbeat) = &args.expect {
+            options = options.expect(heartbeat);
+        }
+        // A thread of its own answers the server's pings while this one waits on a pipe.
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.map_err(Failure::other)?;
+        let client = runtime.block_on(Client::connect(endpoint, options))?;
+        if args.expect.is_some() {
+            // Refuses an old store even for a command that makes no call, such as an empty import.
+            runtime.block_on(client.keyspaces())?;
+        }
+        let client = client.keyspace(args.keyspace.as_deref().unwrap_or_default());
+        Ok(Self { client, runtime })
+    }
+
+    fn wait<T>(&self, call: impl Future<Output = sealstone_client::Result<T>>) -> Result<T> {
+        Ok(self.runtime.block_on(call)?)
+    }
+}
+
+impl Store for Remote {
+    fn get(&self, key: Vec<u8>) -> Result<Option<Vec<u8>>> {
+        self.wait(self.client.get(key))
+    }
+
+    fn scan(&self, prefix: Vec<u8>, reverse: bool) -> Result<Records<'_>> {
+        let scan = Scan::prefix(prefix);
+        let mut entries =
+            self.wait(self.client.scan(if reverse { scan.reverse() } else { scan }))?;
+        let entries = iter::from_fn(move || self.wait(entries.next()).transpose());
+        Ok(Box::new(entries.map(|entry| entry.map(|(key, value)| Record { key, value }))))
+    }
+
+    /// Always syncs: a restart of the server between two calls could lose a buffered write, and
+    /// the heartbeat that the client holds would not tell.
+    fn put(&self, records: Vec<Record>, _at_least: Durability) -> Result<()> {
+        let mut batch = Batch::new();
+        for Record { key, value } in records {
+            batch.put(key, value);
+        }
+        self.wait(self.client.write(batch)).map(drop)
+    }
+
+    fn delete(&self, key: Vec<u8>) -> Result<()> {
+        self.wait(self.client.delete(key)).map(drop)
+    }
+
+    fn create_keyspace(&self, name: &str) -> Result<()> {
+        self.wait(self.client.create_keyspace(name)).map(drop)
+    }
+
+    fn drop_keyspace(&self, name: &str) -> Result<()> {
+        self.wait(self.client.drop_keyspace(name)).map(drop)
+    }
+
+    fn keyspaces(&self) -> Result<Vec<String>> {
+        self.wait(self.client.keyspaces())
+    }
+
+    fn heartbeat(&self) -> Result<String> {
+        self.wait(self.client.heartbeat())
+    }
+
+    fn verify(&self, progress: &mut Progress) -> Result<Verified> {
+        let found = self.wait(self.client.verify(|step| progress.bytes(step.done, step.total)))?;
+        Ok(Verified { files: found.files, bytes: found.bytes, entries: found.entries })
+    }
+
+    fn compact(&self, progress: &mut Progress) -> Result<()> {
+        self.wait(self.client.compact(|step| progress.bytes(step.done, step.total)))
+    }
+
+    fn stats(&self) -> Result<Figures> {
+        let status = self.wait(self.client.status())?;
+        let stats = status.stats.ok_or_else(|| Failure::other("the server sent no statistics"))?;
+        let mut figures = figures!(stats);
+        figures.push(("server_version".into(), status.version));
+        figures.extend(status.fault.map(|fault| ("fault".into(), fault)));
+        Ok(figures)
+    }
+
+    fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}

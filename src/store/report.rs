@@ -1,0 +1,30 @@
+//! What a store says about itself, in one form for the engine and the server.
+
+pub struct Verified {
+    pub files: u64,
+    pub bytes: u64,
+    pub entries: u64,
+}
+
+/// Names and values, in the order in which they are printed.
+pub type Figures = Vec<(String, String)>;
+
+/// A macro, because the engine's and the protocol's statistics are two types with the same fields.
+macro_rules! figures {
+    ($stats:expr) => {
+        figures!($stats; store_id suite compression epoch sequence synced_sequence memtable_bytes
+            memory_budget memory_used log_bytes_written flush_bytes_written
+            compaction_bytes_written stall_micros cache_hits cache_misses torn_bytes_dropped)
+    };
+    ($stats:expr; $($field:ident)*) => {{
+        let stats = $stats;
+        let mut figures = vec![$((stringify!($field).to_owned(), stats.$field.to_string())),*];
+        for (depth, level) in stats.levels.iter().enumerate().filter(|(_, level)| level.tables > 0) {
+            let counts = [("tables", level.tables), ("bytes", level.bytes), ("entries", level.entries)];
+            figures.extend(counts.map(|(name, n)| (format!("level_{depth}_{name}"), n.to_string())));
+        }
+        figures
+    }};
+}
+
+pub(super) use figures;

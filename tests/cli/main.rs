@@ -1,0 +1,14 @@
+//! Runs the built `sealstone` as a user would. The scenarios share one binary to save link time.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod support;
+
+mod development;
+mod exit_status;
+mod full_disk;
+mod import;
+mod kills;
+mod readme;
+mod real_data;
+mod records;
+mod serve;

@@ -1,0 +1,113 @@
+//! What the scenarios share.
+
+mod run;
+mod server;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+pub use run::{Run, Store};
+pub use server::{Process, Server};
+pub use workload::Workload;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_sealstone");
+/// Names the store that [`Sandbox::with_store`] makes.
+pub const LOCAL: &str = "--dir store --key-file key";
+
+/// A temporary working directory.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn with_store(init_options: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.run("keygen key").ok();
+        sandbox.local().run(&format!("init {init_options}")).ok();
+        sandbox
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// The names and contents of a directory's files.
+    pub fn files(&self, dir: &str) -> BTreeMap<String, Vec<u8>> {
+        let entries = fs::read_dir(self.path(dir)).unwrap().map(Result::unwrap);
+        entries
+            .map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap()))
+            .collect()
+    }
+
+    pub fn copy(&self, from: &str, to: &str) {
+        fs::create_dir(self.path(to)).unwrap();
+        for (name, contents) in self.files(from) {
+            self.write(&format!("{to}/{name}"), contents);
+        }
+    }
+
+    /// `sealstone` with these space-separated arguments.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.current_dir(&self.0).args(arguments.split_whitespace());
+        command.env("SEALSTONE_DEV_PORT", "0");
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Run {
+        Run::of(&mut self.command(arguments), b"")
+    }
+
+    pub fn store(&self, options: &str) -> Store<'_> {
+        Store { sandbox: self, options: options.into() }
+    }
+
+    pub fn local(&self) -> Store<'_> {
+        self.store(LOCAL)
+    }
+
+    pub fn remote(&self, server: &Server) -> Store<'_> {
+        self.store(&format!("--endpoint {}", server.url))
+    }
+
+    /// Serves a store in plaintext on a free loopback port.
+    pub fn serve(&self, options: &str) -> Server {
+        let arguments = format!("serve {options} --listen 127.0.0.1:0 --insecure-no-tls");
+        Server::start(self.command(&arguments))
+    }
+}
+
+/// Runs a scenario on a new store in a directory, and on one behind a server.
+pub fn both_ways(scenario: impl Fn(&Store)) {
+    scenario(&Sandbox::with_store("").local());
+
+    let sandbox = Sandbox::with_store("");
+    let server = sandbox.serve(LOCAL);
+    scenario(&sandbox.remote(&server));
+    server.stop("TERM");
+}
+
+/// Says that a test did not run, past the harness's capture of output.
+pub fn skip(reason: &str) {
+    let thread = std::thread::current();
+    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
+    io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// Skips for want of a Debian package, or fails where all of them should be installed.
+pub fn skip_without(package: &str) {
+    assert!(env::var_os("SEALSTONE_REQUIRE_TOOLS").is_none(), "{package} is not installed");
+    skip(&format!("needs the Debian package {package}"));
+}
