@@ -1,0 +1,167 @@
+//! The names of the keyspaces, kept in the system keyspace of the same tree.
+//!
+//! Ids are never given out twice, so nothing of a dropped keyspace can show in a later one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::Keyspace;
+use crate::engine::Engine;
+use crate::key::KeyspaceId;
+use crate::{Batch, Durability, Error, ErrorKind, Position, Result};
+
+const DEFAULT_NAME: &str = "default";
+const MAX_NAME_LEN: usize = 255;
+/// In the system keyspace: this and a name map to an id.
+const NAME_PREFIX: &str = "keyspace/";
+/// In the system keyspace: the last id that was given out.
+const LAST_ID: &str = "last keyspace";
+
+/// What all handles to one keyspace share.
+pub(crate) struct Space {
+    pub(crate) id: KeyspaceId,
+    pub(super) name: String,
+    instance: u64,
+    dropped: AtomicBool,
+}
+
+impl Space {
+    /// Whether this may be used with the open store `instance`.
+    #[inline]
+    pub(crate) fn check(&self, instance: u64) -> Result<()> {
+        if self.instance != instance {
+            return Err(Error::invalid(
+                "the keyspace's handle is from another store, or an earlier open",
+            ));
+        }
+        if self.dropped.load(Ordering::Acquire) { Err(no_such_keyspace()) } else { Ok(()) }
+    }
+}
+
+pub(super) struct Catalog {
+    pub(super) default: Keyspace,
+    system: Keyspace,
+    known: RwLock<HashMap<String, Keyspace>>,
+    /// Held to change the catalog, or to add to `known`.
+    turn: Mutex<()>,
+}
+
+impl Catalog {
+    pub(super) fn new(engine: &Arc<Engine>) -> Self {
+        let default = handle(engine, KeyspaceId::DEFAULT, DEFAULT_NAME);
+        let known = RwLock::new([(DEFAULT_NAME.to_owned(), default.clone())].into());
+        Self {
+            default,
+            system: handle(engine, KeyspaceId::SYSTEM, ""),
+            known,
+            turn: Mutex::new(()),
+        }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<Keyspace> {
+        if let Some(keyspace) = self.known.read().get(name) {
+            return Ok(keyspace.clone());
+        }
+        let _turn = self.turn.lock();
+        self.find(name)?.ok_or_else(no_such_keyspace)
+    }
+
+    pub(super) fn create(&self, name: &str) -> Result<Keyspace> {
+        let _turn = self.turn.lock();
+        if let Some(keyspace) = self.find(name)? {
+            return Ok(keyspace);
+        }
+        let id = self.read_id(LAST_ID)?.unwrap_or(KeyspaceId::DEFAULT).0.saturating_add(1);
+        if id == u32::MAX {
+            return Err(Error::new(
+                ErrorKind::LimitExceeded,
+                "the store has used up its keyspace ids",
+            ));
+        }
+        let (id, mut batch) = (KeyspaceId(id), Batch::new());
+        batch.put_in(&self.system, LAST_ID, id.prefix()).put_in(
+            &self.system,
+            entry(name)?,
+            id.prefix(),
+        );
+        self.system.engine.write(batch, Durability::Synced)?;
+        Ok(self.remember(id, name))
+    }
+
+    pub(super) fn remove(&self, name: &str) -> Result<Position> {
+        let _turn = self.turn.lock();
+        let Keyspace { engine, space } = self.find(name)?.ok_or_else(no_such_keyspace)?;
+        if space.id == KeyspaceId::DEFAULT {
+            return Err(Error::invalid("the default keyspace cannot be dropped"));
+        }
+        let mut batch = Batch::new();
+        batch.delete_in(&self.system, entry(name)?).add_range(Ok(space.id.range()));
+        // Marked first, so that no write to the keyspace can commit after the one that empties it.
+        engine.check_writable()?;
+        space.dropped.store(true, Ordering::Release);
+        let written = engine.write(batch, Durability::Synced);
+        let position = written.inspect_err(|_| space.dropped.store(false, Ordering::Release))?;
+        self.known.write().remove(name);
+        engine.note_waste(space.id.range(), position.0, u64::MAX);
+        Ok(position)
+    }
+
+    pub(super) fn names(&self) -> Result<Vec<String>> {
+        let name = |key: Vec<u8>| {
+            String::from_utf8_lossy(key.get(NAME_PREFIX.len()..).unwrap_or_default()).into_owned()
+        };
+        let stored = self.system.prefix(NAME_PREFIX).map(|entry| Ok(name(entry?.0)));
+        let mut names = stored.chain([Ok(DEFAULT_NAME.to_owned())]).collect::<Result<Vec<_>>>()?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The caller has the turn.
+    fn find(&self, name: &str) -> Result<Option<Keyspace>> {
+        if let Some(keyspace) = self.known.read().get(name) {
+            return Ok(Some(keyspace.clone()));
+        }
+        Ok(self.read_id(&entry(name)?)?.map(|id| self.remember(id, name)))
+    }
+
+    fn remember(&self, id: KeyspaceId, name: &str) -> Keyspace {
+        let keyspace = handle(&self.system.engine, id, name);
+        self.known.write().insert(name.to_owned(), keyspace.clone());
+        keyspace
+    }
+
+    fn read_id(&self, key: &str) -> Result<Option<KeyspaceId>> {
+        let decode = |bytes: Vec<u8>| match bytes.try_into() {
+            Ok(bytes) => Ok(KeyspaceId(u32::from_be_bytes(bytes))),
+            Err(_) => Err(Error::newer_format("the list of keyspaces")),
+        };
+        self.system.get(key)?.map(decode).transpose()
+    }
+}
+
+fn handle(engine: &Arc<Engine>, id: KeyspaceId, name: &str) -> Keyspace {
+    let space =
+        Space { id, name: name.to_owned(), instance: engine.instance, dropped: false.into() };
+    Keyspace { engine: Arc::clone(engine), space: Arc::new(space) }
+}
+
+/// The key under which `name` is listed.
+fn entry(name: &str) -> Result<String> {
+    if name.len() > MAX_NAME_LEN {
+        let message = format!("a keyspace's name may be at most {MAX_NAME_LEN} bytes long");
+        return Err(Error::new(ErrorKind::LimitExceeded, message));
+    }
+    if name.is_empty() || name.contains(char::is_control) {
+        return Err(Error::invalid(
+            "a keyspace's name may not be empty or hold control characters",
+        ));
+    }
+    Ok(format!("{NAME_PREFIX}{name}"))
+}
+
+fn no_such_keyspace() -> Error {
+    Error::new(ErrorKind::NoSuchKeyspace, "no such keyspace; it was dropped, or never created")
+}

@@ -1,0 +1,228 @@
+//! An open store.
+
+use std::fmt;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+
+use super::catalog::Catalog;
+use super::{KeyFile, Keyspace, Options, Progress, Stats, Verified};
+use crate::engine::Engine;
+use crate::storage::{Directory, LocalStorage, Storage};
+use crate::{Batch, Durability, Error, Heartbeat, Position, Result, recovery};
+
+/// An open store, which threads may share. It dereferences to its default [`Keyspace`], where
+/// [`get`](Keyspace::get), [`put`](Keyspace::put) and [`range`](Keyspace::range) are.
+///
+/// Dropping it closes it; call [`close`](Self::close) to learn whether that worked.
+pub struct Db {
+    catalog: Catalog,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    threads: Vec<JoinHandle<()>>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+#[derive(PartialEq)]
+enum Mode {
+    Create,
+    Open,
+}
+
+impl Db {
+    /// Creates a store in `dir`, which must be empty or not yet exist, and opens it.
+    ///
+    /// `key` is a `&`[`RootKey`](crate::RootKey) or a `&`[`KeyFile`].
+    pub fn create(
+        dir: impl AsRef<Path>,
+        key: impl Into<KeyFile>,
+        options: Options,
+    ) -> Result<Self> {
+        Self::start_local(Mode::Create, dir.as_ref(), &key.into(), &options)
+    }
+
+    /// Opens the store in `dir`, and recovers it if it was not closed. A failed open changes no data.
+    pub fn open(dir: impl AsRef<Path>, key: impl Into<KeyFile>, options: Options) -> Result<Self> {
+        Self::start_local(Mode::Open, dir.as_ref(), &key.into(), &options)
+    }
+
+    /// Like [`create`](Self::create), on other storage than a local directory.
+    pub fn create_in(
+        storage: Arc<dyn Storage>,
+        key: impl Into<KeyFile>,
+        options: Options,
+    ) -> Result<Self> {
+        Self::start(Mode::Create, Directory::new(storage, "the storage"), &key.into(), &options)
+    }
+
+    /// Like [`open`](Self::open), on other storage than a local directory.
+    pub fn open_in(
+        storage: Arc<dyn Storage>,
+        key: impl Into<KeyFile>,
+        options: Options,
+    ) -> Result<Self> {
+        Self::start(Mode::Open, Directory::new(storage, "the storage"), &key.into(), &options)
+    }
+
+    fn start_local(mode: Mode, dir: &Path, key: &KeyFile, options: &Options) -> Result<Self> {
+        options.resolve(mode == Mode::Create)?;
+        let label = dir.display().to_string();
+        let storage = LocalStorage::new(dir).map_err(|cause| Error::io("use", &label, &cause))?;
+        if mode == Mode::Create {
+            storage.make_directory().map_err(|cause| Error::io("create", &label, &cause))?;
+        }
+        Self::start(mode, Directory::new(Arc::new(storage), &label), key, options)
+    }
+
+    fn start(mode: Mode, directory: Directory, key: &KeyFile, options: &Options) -> Result<Self> {
+        let config = options.resolve(mode == Mode::Create)?;
+        let lock = directory.lock(config.read_only)?;
+        if mode == Mode::Create {
+            recovery::create(&directory, key, options)?;
+        }
+        let engine = recovery::open(directory, key, options, config)?;
+        let mut running = Running { threads: Vec::new(), _lock: lock };
+        let started = engine.start(&mut running.threads);
+        let db = Self { catalog: Catalog::new(&engine), running: Mutex::new(Some(running)) };
+        started.map(|()| db)
+    }
+
+    /// Applies all of `batch` or none. Writers on several threads share log writes and syncs.
+    pub fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {
+        self.engine().write(batch, durability)
+    }
+
+    /// Makes every write so far durable.
+    pub fn sync(&self) -> Result<()> {
+        let engine = self.engine();
+        if engine.synced.load(Acquire) == engine.visible.load(Acquire) {
+            return engine.check_readable();
+        }
+        self.write(Batch::new(), Durability::Synced).map(drop)
+    }
+
+    /// Syncs, and returns a heartbeat that covers every write so far.
+    pub fn heartbeat(&self) -> Result<Heartbeat> {
+        self.sync()?;
+        self.synced_heartbeat()
+    }
+
+    /// A heartbeat for what is already synced. It needs no I/O.
+    pub fn synced_heartbeat(&self) -> Result<Heartbeat> {
+        self.engine().check_readable()?;
+        self.engine().freshness.issue(self.engine().synced.load(Acquire))
+    }
+
+    /// Checks that the store holds all that it held when it issued `heartbeat`.
+    pub fn check_heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
+        self.engine().check_readable()?;
+        self.engine().freshness.check(heartbeat, self.engine().visible.load(Acquire))
+    }
+
+    /// The keyspace `name`, which is created, durably, if it does not exist.
+    pub fn create_keyspace(&self, name: &str) -> Result<Keyspace> {
+        self.catalog.create(name)
+    }
+
+    /// The existing keyspace `name`. The default one is called `default`.
+    pub fn keyspace(&self, name: &str) -> Result<Keyspace> {
+        self.catalog.get(name)
+    }
+
+    /// The names of all keyspaces, in order.
+    pub fn keyspaces(&self) -> Result<Vec<String>> {
+        self.catalog.names()
+    }
+
+    /// Deletes a keyspace and all that is in it, durably. Its handles and snapshots stop working.
+    pub fn drop_keyspace(&self, name: &str) -> Result<Position> {
+        self.catalog.remove(name)
+    }
+
+    /// Moves every write so far from memory into tables.
+    pub fn flush(&self) -> Result<()> {
+        self.engine().flush()
+    }
+
+    /// Returns once no flush or compaction is running or due.
+    pub fn wait_for_compaction(&self) -> Result<()> {
+        self.engine().settle()
+    }
+
+    /// Merges everything into one level, which frees the space of all that no snapshot sees.
+    pub fn compact(&self) -> Result<()> {
+        self.compact_with(|_| {})
+    }
+
+    /// Like [`compact`](Self::compact), and reports its progress.
+    pub fn compact_with(&self, report: impl FnMut(Progress)) -> Result<()> {
+        self.engine().compact(report)
+    }
+
+    /// Reads and authenticates every live file.
+    pub fn verify(&self) -> Result<Verified> {
+        self.verify_with(|_| {})
+    }
+
+    /// Like [`verify`](Self::verify), and reports its progress.
+    pub fn verify_with(&self, report: impl FnMut(Progress)) -> Result<Verified> {
+        self.engine().verify(report)
+    }
+
+    /// Fails if the store has found tampering, has halted writes, or is closed.
+    pub fn health(&self) -> Result<()> {
+        self.engine().check_healthy()
+    }
+
+    /// The store's sizes and counters.
+    pub fn stats(&self) -> Stats {
+        Stats::of(self.engine())
+    }
+
+    /// Syncs, flushes, and releases the directory. Every later operation fails, but for a `close`.
+    ///
+    /// After an error the store is released all the same, and the next open recovers it.
+    pub fn close(&self) -> Result<()> {
+        let mut running = self.running.lock();
+        let Some(Running { threads, _lock }) = running.take() else { return Ok(()) };
+        self.engine().begin_close();
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+        let closed = self.engine().finish_close();
+        self.engine().release();
+        closed
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.catalog.default.engine
+    }
+}
+
+impl Deref for Db {
+    type Target = Keyspace;
+
+    fn deref(&self) -> &Keyspace {
+        &self.catalog.default
+    }
+}
+
+impl Drop for Db {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!(%error, "the store did not close cleanly");
+        }
+    }
+}
+
+impl fmt::Debug for Db {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Db")
+            .field("at", &self.engine().tables.directory.label)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,86 @@
+//! Iterating over a range of keys, from either end.
+
+use std::fmt;
+use std::iter::FusedIterator;
+use std::sync::Arc;
+
+use crate::key::{Direction, KeyRange, KeyspaceId};
+use crate::read::{Pin, Scan};
+use crate::{Error, Result};
+
+/// The keys and values of a range, in key order, as they were when the iterator was made.
+///
+/// Use [`rev`](Iterator::rev) for the reverse order. After an error it yields nothing more, so
+/// only an end without an error means that the range has been read whole.
+pub struct Iter(State);
+
+enum State {
+    Running(Box<Running>),
+    Failed(Error),
+    Ended,
+}
+
+struct Running {
+    pin: Arc<Pin>,
+    range: KeyRange,
+    front: Scan,
+    back: Scan,
+}
+
+impl Iter {
+    pub(super) fn new(pin: Result<Arc<Pin>>, range: KeyRange) -> Self {
+        let (front, back) = (Scan::new(Direction::Forward), Scan::new(Direction::Reverse));
+        Self(pin.map_or_else(State::Failed, |pin| {
+            State::Running(Box::new(Running { pin, range, front, back }))
+        }))
+    }
+
+    fn step(&mut self, direction: Direction) -> Option<<Self as Iterator>::Item> {
+        let item = match &mut self.0 {
+            State::Running(running) => running.step(direction).transpose(),
+            State::Failed(error) => Some(Err(error.clone())),
+            State::Ended => None,
+        };
+        if !matches!(item, Some(Ok(_))) {
+            self.0 = State::Ended;
+        }
+        item
+    }
+}
+
+impl Running {
+    fn step(&mut self, direction: Direction) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        let (scan, other) = match direction {
+            Direction::Forward => (&mut self.front, &self.back),
+            Direction::Reverse => (&mut self.back, &self.front),
+        };
+        let Pin { engine, at } = &*self.pin;
+        let value = engine.read(|| scan.next(engine, &self.range, *at))?;
+        let met = !other.last_key.is_empty()
+            && direction.compare(&scan.last_key, &other.last_key).is_ge();
+        let key = scan.last_key.get(KeyspaceId::LEN..).unwrap_or_default();
+        Ok(value.filter(|_| !met).map(|value| (key.to_vec(), value)))
+    }
+}
+
+impl Iterator for Iter {
+    type Item = Result<(Vec<u8>, Vec<u8>)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.step(Direction::Forward)
+    }
+}
+
+impl DoubleEndedIterator for Iter {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.step(Direction::Reverse)
+    }
+}
+
+impl FusedIterator for Iter {}
+
+impl fmt::Debug for Iter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iter").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,23 @@
+//! What a program that uses the library sees.
+
+mod bounds;
+mod catalog;
+mod db;
+mod iter;
+mod key_file;
+mod keyspace;
+mod options;
+mod snapshot;
+mod stats;
+
+pub use self::bounds::KeyBounds;
+pub(crate) use self::bounds::key_range;
+pub(crate) use self::catalog::Space;
+pub use self::db::Db;
+pub use self::iter::Iter;
+pub use self::key_file::KeyFile;
+pub use self::keyspace::Keyspace;
+pub(crate) use self::options::Config;
+pub use self::options::{Compression, Options};
+pub use self::snapshot::Snapshot;
+pub use self::stats::{LevelStats, Progress, Stats, Verified};

@@ -1,0 +1,190 @@
+//! How a store is created and opened.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::{Error, Heartbeat, Result, Suite};
+
+const MIB: usize = 1 << 20;
+
+/// Whether tables are compressed before they are sealed.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all, so that the sizes which the host sees do not depend on what the values say.
+    #[default]
+    None,
+    /// With LZ4, block by block.
+    Lz4,
+}
+
+impl Compression {
+    const ALL: [Self; 2] = [Self::None, Self::Lz4];
+
+    pub(crate) fn id(self) -> u8 {
+        self as u8
+    }
+
+    pub(crate) fn from_id(id: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|compression| compression.id() == id)
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::None => "none",
+            Self::Lz4 => "lz4",
+        })
+    }
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = Self::ALL.into_iter().find(|compression| compression.to_string() == name);
+        known.ok_or_else(|| Error::invalid("the kinds of compression are `none` and `lz4`"))
+    }
+}
+
+/// Settings for [`Db::create`](crate::Db::create) and [`Db::open`](crate::Db::open).
+#[derive(Debug, Default, Clone)]
+#[non_exhaustive]
+#[must_use]
+pub struct Options {
+    pub(crate) suite: Suite,
+    pub(crate) compression: Option<Compression>,
+    pub(crate) expected: Option<Heartbeat>,
+    pub(crate) manual: bool,
+    read_only: bool,
+    memory_budget: Option<usize>,
+    host_memory: Option<(PathBuf, usize)>,
+    memtable_size: Option<usize>,
+    table_size: Option<usize>,
+    block_size: Option<usize>,
+    max_open_files: Option<usize>,
+}
+
+impl Options {
+    /// The suite of a new store. An existing store keeps its own. Default: [`Suite::Fast`].
+    pub fn suite(self, suite: Suite) -> Self {
+        Self { suite, ..self }
+    }
+
+    /// The compression of tables that are written from now on. The store remembers it.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+
+    /// Refuses to open a store that has lost anything which `heartbeat` covers.
+    pub fn expect(self, heartbeat: Heartbeat) -> Self {
+        Self { expected: Some(heartbeat), ..self }
+    }
+
+    /// Opens without changing any file, beside other readers but no writer.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// The trusted memory for MemTables, caches, indexes, iterators and compaction together.
+    /// Default: 256 MiB. At least 8 MiB.
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: Some(bytes), ..self }
+    }
+
+    /// Keeps MemTable values and the block cache, sealed, in `bytes` of memory outside the budget.
+    /// The file at `path` is created, mapped and unlinked. In an enclave, it is the host's memory.
+    pub fn host_memory(self, path: impl Into<PathBuf>, bytes: usize) -> Self {
+        Self { host_memory: Some((path.into(), bytes)), ..self }
+    }
+
+    /// The size at which a MemTable is flushed. Default and most: a quarter of the budget.
+    pub fn memtable_size(self, bytes: usize) -> Self {
+        Self { memtable_size: Some(bytes), ..self }
+    }
+
+    /// The size at which compaction starts a new table. Default: 64 MiB.
+    pub fn table_size(self, bytes: usize) -> Self {
+        Self { table_size: Some(bytes), ..self }
+    }
+
+    /// The size of a block, which is what a point read fetches. Default: 4 KiB.
+    pub fn block_size(self, bytes: usize) -> Self {
+        Self { block_size: Some(bytes), ..self }
+    }
+
+    /// How many tables are kept open. Default: 512.
+    pub fn max_open_files(self, count: usize) -> Self {
+        Self { max_open_files: Some(count), ..self }
+    }
+
+    /// Checks the settings, and divides the budget.
+    pub(crate) fn resolve(&self, creating: bool) -> Result<Config> {
+        if creating && (self.read_only || self.expected.is_some()) {
+            return Err(Error::invalid(
+                "a new store can neither be read-only nor satisfy a heartbeat",
+            ));
+        }
+        let budget =
+            within("memory budget", self.memory_budget, 256 * MIB, 8 * MIB..=usize::MAX / 2)?;
+        let largest = (budget / 4).min(2048 * MIB);
+        let memtable_size = within("MemTable size", self.memtable_size, largest, 256..=largest)?;
+        let host_size = self.host_memory.as_ref().map(|(_, size)| *size);
+        within("host memory", host_size, MIB, MIB..=usize::MAX / 2)?;
+        let cache_index_size = budget / if host_size.is_some() { 32 } else { 512 };
+        let cache_size = if host_size.is_some() { 0 } else { budget / 8 };
+        Ok(Config {
+            read_only: self.read_only,
+            manual: self.manual,
+            memory_budget: budget,
+            memtable_size,
+            cache_size,
+            cache_index_size,
+            pool_size: budget - 2 * memtable_size - cache_size - cache_index_size,
+            host_memory: self.host_memory.clone(),
+            host_arena_size: self.memtable_size.unwrap_or(memtable_size.max(64 * MIB)),
+            table_size: within("table size", self.table_size, 64 * MIB, 1..=4096 * MIB)? as u64,
+            block_size: within("block size", self.block_size, 4096, 1..=64 << 10)?,
+            max_open_files: within("number of open files", self.max_open_files, 512, 1..=1 << 24)?,
+        })
+    }
+}
+
+fn within(
+    what: &str,
+    value: Option<usize>,
+    default: usize,
+    range: RangeInclusive<usize>,
+) -> Result<usize> {
+    match value.unwrap_or(default) {
+        value if value < *range.start() => Err(Error::invalid(format!(
+            "the {what} is {value}, and must be at least {}",
+            range.start()
+        ))),
+        value if value > *range.end() => Err(Error::invalid(format!(
+            "the {what} is {value}, and may be at most {}",
+            range.end()
+        ))),
+        value => Ok(value),
+    }
+}
+
+/// Checked options.
+pub(crate) struct Config {
+    pub(crate) read_only: bool,
+    /// Background work has no threads, and is stepped.
+    pub(crate) manual: bool,
+    pub(crate) memory_budget: usize,
+    pub(crate) memtable_size: usize,
+    pub(crate) cache_size: usize,
+    pub(crate) cache_index_size: usize,
+    pub(crate) pool_size: usize,
+    pub(crate) host_memory: Option<(PathBuf, usize)>,
+    pub(crate) host_arena_size: usize,
+    pub(crate) table_size: u64,
+    pub(crate) block_size: usize,
+    pub(crate) max_open_files: usize,
+}

@@ -1,0 +1,114 @@
+//! What a store reports about itself. None of it is a user's data.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::engine::Engine;
+use crate::version::{LEVELS, bytes};
+use crate::{Compression, Suite};
+
+/// A store's sizes, and its counters since it was opened.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The store's random id, in hexadecimal.
+    pub store_id: String,
+    /// The suite that it was created with.
+    pub suite: Suite,
+    /// The compression of new tables.
+    pub compression: Compression,
+    /// The number of its latest open for writing.
+    pub epoch: u64,
+    /// The sequence number of the last change.
+    pub sequence: u64,
+    /// The sequence number of the last change that is known to be synced.
+    pub synced_sequence: u64,
+    /// From level 0 down.
+    pub levels: Vec<LevelStats>,
+    /// Trusted memory in MemTables.
+    pub memtable_bytes: u64,
+    /// The budget of trusted memory.
+    pub memory_budget: u64,
+    /// How much of the budget is in use.
+    pub memory_used: u64,
+    /// Bytes written to write-ahead logs.
+    pub log_bytes_written: u64,
+    /// Bytes written by flushes.
+    pub flush_bytes_written: u64,
+    /// Bytes written by compactions.
+    pub compaction_bytes_written: u64,
+    /// Time for which back-pressure and changes of MemTable held writers up.
+    pub stall_micros: u64,
+    /// Blocks that point reads found in the cache.
+    pub cache_hits: u64,
+    /// Blocks that point reads fetched from a file.
+    pub cache_misses: u64,
+    /// Bytes that the open dropped from the torn tails of logs.
+    pub torn_bytes_dropped: u64,
+}
+
+/// The tables of one level.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct LevelStats {
+    /// How many there are.
+    pub tables: u64,
+    /// The size of their files.
+    pub bytes: u64,
+    /// Their entries, with old versions and tombstones.
+    pub entries: u64,
+}
+
+/// What a verification read and found intact.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Verified {
+    /// Files.
+    pub files: u64,
+    /// Bytes.
+    pub bytes: u64,
+    /// Entries of tables, with old versions and tombstones.
+    pub entries: u64,
+}
+
+/// How far long work has got.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Bytes read so far.
+    pub done: u64,
+    /// An estimate of the bytes to be read in all.
+    pub total: u64,
+}
+
+impl Stats {
+    pub(super) fn of(engine: &Engine) -> Self {
+        let Engine { tables, counters, config, freshness, .. } = engine;
+        let view = engine.view.load();
+        let level = |level| {
+            let tables = view.version.tables_at(level);
+            let entries = tables.clone().map(|table| table.meta.entries).sum();
+            LevelStats { tables: tables.clone().count() as u64, bytes: bytes(tables), entries }
+        };
+        let memtable_bytes = view.memtables().map(|memtable| memtable.size() as u64).sum();
+        let cache_bytes = tables.cache.used().min(config.cache_size as u64);
+        Self {
+            store_id: hex::encode(freshness.store),
+            suite: tables.suite,
+            compression: engine.layout.compression,
+            epoch: freshness.lineage.current.number,
+            synced_sequence: engine.synced.load(Relaxed),
+            sequence: engine.visible.load(Relaxed),
+            levels: (0..LEVELS).map(level).collect(),
+            memtable_bytes,
+            memory_budget: config.memory_budget as u64,
+            memory_used: memtable_bytes + cache_bytes + tables.memory.used() as u64,
+            log_bytes_written: counters.log_bytes.load(Relaxed),
+            flush_bytes_written: counters.flush_bytes.load(Relaxed),
+            compaction_bytes_written: counters.compaction_bytes.load(Relaxed),
+            stall_micros: counters.stall_micros.load(Relaxed),
+            cache_hits: tables.cache.hits.get(),
+            cache_misses: tables.cache.misses.get(),
+            torn_bytes_dropped: counters.torn_bytes.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The state of an open store, which the write path, the read path and background work share.
+//!
+//! Locks are taken in this order: `wal`, `flushing` or `compacting`, `manifest`. Readers take none
+//! of them: they load the `view`.
+
+mod background;
+mod health;
+mod signal;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+#[cfg(feature = "testing")]
+pub use self::background::Task;
+pub(crate) use self::background::Trash;
+use self::health::Health;
+use self::signal::Signal;
+use crate::api::Config;
+use crate::compaction::Sweeper;
+use crate::freshness::Freshness;
+use crate::memory::{BlockCache, HostMemory, Pool, Region};
+use crate::memtable::{Footprint, MemTable};
+use crate::read::Snapshots;
+use crate::storage::{Directory, FileKind, FileName};
+use crate::table::{Layout, Tables};
+use crate::version::{Change, Manifest, Version, View};
+use crate::write::{Queue, Wal};
+use crate::{Error, Result};
+
+pub(crate) struct Engine {
+    /// Tells this open store from every other in the process.
+    pub(crate) instance: u64,
+    pub(crate) config: Config,
+    pub(crate) layout: Layout,
+    pub(crate) tables: Arc<Tables>,
+    pub(crate) host_memory: Option<Arc<HostMemory>>,
+    pub(crate) freshness: Freshness,
+    pub(crate) counters: Counters,
+
+    pub(crate) view: ArcSwap<View>,
+    /// The last sequence number that readers see.
+    pub(crate) visible: AtomicU64,
+    /// The last one that is known to be synced. Never above `visible`.
+    pub(crate) synced: AtomicU64,
+    pub(crate) snapshots: Snapshots,
+
+    pub(crate) queue: Queue,
+    /// Absent if the store is read-only or closed.
+    pub(crate) wal: Mutex<Option<Wal>>,
+    pub(crate) manifest: Mutex<Manifest>,
+    pub(crate) flushing: Mutex<()>,
+    pub(crate) compacting: Mutex<()>,
+    pub(crate) sweeper: Sweeper,
+    pub(crate) signal: Arc<Signal>,
+
+    health: Health,
+    log_to_sync: Mutex<Option<(FileName, Arc<hashchain::Syncer>)>>,
+    next_file: AtomicU64,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) log_bytes: AtomicU64,
+    pub(crate) flush_bytes: AtomicU64,
+    pub(crate) compaction_bytes: AtomicU64,
+    pub(crate) stall_micros: AtomicU64,
+    pub(crate) torn_bytes: AtomicU64,
+}
+
+impl Engine {
+    /// An engine over the MANIFEST's tables. It has replayed no log, and changes no file of the store.
+    pub(crate) fn new(directory: Directory, manifest: Manifest, config: Config) -> Result<Self> {
+        static INSTANCES: AtomicU64 = AtomicU64::new(0);
+        let (host_memory, cache) = match &config.host_memory {
+            Some((path, len)) => {
+                let (arenas, cache) = HostMemory::map(path, *len, config.host_arena_size)?;
+                (Some(arenas), cache)
+            }
+            None => (None, Region::private(config.cache_size)?),
+        };
+        let (state, signal) = (&manifest.state, Arc::<Signal>::default());
+        let tables = Arc::new(Tables {
+            directory,
+            suite: state.identity.suite,
+            filter_seed: state.identity.filter_seed,
+            memory: Pool::new(config.pool_size),
+            open_files: Pool::new(config.max_open_files),
+            cache: BlockCache::new(cache, config.cache_index_size),
+            trash: Trash::new(Arc::clone(&signal)),
+        });
+        let active =
+            MemTable::new(config.memtable_size, Footprint::default(), host_memory.as_ref())?;
+        let view = View {
+            active: Arc::new(active),
+            frozen: Vec::new(),
+            version: Arc::new(Version::default().next(state, &tables)?),
+            generation: 0,
+        };
+        Ok(Self {
+            instance: INSTANCES.fetch_add(1, Relaxed),
+            layout: Layout { block_size: config.block_size, compression: state.compression },
+            config,
+            tables,
+            host_memory,
+            freshness: Freshness::new(state),
+            counters: Counters::default(),
+            view: ArcSwap::from_pointee(view),
+            visible: AtomicU64::new(state.flushed),
+            synced: AtomicU64::new(state.flushed),
+            snapshots: Snapshots::default(),
+            queue: Queue::default(),
+            wal: Mutex::new(None),
+            manifest: Mutex::new(manifest),
+            flushing: Mutex::new(()),
+            compacting: Mutex::new(()),
+            sweeper: Sweeper::default(),
+            signal,
+            health: Health::default(),
+            log_to_sync: Mutex::new(None),
+            next_file: AtomicU64::new(1),
+        })
+    }
+
+    pub(crate) fn new_name(&self, kind: FileKind) -> FileName {
+        let epoch = self.freshness.lineage.current.number;
+        FileName { epoch, number: self.next_file.fetch_add(1, Relaxed), kind }
+    }
+
+    /// Makes `changes` durable, and only then shows them, and `edit`, to readers.
+    pub(crate) fn install(&self, changes: Vec<Change>, edit: impl FnOnce(&mut View)) -> Result<()> {
+        let mut manifest = self.manifest.lock();
+        let old = self.view.load_full();
+        let mut view = View { generation: old.generation + 1, ..View::clone(&old) };
+        if !changes.is_empty() {
+            // Both under the lock: after a failed rewrite, either of two files may be the MANIFEST.
+            self.failure().map_or(Ok(()), Err)?;
+            let halt = |cause: Error| self.halt(&cause);
+            if manifest.is_overgrown() {
+                manifest.rewrite(self.new_name(FileKind::Manifest)).map_err(halt)?;
+            }
+            let logs: Vec<_> = manifest.state.logs.iter().map(|log| log.name).collect();
+            manifest.commit(changes).map_err(halt)?;
+            view.version = Arc::new(old.version.next(&manifest.state, &self.tables).map_err(halt)?);
+            let is_dropped =
+                |name: &FileName| manifest.state.logs.iter().all(|log| log.name != *name);
+            logs.into_iter().filter(is_dropped).for_each(|name| self.tables.trash.add(name));
+        }
+        edit(&mut view);
+        self.view.store(Arc::new(view));
+        drop(manifest);
+        self.signal.notify();
+        Ok(())
+    }
+}

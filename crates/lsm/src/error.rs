@@ -1,0 +1,161 @@
+//! Errors. None holds a key, a value or a keyspace's name.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::sync::Arc;
+
+/// The result of an operation on a store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to act on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The store is intact, but belongs to another key.
+    WrongKey,
+    /// Stored bytes were changed, cut or removed. The store reports this until it is reopened.
+    Tampered,
+    /// The store is older than a heartbeat that it issued.
+    RolledBack,
+    /// The store's history is not the one that a heartbeat came from.
+    Forked,
+    /// The heartbeat is older than the store's memory of its own past.
+    HeartbeatTooOld,
+    /// Another process has the store open.
+    InUse,
+    /// The directory holds no store.
+    NotAStore,
+    /// The store or key file to be created is already there.
+    AlreadyExists,
+    /// A later release wrote this.
+    NewerFormat,
+    /// The host reported a failure.
+    Io,
+    /// The write failed on its way to the log. After a reopen it is either whole or absent.
+    OutcomeUnknown,
+    /// An earlier failure stopped all writes until the store is reopened. Reads go on.
+    WritesHalted,
+    /// A key, value, batch or name is too large. Nothing was written.
+    LimitExceeded,
+    /// The memory budget has no room for this now.
+    OutOfMemory,
+    /// An argument, key file or heartbeat is malformed.
+    InvalidInput,
+    /// The keyspace does not exist, or was dropped.
+    NoSuchKeyspace,
+    /// The store was opened read-only.
+    ReadOnly,
+    /// The store was closed.
+    Closed,
+}
+
+/// A failed operation: a [`kind`](Self::kind), and a message that says what to do.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    damage: Option<(String, u64)>,
+    io: Option<io::ErrorKind>,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file and offset at which tampering was found.
+    pub fn damage(&self) -> Option<(&str, u64)> {
+        self.0.damage.as_ref().map(|(file, offset)| (file.as_str(), *offset))
+    }
+
+    /// The host's failure behind this error, such as a full disk.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.0.io
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), damage: None, io: None }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the store is closed")
+    }
+
+    pub(crate) fn newer_format(what: impl Display) -> Self {
+        Self::new(ErrorKind::NewerFormat, format!("{what} is in a newer format; upgrade Sealstone"))
+    }
+
+    #[cold]
+    pub(crate) fn tampered(file: impl Display, offset: u64, reason: &str) -> Self {
+        Self(Arc::new(Details {
+            kind: ErrorKind::Tampered,
+            message: format!("tampered or damaged: {file} at offset {offset}: {reason}"),
+            damage: Some((file.to_string(), offset)),
+            io: None,
+        }))
+    }
+
+    #[cold]
+    pub(crate) fn io(action: &str, what: impl Display, cause: &io::Error) -> Self {
+        let message = format!("cannot {action} {what}: {cause}");
+        Self(Arc::new(Details {
+            kind: ErrorKind::Io,
+            message,
+            damage: None,
+            io: Some(cause.kind()),
+        }))
+    }
+
+    /// An error of another kind, which this one caused.
+    #[cold]
+    pub(crate) fn leading_to(&self, kind: ErrorKind, what: &str) -> Self {
+        let message = format!("{what}: {self}");
+        Self(Arc::new(Details { kind, message, damage: None, io: self.0.io }))
+    }
+
+    /// Names the log in which `cause` arose.
+    #[cold]
+    pub(crate) fn in_log(file: impl Display, cause: hashchain::Error) -> Self {
+        use hashchain::Error as Log;
+        match cause {
+            Log::BadHeader => Self::tampered(file, 0, "the header is missing or damaged"),
+            Log::WrongKey => Self::tampered(file, 0, "the file is sealed under another key"),
+            Log::NewerFormat => Self::newer_format(file),
+            Log::Unfinished { offset } => Self::tampered(file, offset, "damaged or cut short"),
+            Log::Tampered { offset, reason } => Self::tampered(file, offset, reason),
+            Log::Io(cause) => Self::io("read or write", file, &cause),
+            Log::TooLong | Log::Poisoned | Log::Crypto(_) => {
+                Self::new(ErrorKind::Io, format!("{file}: {cause}"))
+            }
+        }
+    }
+}
+
+impl From<authcrypto::CryptoError> for Error {
+    fn from(cause: authcrypto::CryptoError) -> Self {
+        Self::new(ErrorKind::Io, cause.to_string())
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,118 @@
+//! A store's epochs, and where each ended.
+
+use authcrypto::random_bytes;
+
+use crate::codec::{Decoder, Encode};
+use crate::key::Sequence;
+use crate::{Error, ErrorKind, Result};
+
+/// How many past epochs with commits a store remembers.
+const MAX_EPOCHS: usize = 4096;
+
+/// One open for writing. Forks may share a number, but never an id. Creation is epoch 0.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Epoch {
+    pub(crate) number: u64,
+    pub(crate) id: [u8; 16],
+}
+
+impl Epoch {
+    fn encode(self, out: &mut Vec<u8>) {
+        out.put_varint(self.number);
+        out.extend(self.id);
+    }
+
+    fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        Some(Self { number: input.varint()?, id: input.array()? })
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Lineage {
+    pub(crate) current: Epoch,
+    /// Earlier epochs that had commits, oldest first, each with its last sequence number.
+    past: Vec<(Epoch, Sequence)>,
+    /// The number of the newest epoch that has been forgotten.
+    horizon: u64,
+}
+
+impl Lineage {
+    /// Ends the current epoch at `last`, and begins the one with this number.
+    pub(crate) fn begin(&mut self, number: u64, last: Sequence) -> Result<()> {
+        if last > self.newest_past().1 {
+            self.past.push((self.current, last));
+        }
+        if self.past.len() > MAX_EPOCHS {
+            self.horizon = self.past.remove(0).0.number;
+        }
+        self.current = Epoch { number, id: random_bytes()? };
+        Ok(())
+    }
+
+    /// The epoch that made the store's last commit, which is `last`.
+    pub(super) fn epoch_of_last(&self, last: Sequence) -> Epoch {
+        let (epoch, end) = self.newest_past();
+        if last > end { self.current } else { epoch }
+    }
+
+    fn newest_past(&self) -> (Epoch, Sequence) {
+        self.past.last().copied().unwrap_or_default()
+    }
+
+    /// Checks that `epoch` is one of this store's, and ran at least to `sequence`.
+    pub(super) fn check(&self, epoch: Epoch, sequence: Sequence, last: Sequence) -> Result<()> {
+        let mut epochs = [(self.current, last)].into_iter().chain(self.past.iter().rev().copied());
+        let end = epochs.find(|(known, _)| *known == epoch).map(|(_, end)| end);
+        let newest = self.epoch_of_last(last);
+        if sequence <= end.unwrap_or(0) {
+            Ok(())
+        } else if end.is_none() && epoch.number <= self.horizon {
+            let message = "the heartbeat is too old for the store to check; use a newer one";
+            Err(Error::new(ErrorKind::HeartbeatTooOld, message))
+        } else if newest == epoch || (newest.number < epoch.number && last < sequence) {
+            let message = format!(
+                "rolled back: the store ends at sequence {last}, but the heartbeat is for {sequence}"
+            );
+            Err(Error::new(ErrorKind::RolledBack, message))
+        } else {
+            let message = format!(
+                "forked: sequence {sequence} of the heartbeat is not in this store's history; an \
+                 older copy was put back and written to"
+            );
+            Err(Error::new(ErrorKind::Forked, message))
+        }
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        self.current.encode(out);
+        out.put_varint(self.horizon);
+        out.put_len(self.past.len());
+        for (epoch, end) in &self.past {
+            epoch.encode(out);
+            out.put_varint(*end);
+        }
+    }
+
+    pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        let (current, horizon) = (Epoch::decode(input)?, input.varint()?);
+        let past = (0..input.count()?).map(|_| Some((Epoch::decode(input)?, input.varint()?)));
+        Some(Self { current, horizon, past: past.collect::<Option<_>>()? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_epochs_with_commits_use_up_the_memory() {
+        let mut lineage = Lineage::default();
+        lineage.begin(1, 0).unwrap();
+        let first = lineage.current;
+        (2..6000).for_each(|number| lineage.begin(number, 1).unwrap());
+        assert!(lineage.check(first, 1, 1).is_ok());
+        (6000..11_000).for_each(|number| lineage.begin(number, number).unwrap());
+        assert_eq!(lineage.past.len(), MAX_EPOCHS);
+        assert_eq!(lineage.check(first, 1, 11_000).unwrap_err().kind(), ErrorKind::HeartbeatTooOld);
+    }
+}

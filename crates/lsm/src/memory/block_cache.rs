@@ -1,0 +1,111 @@
+//! A cache of sealed blocks: a ring of bytes and a table of hints, with no lock and no allocation.
+//!
+//! Nothing in it is trusted. A block from here is verified just as one from a file, and if that
+//! fails, the file is read. So a lost race, a stale hint and a scribbling host all cost one miss.
+
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
+
+use super::Region;
+use super::counter::Counter;
+
+/// A hint is the top of a block's hash, and the word of the endless ring at which the block lies.
+const PLACE_MASK: u64 = (1 << 44) - 1;
+const WAYS: usize = 4;
+
+pub(crate) struct BlockCache {
+    ring: Region,
+    /// How many words have ever been handed out.
+    head: AtomicU64,
+    hints: Box<[[AtomicU64; WAYS]]>,
+    /// Blocks that missed lately. Only a second miss admits a block, so that uniform reads of a
+    /// large store neither pay for copying nor flush the blocks that are hot.
+    missed: Box<[AtomicU16]>,
+    pub(crate) hits: Counter,
+    pub(crate) misses: Counter,
+}
+
+pub(crate) struct Hit {
+    /// The ring is about to overwrite the block, which should be inserted again.
+    pub(crate) fading: bool,
+}
+
+impl BlockCache {
+    /// `max_overhead` bounds the trusted memory that is used beside `ring`.
+    pub(crate) fn new(ring: Region, max_overhead: usize) -> Self {
+        let buckets = (ring.len() / 4096).min(max_overhead / (WAYS * 8 + 2)).max(1);
+        Self {
+            ring,
+            head: AtomicU64::new(1),
+            hints: (0..buckets).map(|_| Default::default()).collect(),
+            missed: (0..buckets).map(|_| AtomicU16::new(0)).collect(),
+            hits: Counter::default(),
+            misses: Counter::default(),
+        }
+    }
+
+    /// Fills `block` with what may be the block with this hash.
+    pub(crate) fn get(&self, hash: u64, block: &mut [u8]) -> Option<Hit> {
+        let mut hints = self.bucket(hash)?.iter().map(|hint| hint.load(Relaxed));
+        let hint = hints.find(|&hint| is_for(hint, hash))?;
+        let head = self.head.load(Relaxed);
+        let age = Some(age(head, hint)).filter(|&age| age <= self.words())?;
+        self.ring.read(self.offset(head.wrapping_sub(age)), block)?;
+        Some(Hit { fading: age > self.words() / 4 * 3 })
+    }
+
+    /// Notes a miss, and keeps the block if there is room or it has missed before.
+    pub(crate) fn offer(&self, hash: u64, block: &[u8]) {
+        let Some(missed) = self.missed.get(self.index(hash)) else { return };
+        let mark = (hash >> 32) as u16;
+        if self.head.load(Relaxed) < self.words() || missed.load(Relaxed) == mark {
+            self.insert(hash, block);
+        } else {
+            missed.store(mark, Relaxed);
+        }
+    }
+
+    pub(crate) fn insert(&self, hash: u64, block: &[u8]) {
+        let place = self.head.fetch_add(block.len().div_ceil(8) as u64, Relaxed);
+        // A block that would straddle the ring's end is left out this time.
+        if self.ring.write(self.offset(place), block).is_none() {
+            return;
+        }
+        let victim = self.bucket(hash).into_iter().flatten().max_by_key(|hint| {
+            let hint = hint.load(Relaxed);
+            if is_for(hint, hash) { u64::MAX } else { age(place, hint) }
+        });
+        if let Some(victim) = victim {
+            victim.store(hash & !PLACE_MASK | place & PLACE_MASK, Relaxed);
+        }
+    }
+
+    /// How much of the ring has been written.
+    pub(crate) fn used(&self) -> u64 {
+        self.head.load(Relaxed).min(self.words()) * 8
+    }
+
+    fn words(&self) -> u64 {
+        (self.ring.len() as u64 / 8).max(1)
+    }
+
+    fn offset(&self, place: u64) -> usize {
+        (place % self.words()) as usize * 8
+    }
+
+    fn index(&self, hash: u64) -> usize {
+        ((u64::from(hash as u32) * self.hints.len() as u64) >> 32) as usize
+    }
+
+    fn bucket(&self, hash: u64) -> Option<&[AtomicU64; WAYS]> {
+        self.hints.get(self.index(hash))
+    }
+}
+
+fn is_for(hint: u64, hash: u64) -> bool {
+    (hint ^ hash) & !PLACE_MASK == 0
+}
+
+/// How many words lie between the hint's block and `head`.
+fn age(head: u64, hint: u64) -> u64 {
+    head.wrapping_sub(hint) & PLACE_MASK
+}

@@ -1,0 +1,26 @@
+//! A counter that readers on different cores can raise without sharing a cache line.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+const STRIPES: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Counter([Stripe; STRIPES]);
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Stripe(AtomicU64);
+
+impl Counter {
+    pub(crate) fn increment(&self) {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        if let Some(stripe) = self.0.get(STRIPE.with(|stripe| *stripe)) {
+            stripe.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.iter().map(|stripe| stripe.0.load(Relaxed)).sum()
+    }
+}

@@ -1,0 +1,135 @@
+//! A MemTable's values: plain in trusted memory, or sealed in the host's with their tags kept in.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use authcrypto::{Kind, Opener, Sealer, TAG_LEN};
+use parking_lot::Mutex;
+
+use super::Footprint;
+use crate::memory::{HostMemory, Lease, Region, release_if_large};
+use crate::{Error, ErrorKind, Result};
+
+/// What stays in trusted memory of a value that is in the host's: its offset there, and its tag.
+type Receipt = [u8; 8 + TAG_LEN];
+
+/// Where in the trusted region a value, or its receipt, is.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    word: u32,
+    value_len: u32,
+}
+
+pub(super) struct Arena {
+    trusted: Region,
+    trusted_used: AtomicUsize,
+    outside: Option<Box<Outside>>,
+}
+
+/// Every arena has a fresh key, so nothing from an earlier use of the same memory opens.
+struct Outside {
+    lease: Lease,
+    opener: Opener,
+    /// The sealer's position is the next free offset. Only the writer takes this lock.
+    writer: Mutex<(Sealer, Vec<u8>)>,
+}
+
+/// Upper bounds, with each value padded to whole words.
+fn plain_size(footprint: Footprint) -> usize {
+    footprint.value_bytes + 7 * footprint.values
+}
+
+fn sealed_size(footprint: Footprint) -> usize {
+    plain_size(footprint) + TAG_LEN * footprint.values
+}
+
+impl Arena {
+    pub(super) fn new(
+        capacity: usize,
+        first: Footprint,
+        host: Option<&Arc<HostMemory>>,
+    ) -> Result<Self> {
+        let outside = host.and_then(|host| host.lease(sealed_size(first)));
+        let outside = outside.map(Outside::new).transpose()?.map(Box::new);
+        let len = capacity.max(Self::trusted_size(outside.is_some(), first));
+        Ok(Self { trusted: Region::private(len)?, trusted_used: AtomicUsize::new(0), outside })
+    }
+
+    fn trusted_size(outside: bool, footprint: Footprint) -> usize {
+        if outside { footprint.values * size_of::<Receipt>() } else { plain_size(footprint) }
+    }
+
+    pub(super) fn trusted_size_with(&self, more: Footprint) -> usize {
+        self.trusted_used.load(Relaxed) + Self::trusted_size(self.outside.is_some(), more)
+    }
+
+    pub(super) fn has_room(&self, more: Footprint) -> bool {
+        self.trusted_size_with(more) <= self.trusted.len()
+            && self.outside.as_ref().is_none_or(|outside| {
+                let used = outside.writer.lock().0.position() as usize;
+                used + sealed_size(more) <= outside.lease.region.len()
+            })
+    }
+
+    pub(super) fn store(&self, value: &[u8]) -> Result<Place> {
+        let receipt = self.outside.as_ref().map(|outside| outside.store(value)).transpose()?;
+        let kept = receipt.as_ref().map_or(value, |receipt| receipt);
+        let offset = self.trusted_used.fetch_add(Region::padded(kept.len()), Relaxed);
+        self.trusted.write(offset, kept).ok_or_else(overrun)?;
+        Ok(Place { word: (offset / 8) as u32, value_len: value.len() as u32 })
+    }
+
+    /// Replaces `value` with the one at `place`.
+    pub(super) fn load(&self, place: Place, value: &mut Vec<u8>) -> Result<()> {
+        let (offset, len) = (place.word as usize * 8, place.value_len as usize);
+        let Some(outside) = &self.outside else {
+            value.resize(len, 0);
+            return self.trusted.read(offset, value).ok_or_else(overrun);
+        };
+        let mut receipt = Receipt::default();
+        self.trusted.read(offset, &mut receipt).ok_or_else(overrun)?;
+        outside.load(receipt, len, value)
+    }
+}
+
+impl Outside {
+    fn new(lease: Lease) -> Result<Self> {
+        let sealer = Sealer::random()?;
+        Ok(Self { lease, opener: sealer.key().opener()?, writer: Mutex::new((sealer, Vec::new())) })
+    }
+
+    /// Seals in trusted memory, so that the host never sees the value.
+    fn store(&self, value: &[u8]) -> Result<Receipt> {
+        let (sealer, buffer) = &mut *self.writer.lock();
+        let offset = sealer.position();
+        value.clone_into(buffer);
+        let tag = sealer.seal(Kind::Values, &[], buffer)?;
+        sealer.skip(Region::padded(value.len()) - value.len())?;
+        self.lease.region.write(offset as usize, buffer).ok_or_else(overrun)?;
+        release_if_large(buffer);
+        let mut receipt = Receipt::default();
+        let (head, tail) = receipt.split_at_mut(8);
+        head.copy_from_slice(&offset.to_le_bytes());
+        tail.copy_from_slice(&tag);
+        Ok(receipt)
+    }
+
+    /// Copies in once, then verifies the copy.
+    fn load(&self, receipt: Receipt, len: usize, value: &mut Vec<u8>) -> Result<()> {
+        let [a, b, c, d, e, f, g, h, tag @ ..] = receipt;
+        let offset = u64::from_le_bytes([a, b, c, d, e, f, g, h]);
+        value.resize(len + TAG_LEN, 0);
+        let (text, tail) = value.split_at_mut(len);
+        tail.copy_from_slice(&tag);
+        self.lease.region.read(offset as usize, text).ok_or_else(overrun)?;
+        self.opener
+            .open(Kind::Values, offset, &[], value)
+            .map_err(|_| Error::tampered("host memory", offset, "a value was changed"))?;
+        value.truncate(len);
+        Ok(())
+    }
+}
+
+fn overrun() -> Error {
+    Error::new(ErrorKind::OutOfMemory, "a MemTable overran its arena")
+}

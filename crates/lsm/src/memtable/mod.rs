@@ -1,0 +1,218 @@
+//! The newest writes, in memory: keys in a skip list, values in an arena.
+//!
+//! One thread writes at a time. Readers take no lock, and ignore what is above their sequence.
+
+mod arena;
+mod cursor;
+mod key;
+
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use arc_swap::ArcSwap;
+use crossbeam_skiplist::SkipMap;
+
+use self::arena::{Arena, Place};
+pub(crate) use self::cursor::MemCursor;
+use self::key::MemKey;
+use crate::Result;
+use crate::key::{KeyRange, Sequence, Stamp};
+use crate::memory::HostMemory;
+use crate::range_delete::{RangeDelete, RangeDeletes};
+use crate::read::{Found, Lookup};
+use crate::write::Operation;
+
+/// A skip-list node with its tower and the allocator's header, on average.
+const NODE_SIZE: usize = 80;
+/// Adding one rebuilds the set, so a MemTable with this many counts as full.
+const MAX_RANGE_DELETES: usize = 1024;
+
+/// The room that some writes take.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Footprint {
+    /// Keys and nodes, which are always in trusted memory.
+    index: usize,
+    value_bytes: usize,
+    values: usize,
+}
+
+impl Footprint {
+    pub(crate) fn of<'a>(operations: impl Iterator<Item = Operation<'a>>) -> Self {
+        let mut total = Self::default();
+        for operation in operations {
+            total.index += NODE_SIZE;
+            match operation {
+                Operation::Put { key, value } => {
+                    total.index += MemKey::heap_size(key);
+                    total.value_bytes += value.len();
+                    total.values += 1;
+                }
+                Operation::Delete { key } => total.index += MemKey::heap_size(key),
+                Operation::DeleteRange { start, end } => {
+                    total.index += NODE_SIZE + start.len() + end.len();
+                }
+            }
+        }
+        total
+    }
+
+    pub(crate) fn size(self) -> usize {
+        self.index + self.value_bytes
+    }
+}
+
+pub(crate) struct MemTable {
+    entries: SkipMap<MemKey, Place>,
+    arena: Arena,
+    /// A Bloom filter with all bits of a key in one word. Most lookups end here.
+    filter: Box<[AtomicU64]>,
+    range_deletes: ArcSwap<RangeDeletes>,
+    has_range_deletes: AtomicBool,
+    index_size: AtomicUsize,
+    /// The most trusted memory that this may use.
+    capacity: usize,
+    last_sequence: AtomicU64,
+}
+
+impl MemTable {
+    /// A MemTable of `capacity` bytes, or more if `first` needs it.
+    pub(crate) fn new(
+        capacity: usize,
+        first: Footprint,
+        host: Option<&Arc<HostMemory>>,
+    ) -> Result<Self> {
+        let filter: Box<[_]> = (0..=capacity / 1024).map(|_| AtomicU64::new(0)).collect();
+        let index_size = size_of_val(&*filter);
+        let arena = Arena::new(capacity, first, host)?;
+        Ok(Self {
+            entries: SkipMap::new(),
+            capacity: capacity.max(index_size + first.index + arena.trusted_size_with(first)),
+            arena,
+            filter,
+            range_deletes: ArcSwap::default(),
+            has_range_deletes: AtomicBool::new(false),
+            index_size: AtomicUsize::new(index_size),
+            last_sequence: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn has_room(&self, more: Footprint) -> bool {
+        let index = self.index_size.load(Relaxed) + more.index;
+        index + self.arena.trusted_size_with(more) <= self.capacity
+            && self.arena.has_room(more)
+            && !(self.has_range_deletes() && self.range_deletes().iter().len() >= MAX_RANGE_DELETES)
+    }
+
+    /// Trusted memory in use.
+    pub(crate) fn size(&self) -> usize {
+        self.index_size.load(Relaxed) + self.arena.trusted_size_with(Footprint::default())
+    }
+
+    /// The newest change that this holds.
+    pub(crate) fn last_sequence(&self) -> Option<Sequence> {
+        Some(self.last_sequence.load(Relaxed)).filter(|&sequence| sequence > 0)
+    }
+
+    /// Adds operations that there is room for, numbered from `first`.
+    pub(crate) fn apply<'a>(
+        &self,
+        first: Sequence,
+        operations: impl Iterator<Item = Operation<'a>>,
+        hash: impl Fn(&[u8]) -> u64,
+    ) -> Result<()> {
+        let mut deletes = Vec::new();
+        for (operation, sequence) in operations.zip(first..) {
+            match operation {
+                Operation::Put { key, value } => {
+                    self.insert(key, hash(key), Stamp::value(sequence), self.arena.store(value)?);
+                }
+                Operation::Delete { key } => {
+                    self.insert(key, hash(key), Stamp::tombstone(sequence), Place::default());
+                }
+                Operation::DeleteRange { start, end } if start < end => {
+                    deletes
+                        .push(Arc::new(RangeDelete { range: KeyRange::new(start, end), sequence }));
+                }
+                Operation::DeleteRange { .. } => {}
+            }
+            self.index_size.fetch_add(Footprint::of([operation].into_iter()).index, Relaxed);
+            self.last_sequence.store(sequence, Relaxed);
+        }
+        if !deletes.is_empty() {
+            let earlier = self.range_deletes();
+            let all = RangeDeletes::new(earlier.iter().cloned().chain(deletes));
+            self.range_deletes.store(Arc::new(all));
+            self.has_range_deletes.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn insert(&self, key: &[u8], hash: u64, stamp: Stamp, place: Place) {
+        if let Some((word, bits)) = self.filter_bits(hash) {
+            word.store(word.load(Relaxed) | bits, Relaxed);
+        }
+        self.entries.insert(MemKey::new(key, stamp), place);
+    }
+
+    #[inline]
+    fn filter_bits(&self, hash: u64) -> Option<(&AtomicU64, u64)> {
+        let word = self.filter.get((((hash >> 32) * self.filter.len() as u64) >> 32) as usize)?;
+        Some((word, (0..4).fold(0, |bits, i| bits | 1 << (hash >> (6 * i) & 63))))
+    }
+
+    /// The newest version of the key that the lookup may see.
+    #[inline]
+    pub(crate) fn get(&self, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+        match self.filter_bits(lookup.hash) {
+            Some((word, bits)) if word.load(Relaxed) & bits != bits => Ok(None),
+            _ => self.search(lookup),
+        }
+    }
+
+    fn search(&self, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+        let target = MemKey::new(lookup.key, Stamp::value(lookup.at));
+        let entry = self.entries.lower_bound(Bound::Included(&target));
+        let Some(entry) = entry.filter(|entry| entry.key().bytes() == lookup.key) else {
+            return Ok(None);
+        };
+        let mut found = Found { stamp: entry.key().stamp, value: Vec::new() };
+        if found.stamp.is_value() {
+            self.arena.load(*entry.value(), &mut found.value)?;
+        }
+        Ok(Some(found))
+    }
+
+    #[inline]
+    pub(crate) fn has_range_deletes(&self) -> bool {
+        self.has_range_deletes.load(Relaxed)
+    }
+
+    pub(crate) fn range_deletes(&self) -> Arc<RangeDeletes> {
+        self.range_deletes.load_full()
+    }
+
+    /// The newest range delete of `key` that a reader at `at` sees, or 0.
+    #[inline]
+    pub(crate) fn deleted_at(&self, key: &[u8], at: Sequence) -> Sequence {
+        if self.has_range_deletes() { self.range_deletes.load().newest(key, at) } else { 0 }
+    }
+
+    /// Visits every version of every key, in order.
+    pub(crate) fn for_each(
+        &self,
+        mut visit: impl FnMut(&[u8], Stamp, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut value = Vec::new();
+        for entry in &self.entries {
+            let key = entry.key();
+            if key.stamp.is_value() {
+                self.arena.load(*entry.value(), &mut value)?;
+            } else {
+                value.clear();
+            }
+            visit(key.bytes(), key.stamp, &value)?;
+        }
+        Ok(())
+    }
+}

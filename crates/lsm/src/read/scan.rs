@@ -1,0 +1,118 @@
+//! A scan in one direction: of each key the newest version at a snapshot, unless it is deleted.
+//!
+//! Between steps a scan holds no MemTable. When the view has changed, it seeks again in the new
+//! one, where its pinned snapshot has kept every version that it needs.
+
+use std::sync::Arc;
+
+use super::{Cursor, Merge};
+use crate::engine::Engine;
+use crate::key::{Direction, KeyRange, Sequence, successor};
+use crate::memory::Charge;
+use crate::memtable::MemCursor;
+use crate::table::{Purpose, RunCursor};
+use crate::version::View;
+use crate::{Error, ErrorKind, Result};
+
+/// A step that passes over this many dead entries asks for them to be cleared away.
+const WASTEFUL_STEP: u64 = 512;
+/// The part of the pool, in percent, that scans may take from the indexes.
+const MEMORY_SHARE: usize = 75;
+
+pub(crate) struct Scan {
+    direction: Direction,
+    /// The last key that was returned or found deleted. Empty before the first.
+    pub(crate) last_key: Vec<u8>,
+    open: Option<Open>,
+}
+
+struct Open {
+    generation: u64,
+    merge: Merge,
+    /// The head has been dealt with. Moving on is left to the next step, which may never come.
+    spent: bool,
+    _charge: Charge,
+}
+
+impl Scan {
+    pub(crate) fn new(direction: Direction) -> Self {
+        Self { direction, last_key: Vec::new(), open: None }
+    }
+
+    /// Moves `last_key` to the next live key in `range`, and returns its value.
+    pub(crate) fn next(
+        &mut self,
+        engine: &Engine,
+        range: &KeyRange,
+        at: Sequence,
+    ) -> Result<Option<Vec<u8>>> {
+        let view = engine.view.load();
+        self.open.take_if(|open| open.generation != view.generation);
+        let open = match &mut self.open {
+            Some(open) => open,
+            closed => {
+                let rest = rest_of(range, &self.last_key, self.direction);
+                closed.insert(Open::new(engine, &view, rest, self.direction, at)?)
+            }
+        };
+        let (mut passed, mut waste_start) = (0, None);
+        let value = loop {
+            if std::mem::replace(&mut open.spent, true) {
+                open.merge.advance()?;
+            }
+            let Some((key, stamp)) = open.merge.head() else { break None };
+            if stamp.sequence() > at || key == self.last_key {
+                continue;
+            }
+            key.clone_into(&mut self.last_key);
+            if stamp.is_value() && !view.hides(key, stamp.sequence(), at)? {
+                break Some(open.merge.value()?.to_vec());
+            }
+            passed += 1;
+            waste_start.get_or_insert_with(|| key.to_vec());
+        };
+        if let Some(first) = waste_start.filter(|_| passed >= WASTEFUL_STEP) {
+            let (low, high) = ((&first).min(&self.last_key), (&first).max(&self.last_key));
+            engine.note_waste(KeyRange::new(low, &successor(high)), at, passed);
+        }
+        Ok(value)
+    }
+}
+
+fn rest_of(range: &KeyRange, last_key: &[u8], direction: Direction) -> KeyRange {
+    match direction {
+        _ if last_key.is_empty() => range.clone(),
+        Direction::Forward => KeyRange::new(&successor(last_key), &range.end),
+        Direction::Reverse => KeyRange::new(&range.start, last_key),
+    }
+}
+
+impl Open {
+    fn new(
+        engine: &Engine,
+        view: &View,
+        range: KeyRange,
+        direction: Direction,
+        at: Sequence,
+    ) -> Result<Self> {
+        let (range, runs) = (Arc::new(range), &view.version.runs);
+        let memory = (runs.len() + 1) * RunCursor::MEMORY;
+        let charge = engine.tables.memory.try_charge(memory, MEMORY_SHARE).ok_or_else(|| {
+            let message = "too many scans are open for the memory budget; end some, or raise it";
+            Error::new(ErrorKind::OutOfMemory, message)
+        })?;
+        let mut merge = Merge::new(direction);
+        for memtable in view.memtables() {
+            merge.add(MemCursor::new(memtable, Arc::clone(&range), direction, at));
+        }
+        for run in runs {
+            merge.add(RunCursor::new(
+                Arc::clone(run),
+                Arc::clone(&range),
+                direction,
+                Purpose::Scan,
+            )?);
+        }
+        Ok(Self { generation: view.generation, merge, spent: false, _charge: charge })
+    }
+}

@@ -1,0 +1,49 @@
+//! A clean close leaves tables and one MANIFEST whose header gives its length. No log is left
+//! open, so after it any changed byte is an error.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::engine::Engine;
+use crate::storage::FileKind;
+use crate::{Error, Result};
+
+impl Engine {
+    /// Follows `begin_close`, once the background threads have ended.
+    pub(crate) fn finish_close(&self) -> Result<()> {
+        // Waits for a commit or a compaction that is under way on a caller's thread.
+        let Some(wal) = self.wal.lock().take() else { return Ok(()) };
+        let _compacting = self.compacting.lock();
+        // Even if the store has failed, what was acknowledged should reach the disk.
+        let synced = wal.writer.sync().map_err(|cause| Error::in_log(wal.log.name, cause));
+        self.failure().map_or(synced, Err)?;
+        self.synced.store(self.visible.load(Acquire), Release);
+
+        {
+            // A flush on a caller's thread must not drop a log by a change that is not yet durable.
+            let _flushing = self.flushing.lock();
+            let mut manifest = self.manifest.lock();
+            manifest.detach();
+            manifest.state.logs.clear();
+        }
+        self.flush_all()?;
+        let name = self.new_name(FileKind::Manifest);
+        self.manifest.lock().close(name)?;
+        // Where locks exclude no one, files of a later epoch are another instance's.
+        let mut files = self.tables.directory.list()?.files;
+        files.retain(|file| *file < name);
+        self.remove_dead_files(&files);
+        self.tables.directory.sync_names()
+    }
+
+    /// Lets go of every file and MemTable, though handles to the store may live on.
+    pub(crate) fn release(&self) {
+        self.manifest.lock().detach();
+        self.forget_background_sync();
+        if let Ok(empty) = crate::memtable::MemTable::new(0, Default::default(), None) {
+            let _ = self.install(Vec::new(), |view| {
+                (view.active, view.frozen, view.version) =
+                    (empty.into(), Vec::new(), Default::default());
+            });
+        }
+    }
+}

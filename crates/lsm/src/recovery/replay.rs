@@ -1,0 +1,84 @@
+//! Reading the write-ahead logs back: once to verify them and find their ends, and once to apply
+//! them. The second pass stops at the ends that the first found, so the host cannot change its
+//! story in between.
+
+use crate::codec::Decoder;
+use crate::engine::Engine;
+use crate::key::Sequence;
+use crate::memtable::Footprint;
+use crate::storage::Directory;
+use crate::version::{Log, State};
+use crate::write::Commit;
+use crate::{Error, ErrorKind, Result};
+
+/// Notes each log's end in `state`. Returns the last sequence number, and the bytes of torn tail.
+pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Sequence, u64)> {
+    let (mut last, mut torn_bytes) = (state.flushed, 0);
+    for log in &mut state.logs {
+        let gap = || Error::tampered(log.name, 0, "commits are missing");
+        let (end, torn) = for_each_commit(directory, log, |commit| {
+            last = (commit.first == last + 1).then_some(last + commit.count).ok_or_else(gap)?;
+            Ok(())
+        })?;
+        if log.end.is_some_and(|recorded| recorded != (end, last)) {
+            return Err(gap());
+        }
+        log.end = Some((end, last));
+        torn_bytes += torn;
+    }
+    Ok((last, torn_bytes))
+}
+
+fn for_each_commit(
+    directory: &Directory,
+    log: &Log,
+    mut visit: impl FnMut(&Commit<'_>) -> Result<()>,
+) -> Result<(hashchain::End, u64)> {
+    directory.read_log(log.name, &log.key, log.end.map(|(end, _)| end), |record| {
+        let mut input = Decoder(record);
+        while !input.is_empty() {
+            visit(&Commit::decode(&mut input).ok_or_else(|| Error::newer_format(log.name))?)?;
+        }
+        Ok(())
+    })
+}
+
+impl Engine {
+    /// Applies the logs: into tables, or if the store is read-only, into memory.
+    pub(super) fn replay(&self, logs: &[Log]) -> Result<()> {
+        for log in logs {
+            for_each_commit(&self.tables.directory, log, |commit| {
+                let footprint = Footprint::of(commit.operations());
+                if !self.view.load().active.has_room(footprint) {
+                    self.set_aside(footprint)?;
+                }
+                self.apply(&self.view.load().active, commit)
+            })?;
+        }
+        if self.config.read_only { Ok(()) } else { self.flush_all() }
+    }
+
+    /// Flushes every MemTable on this thread. The MANIFEST is detached, so no log is rotated.
+    pub(super) fn flush_all(&self) -> Result<()> {
+        while self.flush_oldest()? {}
+        if self.view.load().active.last_sequence().is_some() {
+            self.set_aside(Footprint::default())?;
+        }
+        Ok(())
+    }
+
+    fn set_aside(&self, first: Footprint) -> Result<()> {
+        let next = self.new_memtable(first)?;
+        self.install(Vec::new(), |view| view.freeze(next))?;
+        if !self.config.read_only {
+            return self.flush_oldest().map(drop);
+        }
+        let held: usize = self.view.load().memtables().map(|memtable| memtable.size()).sum();
+        if held > self.config.memory_budget / 4 * 3 {
+            let message = "the store was not closed, and its log is too large to read within the \
+                           memory budget; raise that, or open the store for writing once";
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! The engine's view of a [`Storage`]: typed names, bounded reads, and errors that name the file.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use authcrypto::Secret;
+
+use super::{AppendFile, FileName, ReadFile, Storage};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Clone)]
+pub(crate) struct Directory {
+    storage: Arc<dyn Storage>,
+    /// What errors call this directory.
+    pub(crate) label: Arc<str>,
+}
+
+pub(crate) struct Listing {
+    pub(crate) files: BTreeSet<FileName>,
+    /// Whether it holds files that are neither the engine's nor the file system's.
+    pub(crate) foreign: bool,
+}
+
+impl Directory {
+    pub(crate) fn new(storage: Arc<dyn Storage>, label: &str) -> Self {
+        Self { storage, label: label.into() }
+    }
+
+    pub(crate) fn not_a_store(&self) -> Error {
+        let message = format!("{} holds no store; check the path, or create one", self.label);
+        Error::new(ErrorKind::NotAStore, message)
+    }
+
+    pub(crate) fn lock(&self, shared: bool) -> Result<Box<dyn Send + Sync>> {
+        self.storage.lock(shared).map_err(|cause| self.failure("lock", &cause))
+    }
+
+    pub(crate) fn list(&self) -> Result<Listing> {
+        let names = self.storage.list().map_err(|cause| self.failure("list", &cause))?;
+        let is_foreign = |name: &String| {
+            FileName::parse(name).is_none() && !name.starts_with('.') && name != "lost+found"
+        };
+        Ok(Listing {
+            files: names.iter().filter_map(|name| FileName::parse(name)).collect(),
+            foreign: names.iter().any(is_foreign),
+        })
+    }
+
+    pub(crate) fn create(&self, name: FileName) -> Result<Box<dyn AppendFile>> {
+        self.storage.create(&name.to_string()).map_err(|cause| Error::io("create", name, &cause))
+    }
+
+    pub(crate) fn create_log(&self, name: FileName, key: &Secret) -> Result<hashchain::Writer> {
+        hashchain::Writer::create(self.create(name)?, key, &name.to_string())
+            .map_err(|cause| Error::in_log(name, cause))
+    }
+
+    /// Opens a file that the store needs, so that its absence is tampering.
+    pub(crate) fn open(&self, name: FileName) -> Result<File> {
+        match self.storage.open(&name.to_string()) {
+            Ok(file) => Ok(File { file, name, position: 0 }),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Self::missing(name)),
+            Err(cause) => Err(Error::io("open", name, &cause)),
+        }
+    }
+
+    /// Visits the records of a log whose format and key are known, up to `stop` if there is one.
+    /// Returns the log's end, and the length of its torn tail.
+    pub(crate) fn read_log(
+        &self,
+        name: FileName,
+        key: &Secret,
+        stop: Option<hashchain::End>,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<(hashchain::End, u64)> {
+        let fail = |cause| match cause {
+            hashchain::Error::NewerFormat => Error::tampered(name, 0, "the header was changed"),
+            cause => Error::in_log(name, cause),
+        };
+        let mut reader = hashchain::Reader::open(self.open(name)?, key, &name.to_string(), stop)
+            .map_err(fail)?;
+        while let Some(record) = reader.next_record().map_err(fail)? {
+            visit(record)?;
+        }
+        Ok((reader.end(), reader.torn_bytes()))
+    }
+
+    pub(crate) fn missing(name: FileName) -> Error {
+        Error::tampered(name, 0, "the file is missing")
+    }
+
+    /// Removes a file that nothing refers to. If that fails, the next open tries again.
+    pub(crate) fn discard(&self, name: FileName) {
+        if let Err(error) = self.storage.remove(&name.to_string())
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!(file = %name, %error, "cannot remove an obsolete file");
+        }
+    }
+
+    pub(crate) fn sync_names(&self) -> Result<()> {
+        self.storage.sync_names().map_err(|cause| Error::io("sync", &self.label, &cause))
+    }
+
+    /// Makes durable what an earlier process wrote. Read-only media have nothing to sync.
+    pub(crate) fn sync_existing(&self, names: impl Iterator<Item = FileName>) -> Result<()> {
+        use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
+        let mut synced = names.map(|name| self.open(name)?.sync());
+        match synced.try_for_each(|result| result).and_then(|()| self.sync_names()) {
+            Err(error) if matches!(error.io_kind(), Some(ReadOnlyFilesystem | InvalidInput)) => {
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn failure(&self, action: &str, cause: &io::Error) -> Error {
+        match cause.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => self.not_a_store(),
+            io::ErrorKind::WouldBlock => {
+                Error::new(ErrorKind::InUse, format!("{} is in use by another process", self.label))
+            }
+            _ => Error::io(action, &self.label, cause),
+        }
+    }
+}
+
+/// An open file of the store.
+pub(crate) struct File {
+    file: Box<dyn ReadFile>,
+    name: FileName,
+    position: u64,
+}
+
+impl File {
+    /// Reads bytes that are known to have been written, so that their absence is tampering.
+    pub(crate) fn read_exact_at(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result<()> {
+        while !buffer.is_empty() {
+            match self.read_at(offset, buffer).map_err(|e| Error::io("read", self.name, &e))? {
+                0 => return Err(Error::tampered(self.name, offset, "the file is cut short")),
+                count => {
+                    buffer = buffer.split_at_mut(count).1;
+                    offset += count as u64;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_longer_than(&self, len: u64) -> Result<bool> {
+        Ok(self.read_at(len, &mut [0]).map_err(|e| Error::io("read", self.name, &e))? > 0)
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.file.sync().map_err(|cause| Error::io("sync", self.name, &cause))
+    }
+
+    /// The count is the host's word, so it is bounded before it is used.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.file.read_at(offset, buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result.map(|count| count.min(buffer.len())),
+            }
+        }
+    }
+}
+
+impl io::Read for File {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.read_at(self.position, buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}

@@ -1,0 +1,104 @@
+//! A directory of the local file system.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{AppendFile, ReadFile, Storage};
+
+/// Keeps a store's files in one local directory.
+#[derive(Debug)]
+pub struct LocalStorage {
+    path: PathBuf,
+}
+
+impl LocalStorage {
+    /// Uses the directory at `path`, which must exist.
+    pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
+        // Absolute, so that the process may change its working directory.
+        Ok(Self { path: std::path::absolute(path)? })
+    }
+
+    /// Makes the directory, and its parents, durably.
+    pub(crate) fn make_directory(&self) -> io::Result<()> {
+        let missing = self.path.ancestors().take_while(|path| !path.exists()).count();
+        fs::create_dir_all(&self.path)?;
+        self.path.ancestors().skip(1).take(missing).try_for_each(|dir| File::open(dir)?.sync_all())
+    }
+}
+
+impl Storage for LocalStorage {
+    /// Locks the directory itself, so that a reader creates no file.
+    fn lock(&self, shared: bool) -> io::Result<Box<dyn Send + Sync>> {
+        let directory = File::open(&self.path)?;
+        match if shared { directory.try_lock_shared() } else { directory.try_lock() } {
+            Ok(()) => Ok(Box::new(Lock(directory))),
+            // Gramine has no locks; its launcher takes this one on the host.
+            Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => {
+                Ok(Box::new(()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>> {
+        let file = File::create_new(self.path.join(name))?;
+        Ok(Box::new(NewFile { file, len: AtomicU64::new(0) }))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn ReadFile>> {
+        Ok(Box::new(OldFile(File::open(self.path.join(name))?)))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        File::open(&self.path)?.sync_all()
+    }
+}
+
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a child process that is being started shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+struct NewFile {
+    file: File,
+    len: AtomicU64,
+}
+
+impl AppendFile for NewFile {
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, self.len.fetch_add(bytes.len() as u64, Ordering::Relaxed))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}
+
+struct OldFile(File);
+
+impl ReadFile for OldFile {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, offset)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}

@@ -1,0 +1,47 @@
+//! Where a store's files live.
+//!
+//! Nothing that a [`Storage`] returns is trusted. Files are written once, front to back, and never
+//! renamed. The engine never asks for a file's size.
+
+mod directory;
+mod local;
+mod name;
+
+use std::io;
+
+pub(crate) use directory::{Directory, File};
+pub use hashchain::AppendFile;
+pub use local::LocalStorage;
+pub(crate) use name::{FileKind, FileName};
+
+/// A flat set of named files.
+pub trait Storage: Send + Sync {
+    /// Keeps other processes out until the result is dropped; a `shared` lock admits other shared
+    /// ones. Fails with [`io::ErrorKind::WouldBlock`] if the lock is taken. This is a courtesy:
+    /// storage that cannot lock may always succeed.
+    fn lock(&self, shared: bool) -> io::Result<Box<dyn Send + Sync>>;
+
+    /// The names of all files.
+    fn list(&self) -> io::Result<Vec<String>>;
+
+    /// Creates a file. Fails if the name is taken.
+    fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>>;
+
+    /// Opens a file for reading.
+    fn open(&self, name: &str) -> io::Result<Box<dyn ReadFile>>;
+
+    /// Removes a file.
+    fn remove(&self, name: &str) -> io::Result<()>;
+
+    /// Makes all creations and removals so far durable.
+    fn sync_names(&self) -> io::Result<()>;
+}
+
+/// A file that is open for reading.
+pub trait ReadFile: Send + Sync {
+    /// Reads into `buffer` from `offset`, and returns how many bytes it read: 0 at the end.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Makes durable what an earlier process wrote.
+    fn sync(&self) -> io::Result<()>;
+}

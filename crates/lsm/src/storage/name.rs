@@ -1,0 +1,57 @@
+//! The names of a store's files: `<epoch>-<number>.<kind>`.
+
+use std::fmt;
+
+use crate::codec::{Decoder, Encode};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FileKind {
+    Manifest,
+    Wal,
+    Table,
+}
+
+impl FileKind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Manifest => "manifest",
+            Self::Wal => "wal",
+            Self::Table => "sst",
+        }
+    }
+}
+
+/// Names sort in the order in which they were given out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileName {
+    pub(crate) epoch: u64,
+    pub(crate) number: u64,
+    pub(crate) kind: FileKind,
+}
+
+impl FileName {
+    /// `None` for any name that the engine would not have written just so.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (epoch, rest) = text.split_once('-')?;
+        let (number, extension) = rest.split_once('.')?;
+        let kinds = [FileKind::Manifest, FileKind::Wal, FileKind::Table];
+        let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
+        let name = Self { epoch: epoch.parse().ok()?, number: number.parse().ok()?, kind };
+        (name.to_string() == text).then_some(name)
+    }
+
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
+        out.put_varint(self.epoch);
+        out.put_varint(self.number);
+    }
+
+    pub(crate) fn decode(input: &mut Decoder<'_>, kind: FileKind) -> Option<Self> {
+        Some(Self { epoch: input.varint()?, number: input.varint()?, kind })
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:06}-{:06}.{}", self.epoch, self.number, self.kind.extension())
+    }
+}

@@ -1,0 +1,173 @@
+//! Reading one block: fetch it, open and check its keys, and open only the values that are wanted.
+
+use std::ops::Range;
+
+use authcrypto::{Kind, MAC_LEN};
+
+use super::index::{Partition, Span, Summary};
+use super::key_block::KeyBlock;
+use super::{Table, unit};
+use crate::Result;
+use crate::key::Stamp;
+use crate::memory::release_if_large;
+use crate::read::{Found, Lookup};
+
+/// A larger block holds a large value, which is read only if it is wanted.
+pub(super) const MAX_WHOLE_READ: u64 = 128 << 10;
+
+/// Where a block is, from its table down.
+pub(super) struct Site<'a> {
+    pub(super) table: &'a Table,
+    pub(super) summary: &'a Summary,
+    pub(super) partition: &'a Partition,
+    pub(super) block: usize,
+}
+
+impl Site<'_> {
+    pub(super) fn span(&self) -> Option<Span> {
+        self.partition.index.span(self.block)
+    }
+
+    fn encloses(&self, first: &[u8], last: &[u8]) -> bool {
+        let range = &self.table.meta.range;
+        self.partition.index.fences.encloses(self.block, first, last)
+            && self.summary.index.fences.encloses(self.partition.number, first, last)
+            && range.contains(first)
+            && range.contains(last)
+    }
+}
+
+/// Sealed bytes of one table that have been copied in, and are not yet verified.
+#[derive(Default)]
+pub(super) struct Window {
+    held: Range<u64>,
+    /// At least as long as `held`. It never shrinks, which spares zeroing it for each read.
+    buffer: Vec<u8>,
+}
+
+impl Window {
+    pub(super) fn get(&self, range: Range<u64>) -> Option<&[u8]> {
+        let start = range.start.checked_sub(self.held.start)? as usize;
+        let len = (range.end - range.start) as usize;
+        self.buffer.get(start..start + len).filter(|_| range.end <= self.held.end)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.held = 0..0;
+    }
+
+    pub(super) fn read(&mut self, table: &Table, range: Range<u64>) -> Result<()> {
+        table.read(range.start, self.claim(range))
+    }
+
+    /// Room for the bytes of `range`, which the caller fills in.
+    fn claim(&mut self, range: Range<u64>) -> &mut [u8] {
+        let len = (range.end - range.start) as usize;
+        if self.buffer.len() < len {
+            self.buffer = vec![0; len];
+        }
+        self.held = range;
+        self.buffer.split_at_mut(len).0
+    }
+}
+
+/// The buffers for reading blocks, one after another.
+#[derive(Default)]
+pub(super) struct Block {
+    pub(super) window: Window,
+    pub(super) keys: KeyBlock,
+    /// The contents of the unit that was opened last.
+    plain: Vec<u8>,
+    /// Which value unit that was.
+    open_unit: Option<u32>,
+}
+
+impl Block {
+    /// A point read: from the cache if that holds the block intact, or else one read of the file.
+    pub(super) fn get(&mut self, site: &Site<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+        let Some(Span { start, end, .. }) = site.span() else { return Ok(None) };
+        let (name, shared) = (site.table.meta.name, &site.table.shared);
+        let cache = &shared.cache;
+        if end - start > MAX_WHOLE_READ {
+            cache.misses.increment();
+            self.window.clear();
+            return self.search(site, lookup);
+        }
+        let hash =
+            shared.hash([name.epoch, name.number, start].map(u64::to_le_bytes).as_flattened());
+        if let Some(hit) = cache.get(hash, self.window.claim(start..end))
+            && let Ok(found) = self.search(site, lookup)
+        {
+            cache.hits.increment();
+            if hit.fading {
+                cache.insert(hash, self.window.claim(start..end));
+            }
+            return Ok(found);
+        }
+        cache.misses.increment();
+        self.window.read(site.table, start..end)?;
+        cache.offer(hash, self.window.claim(start..end));
+        self.search(site, lookup)
+    }
+
+    fn search(&mut self, site: &Site<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+        self.open_keys(site)?;
+        let Some(i) = self.keys.find(lookup.key, Stamp::value(lookup.at)) else { return Ok(None) };
+        let value = self.value(site.table, site.summary, i)?.to_vec();
+        self.release();
+        Ok(self.keys.entry(i).map(|entry| Found { stamp: entry.stamp, value }))
+    }
+
+    /// Authenticates the block's keys and runs the order check.
+    pub(super) fn open_keys(&mut self, site: &Site<'_>) -> Result<()> {
+        let span = site.span().ok_or_else(|| site.table.tampered(0, "an index is malformed"))?;
+        self.open(site.table, site.summary, Kind::Keys, span.split..span.end)?;
+        self.keys
+            .check(&self.plain, span.start..span.split, |first, last| site.encloses(first, last))
+            .ok_or_else(|| site.table.tampered(span.split, "a key block is out of order"))
+    }
+
+    /// The authenticated value of entry `i`; empty for a tombstone.
+    pub(super) fn value(&mut self, table: &Table, summary: &Summary, i: usize) -> Result<&[u8]> {
+        let Some(entry) = self.keys.entry(i).filter(|entry| entry.stamp.is_value()).cloned() else {
+            return Ok(&[]);
+        };
+        let place = self.keys.unit(entry.unit);
+        let place = place.ok_or_else(|| table.tampered(0, "a key block is malformed"))?;
+        let offset = place.start;
+        if self.open_unit != Some(entry.unit) {
+            self.open(table, summary, Kind::Values, place)?;
+            self.open_unit = Some(entry.unit);
+        }
+        let (start, end) = (entry.value.start as usize, entry.value.end as usize);
+        let mac_holds = |value: &&[u8]| {
+            summary.record_key.as_ref().is_none_or(|key| {
+                let mac = self.plain.get(end..end + MAC_LEN).unwrap_or_default();
+                key.verify(&[self.keys.key(&entry), value], mac).is_ok()
+            })
+        };
+        (self.plain.get(start..end).filter(mac_holds))
+            .ok_or_else(|| table.tampered(offset, "a value does not match its key"))
+    }
+
+    /// Frees the memory of a large value.
+    #[inline]
+    pub(super) fn release(&mut self) {
+        release_if_large(&mut self.plain);
+        if self.plain.is_empty() {
+            self.open_unit = None;
+        }
+    }
+
+    fn open(&mut self, table: &Table, summary: &Summary, kind: Kind, at: Range<u64>) -> Result<()> {
+        self.open_unit = None;
+        if let Some(sealed) = self.window.get(at.clone()) {
+            sealed.clone_into(&mut self.plain);
+        } else {
+            self.plain.resize((at.end - at.start) as usize, 0);
+            table.read(at.start, &mut self.plain)?;
+        }
+        unit::open(&summary.opener, kind, at.start, &mut self.plain)
+            .ok_or_else(|| table.tampered(at.start, "a block was changed"))
+    }
+}

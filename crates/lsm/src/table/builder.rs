@@ -1,0 +1,240 @@
+//! Writing a table, front to back, under a fresh key.
+
+use std::sync::Arc;
+
+use authcrypto::{Kind, MacKey, Sealer};
+
+use super::filter::Filter;
+use super::index::{IndexBuilder, Span};
+use super::key_block::{KeyBlock, KeyBlockBuilder};
+use super::{TableMeta, Tables, envelope, unit};
+use crate::key::{KeyRange, MAX_SEQUENCE, Sequence, Stamp, common_prefix_len, successor};
+use crate::range_delete::RangeDelete;
+use crate::storage::{AppendFile, FileName};
+use crate::{Compression, Error, ErrorKind, Result};
+
+const WRITE_SIZE: usize = 512 << 10;
+/// Small values share a unit, and so a tag, up to this size. Opening it costs little more.
+const UNIT_SIZE: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    pub(crate) block_size: usize,
+    pub(crate) compression: Compression,
+}
+
+pub(crate) struct TableBuilder {
+    shared: Arc<Tables>,
+    layout: Layout,
+    file: Box<dyn AppendFile>,
+    sealer: Sealer,
+    mac_key: MacKey,
+    meta: TableMeta,
+    /// Sealed bytes that are not yet written, and after them the open value unit.
+    out: Vec<u8>,
+    /// Where in `out` the open value unit starts.
+    unit_start: Option<usize>,
+    last_key: Vec<u8>,
+    // The open block.
+    keys: KeyBlockBuilder,
+    block_start: u64,
+    block_value_bytes: usize,
+    last_fence: Vec<u8>,
+    checker: KeyBlock,
+    // The open partition.
+    blocks: IndexBuilder,
+    hashes: Vec<u64>,
+    partition_start: u64,
+    partitions: IndexBuilder,
+}
+
+impl TableBuilder {
+    /// The memory that one builder needs.
+    pub(crate) const MEMORY: usize = 2 * WRITE_SIZE;
+
+    pub(crate) fn create(shared: &Arc<Tables>, name: FileName, layout: Layout) -> Result<Self> {
+        let mut sealer = Sealer::random()?;
+        let mac_key = sealer.key().mac_key();
+        let out = envelope::header(&mac_key);
+        sealer.skip(out.len())?;
+        Ok(Self {
+            file: shared.directory.create(name)?,
+            shared: Arc::clone(shared),
+            layout,
+            meta: TableMeta {
+                name,
+                key: sealer.key().clone(),
+                size: 0,
+                range: KeyRange::default(),
+                oldest: MAX_SEQUENCE,
+                newest: 0,
+                entries: 0,
+                tombstones: 0,
+                shadowed: 0,
+                range_deletes: 0,
+            },
+            block_start: sealer.position(),
+            partition_start: sealer.position(),
+            sealer,
+            mac_key,
+            out,
+            unit_start: None,
+            last_key: Vec::new(),
+            keys: KeyBlockBuilder::default(),
+            block_value_bytes: 0,
+            last_fence: Vec::new(),
+            checker: KeyBlock::default(),
+            blocks: IndexBuilder::default(),
+            hashes: Vec::new(),
+            partitions: IndexBuilder::default(),
+        })
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.sealer.position()
+    }
+
+    /// Adds the next entry. Keys ascend, and the versions of one key come newest first.
+    pub(crate) fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
+        if self.meta.entries == 0 {
+            key.clone_into(&mut self.meta.range.start);
+            self.hashes.push(self.shared.hash(key));
+        } else if key == self.last_key {
+            self.meta.shadowed += 1;
+        } else {
+            let filled = self.keys.len() + self.block_value_bytes;
+            if filled.max(value.len()) >= self.layout.block_size {
+                // The shortest key that is above the last one and not above this one.
+                let fence = key.get(..=common_prefix_len(&self.last_key, key));
+                self.finish_block(fence.ok_or_else(out_of_order)?)?;
+            }
+            self.hashes.push(self.shared.hash(key));
+        }
+        self.keys.add_key(&self.last_key, key, stamp);
+        key.clone_into(&mut self.last_key);
+        self.meta.entries += 1;
+        self.note_sequence(stamp.sequence());
+        if stamp.is_value() {
+            self.add_value(key, value)
+        } else {
+            self.meta.tombstones += 1;
+            Ok(())
+        }
+    }
+
+    fn add_value(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let macs_each_record = self.shared.suite.macs_each_record();
+        // LZ4 finds more to share in a whole block than in a quarter of one.
+        let unit_size = match self.layout.compression {
+            Compression::None => UNIT_SIZE,
+            Compression::Lz4 => 2 * self.layout.block_size,
+        };
+        let is_full = |start| macs_each_record || self.out.len() - start + value.len() > unit_size;
+        if self.unit_start.is_some_and(is_full) {
+            self.finish_unit()?;
+        }
+        self.keys.add_value(value.len(), self.unit_start.is_none());
+        self.unit_start.get_or_insert(self.out.len());
+        self.block_value_bytes += value.len();
+        self.out.extend_from_slice(value);
+        if macs_each_record {
+            self.out.extend(self.mac_key.sign(&[key, value]));
+        }
+        Ok(())
+    }
+
+    fn finish_unit(&mut self) -> Result<()> {
+        if let Some(start) = self.unit_start.take() {
+            let position = self.size();
+            self.seal(Kind::Values, start)?;
+            self.keys.add_unit(self.size() - position);
+        }
+        Ok(())
+    }
+
+    fn finish_block(&mut self, fence: &[u8]) -> Result<()> {
+        self.finish_unit()?;
+        let (start, split, keys_start) = (self.block_start, self.size(), self.out.len());
+        self.keys.finish(&mut self.out);
+        let encloses = |first: &[u8], last: &[u8]| *self.last_fence <= *first && last < fence;
+        (self.checker.check(self.out.split_at(keys_start).1, start..split, encloses))
+            .ok_or_else(out_of_order)?;
+        self.seal(Kind::Keys, keys_start)?;
+        self.blocks.add(Span { start, split, end: self.size() }, fence);
+        fence.clone_into(&mut self.last_fence);
+        if self.blocks.is_full() {
+            self.finish_partition()?;
+        }
+        (self.block_start, self.block_value_bytes) = (self.size(), 0);
+        Ok(())
+    }
+
+    fn finish_partition(&mut self) -> Result<()> {
+        if self.blocks.is_empty() {
+            return Ok(());
+        }
+        let (split, index_start) = (self.size(), self.out.len());
+        std::mem::take(&mut self.blocks).encode(&mut self.out).ok_or_else(out_of_order)?;
+        Filter::new(&self.hashes).encode(&mut self.out);
+        self.hashes.clear();
+        self.seal(Kind::Partition, index_start)?;
+        let span = Span { start: self.partition_start, split, end: self.size() };
+        self.partitions.add(span, &self.last_fence);
+        self.partition_start = span.end;
+        Ok(())
+    }
+
+    /// Writes the rest and syncs the file. The table must have an entry or a range delete.
+    pub(crate) fn finish(mut self, deletes: &[RangeDelete]) -> Result<TableMeta> {
+        let mut keys = None;
+        if self.meta.entries > 0 {
+            let end = successor(&self.last_key);
+            self.finish_block(&end)?;
+            self.finish_partition()?;
+            keys = Some(KeyRange { start: std::mem::take(&mut self.meta.range.start), end });
+        }
+        let ranges = deletes.iter().map(|delete| &delete.range).chain(&keys);
+        self.meta.range = KeyRange::hull(ranges).ok_or_else(out_of_order)?;
+        self.meta.range_deletes = deletes.len() as u64;
+
+        let (summary_offset, summary_start) = (self.size(), self.out.len());
+        std::mem::take(&mut self.partitions).encode(&mut self.out).ok_or_else(out_of_order)?;
+        for delete in deletes {
+            delete.encode(&mut self.out);
+            self.note_sequence(delete.sequence);
+        }
+        self.seal(Kind::Summary, summary_start)?;
+        let footer = envelope::footer(&self.mac_key, summary_offset);
+        self.meta.size = self.size() + footer.len() as u64;
+        self.out.extend(footer);
+        self.write()?;
+        self.file.sync().map_err(|cause| Error::io("sync", self.meta.name, &cause))?;
+        Ok(self.meta)
+    }
+
+    fn note_sequence(&mut self, sequence: Sequence) {
+        self.meta.oldest = self.meta.oldest.min(sequence);
+        self.meta.newest = self.meta.newest.max(sequence);
+    }
+
+    /// Seals the tail of `out`. Only then is all of it fit for the host to see.
+    fn seal(&mut self, kind: Kind, start: usize) -> Result<()> {
+        let compression = match kind {
+            Kind::Values | Kind::Keys => self.layout.compression,
+            _ => Compression::None,
+        };
+        unit::seal(&mut self.sealer, kind, compression, &mut self.out, start)?;
+        if self.out.len() >= WRITE_SIZE { self.write() } else { Ok(()) }
+    }
+
+    fn write(&mut self) -> Result<()> {
+        self.file.append(&self.out).map_err(|cause| Error::io("write", self.meta.name, &cause))?;
+        self.out.clear();
+        self.out.shrink_to(Self::MEMORY);
+        Ok(())
+    }
+}
+
+fn out_of_order() -> Error {
+    Error::new(ErrorKind::Io, "refused to write a table whose keys are out of order; this is a bug")
+}

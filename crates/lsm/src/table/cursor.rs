@@ -1,0 +1,177 @@
+//! Scanning a sorted run of tables, in either direction.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Table;
+use super::block::{Block, MAX_WHOLE_READ, Site};
+use super::index::{Partition, Span, Summary};
+use crate::Result;
+use crate::key::{Direction, KeyRange, Stamp};
+use crate::memory::Charge;
+use crate::read::Cursor;
+use crate::version::Run;
+
+/// Up to here, read-ahead is part of what a cursor costs anyway.
+const FREE_READ_AHEAD: u64 = 20 << 10;
+const MAX_READ_AHEAD: u64 = 128 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// May be short: reads ahead more and more, and caches the index.
+    Scan,
+    /// Reads everything once: reads far ahead at once, and leaves the cache alone.
+    Pass,
+}
+
+/// Yields every version of the keys in a range; those of one key newest first.
+pub(crate) struct RunCursor {
+    run: Arc<Run>,
+    range: Arc<KeyRange>,
+    direction: Direction,
+    purpose: Purpose,
+    // At each depth: what is open, and which of its parts are still to come.
+    tables: Range<usize>,
+    table: Option<(Arc<Table>, Arc<Summary>)>,
+    partitions: Range<usize>,
+    partition: Option<Arc<Partition>>,
+    blocks: Range<usize>,
+    block: Block,
+    entries: Range<usize>,
+    /// The head, and the entries that follow it in the block's own order.
+    current: Range<usize>,
+    read_ahead: u64,
+    read_ahead_charge: Option<Charge>,
+}
+
+impl RunCursor {
+    /// The memory that one cursor needs, beside what it charges for itself.
+    pub(crate) const MEMORY: usize = FREE_READ_AHEAD as usize + (8 << 10);
+
+    pub(crate) fn new(
+        run: Arc<Run>,
+        range: Arc<KeyRange>,
+        direction: Direction,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let mut cursor = Self {
+            tables: run.overlapping(&range),
+            run,
+            range,
+            direction,
+            purpose,
+            table: None,
+            partitions: 0..0,
+            partition: None,
+            blocks: 0..0,
+            block: Block::default(),
+            entries: 0..0,
+            current: 0..0,
+            read_ahead: if purpose == Purpose::Pass { MAX_READ_AHEAD } else { 0 },
+            read_ahead_charge: None,
+        };
+        cursor.settle()?;
+        Ok(cursor)
+    }
+
+    /// Moves on until there is a head, or nothing is left.
+    fn settle(&mut self) -> Result<()> {
+        while self.current.is_empty() {
+            if !self.entries.is_empty() {
+                self.take_entries();
+            } else if let Some(block) = self.direction.next(&mut self.blocks) {
+                self.enter_block(block)?;
+            } else if let Some(partition) = self.direction.next(&mut self.partitions) {
+                self.enter_partition(partition)?;
+            } else if let Some(table) = self.direction.next(&mut self.tables) {
+                self.enter_table(table)?;
+            } else {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// In reverse, keys descend but the versions of each still come newest first.
+    fn take_entries(&mut self) {
+        let start = match self.direction {
+            Direction::Forward => self.entries.start,
+            Direction::Reverse => self.block.keys.newest_version(self.entries.end - 1),
+        };
+        self.current = start..self.entries.end;
+        self.entries.end = start;
+    }
+
+    fn enter_table(&mut self, number: usize) -> Result<()> {
+        let Some(table) = self.run.tables.get(number) else { return Ok(()) };
+        let summary = table.with_summary(|summary| Ok(Arc::clone(summary)))?;
+        self.partitions = summary.index.fences.parts(&self.range);
+        self.table = Some((Arc::clone(table), summary));
+        self.block.window.clear();
+        Ok(())
+    }
+
+    fn enter_partition(&mut self, number: usize) -> Result<()> {
+        let Some((table, summary)) = &self.table else { return Ok(()) };
+        let Some(slot) = summary.partitions.get(number) else { return Ok(()) };
+        let load = || Partition::load(table, summary, number);
+        let partition = match self.purpose {
+            Purpose::Scan => slot.with(&table.shared.memory, load, |it| Ok(Arc::clone(it)))?,
+            Purpose::Pass => slot.peek().map_or_else(|| load().map(Arc::new), Ok)?,
+        };
+        self.blocks = partition.index.fences.parts(&self.range);
+        self.partition = Some(partition);
+        Ok(())
+    }
+
+    fn enter_block(&mut self, block: usize) -> Result<()> {
+        let (Some((table, summary)), Some(partition)) = (&self.table, &self.partition) else {
+            return Ok(());
+        };
+        let site = Site { table, summary, partition, block };
+        if let Some(Span { start, end, .. }) = site.span()
+            && end - start <= MAX_WHOLE_READ
+            && self.block.window.get(start..end).is_none()
+        {
+            if self.read_ahead > FREE_READ_AHEAD && self.read_ahead_charge.is_none() {
+                // A luxury, so it leaves room for other iterators to start.
+                self.read_ahead_charge =
+                    table.shared.memory.try_charge(MAX_READ_AHEAD as usize, 25);
+                if self.read_ahead_charge.is_none() {
+                    self.read_ahead = FREE_READ_AHEAD;
+                }
+            }
+            let len = self.read_ahead.max(end - start);
+            self.read_ahead = MAX_READ_AHEAD.min(2 * len + 256);
+            let window = match self.direction {
+                Direction::Forward => start..table.meta.size.min(start + len),
+                Direction::Reverse => end.saturating_sub(len)..end,
+            };
+            self.block.window.read(table, window)?;
+        }
+        self.block.open_keys(&site)?;
+        self.entries = self.block.keys.within(&self.range);
+        Ok(())
+    }
+}
+
+impl Cursor for RunCursor {
+    #[inline]
+    fn head(&self) -> Option<(&[u8], Stamp)> {
+        let entry = self.block.keys.entry(self.current.clone().next()?)?;
+        Some((self.block.keys.key(entry), entry.stamp))
+    }
+
+    fn value(&mut self) -> Result<&[u8]> {
+        match &self.table {
+            Some((table, summary)) => self.block.value(table, summary, self.current.start),
+            None => Ok(&[]),
+        }
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.current.next();
+        self.block.release();
+        self.settle()
+    }
+}

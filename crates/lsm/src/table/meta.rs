@@ -1,0 +1,53 @@
+//! What the MANIFEST knows of a table.
+
+use authcrypto::{FileKey, Secret};
+
+use crate::codec::{Decoder, Encode};
+use crate::key::{KeyRange, Sequence};
+use crate::storage::{FileKind, FileName};
+
+pub(crate) struct TableMeta {
+    pub(crate) name: FileName,
+    pub(crate) key: FileKey,
+    pub(crate) size: u64,
+    /// Holds every key and every range delete of the table.
+    pub(crate) range: KeyRange,
+    pub(crate) oldest: Sequence,
+    pub(crate) newest: Sequence,
+    pub(crate) entries: u64,
+    pub(crate) tombstones: u64,
+    /// Entries behind a newer version of their key, kept for a snapshot.
+    pub(crate) shadowed: u64,
+    pub(crate) range_deletes: u64,
+}
+
+impl TableMeta {
+    /// Whether rewriting the table at the bottom level might shrink it.
+    pub(crate) fn has_garbage(&self) -> bool {
+        self.tombstones > 0 || self.shadowed > 0 || self.range_deletes > 0
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        self.name.encode(out);
+        out.extend(self.key.secret().expose());
+        out.put_varint(self.size);
+        self.range.encode(out);
+        let counts = [self.entries, self.tombstones, self.shadowed, self.range_deletes];
+        [self.oldest, self.newest].into_iter().chain(counts).for_each(|n| out.put_varint(n));
+    }
+
+    pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        Some(Self {
+            name: FileName::decode(input, FileKind::Table)?,
+            key: FileKey::from_secret(Secret::from_bytes(input.array()?)),
+            size: input.varint()?,
+            range: KeyRange::decode(input)?,
+            oldest: input.varint()?,
+            newest: input.varint()?,
+            entries: input.varint()?,
+            tombstones: input.varint()?,
+            shadowed: input.varint()?,
+            range_deletes: input.varint()?,
+        })
+    }
+}

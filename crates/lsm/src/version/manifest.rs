@@ -1,0 +1,145 @@
+//! The MANIFEST: a log, sealed under the root key, that holds every other key.
+//!
+//! There is no pointer to it. The newest one whose first record is whole is the MANIFEST, and an
+//! older one is removed only after a newer one is synced.
+
+use authcrypto::RootKey;
+use hashchain::End;
+use zeroize::Zeroizing;
+
+use super::{Change, State};
+use crate::storage::{Directory, FileName};
+use crate::{Error, ErrorKind, Result};
+
+/// A MANIFEST is rewritten once it has grown by this much, or by its first record if that is more.
+const MIN_GROWTH: u64 = 1 << 20;
+
+pub(crate) struct Manifest {
+    pub(crate) state: State,
+    pub(crate) name: FileName,
+    /// The newest file that this MANIFEST has ever known of.
+    pub(crate) newest_file: FileName,
+    pub(crate) torn_bytes: u64,
+    directory: Directory,
+    key: RootKey,
+    end: End,
+    /// Absent while the store is opened or closed, when changes go into the next MANIFEST.
+    writer: Option<hashchain::Writer>,
+    rewrite_at: u64,
+}
+
+impl Manifest {
+    /// Writes the first MANIFEST of a new store.
+    pub(crate) fn create(
+        directory: &Directory,
+        key: &RootKey,
+        name: FileName,
+        state: &State,
+    ) -> Result<()> {
+        let file = directory.create(name)?;
+        hashchain::write_closed(file, key.secret(), &name.to_string(), &encode(state))
+            .map_err(|cause| Error::in_log(name, cause))?;
+        directory.sync_names()
+    }
+
+    /// Reads a MANIFEST. `None` if its first record is not whole, as a crash may leave it.
+    pub(crate) fn load(
+        directory: &Directory,
+        key: &RootKey,
+        name: FileName,
+    ) -> Result<Option<Self>> {
+        use hashchain::Error as Log;
+        let fail = |cause| Error::in_log(name, cause);
+        let file = directory.open(name)?;
+        let mut reader = match hashchain::Reader::open(file, key.secret(), &name.to_string(), None)
+        {
+            Err(Log::BadHeader) => return Ok(None),
+            Err(Log::WrongKey) => {
+                let message = format!("wrong key for the store in {}", directory.label);
+                return Err(Error::new(ErrorKind::WrongKey, message));
+            }
+            reader => reader.map_err(fail)?,
+        };
+        // What is authentic and yet makes no sense was written by a later release.
+        let mut state = match reader.next_record() {
+            Ok(Some(record)) => State::decode(record).ok_or_else(|| Error::newer_format(name))?,
+            Ok(None) | Err(Log::Unfinished { .. }) => return Ok(None),
+            Err(cause) => return Err(fail(cause)),
+        };
+        while let Some(record) = reader.next_record().map_err(fail)? {
+            state.apply_record(record).ok_or_else(|| Error::newer_format(name))?;
+        }
+        Ok(Some(Self {
+            newest_file: state.logs.iter().map(|log| log.name).fold(name, FileName::max),
+            state,
+            name,
+            torn_bytes: reader.torn_bytes(),
+            directory: directory.clone(),
+            key: key.clone(),
+            end: reader.end(),
+            writer: None,
+            rewrite_at: u64::MAX,
+        }))
+    }
+
+    /// Makes `changes` durable, all or none, and applies them. The files that they name are synced.
+    pub(crate) fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
+        if let Some(writer) = &mut self.writer {
+            let mut record = Zeroizing::new(Vec::with_capacity(512 * changes.len()));
+            changes.iter().for_each(|change| change.encode(&mut record));
+            self.directory.sync_names()?;
+            let written = writer.append(&record).and_then(|()| writer.sync());
+            written.map_err(|cause| Error::in_log(self.name, cause))?;
+            self.end = writer.end();
+        }
+        changes.into_iter().for_each(|change| self.state.apply(change));
+        Ok(())
+    }
+
+    pub(crate) fn is_overgrown(&self) -> bool {
+        self.writer.is_some() && self.end.len >= self.rewrite_at
+    }
+
+    /// Moves to a new MANIFEST that begins with the whole state.
+    pub(crate) fn rewrite(&mut self, name: FileName) -> Result<()> {
+        self.directory.sync_names()?;
+        let mut writer = self.directory.create_log(name, self.key.secret())?;
+        let written = writer.append(&encode(&self.state)).and_then(|()| writer.sync());
+        written.map_err(|cause| Error::in_log(name, cause))?;
+        self.directory.sync_names()?;
+        self.directory.discard(std::mem::replace(&mut self.name, name));
+        self.end = writer.end();
+        self.rewrite_at = self.end.len + self.end.len.max(MIN_GROWTH);
+        self.writer = Some(writer);
+        Ok(())
+    }
+
+    /// Stops writing to the file. Later changes count only once [`close`](Self::close) succeeds.
+    pub(crate) fn detach(&mut self) {
+        self.writer = None;
+    }
+
+    /// Writes a MANIFEST whose header gives its length, so that no change to it can go unseen.
+    pub(crate) fn close(&mut self, name: FileName) -> Result<()> {
+        self.directory.sync_names()?;
+        Self::create(&self.directory, &self.key, name, &self.state)?;
+        self.name = name;
+        Ok(())
+    }
+
+    /// Reads the file again, and returns its length.
+    pub(crate) fn verify(&self) -> Result<u64> {
+        self.directory.read_log(self.name, self.key.secret(), Some(self.end), |_| Ok(()))?;
+        Ok(self.end.len)
+    }
+}
+
+/// Sized beforehand, since a buffer that grows leaves copies of keys behind.
+fn encode(state: &State) -> Zeroizing<Vec<u8>> {
+    let ranges =
+        state.tables.values().map(|(_, meta)| meta.range.start.len() + meta.range.end.len());
+    let capacity = (256 << 10) + ranges.map(|len| len + 160).sum::<usize>();
+    let mut record = Zeroizing::new(Vec::with_capacity(capacity));
+    state.encode(&mut record);
+    record
+}

@@ -1,0 +1,184 @@
+//! What the MANIFEST records: a whole [`State`] first, and then lists of [`Change`]s.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use authcrypto::{Secret, Suite, random_bytes};
+use hashchain::End;
+
+use super::LEVELS;
+use crate::codec::{Decoder, Encode};
+use crate::freshness::{Lineage, StoreId};
+use crate::key::{MAX_SEQUENCE, Sequence};
+use crate::storage::{FileKind, FileName};
+use crate::table::TableMeta;
+use crate::{Compression, Result};
+
+/// What is fixed when a store is created.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub(crate) store: StoreId,
+    pub(crate) suite: Suite,
+    pub(crate) filter_seed: u64,
+    /// One for each generation of the root key. The last one signs.
+    pub(crate) heartbeat_keys: Vec<Secret>,
+}
+
+impl Identity {
+    pub(crate) fn generate(store: Option<StoreId>, suite: Suite) -> Result<Self> {
+        Ok(Self {
+            store: store.map_or_else(random_bytes, Ok)?,
+            suite,
+            filter_seed: u64::from_le_bytes(random_bytes()?),
+            heartbeat_keys: vec![Secret::random()?],
+        })
+    }
+}
+
+/// A write-ahead log that holds commits which no table holds yet.
+#[derive(Clone)]
+pub(crate) struct Log {
+    pub(crate) name: FileName,
+    pub(crate) key: Secret,
+    /// Its exact end and last sequence number, once it has been synced and left behind.
+    pub(crate) end: Option<(End, Sequence)>,
+}
+
+pub(crate) struct State {
+    pub(crate) identity: Identity,
+    pub(crate) compression: Compression,
+    pub(crate) lineage: Lineage,
+    /// Tables hold every commit up to here, and the logs go on from the next.
+    pub(crate) flushed: Sequence,
+    /// Oldest first.
+    pub(crate) logs: Vec<Log>,
+    /// Each with its level.
+    pub(crate) tables: BTreeMap<FileName, (usize, Arc<TableMeta>)>,
+}
+
+pub(crate) enum Change {
+    /// Adds a table, or moves it to another level.
+    PlaceTable(usize, Arc<TableMeta>),
+    RemoveTable(FileName),
+    /// Adds a log, or records its end.
+    PlaceLog(Log),
+    /// Drops the logs that end at or before this.
+    Flushed(Sequence),
+}
+
+impl State {
+    pub(crate) fn apply(&mut self, change: Change) {
+        match change {
+            Change::PlaceTable(level, meta) => drop(self.tables.insert(meta.name, (level, meta))),
+            Change::RemoveTable(name) => drop(self.tables.remove(&name)),
+            Change::PlaceLog(log) => {
+                self.logs.retain(|known| known.name != log.name);
+                self.logs.push(log);
+            }
+            Change::Flushed(sequence) => {
+                self.flushed = sequence;
+                self.logs.retain(|log| log.end.is_none_or(|(_, last)| last > sequence));
+            }
+        }
+    }
+
+    pub(crate) fn files(&self) -> impl Iterator<Item = FileName> {
+        self.tables.keys().copied().chain(self.logs.iter().map(|log| log.name))
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let Identity { store, suite, filter_seed, heartbeat_keys } = &self.identity;
+        out.extend(store);
+        out.extend([suite.id(), self.compression.id()]);
+        out.put_varint(*filter_seed);
+        out.put_len(heartbeat_keys.len());
+        heartbeat_keys.iter().for_each(|key| out.extend(key.expose()));
+        self.lineage.encode(out);
+        Change::Flushed(self.flushed).encode(out);
+        self.logs.iter().for_each(|log| Change::PlaceLog(log.clone()).encode(out));
+        for (level, meta) in self.tables.values() {
+            Change::PlaceTable(*level, Arc::clone(meta)).encode(out);
+        }
+    }
+
+    pub(crate) fn decode(record: &[u8]) -> Option<Self> {
+        let mut input = Decoder(record);
+        let (store, suite) = (input.array()?, Suite::from_id(input.byte()?)?);
+        let (compression, filter_seed) = (Compression::from_id(input.byte()?)?, input.varint()?);
+        let keys = (0..input.count()?).map(|_| input.array().map(Secret::from_bytes));
+        let heartbeat_keys = keys.collect::<Option<_>>()?;
+        let identity = Identity { store, suite, filter_seed, heartbeat_keys };
+        let mut state = Self::new(identity, compression, Lineage::decode(&mut input)?);
+        state.apply_record(input.0)?;
+        Some(state)
+    }
+
+    pub(crate) fn new(identity: Identity, compression: Compression, lineage: Lineage) -> Self {
+        Self {
+            identity,
+            compression,
+            lineage,
+            flushed: 0,
+            logs: Vec::new(),
+            tables: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn apply_record(&mut self, record: &[u8]) -> Option<()> {
+        let mut input = Decoder(record);
+        while !input.is_empty() {
+            self.apply(Change::decode(&mut input)?);
+        }
+        Some(())
+    }
+}
+
+impl Change {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::PlaceTable(level, meta) => {
+                out.push(1);
+                out.put_len(*level);
+                meta.encode(out);
+            }
+            Self::RemoveTable(name) => {
+                out.push(2);
+                name.encode(out);
+            }
+            Self::PlaceLog(Log { name, key, end }) => {
+                out.push(if end.is_none() { 3 } else { 4 });
+                name.encode(out);
+                out.extend(key.expose());
+                if let Some((end, last)) = end {
+                    out.put_varint(end.len);
+                    out.extend(end.tag);
+                    out.put_varint(*last);
+                }
+            }
+            Self::Flushed(sequence) => {
+                out.push(5);
+                out.put_varint(*sequence);
+            }
+        }
+    }
+
+    fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        Some(match input.byte()? {
+            1 => {
+                let level = input.number().filter(|&level| level < LEVELS)?;
+                Self::PlaceTable(level, Arc::new(TableMeta::decode(input)?))
+            }
+            2 => Self::RemoveTable(FileName::decode(input, FileKind::Table)?),
+            kind @ (3 | 4) => Self::PlaceLog(Log {
+                name: FileName::decode(input, FileKind::Wal)?,
+                key: Secret::from_bytes(input.array()?),
+                end: match kind {
+                    3 => None,
+                    _ => Some((End { len: input.varint()?, tag: input.array()? }, input.varint()?)),
+                },
+            }),
+            5 => Self::Flushed(input.varint().filter(|&sequence| sequence < MAX_SEQUENCE / 2)?),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! The one commit path.
+//!
+//! - Every change takes its sequence numbers here, with no gaps, in the order of the log.
+//! - A group is one record, so recovery finds all of a commit or none of it.
+//! - A commit becomes visible as a whole, and only once it is as durable as its writer asked.
+//! - After a failed write or sync, nothing more is acknowledged until the store is reopened.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::queue::Request;
+use super::{Batch, Commit, Durability, Position, Wal};
+use crate::engine::Engine;
+use crate::memory::release_if_large;
+use crate::memtable::{Footprint, MemTable};
+use crate::{Error, ErrorKind, Result};
+
+/// The log is synced in the background each time it has grown this much, so that little is left
+/// to wait for when it is rotated.
+const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
+
+impl Engine {
+    pub(crate) fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {
+        self.check_writable()?;
+        batch.check(self.instance)?;
+        self.queue.submit(batch, durability, |group| {
+            if let Err(error) = self.commit(group) {
+                accepted_mut(group).for_each(|request| request.outcome = Err(error.clone()));
+            }
+        })
+    }
+
+    fn commit(&self, group: &mut [Request]) -> Result<()> {
+        let mut wal = self.wal.lock();
+        self.check_writable()?;
+        let wal = wal.as_mut().ok_or_else(Error::closed)?;
+        // A keyspace may have been dropped while its writer waited.
+        for request in group.iter_mut() {
+            request.outcome = request.batch.check(self.instance).map(|()| Position(0));
+        }
+        let footprint =
+            Footprint::of(accepted(group).flat_map(|request| request.batch.operations()));
+        self.make_room(wal, footprint)?;
+
+        let mut last = self.visible.load(Acquire);
+        wal.record.clear();
+        for request in accepted_mut(group) {
+            if !request.batch.is_empty() {
+                request.batch.numbered_from(last + 1).encode(&mut wal.record);
+                last += request.batch.len() as u64;
+            }
+            request.outcome = Ok(Position(last));
+        }
+        let sync = accepted(group).any(|request| request.durability == Durability::Synced);
+        self.log_and_apply(wal, group, sync).map_err(|cause| {
+            self.halt(&cause);
+            cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not survive a reopen")
+        })?;
+        self.visible.store(last, Release);
+        if sync {
+            self.synced.store(last, Release);
+        }
+        Ok(())
+    }
+
+    fn log_and_apply(&self, wal: &mut Wal, group: &[Request], sync: bool) -> Result<()> {
+        let (name, before) = (wal.log.name, wal.writer.end().len);
+        if !wal.record.is_empty() {
+            wal.writer.append(&wal.record).map_err(|cause| Error::in_log(name, cause))?;
+            release_if_large(&mut wal.record);
+        }
+        let after = wal.writer.end().len;
+        self.counters.log_bytes.fetch_add(after - before, Relaxed);
+        if sync {
+            wal.writer.sync().map_err(|cause| Error::in_log(name, cause))?;
+        } else if after / BACKGROUND_SYNC_BYTES > before / BACKGROUND_SYNC_BYTES {
+            self.sync_in_background(name, wal.writer.syncer());
+        }
+
+        let view = self.view.load();
+        let mut next = self.visible.load(Acquire) + 1;
+        for request in accepted(group) {
+            self.apply(&view.active, &request.batch.numbered_from(next))?;
+            next += request.batch.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn apply(&self, memtable: &MemTable, commit: &Commit<'_>) -> Result<()> {
+        memtable.apply(commit.first, commit.operations(), |key| self.tables.hash(key))
+    }
+}
+
+fn accepted(group: &[Request]) -> impl Iterator<Item = &Request> {
+    group.iter().filter(|request| request.outcome.is_ok())
+}
+
+fn accepted_mut(group: &mut [Request]) -> impl Iterator<Item = &mut Request> {
+    group.iter_mut().filter(|request| request.outcome.is_ok())
+}

@@ -1,0 +1,104 @@
+//! Making room for a write: back-pressure, and the change to a new MemTable and log.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use authcrypto::Secret;
+
+use crate::engine::Engine;
+use crate::memtable::{Footprint, MemTable};
+use crate::storage::FileKind;
+use crate::version::{Change, Log, View};
+use crate::{Error, Result};
+
+/// From this many tables in level 0, writers are slowed, more with each further one.
+const SLOW_AT: usize = 20;
+/// At this many they wait for compaction.
+const STOP_AT: usize = 36;
+/// Shorter sleeps overshoot by more than they last, so delays are saved up to this.
+const MIN_SLEEP: Duration = Duration::from_millis(1);
+
+/// The open write-ahead log.
+pub(crate) struct Wal {
+    pub(crate) log: Log,
+    pub(crate) writer: hashchain::Writer,
+    pub(super) record: Vec<u8>,
+    /// Delay that back-pressure has imposed, and no writer has yet served.
+    owed: Duration,
+}
+
+impl Engine {
+    /// Creates and syncs an empty log, which the MANIFEST must name before it is used.
+    pub(crate) fn create_wal(&self) -> Result<Wal> {
+        let log = Log { name: self.new_name(FileKind::Wal), key: Secret::random()?, end: None };
+        let writer = self.tables.directory.create_log(log.name, &log.key)?;
+        writer.sync().map_err(|cause| Error::in_log(log.name, cause))?;
+        Ok(Wal { log, writer, record: Vec::new(), owed: Duration::ZERO })
+    }
+
+    pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
+        let (backlog, has_room) = {
+            let view = self.view.load();
+            (view.version.level_zero_len().saturating_sub(SLOW_AT), view.active.has_room(footprint))
+        };
+        if backlog > 0 && !self.config.manual {
+            // From 1 GB/s down to about 5 MB/s, with no step at which writers suddenly stop.
+            wal.owed += Duration::from_nanos((footprint.size() * backlog * backlog) as u64);
+            if wal.owed >= MIN_SLEEP {
+                let delay = std::mem::take(&mut wal.owed).min(Duration::from_secs(1));
+                self.stalled(|| std::thread::sleep(delay));
+            }
+        }
+        if has_room { Ok(()) } else { self.stalled(|| self.rotate(wal, footprint)) }
+    }
+
+    /// Freezes the MemTable, once the one before it is flushed, and starts one that `first` fits.
+    pub(crate) fn rotate(&self, wal: &mut Wal, first: Footprint) -> Result<()> {
+        self.wait_until(can_rotate)?;
+        let memtable = self.new_memtable(first)?;
+        self.switch(wal, memtable).map_err(|cause| self.halt(&cause))
+    }
+
+    /// Freezes the MemTable if that needs no waiting, and says whether it did.
+    pub(crate) fn try_rotate(&self) -> Result<bool> {
+        match self.wal.try_lock().as_deref_mut() {
+            Some(Some(wal)) if can_rotate(&self.view.load()) => {
+                self.rotate(wal, Footprint::default()).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Syncs the log and records its exact end, so that no part of it can be hidden, and none that
+    /// was hidden can later stand in for newer writes.
+    fn switch(&self, wal: &mut Wal, memtable: Arc<MemTable>) -> Result<()> {
+        if self.view.load().active.last_sequence().is_none() {
+            return self.install(Vec::new(), |view| view.freeze(memtable));
+        }
+        let last = self.visible.load(Acquire);
+        wal.writer.sync().map_err(|cause| Error::in_log(wal.log.name, cause))?;
+        self.synced.store(last, Release);
+        let next = self.create_wal()?;
+        let ended = Log { end: Some((wal.writer.end(), last)), ..wal.log.clone() };
+        let changes = vec![Change::PlaceLog(ended), Change::PlaceLog(next.log.clone())];
+        self.install(changes, |view| view.freeze(memtable))?;
+        *wal = next;
+        Ok(())
+    }
+
+    pub(crate) fn new_memtable(&self, first: Footprint) -> Result<Arc<MemTable>> {
+        MemTable::new(self.config.memtable_size, first, self.host_memory.as_ref()).map(Arc::new)
+    }
+
+    fn stalled<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = wait();
+        self.counters.stall_micros.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
+        result
+    }
+}
+
+fn can_rotate(view: &View) -> bool {
+    view.frozen.is_empty() && view.version.level_zero_len() < STOP_AT
+}
