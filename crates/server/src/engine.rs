@@ -60,7 +60,7 @@ impl Engine {
             let _turn = turn;
             check(&db, &expected)?;
             let output = work(&db)?;
-            let newest = db.synced_heartbeat();
+            let newest = db.synced_heartbeat()?;
             let heartbeat =
                 Heartbeat { token: newest.to_string(), sequence: newest.sequence(), run };
             Ok((output, Some(heartbeat)))

@@ -17,7 +17,7 @@ async fn the_largest_key_and_value_go_through_and_one_byte_more_does_not() {
     assert_eq!(refusal(client.put(vec![1; MAX_KEY_LEN + 1], "").await), Reason::LimitExceeded);
     assert_eq!(refusal(client.put("k", vec![2; MAX_VALUE_LEN + 1]).await), Reason::LimitExceeded);
     assert_eq!(refusal(client.multi_get([&key; 3]).await), Reason::LimitExceeded);
-    assert_eq!(refusal(client.multi_get(["k"; 10_001]).await), Reason::LimitExceeded);
+    assert_eq!(refusal(client.multi_get(vec!["k"; 10_001]).await), Reason::LimitExceeded);
     assert!(client.scan(Scan::all()).await.unwrap().collect().await.unwrap() == [(key, value)]);
 }
 

@@ -39,7 +39,7 @@ async fn a_scan_ends_in_the_error_and_the_server_turns_unhealthy() {
     assert_eq!(status.code(), tonic::Code::DataLoss);
     assert_eq!(fixture.health("").await, ServingStatus::NotServing);
     assert_eq!(fixture.health("sealstone.v1.Store").await, ServingStatus::NotServing);
-    assert!(fixture.client().await.status().await.unwrap().fault.unwrap().contains(".sst"));
+    assert!(client.status().await.unwrap_err().to_string().contains(".sst"));
 }
 
 #[tokio::test]
