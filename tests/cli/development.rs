@@ -34,7 +34,7 @@ fn a_first_start_that_died_halfway_is_finished_by_the_second() {
     };
     let empty_manifest = |sandbox: &Sandbox| {
         empty_store(sandbox);
-        sandbox.write(&format!("sealstone-dev/store/{}", first_manifest_name()), "");
+        sandbox.write("sealstone-dev/store/000000-000001.manifest", "");
     };
 
     let remains: [&dyn Fn(&Sandbox); 4] = [&half_a_key, &only_a_key, &empty_store, &empty_manifest];
@@ -45,12 +45,4 @@ fn a_first_start_that_died_halfway_is_finished_by_the_second() {
         let server = Server::start(sandbox.command(""));
         sandbox.remote(&server).run("put k v").ok();
     }
-}
-
-/// A server that is killed before it writes anything keeps the MANIFEST that it was created with.
-fn first_manifest_name() -> String {
-    let sandbox = Sandbox::new();
-    Server::start(sandbox.command("")).kill();
-    let mut names = sandbox.files("sealstone-dev/store").into_keys();
-    names.find(|name| name.ends_with(".manifest")).unwrap()
 }
