@@ -1,0 +1,13 @@
+//! The engine through its public API, on real files.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+mod compaction;
+mod concurrency;
+mod freshness;
+mod key_file;
+mod keyspaces;
+mod limits;
+mod memory;
+mod model;
+mod opening;
+mod support;

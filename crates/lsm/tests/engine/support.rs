@@ -1,0 +1,74 @@
+//! A store in a scratch directory.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lsm::{Db, ErrorKind, Options, RootKey};
+use tempfile::TempDir;
+
+pub fn key() -> RootKey {
+    RootKey::from_bytes([7; 32])
+}
+
+/// Sizes at which a few hundred writes fill several levels.
+pub fn tiny() -> Options {
+    Options::default().memory_budget(8 << 20).memtable_size(2048).table_size(1024).block_size(128)
+}
+
+pub fn name(i: usize) -> String {
+    format!("key{i:08}")
+}
+
+pub fn kind<T>(result: lsm::Result<T>) -> Option<ErrorKind> {
+    result.err().map(|error| error.kind())
+}
+
+pub fn entries(db: &Db) -> u64 {
+    db.stats().levels.iter().map(|level| level.entries).sum()
+}
+
+pub struct Dir(TempDir);
+
+impl Dir {
+    /// In memory where that is possible, since these tests sync a great deal.
+    pub fn new() -> Self {
+        Self(TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn create(&self, options: Options) -> Db {
+        Db::create(self.path(), &key(), options).unwrap()
+    }
+
+    pub fn open(&self, options: Options) -> lsm::Result<Db> {
+        Db::open(self.path(), &key(), options)
+    }
+
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let paths = fs::read_dir(self.path()).unwrap().map(|entry| entry.unwrap().path());
+        paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    }
+
+    pub fn file(&self, extension: &str) -> PathBuf {
+        self.files().into_keys().find(|path| path.extension().unwrap() == extension).unwrap()
+    }
+
+    /// Of an open, idle store, this is what a kill would leave.
+    pub fn copy(&self) -> Self {
+        let copy = Self::new();
+        for (path, bytes) in self.files() {
+            fs::write(copy.path().join(path.file_name().unwrap()), bytes).unwrap();
+        }
+        copy
+    }
+}
+
+pub fn flip(path: &Path, offset: usize) {
+    let mut bytes = fs::read(path).unwrap();
+    bytes[offset] ^= 1;
+    fs::write(path, bytes).unwrap();
+}
