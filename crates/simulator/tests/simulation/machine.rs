@@ -1,0 +1,129 @@
+//! One store on one simulated disk, through the lives of many processes, beside its model.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use lsm::{Compression, Db, ErrorKind, Heartbeat, Options, RootKey, Suite};
+use simulator::{Answers, Disk, Fault, Files, History, MARKER, Platform};
+
+use crate::audit;
+
+pub struct Machine {
+    pub rng: Rng,
+    pub platform: Platform,
+    pub disk: Disk,
+    pub options: Options,
+    pub history: History,
+    /// The newest one that the store has issued.
+    pub heartbeat: Option<Heartbeat>,
+    /// A call has failed since the last writable open, so reads may see what no sync will write.
+    cache_is_suspect: bool,
+}
+
+pub fn root_key() -> RootKey {
+    RootKey::from_bytes(std::array::from_fn(|at| MARKER.as_bytes()[at % MARKER.len()]))
+}
+
+impl Machine {
+    /// An empty disk. Sizes are tiny, so that a few writes reach every level.
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(!seed);
+        let options = Options::default()
+            .manual_background()
+            .memory_budget(8 << 20)
+            .suite([Suite::Fast, Suite::Tweezer][seed as usize % 2])
+            .compression([Compression::None, Compression::Lz4][rng.usize(..2)])
+            .memtable_size(512 << rng.usize(..4))
+            .table_size(512 << rng.usize(..4))
+            .block_size([1, 200, 1024][rng.usize(..3)])
+            .max_open_files([2, 512][rng.usize(..2)]);
+        let platform = [Platform::Posix, Platform::Gramine][seed as usize / 2 % 2];
+        let disk = Disk::new(platform, rng.u64(..), Files::new());
+        let history = History::default();
+        Self { rng, platform, disk, options, history, heartbeat: None, cache_is_suspect: false }
+    }
+
+    /// A new store, and the process that has it open.
+    pub fn with_store(seed: u64) -> (Self, Db) {
+        let machine = Self::new(seed);
+        let db = machine.create().unwrap();
+        (machine, db)
+    }
+
+    /// Another machine with the same past, whose disk holds `files`.
+    pub fn copy(&mut self, files: Files) -> Self {
+        Self {
+            rng: self.rng.fork(),
+            disk: self.disk_with(files),
+            options: self.options.clone(),
+            history: self.history.clone(),
+            heartbeat: self.heartbeat.clone(),
+            ..*self
+        }
+    }
+
+    pub fn disk_with(&mut self, files: Files) -> Disk {
+        Disk::new(self.platform, self.rng.u64(..), files)
+    }
+
+    pub fn create(&self) -> lsm::Result<Db> {
+        Db::create_in(Arc::new(self.disk.clone()), &root_key(), self.options.clone())
+    }
+
+    /// Opens the store, and demands the newest heartbeat if `fresh`.
+    pub fn open(&self, read_only: bool, fresh: bool) -> lsm::Result<Db> {
+        let mut options = self.options.clone().read_only(read_only);
+        if let Some(heartbeat) = self.heartbeat.clone().filter(|_| fresh) {
+            options = options.expect(heartbeat);
+        }
+        Db::open_in(Arc::new(self.disk.clone()), &root_key(), options)
+    }
+
+    /// Opens the store on an honest host, and checks that it holds all that was promised.
+    /// `None` if a fault got in the way.
+    pub fn recover(&mut self, read_only: bool) -> Option<Db> {
+        let db = self.excuse(self.open(read_only, true))?;
+        let answers = Answers::of(&db, &mut self.rng);
+        self.excuse(answers.error.clone().map_or(Ok(()), Err))?;
+        assert!(self.history.recover(&answers), "recovered to a state not allowed: {answers:?}");
+        self.cache_is_suspect &= read_only;
+        if !self.cache_is_suspect {
+            self.history.attest();
+            self.heartbeat = Some(db.synced_heartbeat().unwrap());
+        }
+        Some(db)
+    }
+
+    /// On an honest host, an error must come from a fault, and must not cry tampering.
+    pub fn excuse<T>(&self, result: lsm::Result<T>) -> Option<T> {
+        use ErrorKind::{Io, OutcomeUnknown, WritesHalted};
+        let check = |error: &lsm::Error| {
+            let is_accident = matches!(audit::error(error), Io | OutcomeUnknown | WritesHalted);
+            assert!(is_accident && self.disk.struck().is_some(), "false alarm: {error}");
+        };
+        result.inspect_err(check).ok()
+    }
+
+    pub fn close(&mut self, db: &Db) {
+        if self.excuse(db.close()).is_some() {
+            self.history.sync();
+        }
+    }
+
+    pub fn kill(&mut self) {
+        self.cache_is_suspect |=
+            matches!(self.disk.struck(), Some(Fault::WriteError | Fault::Full));
+        self.disk = self.disk.kill();
+    }
+
+    pub fn cut_power(&mut self) {
+        self.cache_is_suspect = false;
+        self.disk = self.disk.cut_power();
+        self.history.lose_power();
+    }
+
+    /// Kills the process or cuts the power.
+    pub fn crash(&mut self) {
+        if self.rng.usize(..3) == 0 { self.kill() } else { self.cut_power() }
+    }
+}

@@ -1,0 +1,10 @@
+//! The engine on a faulty disk and a hostile host. `docs/testing.md` says how to scale and replay.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod audit;
+mod machine;
+mod seeds;
+mod workload;
+
+mod crashes;
+mod hostile;

@@ -1,0 +1,64 @@
+//! Running a scenario from seeds, under the audits, so that any failure can be replayed.
+
+use std::env;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use crate::audit;
+
+/// A seed takes well under a second. One that takes this long will never end.
+const HANG: Duration = Duration::from_secs(120);
+
+/// The number in the environment variable `name`.
+pub fn setting(name: &str) -> Option<u64> {
+    let text = env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+}
+
+/// Runs `scenario` from each of `count` seeds.
+pub fn each(count: u64, scenario: fn(u64)) {
+    until(count, "seeds", move |seed| {
+        scenario(seed);
+        1
+    });
+}
+
+/// Runs `scenario` from one seed after another, until the counts that it returns add up to `goal`.
+pub fn until(goal: u64, unit: &'static str, scenario: impl Fn(u64) -> u64 + Send + 'static) {
+    let test = thread::current().name().unwrap_or_default().to_owned();
+    let (first, goal) = match setting("SIM_SEED") {
+        Some(seed) => (seed, 0),
+        None => (setting("SIM_FIRST_SEED").unwrap_or(0), goal),
+    };
+    let (begun, progress) = mpsc::channel();
+    let worker = thread::spawn(move || {
+        let (mut seed, mut count, mut seals) = (first, 0, 0);
+        loop {
+            begun.send(seed).unwrap();
+            seals += audit::run(seed, || count += scenario(seed));
+            if count >= goal {
+                return format!(
+                    "{count} {unit} (seeds {first}..={seed}), {seals} nonces, no reuse"
+                );
+            }
+            seed = seed.wrapping_add(1);
+        }
+    });
+
+    let mut seed = first;
+    let outcome = loop {
+        match progress.recv_timeout(HANG) {
+            Ok(next) => seed = next,
+            Err(RecvTimeoutError::Timeout) => break Err("hangs"),
+            Err(RecvTimeoutError::Disconnected) => break worker.join().map_err(|_| "fails"),
+        }
+    };
+    match outcome {
+        Ok(summary) => println!("{test}: {summary}"),
+        Err(what) => panic!(
+            "seed {seed} {what}; replay it with:\n  \
+             SIM_SEED={seed} cargo test -p sealstone-simulator -- --exact {test}"
+        ),
+    }
+}
