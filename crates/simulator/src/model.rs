@@ -1,6 +1,7 @@
 //! What a store should hold, and which of its states may come back after a crash.
 
 use std::collections::BTreeMap;
+use std::io::BufRead;
 use std::sync::{Arc, LazyLock};
 
 use crate::Answers;
@@ -22,8 +23,15 @@ pub type Entries = BTreeMap<&'static str, Arc<[u8]>>;
 pub type Contents = BTreeMap<&'static str, Entries>;
 
 /// Whether `bytes` show the [`MARKER`].
-pub fn has_marker(bytes: &[u8]) -> bool {
-    bytes.windows(MARKER.len()).any(|window| window == MARKER.as_bytes())
+pub fn has_marker(mut bytes: &[u8]) -> bool {
+    // Unlike a loop over windows, `skip_until` is fast in a debug build.
+    let (first, rest) = MARKER.as_bytes().split_at(1);
+    while bytes.skip_until(first[0]).is_ok_and(|skipped| skipped > 0) {
+        if bytes.starts_with(rest) {
+            return true;
+        }
+    }
+    false
 }
 
 /// A store's contents after each commit. A crash may lose only what was never promised.

@@ -6,5 +6,9 @@ mod machine;
 mod seeds;
 mod workload;
 
+mod attacks;
 mod crashes;
+mod host_memory;
 mod hostile;
+mod known_faults;
+mod leaks;

@@ -17,7 +17,7 @@ pub fn setting(name: &str) -> Option<u64> {
 }
 
 /// Runs `scenario` from each of `count` seeds.
-pub fn each(count: u64, scenario: fn(u64)) {
+pub fn each(count: u64, scenario: impl Fn(u64) + Send + 'static) {
     until(count, "seeds", move |seed| {
         scenario(seed);
         1
