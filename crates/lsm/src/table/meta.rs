@@ -6,6 +6,9 @@ use crate::codec::{Decoder, Encode};
 use crate::key::{KeyRange, Sequence};
 use crate::storage::{FileKind, FileName};
 
+/// Far above any table's size or counts, and low enough that they can be summed over a store.
+const MAX_AMOUNT: u64 = 1 << 40;
+
 pub(crate) struct TableMeta {
     pub(crate) name: FileName,
     pub(crate) key: FileKey,
@@ -40,14 +43,38 @@ impl TableMeta {
         Some(Self {
             name: FileName::decode(input, FileKind::Table)?,
             key: FileKey::from_secret(Secret::from_bytes(input.array()?)),
-            size: input.varint()?,
+            size: amount(input)?,
             range: KeyRange::decode(input)?,
             oldest: input.varint()?,
             newest: input.varint()?,
-            entries: input.varint()?,
-            tombstones: input.varint()?,
-            shadowed: input.varint()?,
-            range_deletes: input.varint()?,
+            entries: amount(input)?,
+            tombstones: amount(input)?,
+            shadowed: amount(input)?,
+            range_deletes: amount(input)?,
         })
+    }
+}
+
+fn amount(input: &mut Decoder<'_>) -> Option<u64> {
+    input.varint().filter(|&amount| amount <= MAX_AMOUNT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decodes(size: u64, entries: u64) -> bool {
+        let mut bytes = vec![1; 2 + 32];
+        bytes.put_varint(size);
+        KeyRange::all().encode(&mut bytes);
+        [1, 1, entries, 0, 0, 0].into_iter().for_each(|n| bytes.put_varint(n));
+        TableMeta::decode(&mut Decoder(&bytes)).is_some()
+    }
+
+    #[test]
+    fn amounts_whose_sum_would_overflow_are_refused() {
+        assert!(decodes(8 << 30, 1 << 32));
+        assert!(!decodes(u64::MAX, 1));
+        assert!(!decodes(1, u64::MAX));
     }
 }
