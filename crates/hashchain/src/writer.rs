@@ -136,3 +136,37 @@ impl Syncer {
         self.poisoned.store(true, Ordering::Release);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Reader;
+
+    impl AppendFile for Arc<Mutex<Vec<u8>>> {
+        fn append(&self, bytes: &[u8]) -> std::io::Result<()> {
+            self.lock().extend_from_slice(bytes);
+            Ok(())
+        }
+
+        fn sync(&self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    /// Only a holder of the key can seal such a frame, so no edit of a file reaches this check.
+    #[test]
+    fn an_authentic_frame_that_follows_another_history_breaks_the_chain() {
+        let (file, key) = (Arc::new(Mutex::new(Vec::new())), Secret::from_bytes([5; 32]));
+        let mut writer = Writer::create(Box::new(Arc::clone(&file)), &key, "log").unwrap();
+        writer.append(b"first").unwrap();
+        let fork = writer.end.len;
+        writer.end.tag = [1; 16];
+        writer.append(b"second").unwrap();
+
+        let bytes = file.lock();
+        let mut reader = Reader::open(bytes.as_slice(), &key, "log", None).unwrap();
+        assert_eq!(reader.next_record().unwrap(), Some(&b"first"[..]));
+        let second = reader.next_record();
+        assert!(matches!(second, Err(Error::Tampered { offset, .. }) if offset == fork));
+    }
+}

@@ -238,3 +238,39 @@ impl TableBuilder {
 fn out_of_order() -> Error {
     Error::new(ErrorKind::Io, "refused to write a table whose keys are out of order; this is a bug")
 }
+
+#[cfg(test)]
+mod tests {
+    use authcrypto::{MAC_LEN, Suite};
+
+    use super::*;
+    use crate::read::Lookup;
+    use crate::storage::FileKind;
+    use crate::table::Table;
+    use crate::{Db, Options, RootKey};
+
+    /// Writes one record, lets `edit` at its value and HMAC before they are sealed, and reads it.
+    fn read_back(edit: impl FnOnce(&mut [u8])) -> Result<Option<Vec<u8>>> {
+        let dir = tempfile::tempdir().unwrap();
+        let options = Options::default().suite(Suite::Tweezer).memory_budget(8 << 20);
+        let db = Db::create(dir.path(), &RootKey::from_bytes([7; 32]), options).unwrap();
+        let (shared, name) = (&db.engine().tables, db.engine().new_name(FileKind::Table));
+        let layout = Layout { block_size: 1024, compression: Compression::None };
+        let mut builder = TableBuilder::create(shared, name, layout).unwrap();
+        builder.add(b"key", Stamp::value(1), b"value").unwrap();
+        edit(builder.out.split_at_mut(builder.unit_start.unwrap()).1);
+        let table = Table::new(Arc::new(builder.finish(&[]).unwrap()), shared);
+        let found = table.get(&Lookup { key: b"key", hash: shared.hash(b"key"), at: 1 })?;
+        Ok(found.map(|found| found.value))
+    }
+
+    /// The unit's tag holds here, so only the record's own HMAC can object.
+    #[test]
+    fn a_tweezer_record_must_match_its_hmac() {
+        assert_eq!(read_back(|_| {}).unwrap().unwrap(), b"value");
+        for at in [0, 4, 5, 4 + MAC_LEN] {
+            let error = read_back(|record| *record.get_mut(at).unwrap() ^= 1).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Tampered, "byte {at}");
+        }
+    }
+}

@@ -8,6 +8,7 @@ mod workload;
 
 mod attacks;
 mod crashes;
+mod guards;
 mod host_memory;
 mod hostile;
 mod known_faults;
