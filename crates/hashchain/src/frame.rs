@@ -61,6 +61,8 @@ impl<'a> Frame<'a> {
             return Err(CryptoError::CipherLimit);
         };
         let (start, len) = (out.len(), self.payload.len() as u32);
+        // Growing later would leave a copy of the plaintext behind.
+        out.reserve(self.payload.len() + OVERHEAD);
         out.extend(len.to_le_bytes());
         out.extend(marker.at(sealer.position(), len));
         out.extend(self.link);

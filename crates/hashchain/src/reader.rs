@@ -65,7 +65,7 @@ impl<R: Read> Reader<R> {
             if self.record.len() + frame.payload.len() > MAX_RECORD_LEN {
                 return Err(Error::TooLong);
             }
-            self.record.extend_from_slice(frame.payload);
+            extend_wiping(&mut self.record, frame.payload);
             let last = frame.last;
             link = tag;
             self.input.consume(self.frame.len());
@@ -104,7 +104,7 @@ impl<R: Read> Reader<R> {
         let position = self.input.position;
         let len = self.marker.frame_len(position, self.input.peek(PREFIX_LEN)?).unwrap_or(0);
         self.frame.clear();
-        self.frame.extend_from_slice(self.input.peek(len)?);
+        extend_wiping(&mut self.frame, self.input.peek(len)?);
         Ok(())
     }
 
@@ -139,6 +139,16 @@ impl<R> Drop for Reader<R> {
         self.frame.zeroize();
         self.record.zeroize();
     }
+}
+
+/// Appends `bytes`, and wipes any allocation that `buffer` outgrows.
+fn extend_wiping(buffer: &mut Vec<u8>, bytes: &[u8]) {
+    if buffer.capacity() - buffer.len() < bytes.len() {
+        let mut larger = Vec::with_capacity(2 * buffer.len() + bytes.len());
+        larger.extend_from_slice(buffer);
+        std::mem::replace(buffer, larger).zeroize();
+    }
+    buffer.extend_from_slice(bytes);
 }
 
 /// A stream with look-ahead.

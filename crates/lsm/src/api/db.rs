@@ -160,7 +160,8 @@ impl Db {
         self.compact_with(|_| {})
     }
 
-    /// Like [`compact`](Self::compact), and reports its progress.
+    /// Like [`compact`](Self::compact), and reports its progress. `report` must not write to the
+    /// store, compact it or close it.
     pub fn compact_with(&self, report: impl FnMut(Progress)) -> Result<()> {
         self.engine().compact(report)
     }
@@ -191,6 +192,8 @@ impl Db {
     pub fn close(&self) -> Result<()> {
         let mut running = self.running.lock();
         let Some(Running { threads, _lock }) = running.take() else { return Ok(()) };
+        // Whatever makes this fail, `finish_close` reports.
+        let _ = self.engine().wait_for_level_zero();
         self.engine().begin_close();
         threads.into_iter().for_each(|thread| drop(thread.join()));
         let closed = self.engine().finish_close();

@@ -10,7 +10,7 @@ mod retention;
 mod sweep;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use self::output::Output;
 use self::plan::Plan;
@@ -55,6 +55,7 @@ impl Engine {
         memtable.for_each(|key, stamp, value| output.add(key, stamp, value))?;
         let mut changes = output.finish(0, &self.counters.flush_bytes)?;
         changes.extend(memtable.last_sequence().map(Change::Flushed));
+        self.flood.store(true, Relaxed);
         self.install(changes, |view| drop(view.frozen.pop()))?;
         Ok(true)
     }
@@ -62,7 +63,10 @@ impl Engine {
     /// Runs the most urgent compaction, and says whether there was one.
     pub(crate) fn compact_what_is_due(&self) -> Result<bool> {
         let _turn = self.compacting.lock();
-        let Some(plan) = Plan::due(&self.version(), &self.config) else { return self.sweep() };
+        let flood = self.flood.load(Relaxed);
+        let Some(plan) = Plan::due(&self.version(), &self.config, flood) else {
+            return self.sweep();
+        };
         self.run(plan?, &mut |_| {})?;
         Ok(true)
     }

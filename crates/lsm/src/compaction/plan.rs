@@ -3,18 +3,26 @@
 //! The levels are sized from the bottom up. There are as few as keep each within [`MAX_FANOUT`]
 //! times the one above, and all steps are equal, which writes the fewest bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::Result;
 use crate::api::Config;
 use crate::key::KeyRange;
 use crate::range_delete::RangeDeletes;
-use crate::table::Table;
+use crate::table::{Table, TableMeta};
 use crate::version::{BOTTOM, Run, Version, bytes};
 
 /// Level 0 is merged down once it has this many tables.
 const LEVEL_ZERO_TABLES: usize = 4;
+/// Under a flood of writes it may wait for this many, as each merge rewrites the level below.
+const LEVEL_ZERO_TABLES_IN_FLOOD: usize = 10;
 const MAX_FANOUT: f64 = 10.0;
+
+/// A smaller table is not worth a file of its own.
+fn crumb_size(config: &Config) -> u64 {
+    config.table_size.min(config.memtable_size as u64) / 16
+}
 
 pub(super) struct Plan {
     pub(super) inputs: Vec<Arc<Run>>,
@@ -28,6 +36,7 @@ struct Shape {
     top: usize,
     fanout: f64,
     bottom_bytes: f64,
+    crumb_size: u64,
 }
 
 impl Shape {
@@ -35,30 +44,36 @@ impl Shape {
         let bottom_bytes = bytes(version.tables_at(BOTTOM)) as f64;
         let ratio = (bottom_bytes / (LEVEL_ZERO_TABLES * config.memtable_size) as f64).max(1.0);
         let levels = (ratio.log(MAX_FANOUT).ceil() as usize).clamp(1, BOTTOM);
-        Self { top: BOTTOM + 1 - levels, fanout: ratio.powf(1.0 / levels as f64), bottom_bytes }
+        let fanout = ratio.powf(1.0 / levels as f64);
+        Self { top: BOTTOM + 1 - levels, fanout, bottom_bytes, crumb_size: crumb_size(config) }
     }
 
     /// From 1 up, the level is due.
-    fn fullness(&self, version: &Version, level: usize) -> f64 {
+    fn fullness(&self, version: &Version, level: usize, flood: bool) -> f64 {
         match bytes(version.tables_at(level)) {
             0 => 0.0,
-            _ if level == 0 => version.level_zero_len() as f64 / LEVEL_ZERO_TABLES as f64,
-            _ if level < self.top => 1.0,
-            size => size as f64 * self.fanout.powi((BOTTOM - level) as i32) / self.bottom_bytes,
+            size if level == 0 => {
+                let patient = flood && size < bytes(version.tables_at(self.top));
+                let limit = if patient { LEVEL_ZERO_TABLES_IN_FLOOD } else { LEVEL_ZERO_TABLES };
+                version.level_zero_len() as f64 / limit as f64
+            }
+            size => {
+                let limit = self.bottom_bytes / self.fanout.powi((BOTTOM - level) as i32);
+                // A level that the store has shrunk out of is drained.
+                (size as f64 / limit.max(1.0)).max(if level < self.top { 1.0 } else { 0.0 })
+            }
         }
     }
 }
 
 impl Plan {
-    /// For the fullest level that is due, or else for a table that is mostly tombstones.
-    pub(super) fn due(version: &Version, config: &Config) -> Option<Result<Self>> {
+    /// For the fullest level that is due, or else for a table that is mostly deletes.
+    pub(super) fn due(version: &Version, config: &Config, flood: bool) -> Option<Result<Self>> {
         let shape = Shape::of(version, config);
-        let fullness = (0..BOTTOM).map(|level| (level, shape.fullness(version, level)));
+        let fullness = (0..BOTTOM).map(|level| (level, shape.fullness(version, level, flood)));
         let fullest = fullness.filter(|(_, full)| *full >= 1.0).max_by(|a, b| a.1.total_cmp(&b.1));
         let Some((level, _)) = fullest else {
-            let is_dead =
-                |table: &Table| table.meta.tombstones > (table.meta.entries / 2).max(1000);
-            return Self::for_first(version, config, is_dead);
+            return Self::for_first(version, config, is_mostly_deletes);
         };
         // The table that has the least to rewrite for each byte that it takes down.
         let cost = |table: &&Arc<Table>| {
@@ -98,8 +113,11 @@ impl Plan {
         };
         let ranges = inputs.iter().flat_map(|run| &run.tables).map(|table| &table.meta.range);
         let hull = KeyRange::hull(ranges).unwrap_or_default();
-        let overlap: Vec<_> =
-            version.runs_at(target).flat_map(|run| run.tables_in(&hull)).cloned().collect();
+        let overlap: Vec<_> = version
+            .runs_at(target)
+            .flat_map(|run| to_merge_with(run, &hull, shape.crumb_size))
+            .cloned()
+            .collect();
         if !overlap.is_empty() {
             inputs.push(Run::new(target, overlap)?);
         }
@@ -115,7 +133,7 @@ impl Plan {
     /// nothing might ever clear it away, and crumbs are not kept as files of their own.
     pub(super) fn is_move(&self, config: &Config) -> bool {
         let is_fit = |table: &Arc<Table>| {
-            table.meta.size >= config.table_size / 64
+            table.meta.size >= crumb_size(config)
                 && !(self.target == BOTTOM && table.meta.has_garbage())
         };
         self.inputs.iter().all(|run| run.level != self.target)
@@ -128,4 +146,19 @@ impl Plan {
             self.tables().map(|table| table.range_deletes()).collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(RangeDeletes::new(deletes.into_iter().flatten())))
     }
+}
+
+/// Such a table is small, and so is never due, though it frees much and slows every read.
+fn is_mostly_deletes(table: &Table) -> bool {
+    let TableMeta { entries, tombstones, range_deletes, .. } = *table.meta;
+    tombstones > (entries / 2).max(1000)
+        || range_deletes > (entries - tombstones.min(entries)).min(1000)
+}
+
+/// The tables of `run` that overlap `range`, and any crumb beside them, so that crumbs get joined.
+fn to_merge_with<'a>(run: &'a Run, range: &KeyRange, crumb_size: u64) -> &'a [Arc<Table>] {
+    let is_crumb = |i: usize| run.tables.get(i).is_some_and(|table| table.meta.size < crumb_size);
+    let Range { start, end } = run.overlapping(range);
+    let start = start - usize::from(is_crumb(start.wrapping_sub(1)));
+    run.tables.get(start..end + usize::from(is_crumb(end))).unwrap_or_default()
 }

@@ -2,7 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -22,6 +24,8 @@ pub enum Task {
     Tidy,
 }
 
+/// A store that has done no background work for this long is no longer flooded with writes.
+const QUIET: Duration = Duration::from_secs(1);
 const TASKS: [Task; 3] = [Task::Flush, Task::Compact, Task::Tidy];
 
 /// Files that the synced MANIFEST no longer names, and no reader still uses.
@@ -66,6 +70,11 @@ impl Engine {
             let ticket = self.signal.ticket();
             match self.step(task) {
                 Ok(true) => {}
+                Ok(false) if task == Task::Compact && self.flood.load(Relaxed) => {
+                    if !self.signal.wait_for(ticket, QUIET) {
+                        self.flood.store(false, Relaxed);
+                    }
+                }
                 Ok(false) => self.signal.wait(ticket),
                 Err(_) => return,
             }
@@ -98,8 +107,13 @@ impl Engine {
 
     /// Lends this thread to the background work until none is left.
     pub(crate) fn settle(&self) -> Result<()> {
-        while self.step(Task::Flush)? || self.step(Task::Compact)? || self.step(Task::Tidy)? {}
-        Ok(())
+        loop {
+            while self.step(Task::Flush)? {}
+            self.flood.store(false, Relaxed);
+            if !(self.step(Task::Compact)? || self.step(Task::Tidy)? || self.step(Task::Flush)?) {
+                return Ok(());
+            }
+        }
     }
 
     pub(crate) fn sync_in_background(&self, name: FileName, syncer: Arc<hashchain::Syncer>) {

@@ -8,7 +8,7 @@ mod health;
 mod signal;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -54,6 +54,8 @@ pub(crate) struct Engine {
     pub(crate) flushing: Mutex<()>,
     pub(crate) compacting: Mutex<()>,
     pub(crate) sweeper: Sweeper,
+    /// Set by each flush, and cleared once the store has been quiet for a while.
+    pub(crate) flood: AtomicBool,
     pub(crate) signal: Arc<Signal>,
 
     health: Health,
@@ -117,6 +119,7 @@ impl Engine {
             flushing: Mutex::new(()),
             compacting: Mutex::new(()),
             sweeper: Sweeper::default(),
+            flood: AtomicBool::new(false),
             signal,
             health: Health::default(),
             log_to_sync: Mutex::new(None),

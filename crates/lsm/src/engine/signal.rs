@@ -1,5 +1,7 @@
 //! Wakes whoever waits for the store's state to change.
 
+use std::time::Duration;
+
 use parking_lot::{Condvar, Mutex};
 
 /// A waiter takes a ticket, then looks at the state, then waits on the ticket. So no change that
@@ -18,6 +20,12 @@ impl Signal {
 
     pub(super) fn ticket(&self) -> u64 {
         *self.changes.lock()
+    }
+
+    /// Says whether a change came within `time`.
+    pub(super) fn wait_for(&self, ticket: u64, time: Duration) -> bool {
+        let unchanged = |changes: &mut u64| *changes == ticket;
+        !self.changed.wait_while_for(&mut self.changes.lock(), unchanged, time).timed_out()
     }
 
     pub(super) fn wait(&self, ticket: u64) {

@@ -1,10 +1,12 @@
 //! Memory outside the enclave: room for MemTables' sealed values, and for the block cache.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use super::Region;
 use crate::{Error, Result};
@@ -26,10 +28,13 @@ impl HostMemory {
             let path = path.display();
             return Err(Error::invalid(format!("{path} holds other data; name a new file")));
         }
-        file.set_len(len as u64).map_err(fail)?;
-        let mut rest = Region::shared(&file, len).map_err(fail)?;
+        let mapped = file
+            .set_len(len as u64)
+            .and_then(|()| reserve(&file, len))
+            .and_then(|()| Region::shared(&file, len));
         // Without a name, the memory goes when the process does, and no other store can map it.
         let _ = fs::remove_file(path);
+        let mut rest = mapped.map_err(fail)?;
         let arena_len = arena_len.min(len / (2 * ARENAS));
         let free = (0..ARENAS).map(|_| rest.split_off_front(arena_len)).collect();
         Ok((Arc::new(Self { free: Mutex::new(free) }), rest))
@@ -39,6 +44,15 @@ impl HostMemory {
     pub(crate) fn lease(self: &Arc<Self>, len: usize) -> Option<Lease> {
         let region = self.free.lock().pop_if(|region| region.len() >= len)?;
         Some(Lease { region, owner: Arc::clone(self) })
+    }
+}
+
+/// Running out of room later, in the middle of a store to memory, would kill the process.
+fn reserve(file: &File, len: usize) -> io::Result<()> {
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len as u64) {
+        Err(full @ (Errno::NOSPC | Errno::NOMEM)) => Err(full.into()),
+        // Not every system can reserve.
+        _ => Ok(()),
     }
 }
 

@@ -64,7 +64,7 @@ impl MemCursor {
             let taken = self.batch.back().is_some_and(|(last, _)| last.bytes() == key.bytes());
             if !taken && key.stamp <= newest {
                 self.batch.push_back((key.clone(), *entry.value()));
-                if self.batch.len() == self.batch_len {
+                if self.batch_is_full() {
                     return;
                 }
                 steps = 0;
@@ -81,7 +81,7 @@ impl MemCursor {
     fn refill_reverse(&mut self, memtable: &MemTable, after: Option<MemKey>) {
         let before_all = |key: &[u8]| MemKey::new(key, Stamp::value(MAX_SEQUENCE));
         let mut limit = before_all(after.as_ref().map_or(&self.range.end, MemKey::bytes));
-        while self.batch.len() < self.batch_len
+        while !self.batch_is_full()
             && let Some(oldest) = memtable.entries.upper_bound(Excluded(&limit))
             && oldest.key().bytes() >= &*self.range.start
         {
@@ -94,6 +94,12 @@ impl MemCursor {
             }
             limit = before_all(key);
         }
+    }
+
+    /// A long key ends a batch, which bounds the batch's memory.
+    fn batch_is_full(&self) -> bool {
+        self.batch.len() >= self.batch_len
+            || self.batch.back().is_some_and(|(key, _)| key.bytes().len() > 256)
     }
 
     /// A scan holds the current view while it moves, and starts afresh when that changes.

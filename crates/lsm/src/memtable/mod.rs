@@ -24,7 +24,7 @@ use crate::read::{Found, Lookup};
 use crate::write::Operation;
 
 /// A skip-list node with its tower and the allocator's header, on average.
-const NODE_SIZE: usize = 80;
+pub(crate) const NODE_SIZE: usize = 80;
 /// Adding one rebuilds the set, so a MemTable with this many counts as full.
 const MAX_RANGE_DELETES: usize = 1024;
 

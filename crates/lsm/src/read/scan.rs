@@ -75,6 +75,10 @@ impl Scan {
             let (low, high) = ((&first).min(&self.last_key), (&first).max(&self.last_key));
             engine.note_waste(KeyRange::new(low, &successor(high)), at, passed);
         }
+        if value.as_ref().is_some_and(|value| value.len() > RunCursor::MEMORY) {
+            // The cursor has a copy, which no charge covers. Seeking again costs less than reading it did.
+            self.open = None;
+        }
         Ok(value)
     }
 }

@@ -28,6 +28,7 @@ pub(crate) fn create(directory: &Directory, key: &KeyFile, options: &Options) ->
     let (listing, label) = (directory.list()?, &directory.label);
     match find_manifest(directory, key.root(), &listing.files) {
         Err(error) if error.kind() == ErrorKind::NotAStore => {}
+        Ok(manifest) if was_never_opened(directory, &manifest, &listing.files) => {}
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),
         _ => {
             return Err(Error::new(
@@ -41,12 +42,22 @@ pub(crate) fn create(directory: &Directory, key: &KeyFile, options: &Options) ->
             "{label} holds other files; a store needs its own directory"
         )));
     }
-    // What is there can only be left from a creation that crashed.
-    let number = listing.files.last().map_or(1, |name| name.number.saturating_add(1));
+    // What is there can only be left from a creation that failed halfway.
+    let number = listing.files.iter().map(|name| name.number).max().unwrap_or(0).saturating_add(1);
     let name = FileName { epoch: 0, number, kind: FileKind::Manifest };
     let identity = Identity::generate(key.store(), options.suite)?;
     let state = State::new(identity, options.compression.unwrap_or_default(), Lineage::default());
     Manifest::create(directory, key.root(), name, &state)
+}
+
+fn was_never_opened(
+    directory: &Directory,
+    manifest: &Manifest,
+    files: &BTreeSet<FileName>,
+) -> bool {
+    manifest.name.epoch == 0
+        && files.iter().all(|name| name.kind != FileKind::Table)
+        && check_files(directory, manifest, files).is_ok()
 }
 
 /// The caller holds the lock.

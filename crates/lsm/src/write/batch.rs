@@ -7,6 +7,7 @@ use super::record::{Commit, DELETE, DELETE_RANGE, Operation, PUT};
 use crate::api::{Space, key_range};
 use crate::codec::Encode;
 use crate::key::{KeyRange, KeyspaceId, Sequence};
+use crate::memtable::NODE_SIZE;
 use crate::{Error, ErrorKind, KeyBounds, Keyspace, Result};
 
 /// The longest key, in bytes.
@@ -160,6 +161,17 @@ impl Batch {
     pub(super) fn check(&self, instance: u64) -> Result<()> {
         self.error.clone().map_or(Ok(()), Err)?;
         self.spaces.iter().try_for_each(|space| space.check(instance))
+    }
+
+    /// Each operation takes room beyond its bytes, so very many tiny ones could dwarf the budget.
+    pub(super) fn check_fits(&self, memory_budget: usize) -> Result<()> {
+        let most = (memory_budget / 2).max(MAX_BATCH_SIZE) / NODE_SIZE;
+        if self.len <= most {
+            return Ok(());
+        }
+        let message =
+            format!("a batch may hold at most {most} operations within this memory budget");
+        Err(Error::new(ErrorKind::LimitExceeded, message))
     }
 
     pub(super) fn operations(&self) -> impl Iterator<Item = Operation<'_>> {

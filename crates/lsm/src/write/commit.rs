@@ -22,6 +22,7 @@ impl Engine {
     pub(crate) fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {
         self.check_writable()?;
         batch.check(self.instance)?;
+        batch.check_fits(self.config.memory_budget)?;
         self.queue.submit(batch, durability, |group| {
             if let Err(error) = self.commit(group) {
                 accepted_mut(group).for_each(|request| request.outcome = Err(error.clone()));

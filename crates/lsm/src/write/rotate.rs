@@ -60,9 +60,16 @@ impl Engine {
         self.switch(wal, memtable).map_err(|cause| self.halt(&cause))
     }
 
-    /// Freezes the MemTable if that needs no waiting, and says whether it did.
+    /// Waits until level 0 can take another table, as a close will add one. Without this, processes
+    /// that end sooner than a compaction does would grow level 0 for ever.
+    pub(crate) fn wait_for_level_zero(&self) -> Result<()> {
+        self.wait_until(|view| view.version.level_zero_len() < STOP_AT)
+    }
+
+    /// Freezes the MemTable unless that must wait for background work, and says whether it did.
     pub(crate) fn try_rotate(&self) -> Result<bool> {
-        match self.wal.try_lock().as_deref_mut() {
+        // The lock's holder may itself be waiting for the caller.
+        match self.wal.try_lock_for(Duration::from_millis(100)).as_deref_mut() {
             Some(Some(wal)) if can_rotate(&self.view.load()) => {
                 self.rotate(wal, Footprint::default()).map(|()| true)
             }

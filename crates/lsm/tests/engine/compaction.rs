@@ -75,3 +75,24 @@ fn the_manifest_is_rewritten_before_it_grows_large() {
     assert!(!first.exists());
     assert_eq!(dir.copy().open(tiny()).unwrap().get([3; 30_000]).unwrap(), Some(vec![59]));
 }
+
+#[test]
+fn many_short_opens_leave_few_tables() {
+    let dir = Dir::new();
+    dir.create(Options::default());
+    (0..200).for_each(|i| _ = dir.open(Options::default()).unwrap().put(name(i), "v").unwrap());
+    assert!(dir.files().len() < 40);
+}
+
+#[test]
+fn a_range_delete_frees_its_space_after_a_reopen() {
+    let dir = Dir::new();
+    let db = dir.create(Options::default());
+    (0..100).for_each(|i| _ = db.put(name(i), "v").unwrap());
+    db.compact().unwrap();
+    db.delete_range(..).unwrap();
+    db.close().unwrap();
+    let db = dir.open(Options::default()).unwrap();
+    db.wait_for_compaction().unwrap();
+    assert_eq!(entries(&db), 0);
+}

@@ -34,12 +34,15 @@ fn past_a_limit_nothing_is_logged() {
     let (before, key) = (dir.files(), vec![0; MAX_KEY_LEN + 1]);
     let mut batch = batch_of(MAX_BATCH_SIZE);
     batch.delete("k");
+    let mut crowd = Batch::new();
+    (0..900_000).for_each(|_| _ = crowd.delete(""));
     for result in [
         db.put(&key, ""),
         db.delete(&key),
         db.delete_range(..&key),
         db.put("k", vec![0; MAX_VALUE_LEN + 1]),
         db.write(batch, Durability::Synced),
+        db.write(crowd, Durability::Synced),
     ] {
         assert_eq!(kind(result), Some(ErrorKind::LimitExceeded));
     }

@@ -85,3 +85,11 @@ fn a_store_remembers_its_suite_and_compression() {
     let stats = dir.open(tiny()).unwrap().stats();
     assert_eq!((stats.suite, stats.compression), (Suite::Tweezer, Compression::Lz4));
 }
+
+#[test]
+fn a_creation_that_failed_halfway_can_be_tried_again() {
+    let dir = Dir::new();
+    let options = tiny().host_memory(dir.path().join("no/such/file"), 1 << 20);
+    assert_eq!(kind(Db::create(dir.path(), &key(), options)), Some(ErrorKind::Io));
+    assert_eq!(dir.create(tiny().suite(Suite::Tweezer)).stats().suite, Suite::Tweezer);
+}
