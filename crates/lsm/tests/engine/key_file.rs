@@ -43,9 +43,9 @@ fn a_key_file_that_names_a_store_opens_no_other() {
     };
     let dir = Dir::new();
     assert_eq!(
-        Db::create(dir.path(), &for_store("11"), tiny()).unwrap().stats().store_id,
+        Db::create(dir.path(), for_store("11"), tiny()).unwrap().stats().store_id,
         "11".repeat(16)
     );
-    assert_eq!(kind(Db::open(dir.path(), &for_store("22"), tiny())), Some(ErrorKind::WrongKey));
+    assert_eq!(kind(Db::open(dir.path(), for_store("22"), tiny())), Some(ErrorKind::WrongKey));
     assert_eq!(kind(dir.open(tiny())), None);
 }
