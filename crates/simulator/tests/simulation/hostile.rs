@@ -18,19 +18,21 @@ fn random_edits() {
 
 #[test]
 fn a_lying_fsync_is_caught_by_the_heartbeat() {
-    seeds::each(200, |seed| {
+    seeds::until(60, "losses caught", |seed| {
         let (mut machine, db) = Machine::with_store(seed);
         machine.work(&db, 20);
         machine.disk.lie(Lie::Sync);
         machine.work(&db, 20);
         machine.take_heartbeat(&db).unwrap();
         machine.cut_power();
-        if let Some(answers) = machine.question(true, true) {
-            assert!(machine.history.is_fresh(&answers), "lost writes went unseen: {answers:?}");
+        let fresh = machine.question(true, true);
+        if let Some(answers) = &fresh {
+            assert!(machine.history.is_fresh(answers), "lost writes went unseen: {answers:?}");
         }
         if let Some(answers) = machine.question(false, false) {
             assert!(machine.history.is_genuine(&answers), "no true state: {answers:?}");
         }
+        u64::from(fresh.is_none())
     });
 }
 
