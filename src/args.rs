@@ -106,6 +106,26 @@ pub enum Command {
     Keyspace(KeyspaceCommand),
     /// Serve a store over gRPC
     Serve(ServeArgs),
+    /// Measure this machine or enclave, with a throw-away store inside --dir
+    Bench(BenchArgs),
+}
+
+#[derive(Args)]
+pub struct BenchArgs {
+    /// Records to load
+    #[arg(long, default_value_t = 1_000_000)]
+    pub records: u64,
+    /// Bytes in a value
+    #[arg(long, default_value_t = 1024)]
+    pub value_size: usize,
+    /// Seconds for each workload
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..))]
+    pub seconds: u64,
+    /// What to run after the load, such as r100,r80w20,ycsb-a [default: a standard set]
+    #[arg(long, value_delimiter = ',')]
+    pub workloads: Vec<workload::Workload>,
+    #[command(flatten)]
+    pub creation: CreationArgs,
 }
 
 #[derive(Args)]

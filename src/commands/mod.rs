@@ -1,5 +1,6 @@
 //! The commands.
 
+mod bench;
 mod development;
 mod import;
 mod manage;
@@ -29,6 +30,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Compact => manage::compact(&store),
         Command::Stats => manage::stats(&store),
         Command::Keyspace(command) => manage::keyspace(&store, command),
+        Command::Bench(args) => bench::bench(&store, args),
         Command::Serve(args) => serve::serve(&store, &args),
     }
 }

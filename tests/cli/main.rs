@@ -3,6 +3,7 @@
 
 mod support;
 
+mod bench;
 mod development;
 mod exit_status;
 mod full_disk;
