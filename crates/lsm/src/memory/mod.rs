@@ -17,7 +17,7 @@ mod region;
 
 pub(crate) use block_cache::BlockCache;
 pub(crate) use host::{HostMemory, Lease};
-pub(crate) use pool::{Charge, Pool, Slot};
+pub(crate) use pool::{Charge, Pool, Slots};
 pub(crate) use region::Region;
 
 /// Frees a reused buffer that one large item has blown up.

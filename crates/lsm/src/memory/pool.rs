@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::Result;
 
@@ -20,7 +21,7 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Clock {
-    ring: VecDeque<Weak<dyn Evict>>,
+    ring: VecDeque<(Weak<dyn Evict>, usize)>,
     /// At this length, the ring is cleared of slots that no longer exist.
     purge_at: usize,
 }
@@ -58,20 +59,20 @@ impl Pool {
         let mut turns = 2 * self.clock.lock().ring.len();
         while self.used() > self.limit && turns > 0 {
             turns -= 1;
-            let Some(slot) = self.clock.lock().ring.pop_front() else { return };
-            if slot.upgrade().is_some_and(|slot| !slot.evict_unless_used()) {
-                self.clock.lock().ring.push_back(slot);
+            let Some((cells, i)) = self.clock.lock().ring.pop_front() else { return };
+            if cells.upgrade().is_some_and(|cells| cells.evict_unless_used(i)) {
+                self.clock.lock().ring.push_back((cells, i));
             }
         }
     }
 
-    fn track(&self, slot: Weak<dyn Evict>) {
+    fn track(&self, cells: Weak<dyn Evict>, i: usize) {
         let mut clock = self.clock.lock();
         if clock.ring.len() >= clock.purge_at {
-            clock.ring.retain(|slot| slot.strong_count() > 0);
+            clock.ring.retain(|(cells, _)| cells.strong_count() > 0);
             clock.purge_at = 2 * clock.ring.len() + 64;
         }
-        clock.ring.push_back(slot);
+        clock.ring.push_back((cells, i));
     }
 }
 
@@ -91,69 +92,76 @@ impl Drop for Charge {
     }
 }
 
-/// A place for something that is loaded on demand and may be evicted. It holds its own [`Charge`].
-pub(crate) struct Slot<T>(Arc<Cell<T>>);
+/// Places for things that are loaded on demand and may be evicted. Each holds its own [`Charge`].
+pub(crate) struct Slots<T>(Arc<Cells<T>>);
+
+/// Side by side, so that the few bytes which every lookup touches stay in the processor's cache.
+type Cells<T> = SmallVec<[Cell<T>; 1]>;
 
 struct Cell<T> {
     value: ArcSwapOption<T>,
     used: AtomicBool,
 }
 
-impl<T> Default for Slot<T> {
-    fn default() -> Self {
-        Self(Arc::new(Cell { value: ArcSwapOption::empty(), used: AtomicBool::new(false) }))
+impl<T: Send + Sync + 'static> Slots<T> {
+    pub(crate) fn new(count: usize) -> Self {
+        let empty = |_| Cell { value: ArcSwapOption::empty(), used: AtomicBool::new(false) };
+        Self(Arc::new((0..count).map(empty).collect()))
     }
-}
 
-impl<T: Send + Sync + 'static> Slot<T> {
-    /// Calls `read` with the value, which is loaded first if need be.
+    /// Calls `read` with the value of slot `i`, which is loaded first if need be.
     #[inline]
     pub(crate) fn with<R>(
         &self,
+        i: usize,
         pool: &Pool,
         load: impl FnOnce() -> Result<T>,
         read: impl FnOnce(&Arc<T>) -> Result<R>,
     ) -> Result<R> {
         let loaded;
-        let guard = self.0.value.load();
-        let value = if let Some(value) = &*guard {
+        let held = self.0.get(i).map(|cell| (cell, cell.value.load()));
+        let value = if let Some((cell, guard)) = &held
+            && let Some(value) = &**guard
+        {
             // Looking first keeps the cache line shared between cores.
-            if !self.0.used.load(Relaxed) {
-                self.0.used.store(true, Relaxed);
+            if !cell.used.load(Relaxed) {
+                cell.used.store(true, Relaxed);
             }
             value
         } else {
-            loaded = self.fill(pool, load)?;
+            loaded = self.fill(i, pool, load)?;
             &loaded
         };
         read(value)
     }
 
-    /// The value, if it is loaded.
-    pub(crate) fn peek(&self) -> Option<Arc<T>> {
-        self.0.value.load_full()
+    /// The value of slot `i`, if it is loaded.
+    pub(crate) fn peek(&self, i: usize) -> Option<Arc<T>> {
+        self.0.get(i)?.value.load_full()
     }
 
     #[cold]
-    fn fill(&self, pool: &Pool, load: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+    fn fill(&self, i: usize, pool: &Pool, load: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
         let value = Arc::new(load()?);
-        if self.0.value.swap(Some(Arc::clone(&value))).is_none() {
-            pool.track(Arc::downgrade(&self.0) as Weak<dyn Evict>);
+        if self.0.get(i).is_some_and(|cell| cell.value.swap(Some(Arc::clone(&value))).is_none()) {
+            pool.track(Arc::downgrade(&self.0) as Weak<dyn Evict>, i);
         }
         Ok(value)
     }
 }
 
 trait Evict: Send + Sync {
-    fn evict_unless_used(&self) -> bool;
+    /// Says whether slot `i` stays.
+    fn evict_unless_used(&self, i: usize) -> bool;
 }
 
-impl<T: Send + Sync> Evict for Cell<T> {
-    fn evict_unless_used(&self) -> bool {
-        let evict = !self.used.swap(false, Relaxed);
-        if evict {
-            self.value.store(None);
+impl<T: Send + Sync> Evict for Cells<T> {
+    fn evict_unless_used(&self, i: usize) -> bool {
+        let Some(cell) = self.get(i) else { return false };
+        let stays = cell.used.swap(false, Relaxed);
+        if !stays {
+            cell.value.store(None);
         }
-        evict
+        stays
     }
 }

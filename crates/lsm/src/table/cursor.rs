@@ -113,11 +113,11 @@ impl RunCursor {
 
     fn enter_partition(&mut self, number: usize) -> Result<()> {
         let Some((table, summary)) = &self.table else { return Ok(()) };
-        let Some(slot) = summary.partitions.get(number) else { return Ok(()) };
+        let (slots, pool) = (&summary.partitions, &table.shared.memory);
         let load = || Partition::load(table, summary, number);
         let partition = match self.purpose {
-            Purpose::Scan => slot.with(&table.shared.memory, load, |it| Ok(Arc::clone(it)))?,
-            Purpose::Pass => slot.peek().map_or_else(|| load().map(Arc::new), Ok)?,
+            Purpose::Scan => slots.with(number, pool, load, |it| Ok(Arc::clone(it)))?,
+            Purpose::Pass => slots.peek(number).map_or_else(|| load().map(Arc::new), Ok)?,
         };
         self.blocks = partition.index.fences.parts(&self.range);
         self.partition = Some(partition);

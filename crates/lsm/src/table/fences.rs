@@ -1,4 +1,7 @@
 //! Ascending keys that cut the key space into parts. Part `i` ends just before fence `i`.
+//!
+//! A search is bound by cache misses, so each fence is one word where it can be, and the words are
+//! probed side by side instead of one after another.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -8,62 +11,85 @@ use smallvec::SmallVec;
 use crate::codec::{Decoder, Encode};
 use crate::key::{KeyRange, common_prefix_len, compare};
 
+/// How many bytes of a suffix its head holds.
+const HEAD_LEN: usize = 7;
+/// Up to the square of this many heads are searched in two sweeps.
+const STRIDE: usize = 16;
+
 pub(crate) struct Fences {
     /// What all fences start with.
     prefix: SmallVec<[u8; 24]>,
-    /// The first four bytes of each suffix. A search seldom looks further than this dense array.
-    heads: Box<[u32]>,
-    suffix_ends: Box<[u32]>,
-    suffixes: Box<[u8]>,
+    heads: Box<[u64]>,
+    /// What of each suffix its head does not hold. Both are empty if that is nothing.
+    tail_ends: Box<[u32]>,
+    tails: Box<[u8]>,
+}
+
+/// The first bytes of `suffix` and then its length, so that heads order as suffixes do. Equal
+/// heads leave the order to the tails.
+#[inline]
+fn head(suffix: &[u8]) -> u64 {
+    match suffix.first_chunk() {
+        Some(bytes) => u64::from_be_bytes(*bytes) & !0xff | 8,
+        None => {
+            let bytes = suffix.iter().rfold(0, |head, &byte| head >> 8 | u64::from(byte) << 56);
+            bytes | suffix.len() as u64
+        }
+    }
 }
 
 #[inline]
-fn head(suffix: &[u8]) -> u32 {
-    match suffix.first_chunk() {
-        Some(bytes) => u32::from_be_bytes(*bytes),
-        None => suffix.iter().zip([24, 16, 8]).map(|(&byte, shift)| u32::from(byte) << shift).sum(),
-    }
+fn tail(suffix: &[u8]) -> &[u8] {
+    suffix.get(HEAD_LEN..).unwrap_or_default()
+}
+
+/// The keys' common prefix, and the rest of each. `None` unless they strictly ascend.
+fn split<K: AsRef<[u8]>>(keys: &[K]) -> Option<(&[u8], impl Iterator<Item = &[u8]>)> {
+    let [first, last] = [keys.first(), keys.last()].map(|key| key.map_or(&[][..], K::as_ref));
+    let prefix = first.get(..common_prefix_len(first, last))?;
+    let suffixes = keys.iter().filter_map(|key| key.as_ref().get(prefix.len()..));
+    keys.is_sorted_by(|a, b| a.as_ref() < b.as_ref()).then_some((prefix, suffixes))
 }
 
 impl Fences {
     /// `None` unless the keys strictly ascend.
     pub(crate) fn new<K: AsRef<[u8]>>(keys: &[K]) -> Option<Self> {
-        let [first, last] = [keys.first(), keys.last()].map(|key| key.map_or(&[][..], K::as_ref));
-        let prefix = first.get(..common_prefix_len(first, last))?;
-        let suffixes: Option<Vec<_>> =
-            keys.iter().map(|key| key.as_ref().strip_prefix(prefix)).collect();
-        Self::from_parts(prefix, &suffixes?)
+        let (prefix, suffixes) = split(keys)?;
+        Self::from_parts(prefix, keys.len(), suffixes.map(Some))
     }
 
-    fn from_parts(prefix: &[u8], suffixes: &[&[u8]]) -> Option<Self> {
-        let joined = suffixes.concat();
-        u32::try_from(joined.len()).ok()?;
-        let mut end = 0;
-        let next_end = |suffix: &&[u8]| {
-            end += suffix.len() as u32;
-            end
-        };
-        suffixes.is_sorted_by(|a, b| compare(a, b).is_lt()).then(|| Self {
-            prefix: prefix.into(),
-            heads: suffixes.iter().map(|suffix| head(suffix)).collect(),
-            suffix_ends: suffixes.iter().map(next_end).collect(),
-            suffixes: joined.into(),
-        })
-    }
-
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_bytes(&self.prefix);
-        out.put_len(self.len());
-        (0..self.len()).for_each(|i| out.put_bytes(self.suffix(i)));
+    /// `None` unless the keys strictly ascend.
+    pub(super) fn encode(keys: &[Vec<u8>], out: &mut Vec<u8>) -> Option<()> {
+        let (prefix, suffixes) = split(keys)?;
+        out.put_bytes(prefix);
+        out.put_len(keys.len());
+        suffixes.for_each(|suffix| out.put_bytes(suffix));
+        Some(())
     }
 
     pub(super) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
         let (prefix, count) = (input.bytes()?, input.count()?);
-        let mut suffixes = Vec::with_capacity(count);
-        for _ in 0..count {
-            suffixes.push(input.bytes()?);
+        Self::from_parts(prefix, count, (0..count).map(|_| input.bytes()))
+    }
+
+    fn from_parts<'a>(
+        prefix: &[u8],
+        count: usize,
+        suffixes: impl Iterator<Item = Option<&'a [u8]>>,
+    ) -> Option<Self> {
+        let (mut heads, mut tail_ends) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        let (mut tails, mut previous) = (Vec::new(), None);
+        for suffix in suffixes {
+            let suffix = suffix?;
+            if previous.replace(suffix).is_some_and(|previous| compare(previous, suffix).is_ge()) {
+                return None;
+            }
+            heads.push(head(suffix));
+            tails.extend_from_slice(tail(suffix));
+            tail_ends.push(u32::try_from(tails.len()).ok()?);
         }
-        Self::from_parts(prefix, &suffixes)
+        let tail_ends = if tails.is_empty() { Box::default() } else { tail_ends.into() };
+        Some(Self { prefix: prefix.into(), heads: heads.into(), tail_ends, tails: tails.into() })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -71,7 +97,7 @@ impl Fences {
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.prefix.len() + 8 * self.len() + self.suffixes.len()
+        self.prefix.len() + 8 * self.len() + 4 * self.tail_ends.len() + self.tails.len()
     }
 
     /// The part that holds `key`: the first fence above it, or `len` if there is none.
@@ -83,19 +109,30 @@ impl Fences {
             Err(_) => return 0,
         };
         let wanted = head(suffix);
-        let mut low = self.heads.partition_point(|&head| head < wanted);
-        if self.heads.get(low) == Some(&wanted) {
-            let mut high = self.heads.partition_point(|&head| head <= wanted);
+        let mut high = self.count_heads_up_to(wanted);
+        if !self.tails.is_empty() && self.heads.get(high.wrapping_sub(1)) == Some(&wanted) {
+            let mut low = self.heads.partition_point(|&head| head < wanted);
             while low < high {
                 let middle = low.midpoint(high);
-                if compare(self.suffix(middle), suffix).is_le() {
+                if compare(self.tail(middle), tail(suffix)).is_le() {
                     low = middle + 1;
                 } else {
                     high = middle;
                 }
             }
         }
-        low
+        high
+    }
+
+    #[inline]
+    fn count_heads_up_to(&self, wanted: u64) -> usize {
+        if self.len() > STRIDE * STRIDE {
+            return self.heads.partition_point(|&head| head <= wanted);
+        }
+        let strides = self.heads.as_chunks::<STRIDE>().0;
+        let passed = STRIDE * strides.iter().filter(|[.., last]| *last <= wanted).count();
+        let rest = self.heads.get(passed..).unwrap_or_default();
+        passed + rest.iter().take(STRIDE).filter(|&&head| head <= wanted).count()
     }
 
     /// The parts that may hold keys of `range`.
@@ -105,9 +142,12 @@ impl Fences {
 
     /// Whether the keys from `first` to `last` all lie in `part`.
     pub(super) fn encloses(&self, part: usize, first: &[u8], last: &[u8]) -> bool {
-        let is_below = |key, fence| match self.strip_prefix(key) {
-            Ok(suffix) => compare(suffix, self.suffix(fence)).is_lt(),
-            Err(order) => order.is_lt(),
+        let is_below = |key, fence: usize| {
+            let order = self.strip_prefix(key).map(|suffix| {
+                let by_head = Some(&head(suffix)).cmp(&self.heads.get(fence));
+                by_head.then_with(|| compare(tail(suffix), self.tail(fence)))
+            });
+            matches!(order, Ok(Ordering::Less) | Err(Ordering::Less))
         };
         part < self.len() && is_below(last, part) && (part == 0 || !is_below(first, part - 1))
     }
@@ -122,8 +162,39 @@ impl Fences {
         }
     }
 
-    fn suffix(&self, i: usize) -> &[u8] {
-        let end_of = |i| self.suffix_ends.get(i).map_or(0, |&end: &u32| end as usize);
-        self.suffixes.get(i.checked_sub(1).map_or(0, end_of)..end_of(i)).unwrap_or_default()
+    fn tail(&self, i: usize) -> &[u8] {
+        let end_of = |i| self.tail_ends.get(i).map_or(0, |&end: &u32| end as usize);
+        self.tails.get(i.checked_sub(1).map_or(0, end_of)..end_of(i)).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn finds_what_a_plain_search_finds() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for round in 0..400 {
+            let mut key = || {
+                let mut key = vec![0; rng.usize(round % 3..=round % 3 + round % 9)];
+                key.extend((0..rng.usize(..6)).map(|_| [0, 1, 255][rng.usize(..3)]));
+                key
+            };
+            let keys = Vec::from_iter((0..2 * round).map(|_| key()).collect::<BTreeSet<_>>());
+            let fences = Fences::new(&keys).unwrap();
+            for key in (0..100).map(|_| key()) {
+                let part = keys.partition_point(|fence| *fence <= key);
+                assert_eq!(fences.find(&key), part);
+                for other in part.saturating_sub(1)..part + 2 {
+                    assert_eq!(
+                        fences.encloses(other, &key, &key),
+                        other == part && part < keys.len()
+                    );
+                }
+            }
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::filter::Filter;
 use super::{Fences, Table, envelope, unit};
 use crate::Result;
 use crate::codec::{Decoder, Encode};
-use crate::memory::{Charge, Slot};
+use crate::memory::{Charge, Slots};
 use crate::range_delete::{RangeDelete, RangeDeletes};
 
 /// The allocator's headers and the cache's bookkeeping for one loaded part.
@@ -86,12 +86,12 @@ impl IndexBuilder {
 
     /// Whether this is as large as a partition's index should be.
     pub(super) fn is_full(&self) -> bool {
-        self.fences.len() >= 128 || self.fence_bytes >= 16 << 10
+        self.fences.len() >= 256 || self.fence_bytes >= 16 << 10
     }
 
     /// `None` if the fences are out of order.
     pub(super) fn encode(self, out: &mut Vec<u8>) -> Option<()> {
-        Fences::new(&self.fences)?.encode(out);
+        Fences::encode(&self.fences, out)?;
         out.extend(self.lengths);
         Some(())
     }
@@ -100,7 +100,7 @@ impl IndexBuilder {
 /// A table's keys, the top of its index, and its range deletes.
 pub(super) struct Summary {
     pub(super) index: Index,
-    pub(super) partitions: Box<[Slot<Partition>]>,
+    pub(super) partitions: Slots<Partition>,
     pub(super) opener: Opener,
     /// Present if each record has a MAC of its own.
     pub(super) record_key: Option<MacKey>,
@@ -126,10 +126,10 @@ impl Summary {
             .ok_or_else(|| table.tampered(place.start, "the summary is malformed"))?;
         let memory = size_of::<Self>()
             + index.memory()
-            + 64 * index.ends.len()
+            + 16 * index.ends.len()
             + deletes.iter().map(|delete| delete.memory()).sum::<usize>();
         Ok(Self {
-            partitions: index.ends.iter().map(|_| Slot::default()).collect(),
+            partitions: Slots::new(index.ends.len()),
             index,
             opener,
             record_key: table.shared.suite.macs_each_record().then_some(mac_key),

@@ -36,7 +36,7 @@ use self::index::{Partition, Summary};
 pub(crate) use self::meta::TableMeta;
 use crate::engine::Trash;
 use crate::key::Sequence;
-use crate::memory::{BlockCache, Charge, Pool, Slot};
+use crate::memory::{BlockCache, Charge, Pool, Slots};
 use crate::range_delete::RangeDelete;
 use crate::read::{Found, Lookup};
 use crate::storage::{Directory, File};
@@ -66,14 +66,14 @@ impl Tables {
 pub(crate) struct Table {
     pub(crate) meta: Arc<TableMeta>,
     shared: Arc<Tables>,
-    file: Slot<(File, Charge)>,
-    summary: Slot<Summary>,
+    file: Slots<(File, Charge)>,
+    summary: Slots<Summary>,
     obsolete: AtomicBool,
 }
 
 impl Table {
     pub(crate) fn new(meta: Arc<TableMeta>, shared: &Arc<Tables>) -> Arc<Self> {
-        let (file, summary, obsolete) = Default::default();
+        let (file, summary, obsolete) = (Slots::new(1), Slots::new(1), AtomicBool::new(false));
         Arc::new(Self { meta, shared: Arc::clone(shared), file, summary, obsolete })
     }
 
@@ -92,9 +92,11 @@ impl Table {
     pub(crate) fn get(&self, lookup: &Lookup<'_>) -> Result<Option<Found>> {
         self.with_summary(|summary| {
             let number = summary.index.fences.find(lookup.key);
-            let Some(slot) = summary.partitions.get(number) else { return Ok(None) };
+            if number == summary.index.fences.len() {
+                return Ok(None);
+            }
             let load = || Partition::load(self, summary, number);
-            slot.with(&self.shared.memory, load, |partition| {
+            summary.partitions.with(number, &self.shared.memory, load, |partition| {
                 if !partition.filter.may_hold(lookup.hash) {
                     return Ok(None);
                 }
@@ -127,7 +129,7 @@ impl Table {
 
     #[inline]
     fn with_summary<R>(&self, read: impl FnOnce(&Arc<Summary>) -> Result<R>) -> Result<R> {
-        self.summary.with(&self.shared.memory, || Summary::load(self), read)
+        self.summary.with(0, &self.shared.memory, || Summary::load(self), read)
     }
 
     fn with_file<R>(&self, read: impl FnOnce(&File) -> Result<R>) -> Result<R> {
@@ -135,7 +137,7 @@ impl Table {
             let charge = self.shared.open_files.charge(1);
             Ok((self.shared.directory.open(self.meta.name)?, charge))
         };
-        self.file.with(&self.shared.open_files, open, |file| read(&file.0))
+        self.file.with(0, &self.shared.open_files, open, |file| read(&file.0))
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
