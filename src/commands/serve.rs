@@ -49,7 +49,7 @@ pub(super) fn run(server: Server, db: Db, greeting: &str) -> Result<()> {
         let _ = output::line(greeting);
         server.serve(db.clone(), stop).await.map_err(Failure::other)
     });
-    // Closing first ends any compaction or verification that the runtime would wait for.
+    // Closing first ends any client's compaction or verification that the runtime would wait for.
     let closed = db.close();
     drop(runtime);
     served.and(closed.map_err(Failure::from))?;

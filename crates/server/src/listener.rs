@@ -4,7 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Durat
 
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio::{sync::watch, task::JoinSet};
@@ -15,6 +15,8 @@ use crate::{Error, Transport, admission::Admission, health::Health, service};
 const MAX_CONNECTIONS: usize = 256;
 const MAX_CALLS_PER_CONNECTION: u32 = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// What every HTTP/2 client sends first.
+const PREFACE_LEN: usize = 24;
 /// Pings find dead peers, whose scans would otherwise keep their slots.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -107,7 +109,15 @@ impl Connection {
         }
     }
 
-    async fn speak_http2(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    async fn speak_http2(self, mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        // Pings begin only after the preface, so a silent peer would keep its slot for ever.
+        let mut preface = [0; PREFACE_LEN];
+        if !matches!(timeout(HANDSHAKE_TIMEOUT, stream.read_exact(&mut preface)).await, Ok(Ok(_))) {
+            return tracing::debug!("a peer did not begin to speak HTTP/2");
+        }
+        let (input, output) = io::split(stream);
+        let stream = io::join(std::io::Cursor::new(preface).chain(input), output);
+
         let Self { calls, mut stop } = self;
         let service = service_fn(move |request| {
             let calls = calls.clone();

@@ -45,7 +45,7 @@ pub(super) struct Catalog {
     pub(super) default: Keyspace,
     system: Keyspace,
     known: RwLock<HashMap<String, Keyspace>>,
-    /// Held to change the catalog, or to add to `known`.
+    /// Held to change the catalog. A lookup never takes it, as its holder may be waiting to write.
     turn: Mutex<()>,
 }
 
@@ -62,10 +62,6 @@ impl Catalog {
     }
 
     pub(super) fn get(&self, name: &str) -> Result<Keyspace> {
-        if let Some(keyspace) = self.known.read().get(name) {
-            return Ok(keyspace.clone());
-        }
-        let _turn = self.turn.lock();
         self.find(name)?.ok_or_else(no_such_keyspace)
     }
 
@@ -88,7 +84,7 @@ impl Catalog {
             id.prefix(),
         );
         self.system.engine.write(batch, Durability::Synced)?;
-        Ok(self.remember(id, name))
+        self.get(name)
     }
 
     pub(super) fn remove(&self, name: &str) -> Result<Position> {
@@ -119,18 +115,15 @@ impl Catalog {
         Ok(names)
     }
 
-    /// The caller has the turn.
     fn find(&self, name: &str) -> Result<Option<Keyspace>> {
         if let Some(keyspace) = self.known.read().get(name) {
             return Ok(Some(keyspace.clone()));
         }
-        Ok(self.read_id(&entry(name)?)?.map(|id| self.remember(id, name)))
-    }
-
-    fn remember(&self, id: KeyspaceId, name: &str) -> Keyspace {
-        let keyspace = handle(&self.system.engine, id, name);
-        self.known.write().insert(name.to_owned(), keyspace.clone());
-        keyspace
+        // Held while the tree is read, so that a drop cannot pass between that and the insert.
+        let mut known = self.known.write();
+        let Some(id) = self.read_id(&entry(name)?)? else { return Ok(None) };
+        let first_handle = || handle(&self.system.engine, id, name);
+        Ok(Some(known.entry(name.to_owned()).or_insert_with(first_handle).clone()))
     }
 
     fn read_id(&self, key: &str) -> Result<Option<KeyspaceId>> {

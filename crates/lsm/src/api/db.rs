@@ -88,7 +88,8 @@ impl Db {
         }
         let engine = recovery::open(directory, key, options, config)?;
         let mut running = Running { threads: Vec::new(), _lock: lock };
-        let started = engine.start(&mut running.threads);
+        // Halted, the store does not wait at its close for a thread that never ran.
+        let started = engine.start(&mut running.threads).map_err(|cause| engine.halt(&cause));
         let db = Self { catalog: Catalog::new(&engine), running: Mutex::new(Some(running)) };
         started.map(|()| db)
     }

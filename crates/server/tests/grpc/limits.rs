@@ -3,6 +3,7 @@
 use lsm::{MAX_KEY_LEN, MAX_VALUE_LEN};
 use sealstone_client::{Batch, Reason, Scan};
 use sealstone_proto::v1::{PutRequest, store_client::StoreClient};
+use tokio::io::AsyncReadExt;
 
 use crate::fixture::{Fixture, fill, refusal};
 
@@ -55,4 +56,11 @@ async fn a_small_message_that_would_decode_to_a_huge_one_is_refused() {
     let keys = std::iter::repeat_n("", 1_100_000);
     let error = fixture.client().await.multi_get(keys).await.unwrap_err();
     assert!(error.to_string().contains("over a million"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_never_speaks_loses_its_connection() {
+    let fixture = Fixture::new();
+    let mut socket = tokio::net::TcpStream::connect(fixture.address).await.unwrap();
+    assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
 }
