@@ -22,10 +22,13 @@ use crate::key::{Direction, KeyRange};
 use crate::memtable::Footprint;
 use crate::read::{Cursor, Merge};
 use crate::table::{Purpose, RunCursor};
-use crate::version::{Change, Version};
+use crate::version::{Change, Version, bytes};
 
 /// A compaction reports, and looks whether the store is closing, each time it has read this much.
 const REPORT_BYTES: u64 = 4 << 20;
+/// Each read that searches level 0 earns it this many bytes of an early merge.
+const BYTES_PER_READ: u64 = 1024;
+const READS_PER_LOOK: u64 = 1 << 15;
 
 impl Engine {
     /// Returns once tables hold every commit that was made before the call.
@@ -56,6 +59,7 @@ impl Engine {
         let mut changes = output.finish(0, &self.counters.flush_bytes)?;
         changes.extend(memtable.last_sequence().map(Change::Flushed));
         self.flood.store(true, Relaxed);
+        self.level_zero_reads.reset();
         self.install(changes, |view| drop(view.frozen.pop()))?;
         Ok(true)
     }
@@ -64,11 +68,31 @@ impl Engine {
     pub(crate) fn compact_what_is_due(&self) -> Result<bool> {
         let _turn = self.compacting.lock();
         let flood = self.flood.load(Relaxed);
-        let Some(plan) = Plan::due(&self.version(), &self.config, flood) else {
+        let plan = Plan::due(&self.version(), &self.config, flood);
+        let Some(plan) = plan.or_else(|| self.plan_for_readers().filter(|_| !flood)) else {
             return self.sweep();
         };
         self.run(plan?, &mut |_| {})?;
         Ok(true)
+    }
+
+    /// Counts reads that level 0 slows down, and now and then has compaction look at the count.
+    #[inline]
+    pub(crate) fn note_reads(&self, version: &Version, count: u64) {
+        if version.runs.len() > 1 && version.runs.first().is_some_and(|run| run.level == 0) {
+            let before = self.level_zero_reads.add(count);
+            if before / READS_PER_LOOK != (before + count) / READS_PER_LOOK {
+                self.signal.notify();
+            }
+        }
+    }
+
+    /// Merges level 0 before it is full, if enough reads have had to search it.
+    fn plan_for_readers(&self) -> Option<Result<Plan>> {
+        let reads = Some(self.level_zero_reads.get()).filter(|&reads| reads >= READS_PER_LOOK)?;
+        let is_paid_for = |plan: &Plan| reads >= bytes(plan.tables()) / BYTES_PER_READ;
+        let plan = Plan::for_level_zero(&self.version(), &self.config);
+        plan.filter(|plan| plan.as_ref().map_or(true, is_paid_for))
     }
 
     fn version(&self) -> Arc<Version> {

@@ -84,6 +84,11 @@ impl Plan {
         Some(Self::down(version, &shape, level, version.tables_at(level).min_by_key(cost)?))
     }
 
+    /// For all of level 0, if it has tables.
+    pub(super) fn for_level_zero(version: &Version, config: &Config) -> Option<Result<Self>> {
+        Some(Self::down(version, &Shape::of(version, config), 0, version.tables_at(0).next()?))
+    }
+
     /// For the uppermost table above the bottom level that is `wanted`.
     pub(super) fn for_first(
         version: &Version,

@@ -21,7 +21,7 @@ use self::signal::Signal;
 use crate::api::Config;
 use crate::compaction::Sweeper;
 use crate::freshness::Freshness;
-use crate::memory::{BlockCache, HostMemory, Pool, Region};
+use crate::memory::{BlockCache, Counter, HostMemory, Pool, Region};
 use crate::memtable::{Footprint, MemTable};
 use crate::read::Snapshots;
 use crate::storage::{Directory, FileKind, FileName};
@@ -56,6 +56,8 @@ pub(crate) struct Engine {
     pub(crate) sweeper: Sweeper,
     /// Set by each flush, and cleared once the store has been quiet for a while.
     pub(crate) flood: AtomicBool,
+    /// Reads that have had level 0 to search since it last changed.
+    pub(crate) level_zero_reads: Counter,
     pub(crate) signal: Arc<Signal>,
 
     health: Health,
@@ -120,6 +122,7 @@ impl Engine {
             compacting: Mutex::new(()),
             sweeper: Sweeper::default(),
             flood: AtomicBool::new(false),
+            level_zero_reads: Counter::default(),
             signal,
             health: Health::default(),
             log_to_sync: Mutex::new(None),

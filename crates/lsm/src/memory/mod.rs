@@ -16,6 +16,7 @@ mod pool;
 mod region;
 
 pub(crate) use block_cache::BlockCache;
+pub(crate) use counter::Counter;
 pub(crate) use host::{HostMemory, Lease};
 pub(crate) use pool::{Charge, Pool, Slots};
 pub(crate) use region::Region;

@@ -16,6 +16,7 @@ impl Engine {
             // version that the sequence number calls for.
             let view = self.view.load();
             let at = at.unwrap_or_else(|| self.visible.load(Acquire));
+            self.note_reads(&view.version, 1);
             view.get(&Lookup { key, hash: self.tables.hash(key), at })
         })
     }

@@ -18,6 +18,8 @@ use crate::{Error, ErrorKind, Result};
 const WASTEFUL_STEP: u64 = 512;
 /// The part of the pool, in percent, that scans may take from the indexes.
 const MEMORY_SHARE: usize = 75;
+/// A seek reads a block of every run, and so counts as this many point reads.
+const SEEK_WEIGHT: u64 = 8;
 
 pub(crate) struct Scan {
     direction: Direction,
@@ -105,6 +107,7 @@ impl Open {
             let message = "too many scans are open for the memory budget; end some, or raise it";
             Error::new(ErrorKind::OutOfMemory, message)
         })?;
+        engine.note_reads(&view.version, SEEK_WEIGHT);
         let mut merge = Merge::new(direction);
         for memtable in view.memtables() {
             merge.add(MemCursor::new(memtable, Arc::clone(&range), direction, at));

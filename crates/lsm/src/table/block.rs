@@ -89,7 +89,7 @@ impl Block {
         let (name, shared) = (site.table.meta.name, &site.table.shared);
         let cache = &shared.cache;
         if end - start > MAX_WHOLE_READ {
-            cache.misses.increment();
+            cache.misses.add(1);
             self.window.clear();
             return self.search(site, lookup);
         }
@@ -98,13 +98,13 @@ impl Block {
         if let Some(hit) = cache.get(hash, self.window.claim(start..end))
             && let Ok(found) = self.search(site, lookup)
         {
-            cache.hits.increment();
+            cache.hits.add(1);
             if hit.fading {
                 cache.insert(hash, self.window.claim(start..end));
             }
             return Ok(found);
         }
-        cache.misses.increment();
+        cache.misses.add(1);
         self.window.read(site.table, start..end)?;
         cache.offer(hash, self.window.claim(start..end));
         self.search(site, lookup)

@@ -16,6 +16,8 @@ use crate::{Compression, Error, ErrorKind, Result};
 const WRITE_SIZE: usize = 512 << 10;
 /// Small values share a unit, and so a tag, up to this size. Opening it costs little more.
 const UNIT_SIZE: usize = 1024;
+/// A point read checks the order of every key in its block, so a block holds few.
+const BLOCK_KEYS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
@@ -38,6 +40,7 @@ pub(crate) struct TableBuilder {
     // The open block.
     keys: KeyBlockBuilder,
     block_start: u64,
+    block_keys: usize,
     block_value_bytes: usize,
     last_fence: Vec<u8>,
     checker: KeyBlock,
@@ -81,6 +84,7 @@ impl TableBuilder {
             unit_start: None,
             last_key: Vec::new(),
             keys: KeyBlockBuilder::default(),
+            block_keys: 0,
             block_value_bytes: 0,
             last_fence: Vec::new(),
             checker: KeyBlock::default(),
@@ -103,7 +107,10 @@ impl TableBuilder {
             self.meta.shadowed += 1;
         } else {
             let filled = self.keys.len() + self.block_value_bytes;
-            if filled.max(value.len()) >= self.layout.block_size {
+            // LZ4 needs all the bytes that it can get.
+            let is_crowded =
+                self.block_keys >= BLOCK_KEYS && self.layout.compression == Compression::None;
+            if is_crowded || filled.max(value.len()) >= self.layout.block_size {
                 // The shortest key that is above the last one and not above this one.
                 let fence = key.get(..=common_prefix_len(&self.last_key, key));
                 self.finish_block(fence.ok_or_else(out_of_order)?)?;
@@ -111,6 +118,7 @@ impl TableBuilder {
             self.hashes.push(self.shared.hash(key));
         }
         self.keys.add_key(&self.last_key, key, stamp);
+        self.block_keys += 1;
         key.clone_into(&mut self.last_key);
         self.meta.entries += 1;
         self.note_sequence(stamp.sequence());
@@ -165,7 +173,7 @@ impl TableBuilder {
         if self.blocks.is_full() {
             self.finish_partition()?;
         }
-        (self.block_start, self.block_value_bytes) = (self.size(), 0);
+        (self.block_start, self.block_keys, self.block_value_bytes) = (self.size(), 0, 0);
         Ok(())
     }
 

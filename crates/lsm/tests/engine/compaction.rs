@@ -96,3 +96,20 @@ fn a_range_delete_frees_its_space_after_a_reopen() {
     db.wait_for_compaction().unwrap();
     assert_eq!(entries(&db), 0);
 }
+
+#[test]
+fn many_reads_get_level_zero_merged_before_it_is_full() {
+    let dir = Dir::new();
+    let db = dir.create(Options::default());
+    for _ in 0..2 {
+        (0..100).for_each(|i| _ = db.put(name(i), "v").unwrap());
+        db.flush().unwrap();
+    }
+    let level_zero_after = |reads| {
+        (0..reads).for_each(|_| assert_eq!(db.get("missing").unwrap(), None));
+        db.wait_for_compaction().unwrap();
+        db.stats().levels[0].tables
+    };
+    assert_eq!(level_zero_after(1000), 2);
+    assert_eq!(level_zero_after(40_000), 0);
+}
