@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use lsm::{Compression, Heartbeat, Suite};
 
 use crate::size;
 use crate::tls::TlsArgs;
+use crate::witnesses::WitnessArgs;
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 key not found, 2 bad usage or input, \
     3 tampered,\n4 rolled back, forked or fenced, 5 wrong key, 6 anything else.";
@@ -44,6 +46,15 @@ pub struct StoreArgs {
     /// The keyspace to read or write [default: default]
     #[arg(long, global = true, value_name = "NAME")]
     pub keyspace: Option<String>,
+    /// When a write counts as done [default: stable with witnesses, or else synced]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub durability: Option<Durability>,
+    /// What a read is checked against [default: fresh with witnesses, or else local]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub freshness: Option<Freshness>,
+    /// How long to try to reach the witnesses [default: 5]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub witness_timeout: Option<Duration>,
     /// Trusted memory for the engine [default: 256MiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size::parse)]
     pub memory_budget: Option<usize>,
@@ -55,6 +66,22 @@ pub struct StoreArgs {
     pub host_memory_size: Option<usize>,
     #[command(flatten)]
     pub tls: TlsArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Durability {
+    /// Once it is on the disk
+    Synced,
+    /// Once the witnesses cover it
+    Stable,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Freshness {
+    /// Nothing but the server's own state
+    Local,
+    /// The witnesses
+    Fresh,
 }
 
 impl StoreArgs {
@@ -69,6 +96,8 @@ pub enum Command {
     Keygen {
         /// Where to write it; never overwritten
         file: PathBuf,
+        #[command(flatten)]
+        witnesses: WitnessArgs,
     },
     /// Create an empty store
     Init(CreationArgs),
@@ -104,6 +133,15 @@ pub enum Command {
     /// Create, drop or list named keyspaces
     #[command(subcommand)]
     Keyspace(KeyspaceCommand),
+    /// Look at a store's witnesses, or give it new ones
+    #[command(subcommand)]
+    Witness(WitnessCommand),
+    /// Go on with a store that has lost data, which its witnesses would refuse
+    AcceptLoss {
+        /// The heartbeat to give up, as `witness status` prints it
+        #[arg(value_parser = parse_heartbeat)]
+        heartbeat: Heartbeat,
+    },
     /// Serve a store over gRPC
     Serve(ServeArgs),
     /// Measure this machine or enclave, with a throw-away store inside --dir
@@ -192,6 +230,23 @@ pub enum KeyspaceCommand {
     List,
 }
 
+#[derive(Subcommand)]
+pub enum WitnessCommand {
+    /// Print what each witness of --key-file holds
+    Status,
+    /// Enroll a store with witnesses, or replace its witnesses; writes a new key file
+    Set {
+        /// Where to write the key file that opens the store from now on
+        #[arg(long, value_name = "FILE")]
+        new_key_file: PathBuf,
+        /// Do not ask the old witnesses, as most are lost for good; a rollback then goes unseen
+        #[arg(long)]
+        abandon_old: bool,
+        #[command(flatten)]
+        witnesses: WitnessArgs,
+    },
+}
+
 #[derive(Args)]
 pub struct ServeArgs {
     /// The IP address and port to listen on; port 0 takes a free one
@@ -212,6 +267,11 @@ pub struct ServeArgs {
 
 fn parse_heartbeat(text: &str) -> Result<Heartbeat, lsm::Error> {
     text.trim().parse()
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("expected a number of seconds")
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -65,7 +65,9 @@ impl From<lsm::Error> for Failure {
                 Status::BadInput
             }
             ErrorKind::Tampered => Status::Tampered,
-            ErrorKind::RolledBack | ErrorKind::Forked => Status::NotFresh,
+            ErrorKind::RolledBack | ErrorKind::Forked | ErrorKind::Restored | ErrorKind::Fenced => {
+                Status::NotFresh
+            }
             ErrorKind::WrongKey => Status::WrongKey,
             _ => Status::Other,
         };
@@ -80,7 +82,9 @@ impl From<sealstone_client::Error> for Failure {
                 Status::BadInput
             }
             Some(Reason::Tampered) => Status::Tampered,
-            Some(Reason::RolledBack | Reason::Forked) => Status::NotFresh,
+            Some(Reason::RolledBack | Reason::Forked | Reason::Restored | Reason::Fenced) => {
+                Status::NotFresh
+            }
             None if matches!(error, sealstone_client::Error::Config(_)) => Status::BadInput,
             _ => Status::Other,
         };

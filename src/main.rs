@@ -8,6 +8,7 @@ mod progress;
 mod size;
 mod store;
 mod tls;
+mod witnesses;
 
 use std::process::ExitCode;
 

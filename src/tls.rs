@@ -71,6 +71,6 @@ impl TlsArgs {
     }
 }
 
-fn read(path: &Path) -> Result<Pem> {
+pub fn read(path: &Path) -> Result<Pem> {
     fs::read(path).map(Zeroizing::new).map_err(|error| Failure::unreadable(path, error))
 }

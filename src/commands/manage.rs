@@ -11,9 +11,11 @@ use crate::progress::Progress;
 use crate::size;
 use crate::store::local::Location;
 use crate::store::{self, Access};
+use crate::witnesses::WitnessArgs;
 
-pub fn keygen(file: &Path) -> Result<()> {
-    KeyFile::generate()?.save_new(file)?;
+pub fn keygen(file: &Path, witnesses: &WitnessArgs) -> Result<()> {
+    let key = KeyFile::generate()?;
+    witnesses.witnesses()?.into_iter().fold(key, KeyFile::with_witnesses).save_new(file)?;
     output::note(format_args!(
         "Wrote {}. Keep a copy: a lost key is a lost store.",
         file.display()

@@ -6,18 +6,19 @@ mod import;
 mod manage;
 mod records;
 mod serve;
+mod witness;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, WitnessCommand};
 use crate::failure::{Failure, Result};
 
 pub fn run(Cli { command, store }: Cli) -> Result<()> {
     let Some(command) = command else { return development::serve(&store) };
     match command {
-        Command::Keygen { file } => manage::keygen(&file),
+        Command::Keygen { file, witnesses } => manage::keygen(&file, &witnesses),
         Command::Init(creation) => manage::init(&store, &creation),
         Command::Put(args) => records::put(&store, args),
         Command::Get { key, raw } => records::get(&store, key, raw),
@@ -30,6 +31,11 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Compact => manage::compact(&store),
         Command::Stats => manage::stats(&store),
         Command::Keyspace(command) => manage::keyspace(&store, command),
+        Command::Witness(WitnessCommand::Status) => witness::status(&store),
+        Command::Witness(WitnessCommand::Set { new_key_file, abandon_old, witnesses }) => {
+            witness::set(&store, &new_key_file, abandon_old, &witnesses)
+        }
+        Command::AcceptLoss { heartbeat } => witness::accept_loss(&store, heartbeat),
         Command::Bench(args) => bench::bench(&store, args),
         Command::Serve(args) => serve::serve(&store, &args),
     }

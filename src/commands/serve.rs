@@ -17,6 +17,9 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     if store.keyspace.is_some() {
         return Err(Failure::usage("a server offers every keyspace; leave out --keyspace"));
     }
+    if store.durability.is_some() || store.freshness.is_some() {
+        return Err(Failure::usage("--durability and --freshness are each client's to choose"));
+    }
     let transport = store.tls.for_server(args)?;
     let location = Location::from_args(store)?.with_creation(&args.creation);
     // Binding comes first, so that a taken port leaves the store untouched.

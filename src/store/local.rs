@@ -7,7 +7,7 @@ use lsm::{Batch, Db, Durability, ErrorKind, KeyFile, Keyspace, Options};
 
 use super::report::{Figures, Verified, figures};
 use super::{Access, Records, Store};
-use crate::args::{CreationArgs, StoreArgs};
+use crate::args::{self, CreationArgs, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::output;
 use crate::progress::Progress;
@@ -31,13 +31,7 @@ impl<'a> Location<'a> {
                 "name a store with --dir DIR --key-file FILE, or a server with --endpoint URL",
             ));
         };
-        let key = KeyFile::load(key_file).map_err(|error| match error.kind() {
-            ErrorKind::Io => {
-                Failure::usage(error).with_note("`sealstone keygen FILE` makes a key.")
-            }
-            _ => error.into(),
-        })?;
-        Ok(Self { dir, key, options: options(args)? })
+        Ok(Self { dir, key: key(key_file)?, options: options(args)? })
     }
 
     pub fn with_creation(mut self, creation: &CreationArgs) -> Self {
@@ -78,8 +72,18 @@ impl<'a> Location<'a> {
     }
 }
 
+pub fn key(file: &Path) -> Result<KeyFile> {
+    KeyFile::load(file).map_err(|error| match error.kind() {
+        ErrorKind::Io => Failure::usage(error).with_note("`sealstone keygen FILE` makes a key."),
+        _ => error.into(),
+    })
+}
+
 pub fn options(args: &StoreArgs) -> Result<Options> {
-    let mut options = Options::default();
+    let mut options = Options::default().connector(witness::connect);
+    if let Some(timeout) = args.witness_timeout {
+        options = options.witness_timeout(timeout);
+    }
     if let Some(heartbeat) = &args.expect {
         options = options.expect(heartbeat.clone());
     }
@@ -103,7 +107,16 @@ impl Local {
         if args.tls.is_given() {
             return Err(Failure::usage("the --tls options go with --endpoint or with `serve`"));
         }
-        let db = Location::from_args(args)?.open(access)?;
+        let location = Location::from_args(args)?;
+        // With witnesses, the open makes a read fresh and the close makes a write stable.
+        let needs_witness = args.durability == Some(args::Durability::Stable)
+            || args.freshness == Some(args::Freshness::Fresh);
+        if needs_witness && location.key.witnesses().is_none() {
+            return Err(Failure::usage(
+                "stable and fresh need a witness, and the key file names none",
+            ));
+        }
+        let db = location.open(access)?;
         let keyspace = db.keyspace(args.keyspace.as_deref().unwrap_or(db.name()))?;
         Ok(Self { db, keyspace })
     }

@@ -4,12 +4,12 @@ use std::iter;
 
 use interchange::Record;
 use lsm::Durability;
-use sealstone_client::{Batch, Client, Scan};
+use sealstone_client::{Batch, Client, Freshness, Scan};
 use tokio::runtime::{Builder, Runtime};
 
 use super::report::{Figures, Verified, figures};
 use super::{Records, Store};
-use crate::args::StoreArgs;
+use crate::args::{self, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
 
@@ -20,9 +20,13 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) fn connect(endpoint: &str, args: &StoreArgs) -> Result<Self> {
-        if args.dir.is_some() || args.key_file.is_some() || args.sets_memory() {
+        if args.dir.is_some()
+            || args.key_file.is_some()
+            || args.witness_timeout.is_some()
+            || args.sets_memory()
+        {
             return Err(Failure::usage(
-                "with --endpoint, the directory, key file and memory are the server's to choose",
+                "with --endpoint, the directory, key file, witnesses and memory are the server's to choose",
             ));
         }
         let mut options = args.tls.for_client(endpoint)?;
@@ -33,9 +37,19 @@ impl Remote {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(Failure::other)?;
         let client = runtime.block_on(Client::connect(endpoint, options))?;
+        let client = client.durability(match args.durability {
+            None => sealstone_client::Durability::Unspecified,
+            Some(args::Durability::Synced) => sealstone_client::Durability::Synced,
+            Some(args::Durability::Stable) => sealstone_client::Durability::Stable,
+        });
+        let client = client.freshness(match args.freshness {
+            None => Freshness::Unspecified,
+            Some(args::Freshness::Local) => Freshness::Local,
+            Some(args::Freshness::Fresh) => Freshness::Fresh,
+        });
         if args.expect.is_some() {
             // Refuses an old store even for a command that makes no call, such as an empty import.
-            runtime.block_on(client.keyspaces())?;
+            runtime.block_on(client.status())?;
         }
         let client = client.keyspace(args.keyspace.as_deref().unwrap_or_default());
         Ok(Self { client, runtime })

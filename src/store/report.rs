@@ -19,6 +19,16 @@ macro_rules! figures {
     ($stats:expr; $($field:ident)*) => {{
         let stats = $stats;
         let mut figures = vec![$((stringify!($field).to_owned(), stats.$field.to_string())),*];
+        if stats.witnesses > 0 {
+            let counts = [
+                ("witnesses", stats.witnesses),
+                ("witnesses_failing", stats.witnesses_failing),
+                ("witness_rounds", stats.witness_rounds),
+                ("stable_sequence", stats.stable_sequence),
+                ("stable_lag", stats.sequence.saturating_sub(stats.stable_sequence)),
+            ];
+            figures.extend(counts.map(|(name, n)| (name.to_owned(), n.to_string())));
+        }
         for (depth, level) in stats.levels.iter().enumerate().filter(|(_, level)| level.tables > 0) {
             let counts = [("tables", level.tables), ("bytes", level.bytes), ("entries", level.entries)];
             figures.extend(counts.map(|(name, n)| (format!("level_{depth}_{name}"), n.to_string())));

@@ -13,3 +13,4 @@ mod readme;
 mod real_data;
 mod records;
 mod serve;
+mod witnesses;

@@ -38,7 +38,7 @@ fn a_store_is_created_only_on_request() {
 }
 
 /// Writes `NAME-ca.pem`, and `NAME.pem` and `NAME.key` for a certificate that it signed.
-fn certify(sandbox: &Sandbox, name: &str) {
+pub fn certify(sandbox: &Sandbox, name: &str) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();

@@ -2,7 +2,7 @@
 
 use sealstone_proto::v1;
 
-use crate::{Client, Error, Progress, Result, Status, Verified};
+use crate::{Client, Error, Position, Progress, Result, Status, Verified};
 use crate::{client::received, scan::next_message};
 
 impl Client {
@@ -15,18 +15,16 @@ impl Client {
     }
 
     /// Removes a keyspace and all that it holds.
-    pub async fn drop_keyspace(&self, name: &str) -> Result<u64> {
+    pub async fn drop_keyspace(&self, name: &str) -> Result<Position> {
         let (mut rpc, call) = self.begin();
         let request = v1::DropKeyspaceRequest { name: name.to_owned(), expect: call.expect() };
-        let reply = received(rpc.drop_keyspace(request).await)?;
-        call.observe(&reply.heartbeat)?;
-        Ok(reply.sequence)
+        call.position(received(rpc.drop_keyspace(request).await)?)
     }
 
     /// The names of the keyspaces.
     pub async fn keyspaces(&self) -> Result<Vec<String>> {
         let (mut rpc, call) = self.begin();
-        let request = v1::ListKeyspacesRequest { expect: call.expect() };
+        let request = v1::ListKeyspacesRequest { freshness: self.freshness, expect: call.expect() };
         let reply = received(rpc.list_keyspaces(request).await)?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.names)
@@ -35,7 +33,7 @@ impl Client {
     /// Syncs the store, and returns a token that covers every write acknowledged so far.
     pub async fn heartbeat(&self) -> Result<String> {
         let (mut rpc, call) = self.begin();
-        let request = v1::GetHeartbeatRequest { expect: call.expect() };
+        let request = v1::GetHeartbeatRequest { freshness: self.freshness, expect: call.expect() };
         let reply = received(rpc.get_heartbeat(request).await)?;
         Ok(call.observe(&reply.heartbeat)?.token.clone())
     }

@@ -3,22 +3,38 @@
 use std::sync::Arc;
 
 use prost::Message;
-use sealstone_proto::v1::{self, Durability, Heartbeat, KeyRange, store_client::StoreClient};
+use sealstone_proto::v1::{
+    self, Durability, Freshness, Heartbeat, KeyRange, store_client::StoreClient,
+};
 use sealstone_proto::{MAX_MESSAGE_SIZE, check_request_size};
 use tonic::{Response, Status, transport::Channel};
 
-use crate::{Batch, ConnectOptions, Error, Result, freshness::Freshness};
+use crate::{Batch, ConnectOptions, Error, Result, freshness::Heartbeats};
 
 /// A connection to a server, which is re-established when needed. No call is ever repeated.
 ///
-/// Clones are cheap, and share the connection and the remembered heartbeat. Writes return their
-/// sequence number.
+/// Clones are cheap, and share the connection and the remembered heartbeat.
 #[derive(Clone)]
 pub struct Client {
     rpc: StoreClient<Channel>,
-    freshness: Arc<Freshness>,
+    heartbeats: Arc<Heartbeats>,
     pub(crate) keyspace: String,
     durability: Durability,
+    pub(crate) freshness: i32,
+}
+
+/// A write's place in the store's history.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Position {
+    sequence: u64,
+    run: u64,
+}
+
+impl Position {
+    /// A heartbeat with at least this sequence number covers the write.
+    pub fn sequence(self) -> u64 {
+        self.sequence
+    }
 }
 
 impl Client {
@@ -27,9 +43,10 @@ impl Client {
         let channel = options.open(endpoint).await?;
         Ok(Self {
             rpc: StoreClient::new(channel).max_decoding_message_size(MAX_MESSAGE_SIZE),
-            freshness: Arc::new(Freshness::new(options.expected)),
+            heartbeats: Arc::new(Heartbeats::new(options.expected)),
             keyspace: String::new(),
             durability: Durability::Unspecified,
+            freshness: Freshness::Unspecified.into(),
         })
     }
 
@@ -38,21 +55,27 @@ impl Client {
         Self { keyspace: name.to_owned(), ..self.clone() }
     }
 
-    /// A clone whose writes have this durability in place of `Synced`.
+    /// A clone whose writes have this durability in place of `Synced`, or with witnesses `Stable`.
     pub fn durability(&self, durability: Durability) -> Self {
         Self { durability, ..self.clone() }
     }
 
+    /// A clone whose reads have this freshness in place of `Local`, or with witnesses `Fresh`.
+    pub fn freshness(&self, freshness: Freshness) -> Self {
+        Self { freshness: freshness.into(), ..self.clone() }
+    }
+
     /// The token of the newest heartbeat seen, without asking the server.
     pub fn last_heartbeat(&self) -> Option<String> {
-        self.freshness.expected().pop()
+        self.heartbeats.expected().pop()
     }
 
     /// Reads one key.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         let (keyspace, key) = (self.keyspace.clone(), key.as_ref().to_vec());
         let (mut rpc, call) = self.begin();
-        let request = v1::GetRequest { keyspace, key, expect: call.expect() };
+        let request =
+            v1::GetRequest { keyspace, key, freshness: self.freshness, expect: call.expect() };
         let reply = received(rpc.get(bounded(request)?).await)?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.value)
@@ -65,36 +88,40 @@ impl Client {
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let keys = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
         let (mut rpc, call) = self.begin();
-        let request =
-            v1::MultiGetRequest { keyspace: self.keyspace.clone(), keys, expect: call.expect() };
+        let request = v1::MultiGetRequest {
+            keyspace: self.keyspace.clone(),
+            keys,
+            freshness: self.freshness,
+            expect: call.expect(),
+        };
         let reply = received(rpc.multi_get(bounded(request)?).await)?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.lookups.into_iter().map(|lookup| lookup.value).collect())
     }
 
     /// Sets one key.
-    pub async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<u64> {
+    pub async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Position> {
         let mut batch = Batch::new();
         batch.put(key, value);
         self.write(batch).await
     }
 
     /// Removes one key.
-    pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<u64> {
+    pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<Position> {
         let mut batch = Batch::new();
         batch.delete(key);
         self.write(batch).await
     }
 
     /// Removes every key in a range, such as `KeyRange::new("a".."b")`.
-    pub async fn delete_range(&self, range: KeyRange) -> Result<u64> {
+    pub async fn delete_range(&self, range: KeyRange) -> Result<Position> {
         let mut batch = Batch::new();
         batch.delete_range(range);
         self.write(batch).await
     }
 
     /// Applies a batch, all or nothing.
-    pub async fn write(&self, batch: Batch) -> Result<u64> {
+    pub async fn write(&self, batch: Batch) -> Result<Position> {
         let (mut rpc, call) = self.begin();
         let request = v1::BatchRequest {
             keyspace: self.keyspace.clone(),
@@ -102,13 +129,19 @@ impl Client {
             durability: self.durability.into(),
             expect: call.expect(),
         };
-        let reply = received(rpc.batch(bounded(request)?).await)?;
-        call.observe(&reply.heartbeat)?;
-        Ok(reply.sequence)
+        call.position(received(rpc.batch(bounded(request)?).await)?)
+    }
+
+    /// Returns once the store's witnesses cover an earlier write.
+    pub async fn wait_stable(&self, Position { sequence, run }: Position) -> Result<()> {
+        let (mut rpc, call) = self.begin();
+        let request = v1::WaitStableRequest { sequence, run, expect: call.expect() };
+        call.position(received(rpc.wait_stable(request).await)?).map(drop)
     }
 
     pub(crate) fn begin(&self) -> (StoreClient<Channel>, Call) {
-        let call = Call { expected: self.freshness.expected(), freshness: self.freshness.clone() };
+        let call =
+            Call { expected: self.heartbeats.expected(), heartbeats: self.heartbeats.clone() };
         (self.rpc.clone(), call)
     }
 }
@@ -116,7 +149,7 @@ impl Client {
 /// Ties the heartbeats that one request expects to those that its replies bring.
 pub(crate) struct Call {
     expected: Vec<String>,
-    freshness: Arc<Freshness>,
+    heartbeats: Arc<Heartbeats>,
 }
 
 impl Call {
@@ -126,8 +159,12 @@ impl Call {
 
     pub fn observe<'a>(&self, heartbeat: &'a Option<Heartbeat>) -> Result<&'a Heartbeat> {
         let heartbeat = heartbeat.as_ref().ok_or_else(Error::incomplete)?;
-        self.freshness.observe(&self.expected, heartbeat);
+        self.heartbeats.observe(&self.expected, heartbeat);
         Ok(heartbeat)
+    }
+
+    pub fn position(&self, reply: v1::WriteResponse) -> Result<Position> {
+        Ok(Position { sequence: reply.sequence, run: self.observe(&reply.heartbeat)?.run })
     }
 }
 

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use sealstone_proto::v1::Heartbeat;
 
 /// Holds one heartbeat, except just after calls that overlapped a restart.
-pub(crate) struct Freshness(Mutex<Vec<Heartbeat>>);
+pub(crate) struct Heartbeats(Mutex<Vec<Heartbeat>>);
 
-impl Freshness {
+impl Heartbeats {
     pub fn new(expected: Option<String>) -> Self {
         // Every request carries this token, so the first reply replaces it whatever its run.
         let expected = expected.map(|token| Heartbeat { token, ..Heartbeat::default() });
@@ -44,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_late_reply_does_not_replace_a_newer_one() {
-        let freshness = Freshness::new(Some("given".into()));
+        let freshness = Heartbeats::new(Some("given".into()));
         let sent = freshness.expected();
         for sequence in [7, 9, 8] {
             freshness.observe(&sent, &heartbeat(1, sequence));
@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn overlapping_replies_from_two_runs_are_kept_until_one_store_satisfies_both() {
-        let freshness = Freshness::new(None);
+        let freshness = Heartbeats::new(None);
         freshness.observe(&[], &heartbeat(1, 5));
         freshness.observe(&[], &heartbeat(2, 9));
         let sent = freshness.expected();

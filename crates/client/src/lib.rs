@@ -30,11 +30,11 @@ mod freshness;
 mod scan;
 
 pub use batch::Batch;
-pub use client::Client;
+pub use client::{Client, Position};
 pub use connect::ConnectOptions;
 pub use error::{Error, Result};
 pub use scan::{Entries, Scan};
 pub use sealstone_proto::v1::{
-    Durability, GetStatusResponse as Status, KeyRange, LevelStats, Progress, Reason, Stats,
-    Verified,
+    Durability, Freshness, GetStatusResponse as Status, KeyRange, LevelStats, Progress, Reason,
+    Stats, Verified,
 };

@@ -45,8 +45,12 @@ impl Client {
     /// Starts reading entries from one snapshot.
     pub async fn scan(&self, scan: Scan) -> Result<Entries> {
         let (mut rpc, call) = self.begin();
-        let request =
-            ScanRequest { keyspace: self.keyspace.clone(), expect: call.expect(), ..scan.0 };
+        let request = ScanRequest {
+            keyspace: self.keyspace.clone(),
+            freshness: self.freshness,
+            expect: call.expect(),
+            ..scan.0
+        };
         let pages = received(rpc.scan(request).await)?;
         Ok(Entries { pages, call, page: Vec::new().into_iter(), end: None })
     }

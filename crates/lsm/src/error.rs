@@ -21,6 +21,12 @@ pub enum ErrorKind {
     Forked,
     /// The heartbeat is older than the store's memory of its own past.
     HeartbeatTooOld,
+    /// The owner has accepted the loss of what the heartbeat covers.
+    Restored,
+    /// Another instance has taken the store over at its witnesses. This one writes no more.
+    Fenced,
+    /// Too few witnesses answer. Nothing was done; work resumes when they are back.
+    NoQuorum,
     /// Another process has the store open.
     InUse,
     /// The directory holds no store.
@@ -31,7 +37,7 @@ pub enum ErrorKind {
     NewerFormat,
     /// The host reported a failure.
     Io,
-    /// The write failed on its way to the log. After a reopen it is either whole or absent.
+    /// The write failed on its way to the log or the witnesses. Later it is either whole or absent.
     OutcomeUnknown,
     /// An earlier failure stopped all writes until the store is reopened. Reads go on.
     WritesHalted,
@@ -90,6 +96,16 @@ impl Error {
         Self::new(ErrorKind::Closed, "the store is closed")
     }
 
+    pub(crate) fn fenced() -> Self {
+        Self::new(ErrorKind::Fenced, "fenced: another instance has taken the store over")
+    }
+
+    /// Whether this says that an intact store is not the one that a heartbeat came from.
+    pub(crate) fn is_about_freshness(&self) -> bool {
+        use ErrorKind::{Forked, HeartbeatTooOld, Restored, RolledBack};
+        matches!(self.kind(), RolledBack | Forked | HeartbeatTooOld | Restored)
+    }
+
     pub(crate) fn newer_format(what: impl Display) -> Self {
         Self::new(ErrorKind::NewerFormat, format!("{what} is in a newer format; upgrade Sealstone"))
     }
@@ -102,6 +118,27 @@ impl Error {
             damage: Some((file.to_string(), offset)),
             io: None,
         }))
+    }
+
+    #[cold]
+    pub(crate) fn missing(file: impl Display) -> Self {
+        let mut error = Self::tampered(file, 0, "the file is missing");
+        Arc::get_mut(&mut error.0).into_iter().for_each(|it| it.io = Some(io::ErrorKind::NotFound));
+        error
+    }
+
+    /// A file that is missing is no attack if a later owner has removed it. `is_owner` asks the
+    /// witnesses.
+    pub(crate) fn unless_superseded(&self, is_owner: impl FnOnce() -> Result<()>) -> Self {
+        let is_missing = self.kind() == ErrorKind::Tampered && self.0.io.is_some();
+        match is_missing.then(is_owner) {
+            Some(Err(error)) if error.kind() == ErrorKind::Fenced => error,
+            Some(Err(error)) if error.kind() == ErrorKind::NoQuorum => {
+                let what = "a file is missing, and whether a later owner removed it is unknown";
+                error.leading_to(ErrorKind::NoQuorum, what)
+            }
+            _ => self.clone(),
+        }
     }
 
     #[cold]

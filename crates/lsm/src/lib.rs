@@ -37,6 +37,7 @@ mod table;
 #[doc(hidden)]
 pub mod testing;
 mod version;
+pub mod witness;
 mod write;
 
 pub use api::{

@@ -29,6 +29,8 @@ impl Reason {
             Self::RolledBack
             | Self::Forked
             | Self::HeartbeatTooOld
+            | Self::Restored
+            | Self::Fenced
             | Self::ReadOnly
             | Self::WritesHalted => Code::FailedPrecondition,
             Self::LimitExceeded | Self::InvalidInput => Code::InvalidArgument,
@@ -36,7 +38,7 @@ impl Reason {
             Self::Busy => Code::ResourceExhausted,
             Self::ScanStalled => Code::Aborted,
             Self::OutcomeUnknown => Code::Unknown,
-            Self::Closed => Code::Unavailable,
+            Self::Closed | Self::NoQuorum => Code::Unavailable,
             Self::Io | Self::Unspecified => Code::Internal,
         }
     }

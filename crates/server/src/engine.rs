@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use lsm::{Db, Keyspace};
-use sealstone_proto::v1::{Heartbeat, Reason};
+use lsm::{Db, Durability, Keyspace};
+use sealstone_proto::v1::{self, Heartbeat, Reason};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
@@ -23,7 +23,7 @@ pub(crate) enum Lane {
 pub(crate) struct Engine {
     db: Arc<Db>,
     health: Arc<Health>,
-    run: u64,
+    pub run: u64,
     readers: Arc<Semaphore>,
     writers: Arc<Semaphore>,
     maintainers: Arc<Semaphore>,
@@ -48,22 +48,42 @@ impl Engine {
         expected: Vec<String>,
         work: impl FnOnce(&Db) -> Result<T, Failure> + Send + 'static,
     ) -> Result<(T, Option<Heartbeat>), Status> {
+        Ok((self.execute(lane, expected, work).await?, self.heartbeat(self.db.is_witnessed())?))
+    }
+
+    /// Like [`run`](Self::run), for a read of this `freshness`. It holds no thread during the round.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        freshness: i32,
+        expected: Vec<String>,
+        work: impl FnOnce(&Db) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<(T, Option<Heartbeat>), Status> {
+        let fresh = self.is_fresh(freshness)?;
+        let output = self.execute(Lane::Read, expected, work).await;
+        if fresh && (output.is_ok() || output.as_ref().is_err_and(is_an_answer)) {
+            self.confirm().await?;
+        }
+        Ok((output?, self.heartbeat(self.db.is_witnessed())?))
+    }
+
+    pub async fn execute<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        expected: Vec<String>,
+        work: impl FnOnce(&Db) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Status> {
         let lane = match lane {
             Lane::Read => &self.readers,
             Lane::Write => &self.writers,
             Lane::Maintenance => &self.maintainers,
         };
         let turn = lane.clone().acquire_owned().await.map_err(|_| interrupted())?;
-        let (db, run) = (self.db.clone(), self.run);
+        let db = self.db.clone();
         let task = tokio::task::spawn_blocking(move || {
             // Held here, because the thread stays busy even if the caller goes away.
             let _turn = turn;
             check(&db, &expected)?;
-            let output = work(&db)?;
-            let newest = db.synced_heartbeat()?;
-            let heartbeat =
-                Heartbeat { token: newest.to_string(), sequence: newest.sequence(), run };
-            Ok((output, Some(heartbeat)))
+            work(&db)
         });
         match task.await.map_err(|_| interrupted())? {
             Ok(output) => Ok(output),
@@ -73,6 +93,46 @@ impl Engine {
             }
         }
     }
+
+    pub async fn confirm(&self) -> Result<(), Status> {
+        self.db.confirm().await.map_err(|error| Failure::from(error).0)
+    }
+
+    /// The newest synced heartbeat, or the newest `stable` one. A client that holds only stable
+    /// ones raises no alarm when another instance takes over.
+    pub fn heartbeat(&self, stable: bool) -> Result<Option<Heartbeat>, Status> {
+        let newest = if stable { self.db.stable_heartbeat() } else { self.db.synced_heartbeat() };
+        let newest = newest.map_err(|error| Failure::from(error).0)?;
+        Ok(Some(Heartbeat {
+            token: newest.to_string(),
+            sequence: newest.sequence(),
+            run: self.run,
+        }))
+    }
+
+    /// An unknown level is refused, as it may promise more than this release can.
+    pub fn durability(&self, level: i32) -> Result<Durability, Status> {
+        match v1::Durability::try_from(level) {
+            Ok(v1::Durability::Unspecified) if self.db.is_witnessed() => Ok(Durability::Stable),
+            Ok(v1::Durability::Unspecified | v1::Durability::Synced) => Ok(Durability::Synced),
+            Ok(v1::Durability::Buffered) => Ok(Durability::Buffered),
+            Ok(v1::Durability::Stable) => Ok(Durability::Stable),
+            Err(_) => Err(Reason::InvalidInput.status(format!("durability {level} is unknown"))),
+        }
+    }
+
+    pub fn is_fresh(&self, level: i32) -> Result<bool, Status> {
+        match v1::Freshness::try_from(level) {
+            Ok(v1::Freshness::Unspecified) => Ok(self.db.is_witnessed()),
+            Ok(level) => Ok(level == v1::Freshness::Fresh),
+            Err(_) => Err(Reason::InvalidInput.status(format!("freshness {level} is unknown"))),
+        }
+    }
+}
+
+/// Whether a refusal says something of the store's contents, and so may be stale as a read may.
+pub(crate) fn is_an_answer(refusal: &Status) -> bool {
+    Reason::of(refusal) == Some(Reason::NoSuchKeyspace)
 }
 
 /// The keyspace that a request names.

@@ -7,8 +7,14 @@ mod answers;
 mod disk;
 mod host;
 mod model;
+mod process;
+mod scheduler;
+mod witness;
 
 pub use answers::Answers;
 pub use disk::{Disk, Fault, Files, Lie, Platform};
 pub use host::{Host, records};
 pub use model::{Contents, Entries, History, KEYS, KEYSPACES, MARKER, has_marker};
+pub use process::Process;
+pub use scheduler::Scheduler;
+pub use witness::Network;

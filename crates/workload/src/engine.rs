@@ -39,12 +39,19 @@ pub trait Engine: Sync {
 pub struct Sealstone {
     db: Db,
     dir: PathBuf,
+    level: Durability,
 }
 
 impl Sealstone {
     /// Wraps the open store whose files are in `dir`.
     pub fn new(db: Db, dir: &Path) -> Self {
-        Self { db, dir: dir.to_owned() }
+        Self { db, dir: dir.to_owned(), level: Durability::Synced }
+    }
+
+    /// Makes the writes that a workload would sync at this level instead.
+    #[must_use]
+    pub fn syncing_as(self, level: Durability) -> Self {
+        Self { level, ..self }
     }
 }
 
@@ -57,7 +64,7 @@ impl Engine for Sealstone {
     fn put_synced(&self, key: &[u8], value: &[u8]) -> Result<()> {
         let mut batch = Batch::new();
         batch.put(key, value);
-        self.db.write(batch, Durability::Synced)?;
+        self.db.write(batch, self.level)?;
         Ok(())
     }
 

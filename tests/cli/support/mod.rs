@@ -1,5 +1,6 @@
 //! What the scenarios share.
 
+mod etcd;
 mod run;
 mod server;
 mod workload;
@@ -12,6 +13,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
+pub use etcd::Etcd;
 pub use run::{Run, Store};
 pub use server::{Process, Server};
 pub use workload::Workload;

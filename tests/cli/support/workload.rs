@@ -88,7 +88,7 @@ impl Writer {
         let options = self.heartbeat.iter().fold(ConnectOptions::default(), ConnectOptions::expect);
         // Buffered writes must outlive the process too.
         let durability =
-            if self.id < WRITERS / 4 { Durability::Buffered } else { Durability::Synced };
+            if self.id < WRITERS / 4 { Durability::Buffered } else { Durability::Unspecified };
         Client::connect(url, options).await.unwrap().durability(durability)
     }
 

@@ -13,6 +13,7 @@ use super::catalog::Catalog;
 use super::{KeyFile, Keyspace, Options, Progress, Stats, Verified};
 use crate::engine::Engine;
 use crate::storage::{Directory, LocalStorage, Storage};
+use crate::witness::Confirmation;
 use crate::{Batch, Durability, Error, Heartbeat, Position, Result, recovery};
 
 /// An open store, which threads may share. It dereferences to its default [`Keyspace`], where
@@ -82,11 +83,10 @@ impl Db {
 
     fn start(mode: Mode, directory: Directory, key: &KeyFile, options: &Options) -> Result<Self> {
         let config = options.resolve(mode == Mode::Create)?;
-        let lock = directory.lock(config.read_only)?;
-        if mode == Mode::Create {
-            recovery::create(&directory, key, options)?;
-        }
-        let engine = recovery::open(directory, key, options, config)?;
+        let lock = directory.lock(config.read_only);
+        let lock =
+            lock.map_err(|error| recovery::explain_absence(error, &directory, key, options))?;
+        let engine = recovery::open(&directory, key, options, config, mode == Mode::Create)?;
         let mut running = Running { threads: Vec::new(), _lock: lock };
         // Halted, the store does not wait at its close for a thread that never ran.
         let started = engine.start(&mut running.threads).map_err(|cause| engine.halt(&cause));
@@ -108,6 +108,24 @@ impl Db {
         self.write(Batch::new(), Durability::Synced).map(drop)
     }
 
+    /// Returns once the witnesses hold a heartbeat that covers `position`, which is from this open.
+    pub fn wait_stable(&self, position: Position) -> Result<()> {
+        self.engine().check_readable()?;
+        self.engine().wait_stable(position.0)
+    }
+
+    /// Asks for a witness round that makes every read so far fresh and every write so far stable.
+    /// [`Keyspace::fresh`] is the short way for one snapshot.
+    pub fn confirm(&self) -> Confirmation {
+        self.engine().confirm()
+    }
+
+    /// Whether [`Stable`](Durability::Stable) writes and fresh reads are on offer: the store has
+    /// witnesses, and is open for writing.
+    pub fn is_witnessed(&self) -> bool {
+        self.engine().rounds.is_some()
+    }
+
     /// Syncs, and returns a heartbeat that covers every write so far.
     pub fn heartbeat(&self) -> Result<Heartbeat> {
         self.sync()?;
@@ -118,6 +136,12 @@ impl Db {
     pub fn synced_heartbeat(&self) -> Result<Heartbeat> {
         self.engine().check_readable()?;
         self.engine().freshness.issue(self.engine().synced.load(Acquire))
+    }
+
+    /// The heartbeat that the witnesses hold. It needs no I/O.
+    pub fn stable_heartbeat(&self) -> Result<Heartbeat> {
+        self.engine().check_readable()?;
+        self.engine().freshness.issue(self.engine().rounds()?.stable.load(Acquire))
     }
 
     /// Checks that the store holds all that it held when it issued `heartbeat`.
@@ -177,7 +201,7 @@ impl Db {
         self.engine().verify(report)
     }
 
-    /// Fails if the store has found tampering, has halted writes, or is closed.
+    /// Fails if the store has found tampering, has halted writes, is fenced, or is closed.
     pub fn health(&self) -> Result<()> {
         self.engine().check_healthy()
     }
@@ -187,7 +211,8 @@ impl Db {
         Stats::of(self.engine())
     }
 
-    /// Syncs, flushes, and releases the directory. Every later operation fails, but for a `close`.
+    /// Syncs, flushes, makes all stable if there are witnesses, and releases the directory. Every
+    /// later operation fails, but for a `close`.
     ///
     /// After an error the store is released all the same, and the next open recovers it.
     pub fn close(&self) -> Result<()> {

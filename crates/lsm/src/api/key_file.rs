@@ -4,6 +4,9 @@
 //! sealstone-key 1
 //! secret = <64 hexadecimal digits>
 //! store = <32 hexadecimal digits>      optional
+//! register = <64 hexadecimal digits>   these three only with witnesses
+//! liars = <number>
+//! witness = <URL> [<name>=<value>]...  once for each
 //! ```
 //!
 //! Every field must be understood, except those whose names start with `x-`.
@@ -13,26 +16,40 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use authcrypto::{RootKey, SECRET_LEN};
+use authcrypto::{RootKey, SECRET_LEN, Secret};
 use zeroize::Zeroizing;
 
 use crate::freshness::StoreId;
+use crate::witness::Witnesses;
 use crate::{Error, ErrorKind, Result};
 
 const MAGIC: &str = "sealstone-key";
-const MAX_LEN: usize = 64 << 10;
+const MAX_LEN: usize = 256 << 10;
 
 /// A root key, and what its owner requires of the store that it opens.
 #[derive(Debug, Clone)]
 pub struct KeyFile {
     root: RootKey,
     store: Option<StoreId>,
+    witnesses: Option<Witnesses>,
 }
 
 impl KeyFile {
     /// A fresh random key.
     pub fn generate() -> Result<Self> {
-        Ok(Self { root: RootKey::generate()?, store: None })
+        Ok(Self::from(&RootKey::generate()?))
+    }
+
+    /// The same key, for a store under these witnesses in place of any others. An existing store
+    /// must then be [enrolled](crate::Options::enroll).
+    #[must_use]
+    pub fn with_witnesses(self, witnesses: Witnesses) -> Self {
+        Self { witnesses: Some(witnesses), ..self }
+    }
+
+    /// The witnesses without which the store does not open.
+    pub fn witnesses(&self) -> Option<&Witnesses> {
+        self.witnesses.as_ref()
     }
 
     /// Reads the text of a key file. Errors never repeat any of it.
@@ -47,7 +64,8 @@ impl KeyFile {
                 return Err(Error::invalid(format!("not a key file: one starts with `{MAGIC} 1`")));
             }
         }
-        let (mut secret, mut store) = (None, None);
+        let (mut secret, mut store, mut register, mut liars) = (None, None, None, None);
+        let mut addresses = Vec::new();
         for (line, number) in lines {
             let bad = |why: &str| Error::invalid(format!("line {number} of the key file {why}"));
             let (name, value) = line.split_once('=').ok_or_else(|| bad("is not `name = value`"))?;
@@ -62,6 +80,18 @@ impl KeyFile {
                         from_hex(value).ok_or_else(|| bad("needs 32 hexadecimal digits"))?;
                     store.replace(*bytes).is_some()
                 }
+                "register" => {
+                    let bytes =
+                        from_hex(value).ok_or_else(|| bad("needs 64 hexadecimal digits"))?;
+                    register.replace(Secret::from_bytes(*bytes)).is_some()
+                }
+                "liars" => liars
+                    .replace(value.trim().parse().map_err(|_| bad("needs a number"))?)
+                    .is_some(),
+                "witness" => {
+                    addresses.push(value.parse().map_err(|_| bad("is not `URL name=value ...`"))?);
+                    false
+                }
                 name if name.starts_with("x-") => false,
                 _ => return Err(Error::newer_format(format!("line {number} of the key file"))),
             };
@@ -69,19 +99,34 @@ impl KeyFile {
                 return Err(bad("repeats a field"));
             }
         }
-        Ok(Self {
-            root: secret.ok_or_else(|| Error::invalid("the key file has no secret"))?,
-            store,
-        })
+        let witnesses = match (register, liars) {
+            (Some(register), Some(liars)) => {
+                Some(Witnesses::with_secret(register, addresses, liars)?)
+            }
+            (None, None) if addresses.is_empty() => None,
+            _ => {
+                let message = "in a key file, `witness`, `register` and `liars` go together";
+                return Err(Error::invalid(message));
+            }
+        };
+        let root = secret.ok_or_else(|| Error::invalid("the key file has no secret"))?;
+        Ok(Self { root, store, witnesses })
     }
 
-    /// The text of the key file, secret included.
+    /// The text of the key file, secrets included.
     pub fn to_text(&self) -> Zeroizing<String> {
-        let mut digits = Zeroizing::new([0; 2 * SECRET_LEN]);
-        let _ = hex::encode_to_slice(self.root.secret().expose(), &mut *digits);
-        let mut text = Zeroizing::new(String::with_capacity(256));
-        text.extend([MAGIC, " 1\nsecret = ", &String::from_utf8_lossy(&*digits), "\n"]);
+        let addresses = self.witnesses.as_ref().map_or(&[][..], Witnesses::addresses);
+        // Sized beforehand, since a buffer that grows leaves copies behind.
+        let len = 512 + addresses.iter().map(|address| 16 + address.text().len()).sum::<usize>();
+        let mut text = Zeroizing::new(String::with_capacity(len));
+        text.extend([MAGIC, " 1\n"]);
+        push_secret(&mut text, "secret", self.root.secret());
         text.extend(self.store.map(|store| format!("store = {}\n", hex::encode(store))));
+        if let Some(witnesses) = &self.witnesses {
+            push_secret(&mut text, "register", &witnesses.secret);
+            text.push_str(&format!("liars = {}\n", witnesses.liars()));
+            text.extend(addresses.iter().flat_map(|address| ["witness = ", address.text(), "\n"]));
+        }
         text
     }
 
@@ -131,7 +176,7 @@ impl KeyFile {
 
 impl From<&RootKey> for KeyFile {
     fn from(root: &RootKey) -> Self {
-        Self { root: root.clone(), store: None }
+        Self { root: root.clone(), store: None, witnesses: None }
     }
 }
 
@@ -139,6 +184,12 @@ impl From<&KeyFile> for KeyFile {
     fn from(key: &KeyFile) -> Self {
         key.clone()
     }
+}
+
+fn push_secret(text: &mut String, name: &str, secret: &Secret) {
+    let mut digits = Zeroizing::new([0; 2 * SECRET_LEN]);
+    let _ = hex::encode_to_slice(secret.expose(), &mut *digits);
+    text.extend([name, " = ", &String::from_utf8_lossy(&*digits), "\n"]);
 }
 
 fn from_hex<const N: usize>(digits: &str) -> Option<Zeroizing<[u8; N]>> {

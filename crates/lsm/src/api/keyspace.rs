@@ -60,6 +60,13 @@ impl Keyspace {
         Snapshot { pin: Arc::new(Pin::new(&self.engine)), space: Arc::clone(&self.space) }
     }
 
+    /// A snapshot that is known to be current: the witnesses have confirmed that no other instance
+    /// has taken the store over, and that nothing which it shows can be lost undetected.
+    pub fn fresh(&self) -> Result<Snapshot> {
+        let snapshot = self.snapshot();
+        self.engine.confirm().wait().map(|()| snapshot)
+    }
+
     /// Sets `key` to `value`.
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Position> {
         self.write(|batch| match self.space.id {

@@ -17,7 +17,7 @@ pub use self::db::Db;
 pub use self::iter::Iter;
 pub use self::key_file::KeyFile;
 pub use self::keyspace::Keyspace;
-pub(crate) use self::options::Config;
 pub use self::options::{Compression, Options};
+pub(crate) use self::options::{Config, Intent};
 pub use self::snapshot::Snapshot;
 pub use self::stats::{LevelStats, Progress, Stats, Verified};

@@ -1,10 +1,13 @@
 //! How a store is created and opened.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
 
+use crate::witness::{Address, Connector, Witness, Witnesses};
 use crate::{Error, Heartbeat, Result, Suite};
 
 const MIB: usize = 1 << 20;
@@ -50,6 +53,18 @@ impl FromStr for Compression {
     }
 }
 
+/// What an open is to do about the store's witnesses.
+#[derive(Debug, Default, Clone)]
+pub(crate) enum Intent {
+    #[default]
+    Open,
+    Enroll {
+        from: Option<Witnesses>,
+        abandon: bool,
+    },
+    AcceptLoss(Heartbeat),
+}
+
 /// Settings for [`Db::create`](crate::Db::create) and [`Db::open`](crate::Db::open).
 #[derive(Debug, Default, Clone)]
 #[non_exhaustive]
@@ -59,7 +74,10 @@ pub struct Options {
     pub(crate) compression: Option<Compression>,
     pub(crate) expected: Option<Heartbeat>,
     pub(crate) manual: bool,
-    read_only: bool,
+    pub(crate) read_only: bool,
+    pub(crate) connector: Option<Connector>,
+    pub(crate) witness_timeout: Option<Duration>,
+    pub(crate) intent: Intent,
     memory_budget: Option<usize>,
     host_memory: Option<(PathBuf, usize)>,
     memtable_size: Option<usize>,
@@ -87,6 +105,40 @@ impl Options {
     /// Opens without changing any file, beside other readers but no writer.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
+    }
+
+    /// How to reach the witnesses that the key file names. `connect` should only check the address,
+    /// and leave connecting to the first call.
+    pub fn connector(
+        self,
+        connect: impl Fn(&Address) -> io::Result<Box<dyn Witness>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { connector: Some(Connector(Arc::new(connect))), ..self }
+    }
+
+    /// How long a round tries to reach a quorum of witnesses. Default: five seconds.
+    pub fn witness_timeout(self, timeout: Duration) -> Self {
+        Self { witness_timeout: Some(timeout), ..self }
+    }
+
+    /// Puts an existing store under the key file's witnesses, all of which must answer. If it had
+    /// others, name them in `from`: it is checked against them, and their register is retired.
+    ///
+    /// After a crash, do the same again. Once it has worked, it is an ordinary open.
+    pub fn enroll(self, from: Option<&Witnesses>) -> Self {
+        Self { intent: Intent::Enroll { from: from.cloned(), abandon: false }, ..self }
+    }
+
+    /// Like [`enroll`](Self::enroll), for a store whose earlier witnesses are lost for good. Only
+    /// [`expect`](Self::expect) can then tell whether this is its newest copy.
+    pub fn abandon_witnesses(self) -> Self {
+        Self { intent: Intent::Enroll { from: None, abandon: true }, ..self }
+    }
+
+    /// Opens a store that has lost what `heartbeat` covers, and makes its state the current one.
+    /// With witnesses, `heartbeat` must be the one that they hold, so this works once.
+    pub fn accept_loss(self, heartbeat: Heartbeat) -> Self {
+        Self { intent: Intent::AcceptLoss(heartbeat), ..self }
     }
 
     /// The trusted memory for MemTables, caches, indexes, iterators and compaction together.
@@ -126,6 +178,11 @@ impl Options {
         if creating && (self.read_only || self.expected.is_some()) {
             return Err(Error::invalid(
                 "a new store can neither be read-only nor satisfy a heartbeat",
+            ));
+        }
+        if (creating || self.read_only) && !matches!(self.intent, Intent::Open) {
+            return Err(Error::invalid(
+                "enrolling and accepting a loss take an existing store, opened for writing",
             ));
         }
         let budget =

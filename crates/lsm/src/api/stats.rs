@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::engine::Engine;
 use crate::version::{LEVELS, bytes};
+use crate::witness::Rounds;
 use crate::{Compression, Suite};
 
 /// A store's sizes, and its counters since it was opened.
@@ -22,6 +23,14 @@ pub struct Stats {
     pub sequence: u64,
     /// The sequence number of the last change that is known to be synced.
     pub synced_sequence: u64,
+    /// The sequence number of the last change that is stable. Without witnesses, 0.
+    pub stable_sequence: u64,
+    /// How many witnesses it runs rounds with. A read-only store runs none.
+    pub witnesses: u64,
+    /// How many of them did not grant the last request that they answered, or failed to.
+    pub witnesses_failing: u64,
+    /// Rounds that have succeeded.
+    pub witness_rounds: u64,
     /// From level 0 down.
     pub levels: Vec<LevelStats>,
     /// Trusted memory in MemTables.
@@ -91,11 +100,16 @@ impl Stats {
         };
         let memtable_bytes = view.memtables().map(|memtable| memtable.size() as u64).sum();
         let cache_bytes = tables.cache.used().min(config.cache_size as u64);
+        let of_rounds = |read: fn(&Rounds) -> u64| engine.rounds.as_ref().map_or(0, read);
         Self {
             store_id: hex::encode(freshness.store),
             suite: tables.suite,
             compression: engine.layout.compression,
             epoch: freshness.lineage.current.number,
+            stable_sequence: of_rounds(|rounds| rounds.stable.load(Relaxed)),
+            witnesses: of_rounds(|rounds| rounds.claim.quorum.set.addresses().len() as u64),
+            witnesses_failing: of_rounds(|rounds| rounds.claim.quorum.in_trouble() as u64),
+            witness_rounds: of_rounds(|rounds| rounds.succeeded.load(Relaxed)),
             synced_sequence: engine.synced.load(Relaxed),
             sequence: engine.visible.load(Relaxed),
             levels: (0..LEVELS).map(level).collect(),

@@ -2,14 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::{Engine, Signal};
-use crate::storage::FileName;
+use super::Engine;
 use crate::version::View;
 use crate::{Error, ErrorKind, Result};
 
@@ -22,29 +19,12 @@ pub enum Task {
     Compact,
     /// Syncs the log ahead of need, and removes obsolete files.
     Tidy,
+    /// Runs a round with the witnesses.
+    Witness,
 }
 
 /// A store that has done no background work for this long is no longer flooded with writes.
 const QUIET: Duration = Duration::from_secs(1);
-const TASKS: [Task; 3] = [Task::Flush, Task::Compact, Task::Tidy];
-
-/// Files that the synced MANIFEST no longer names, and no reader still uses.
-pub(crate) struct Trash {
-    names: Mutex<Vec<FileName>>,
-    signal: Arc<Signal>,
-    emptying: Mutex<()>,
-}
-
-impl Trash {
-    pub(super) fn new(signal: Arc<Signal>) -> Self {
-        Self { names: Mutex::default(), signal, emptying: Mutex::default() }
-    }
-
-    pub(crate) fn add(&self, name: FileName) {
-        self.names.lock().push(name);
-        self.signal.notify();
-    }
-}
 
 impl Engine {
     /// Starts a thread for each task, and adds it to `threads`. They end when the store closes.
@@ -52,12 +32,14 @@ impl Engine {
         if self.config.manual || self.config.read_only {
             return Ok(());
         }
-        for task in TASKS {
+        let witness = self.rounds.as_ref().map(|_| Task::Witness);
+        for task in [Task::Flush, Task::Compact, Task::Tidy].into_iter().chain(witness) {
             let engine = Arc::clone(self);
             let thread = thread::Builder::new().name(format!("lsm-{task:?}").to_lowercase());
             let thread = thread.spawn(move || {
                 if catch_unwind(AssertUnwindSafe(|| engine.work(task))).is_err() {
                     engine.halt(&Error::new(ErrorKind::Io, "a background thread panicked"));
+                    engine.rounds.iter().for_each(|rounds| rounds.end());
                 }
             });
             threads.push(thread.map_err(|cause| Error::io("start", "a thread", &cause))?);
@@ -66,6 +48,9 @@ impl Engine {
     }
 
     fn work(&self, task: Task) {
+        if task == Task::Witness {
+            return self.run_rounds();
+        }
         loop {
             let ticket = self.signal.ticket();
             match self.step(task) {
@@ -88,6 +73,7 @@ impl Engine {
             Task::Flush => self.flush_oldest(),
             Task::Compact => self.compact_what_is_due(),
             Task::Tidy => self.tidy(),
+            Task::Witness => return self.round().map(|()| true),
         }
         .map_err(|cause| self.halt(&cause))
     }
@@ -110,29 +96,36 @@ impl Engine {
         loop {
             while self.step(Task::Flush)? {}
             self.flood.store(false, Relaxed);
+            if self.tables.trash.held() > 0 {
+                // If the witnesses are away, the files stay until they are back.
+                let _ = self.confirm().wait();
+            }
             if !(self.step(Task::Compact)? || self.step(Task::Tidy)? || self.step(Task::Flush)?) {
                 return Ok(());
             }
         }
     }
 
-    pub(crate) fn sync_in_background(&self, name: FileName, syncer: Arc<hashchain::Syncer>) {
-        *self.log_to_sync.lock() = Some((name, syncer));
+    pub(crate) fn sync_in_background(&self) {
+        self.wants_sync.store(true, Relaxed);
         self.signal.notify();
     }
 
-    pub(crate) fn forget_background_sync(&self) {
-        *self.log_to_sync.lock() = None;
+    /// Syncs all that is visible, without holding up writers that do not sync.
+    pub(crate) fn sync_log(&self) -> Result<()> {
+        // In this order: a log is synced before the next one takes its place.
+        let visible = self.visible.load(Acquire);
+        let (name, syncer) = self.open_log.lock().clone().ok_or_else(Error::closed)?;
+        syncer.sync().map_err(|cause| self.halt(&Error::in_log(name, cause)))?;
+        self.synced.fetch_max(visible, Release);
+        Ok(())
     }
 
     fn tidy(&self) -> Result<bool> {
-        let trash = &self.tables.trash;
-        let _turn = trash.emptying.lock();
-        let (log, name) = (self.log_to_sync.lock().take(), trash.names.lock().pop());
-        if let Some((name, syncer)) = &log {
-            syncer.sync().map_err(|cause| Error::in_log(name, cause))?;
+        let wants_sync = self.wants_sync.swap(false, Relaxed);
+        if wants_sync {
+            self.sync_log()?;
         }
-        name.into_iter().for_each(|name| self.tables.directory.discard(name));
-        Ok(log.is_some() || name.is_some())
+        Ok(self.tables.trash.remove_one(&self.tables.directory) || wants_sync)
     }
 }

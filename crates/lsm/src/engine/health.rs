@@ -1,4 +1,4 @@
-//! The states that a store never leaves until it is reopened: tampered, halted and closed.
+//! The states that a store never leaves until it is reopened: tampered, halted or fenced, and closed.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -55,8 +55,10 @@ impl Engine {
     /// Stops all writing because of `cause`, and hands that back.
     #[cold]
     pub(crate) fn halt(&self, cause: &Error) -> Error {
+        let cause = &cause.unless_superseded(|| self.confirm().wait());
         let first = match cause.kind() {
             ErrorKind::Closed | ErrorKind::WritesHalted => false,
+            ErrorKind::Fenced => self.health.halted.set(cause.clone()).is_ok(),
             ErrorKind::Tampered => self.health.tampered.set(cause.clone()).is_ok(),
             _ => {
                 let what = "writes are halted until the store is reopened";
@@ -79,5 +81,6 @@ impl Engine {
     pub(crate) fn begin_close(&self) {
         self.health.closed.store(true, Ordering::Release);
         self.signal.notify();
+        self.rounds.iter().for_each(|rounds| rounds.interrupt());
     }
 }

@@ -6,6 +6,7 @@
 mod background;
 mod health;
 mod signal;
+mod trash;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -15,9 +16,9 @@ use parking_lot::Mutex;
 
 #[cfg(feature = "testing")]
 pub use self::background::Task;
-pub(crate) use self::background::Trash;
 use self::health::Health;
 use self::signal::Signal;
+pub(crate) use self::trash::Trash;
 use crate::api::Config;
 use crate::compaction::Sweeper;
 use crate::freshness::Freshness;
@@ -27,6 +28,7 @@ use crate::read::Snapshots;
 use crate::storage::{Directory, FileKind, FileName};
 use crate::table::{Layout, Tables};
 use crate::version::{Change, Manifest, Version, View};
+use crate::witness::Rounds;
 use crate::write::{Queue, Wal};
 use crate::{Error, Result};
 
@@ -38,6 +40,8 @@ pub(crate) struct Engine {
     pub(crate) tables: Arc<Tables>,
     pub(crate) host_memory: Option<Arc<HostMemory>>,
     pub(crate) freshness: Freshness,
+    /// Present if the store has witnesses and is open for writing.
+    pub(crate) rounds: Option<Rounds>,
     pub(crate) counters: Counters,
 
     pub(crate) view: ArcSwap<View>,
@@ -50,6 +54,8 @@ pub(crate) struct Engine {
     pub(crate) queue: Queue,
     /// Absent if the store is read-only or closed.
     pub(crate) wal: Mutex<Option<Wal>>,
+    /// The same log, for threads that sync it without taking `wal`.
+    pub(crate) open_log: Mutex<Option<(FileName, Arc<hashchain::Syncer>)>>,
     pub(crate) manifest: Mutex<Manifest>,
     pub(crate) flushing: Mutex<()>,
     pub(crate) compacting: Mutex<()>,
@@ -61,7 +67,7 @@ pub(crate) struct Engine {
     pub(crate) signal: Arc<Signal>,
 
     health: Health,
-    log_to_sync: Mutex<Option<(FileName, Arc<hashchain::Syncer>)>>,
+    wants_sync: AtomicBool,
     next_file: AtomicU64,
 }
 
@@ -93,7 +99,7 @@ impl Engine {
             memory: Pool::new(config.pool_size),
             open_files: Pool::new(config.max_open_files),
             cache: BlockCache::new(cache, config.cache_index_size),
-            trash: Trash::new(Arc::clone(&signal)),
+            trash: Trash::new(Arc::clone(&signal), state.register.is_some()),
         });
         let active =
             MemTable::new(config.memtable_size, Footprint::default(), host_memory.as_ref())?;
@@ -110,6 +116,7 @@ impl Engine {
             tables,
             host_memory,
             freshness: Freshness::new(state),
+            rounds: None,
             counters: Counters::default(),
             view: ArcSwap::from_pointee(view),
             visible: AtomicU64::new(state.flushed),
@@ -117,6 +124,7 @@ impl Engine {
             snapshots: Snapshots::default(),
             queue: Queue::default(),
             wal: Mutex::new(None),
+            open_log: Mutex::new(None),
             manifest: Mutex::new(manifest),
             flushing: Mutex::new(()),
             compacting: Mutex::new(()),
@@ -125,7 +133,7 @@ impl Engine {
             level_zero_reads: Counter::default(),
             signal,
             health: Health::default(),
-            log_to_sync: Mutex::new(None),
+            wants_sync: AtomicBool::new(false),
             next_file: AtomicU64::new(1),
         })
     }
@@ -145,7 +153,8 @@ impl Engine {
             self.failure().map_or(Ok(()), Err)?;
             let halt = |cause: Error| self.halt(&cause);
             if manifest.is_overgrown() {
-                manifest.rewrite(self.new_name(FileKind::Manifest)).map_err(halt)?;
+                let old = manifest.rewrite(self.new_name(FileKind::Manifest)).map_err(halt)?;
+                self.tables.trash.add(old);
             }
             let logs: Vec<_> = manifest.state.logs.iter().map(|log| log.name).collect();
             manifest.commit(changes).map_err(halt)?;

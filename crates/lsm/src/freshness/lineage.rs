@@ -4,10 +4,13 @@ use authcrypto::random_bytes;
 
 use crate::codec::{Decoder, Encode};
 use crate::key::Sequence;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Heartbeat, Result};
 
 /// How many past epochs with commits a store remembers.
 const MAX_EPOCHS: usize = 4096;
+/// An accepted loss skips this many sequence numbers, since what was lost may reach beyond the
+/// last heartbeat that anyone has.
+const JUMP: u64 = 1 << 32;
 
 /// One open for writing. Forks may share a number, but never an id. Creation is epoch 0.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub(crate) struct Lineage {
     past: Vec<(Epoch, Sequence)>,
     /// The number of the newest epoch that has been forgotten.
     horizon: u64,
+    /// The heartbeat whose loss the owner accepted last, and the sequence number jumped to.
+    loss: Option<(Epoch, Sequence, Sequence)>,
 }
 
 impl Lineage {
@@ -47,6 +52,18 @@ impl Lineage {
         }
         self.current = Epoch { number, id: random_bytes()? };
         Ok(())
+    }
+
+    /// Gives up a point that is not in the store's past. Returns the sequence number to go on from.
+    pub(crate) fn accept_loss(&mut self, lost: &Heartbeat, last: Sequence) -> Sequence {
+        let resumed = last.max(lost.sequence()) + JUMP;
+        self.loss = Some((lost.epoch, lost.sequence(), resumed));
+        resumed
+    }
+
+    pub(super) fn has_accepted_loss_of(&self, heartbeat: &Heartbeat) -> bool {
+        let point = (heartbeat.epoch, heartbeat.sequence());
+        self.loss.is_some_and(|(epoch, sequence, _)| (epoch, sequence) == point)
     }
 
     /// The epoch that made the store's last commit, which is `last`.
@@ -69,6 +86,12 @@ impl Lineage {
         } else if end.is_none() && epoch.number <= self.horizon {
             let message = "the heartbeat is too old for the store to check; use a newer one";
             Err(Error::new(ErrorKind::HeartbeatTooOld, message))
+        } else if self.loss.is_some_and(|(.., resumed)| sequence < resumed) {
+            let message = format!(
+                "restored: the store's owner has accepted the loss of sequence {sequence}, which \
+                 the heartbeat is for"
+            );
+            Err(Error::new(ErrorKind::Restored, message))
         } else if newest == epoch || (newest.number < epoch.number && last < sequence) {
             let message = format!(
                 "rolled back: the store ends at sequence {last}, but the heartbeat is for {sequence}"
@@ -91,12 +114,24 @@ impl Lineage {
             epoch.encode(out);
             out.put_varint(*end);
         }
+        out.push(self.loss.is_some().into());
+        if let Some((epoch, sequence, resumed)) = self.loss {
+            epoch.encode(out);
+            out.put_varint(sequence);
+            out.put_varint(resumed);
+        }
     }
 
     pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
         let (current, horizon) = (Epoch::decode(input)?, input.varint()?);
         let past = (0..input.count()?).map(|_| Some((Epoch::decode(input)?, input.varint()?)));
-        Some(Self { current, horizon, past: past.collect::<Option<_>>()? })
+        let past = past.collect::<Option<_>>()?;
+        let loss = match input.byte()? {
+            0 => None,
+            1 => Some((Epoch::decode(input)?, input.varint()?, input.varint()?)),
+            _ => return None,
+        };
+        Some(Self { current, horizon, past, loss })
     }
 }
 

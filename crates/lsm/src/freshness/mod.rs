@@ -37,17 +37,35 @@ impl Freshness {
         Ok(Heartbeat::sign(key, self.store, self.keys.len() - 1, epoch, sequence))
     }
 
+    /// Like [`check`](Self::check), for a heartbeat from a witness. A crash may have kept the store
+    /// from publishing that it has accepted the loss of just this one.
+    pub(crate) fn check_published(&self, heartbeat: &Heartbeat, last: Sequence) -> Result<()> {
+        if heartbeat.store == self.store && self.lineage.has_accepted_loss_of(heartbeat) {
+            return Ok(());
+        }
+        self.check(heartbeat, last)
+    }
+
     /// Checks `heartbeat` against a store whose last commit is `last`.
     pub(crate) fn check(&self, heartbeat: &Heartbeat, last: Sequence) -> Result<()> {
+        self.check_origin(heartbeat, false)?;
+        self.lineage.check(heartbeat.epoch, heartbeat.sequence(), last)
+    }
+
+    /// Checks that this store, or a copy of it, issued `heartbeat`. If a witness `vouches` for it,
+    /// its key need not be known.
+    pub(crate) fn check_origin(&self, heartbeat: &Heartbeat, vouches: bool) -> Result<()> {
         if heartbeat.store != self.store {
             let message = "the heartbeat is from another store; this one may have been replaced";
             return Err(Error::new(ErrorKind::Forked, message));
         }
-        let Some(key) = self.keys.get(heartbeat.generation) else {
-            let message = "rolled back: the heartbeat is from after a change of key";
-            return Err(Error::new(ErrorKind::RolledBack, message));
-        };
-        heartbeat.verify(key)?;
-        self.lineage.check(heartbeat.epoch, heartbeat.sequence(), last)
+        match self.keys.get(heartbeat.generation) {
+            _ if vouches => Ok(()),
+            Some(key) => heartbeat.verify(key),
+            None => {
+                let message = "rolled back: the heartbeat is from after a change of key";
+                Err(Error::new(ErrorKind::RolledBack, message))
+            }
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::engine::Engine;
 use crate::storage::FileKind;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 impl Engine {
     /// Follows `begin_close`, once the background threads have ended.
@@ -16,7 +16,8 @@ impl Engine {
         // Even if the store has failed, what was acknowledged should reach the disk.
         let synced = wal.writer.sync().map_err(|cause| Error::in_log(wal.log.name, cause));
         self.failure().map_or(synced, Err)?;
-        self.synced.store(self.visible.load(Acquire), Release);
+        let last = self.visible.load(Acquire);
+        self.synced.fetch_max(last, Release);
 
         {
             // A flush on a caller's thread must not drop a log by a change that is not yet durable.
@@ -28,6 +29,16 @@ impl Engine {
         self.flush_all()?;
         let name = self.new_name(FileKind::Manifest);
         self.manifest.lock().close(name)?;
+        if let Some(rounds) = &self.rounds
+            && let Err(error) = rounds.check().and_then(|()| self.round())
+        {
+            // The dead files stay for the next open to remove.
+            if rounds.stable.load(Acquire) == last {
+                return Ok(());
+            }
+            let what = "the store is closed, but its last writes are not stable";
+            return Err(error.leading_to(ErrorKind::OutcomeUnknown, what));
+        }
         // Where locks exclude no one, files of a later epoch are another instance's.
         let mut files = self.tables.directory.list()?.files;
         files.retain(|file| *file < name);
@@ -38,7 +49,8 @@ impl Engine {
     /// Lets go of every file and MemTable, though handles to the store may live on.
     pub(crate) fn release(&self) {
         self.manifest.lock().detach();
-        self.forget_background_sync();
+        *self.open_log.lock() = None;
+        self.rounds.iter().for_each(|rounds| rounds.end());
         if let Ok(empty) = crate::memtable::MemTable::new(0, Default::default(), None) {
             let _ = self.install(Vec::new(), |view| {
                 (view.active, view.frozen, view.version) =

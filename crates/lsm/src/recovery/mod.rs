@@ -7,34 +7,116 @@
 //!   from one recovery can never stand in for later writes.
 //! - A missing or emptied store is never made anew. Only `create` makes one.
 
+mod admit;
 mod close;
+mod inspect;
 mod replay;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use authcrypto::RootKey;
-
-use crate::api::Config;
+use self::admit::{Admitted, Gate};
+use self::inspect::{Found, inspect};
+use crate::api::{Config, Intent};
 use crate::engine::Engine;
-use crate::freshness::{Freshness, Lineage};
+use crate::freshness::Lineage;
+use crate::key::Sequence;
 use crate::storage::{Directory, FileKind, FileName};
-use crate::version::{Change, Identity, Manifest, State};
+use crate::version::{Change, Identity, Log, Manifest, State};
+use crate::witness::{Claim, Quorum, Rounds, Witnesses};
 use crate::{Error, ErrorKind, KeyFile, Options, Result};
 
-/// Writes an empty, closed store in epoch 0. The caller holds the lock.
-pub(crate) fn create(directory: &Directory, key: &KeyFile, options: &Options) -> Result<()> {
+/// Opens the store, after creating it if `creates`. The caller holds the lock.
+pub(crate) fn open(
+    directory: &Directory,
+    key: &KeyFile,
+    options: &Options,
+    config: Config,
+    creates: bool,
+) -> Result<Arc<Engine>> {
+    let quorum = key.witnesses().map(|set| Quorum::connect(set, options).map(Arc::new));
+    let gate = Gate { directory, key, options, quorum: quorum.transpose()? };
+    let mut intent = options.intent.clone();
+    if creates {
+        create(&gate)?;
+        if gate.quorum.is_some() {
+            intent = Intent::Enroll { from: None, abandon: false };
+        }
+    }
+    let Admitted { found, epoch, claim, retiring } = gate.admit(&intent)?;
+    let Found { mut manifest, files, mut last, torn_bytes } = found;
+
+    let logs = manifest.state.logs.clone();
+    if config.read_only {
+        // Its heartbeats must be for synced state, and a killed writer may have left some unsynced.
+        directory.sync_existing(logs.iter().map(|log| log.name).chain([manifest.name]))?;
+    } else {
+        let state = &mut manifest.state;
+        state.lineage.begin(epoch, last)?;
+        if let Intent::AcceptLoss(lost) = &intent {
+            last = state.lineage.accept_loss(lost, last);
+        }
+        state.register = key.witnesses().map(Witnesses::id);
+        state.compression = options.compression.unwrap_or(state.compression);
+        state.logs.clear();
+    }
+    let mut engine = Engine::new(directory.clone(), manifest, config)?;
+    engine.recover(&logs, last).map_err(|error| match &claim {
+        Some(claim) => claim.blame(error),
+        None => error,
+    })?;
+    engine.rounds = claim.map(|claim| engine.publish_first(claim, retiring, last)).transpose()?;
+    if !engine.config.read_only {
+        engine.remove_dead_files(&files);
+    }
+    if torn_bytes > 0 {
+        tracing::warn!(bytes = torn_bytes, "dropped the torn tail of a log, as a crash leaves it");
+    }
+    engine.counters.torn_bytes.store(torn_bytes, Relaxed);
+    Ok(Arc::new(engine))
+}
+
+/// A directory that is gone is a rollback, if witnesses know of a store.
+pub(crate) fn explain_absence(
+    error: Error,
+    directory: &Directory,
+    key: &KeyFile,
+    options: &Options,
+) -> Error {
+    let Some(set) = key.witnesses().filter(|_| error.kind() == ErrorKind::NotAStore) else {
+        return error;
+    };
+    match Quorum::connect(set, options).and_then(|quorum| quorum.read()) {
+        Ok((_, Some(_))) => admit::wiped(directory),
+        _ => error,
+    }
+}
+
+/// Writes an empty, closed store in epoch 0.
+fn create(gate: &Gate<'_>) -> Result<()> {
+    let Gate { directory, key, options, quorum } = gate;
+    let is_published = quorum.as_ref().map(|quorum| quorum.read()).transpose()?;
+    let is_published = is_published.is_some_and(|(_, newest)| newest.is_some());
     let (listing, label) = (directory.list()?, &directory.label);
-    match find_manifest(directory, key.root(), &listing.files) {
-        Err(error) if error.kind() == ErrorKind::NotAStore => {}
-        Ok(manifest) if was_never_opened(directory, &manifest, &listing.files) => {}
+    match inspect(directory, key, &[]) {
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+        Err(error) if error.kind() == ErrorKind::NotAStore && is_published => {
+            return Err(admit::wiped(directory));
+        }
+        Err(error) if error.kind() == ErrorKind::NotAStore => {}
+        Ok(found) if !is_published && was_never_opened(&found) => {}
+        // Its first heartbeat may yet reach a witness, so it keeps its identity.
+        Ok(found)
+            if !is_published
+                && gate.is_unfinished(&found)
+                && found.manifest.state.identity.suite == options.suite =>
+        {
+            return Ok(());
+        }
         _ => {
-            return Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("{label} already holds a store"),
-            ));
+            let message = format!("{label} already holds a store");
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
     }
     if listing.foreign {
@@ -46,135 +128,61 @@ pub(crate) fn create(directory: &Directory, key: &KeyFile, options: &Options) ->
     let number = listing.files.iter().map(|name| name.number).max().unwrap_or(0).saturating_add(1);
     let name = FileName { epoch: 0, number, kind: FileKind::Manifest };
     let identity = Identity::generate(key.store(), options.suite)?;
-    let state = State::new(identity, options.compression.unwrap_or_default(), Lineage::default());
+    let mut state =
+        State::new(identity, options.compression.unwrap_or_default(), Lineage::default());
+    state.register = key.witnesses().map(Witnesses::id);
     Manifest::create(directory, key.root(), name, &state)
 }
 
-fn was_never_opened(
-    directory: &Directory,
-    manifest: &Manifest,
-    files: &BTreeSet<FileName>,
-) -> bool {
-    manifest.name.epoch == 0
-        && files.iter().all(|name| name.kind != FileKind::Table)
-        && check_files(directory, manifest, files).is_ok()
-}
-
-/// The caller holds the lock.
-pub(crate) fn open(
-    directory: Directory,
-    key: &KeyFile,
-    options: &Options,
-    config: Config,
-) -> Result<Arc<Engine>> {
-    let files = directory.list()?.files;
-    let mut manifest = find_manifest(&directory, key.root(), &files)?;
-    if key.store().is_some_and(|store| store != manifest.state.identity.store) {
-        let message =
-            format!("the key file names another store than the one in {}", directory.label);
-        return Err(Error::new(ErrorKind::WrongKey, message));
-    }
-    check_files(&directory, &manifest, &files)?;
-    let (last, torn_bytes) = replay::find_ends(&directory, &mut manifest.state)?;
-    let torn_bytes = torn_bytes + manifest.torn_bytes;
-    if let Some(heartbeat) = &options.expected {
-        Freshness::new(&manifest.state).check(heartbeat, last)?;
-    }
-
-    let logs = manifest.state.logs.clone();
-    if config.read_only {
-        // Its heartbeats must be for synced state, and a killed writer may have left some unsynced.
-        directory.sync_existing(logs.iter().map(|log| log.name).chain([manifest.name]))?;
-    } else {
-        let state = &mut manifest.state;
-        state.lineage.begin(unused_epoch(state.lineage.current.number, &files), last)?;
-        state.compression = options.compression.unwrap_or(state.compression);
-        state.logs.clear();
-    }
-    let engine = Engine::new(directory, manifest, config)?;
-    if let Err(error) = engine.replay(&logs) {
-        let written =
-            engine.view.load().version.tables().map(|table| table.meta.name).collect::<Vec<_>>();
-        let epoch = engine.freshness.lineage.current.number;
-        let is_new = |name: &FileName| !engine.config.read_only && name.epoch == epoch;
-        written.into_iter().filter(is_new).for_each(|name| engine.tables.directory.discard(name));
-        return Err(error);
-    }
-    if !engine.config.read_only {
-        engine.begin_epoch()?;
-        engine.remove_dead_files(&files);
-    }
-    if torn_bytes > 0 {
-        tracing::warn!(bytes = torn_bytes, "dropped the torn tail of a log, as a crash leaves it");
-    }
-    engine.counters.torn_bytes.store(torn_bytes, Relaxed);
-    engine.visible.store(last, Release);
-    engine.synced.store(last, Release);
-    Ok(Arc::new(engine))
-}
-
-/// The newest MANIFEST whose first record is whole.
-fn find_manifest(
-    directory: &Directory,
-    key: &RootKey,
-    files: &BTreeSet<FileName>,
-) -> Result<Manifest> {
-    let manifests = files.iter().rev().filter(|name| name.kind == FileKind::Manifest);
-    for &name in manifests.clone() {
-        if let Some(manifest) = Manifest::load(directory, key, name)? {
-            return Ok(manifest);
-        }
-    }
-    Err(match manifests.clone().next() {
-        _ if manifests.filter(|name| name.epoch == 0).count() == files.len() => {
-            directory.not_a_store()
-        }
-        Some(name) => Error::tampered(name, 0, "the MANIFEST is damaged or cut short"),
-        None => Error::tampered("MANIFEST", 0, "the file is missing"),
-    })
-}
-
-fn check_files(
-    directory: &Directory,
-    manifest: &Manifest,
-    files: &BTreeSet<FileName>,
-) -> Result<()> {
-    if let Some(name) = manifest.state.files().find(|name| !files.contains(name)) {
-        return Err(Directory::missing(name));
-    }
-    // A log gets records only after a synced MANIFEST names it. So a newer one that has any shows
-    // that what looked like a torn MANIFEST was once durable.
-    let newer_logs =
-        files.iter().filter(|name| name.kind == FileKind::Wal && **name > manifest.newest_file);
-    for &name in newer_logs {
-        if directory.open(name)?.is_longer_than(hashchain::HEADER_LEN as u64)? {
-            let reason = format!("the MANIFEST has lost the record that names {name}");
-            return Err(Error::tampered(manifest.name, 0, &reason));
-        }
-    }
-    Ok(())
-}
-
-/// The first epoch after `current` of which a crashed open has left no file.
-fn unused_epoch(current: u64, files: &BTreeSet<FileName>) -> u64 {
-    let after = |epoch: u64| epoch.saturating_add(1);
-    files
-        .iter()
-        .fold(after(current), |epoch, name| if name.epoch == epoch { after(epoch) } else { epoch })
+fn was_never_opened(found: &Found) -> bool {
+    found.manifest.name.epoch == 0 && found.files.iter().all(|name| name.kind != FileKind::Table)
 }
 
 impl Engine {
-    fn begin_epoch(&self) -> Result<()> {
+    /// Replays the logs and, unless the store is read-only, begins its epoch at `last`.
+    fn recover(&self, logs: &[Log], last: Sequence) -> Result<()> {
+        self.replay(logs).inspect_err(|_| self.discard_own_tables())?;
+        self.visible.store(last, Release);
+        self.synced.store(last, Release);
+        if self.config.read_only {
+            return Ok(());
+        }
         let wal = self.create_wal()?;
         let mut manifest = self.manifest.lock();
+        manifest.state.apply(Change::Flushed(last));
         manifest.state.apply(Change::PlaceLog(wal.log.clone()));
         manifest.rewrite(self.new_name(FileKind::Manifest))?;
         drop(manifest);
+        *self.open_log.lock() = Some((wal.log.name, wal.writer.syncer()));
         *self.wal.lock() = Some(wal);
         Ok(())
     }
 
-    /// Removes those of `files` that the synced MANIFEST does not name.
+    fn discard_own_tables(&self) {
+        let (view, epoch) = (self.view.load(), self.freshness.lineage.current.number);
+        let names = view.version.tables().map(|table| table.meta.name);
+        for name in names.filter(|name| !self.config.read_only && name.epoch == epoch) {
+            self.tables.directory.discard(name);
+        }
+    }
+
+    /// The old register is retired first, so that the store never opens under both.
+    fn publish_first(
+        &self,
+        claim: Claim,
+        retiring: Option<Claim>,
+        last: Sequence,
+    ) -> Result<Rounds> {
+        let heartbeat = self.freshness.issue(last)?;
+        if let Some(old) = retiring {
+            old.publish(heartbeat.clone(), Some(claim.quorum.set.id()))?;
+        }
+        claim.publish(heartbeat, None)?;
+        Ok(Rounds::new(claim, last))
+    }
+
+    /// Removes those of `files` that the synced MANIFEST does not name. With witnesses, a round has
+    /// succeeded since it was synced.
     fn remove_dead_files(&self, files: &BTreeSet<FileName>) {
         let manifest = self.manifest.lock();
         let live: BTreeSet<_> = manifest.state.files().chain([manifest.name]).collect();

@@ -60,7 +60,7 @@ impl Directory {
     pub(crate) fn open(&self, name: FileName) -> Result<File> {
         match self.storage.open(&name.to_string()) {
             Ok(file) => Ok(File { file, name, position: 0 }),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Self::missing(name)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Error::missing(name)),
             Err(cause) => Err(Error::io("open", name, &cause)),
         }
     }
@@ -84,10 +84,6 @@ impl Directory {
             visit(record)?;
         }
         Ok((reader.end(), reader.torn_bytes()))
-    }
-
-    pub(crate) fn missing(name: FileName) -> Error {
-        Error::tampered(name, 0, "the file is missing")
     }
 
     /// Removes a file that nothing refers to. If that fails, the next open tries again.

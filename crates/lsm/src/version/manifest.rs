@@ -100,18 +100,17 @@ impl Manifest {
         self.writer.is_some() && self.end.len >= self.rewrite_at
     }
 
-    /// Moves to a new MANIFEST that begins with the whole state.
-    pub(crate) fn rewrite(&mut self, name: FileName) -> Result<()> {
+    /// Moves to a new MANIFEST that begins with the whole state. Returns the old one's name.
+    pub(crate) fn rewrite(&mut self, name: FileName) -> Result<FileName> {
         self.directory.sync_names()?;
         let mut writer = self.directory.create_log(name, self.key.secret())?;
         let written = writer.append(&encode(&self.state)).and_then(|()| writer.sync());
         written.map_err(|cause| Error::in_log(name, cause))?;
         self.directory.sync_names()?;
-        self.directory.discard(std::mem::replace(&mut self.name, name));
         self.end = writer.end();
         self.rewrite_at = self.end.len + self.end.len.max(MIN_GROWTH);
         self.writer = Some(writer);
-        Ok(())
+        Ok(std::mem::replace(&mut self.name, name))
     }
 
     /// Stops writing to the file. Later changes count only once [`close`](Self::close) succeeds.

@@ -12,6 +12,7 @@ use crate::freshness::{Lineage, StoreId};
 use crate::key::{MAX_SEQUENCE, Sequence};
 use crate::storage::{FileKind, FileName};
 use crate::table::TableMeta;
+use crate::witness::RegisterId;
 use crate::{Compression, Result};
 
 /// What is fixed when a store is created.
@@ -48,6 +49,8 @@ pub(crate) struct State {
     pub(crate) identity: Identity,
     pub(crate) compression: Compression,
     pub(crate) lineage: Lineage,
+    /// The store opens only with a key file that names this register.
+    pub(crate) register: Option<RegisterId>,
     /// Tables hold every commit up to here, and the logs go on from the next.
     pub(crate) flushed: Sequence,
     /// Oldest first.
@@ -94,6 +97,7 @@ impl State {
         out.put_len(heartbeat_keys.len());
         heartbeat_keys.iter().for_each(|key| out.extend(key.expose()));
         self.lineage.encode(out);
+        out.put_bytes(self.register.as_ref().map_or(&[], |register| register));
         Change::Flushed(self.flushed).encode(out);
         self.logs.iter().for_each(|log| Change::PlaceLog(log.clone()).encode(out));
         for (level, meta) in self.tables.values() {
@@ -109,6 +113,10 @@ impl State {
         let heartbeat_keys = keys.collect::<Option<_>>()?;
         let identity = Identity { store, suite, filter_seed, heartbeat_keys };
         let mut state = Self::new(identity, compression, Lineage::decode(&mut input)?);
+        state.register = match input.bytes()? {
+            [] => None,
+            register => Some(register.try_into().ok()?),
+        };
         state.apply_record(input.0)?;
         Some(state)
     }
@@ -118,6 +126,7 @@ impl State {
             identity,
             compression,
             lineage,
+            register: None,
             flushed: 0,
             logs: Vec::new(),
             tables: BTreeMap::new(),

@@ -23,10 +23,28 @@ impl Engine {
         self.check_writable()?;
         batch.check(self.instance)?;
         batch.check_fits(self.config.memory_budget)?;
-        self.queue.submit(batch, durability, |group| {
+        if durability == Durability::Stable {
+            self.rounds()?.check()?;
+        }
+        let position = self.queue.submit(batch, durability, |group| {
             if let Err(error) = self.commit(group) {
                 accepted_mut(group).for_each(|request| request.outcome = Err(error.clone()));
             }
+        })?;
+        // Outside the queue, so that later groups commit while this one's round is under way.
+        if durability == Durability::Stable {
+            self.stabilize(position)?;
+        }
+        Ok(position)
+    }
+
+    /// Waits for a write that is already in the log.
+    fn stabilize(&self, position: Position) -> Result<()> {
+        self.wait_stable(position.0).map_err(|cause| {
+            cause.leading_to(
+                ErrorKind::OutcomeUnknown,
+                "the write is not stable, and may or may not last",
+            )
         })
     }
 
@@ -51,14 +69,14 @@ impl Engine {
             }
             request.outcome = Ok(Position(last));
         }
-        let sync = accepted(group).any(|request| request.durability == Durability::Synced);
+        let sync = accepted(group).any(|request| request.durability != Durability::Buffered);
         self.log_and_apply(wal, group, sync).map_err(|cause| {
             self.halt(&cause);
             cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not survive a reopen")
         })?;
         self.visible.store(last, Release);
         if sync {
-            self.synced.store(last, Release);
+            self.synced.fetch_max(last, Release);
         }
         Ok(())
     }
@@ -74,7 +92,7 @@ impl Engine {
         if sync {
             wal.writer.sync().map_err(|cause| Error::in_log(name, cause))?;
         } else if after / BACKGROUND_SYNC_BYTES > before / BACKGROUND_SYNC_BYTES {
-            self.sync_in_background(name, wal.writer.syncer());
+            self.sync_in_background();
         }
 
         let view = self.view.load();

@@ -21,6 +21,9 @@ pub enum Durability {
     Buffered,
     /// Once it is synced. It survives a power cut on an honest host, and no read sees it earlier.
     Synced,
+    /// Once it is synced and the store's witnesses hold a heartbeat that covers it. Whatever the
+    /// host does, its loss is detected.
+    Stable,
 }
 
 /// A place in the store's history. Later writes have greater positions.
@@ -28,6 +31,11 @@ pub enum Durability {
 pub struct Position(pub(crate) u64);
 
 impl Position {
+    /// The position whose [`sequence`](Self::sequence) this is.
+    pub fn from_sequence(sequence: u64) -> Self {
+        Self(sequence)
+    }
+
     /// The number of the last change up to here. Each operation of a batch counts as one.
     pub fn sequence(self) -> u64 {
         self.0

@@ -17,7 +17,8 @@ const SLOW_AT: usize = 20;
 /// At this many they wait for compaction.
 const STOP_AT: usize = 36;
 /// Shorter sleeps overshoot by more than they last, so delays are saved up to this.
-const MIN_SLEEP: Duration = Duration::from_millis(1);
+const MIN_SLEEP: Duration = Duration::from_micros(100);
+const MAX_SLEEP: Duration = Duration::from_secs(1);
 
 /// The open write-ahead log.
 pub(crate) struct Wal {
@@ -26,6 +27,8 @@ pub(crate) struct Wal {
     pub(super) record: Vec<u8>,
     /// Delay that back-pressure has imposed, and no writer has yet served.
     owed: Duration,
+    /// By how much the last sleep overshot, which counts toward the next.
+    overslept: Duration,
 }
 
 impl Engine {
@@ -34,7 +37,7 @@ impl Engine {
         let log = Log { name: self.new_name(FileKind::Wal), key: Secret::random()?, end: None };
         let writer = self.tables.directory.create_log(log.name, &log.key)?;
         writer.sync().map_err(|cause| Error::in_log(log.name, cause))?;
-        Ok(Wal { log, writer, record: Vec::new(), owed: Duration::ZERO })
+        Ok(Wal { log, writer, record: Vec::new(), owed: Duration::ZERO, overslept: Duration::ZERO })
     }
 
     pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
@@ -45,9 +48,11 @@ impl Engine {
         if backlog > 0 && !self.config.manual {
             // From 1 GB/s down to about 5 MB/s, with no step at which writers suddenly stop.
             wal.owed += Duration::from_nanos((footprint.size() * backlog * backlog) as u64);
-            if wal.owed >= MIN_SLEEP {
-                let delay = std::mem::take(&mut wal.owed).min(Duration::from_secs(1));
+            if wal.owed >= MIN_SLEEP + wal.overslept {
+                let delay = (std::mem::take(&mut wal.owed) - wal.overslept).min(MAX_SLEEP);
+                let start = Instant::now();
                 self.stalled(|| std::thread::sleep(delay));
+                wal.overslept = start.elapsed().saturating_sub(delay).min(MAX_SLEEP);
             }
         }
         if has_room { Ok(()) } else { self.stalled(|| self.rotate(wal, footprint)) }
@@ -85,11 +90,12 @@ impl Engine {
         }
         let last = self.visible.load(Acquire);
         wal.writer.sync().map_err(|cause| Error::in_log(wal.log.name, cause))?;
-        self.synced.store(last, Release);
+        self.synced.fetch_max(last, Release);
         let next = self.create_wal()?;
         let ended = Log { end: Some((wal.writer.end(), last)), ..wal.log.clone() };
         let changes = vec![Change::PlaceLog(ended), Change::PlaceLog(next.log.clone())];
         self.install(changes, |view| view.freeze(memtable))?;
+        *self.open_log.lock() = Some((next.log.name, next.writer.syncer()));
         *wal = next;
         Ok(())
     }

@@ -23,7 +23,10 @@ fn only_optional_fields_may_be_unknown_and_no_error_shows_the_secret() {
     let edited = format!("\u{feff}# mine\r\n{}x-note = hello", text.replace('\n', "\r\n"));
     assert_eq!(*KeyFile::parse(&edited).unwrap().to_text(), text);
     for (bad, wanted) in [
-        (format!("{text}witness = somewhere"), ErrorKind::NewerFormat),
+        (format!("{text}escrow = somewhere"), ErrorKind::NewerFormat),
+        (format!("{text}witness = somewhere"), ErrorKind::InvalidInput),
+        (format!("{text}register = {secret}\nliars = 0"), ErrorKind::InvalidInput),
+        (format!("{text}register = {secret}\nliars = 1\nwitness = a"), ErrorKind::InvalidInput),
         (text.replace("key 1", "key 2"), ErrorKind::NewerFormat),
         (format!("{text}secret = {secret}"), ErrorKind::InvalidInput),
         (text.replacen("abab", "", 1), ErrorKind::InvalidInput),

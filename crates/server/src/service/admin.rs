@@ -4,14 +4,15 @@ use lsm::Db;
 use sealstone_proto::v1;
 use tonic::Response;
 
-use super::Reply;
+use super::{Reply, write};
 use crate::engine::{Engine, Lane};
+use crate::error::Failure;
 
 pub(super) async fn create_keyspace(
     engine: &Engine,
     request: v1::CreateKeyspaceRequest,
 ) -> Reply<v1::CreateKeyspaceResponse> {
-    let create = move |db: &Db| Ok(db.create_keyspace(&request.name)?);
+    let create = move |db: &Db| change_catalog(db, || db.create_keyspace(&request.name));
     let (_, heartbeat) = engine.run(Lane::Write, request.expect, create).await?;
     Ok(Response::new(v1::CreateKeyspaceResponse { heartbeat }))
 }
@@ -20,9 +21,24 @@ pub(super) async fn drop_keyspace(
     engine: &Engine,
     request: v1::DropKeyspaceRequest,
 ) -> Reply<v1::WriteResponse> {
-    let remove = move |db: &Db| Ok(db.drop_keyspace(&request.name)?.sequence());
-    let (sequence, heartbeat) = engine.run(Lane::Write, request.expect, remove).await?;
-    Ok(Response::new(v1::WriteResponse { sequence, heartbeat }))
+    let remove = move |db: &Db| change_catalog(db, || db.drop_keyspace(&request.name));
+    let position = engine.execute(Lane::Write, request.expect, remove).await;
+    let durability = engine.durability(v1::Durability::Unspecified.into())?;
+    write::respond(engine, durability, position.map(lsm::Position::sequence)).await
+}
+
+/// Makes a change stable, if the store has witnesses, or else refuses it beforehand if it can.
+fn change_catalog<T>(db: &Db, change: impl FnOnce() -> lsm::Result<T>) -> Result<T, Failure> {
+    if !db.is_witnessed() {
+        return Ok(change()?);
+    }
+    db.confirm().wait()?;
+    let output = change()?;
+    db.confirm().wait().map_err(|cause| {
+        let message = format!("the change is not stable, and may or may not last: {cause}");
+        Failure::new(v1::Reason::OutcomeUnknown, message)
+    })?;
+    Ok(output)
 }
 
 pub(super) async fn list_keyspaces(
@@ -30,7 +46,7 @@ pub(super) async fn list_keyspaces(
     request: v1::ListKeyspacesRequest,
 ) -> Reply<v1::ListKeyspacesResponse> {
     let (names, heartbeat) =
-        engine.run(Lane::Read, request.expect, |db| Ok(db.keyspaces()?)).await?;
+        engine.read(request.freshness, request.expect, |db| Ok(db.keyspaces()?)).await?;
     Ok(Response::new(v1::ListKeyspacesResponse { names, heartbeat }))
 }
 
@@ -38,8 +54,12 @@ pub(super) async fn heartbeat(
     engine: &Engine,
     request: v1::GetHeartbeatRequest,
 ) -> Reply<v1::GetHeartbeatResponse> {
-    let (_, heartbeat) = engine.run(Lane::Write, request.expect, |db| Ok(db.heartbeat()?)).await?;
-    Ok(Response::new(v1::GetHeartbeatResponse { heartbeat }))
+    let fresh = engine.is_fresh(request.freshness)?;
+    engine.execute(Lane::Write, request.expect, |db| Ok(db.sync()?)).await?;
+    if fresh {
+        engine.confirm().await?;
+    }
+    Ok(Response::new(v1::GetHeartbeatResponse { heartbeat: engine.heartbeat(fresh)? }))
 }
 
 pub(super) async fn status(
@@ -81,5 +101,9 @@ pub fn wire_stats(stats: lsm::Stats) -> v1::Stats {
         cache_hits: stats.cache_hits,
         cache_misses: stats.cache_misses,
         torn_bytes_dropped: stats.torn_bytes_dropped,
+        stable_sequence: stats.stable_sequence,
+        witnesses: stats.witnesses,
+        witnesses_failing: stats.witnesses_failing,
+        witness_rounds: stats.witness_rounds,
     }
 }

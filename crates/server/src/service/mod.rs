@@ -99,6 +99,13 @@ impl Store for Service {
         write::apply(&self.engine, request.into_inner()).await
     }
 
+    async fn wait_stable(
+        &self,
+        request: Request<v1::WaitStableRequest>,
+    ) -> Reply<v1::WriteResponse> {
+        write::wait_stable(&self.engine, request.into_inner()).await
+    }
+
     async fn create_keyspace(
         &self,
         request: Request<v1::CreateKeyspaceRequest>,

@@ -4,7 +4,7 @@ use sealstone_proto::v1::{self, Reason};
 use tonic::Response;
 
 use super::Reply;
-use crate::engine::{Engine, Lane, keyspace};
+use crate::engine::{Engine, keyspace};
 use crate::error::Failure;
 
 const MAX_KEYS: usize = 10_000;
@@ -12,7 +12,7 @@ const MAX_REPLY_MIB: usize = 32;
 
 pub(super) async fn get(engine: &Engine, request: v1::GetRequest) -> Reply<v1::GetResponse> {
     let read = move |db: &_| Ok(keyspace(db, &request.keyspace)?.get(request.key)?);
-    let (value, heartbeat) = engine.run(Lane::Read, request.expect, read).await?;
+    let (value, heartbeat) = engine.read(request.freshness, request.expect, read).await?;
     Ok(Response::new(v1::GetResponse { value, heartbeat }))
 }
 
@@ -21,7 +21,7 @@ pub(super) async fn multi_get(
     request: v1::MultiGetRequest,
 ) -> Reply<v1::MultiGetResponse> {
     let read = move |db: &_| look_up(&keyspace(db, &request.keyspace)?.snapshot(), &request.keys);
-    let (lookups, heartbeat) = engine.run(Lane::Read, request.expect, read).await?;
+    let (lookups, heartbeat) = engine.read(request.freshness, request.expect, read).await?;
     Ok(Response::new(v1::MultiGetResponse { lookups, heartbeat }))
 }
 

@@ -35,7 +35,7 @@ pub(super) async fn start(
         let remaining = request.limit.unwrap_or(u64::MAX);
         Ok(Cursor { entries, reverse: request.reverse, remaining }.read_page()?)
     };
-    let ((entries, rest), heartbeat) = engine.run(Lane::Read, request.expect, open).await?;
+    let ((entries, rest), heartbeat) = engine.read(request.freshness, request.expect, open).await?;
     let first = tokio_stream::once(Ok(ScanResponse { entries, last: rest.is_none(), heartbeat }));
     let Some(cursor) = rest else { return Ok(Response::new(Box::pin(first))) };
 

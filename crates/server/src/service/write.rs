@@ -1,11 +1,11 @@
 //! Writes. Each is a batch.
 
-use lsm::{Batch, Db, Durability};
+use lsm::{Batch, Db, Durability, Position};
 use sealstone_proto::v1::{self, Operation, Reason, operation::Change};
 use tonic::{Response, Status};
 
 use super::Reply;
-use crate::engine::{Engine, Lane, keyspace};
+use crate::engine::{Engine, Lane, is_an_answer, keyspace};
 use crate::error::Failure;
 
 pub(super) fn only(change: Change) -> Vec<Operation> {
@@ -13,22 +13,46 @@ pub(super) fn only(change: Change) -> Vec<Operation> {
 }
 
 pub(super) async fn apply(engine: &Engine, request: v1::BatchRequest) -> Reply<v1::WriteResponse> {
-    let durability = durability(request.durability)?;
+    let durability = engine.durability(request.durability)?;
     let write = move |db: &Db| {
         let batch = batch(db, &request.keyspace, request.operations)?;
+        if batch.is_empty() && durability == Durability::Stable {
+            // No new heartbeat would show that this instance still owns the store.
+            db.confirm().wait()?;
+        }
         Ok(db.write(batch, durability)?.sequence())
     };
-    let (sequence, heartbeat) = engine.run(Lane::Write, request.expect, write).await?;
-    Ok(Response::new(v1::WriteResponse { sequence, heartbeat }))
+    respond(engine, durability, engine.execute(Lane::Write, request.expect, write).await).await
 }
 
-/// An unknown level is refused, as it may promise more than this release can.
-fn durability(level: i32) -> Result<Durability, Status> {
-    match v1::Durability::try_from(level) {
-        Ok(v1::Durability::Unspecified | v1::Durability::Synced) => Ok(Durability::Synced),
-        Ok(v1::Durability::Buffered) => Ok(Durability::Buffered),
-        Err(_) => Err(Reason::InvalidInput.status(format!("durability {level} is unknown"))),
+pub(super) async fn respond(
+    engine: &Engine,
+    durability: Durability,
+    sequence: Result<u64, Status>,
+) -> Reply<v1::WriteResponse> {
+    let stable = durability == Durability::Stable;
+    if stable && sequence.as_ref().is_err_and(is_an_answer) {
+        engine.confirm().await?;
     }
+    Ok(Response::new(v1::WriteResponse {
+        sequence: sequence?,
+        heartbeat: engine.heartbeat(stable)?,
+    }))
+}
+
+pub(super) async fn wait_stable(
+    engine: &Engine,
+    request: v1::WaitStableRequest,
+) -> Reply<v1::WriteResponse> {
+    let v1::WaitStableRequest { sequence, run, expect } = request;
+    if run != engine.run {
+        let message =
+            "the server has restarted since the write, which may or may not have survived";
+        return Err(Reason::OutcomeUnknown.status(message));
+    }
+    let wait =
+        move |db: &Db| Ok(db.wait_stable(Position::from_sequence(sequence)).map(|()| sequence)?);
+    respond(engine, Durability::Stable, engine.execute(Lane::Write, expect, wait).await).await
 }
 
 fn batch(db: &Db, default: &str, operations: Vec<Operation>) -> Result<Batch, Failure> {

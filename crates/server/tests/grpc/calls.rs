@@ -83,9 +83,9 @@ async fn writes_are_synced_unless_asked_otherwise() {
     let client = fixture.client().await;
     let covered = || client.last_heartbeat().unwrap().parse::<lsm::Heartbeat>().unwrap().sequence();
 
-    let synced = client.put("a", "1").await.unwrap();
+    let synced = client.put("a", "1").await.unwrap().sequence();
     assert_eq!(covered(), synced);
-    let buffered = client.durability(Durability::Buffered).put("b", "2").await.unwrap();
+    let buffered = client.durability(Durability::Buffered).put("b", "2").await.unwrap().sequence();
     assert!(covered() < buffered);
     client.heartbeat().await.unwrap();
     assert_eq!(covered(), buffered);
@@ -98,7 +98,7 @@ async fn more_writers_than_threads_all_succeed_and_the_newest_heartbeat_is_kept(
     let mut writers = JoinSet::new();
     for key in 0..500_u32 {
         let client = client.clone();
-        writers.spawn(async move { client.put(key.to_be_bytes(), "v").await.unwrap() });
+        writers.spawn(async move { client.put(key.to_be_bytes(), "v").await.unwrap().sequence() });
     }
     let newest = writers.join_all().await.into_iter().max().unwrap();
     let remembered: lsm::Heartbeat = client.last_heartbeat().unwrap().parse().unwrap();

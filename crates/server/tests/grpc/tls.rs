@@ -35,9 +35,9 @@ impl Ca {
     }
 }
 
-async fn put(fixture: &Fixture, scheme: &str, options: ConnectOptions) -> Result<u64, Error> {
+async fn put(fixture: &Fixture, scheme: &str, options: ConnectOptions) -> Result<(), Error> {
     let client = Client::connect(&format!("{scheme}://{}", fixture.address), options).await?;
-    client.put("k", "v").await
+    client.put("k", "v").await.map(drop)
 }
 
 #[tokio::test]

@@ -93,6 +93,7 @@ fn a_crash_or_an_error_while_an_overgrown_manifest_is_replaced() {
                     break;
                 }
                 flushes += 1;
+                while machine.excuse(db.step(lsm::testing::Task::Tidy)) == Some(true) {}
             }
             let calls = before - start..machine.disk.changes() - start;
             machine.cut_power();

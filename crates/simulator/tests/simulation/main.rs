@@ -13,3 +13,4 @@ mod host_memory;
 mod hostile;
 mod known_faults;
 mod leaks;
+mod witnesses;

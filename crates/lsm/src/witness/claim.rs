@@ -1,0 +1,86 @@
+//! The three steps of the protocol: read, claim, publish.
+
+use std::sync::Arc;
+
+use authcrypto::random_bytes;
+
+use super::record::{Ballot, Request};
+use super::{Published, Quorum, RegisterId};
+use crate::{Error, Heartbeat, Result};
+
+/// How a claim ended.
+pub(crate) enum Bid {
+    /// With the newest heartbeat that an earlier owner can have published at a quorum.
+    Won(Claim, Option<Published>),
+    /// Another opener has taken this term.
+    Lost(u64),
+}
+
+/// A term that a quorum has granted.
+pub(crate) struct Claim {
+    pub(crate) quorum: Arc<Quorum>,
+    ballot: Ballot,
+}
+
+impl Quorum {
+    /// The highest term, and the newest heartbeat. That there is none takes every witness to say.
+    pub(crate) fn read(&self) -> Result<(u64, Option<Published>)> {
+        let ask = || self.ask(Request::Read, |it| it.is_granted() && it.newest().is_some());
+        let mut tally = ask();
+        if tally.is_refused() && tally.newest().is_some() {
+            // Some may have answered just before a creator made the register.
+            tally = ask();
+        }
+        match tally.newest() {
+            Some(newest) if tally.is_granted() => Ok((tally.highest_term(), Some(newest))),
+            None if tally.failures() == 0 => Ok((tally.highest_term(), None)),
+            None => Err(tally.unreachable()),
+            Some(_) => Err(tally.shortfall()),
+        }
+    }
+
+    pub(crate) fn claim(self: &Arc<Self>, term: u64, enroll: bool) -> Result<Bid> {
+        let ballot = Ballot { term, owner: random_bytes()? };
+        let request = if enroll { Request::Enroll(ballot) } else { Request::Claim(ballot) };
+        let tally = self.ask(request, |tally| tally.is_decided());
+        if tally.is_granted() {
+            Ok(Bid::Won(Claim { quorum: Arc::clone(self), ballot }, tally.newest()))
+        } else if tally.has_rival() {
+            Ok(Bid::Lost(tally.highest_term()))
+        } else {
+            Err(tally.shortfall())
+        }
+    }
+}
+
+impl Claim {
+    /// Has a quorum hold `heartbeat`, which is synced, and so proves that no later claim had won
+    /// when this call began.
+    pub(crate) fn publish(
+        &self,
+        heartbeat: Heartbeat,
+        successor: Option<RegisterId>,
+    ) -> Result<()> {
+        let published = Published { term: self.ballot.term, heartbeat, successor };
+        let tally = self.quorum.ask(Request::Publish(self.ballot, published), |it| it.is_decided());
+        if tally.is_granted() {
+            Ok(())
+        } else if tally.has_rival() {
+            Err(Error::fenced())
+        } else {
+            // To a running store, witnesses that have lost their registers are just missing.
+            Err(tally.unreachable())
+        }
+    }
+
+    /// `error`, unless a later claim explains it: its owner changes the files that this one reads.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        let tally = self.quorum.ask(Request::Read, |tally| tally.is_decided());
+        if tally.highest_term() > self.ballot.term {
+            return Error::fenced();
+        }
+        error.unless_superseded(
+            || if tally.is_granted() { Ok(()) } else { Err(tally.unreachable()) },
+        )
+    }
+}

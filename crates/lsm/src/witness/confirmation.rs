@@ -1,0 +1,63 @@
+//! Waiting for a round, from a thread or from a task.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::Result;
+
+/// The outcome of a witness round. [`wait`](Self::wait) for it, or `.await` it on any runtime.
+#[must_use = "nothing is confirmed until this has succeeded"]
+pub struct Confirmation(pub(super) Arc<Outcome>);
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    state: Mutex<(Option<Result<()>>, Option<Waker>)>,
+    known: Condvar,
+}
+
+impl Outcome {
+    pub(super) fn set(&self, result: Result<()>) {
+        let (_, waker) = std::mem::replace(&mut *self.state.lock(), (Some(result), None));
+        self.known.notify_one();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Confirmation {
+    pub(crate) fn ready(result: Result<()>) -> Self {
+        let outcome = Arc::<Outcome>::default();
+        outcome.set(result);
+        Self(outcome)
+    }
+
+    /// Blocks until the round has succeeded or failed.
+    pub fn wait(self) -> Result<()> {
+        let mut state = self.0.state.lock();
+        loop {
+            match &state.0 {
+                Some(result) => return result.clone(),
+                None => self.0.known.wait(&mut state),
+            }
+        }
+    }
+}
+
+impl Future for Confirmation {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let (result, waker) = &mut *self.0.state.lock();
+        *waker = Some(context.waker().clone());
+        result.clone().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl fmt::Debug for Confirmation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Confirmation").finish_non_exhaustive()
+    }
+}

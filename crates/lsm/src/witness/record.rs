@@ -1,0 +1,152 @@
+//! What a register holds, and the rules by which it changes.
+//!
+//! ```text
+//! sw1 <flags> <term> <owner> [<publishing term> <heartbeat> [<successor>]] <MAC>
+//! ```
+
+use authcrypto::MacKey;
+use hex::FromHex;
+
+use super::{RegisterId, Witnesses};
+use crate::Heartbeat;
+
+/// One opener's right to the register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Ballot {
+    pub(super) term: u64,
+    pub(super) owner: [u8; 16],
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Published {
+    pub(crate) term: u64,
+    pub(crate) heartbeat: Heartbeat,
+    /// The store has moved to this register, at other witnesses.
+    pub(crate) successor: Option<RegisterId>,
+}
+
+impl Published {
+    /// The higher is the newer. One term has one publisher, so its heartbeats lie on one line.
+    pub(super) fn rank(&self) -> (u64, u64, bool) {
+        (self.term, self.heartbeat.sequence(), self.successor.is_some())
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Record {
+    pub(super) ballot: Ballot,
+    pub(super) published: Option<Published>,
+}
+
+/// What is asked of every witness.
+#[derive(Clone)]
+pub(super) enum Request {
+    Read,
+    /// Takes the register over, and leaves the heartbeat as it is.
+    Claim(Ballot),
+    /// The same, and makes the register where there is none. Nothing else does: a witness that has
+    /// lost its register has forgotten its promises too, and must never count again.
+    Enroll(Ballot),
+    Publish(Ballot, Published),
+}
+
+impl Request {
+    /// The record that should take the place of `held`, if any should.
+    pub(super) fn replacement(&self, held: Option<&Record>) -> Option<Record> {
+        match (self, held) {
+            (&Self::Enroll(ballot), None) => Some(Record { ballot, published: None }),
+            (&(Self::Claim(ballot) | Self::Enroll(ballot)), Some(held)) => (held.ballot.term
+                < ballot.term)
+                .then(|| Record { ballot, published: held.published.clone() }),
+            // A rival with the same term has no quorum, since the publisher has.
+            (Self::Publish(ballot, published), Some(held)) => (held.ballot.term <= ballot.term
+                && !self.is_granted_by(held))
+            .then(|| Record { ballot: *ballot, published: Some(published.clone()) }),
+            (Self::Read, _) | (_, None) => None,
+        }
+    }
+
+    pub(super) fn is_granted_by(&self, held: &Record) -> bool {
+        match self {
+            Self::Read => true,
+            Self::Claim(ballot) | Self::Enroll(ballot) => held.ballot == *ballot,
+            Self::Publish(ballot, published) => {
+                held.ballot == *ballot
+                    && held.published.as_ref().is_some_and(|held| held.rank() >= published.rank())
+            }
+        }
+    }
+}
+
+/// Signs and checks the records of one register.
+#[derive(Clone)]
+pub(super) struct Codec {
+    key: MacKey,
+}
+
+impl Codec {
+    pub(super) fn new(set: &Witnesses) -> Self {
+        // Bound to the quorum's shape, so that a key file with a line cut out verifies nothing.
+        let shape = [set.addresses().len() as u8, set.liars() as u8];
+        Self { key: MacKey::new(&set.secret.derive("register MAC", &shape)) }
+    }
+
+    pub(super) fn encode(&self, Record { ballot, published }: &Record) -> Vec<u8> {
+        let mut text = format!("sw1 0 {} {}", ballot.term, hex::encode(ballot.owner));
+        if let Some(Published { term, heartbeat, successor }) = published {
+            text += &format!(" {term} {heartbeat}");
+            text.extend(successor.map(|id| format!(" {}", hex::encode(id))));
+        }
+        format!("{text} {}", hex::encode(self.key.sign(&[text.as_bytes()]))).into_bytes()
+    }
+
+    /// The error says what is wrong with the witness.
+    pub(super) fn decode(&self, bytes: &[u8]) -> Result<Record, &'static str> {
+        let authentic = |(text, mac): &(&str, &str)| {
+            let mac = authcrypto::Mac::from_hex(mac);
+            mac.is_ok_and(|mac| self.key.verify(&[text.as_bytes()], &mac).is_ok())
+        };
+        let parts = str::from_utf8(bytes).ok().and_then(|text| text.rsplit_once(' '));
+        let (text, _) = parts
+            .filter(authentic)
+            .ok_or("holds a record that was not written with this key file")?;
+        parse(&text.split(' ').collect::<Vec<_>>()).ok_or("holds a record in a newer format")
+    }
+}
+
+fn parse(fields: &[&str]) -> Option<Record> {
+    let ["sw1", "0", term, owner, rest @ ..] = fields else { return None };
+    let ballot = Ballot { term: term.parse().ok()?, owner: FromHex::from_hex(owner).ok()? };
+    let published = match rest {
+        [] => None,
+        [term, heartbeat, successor @ ..] if successor.len() <= 1 => Some(Published {
+            term: term.parse().ok()?,
+            heartbeat: heartbeat.parse().ok()?,
+            successor: successor.first().map(FromHex::from_hex).transpose().ok()?,
+        }),
+        _ => return None,
+    };
+    Some(Record { ballot, published })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_changed_byte_and_any_other_set_is_refused() {
+        let address = |url: &str| url.parse().unwrap();
+        let set = Witnesses::new(vec![address("test:a"), address("test:b")], 0).unwrap();
+        let record = Record { ballot: Ballot { term: 7, owner: [9; 16] }, published: None };
+        let (codec, bytes) = (Codec::new(&set), Codec::new(&set).encode(&record));
+        assert!(codec.decode(&bytes) == Ok(record));
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            *changed.get_mut(at).unwrap() ^= 1;
+            assert!(codec.decode(&changed).is_err() && codec.decode(bytes.split_at(at).0).is_err());
+        }
+        let fewer = Witnesses::with_secret(set.secret.clone(), vec![address("test:a")], 0).unwrap();
+        let other = Witnesses::new(set.addresses().to_vec(), 0).unwrap();
+        assert!([fewer, other].iter().all(|set| Codec::new(set).decode(&bytes).is_err()));
+    }
+}

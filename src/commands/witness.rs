@@ -1,0 +1,102 @@
+//! The owner's commands about witnesses and lost data.
+
+use std::path::Path;
+
+use lsm::witness::{Reading, Witnesses};
+use lsm::{Heartbeat, KeyFile};
+
+use crate::args::StoreArgs;
+use crate::failure::{Failure, Result, Status};
+use crate::output;
+use crate::store::Access;
+use crate::store::local::{self, Location};
+use crate::witnesses::WitnessArgs;
+
+pub fn status(store: &StoreArgs) -> Result<()> {
+    let file = store.key_file.as_ref();
+    let key =
+        local::key(file.ok_or_else(|| Failure::usage("this command takes --key-file FILE"))?)?;
+    let set = key.witnesses().ok_or_else(|| Failure::usage("the key file names no witnesses"))?;
+    let survey = lsm::witness::survey(set, &local::options(store)?)?;
+    output::line(format_args!("register   {}", set.register()))?;
+    output::line(format_args!("quorum     {} of {}", set.quorum(), set.addresses().len()))?;
+    for (address, reading) in set.addresses().iter().zip(&survey.readings) {
+        output::line(format_args!("witness    {}: {}", address.url(), describe(reading)))?;
+    }
+    if let Some(heartbeat) = &survey.heartbeat {
+        output::line(format_args!("heartbeat  {heartbeat}"))?;
+    }
+    if survey.retired {
+        Err(Failure::new(Status::WrongKey, "the store has moved on to other witnesses"))
+    } else if survey.has_quorum {
+        Ok(())
+    } else {
+        Err(Failure::other("too few witnesses hold the register for a quorum"))
+    }
+}
+
+fn describe(reading: &Reading) -> String {
+    match reading {
+        Reading::Register { term, sequence: Some(sequence), .. } => {
+            format!("term {term}, sequence {sequence}")
+        }
+        Reading::Register { term, .. } => format!("term {term}, no heartbeat"),
+        Reading::Failed(trouble) => trouble.clone(),
+        _ => "no register".into(),
+    }
+}
+
+/// The new key file is written first, and the same command takes it up again after any failure.
+pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs) -> Result<()> {
+    let Location { dir, key: old, options } = Location::from_args(store)?;
+    let witnesses = args.witnesses()?;
+    let witnesses = witnesses.ok_or_else(|| Failure::usage("name at least one --witness URL"))?;
+    let key = if file.exists() {
+        resume(file, &old, &witnesses)?
+    } else {
+        let key = old.clone().with_witnesses(witnesses);
+        key.save_new(file)?;
+        key
+    };
+    let options =
+        if abandon_old { options.abandon_witnesses() } else { options.enroll(old.witnesses()) };
+    let enrolled = Location { dir, key, options }.open(Access::Write).and_then(|db| db.close());
+    enrolled.map_err(|error| {
+        Failure::from(error)
+            .with_note("Keep both key files, and run the same command again once that is mended.")
+    })?;
+    output::note(format_args!(
+        "The store now opens with {}. Destroy the old key file: it may still open older copies.",
+        file.display()
+    ));
+    Ok(())
+}
+
+fn resume(file: &Path, old: &KeyFile, wanted: &Witnesses) -> Result<KeyFile> {
+    let key = local::key(file)?;
+    let shape = |set: &Witnesses| {
+        (set.addresses().iter().map(|it| it.url().to_owned()).collect::<Vec<_>>(), set.liars())
+    };
+    let is_from_this_command = key.witnesses().is_some_and(|set| {
+        shape(set) == shape(wanted)
+            && old.witnesses().is_none_or(|old| old.register() != set.register())
+            && old.clone().with_witnesses(set.clone()).to_text() == key.to_text()
+    });
+    if !is_from_this_command {
+        let file = file.display();
+        return Err(Failure::usage(format_args!("{file} exists, and a key is never overwritten")));
+    }
+    Ok(key)
+}
+
+pub fn accept_loss(store: &StoreArgs, heartbeat: Heartbeat) -> Result<()> {
+    let (mut location, lost) = (Location::from_args(store)?, heartbeat.sequence());
+    location.options = location.options.accept_loss(heartbeat);
+    let db = location.open(Access::Write)?;
+    let resumed = db.stats().sequence;
+    db.close()?;
+    output::note(format_args!(
+        "Gave up the history that reached sequence {lost}. The store goes on from {resumed}."
+    ));
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Turns the witness options into a set of witnesses.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lsm::witness::{Address, Witnesses};
+use witness::Tls;
+
+use crate::failure::{Failure, Result};
+use crate::{output, tls};
+
+#[derive(Args)]
+#[command(next_help_heading = "Witnesses")]
+pub struct WitnessArgs {
+    /// An etcd endpoint, https://HOST:PORT, or file:DIRECTORY on a trusted disk; repeat for more
+    #[arg(long = "witness", value_name = "URL")]
+    urls: Vec<String>,
+    /// The CA that signed the https witnesses' certificates (PEM); once, or once for each
+    #[arg(long, value_name = "FILE", requires = "urls")]
+    witness_ca: Vec<PathBuf>,
+    /// The client certificate to present to them (PEM); once, or once for each
+    #[arg(long, value_name = "FILE", requires_all = ["witness_ca", "witness_key"])]
+    witness_cert: Vec<PathBuf>,
+    /// That certificate's private key (PEM); once, or once for each
+    #[arg(long, value_name = "FILE", requires = "witness_cert")]
+    witness_key: Vec<PathBuf>,
+    /// How many witnesses may lie; this takes 3N+1 of them
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "urls")]
+    liars: usize,
+}
+
+impl WitnessArgs {
+    /// A new register at the named witnesses, if there are any.
+    pub fn witnesses(&self) -> Result<Option<Witnesses>> {
+        let secure = self.urls.iter().filter(|url| is_secure(url)).count();
+        for files in [&self.witness_ca, &self.witness_cert, &self.witness_key] {
+            if files.len() > secure.min(1) && files.len() != secure {
+                return Err(Failure::usage(format_args!(
+                    "give each --witness-ca, -cert and -key once, or once for each of the {secure} \
+                     https:// witnesses"
+                )));
+            }
+        }
+        let (mut addresses, mut turn) = (Vec::new(), 0);
+        for url in &self.urls {
+            addresses.push(self.address(url, turn)?);
+            turn += usize::from(is_secure(url));
+        }
+        if self.urls.iter().any(|url| url.starts_with("http://")) {
+            output::note(
+                "An http:// witness has no TLS: whoever controls the network can speak for it.",
+            );
+        }
+        Ok((!addresses.is_empty()).then(|| Witnesses::new(addresses, self.liars)).transpose()?)
+    }
+
+    fn address(&self, url: &str, turn: usize) -> Result<Address> {
+        let read = |files: &[PathBuf]| {
+            let file = files.get(turn).or(files.first()).filter(|_| is_secure(url));
+            file.map(|file| tls::read(file)).transpose()
+        };
+        let mut tls = Tls::default();
+        if let Some(ca) = read(&self.witness_ca)? {
+            tls = tls.ca(ca);
+        } else if is_secure(url) {
+            return Err(Failure::usage("an https:// witness needs --witness-ca FILE"));
+        }
+        if let Some((certificate, key)) = read(&self.witness_cert)?.zip(read(&self.witness_key)?) {
+            tls = tls.identity(certificate, key);
+        }
+        witness::address(url, &tls).map_err(|error| {
+            Failure::usage(format_args!("cannot use the witness {url:?}: {error}"))
+        })
+    }
+}
+
+fn is_secure(url: &str) -> bool {
+    url.starts_with("https://")
+}

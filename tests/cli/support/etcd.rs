@@ -1,0 +1,83 @@
+//! Real etcd servers on loopback, each a cluster of one.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+pub struct Etcd {
+    pub url: String,
+    peer_url: String,
+    flags: Vec<String>,
+    home: TempDir,
+    process: Option<Child>,
+}
+
+impl Etcd {
+    pub fn is_installed() -> bool {
+        Command::new("etcd").arg("--version").output().is_ok()
+    }
+
+    pub fn start(scheme: &str, flags: &[String]) -> Self {
+        let (url, peer_url) = (free_url(scheme), free_url("http"));
+        let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut etcd = Self { url, peer_url, flags: flags.into(), home, process: None };
+        etcd.restart();
+        etcd
+    }
+
+    /// Returns once it is ready.
+    pub fn restart(&mut self) {
+        self.kill();
+        let (Self { url, peer_url, .. }, log) = (&self, self.home.path().join("log"));
+        let flags = format!(
+            "--data-dir data --listen-client-urls {url} --advertise-client-urls {url} \
+             --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} \
+             --initial-cluster default={peer_url} --heartbeat-interval 20 --election-timeout 100"
+        );
+        let mut command = Command::new("etcd");
+        command.current_dir(&self.home).args(flags.split_whitespace()).args(&self.flags);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).unwrap());
+        let (process, start) = (self.process.insert(command.spawn().unwrap()), Instant::now());
+        loop {
+            let text = fs::read_to_string(&log).unwrap();
+            if text.contains("ready to serve client requests") {
+                return;
+            }
+            let is_hopeful =
+                process.try_wait().unwrap().is_none() && start.elapsed().as_secs() < 60;
+            assert!(is_hopeful, "etcd did not start: {text}");
+            sleep(Duration::from_millis(20));
+        }
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    /// Restarts it without its data.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(self.home.path().join("data")).unwrap();
+        self.restart();
+    }
+}
+
+impl Drop for Etcd {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Below the ports that the system hands out, so that nothing takes one while its server is down.
+fn free_url(scheme: &str) -> String {
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    let port = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).find(is_free).unwrap();
+    format!("{scheme}://127.0.0.1:{port}")
+}
