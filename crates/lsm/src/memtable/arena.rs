@@ -10,8 +10,6 @@ use super::Footprint;
 use crate::memory::{HostMemory, Lease, Region, release_if_large};
 use crate::{Error, ErrorKind, Result};
 
-const HUGE_PAGE: usize = 2 << 20;
-
 /// What stays in trusted memory of a value that is in the host's: its offset there, and its tag.
 type Receipt = [u8; 8 + TAG_LEN];
 
@@ -77,21 +75,8 @@ impl Arena {
         let receipt = self.outside.as_ref().map(|outside| outside.store(value)).transpose()?;
         let kept = receipt.as_ref().map_or(value, |receipt| receipt);
         let offset = self.trusted_used.fetch_add(Region::padded(kept.len()), Relaxed);
-        self.fault_ahead(offset, offset + kept.len());
         self.trusted.write(offset, kept).ok_or_else(overrun)?;
         Ok(Place { word: (offset / 8) as u32, value_len: value.len() as u32 })
-    }
-
-    /// Clearing a huge page holds a write up for longer than 20 others take. Doing an eighth of
-    /// the arena at once leaves fewer writes to bear that.
-    fn fault_ahead(&self, start: usize, end: usize) {
-        let step =
-            (self.trusted.len() / 8).next_multiple_of(HUGE_PAGE).clamp(HUGE_PAGE, 4 * HUGE_PAGE);
-        if start / step < end / step {
-            let pages =
-                (end.next_multiple_of(HUGE_PAGE)..end.next_multiple_of(step)).step_by(HUGE_PAGE);
-            pages.for_each(|page| _ = self.trusted.write(page, &[0]));
-        }
     }
 
     /// Replaces `value` with the one at `place`.
