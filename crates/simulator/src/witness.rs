@@ -21,8 +21,8 @@ pub struct Network(Arc<Mutex<State>>);
 struct State {
     rng: Rng,
     registers: BTreeMap<Place, Vec<u8>>,
-    /// All that was ever sent to any witness. A liar chooses from it.
-    sent: Vec<Vec<u8>>,
+    /// All that was ever sent to each witness. A liar chooses from it.
+    sent: BTreeMap<String, Vec<Vec<u8>>>,
     delayed: Vec<Swap>,
     loss_percent: u8,
     liars: Vec<String>,
@@ -47,7 +47,7 @@ impl Network {
         Self(Arc::new(Mutex::new(State {
             rng: Rng::with_seed(seed),
             registers: BTreeMap::new(),
-            sent: Vec::new(),
+            sent: BTreeMap::new(),
             delayed: Vec::new(),
             loss_percent: 0,
             liars: Vec::new(),
@@ -110,7 +110,7 @@ impl State {
                 1 => Ok(Some(b"sw1 0 18446744073709551615 00 00".to_vec())),
                 2 => lost(),
                 3..7 if swap.is_some() => Ok(swap.map(|swap| swap.new)),
-                _ => Ok(self.rng.choice(&self.sent).cloned()),
+                _ => Ok(self.sent.get(&place.0).and_then(|sent| self.rng.choice(sent).cloned())),
             };
         }
         let is_lost = self.rng.u8(..100) < self.loss_percent;
@@ -147,7 +147,7 @@ impl Witness for Connection {
         assert!(!has_marker(new) && !has_marker(register.as_bytes()), "a secret reached a witness");
         let place = (self.url.clone(), register.to_owned());
         if !self.process.is_dead() {
-            self.network.0.lock().sent.push(new.into());
+            self.network.0.lock().sent.entry(self.url.clone()).or_default().push(new.into());
         }
         self.call(
             place.clone(),

@@ -13,6 +13,7 @@ pub use self::heartbeat::Heartbeat;
 pub(crate) use self::lineage::{Epoch, Lineage};
 use crate::key::Sequence;
 use crate::version::State;
+use crate::witness::Published;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) type StoreId = [u8; 16];
@@ -37,13 +38,19 @@ impl Freshness {
         Ok(Heartbeat::sign(key, self.store, self.keys.len() - 1, epoch, sequence))
     }
 
-    /// Like [`check`](Self::check), for a heartbeat from a witness. A crash may have kept the store
-    /// from publishing that it has accepted the loss of just this one.
-    pub(crate) fn check_published(&self, heartbeat: &Heartbeat, last: Sequence) -> Result<()> {
-        if heartbeat.store == self.store && self.lineage.has_accepted_loss_of(heartbeat) {
-            return Ok(());
+    /// Like [`check`](Self::check), for what a witness holds.
+    pub(crate) fn check_published(&self, published: &Published, last: Sequence) -> Result<()> {
+        let heartbeat = &published.heartbeat;
+        // A crash may have kept the store from publishing that it has accepted just this loss.
+        if heartbeat.store != self.store || !self.lineage.has_accepted_loss_of(heartbeat) {
+            self.check(heartbeat, last)?;
         }
-        self.check(heartbeat, last)
+        // An earlier epoch's log may hold writes that the publisher never saw, and showed as absent.
+        if self.lineage.current.number < published.term {
+            let message = "rolled back: this copy is from before the store was last opened";
+            return Err(Error::new(ErrorKind::RolledBack, message));
+        }
+        Ok(())
     }
 
     /// Checks `heartbeat` against a store whose last commit is `last`.

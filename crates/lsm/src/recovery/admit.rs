@@ -116,15 +116,14 @@ impl Gate<'_> {
     /// Reads the files, and holds them to all that the key file, the owner and the witnesses ask.
     fn check(&self, intent: &Intent, published: &[Option<Published>]) -> Result<Found> {
         let register = self.key.witnesses().map(Witnesses::id);
-        let published = published.iter().flatten();
-        if published.clone().any(|it| it.successor.is_some_and(|next| Some(next) != register)) {
+        let published: Vec<_> = published.iter().flatten().cloned().collect();
+        if published.iter().any(|it| it.successor.is_some_and(|next| Some(next) != register)) {
             let message = "the store has moved to other witnesses; use its newer key file";
             return Err(Error::new(ErrorKind::WrongKey, message));
         }
-        let heartbeats: Vec<_> = published.map(|it| it.heartbeat.clone()).collect();
         let found = match intent {
-            Intent::AcceptLoss(lost) => self.find_with_loss(lost, &heartbeats)?,
-            _ => self.find(&heartbeats)?,
+            Intent::AcceptLoss(lost) => self.find_with_loss(lost, &published)?,
+            _ => self.find(&published)?,
         };
         let demanded = found.manifest.state.register;
         let may_leave = matches!(intent, Intent::Enroll { from, abandon }
@@ -140,7 +139,7 @@ impl Gate<'_> {
         Ok(found)
     }
 
-    fn find(&self, published: &[Heartbeat]) -> Result<Found> {
+    fn find(&self, published: &[Published]) -> Result<Found> {
         inspect(self.directory, self.key, published).map_err(|error| match error.kind() {
             ErrorKind::NotAStore if !published.is_empty() => wiped(self.directory),
             _ if error.is_about_freshness() => {
@@ -150,11 +149,13 @@ impl Gate<'_> {
         })
     }
 
-    fn find_with_loss(&self, lost: &Heartbeat, published: &[Heartbeat]) -> Result<Found> {
-        if published.iter().any(|heartbeat| heartbeat != lost) {
+    fn find_with_loss(&self, lost: &Heartbeat, published: &[Published]) -> Result<Found> {
+        if published.iter().any(|it| it.heartbeat != *lost) {
             return Err(Error::invalid("the witnesses hold another heartbeat than the one named"));
         }
-        match inspect(self.directory, self.key, std::slice::from_ref(lost)) {
+        let term = published.iter().map(|it| it.term).max().unwrap_or(0);
+        let named = Published { term, heartbeat: lost.clone(), successor: None };
+        match inspect(self.directory, self.key, &[named]) {
             Ok(_) => return Err(Error::invalid("nothing is lost: the store opens as it is")),
             Err(error) if error.is_about_freshness() => {}
             Err(error) => return Err(error),

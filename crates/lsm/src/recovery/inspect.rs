@@ -7,7 +7,8 @@ use crate::freshness::Freshness;
 use crate::key::Sequence;
 use crate::storage::{Directory, FileKind, FileName};
 use crate::version::Manifest;
-use crate::{Error, ErrorKind, Heartbeat, KeyFile, Result};
+use crate::witness::Published;
+use crate::{Error, ErrorKind, KeyFile, Result};
 
 /// How often files that change under an opener are read again.
 const MAX_READINGS: usize = 16;
@@ -25,7 +26,7 @@ pub(super) struct Found {
 pub(super) fn inspect(
     directory: &Directory,
     key: &KeyFile,
-    published: &[Heartbeat],
+    published: &[Published],
 ) -> Result<Found> {
     let (mut files, mut readings) = (directory.list()?.files, 1);
     loop {
@@ -45,13 +46,13 @@ pub(super) fn inspect(
 fn inspect_listed(
     directory: &Directory,
     key: &KeyFile,
-    published: &[Heartbeat],
+    published: &[Published],
     files: &BTreeSet<FileName>,
 ) -> Result<Found> {
     let check = |manifest: Manifest| {
         let found = verify(directory, key, manifest, files)?;
         let freshness = Freshness::new(&found.manifest.state);
-        published.iter().try_for_each(|beat| freshness.check_published(beat, found.last))?;
+        published.iter().try_for_each(|it| freshness.check_published(it, found.last))?;
         Ok::<_, Error>(found)
     };
     let mut manifests = whole_manifests(directory, key, files);

@@ -65,10 +65,10 @@ impl Claim {
         let tally = self.quorum.ask(Request::Publish(self.ballot, published), |it| it.is_decided());
         if tally.is_granted() {
             Ok(())
-        } else if tally.has_rival() {
+        } else if tally.has_rival() && tally.is_refused() {
             Err(Error::fenced())
         } else {
-            // To a running store, witnesses that have lost their registers are just missing.
+            // To a running store, a witness with no register or with a stray claim is just missing.
             Err(tally.unreachable())
         }
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::member::{Job, Link, Member, Reply, trouble};
 use super::record::{Codec, Record, Request};
 use super::{Published, Witnesses};
+use crate::api::Intent;
 use crate::{Error, ErrorKind, Options, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -15,6 +16,8 @@ pub(crate) struct Quorum {
     pub(crate) set: Witnesses,
     members: Vec<Member>,
     timeout: Duration,
+    /// Reads and claims wait for every witness, and so see the heartbeat that a survey shows.
+    hears_all: bool,
 }
 
 /// The replies to one request, in the order of the witnesses.
@@ -37,17 +40,18 @@ impl Quorum {
                 "the witness timeout must be above zero and at most an hour",
             ));
         }
-        let (codec, mut members) = (Codec::new(set), Vec::new());
+        let mut members = Vec::new();
         for (number, address) in set.addresses().iter().enumerate() {
             let url = address.url().to_owned();
             let witness = connector.0(address).map_err(|cause| {
                 Error::invalid(format!("cannot use the witness {url}: {cause}"))
             })?;
-            let (register, codec) = (set.register(), codec.clone());
+            let (register, codec) = (set.register(), Codec::new(set, number));
             let link = Link { number, url, register, codec, witness, last_seen: None };
             members.push(Member::start(link, options.manual)?);
         }
-        Ok(Self { set: set.clone(), members, timeout })
+        let hears_all = matches!(options.intent, Intent::AcceptLoss(_));
+        Ok(Self { set: set.clone(), members, timeout, hears_all })
     }
 
     /// Keeps asking until the replies are `enough`, all have answered, or the time is up.
@@ -58,8 +62,9 @@ impl Quorum {
         self.members.iter().for_each(|member| member.send(job.clone()));
         drop(job);
         let replies = vec![Err("did not answer in time".into()); self.members.len()];
+        let hears_all = self.hears_all && !matches!(request, Request::Publish(..));
         let mut tally = Tally { quorum: self, request, replies };
-        while !enough(&tally)
+        while (hears_all || !enough(&tally))
             && let Some(left) = deadline.checked_duration_since(Instant::now())
             && let Ok((number, reply)) = receiver.recv_timeout(left)
         {

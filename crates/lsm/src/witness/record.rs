@@ -78,16 +78,16 @@ impl Request {
     }
 }
 
-/// Signs and checks the records of one register.
-#[derive(Clone)]
+/// Signs and checks the records of one register at one witness.
 pub(super) struct Codec {
     key: MacKey,
 }
 
 impl Codec {
-    pub(super) fn new(set: &Witnesses) -> Self {
-        // Bound to the quorum's shape, so that a key file with a line cut out verifies nothing.
-        let shape = [set.addresses().len() as u8, set.liars() as u8];
+    /// Bound to the witness's `number`, so that one to which the host routes every connection
+    /// counts once, and to the quorum's shape, so that a key file with a line cut out verifies nothing.
+    pub(super) fn new(set: &Witnesses, number: usize) -> Self {
+        let shape = [set.addresses().len() as u8, set.liars() as u8, number as u8];
         Self { key: MacKey::new(&set.secret.derive("register MAC", &shape)) }
     }
 
@@ -109,7 +109,7 @@ impl Codec {
         let parts = str::from_utf8(bytes).ok().and_then(|text| text.rsplit_once(' '));
         let (text, _) = parts
             .filter(authentic)
-            .ok_or("holds a record that was not written with this key file")?;
+            .ok_or("holds a record that was not written to it with this key file")?;
         parse(&text.split(' ').collect::<Vec<_>>()).ok_or("holds a record in a newer format")
     }
 }
@@ -134,11 +134,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_changed_byte_and_any_other_set_is_refused() {
+    fn any_changed_byte_and_any_other_set_or_witness_is_refused() {
         let address = |url: &str| url.parse().unwrap();
         let set = Witnesses::new(vec![address("test:a"), address("test:b")], 0).unwrap();
         let record = Record { ballot: Ballot { term: 7, owner: [9; 16] }, published: None };
-        let (codec, bytes) = (Codec::new(&set), Codec::new(&set).encode(&record));
+        let (codec, bytes) = (Codec::new(&set, 0), Codec::new(&set, 0).encode(&record));
+        assert!(Codec::new(&set, 1).decode(&bytes).is_err());
         assert!(codec.decode(&bytes) == Ok(record));
         for at in 0..bytes.len() {
             let mut changed = bytes.clone();
@@ -147,6 +148,6 @@ mod tests {
         }
         let fewer = Witnesses::with_secret(set.secret.clone(), vec![address("test:a")], 0).unwrap();
         let other = Witnesses::new(set.addresses().to_vec(), 0).unwrap();
-        assert!([fewer, other].iter().all(|set| Codec::new(set).decode(&bytes).is_err()));
+        assert!([fewer, other].iter().all(|set| Codec::new(set, 0).decode(&bytes).is_err()));
     }
 }

@@ -2,6 +2,7 @@
 
 use lsm::ErrorKind::{self, *};
 use lsm::testing::Task;
+use lsm::witness::Reading;
 use lsm::{Batch, Db, Durability, KeyFile, Options};
 use simulator::{Disk, Files, Platform};
 
@@ -232,7 +233,7 @@ fn a_wiped_witness_never_counts_again() {
     site.world.network.wipe("a");
     site.world.network.cut_off(&[]);
     assert_eq!(value(site.open()), "new");
-    assert!(matches!(site.survey().readings[0], lsm::witness::Reading::Empty));
+    assert!(matches!(site.survey().readings[0], Reading::Empty));
 
     site.disk.replace(old);
     site.world.network.cut_off(&["b"]);
@@ -255,4 +256,49 @@ fn witnesses_cannot_be_left_out() {
         (Some(InvalidInput), Some(InvalidInput))
     );
     assert_eq!(value(Ok(db)), "new");
+}
+
+#[test]
+fn a_write_that_a_fresh_read_showed_as_absent_never_comes_back() {
+    let (mut site, _) = Site::with_history(0, key_with("abc", 0));
+    let (db, without) = (site.open().unwrap(), site.disk.files());
+    site.world.network.cut_off(&["a", "b", "c"]);
+    assert_eq!(kind(put_stable(&db, "in doubt")), Some(OutcomeUnknown));
+    site.disk = site.disk.kill();
+    drop(db);
+    let with = site.disk.files();
+
+    site.world.network.cut_off(&[]);
+    site.disk.replace(without);
+    assert_eq!(site.open().unwrap().fresh().unwrap().get("k").unwrap().unwrap(), b"new");
+    site.disk.replace(with);
+    assert_eq!(kind(site.open()), Some(RolledBack));
+}
+
+#[test]
+fn one_witness_that_answers_for_all_counts_once() {
+    let (site, _) = Site::with_history(0, key_with("abc", 0));
+    let connect = site.world.network.connector(&site.opener().process);
+    let rerouted = |options: Options| options.connector(move |_| connect(&"c".parse().unwrap()));
+    assert_eq!(kind(site.opener().open_with(&site.key, rerouted)), Some(NoQuorum));
+}
+
+#[test]
+fn a_stray_claim_and_an_outage_do_not_fence_the_owner() {
+    let (site, _) = Site::with_history(0, key_with("abc", 0));
+    let db = site.open().unwrap();
+    let is_claimed = |at: usize| matches!(site.survey().readings[at], Reading::Register { term, .. } if term > db.stats().epoch);
+    for calls in 0.. {
+        let copy = Disk::new(Platform::Posix, 0, site.disk.files());
+        assert!(site.world.spawn(&copy, calls).open(&site.key).is_err());
+        if is_claimed(0) {
+            break;
+        }
+    }
+    assert!(!is_claimed(1));
+    site.world.network.cut_off(&["b"]);
+    assert_eq!(kind(db.fresh()), Some(NoQuorum));
+    site.world.network.cut_off(&[]);
+    db.step(Task::Witness).unwrap();
+    put_stable(&db, "still the owner").unwrap();
 }
