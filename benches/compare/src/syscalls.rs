@@ -12,6 +12,7 @@ use crate::report::{Measurement, Table};
 const MARKER: &str = "/sealstone-marker/";
 const COUNTED_GETS: usize = 10_000;
 const MAX_WARMING_GETS: usize = 60_000;
+const WARMING_ROUNDS: usize = 8;
 /// Records this far apart share no block, so the first get of each finds nothing cached.
 const SPACING_BYTES: u64 = 32 << 10;
 
@@ -27,7 +28,7 @@ pub fn make_gets(driver: &Driver, data: &Dataset) -> Result<()> {
     marked("uncached get", counted.len(), || counted.iter().try_for_each(|&r| driver.get(r)))?;
 
     let get_hot = || (0..COUNTED_GETS as u64).try_for_each(|turn| driver.get_hot(turn));
-    get_hot()?;
+    (0..WARMING_ROUNDS).try_for_each(|_| get_hot())?;
     marked("cache hit", COUNTED_GETS, get_hot)
 }
 

@@ -55,11 +55,13 @@ impl BlockCache {
 
     /// Notes a miss, and keeps the block if there is room or it has missed before.
     pub(crate) fn offer(&self, hash: u64, block: &[u8]) {
+        let earlier_misses = self.misses.add(1);
         let Some(missed) = self.missed.get(self.index(hash)) else { return };
         let mark = (hash >> 32) as u16;
         if self.head.load(Relaxed) < self.words() || missed.load(Relaxed) == mark {
             self.insert(hash, block);
-        } else {
+        } else if earlier_misses.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 62 != 0 {
+            // Not always, or two blocks that share a slot and are read in turn would never get in.
             missed.store(mark, Relaxed);
         }
     }
@@ -108,4 +110,22 @@ fn is_for(hint: u64, hash: u64) -> bool {
 /// How many words lie between the hint's block and `head`.
 fn age(head: u64, hint: u64) -> u64 {
     head.wrapping_sub(hint) & PLACE_MASK
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_cache_admits_blocks_that_are_read_in_turn_and_share_a_slot() {
+        let cache = BlockCache::new(Region::private(4096).unwrap(), 4096);
+        cache.insert(0, &[0; 4096]);
+        let mut hot = [1 << 60 | 1 << 32, 2 << 60 | 2 << 32].into_iter().cycle();
+        let is_hit = |&hash: &u64| cache.get(hash, &mut [0; 8]).is_some();
+        hot.by_ref()
+            .take(40)
+            .filter(|hash| !is_hit(hash))
+            .for_each(|hash| cache.offer(hash, &[1; 8]));
+        assert!(hot.take(2).all(|hash| is_hit(&hash)));
+    }
 }

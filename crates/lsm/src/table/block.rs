@@ -104,7 +104,6 @@ impl Block {
             }
             return Ok(found);
         }
-        cache.misses.add(1);
         self.window.read(site.table, start..end)?;
         cache.offer(hash, self.window.claim(start..end));
         self.search(site, lookup)
