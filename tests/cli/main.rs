@@ -3,6 +3,7 @@
 
 mod support;
 
+mod bank;
 mod bench;
 mod development;
 mod exit_status;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use workload::Workload;
 
 use crate::engines::Kind;
+use crate::transactions;
 
 const PAPERS: &str = "r100,r100x2,readmissing,seek50,r90w10,r80w20,synced64";
 
@@ -48,6 +49,7 @@ const PRESETS: &[(&str, &[&str])] = &[
     ("open-10g", &["--engines sealstone,rocksdb --records 10000000 --workloads open"]),
     ("syscalls", &["--engines sealstone,sealstone-host,rocksdb --workloads syscalls"]),
     ("ycsb", &["--workloads ycsb-c,ycsb-a,ycsb-b,ycsb-f,ycsb-d,ycsb-e"]),
+    ("transactions", &["--engines sealstone,rocksdb --workloads tx-r80,tx-r20,tpcc --seconds 8"]),
     (
         "full",
         &["--workloads r100,r100x2,readmissing,seek50,ycsb-c,r90w10,r80w20,\
@@ -138,6 +140,11 @@ impl Scenario {
         self.workloads.iter().any(|name| name == workload)
     }
 
+    /// Such a scenario has data of its own, and no other workloads.
+    pub fn has_transactions(&self) -> bool {
+        transactions::WORKLOADS.iter().any(|name| self.includes(name))
+    }
+
     pub fn lz4(&self) -> bool {
         self.compression == "lz4"
     }
@@ -145,6 +152,9 @@ impl Scenario {
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.has_transactions() {
+            return write!(f, "Transactions from {} threads", transactions::THREADS);
+        }
         let compression = if self.lz4() { "LZ4" } else { "no compression" };
         write!(f, "{} records of {} bytes, {compression}", self.records, self.value_size)?;
         self.budget.map_or(Ok(()), |budget| write!(f, ", {budget} MiB budget"))
@@ -152,7 +162,7 @@ impl fmt::Display for Scenario {
 }
 
 fn workload_names() -> impl Iterator<Item = &'static str> {
-    Workload::ALL.iter().map(Workload::name).chain(STEPS)
+    Workload::ALL.iter().map(Workload::name).chain(STEPS).chain(transactions::WORKLOADS)
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -165,7 +175,7 @@ fn preset_help() -> String {
     for (name, scenarios) in PRESETS {
         for flags in *scenarios {
             help +=
-                &format!("\n  {name:<12}{}", if flags.is_empty() { "the defaults" } else { flags });
+                &format!("\n  {name:<14}{}", if flags.is_empty() { "the defaults" } else { flags });
         }
     }
     help

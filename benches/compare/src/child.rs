@@ -12,7 +12,7 @@ use workload::{Dataset, Driver, Engine, Workload, shuffled};
 use crate::args::Scenario;
 use crate::engines::{self, Kind};
 use crate::report::{Measurement, Table};
-use crate::{procfs, syscalls};
+use crate::{procfs, syscalls, transactions};
 
 /// Nearly three MemTables, so that the kill finds a long log and background work under way.
 const BYTES_BEFORE_KILL: u64 = 180 << 20;
@@ -35,9 +35,14 @@ pub enum Stage {
     /// Loads the data again, prints a line when it is well under way, and goes on until killed.
     Doomed,
     Recover,
+    /// Stands alone, on stores of its own.
+    Transactions,
 }
 
 pub fn run(job: &Job) -> Result<()> {
+    if job.stage == Stage::Transactions {
+        return transactions::run(job);
+    }
     let data = Dataset::new(job.scenario.records, job.scenario.value_size)?;
     let start = Instant::now();
     let engine = match job.stage {
@@ -67,6 +72,7 @@ pub fn run(job: &Job) -> Result<()> {
             engine.settle()?;
             syscalls::make_gets(&driver, &data)?;
         }
+        Stage::Transactions => {}
         Stage::Doomed => write_until_killed(&driver, &data)?,
         Stage::Recover => shuffled(data.records()).take(1000).try_for_each(|r| driver.get(r))?,
     }
@@ -170,7 +176,7 @@ fn with_peak<T>(job: &Job, name: &str, phase: impl FnOnce() -> Result<T>) -> Res
     Ok(result)
 }
 
-fn emit(table: Table, name: &str, value: f64) -> Result<()> {
+pub fn emit(table: Table, name: &str, value: f64) -> Result<()> {
     println!("{}", serde_json::to_string(&Measurement::new(table, name, value))?);
     Ok(())
 }

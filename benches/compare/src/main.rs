@@ -10,6 +10,7 @@ mod procfs;
 mod report;
 mod runner;
 mod syscalls;
+mod transactions;
 
 use anyhow::{Result, ensure};
 use clap::Parser;

@@ -71,6 +71,9 @@ fn run_engine(args: &Args, scenario: &Scenario, engine: Kind, sink: Sink) -> Res
 
     // The disk first finishes with the deleted files of the engine before.
     sync_disk(dir.path())?;
+    if scenario.has_transactions() {
+        return run_stage(Command::new(&this), &job(Stage::Transactions), sink);
+    }
     run_stage(Command::new(&this), &job(Stage::Workloads), sink)?;
     if scenario.includes("open") {
         sync_disk(dir.path())?;

@@ -8,7 +8,7 @@ use crate::{client::received, scan::next_message};
 impl Client {
     /// Makes a keyspace, unless it exists, and returns a clone that uses it.
     pub async fn create_keyspace(&self, name: &str) -> Result<Self> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = v1::CreateKeyspaceRequest { name: name.to_owned(), expect: call.expect() };
         call.observe(&received(rpc.create_keyspace(request).await)?.heartbeat)?;
         Ok(self.keyspace(name))
@@ -16,14 +16,14 @@ impl Client {
 
     /// Removes a keyspace and all that it holds.
     pub async fn drop_keyspace(&self, name: &str) -> Result<Position> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = v1::DropKeyspaceRequest { name: name.to_owned(), expect: call.expect() };
         call.position(received(rpc.drop_keyspace(request).await)?)
     }
 
     /// The names of the keyspaces.
     pub async fn keyspaces(&self) -> Result<Vec<String>> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = v1::ListKeyspacesRequest { freshness: self.freshness, expect: call.expect() };
         let reply = received(rpc.list_keyspaces(request).await)?;
         call.observe(&reply.heartbeat)?;
@@ -32,7 +32,7 @@ impl Client {
 
     /// Syncs the store, and returns a token that covers every write acknowledged so far.
     pub async fn heartbeat(&self) -> Result<String> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = v1::GetHeartbeatRequest { freshness: self.freshness, expect: call.expect() };
         let reply = received(rpc.get_heartbeat(request).await)?;
         Ok(call.observe(&reply.heartbeat)?.token.clone())
@@ -40,7 +40,7 @@ impl Client {
 
     /// The server's version, and the store's health and statistics.
     pub async fn status(&self) -> Result<Status> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = v1::GetStatusRequest { expect: call.expect() };
         let reply = received(rpc.get_status(request).await)?;
         call.observe(&reply.heartbeat)?;
@@ -49,7 +49,7 @@ impl Client {
 
     /// Compacts the whole store.
     pub async fn compact(&self, mut report: impl FnMut(Progress)) -> Result<()> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let mut replies =
             received(rpc.compact(v1::CompactRequest { expect: call.expect() }).await)?;
         loop {
@@ -63,7 +63,7 @@ impl Client {
 
     /// Has the server read and authenticate every live file.
     pub async fn verify(&self, mut report: impl FnMut(Progress)) -> Result<Verified> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let mut replies = received(rpc.verify(v1::VerifyRequest { expect: call.expect() }).await)?;
         loop {
             let reply = next_message(&mut replies).await?;

@@ -9,9 +9,10 @@ use sealstone_proto::v1::{
 use sealstone_proto::{MAX_MESSAGE_SIZE, check_request_size};
 use tonic::{Response, Status, transport::Channel};
 
-use crate::{Batch, ConnectOptions, Error, Result, freshness::Heartbeats};
+use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbeats};
 
-/// A connection to a server, which is re-established when needed. No call is ever repeated.
+/// A connection to a server, which is re-established when needed. Only
+/// [`transact`](Self::transact) ever repeats a call.
 ///
 /// Clones are cheap, and share the connection and the remembered heartbeat.
 #[derive(Clone)]
@@ -19,7 +20,7 @@ pub struct Client {
     rpc: StoreClient<Channel>,
     heartbeats: Arc<Heartbeats>,
     pub(crate) keyspace: String,
-    durability: Durability,
+    pub(crate) durability: Durability,
     pub(crate) freshness: i32,
 }
 
@@ -73,7 +74,7 @@ impl Client {
     /// Reads one key.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         let (keyspace, key) = (self.keyspace.clone(), key.as_ref().to_vec());
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request =
             v1::GetRequest { keyspace, key, freshness: self.freshness, expect: call.expect() };
         let reply = received(rpc.get(bounded(request)?).await)?;
@@ -87,7 +88,7 @@ impl Client {
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let keys = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = v1::MultiGetRequest {
             keyspace: self.keyspace.clone(),
             keys,
@@ -122,24 +123,30 @@ impl Client {
 
     /// Applies a batch, all or nothing.
     pub async fn write(&self, batch: Batch) -> Result<Position> {
-        let (mut rpc, call) = self.begin();
+        Ok(self.write_batch(batch, Vec::new()).await?.position)
+    }
+
+    pub(crate) async fn write_batch(&self, batch: Batch, request_id: Vec<u8>) -> Result<Committed> {
+        let (mut rpc, call) = self.call();
         let request = v1::BatchRequest {
+            request_id,
             keyspace: self.keyspace.clone(),
             operations: batch.operations,
             durability: self.durability.into(),
             expect: call.expect(),
         };
-        call.position(received(rpc.batch(bounded(request)?).await)?)
+        let reply = received(rpc.batch(bounded(request)?).await)?;
+        Ok(Committed { is_repeat: reply.repeat, position: call.position(reply)? })
     }
 
     /// Returns once the store's witnesses cover an earlier write.
     pub async fn wait_stable(&self, Position { sequence, run }: Position) -> Result<()> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = v1::WaitStableRequest { sequence, run, expect: call.expect() };
         call.position(received(rpc.wait_stable(request).await)?).map(drop)
     }
 
-    pub(crate) fn begin(&self) -> (StoreClient<Channel>, Call) {
+    pub(crate) fn call(&self) -> (StoreClient<Channel>, Call) {
         let call =
             Call { expected: self.heartbeats.expected(), heartbeats: self.heartbeats.clone() };
         (self.rpc.clone(), call)
@@ -164,7 +171,11 @@ impl Call {
     }
 
     pub fn position(&self, reply: v1::WriteResponse) -> Result<Position> {
-        Ok(Position { sequence: reply.sequence, run: self.observe(&reply.heartbeat)?.run })
+        self.position_at(reply.sequence, &reply.heartbeat)
+    }
+
+    pub fn position_at(&self, sequence: u64, heartbeat: &Option<Heartbeat>) -> Result<Position> {
+        Ok(Position { sequence, run: self.observe(heartbeat)?.run })
     }
 }
 
@@ -173,7 +184,7 @@ pub(crate) fn received<T>(reply: std::result::Result<Response<T>, Status>) -> Re
 }
 
 /// Saves sending what the server would refuse.
-fn bounded<T: Message>(request: T) -> Result<T> {
+pub(crate) fn bounded<T: Message>(request: T) -> Result<T> {
     check_request_size(request.encoded_len()).map_err(Error::from_status)?;
     Ok(request)
 }

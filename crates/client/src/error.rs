@@ -34,6 +34,11 @@ impl Error {
         }
     }
 
+    /// What the store would have answered.
+    pub(crate) fn store(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Store { reason, message: message.into() }
+    }
+
     pub(crate) fn incomplete() -> Self {
         Self::Connection("the reply is incomplete".into())
     }

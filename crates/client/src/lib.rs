@@ -27,14 +27,19 @@ mod client;
 mod connect;
 mod error;
 mod freshness;
+mod outcomes;
+mod retry;
 mod scan;
+mod transaction;
 
 pub use batch::Batch;
 pub use client::{Client, Position};
 pub use connect::ConnectOptions;
 pub use error::{Error, Result};
+pub use outcomes::{Committed, Swap};
 pub use scan::{Entries, Scan};
 pub use sealstone_proto::v1::{
     Durability, Freshness, GetStatusResponse as Status, KeyRange, LevelStats, Progress, Reason,
     Stats, Verified,
 };
+pub use transaction::{Transaction, TransactionOptions};

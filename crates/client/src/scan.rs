@@ -8,7 +8,7 @@ use crate::{Client, Error, Result};
 
 /// Which entries to read, and in which direction.
 #[derive(Clone)]
-pub struct Scan(ScanRequest);
+pub struct Scan(pub(crate) ScanRequest);
 
 impl Scan {
     /// Every entry.
@@ -44,7 +44,7 @@ impl Scan {
 impl Client {
     /// Starts reading entries from one snapshot.
     pub async fn scan(&self, scan: Scan) -> Result<Entries> {
-        let (mut rpc, call) = self.begin();
+        let (mut rpc, call) = self.call();
         let request = ScanRequest {
             keyspace: self.keyspace.clone(),
             freshness: self.freshness,

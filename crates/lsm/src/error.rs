@@ -31,7 +31,7 @@ pub enum ErrorKind {
     InUse,
     /// The directory holds no store.
     NotAStore,
-    /// The store or key file to be created is already there.
+    /// The store, key file or prepared transaction to be created is already there.
     AlreadyExists,
     /// A later release wrote this.
     NewerFormat,
@@ -49,6 +49,12 @@ pub enum ErrorKind {
     InvalidInput,
     /// The keyspace does not exist, or was dropped.
     NoSuchKeyspace,
+    /// The transaction was rolled back because of another. Running it again may succeed.
+    Conflict,
+    /// A transaction held a lock for too long. Nothing was written.
+    LockTimeout,
+    /// No transaction of this name is prepared.
+    NotPrepared,
     /// The store was opened read-only.
     ReadOnly,
     /// The store was closed.

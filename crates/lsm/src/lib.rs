@@ -36,6 +36,7 @@ mod table;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;
+mod transaction;
 mod version;
 pub mod witness;
 mod write;
@@ -47,4 +48,7 @@ pub use api::{
 pub use authcrypto::{RootKey, Suite};
 pub use error::{Error, ErrorKind, Result};
 pub use freshness::Heartbeat;
+pub use transaction::{
+    Committed, Swap, Transaction, TransactionIter, TransactionKeyspace, TransactionOptions,
+};
 pub use write::{Batch, Durability, MAX_BATCH_SIZE, MAX_KEY_LEN, MAX_VALUE_LEN, Position};

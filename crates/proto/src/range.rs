@@ -19,6 +19,15 @@ impl KeyRange {
         }
     }
 
+    /// The keys that start with `prefix`.
+    pub fn prefix(prefix: impl AsRef<[u8]>) -> Self {
+        let start = prefix.as_ref().to_vec();
+        let mut end = start.clone();
+        while end.pop_if(|last| *last == u8::MAX).is_some() {}
+        end.last_mut().into_iter().for_each(|last| *last += 1);
+        Self { start, end: Some(end).filter(|end| !end.is_empty()), ..Self::default() }
+    }
+
     /// The lower and the upper bound.
     pub fn into_bounds(self) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
         let bound = |key, included| match included {

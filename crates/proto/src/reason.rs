@@ -34,9 +34,12 @@ impl Reason {
             | Self::ReadOnly
             | Self::WritesHalted => Code::FailedPrecondition,
             Self::LimitExceeded | Self::InvalidInput => Code::InvalidArgument,
-            Self::NoSuchKeyspace => Code::NotFound,
+            Self::NoSuchKeyspace | Self::NotPrepared => Code::NotFound,
+            Self::AlreadyExists => Code::AlreadyExists,
             Self::Busy => Code::ResourceExhausted,
-            Self::ScanStalled => Code::Aborted,
+            Self::ScanStalled | Self::Conflict | Self::LockTimeout | Self::TransactionIdle => {
+                Code::Aborted
+            }
             Self::OutcomeUnknown => Code::Unknown,
             Self::Closed | Self::NoQuorum => Code::Unavailable,
             Self::Io | Self::Unspecified => Code::Internal,

@@ -2,12 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::{Request, Response, body::Incoming};
+use bytes::{Buf, Bytes};
+use futures_util::stream::try_unfold;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::{Request, Response};
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use sealstone_proto::{check_request_size, v1::Reason};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 use tonic::{Status, body::Body, codegen::Service, service::Routes};
 
 /// Shared by all requests. The largest allowed one fits.
@@ -36,60 +39,94 @@ impl Admission {
     }
 
     pub async fn serve(mut self, request: Request<Incoming>) -> Response<Body> {
-        // Health and reflection take only small messages, and reflection takes a stream of them.
-        if !request.uri().path().starts_with(STORE_CALLS) {
-            let Ok(response) = self.routes.call(request).await;
-            return response;
-        }
         let (head, body) = request.into_parts();
-        match self.receive(body).await {
-            Ok((message, _share)) => {
-                let request = Request::from_parts(head, Full::new(message));
-                let Ok(response) = self.routes.call(request).await;
-                response
-            }
-            Err(refusal) => refusal.into_http(),
-        }
-    }
-
-    /// Reads the one message of a call, and takes its share of the budget.
-    async fn receive(&self, mut body: Incoming) -> Result<(Bytes, OwnedSemaphorePermit), Status> {
-        let mut received = Vec::new();
-        let size = loop {
-            if let Some([_, length @ ..]) = received.first_chunk::<PREFIX_LEN>() {
-                break u32::from_be_bytes(*length) as usize;
-            }
-            received.extend_from_slice(&next_data(&mut body).await?.ok_or_else(malformed)?);
+        let upload = |body| Upload { body, unread: Bytes::new(), budget: self.budget, share: None };
+        let (body, _upload) = match head.uri.path().strip_prefix(STORE_CALLS) {
+            // Health and reflection take only small messages.
+            None => (Body::new(body), None),
+            Some("Transact") => (upload(body).into_stream(), None),
+            Some(_) => match upload(body).only_message().await {
+                Ok((message, upload)) => (Body::new(Full::new(message)), Some(upload)),
+                Err(refusal) => return refusal.into_http(),
+            },
         };
-        check_request_size(size)?;
-        let mut share = self.take(COPIES * size)?;
-        received.reserve_exact((PREFIX_LEN + size).saturating_sub(received.len()));
-        while let Some(data) = next_data(&mut body).await? {
-            if received.len() + data.len() > PREFIX_LEN + size {
-                return Err(malformed());
-            }
-            received.extend_from_slice(&data);
-        }
-        let message = received.get(PREFIX_LEN..).filter(|message| message.len() == size);
-        share.merge(self.take(FIELD_COST * count_fields(message.ok_or_else(malformed)?)?)?);
-        Ok((received.into(), share))
-    }
-
-    /// Refuses rather than waits: a waiting upload would block others on its connection.
-    fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        self.budget
-            .clone()
-            .try_acquire_many_owned(bytes)
-            .map_err(|_| Reason::Busy.status("too many large requests at once; try again later"))
+        let Ok(response) = self.routes.call(Request::from_parts(head, body)).await;
+        response
     }
 }
 
-async fn next_data(body: &mut Incoming) -> Result<Option<Bytes>, Status> {
-    match tokio::time::timeout(UPLOAD_PATIENCE, body.frame()).await {
-        Ok(None) => Ok(None),
-        Ok(Some(Ok(frame))) => Ok(frame.into_data().ok()),
-        Ok(Some(Err(_))) | Err(_) => Err(Status::cancelled("the request did not arrive in full")),
+/// The messages of one call. It keeps the share of its largest, as the decoder keeps its buffer.
+struct Upload {
+    body: Incoming,
+    unread: Bytes,
+    budget: Arc<Semaphore>,
+    share: Option<OwnedSemaphorePermit>,
+}
+
+impl Upload {
+    async fn only_message(mut self) -> Result<(Bytes, Self), Status> {
+        let message = self.message().await?;
+        if self.patiently().await? { Err(malformed()) } else { Ok((message, self)) }
+    }
+
+    /// A message is read only once the one before it has been dealt with.
+    fn into_stream(self) -> Body {
+        Body::new(StreamBody::new(try_unfold(self, |mut upload| async move {
+            if !upload.has_more().await? {
+                return Ok::<_, Status>(None);
+            }
+            Ok(Some((Frame::data(upload.message().await?), upload)))
+        })))
+    }
+
+    async fn message(&mut self) -> Result<Bytes, Status> {
+        let mut received = Vec::new();
+        self.read(&mut received, PREFIX_LEN).await?;
+        let size = received.last_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
+        check_request_size(size)?;
+        self.reserve(COPIES * size)?;
+        self.read(&mut received, PREFIX_LEN + size).await?;
+        let fields = count_fields(received.get(PREFIX_LEN..).unwrap_or_default())?;
+        self.reserve(COPIES * size + FIELD_COST * fields)?;
+        Ok(received.into())
+    }
+
+    async fn read(&mut self, received: &mut Vec<u8>, len: usize) -> Result<(), Status> {
+        received.reserve_exact(len - received.len());
+        while received.len() < len {
+            if !self.patiently().await? {
+                return Err(malformed());
+            }
+            let count = self.unread.len().min(len - received.len());
+            received.extend_from_slice(self.unread.split_at(count).0);
+            self.unread.advance(count);
+        }
+        Ok(())
+    }
+
+    async fn patiently(&mut self) -> Result<bool, Status> {
+        timeout(UPLOAD_PATIENCE, self.has_more()).await.map_err(|_| incomplete())?
+    }
+
+    async fn has_more(&mut self) -> Result<bool, Status> {
+        while self.unread.is_empty() {
+            let Some(frame) = self.body.frame().await else { return Ok(false) };
+            self.unread = frame.map_err(|_| incomplete())?.into_data().unwrap_or_default();
+        }
+        Ok(true)
+    }
+
+    /// Refuses rather than waits: a waiting upload would block others on its connection.
+    fn reserve(&mut self, total: usize) -> Result<(), Status> {
+        let held = self.share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let more = u32::try_from(total.saturating_sub(held)).unwrap_or(u32::MAX);
+        let mut share =
+            self.budget.clone().try_acquire_many_owned(more).map_err(|_| {
+                Reason::Busy.status("too many large requests at once; try again later")
+            })?;
+        self.share.take().into_iter().for_each(|held| share.merge(held));
+        self.share = Some(share);
+        Ok(())
     }
 }
 
@@ -107,6 +144,10 @@ fn count_fields(mut message: &[u8]) -> Result<usize, Status> {
         }
     }
     Ok(fields)
+}
+
+fn incomplete() -> Status {
+    Status::cancelled("the request did not arrive in full")
 }
 
 fn malformed() -> Status {

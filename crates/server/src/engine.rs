@@ -7,7 +7,7 @@ use sealstone_proto::v1::{self, Heartbeat, Reason};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use crate::threads::{MAINTAINERS, READERS, WRITERS};
+use crate::threads::{DECIDERS, LOCKERS, MAINTAINERS, READERS, WRITERS};
 use crate::{Error, error::Failure, health::Health};
 
 const MAX_EXPECTED: usize = 16;
@@ -18,6 +18,8 @@ pub(crate) enum Lane {
     Read,
     Write,
     Maintenance,
+    Locking,
+    Decision,
 }
 
 pub(crate) struct Engine {
@@ -27,6 +29,8 @@ pub(crate) struct Engine {
     readers: Arc<Semaphore>,
     writers: Arc<Semaphore>,
     maintainers: Arc<Semaphore>,
+    lockers: Arc<Semaphore>,
+    deciders: Arc<Semaphore>,
 }
 
 impl Engine {
@@ -38,6 +42,8 @@ impl Engine {
             readers: Arc::new(Semaphore::new(READERS)),
             writers: Arc::new(Semaphore::new(WRITERS)),
             maintainers: Arc::new(Semaphore::new(MAINTAINERS)),
+            lockers: Arc::new(Semaphore::new(LOCKERS)),
+            deciders: Arc::new(Semaphore::new(DECIDERS)),
         })
     }
 
@@ -48,7 +54,7 @@ impl Engine {
         expected: Vec<String>,
         work: impl FnOnce(&Db) -> Result<T, Failure> + Send + 'static,
     ) -> Result<(T, Option<Heartbeat>), Status> {
-        Ok((self.execute(lane, expected, work).await?, self.heartbeat(self.db.is_witnessed())?))
+        Ok((self.execute(lane, expected, work).await?, self.usual_heartbeat()?))
     }
 
     /// Like [`run`](Self::run), for a read of this `freshness`. It holds no thread during the round.
@@ -63,7 +69,7 @@ impl Engine {
         if fresh && (output.is_ok() || output.as_ref().is_err_and(is_an_answer)) {
             self.confirm().await?;
         }
-        Ok((output?, self.heartbeat(self.db.is_witnessed())?))
+        Ok((output?, self.usual_heartbeat()?))
     }
 
     pub async fn execute<T: Send + 'static>(
@@ -76,6 +82,8 @@ impl Engine {
             Lane::Read => &self.readers,
             Lane::Write => &self.writers,
             Lane::Maintenance => &self.maintainers,
+            Lane::Locking => &self.lockers,
+            Lane::Decision => &self.deciders,
         };
         let turn = lane.clone().acquire_owned().await.map_err(|_| interrupted())?;
         let db = self.db.clone();
@@ -108,6 +116,10 @@ impl Engine {
             sequence: newest.sequence(),
             run: self.run,
         }))
+    }
+
+    pub fn usual_heartbeat(&self) -> Result<Option<Heartbeat>, Status> {
+        self.heartbeat(self.db.is_witnessed())
     }
 
     /// An unknown level is refused, as it may promise more than this release can.

@@ -10,8 +10,12 @@ pub(crate) const WRITERS: usize = 64;
 pub(crate) const READERS: usize = 16;
 /// For a compaction or a verification that a client asked for.
 pub(crate) const MAINTAINERS: usize = 1;
+/// One for each pessimistic transaction, so that none that holds a lock queues behind its waiters.
+pub(crate) const LOCKERS: usize = 32;
+/// For decisions on prepared transactions, for whose locks all other threads may be waiting.
+pub(crate) const DECIDERS: usize = 4;
 
-const BLOCKING: usize = WRITERS + READERS + MAINTAINERS;
+const BLOCKING: usize = WRITERS + READERS + MAINTAINERS + LOCKERS + DECIDERS;
 const MAX_NETWORK: usize = 8;
 
 /// The most threads that [`runtime`] starts. The caller's and the engine's come on top.

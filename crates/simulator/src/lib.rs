@@ -9,6 +9,7 @@ mod host;
 mod model;
 mod process;
 mod scheduler;
+mod serializability;
 mod witness;
 
 pub use answers::Answers;
@@ -17,4 +18,5 @@ pub use host::{Host, records};
 pub use model::{Contents, Entries, History, KEYS, KEYSPACES, MARKER, has_marker};
 pub use process::Process;
 pub use scheduler::Scheduler;
+pub use serializability::{Anomaly, Lists, Observed, check_history};
 pub use witness::Network;

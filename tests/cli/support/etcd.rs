@@ -22,7 +22,8 @@ impl Etcd {
     }
 
     pub fn start(scheme: &str, flags: &[String]) -> Self {
-        let (url, peer_url) = (free_url(scheme), free_url("http"));
+        let (url, peer_url) =
+            (format!("{scheme}://{}", free_address()), format!("http://{}", free_address()));
         let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut etcd = Self { url, peer_url, flags: flags.into(), home, process: None };
         etcd.restart();
@@ -76,8 +77,8 @@ impl Drop for Etcd {
 }
 
 /// Below the ports that the system hands out, so that nothing takes one while its server is down.
-fn free_url(scheme: &str) -> String {
+pub fn free_address() -> String {
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
     let port = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).find(is_free).unwrap();
-    format!("{scheme}://127.0.0.1:{port}")
+    format!("127.0.0.1:{port}")
 }

@@ -13,7 +13,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-pub use etcd::Etcd;
+pub use etcd::{Etcd, free_address};
 pub use run::{Run, Store};
 pub use server::{Process, Server};
 pub use workload::Workload;

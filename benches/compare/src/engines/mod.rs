@@ -11,6 +11,7 @@ use lsm::{Compression, Db, Options, RootKey, Suite};
 use serde::{Deserialize, Serialize};
 use workload::{Engine, Sealstone};
 
+pub use self::rocksdb::options as rocksdb_options;
 use crate::child::{Job, Stage};
 
 const MIB: usize = 1 << 20;

@@ -20,27 +20,30 @@ pub struct RocksDb {
     synced: WriteOptions,
 }
 
+pub fn options(lz4: bool) -> Options {
+    let mut table = BlockBasedOptions::default();
+    // RocksDB's default kind of cache. Indexes and filters stay in memory beside it.
+    table.set_block_cache(&Cache::new_hyper_clock_cache(CACHE_BYTES, 0));
+    table.set_bloom_filter(FILTER_BITS_PER_KEY.into(), false);
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(&table);
+    options.set_write_buffer_size(MEMTABLE_BYTES);
+    options.set_max_background_jobs(BACKGROUND_THREADS);
+    options.set_compression_type(if lz4 {
+        DBCompressionType::Lz4
+    } else {
+        DBCompressionType::None
+    });
+    options
+}
+
 impl RocksDb {
     pub fn open(dir: &Path, lz4: bool) -> Result<Self> {
-        let mut table = BlockBasedOptions::default();
-        // RocksDB's default kind of cache. Indexes and filters stay in memory beside it.
-        table.set_block_cache(&Cache::new_hyper_clock_cache(CACHE_BYTES, 0));
-        table.set_bloom_filter(FILTER_BITS_PER_KEY.into(), false);
-
-        let mut options = Options::default();
-        options.create_if_missing(true);
-        options.set_block_based_table_factory(&table);
-        options.set_write_buffer_size(MEMTABLE_BYTES);
-        options.set_max_background_jobs(BACKGROUND_THREADS);
-        options.set_compression_type(if lz4 {
-            DBCompressionType::Lz4
-        } else {
-            DBCompressionType::None
-        });
-
         let mut synced = WriteOptions::default();
         synced.set_sync(true);
-        let db = DB::open(&options, dir).map_err(peer_error)?;
+        let db = DB::open(&options(lz4), dir).map_err(peer_error)?;
         Ok(Self { db, read: Default::default(), buffered: Default::default(), synced })
     }
 }

@@ -55,7 +55,7 @@ pub(crate) fn key_range(id: KeyspaceId, bounds: &impl KeyBounds) -> KeyRange {
 }
 
 /// The keys that start with `prefix`.
-pub(super) fn with_prefix(prefix: &[u8]) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
+pub(crate) fn with_prefix(prefix: &[u8]) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
     let mut end = prefix.to_vec();
     while let Some(last) = end.pop() {
         if let Some(next) = last.checked_add(1) {

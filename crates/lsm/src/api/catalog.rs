@@ -41,7 +41,7 @@ impl Space {
     }
 }
 
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     pub(super) default: Keyspace,
     system: Keyspace,
     known: RwLock<HashMap<String, Keyspace>>,
@@ -95,24 +95,29 @@ impl Catalog {
         }
         let mut batch = Batch::new();
         batch.delete_in(&self.system, entry(name)?).add_range(Ok(space.id.range()));
-        // Marked first, so that no write to the keyspace can commit after the one that empties it.
-        engine.check_writable()?;
+        // Marked under the lock, so that no write to the keyspace commits after the one that empties it.
+        let locks = engine.lock_out(space.id.range())?;
+        let position = engine.submit(batch, Durability::Synced, None)?;
         space.dropped.store(true, Ordering::Release);
-        let written = engine.write(batch, Durability::Synced);
-        let position = written.inspect_err(|_| space.dropped.store(false, Ordering::Release))?;
+        drop(locks);
         self.known.write().remove(name);
         engine.note_waste(space.id.range(), position.0, u64::MAX);
         Ok(position)
     }
 
     pub(super) fn names(&self) -> Result<Vec<String>> {
-        let name = |key: Vec<u8>| {
-            String::from_utf8_lossy(key.get(NAME_PREFIX.len()..).unwrap_or_default()).into_owned()
-        };
-        let stored = self.system.prefix(NAME_PREFIX).map(|entry| Ok(name(entry?.0)));
-        let mut names = stored.chain([Ok(DEFAULT_NAME.to_owned())]).collect::<Result<Vec<_>>>()?;
+        let names = self.names_after(NAME_PREFIX).chain([Ok(DEFAULT_NAME.to_owned())]);
+        let mut names = names.collect::<Result<Vec<_>>>()?;
         names.sort();
         Ok(names)
+    }
+
+    /// What follows `prefix` in the keys of the system keyspace.
+    pub(crate) fn names_after(&self, prefix: &str) -> impl Iterator<Item = Result<String>> {
+        let name = |key: Vec<u8>| {
+            String::from_utf8_lossy(key.get(prefix.len()..).unwrap_or_default()).into_owned()
+        };
+        self.system.prefix(prefix).map(move |entry| Ok(name(entry?.0)))
     }
 
     fn find(&self, name: &str) -> Result<Option<Keyspace>> {
@@ -143,16 +148,21 @@ fn handle(engine: &Arc<Engine>, id: KeyspaceId, name: &str) -> Keyspace {
 
 /// The key under which `name` is listed.
 fn entry(name: &str) -> Result<String> {
+    check_name("a keyspace", name).map(|()| format!("{NAME_PREFIX}{name}"))
+}
+
+/// Names are printed as they are, so they hold no control characters.
+pub(crate) fn check_name(of: &str, name: &str) -> Result<()> {
     if name.len() > MAX_NAME_LEN {
-        let message = format!("a keyspace's name may be at most {MAX_NAME_LEN} bytes long");
+        let message = format!("{of}'s name may be at most {MAX_NAME_LEN} bytes long");
         return Err(Error::new(ErrorKind::LimitExceeded, message));
     }
     if name.is_empty() || name.contains(char::is_control) {
-        return Err(Error::invalid(
-            "a keyspace's name may not be empty or hold control characters",
-        ));
+        return Err(Error::invalid(format!(
+            "{of}'s name may not be empty or hold control characters"
+        )));
     }
-    Ok(format!("{NAME_PREFIX}{name}"))
+    Ok(())
 }
 
 fn no_such_keyspace() -> Error {

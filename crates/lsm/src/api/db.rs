@@ -21,7 +21,7 @@ use crate::{Batch, Durability, Error, Heartbeat, Position, Result, recovery};
 ///
 /// Dropping it closes it; call [`close`](Self::close) to learn whether that worked.
 pub struct Db {
-    catalog: Catalog,
+    pub(crate) catalog: Catalog,
     running: Mutex<Option<Running>>,
 }
 
@@ -101,11 +101,8 @@ impl Db {
 
     /// Makes every write so far durable.
     pub fn sync(&self) -> Result<()> {
-        let engine = self.engine();
-        if engine.synced.load(Acquire) == engine.visible.load(Acquire) {
-            return engine.check_readable();
-        }
-        self.write(Batch::new(), Durability::Synced).map(drop)
+        let last = Position(self.engine().visible.load(Acquire));
+        self.engine().secure_reads(last, Durability::Synced).map(drop)
     }
 
     /// Returns once the witnesses hold a heartbeat that covers `position`, which is from this open.

@@ -16,7 +16,7 @@ use crate::{Batch, Durability, Position, Result};
 /// the other levels. A handle does not keep the store open.
 #[derive(Clone)]
 pub struct Keyspace {
-    pub(super) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Engine>,
     pub(super) space: Arc<Space>,
 }
 

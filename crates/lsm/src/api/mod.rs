@@ -11,8 +11,8 @@ mod snapshot;
 mod stats;
 
 pub use self::bounds::KeyBounds;
-pub(crate) use self::bounds::key_range;
-pub(crate) use self::catalog::Space;
+pub(crate) use self::bounds::{key_range, with_prefix};
+pub(crate) use self::catalog::{Space, check_name};
 pub use self::db::Db;
 pub use self::iter::Iter;
 pub use self::key_file::KeyFile;

@@ -78,6 +78,7 @@ pub struct Options {
     pub(crate) connector: Option<Connector>,
     pub(crate) witness_timeout: Option<Duration>,
     pub(crate) intent: Intent,
+    lock_timeout: Option<Duration>,
     memory_budget: Option<usize>,
     host_memory: Option<(PathBuf, usize)>,
     memtable_size: Option<usize>,
@@ -121,6 +122,11 @@ impl Options {
         Self { witness_timeout: Some(timeout), ..self }
     }
 
+    /// How long a write or a transaction waits for a lock. Default: five seconds.
+    pub fn lock_timeout(self, timeout: Duration) -> Self {
+        Self { lock_timeout: Some(timeout), ..self }
+    }
+
     /// Puts an existing store under the key file's witnesses, all of which must answer. If it had
     /// others, name them in `from`: it is checked against them, and their register is retired.
     ///
@@ -141,7 +147,7 @@ impl Options {
         Self { intent: Intent::AcceptLoss(heartbeat), ..self }
     }
 
-    /// The trusted memory for MemTables, caches, indexes, iterators and compaction together.
+    /// The trusted memory for MemTables, caches, indexes, iterators, transactions and compaction.
     /// Default: 256 MiB. At least 8 MiB.
     pub fn memory_budget(self, bytes: usize) -> Self {
         Self { memory_budget: Some(bytes), ..self }
@@ -196,6 +202,7 @@ impl Options {
         Ok(Config {
             read_only: self.read_only,
             manual: self.manual,
+            lock_timeout: self.lock_timeout.unwrap_or(Duration::from_secs(5)),
             memory_budget: budget,
             memtable_size,
             cache_size,
@@ -234,6 +241,7 @@ pub(crate) struct Config {
     pub(crate) read_only: bool,
     /// Background work has no threads, and is stepped.
     pub(crate) manual: bool,
+    pub(crate) lock_timeout: Duration,
     pub(crate) memory_budget: usize,
     pub(crate) memtable_size: usize,
     pub(crate) cache_size: usize,

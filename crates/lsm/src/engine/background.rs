@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::version::View;
+use crate::write::BACKGROUND_SYNC_BYTES;
 use crate::{Error, ErrorKind, Result};
 
 /// A kind of background work.
@@ -17,7 +18,7 @@ pub enum Task {
     Flush,
     /// Merges tables.
     Compact,
-    /// Syncs the log ahead of need, and removes obsolete files.
+    /// Syncs the log and maps memory ahead of need, and removes obsolete files.
     Tidy,
     /// Runs a round with the witnesses.
     Witness,
@@ -100,7 +101,11 @@ impl Engine {
                 // If the witnesses are away, the files stay until they are back.
                 let _ = self.confirm().wait();
             }
-            if !(self.step(Task::Compact)? || self.step(Task::Tidy)? || self.step(Task::Flush)?) {
+            let generation = self.view.load().generation;
+            let worked =
+                self.step(Task::Compact)? || self.step(Task::Tidy)? || self.step(Task::Flush)?;
+            // What another thread has finished meanwhile may have made more work due.
+            if !worked && self.view.load().generation == generation {
                 return Ok(());
             }
         }
@@ -124,6 +129,7 @@ impl Engine {
     fn tidy(&self) -> Result<bool> {
         let wants_sync = self.wants_sync.swap(false, Relaxed);
         if wants_sync {
+            self.view.load().active.fault_ahead(2 * BACKGROUND_SYNC_BYTES as usize);
             self.sync_log()?;
         }
         Ok(self.tables.trash.remove_one(&self.tables.directory) || wants_sync)

@@ -27,6 +27,7 @@ use crate::memtable::{Footprint, MemTable};
 use crate::read::Snapshots;
 use crate::storage::{Directory, FileKind, FileName};
 use crate::table::{Layout, Tables};
+use crate::transaction::Transactions;
 use crate::version::{Change, Manifest, Version, View};
 use crate::witness::Rounds;
 use crate::write::{Queue, Wal};
@@ -51,6 +52,7 @@ pub(crate) struct Engine {
     pub(crate) synced: AtomicU64,
     pub(crate) snapshots: Snapshots,
 
+    pub(crate) transactions: Transactions,
     pub(crate) queue: Queue,
     /// Absent if the store is read-only or closed.
     pub(crate) wal: Mutex<Option<Wal>>,
@@ -122,6 +124,7 @@ impl Engine {
             visible: AtomicU64::new(state.flushed),
             synced: AtomicU64::new(state.flushed),
             snapshots: Snapshots::default(),
+            transactions: Transactions::default(),
             queue: Queue::default(),
             wal: Mutex::new(None),
             open_log: Mutex::new(None),

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | 1/2 | two MemTables |
 //! | 1/8 | the block cache |
-//! | 3/8 | the [`Pool`]: indexes and filters, which give way to iterators and compaction |
+//! | 3/8 | the [`Pool`]: indexes and filters, which give way to scans, transactions and compaction |
 //!
 //! With host memory, MemTable values and the block cache live there, sealed, and the pool takes
 //! over most of the cache's share.

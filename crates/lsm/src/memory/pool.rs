@@ -38,20 +38,20 @@ impl Pool {
 
     /// Takes room for something that the engine cannot do without, and evicts to make up for it.
     pub(crate) fn charge(self: &Arc<Self>, amount: usize) -> Charge {
-        if self.used.fetch_add(amount, Relaxed) + amount > self.limit {
-            self.evict();
-        }
+        self.add(amount);
         Charge { pool: Arc::clone(self), amount, granted: false }
     }
 
     /// Takes room on a caller's behalf. Callers together get no more than `percent` of the pool.
     pub(crate) fn try_charge(self: &Arc<Self>, amount: usize, percent: usize) -> Option<Charge> {
-        let share = self.limit / 100 * percent;
-        let within = |granted: usize| Some(granted + amount).filter(|&sum| sum <= share);
-        self.granted.fetch_update(Relaxed, Relaxed, within).ok()?;
-        let mut charge = self.charge(amount);
-        charge.granted = true;
-        Some(charge)
+        let mut charge = Charge { pool: Arc::clone(self), amount: 0, granted: true };
+        charge.try_grow_to(amount, percent).then_some(charge)
+    }
+
+    fn add(&self, amount: usize) {
+        if self.used.fetch_add(amount, Relaxed) + amount > self.limit {
+            self.evict();
+        }
     }
 
     fn evict(&self) {
@@ -81,6 +81,27 @@ pub(crate) struct Charge {
     pool: Arc<Pool>,
     amount: usize,
     granted: bool,
+}
+
+impl Charge {
+    /// The size of `percent` of the pool.
+    pub(crate) fn share(&self, percent: usize) -> usize {
+        self.pool.limit / 100 * percent
+    }
+
+    /// Makes a charge from [`Pool::try_charge`] at least `total`, on the same terms.
+    pub(crate) fn try_grow_to(&mut self, total: usize, percent: usize) -> bool {
+        let (more, share) = (total.saturating_sub(self.amount), self.share(percent));
+        let within = |granted: usize| Some(granted + more).filter(|&sum| sum <= share);
+        if more > 0 {
+            if self.pool.granted.fetch_update(Relaxed, Relaxed, within).is_err() {
+                return false;
+            }
+            self.amount = total;
+            self.pool.add(more);
+        }
+        true
+    }
 }
 
 impl Drop for Charge {

@@ -15,6 +15,7 @@ use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use crate::{Error, Result};
 
 const WORD: usize = 8;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// A part of a mapping. Offsets are in bytes, and are multiples of eight.
 #[derive(Clone)]
@@ -83,6 +84,14 @@ impl Region {
             *chunk = word.load(Relaxed).to_le_bytes();
         }
         Some(())
+    }
+
+    /// Has the system map the huge pages of a range, and changes nothing in them.
+    pub(crate) fn fault_in(&self, bytes: Range<usize>) {
+        for word in bytes.step_by(HUGE_PAGE).filter_map(|offset| self.words(offset, WORD)?.first())
+        {
+            word.fetch_or(std::hint::black_box(0), Relaxed);
+        }
     }
 
     fn words(&self, offset: usize, len: usize) -> Option<&[AtomicU64]> {

@@ -109,6 +109,14 @@ impl MemTable {
         self.index_size.load(Relaxed) + self.arena.trusted_size_with(Footprint::default())
     }
 
+    /// Maps up to `bytes` of the memory that values will fill next. Clearing a huge page takes as
+    /// long as twenty writes, so this is for a background thread.
+    pub(crate) fn fault_ahead(&self, bytes: usize) {
+        let (size, values) = (self.size(), self.arena.trusted_size_with(Footprint::default()));
+        let still_to_come = self.capacity.saturating_sub(size).saturating_mul(values) / size.max(1);
+        self.arena.fault_ahead(bytes.min(still_to_come));
+    }
+
     /// The newest change that this holds.
     pub(crate) fn last_sequence(&self) -> Option<Sequence> {
         Some(self.last_sequence.load(Relaxed)).filter(|&sequence| sequence > 0)
@@ -164,23 +172,31 @@ impl MemTable {
     /// The newest version of the key that the lookup may see.
     #[inline]
     pub(crate) fn get(&self, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+        let Some((stamp, place)) = self.find(lookup) else { return Ok(None) };
+        let mut found = Found { stamp, value: Vec::new() };
+        if found.stamp.is_value() {
+            self.arena.load(place, &mut found.value)?;
+        }
+        Ok(Some(found))
+    }
+
+    /// The sequence number of that version, or 0.
+    pub(crate) fn newest(&self, lookup: &Lookup<'_>) -> Sequence {
+        self.find(lookup).map_or(0, |(stamp, _)| stamp.sequence())
+    }
+
+    #[inline]
+    fn find(&self, lookup: &Lookup<'_>) -> Option<(Stamp, Place)> {
         match self.filter_bits(lookup.hash) {
-            Some((word, bits)) if word.load(Relaxed) & bits != bits => Ok(None),
+            Some((word, bits)) if word.load(Relaxed) & bits != bits => None,
             _ => self.search(lookup),
         }
     }
 
-    fn search(&self, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+    fn search(&self, lookup: &Lookup<'_>) -> Option<(Stamp, Place)> {
         let target = MemKey::new(lookup.key, Stamp::value(lookup.at));
-        let entry = self.entries.lower_bound(Bound::Included(&target));
-        let Some(entry) = entry.filter(|entry| entry.key().bytes() == lookup.key) else {
-            return Ok(None);
-        };
-        let mut found = Found { stamp: entry.key().stamp, value: Vec::new() };
-        if found.stamp.is_value() {
-            self.arena.load(*entry.value(), &mut found.value)?;
-        }
-        Ok(Some(found))
+        let entry = self.entries.lower_bound(Bound::Included(&target))?;
+        (entry.key().bytes() == lookup.key).then(|| (entry.key().stamp, *entry.value()))
     }
 
     #[inline]

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::record::{Commit, DELETE, DELETE_RANGE, Operation, PUT};
+use super::record::{Commit, Operation};
 use crate::api::{Space, key_range};
-use crate::codec::Encode;
 use crate::key::{KeyRange, KeyspaceId, Sequence};
 use crate::memtable::NODE_SIZE;
 use crate::{Error, ErrorKind, KeyBounds, Keyspace, Result};
@@ -26,7 +25,8 @@ pub struct Batch {
     encoded: Vec<u8>,
     len: usize,
     size: usize,
-    spaces: Vec<Arc<Space>>,
+    /// Keyspaces that must still exist at the commit.
+    pub(crate) spaces: Vec<Arc<Space>>,
     error: Option<Error>,
 }
 
@@ -92,15 +92,18 @@ impl Batch {
     /// A put, or with no value a delete.
     pub(crate) fn add(&mut self, id: KeyspaceId, key: &[u8], value: Option<&[u8]>) -> &mut Self {
         let value_len = value.map_or(0, <[u8]>::len);
-        let valid = check_key(key).and_then(|()| check_limit("a value", value_len, MAX_VALUE_LEN));
+        let valid = check_key(key).and_then(|()| value.map_or(Ok(()), check_value));
         if self.admit(valid, key.len() + value_len) {
-            self.encoded.push(if value.is_some() { PUT } else { DELETE });
-            self.encoded.put_len(KeyspaceId::LEN + key.len());
-            self.encoded.extend(id.prefix());
-            self.encoded.extend_from_slice(key);
-            value.into_iter().for_each(|value| self.encoded.put_bytes(value));
+            Operation::set(&id.key(key), value).encode(&mut self.encoded);
         }
         self
+    }
+
+    /// An operation whose keys are the tree's, and were checked before.
+    pub(crate) fn push(&mut self, operation: Operation<'_>) {
+        if self.admit(Ok(()), operation.size()) {
+            operation.encode(&mut self.encoded);
+        }
     }
 
     fn add_bounds(&mut self, id: KeyspaceId, bounds: &impl KeyBounds) -> &mut Self {
@@ -120,13 +123,11 @@ impl Batch {
     }
 
     pub(crate) fn add_range(&mut self, range: Result<KeyRange>) -> &mut Self {
-        let size = range.as_ref().map_or(0, |range| range.start.len() + range.end.len());
-        if self.admit(range.as_ref().map(drop).map_err(Error::clone), size)
-            && let Ok(KeyRange { start, end }) = range
-        {
-            self.encoded.push(DELETE_RANGE);
-            self.encoded.put_bytes(&start);
-            self.encoded.put_bytes(&end);
+        match range {
+            Ok(KeyRange { start, end }) => {
+                self.push(Operation::DeleteRange { start: &start, end: &end })
+            }
+            Err(error) => drop(self.admit(Err(error), 0)),
         }
         self
     }
@@ -174,12 +175,12 @@ impl Batch {
         Err(Error::new(ErrorKind::LimitExceeded, message))
     }
 
-    pub(super) fn operations(&self) -> impl Iterator<Item = Operation<'_>> {
+    pub(crate) fn operations(&self) -> impl Iterator<Item = Operation<'_>> {
         Operation::decode_all(&self.encoded)
     }
 
-    pub(super) fn encoded_len(&self) -> usize {
-        self.encoded.len()
+    pub(crate) fn encoded(&self) -> &[u8] {
+        &self.encoded
     }
 
     pub(super) fn numbered_from(&self, first: Sequence) -> Commit<'_> {
@@ -196,6 +197,11 @@ impl fmt::Debug for Batch {
 #[inline]
 pub(crate) fn check_key(key: &[u8]) -> Result<()> {
     check_limit("a key", key.len(), MAX_KEY_LEN)
+}
+
+#[inline]
+pub(crate) fn check_value(value: &[u8]) -> Result<()> {
+    check_limit("a value", value.len(), MAX_VALUE_LEN)
 }
 
 #[inline]

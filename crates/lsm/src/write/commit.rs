@@ -12,50 +12,87 @@ use super::{Batch, Commit, Durability, Position, Wal};
 use crate::engine::Engine;
 use crate::memory::release_if_large;
 use crate::memtable::{Footprint, MemTable};
+use crate::transaction::Reads;
 use crate::{Error, ErrorKind, Result};
 
 /// The log is synced in the background each time it has grown this much, so that little is left
 /// to wait for when it is rotated.
-const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
+pub(crate) const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
 
 impl Engine {
     pub(crate) fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {
+        self.write_under(self.pass(&batch)?, batch, durability, None)
+    }
+
+    /// Keeps `locks` until the batch is visible, but not through a witness round.
+    pub(crate) fn write_under<L>(
+        &self,
+        locks: L,
+        batch: Batch,
+        durability: Durability,
+        reads: Option<Box<Reads>>,
+    ) -> Result<Position> {
+        let position = self.submit(batch, durability, reads)?;
+        drop(locks);
+        self.stabilize(position, durability)
+    }
+
+    pub(crate) fn check_batch(&self, batch: &Batch) -> Result<()> {
         self.check_writable()?;
         batch.check(self.instance)?;
-        batch.check_fits(self.config.memory_budget)?;
+        batch.check_fits(self.config.memory_budget)
+    }
+
+    /// Commits a batch that no one else's lock stands against. [`stabilize`](Self::stabilize) follows.
+    pub(crate) fn submit(
+        &self,
+        batch: Batch,
+        durability: Durability,
+        reads: Option<Box<Reads>>,
+    ) -> Result<Position> {
+        self.check_batch(&batch)?;
         if durability == Durability::Stable {
             self.rounds()?.check()?;
         }
-        let position = self.queue.submit(batch, durability, |group| {
+        self.queue.submit(Request { batch, durability, reads, outcome: Ok(Position(0)) }, |group| {
             if let Err(error) = self.commit(group) {
                 accepted_mut(group).for_each(|request| request.outcome = Err(error.clone()));
             }
-        })?;
-        // Outside the queue, so that later groups commit while this one's round is under way.
+        })
+    }
+
+    /// Waits outside the queue, so that later groups commit while this one's round is under way.
+    pub(crate) fn stabilize(&self, position: Position, durability: Durability) -> Result<Position> {
         if durability == Durability::Stable {
-            self.stabilize(position)?;
+            self.wait_stable(position.0).map_err(|cause| {
+                let what = "the write is not stable, and may or may not last";
+                cause.leading_to(ErrorKind::OutcomeUnknown, what)
+            })?;
         }
         Ok(position)
     }
 
-    /// Waits for a write that is already in the log.
-    fn stabilize(&self, position: Position) -> Result<()> {
-        self.wait_stable(position.0).map_err(|cause| {
-            cause.leading_to(
-                ErrorKind::OutcomeUnknown,
-                "the write is not stable, and may or may not last",
-            )
-        })
+    /// Makes what was read at `position` as durable as a write would be, and if stable, fresh too.
+    pub(crate) fn secure_reads(
+        &self,
+        position: Position,
+        durability: Durability,
+    ) -> Result<Position> {
+        match durability {
+            Durability::Stable => self.confirm().wait()?,
+            Durability::Synced if self.synced.load(Acquire) < position.0 => {
+                self.submit(Batch::new(), durability, None)?;
+            }
+            _ => self.check_readable()?,
+        }
+        Ok(position)
     }
 
     fn commit(&self, group: &mut [Request]) -> Result<()> {
         let mut wal = self.wal.lock();
         self.check_writable()?;
         let wal = wal.as_mut().ok_or_else(Error::closed)?;
-        // A keyspace may have been dropped while its writer waited.
-        for request in group.iter_mut() {
-            request.outcome = request.batch.check(self.instance).map(|()| Position(0));
-        }
+        self.screen(group);
         let footprint =
             Footprint::of(accepted(group).flat_map(|request| request.batch.operations()));
         self.make_room(wal, footprint)?;
@@ -79,6 +116,18 @@ impl Engine {
             self.synced.fetch_max(last, Release);
         }
         Ok(())
+    }
+
+    /// Refuses the transactions whose reads have been overtaken, within the group too.
+    fn screen(&self, group: &mut [Request]) {
+        for at in 0..group.len() {
+            if let (earlier, [Request { reads: Some(reads), outcome, .. }, ..]) =
+                group.split_at_mut(at)
+                && let Err(error) = reads.check(self, accepted(earlier).map(|it| &it.batch))
+            {
+                *outcome = Err(error);
+            }
+        }
     }
 
     fn log_and_apply(&self, wal: &mut Wal, group: &[Request], sync: bool) -> Result<()> {

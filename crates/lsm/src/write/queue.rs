@@ -6,6 +6,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use parking_lot::Mutex;
 
 use super::{Batch, Durability, Position};
+use crate::transaction::Reads;
 use crate::{Error, Result};
 
 /// A leader takes on others' batches up to this size.
@@ -14,6 +15,8 @@ const MAX_GROUP_BYTES: usize = 1 << 20;
 pub(super) struct Request {
     pub(super) batch: Batch,
     pub(super) durability: Durability,
+    /// Of an optimistic transaction, which commits only if they still hold.
+    pub(super) reads: Option<Box<Reads>>,
     /// Set by the leader. A request that is an error when the log is written is left out.
     pub(super) outcome: Result<Position>,
 }
@@ -33,14 +36,12 @@ struct Line {
 }
 
 impl Queue {
-    /// Returns once `commit` has run on a group that holds the batch, on this thread or another.
+    /// Returns once `commit` has run on a group that holds the request, on this thread or another.
     pub(super) fn submit(
         &self,
-        batch: Batch,
-        durability: Durability,
+        mut request: Request,
         commit: impl FnOnce(&mut [Request]),
     ) -> Result<Position> {
-        let mut request = Request { batch, durability, outcome: Ok(Position(0)) };
         let mut line = self.0.lock();
         if std::mem::replace(&mut line.has_leader, true) {
             let (sender, receiver) = sync_channel(1);
@@ -53,9 +54,9 @@ impl Queue {
             line = self.0.lock();
         }
 
-        let mut bytes = request.batch.encoded_len();
+        let mut bytes = request.batch.encoded().len();
         let fits = |(waiting, _): &&(Request, _)| {
-            bytes += waiting.batch.encoded_len();
+            bytes += waiting.batch.encoded().len();
             bytes <= MAX_GROUP_BYTES
         };
         let count = line.waiting.iter().take_while(fits).count();

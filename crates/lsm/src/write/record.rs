@@ -6,13 +6,13 @@
 //! ```
 
 use crate::codec::{Decoder, Encode};
-use crate::key::Sequence;
+use crate::key::{KeyspaceId, Sequence};
 
-/// Other kinds are left for prepared transactions and their decisions.
+/// The only kind so far. A reader refuses any other, and any metadata.
 const COMMIT: u8 = 1;
-pub(super) const PUT: u8 = 1;
-pub(super) const DELETE: u8 = 2;
-pub(super) const DELETE_RANGE: u8 = 3;
+const PUT: u8 = 1;
+const DELETE: u8 = 2;
+const DELETE_RANGE: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Operation<'a> {
@@ -22,6 +22,32 @@ pub(crate) enum Operation<'a> {
 }
 
 impl<'a> Operation<'a> {
+    /// A put, or with no value a delete.
+    pub(crate) fn set(key: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        value.map_or(Self::Delete { key }, |value| Self::Put { key, value })
+    }
+
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        let (kind, first, second) = match self {
+            Self::Put { key, value } => (PUT, key, Some(value)),
+            Self::Delete { key } => (DELETE, key, None),
+            Self::DeleteRange { start, end } => (DELETE_RANGE, start, Some(end)),
+        };
+        out.push(kind);
+        out.put_bytes(first);
+        second.into_iter().for_each(|bytes| out.put_bytes(bytes));
+    }
+
+    /// The bytes of its keys and its value, as a user counts them.
+    pub(super) fn size(self) -> usize {
+        let own = |key: &[u8]| key.len().saturating_sub(KeyspaceId::LEN);
+        match self {
+            Self::Put { key, value } => own(key) + value.len(),
+            Self::Delete { key } => own(key),
+            Self::DeleteRange { start, end } => own(start) + own(end),
+        }
+    }
+
     fn decode(input: &mut Decoder<'a>) -> Option<Self> {
         match (input.byte()?, input.bytes()?) {
             (PUT, key) => Some(Self::Put { key, value: input.bytes()? }),
@@ -31,7 +57,7 @@ impl<'a> Operation<'a> {
         }
     }
 
-    pub(super) fn decode_all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+    pub(crate) fn decode_all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
         let mut input = Decoder(bytes);
         std::iter::from_fn(move || Self::decode(&mut input))
     }

@@ -11,3 +11,4 @@ mod memory;
 mod model;
 mod opening;
 mod support;
+mod transactions;

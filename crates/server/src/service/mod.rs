@@ -1,9 +1,12 @@
 //! The calls of `sealstone.v1.Store`.
 
 mod admin;
+mod cursor;
 mod maintenance;
+mod outcomes;
 mod read;
 mod scan;
+mod transact;
 mod write;
 
 use std::sync::Arc;
@@ -13,8 +16,9 @@ use sealstone_proto::v1::store_server::{Store, StoreServer};
 use sealstone_proto::v1::{self, operation::Change};
 use sealstone_proto::{DESCRIPTORS, MAX_MESSAGE_SIZE};
 use tokio::sync::Semaphore;
-use tonic::{Request, Response, Status, codegen::BoxStream, service::Routes};
+use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, service::Routes};
 
+use self::transact::Transactions;
 use crate::{Error, engine::Engine, health::Health};
 
 pub use admin::wire_stats;
@@ -33,8 +37,10 @@ pub(crate) fn routes(db: Arc<Db>, health: Arc<Health>) -> Result<Routes, Error> 
     };
     let v1 = reflection().build_v1().map_err(Error::start)?;
     let v1alpha = reflection().build_v1alpha().map_err(Error::start)?;
+    let engine = Arc::new(Engine::new(db, health.clone())?);
     let service = Service {
-        engine: Arc::new(Engine::new(db, health.clone())?),
+        transactions: Transactions::new(engine.clone()),
+        engine,
         scans: Arc::new(Semaphore::new(scan::MAX_SCANS)),
     };
     Ok(Routes::new(StoreServer::new(service).max_decoding_message_size(MAX_MESSAGE_SIZE))
@@ -47,6 +53,7 @@ pub(crate) fn routes(db: Arc<Db>, health: Arc<Health>) -> Result<Routes, Error> 
 struct Service {
     engine: Arc<Engine>,
     scans: Arc<Semaphore>,
+    transactions: Arc<Transactions>,
 }
 
 #[tonic::async_trait]
@@ -70,16 +77,14 @@ impl Store for Service {
 
     async fn put(&self, request: Request<v1::PutRequest>) -> Reply<v1::WriteResponse> {
         let v1::PutRequest { keyspace, key, value, durability, expect } = request.into_inner();
-        let operations = write::only(Change::Put(v1::Entry { key, value }));
-        write::apply(&self.engine, v1::BatchRequest { keyspace, operations, durability, expect })
-            .await
+        let change = Change::Put(v1::Entry { key, value });
+        write::apply(&self.engine, write::only(keyspace, change, durability, expect)).await
     }
 
     async fn delete(&self, request: Request<v1::DeleteRequest>) -> Reply<v1::WriteResponse> {
         let v1::DeleteRequest { keyspace, key, durability, expect } = request.into_inner();
-        let operations = write::only(Change::Delete(key));
-        write::apply(&self.engine, v1::BatchRequest { keyspace, operations, durability, expect })
-            .await
+        let change = Change::Delete(key);
+        write::apply(&self.engine, write::only(keyspace, change, durability, expect)).await
     }
 
     async fn delete_range(
@@ -90,13 +95,49 @@ impl Store for Service {
         let range = range.ok_or_else(|| {
             v1::Reason::InvalidInput.status("`range` is missing; an empty one deletes every key")
         })?;
-        let operations = write::only(Change::DeleteRange(range));
-        write::apply(&self.engine, v1::BatchRequest { keyspace, operations, durability, expect })
-            .await
+        let change = Change::DeleteRange(range);
+        write::apply(&self.engine, write::only(keyspace, change, durability, expect)).await
     }
 
     async fn batch(&self, request: Request<v1::BatchRequest>) -> Reply<v1::WriteResponse> {
         write::apply(&self.engine, request.into_inner()).await
+    }
+
+    async fn compare_and_swap(
+        &self,
+        request: Request<v1::CompareAndSwapRequest>,
+    ) -> Reply<v1::CompareAndSwapResponse> {
+        write::compare_and_swap(&self.engine, request.into_inner()).await
+    }
+
+    type TransactStream = BoxStream<v1::TransactResponse>;
+
+    async fn transact(
+        &self,
+        request: Request<Streaming<v1::TransactRequest>>,
+    ) -> Reply<Self::TransactStream> {
+        self.transactions.clone().start(request.into_inner()).map(Response::new)
+    }
+
+    async fn resolve_request(
+        &self,
+        request: Request<v1::ResolveRequestRequest>,
+    ) -> Reply<v1::ResolveRequestResponse> {
+        outcomes::resolve_request(&self.engine, request.into_inner()).await
+    }
+
+    async fn list_prepared(
+        &self,
+        request: Request<v1::ListPreparedRequest>,
+    ) -> Reply<v1::ListPreparedResponse> {
+        outcomes::list_prepared(&self.engine, request.into_inner()).await
+    }
+
+    async fn decide_prepared(
+        &self,
+        request: Request<v1::DecidePreparedRequest>,
+    ) -> Reply<v1::WriteResponse> {
+        outcomes::decide_prepared(&self.engine, request.into_inner()).await
     }
 
     async fn wait_stable(

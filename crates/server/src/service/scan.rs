@@ -3,17 +3,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sealstone_proto::v1::{Entry, Reason, ScanRequest, ScanResponse, scan_request::Selection};
+use sealstone_proto::v1::{Reason, ScanRequest, ScanResponse, scan_request::Selection};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Response, Status, codegen::BoxStream};
 
 use super::Reply;
+use super::cursor::Cursor;
 use crate::engine::{Engine, Lane, keyspace};
 
 pub(super) const MAX_SCANS: usize = 128;
-/// A page ends with the entry that takes it past this size.
-const PAGE_SIZE: usize = 64 << 10;
 /// A scan's snapshot keeps old tables on disk, so an abandoned one must end.
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -32,8 +31,7 @@ pub(super) async fn start(
             Some(Selection::Prefix(prefix)) => keyspace.prefix(prefix),
             None => keyspace.iter(),
         };
-        let remaining = request.limit.unwrap_or(u64::MAX);
-        Ok(Cursor { entries, reverse: request.reverse, remaining }.read_page()?)
+        Ok(Cursor::new(entries, request.reverse, request.limit).read_page()?)
     };
     let ((entries, rest), heartbeat) = engine.read(request.freshness, request.expect, open).await?;
     let first = tokio_stream::once(Ok(ScanResponse { entries, last: rest.is_none(), heartbeat }));
@@ -72,34 +70,11 @@ async fn send_pages(
     Ok(())
 }
 
-struct Cursor {
-    entries: lsm::Iter,
-    reverse: bool,
-    remaining: u64,
-}
-
-impl Cursor {
-    /// A page, and the cursor again unless the scan is complete.
-    fn read_page(mut self) -> lsm::Result<(Vec<Entry>, Option<Self>)> {
-        let (mut page, mut size) = (Vec::new(), 0);
-        while size < PAGE_SIZE {
-            let Some((key, value)) = self.step().transpose()? else { return Ok((page, None)) };
-            size += size_of::<Entry>() + key.len() + value.len();
-            page.push(Entry { key, value });
-        }
-        Ok((page, Some(self)))
-    }
-
-    fn step(&mut self) -> Option<<lsm::Iter as Iterator>::Item> {
-        self.remaining = self.remaining.checked_sub(1)?;
-        if self.reverse { self.entries.next_back() } else { self.entries.next() }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::health::Health;
+    use crate::service::cursor::PAGE_SIZE;
 
     #[tokio::test(start_paused = true)]
     async fn an_abandoned_scan_frees_its_slot_and_ends_in_an_error() {

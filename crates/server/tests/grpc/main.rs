@@ -10,3 +10,4 @@ mod scans;
 mod stock_client;
 mod tampering;
 mod tls;
+mod transactions;

@@ -13,4 +13,5 @@ mod host_memory;
 mod hostile;
 mod known_faults;
 mod leaks;
+mod transactions;
 mod witnesses;

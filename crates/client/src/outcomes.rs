@@ -1,0 +1,102 @@
+//! Writes that are conditional, applied at most once, or decided later.
+
+use sealstone_proto::v1;
+
+use crate::client::{bounded, received};
+use crate::{Batch, Client, Error, Position, Result};
+
+/// A write that had a request id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Committed {
+    /// The write's position or, for a repeat, one that covers it.
+    pub position: Position,
+    /// An earlier write had this id, so this one changed nothing.
+    pub is_repeat: bool,
+}
+
+/// The outcome of a [`compare_and_swap`](Client::compare_and_swap).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "the swap may have been refused"]
+pub enum Swap {
+    /// The key had the expected value, and has the new one.
+    Done(Position),
+    /// The key has this value, and was left as it is.
+    Refused(Option<Vec<u8>>),
+}
+
+impl Client {
+    /// Sets `key` to `new` if its value is `expected`. In both, `None` stands for an absent key.
+    pub async fn compare_and_swap(
+        &self,
+        key: impl AsRef<[u8]>,
+        expected: Option<&[u8]>,
+        new: Option<&[u8]>,
+    ) -> Result<Swap> {
+        let (mut rpc, call) = self.call();
+        let request = v1::CompareAndSwapRequest {
+            keyspace: self.keyspace.clone(),
+            key: key.as_ref().to_vec(),
+            expected: expected.map(Vec::from),
+            value: new.map(Vec::from),
+            durability: self.durability.into(),
+            expect: call.expect(),
+        };
+        let reply = received(rpc.compare_and_swap(bounded(request)?).await)?;
+        let position = call.position_at(reply.sequence.unwrap_or(0), &reply.heartbeat)?;
+        Ok(reply.sequence.map_or(Swap::Refused(reply.found), |_| Swap::Done(position)))
+    }
+
+    /// Applies a batch, unless a write with this `id` of up to 64 bytes has been applied. So after
+    /// a lost reply it is safe to send again.
+    pub async fn write_once(&self, batch: Batch, id: impl AsRef<[u8]>) -> Result<Committed> {
+        self.write_batch(batch, request_id(id.as_ref())?).await
+    }
+
+    /// Says whether a write with this `id` has been applied. If not, none ever will be.
+    pub async fn resolve_request(&self, id: impl AsRef<[u8]>) -> Result<bool> {
+        let (mut rpc, call) = self.call();
+        let (request_id, durability) = (id.as_ref().to_vec(), self.durability.into());
+        let request = v1::ResolveRequestRequest { request_id, durability, expect: call.expect() };
+        let reply = received(rpc.resolve_request(request).await)?;
+        call.observe(&reply.heartbeat).map(|_| reply.applied)
+    }
+
+    /// The names of the transactions that are prepared and not yet decided.
+    pub async fn prepared(&self) -> Result<Vec<String>> {
+        let (mut rpc, call) = self.call();
+        let request = v1::ListPreparedRequest { freshness: self.freshness, expect: call.expect() };
+        let reply = received(rpc.list_prepared(request).await)?;
+        call.observe(&reply.heartbeat)?;
+        Ok(reply.names)
+    }
+
+    /// Applies the writes of a prepared transaction, and releases its locks.
+    pub async fn commit_prepared(&self, name: &str) -> Result<Position> {
+        self.decide(name, true).await
+    }
+
+    /// Discards a prepared transaction, and releases its locks.
+    pub async fn rollback_prepared(&self, name: &str) -> Result<Position> {
+        self.decide(name, false).await
+    }
+
+    async fn decide(&self, name: &str, commit: bool) -> Result<Position> {
+        let (mut rpc, call) = self.call();
+        let request = v1::DecidePreparedRequest {
+            name: name.to_owned(),
+            commit: Some(commit),
+            durability: self.durability.into(),
+            expect: call.expect(),
+        };
+        call.position(received(rpc.decide_prepared(request).await)?)
+    }
+}
+
+/// On the wire an empty id means none, which would give up the guarantee in silence.
+pub(crate) fn request_id(id: &[u8]) -> Result<Vec<u8>> {
+    if id.is_empty() {
+        return Err(Error::store(v1::Reason::InvalidInput, "a request id may not be empty"));
+    }
+    Ok(id.to_vec())
+}

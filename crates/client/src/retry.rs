@@ -1,0 +1,132 @@
+//! Running a transaction until it has committed exactly once.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::{Client, Error, Reason, Result, Transaction, TransactionOptions};
+
+const RETRY_FOR: Duration = Duration::from_secs(30);
+/// After this many conflicts a transaction locks all that it reads, so that it cannot starve.
+const LOCK_AFTER: u32 = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const MAX_PAUSE: Duration = Duration::from_millis(250);
+
+impl Client {
+    /// Runs `work` in an optimistic transaction, and commits it once. After a conflict, or if the
+    /// server is busy or restarts, `work` runs again, so it should have no other effects.
+    ///
+    /// Only an error with [`Reason::OutcomeUnknown`] leaves open whether it has committed.
+    ///
+    /// ```no_run
+    /// # async fn example(client: sealstone_client::Client) -> sealstone_client::Result<()> {
+    /// client.transact(|tx| async move {
+    ///     let visits = tx.get("visits").await?.unwrap_or_default();
+    ///     tx.put("visits", [&visits[..], b"|"].concat()).await
+    /// }).await
+    /// # }
+    /// ```
+    pub async fn transact<T, F>(&self, work: impl FnMut(Transaction) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.transact_with(TransactionOptions::default(), work).await
+    }
+
+    /// Like [`transact`](Self::transact), with options, and with an error type of the caller's.
+    pub async fn transact_with<T, E: From<Error>, F>(
+        &self,
+        mut options: TransactionOptions,
+        mut work: impl FnMut(Transaction) -> F,
+    ) -> std::result::Result<T, E>
+    where
+        F: Future<Output = std::result::Result<T, E>>,
+    {
+        let (mut patience, mut conflicts) =
+            (Patience::new(options.retry_for.unwrap_or(RETRY_FOR)), 0);
+        loop {
+            let failure = match self.begin(options).await {
+                Ok(tx) => match (work(tx.clone()).await, tx.failure().await) {
+                    (_, Some(failure)) if is_passing(&failure) => failure,
+                    (Err(error), _) => {
+                        tx.rollback().await;
+                        return Err(error);
+                    }
+                    (Ok(output), _) => match self.commit(tx, &mut patience).await {
+                        Ok(()) => return Ok(output),
+                        Err(failure) => failure,
+                    },
+                },
+                Err(failure) => failure,
+            };
+            if !is_passing(&failure) || !patience.pause().await {
+                return Err(failure.into());
+            }
+            conflicts += u32::from(failure.reason() == Some(Reason::Conflict));
+            if conflicts == LOCK_AFTER {
+                options = options.pessimistic(true);
+                options.exclusive_reads = true;
+            }
+        }
+    }
+
+    /// If the reply is lost, asks the store what became of the commit.
+    async fn commit(&self, tx: Transaction, patience: &mut Patience) -> Result<()> {
+        let mut id = [0; 16];
+        getrandom::fill(&mut id)
+            .map_err(|cause| Error::Config(format!("no randomness: {cause}")))?;
+        let failure = match tx.commit_once(id).await {
+            Ok(_) => return Ok(()),
+            Err(refusal) if is_refusal(&refusal) => return Err(refusal),
+            Err(failure) => failure,
+        };
+        loop {
+            match self.resolve_request(id).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => {
+                    return Err(Error::store(Reason::Conflict, format!("not applied: {failure}")));
+                }
+                Err(error)
+                    if (is_passing(&error) || !is_refusal(&error)) && patience.pause().await => {}
+                Err(error) => {
+                    let message = format!("the transaction may or may not have committed: {error}");
+                    return Err(Error::store(Reason::OutcomeUnknown, message));
+                }
+            }
+        }
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    use Reason::{Busy, Closed, Conflict, NoQuorum};
+    matches!(error.reason(), None | Some(Conflict | Busy | Closed | NoQuorum))
+}
+
+/// Whether a write that failed so is known not to have been applied. A store that closes, or finds
+/// tampering, just after a commit has no heartbeat to acknowledge it with.
+fn is_refusal(error: &Error) -> bool {
+    use Reason::{Closed, OutcomeUnknown, Tampered, Unspecified};
+    !matches!(error.reason(), None | Some(OutcomeUnknown | Closed | Tampered | Unspecified))
+}
+
+struct Patience {
+    start: Instant,
+    limit: Duration,
+    longest_pause: Duration,
+}
+
+impl Patience {
+    fn new(limit: Duration) -> Self {
+        Self { start: Instant::now(), limit, longest_pause: FIRST_PAUSE }
+    }
+
+    /// Backs off, and says whether there is time for another try.
+    async fn pause(&mut self) -> bool {
+        if self.start.elapsed() >= self.limit {
+            return false;
+        }
+        sleep(self.longest_pause.mul_f32(fastrand::f32())).await;
+        self.longest_pause = MAX_PAUSE.min(2 * self.longest_pause);
+        true
+    }
+}

@@ -1,0 +1,219 @@
+//! Locks on keys and ranges. A key belongs to one shard, and a range is locked in all of them.
+//!
+//! Requests that conflict are served in the order in which they came.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Bound::{Excluded, Included};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use smallvec::SmallVec;
+
+use super::deadlock::WaitsFor;
+use super::gate::Gate;
+use crate::key::KeyRange;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) const SHARDS: usize = 16;
+
+pub(super) type Owner = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Shared,
+    Exclusive,
+    /// For a write that depends on no lock. The commit path orders those among themselves.
+    Blind,
+}
+
+/// What a lock is on. A range is never empty.
+#[derive(Clone)]
+pub(super) enum Span {
+    Key(Arc<[u8]>),
+    Range(Arc<KeyRange>),
+}
+
+impl Span {
+    fn overlaps(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Key(a), Self::Key(b)) => a == b,
+            (Self::Range(a), Self::Range(b)) => a.overlaps(b),
+            (Self::Key(key), Self::Range(range)) | (Self::Range(range), Self::Key(key)) => {
+                range.contains(key)
+            }
+        }
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Range(a), Self::Range(b)) => a.covers(b),
+            (Self::Key(_), Self::Range(_)) => false,
+            (_, Self::Key(_)) => self.overlaps(other),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Hold {
+    pub(super) owner: Owner,
+    pub(super) mode: Mode,
+}
+
+impl Hold {
+    fn blocks(self, other: Self) -> bool {
+        self.owner != other.owner && (self.mode != other.mode || self.mode == Mode::Exclusive)
+    }
+
+    fn implies(self, other: Self) -> bool {
+        self.owner == other.owner && (self.mode == other.mode || self.mode == Mode::Exclusive)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct LockTable {
+    pub(super) gate: Gate,
+    shards: [Shard; SHARDS],
+    hasher: RandomState,
+    waits_for: WaitsFor,
+    owners: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard {
+    holds: Mutex<Holds>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Holds {
+    keys: BTreeMap<Arc<[u8]>, SmallVec<[Hold; 1]>>,
+    ranges: Vec<(Span, Hold)>,
+    waiting: Vec<(Span, Hold)>,
+}
+
+impl LockTable {
+    pub(super) fn new_owner(&self) -> Owner {
+        self.owners.fetch_add(1, Relaxed)
+    }
+
+    /// Says whether the lock is a new one. After an error a range may be locked in part.
+    pub(super) fn acquire(&self, span: &Span, hold: Hold, timeout: Duration) -> Result<bool> {
+        let (mut is_new, mut waiting_since) = (false, None);
+        for shard in self.shards_of(span) {
+            let mut holds = shard.holds.lock();
+            if holds.implies(span, hold) {
+                continue;
+            }
+            let mut blockers = holds.blockers(span, hold);
+            let mut outcome = Ok(());
+            if !blockers.is_empty() {
+                let start = *waiting_since.get_or_insert_with(Instant::now);
+                holds.waiting.push((span.clone(), hold));
+                while !blockers.is_empty() && outcome.is_ok() {
+                    let left = timeout.saturating_sub(start.elapsed());
+                    if left.is_zero() {
+                        outcome = Err(timed_out());
+                    } else if self.waits_for.try_wait(hold.owner, blockers) {
+                        shard.changed.wait_for(&mut holds, left);
+                    } else {
+                        outcome = Err(deadlocked());
+                    }
+                    blockers = holds.blockers(span, hold);
+                }
+                self.waits_for.stop_waiting(hold.owner);
+                holds.waiting.retain(|(_, waiter)| *waiter != hold);
+            }
+            if outcome.is_ok() {
+                holds.insert(span, hold);
+                is_new = true;
+            }
+            // Whom the others wait for may have changed.
+            shard.changed.notify_all();
+            outcome?;
+        }
+        Ok(is_new)
+    }
+
+    pub(super) fn release_key(&self, span: &Span, owner: Owner) {
+        let Span::Key(key) = span else { return };
+        for shard in self.shards_of(span) {
+            if let Entry::Occupied(mut entry) = shard.holds.lock().keys.entry(Arc::clone(key)) {
+                entry.get_mut().retain(|hold| hold.owner != owner);
+                if entry.get().is_empty() {
+                    entry.remove();
+                }
+            }
+            shard.changed.notify_all();
+        }
+    }
+
+    pub(super) fn release_ranges(&self, owner: Owner) {
+        for shard in &self.shards {
+            shard.holds.lock().ranges.retain(|(_, hold)| hold.owner != owner);
+            shard.changed.notify_all();
+        }
+    }
+
+    fn shards_of(&self, span: &Span) -> &[Shard] {
+        let Span::Key(key) = span else { return &self.shards };
+        let number = self.hasher.hash_one(key) as usize % SHARDS;
+        self.shards.get(number..=number).unwrap_or(&self.shards)
+    }
+}
+
+impl Holds {
+    fn implies(&self, span: &Span, wanted: Hold) -> bool {
+        let on_key = match span {
+            Span::Key(key) => self.keys.get(key),
+            Span::Range(_) => None,
+        };
+        on_key.into_iter().flatten().any(|hold| hold.implies(wanted))
+            || self.ranges.iter().any(|(range, hold)| hold.implies(wanted) && range.covers(span))
+    }
+
+    /// The holders that are in the way, and those who asked earlier.
+    fn blockers(&self, span: &Span, wanted: Hold) -> Vec<Owner> {
+        let keys = match span {
+            Span::Key(key) => (Included(&**key), Included(&**key)),
+            Span::Range(range) => (Included(&*range.start), Excluded(&*range.end)),
+        };
+        let overlapping = |(other, hold): &(Span, Hold)| other.overlaps(span).then_some(*hold);
+        let on_keys = self.keys.range::<[u8], _>(keys).flat_map(|(_, holds)| holds).copied();
+        let (mut blockers, mut is_upgrade) = (Vec::new(), false);
+        for hold in on_keys.chain(self.ranges.iter().filter_map(overlapping)) {
+            is_upgrade |= hold.owner == wanted.owner;
+            blockers.extend(hold.blocks(wanted).then_some(hold.owner));
+        }
+        // An upgrade goes first, as those before it may be waiting for its owner.
+        if !is_upgrade {
+            let earlier = self.waiting.iter().take_while(|(_, hold)| *hold != wanted);
+            let earlier = earlier.filter_map(overlapping).filter(|hold| hold.blocks(wanted));
+            blockers.extend(earlier.map(|hold| hold.owner));
+        }
+        blockers.dedup();
+        blockers
+    }
+
+    fn insert(&mut self, span: &Span, hold: Hold) {
+        match span {
+            Span::Key(key) => self.keys.entry(Arc::clone(key)).or_default().push(hold),
+            Span::Range(_) => self.ranges.push((span.clone(), hold)),
+        }
+    }
+}
+
+fn timed_out() -> Error {
+    let message = "timed out waiting for a lock that an open or prepared transaction holds; \
+                   nothing was written";
+    Error::new(ErrorKind::LockTimeout, message)
+}
+
+fn deadlocked() -> Error {
+    let message = "the transaction was rolled back to break a deadlock; run it again";
+    Error::new(ErrorKind::Conflict, message)
+}

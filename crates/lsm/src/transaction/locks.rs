@@ -1,0 +1,88 @@
+//! The locks of one owner.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lock_table::{Hold, LockTable, Mode, Owner, SHARDS, Span};
+use crate::Result;
+use crate::codec::{Decoder, Encode};
+use crate::key::KeyRange;
+
+/// Released together, when dropped.
+pub(crate) struct Locks {
+    table: Arc<LockTable>,
+    owner: Owner,
+    held: Vec<(Span, Mode)>,
+    closes_gate: bool,
+}
+
+impl Locks {
+    /// For a transaction. Returns once no writer is under way that has taken no locks.
+    pub(super) fn for_transaction(table: &Arc<LockTable>) -> Self {
+        table.gate.close();
+        Self::new(table, true)
+    }
+
+    /// For one commit that depends on no lock.
+    pub(super) fn for_writer(table: &Arc<LockTable>) -> Self {
+        Self::new(table, false)
+    }
+
+    fn new(table: &Arc<LockTable>, closes_gate: bool) -> Self {
+        Self { table: Arc::clone(table), owner: table.new_owner(), held: Vec::new(), closes_gate }
+    }
+
+    /// Says whether the lock is a new one. After an error, all must be released.
+    pub(super) fn acquire(&mut self, span: Span, mode: Mode, timeout: Duration) -> Result<bool> {
+        let is_new = self.table.acquire(&span, Hold { owner: self.owner, mode }, timeout);
+        if !matches!(is_new, Ok(false)) {
+            self.held.push((span, mode));
+        }
+        is_new
+    }
+
+    /// The memory that a lock takes, here and in the table.
+    pub(super) fn cost(span: &Span) -> usize {
+        match span {
+            Span::Key(key) => 160 + key.len(),
+            Span::Range(range) => 160 + 64 * SHARDS + range.start.len() + range.end.len(),
+        }
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_len(self.held.len());
+        for (span, mode) in &self.held {
+            out.push(u8::from(*mode == Mode::Exclusive));
+            out.push(u8::from(matches!(span, Span::Range(_))));
+            match span {
+                Span::Key(key) => out.put_bytes(key),
+                Span::Range(range) => range.encode(out),
+            }
+        }
+    }
+
+    pub(super) fn decode(input: &mut Decoder<'_>) -> Option<Vec<(Span, Mode)>> {
+        let count = input.count()?;
+        let lock = |_| {
+            let mode = *[Mode::Shared, Mode::Exclusive].get(usize::from(input.byte()?))?;
+            match input.byte()? {
+                0 => Some((Span::Key(input.bytes()?.into()), mode)),
+                1 => Some((Span::Range(KeyRange::decode(input)?.into()), mode)),
+                _ => None,
+            }
+        };
+        (0..count).map(lock).collect()
+    }
+}
+
+impl Drop for Locks {
+    fn drop(&mut self) {
+        self.held.iter().for_each(|(span, _)| self.table.release_key(span, self.owner));
+        if self.held.iter().any(|(span, _)| matches!(span, Span::Range(_))) {
+            self.table.release_ranges(self.owner);
+        }
+        if self.closes_gate {
+            self.table.gate.reopen();
+        }
+    }
+}

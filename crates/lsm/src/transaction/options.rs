@@ -1,0 +1,43 @@
+//! How a transaction runs.
+
+use std::time::Duration;
+
+use crate::Durability;
+
+/// Settings for [`Db::begin`](crate::Db::begin) and [`Db::transact_with`](crate::Db::transact_with).
+/// The default is an optimistic transaction with a [`Buffered`](Durability::Buffered) commit.
+#[derive(Debug, Default, Clone, Copy)]
+#[non_exhaustive]
+#[must_use]
+pub struct TransactionOptions {
+    pub(super) pessimistic: bool,
+    /// Every read locks as one for update does, so no two transactions deadlock over one key.
+    pub(super) exclusive_reads: bool,
+    pub(super) durability: Durability,
+    pub(super) lock_timeout: Option<Duration>,
+    pub(super) max_attempts: Option<u32>,
+    /// Only a test of the history checker can set this.
+    pub(crate) skips_validation: bool,
+}
+
+impl TransactionOptions {
+    /// Locks what is read and written, where an optimistic transaction checks at its commit.
+    pub fn pessimistic(self, pessimistic: bool) -> Self {
+        Self { pessimistic, ..self }
+    }
+
+    /// When the commit is acknowledged. With no writes, it makes what was read as durable.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// How long to wait for each lock. Default: [the store's](crate::Options::lock_timeout).
+    pub fn lock_timeout(self, timeout: Duration) -> Self {
+        Self { lock_timeout: Some(timeout), ..self }
+    }
+
+    /// How often `transact_with` runs its closure before it returns the conflict. Default: 100.
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        Self { max_attempts: Some(attempts), ..self }
+    }
+}
