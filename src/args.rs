@@ -1,13 +1,13 @@
 //! What can be typed. The comments on the items here are the text of `--help`.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use lsm::{Compression, Heartbeat, Suite};
 
+use crate::commands::{AccessCommand, CaCommand, ServeArgs, UnsealArgs};
 use crate::size;
 use crate::tls::TlsArgs;
 use crate::witnesses::WitnessArgs;
@@ -144,6 +144,19 @@ pub enum Command {
     },
     /// Serve a store over gRPC
     Serve(ServeArgs),
+    /// Attest a sealed server, and send it the key
+    Unseal(UnsealArgs),
+    /// Make the owner's CAs, and certificates for clients
+    #[command(subcommand)]
+    Ca(CaCommand),
+    /// Print the measurement of a signed build
+    Measurement {
+        /// The build's sealstone.sig
+        file: PathBuf,
+    },
+    /// Grant, revoke or list the rights of a server's clients
+    #[command(subcommand)]
+    Access(AccessCommand),
     /// Measure this machine or enclave, with a throw-away store inside --dir
     Bench(BenchArgs),
 }
@@ -247,34 +260,11 @@ pub enum WitnessCommand {
     },
 }
 
-#[derive(Args)]
-pub struct ServeArgs {
-    /// The IP address and port to listen on; port 0 takes a free one
-    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
-    pub listen: SocketAddr,
-    /// Admit only clients with a certificate from this CA (PEM)
-    #[arg(long, value_name = "FILE")]
-    pub client_ca: Option<PathBuf>,
-    /// Serve in plaintext, to anyone who can reach the port
-    #[arg(long, conflicts_with = "client_ca")]
-    pub insecure_no_tls: bool,
-    /// Create the store if the directory holds none
-    #[arg(long)]
-    pub create: bool,
-    #[command(flatten)]
-    pub creation: CreationArgs,
-}
-
-fn parse_heartbeat(text: &str) -> Result<Heartbeat, lsm::Error> {
+pub fn parse_heartbeat(text: &str) -> Result<Heartbeat, lsm::Error> {
     text.trim().parse()
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds")
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.replace("localhost:", "127.0.0.1:");
-    text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7700")
 }

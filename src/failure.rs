@@ -85,9 +85,20 @@ impl From<sealstone_client::Error> for Failure {
             Some(Reason::RolledBack | Reason::Forked | Reason::Restored | Reason::Fenced) => {
                 Status::NotFresh
             }
+            Some(Reason::WrongKey) => Status::WrongKey,
             None if matches!(error, sealstone_client::Error::Config(_)) => Status::BadInput,
             _ => Status::Other,
         };
         Self::new(status, error)
+    }
+}
+
+impl From<owner::Error> for Failure {
+    fn from(error: owner::Error) -> Self {
+        match error {
+            owner::Error::Server(error) => error.into(),
+            owner::Error::Invalid(message) => Self::usage(message),
+            error => Self::other(error),
+        }
     }
 }

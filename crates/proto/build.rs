@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
+        .skip_debug([".sealstone.v1.UnsealRequest"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

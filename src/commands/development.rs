@@ -8,6 +8,7 @@ use std::{env, io};
 use lsm::KeyFile;
 use server::{Server, Transport};
 
+use super::serve::{self, Start};
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
 use crate::store::local::{self, Location};
@@ -27,12 +28,17 @@ pub fn serve(args: &StoreArgs) -> Result<()> {
     }
     let options = local::options(args)?;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port()?));
-    let server = Server::bind(address, Transport::insecure_plaintext()).map_err(|error| {
+    let server = Server::bind(address).map_err(|error| {
         Failure::other(error).with_note(format_args!("Set {PORT_VARIABLE} to use another port."))
     })?;
     let db = Location { dir: Path::new(STORE), key: key()?, options }.open_or_create()?;
     let greeting = greeting(server.local_addr());
-    super::serve::run(server, db, &greeting)
+    serve::run(
+        server,
+        Start::Open(Box::new(db), Transport::insecure_plaintext()),
+        &greeting,
+        async {},
+    )
 }
 
 fn port() -> Result<u16> {

@@ -1,17 +1,21 @@
 //! The commands.
 
+mod access;
 mod bench;
+mod ca;
 mod development;
 mod import;
 mod manage;
 mod records;
 mod serve;
+mod unseal;
 mod witness;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use self::{access::AccessCommand, ca::CaCommand, serve::ServeArgs, unseal::UnsealArgs};
 use crate::args::{Cli, Command, WitnessCommand};
 use crate::failure::{Failure, Result};
 
@@ -36,6 +40,10 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
             witness::set(&store, &new_key_file, abandon_old, &witnesses)
         }
         Command::AcceptLoss { heartbeat } => witness::accept_loss(&store, heartbeat),
+        Command::Unseal(args) => unseal::unseal(&store, args),
+        Command::Ca(command) => ca::run(command),
+        Command::Measurement { file } => unseal::measurement(&file),
+        Command::Access(command) => access::run(&store, command),
         Command::Bench(args) => bench::bench(&store, args),
         Command::Serve(args) => serve::serve(&store, &args),
     }

@@ -1,17 +1,54 @@
 //! `serve`: runs the gRPC server until a signal asks it to stop.
 
 use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 
-use lsm::Db;
-use server::Server;
+use clap::Args;
+use lsm::{Db, Options};
+use server::{Opening, Server, Transport, Unsealed};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{ServeArgs, StoreArgs};
+use crate::args::{CreationArgs, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::output;
 use crate::store::Access;
-use crate::store::local::Location;
+use crate::store::local::{self, Location};
+use crate::tls::{self, TlsArgs};
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// The IP address and port to listen on; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    listen: SocketAddr,
+    /// Start with no key and no certificate, and wait for `sealstone unseal`
+    #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression"])]
+    sealed: bool,
+    /// Admit only clients with a certificate from this CA (PEM), each with the rights granted to it
+    #[arg(long, value_name = "FILE", requires = "owner_cert")]
+    client_ca: Option<PathBuf>,
+    /// The certificate of the client that has every right (PEM)
+    #[arg(long, value_name = "FILE", requires = "client_ca")]
+    owner_cert: Option<PathBuf>,
+    /// Serve in plaintext, to anyone who can reach the port
+    #[arg(long, conflicts_with = "client_ca")]
+    insecure_no_tls: bool,
+    /// Also serve /metrics and /healthz here, in plain HTTP
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    metrics_listen: Option<SocketAddr>,
+    /// Create the store if the directory holds none
+    #[arg(long)]
+    create: bool,
+    #[command(flatten)]
+    creation: CreationArgs,
+}
+
+pub(super) enum Start {
+    Open(Box<Db>, Transport),
+    Sealed(PathBuf, Box<Options>),
+}
 
 pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     if store.keyspace.is_some() {
@@ -20,38 +57,109 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     if store.durability.is_some() || store.freshness.is_some() {
         return Err(Failure::usage("--durability and --freshness are each client's to choose"));
     }
-    let transport = store.tls.for_server(args)?;
-    let location = Location::from_args(store)?.with_creation(&args.creation);
     // Binding comes first, so that a taken port leaves the store untouched.
-    let server = Server::bind(args.listen, transport).map_err(Failure::other)?;
+    let server = Server::bind(args.listen).map_err(Failure::other)?;
+    let metrics = args.metrics_listen.map(|address| server.bind_metrics(address));
+    let (metrics_address, metrics) = metrics.transpose().map_err(Failure::other)?.unzip();
+    let start = if args.sealed { sealed(store) } else { open(store, args) }?;
+
+    let scheme = if args.insecure_no_tls { "http" } else { "https" };
+    let mut greeting = format!("Listening on {scheme}://{}", server.local_addr());
+    greeting
+        .extend(metrics_address.map(|address| format!("\nMetrics on http://{address}/metrics")));
+    run(server, start, &greeting, async {
+        if let Some(metrics) = metrics {
+            metrics.await;
+        }
+    })
+}
+
+fn sealed(store: &StoreArgs) -> Result<Start> {
+    if store.key_file.is_some()
+        || store.expect.is_some()
+        || store.endpoint.is_some()
+        || store.tls.is_given()
+    {
+        return Err(Failure::usage(
+            "a sealed server gets its key, heartbeat and certificates from `unseal`",
+        ));
+    }
+    let dir = store.dir.clone().ok_or_else(|| Failure::usage("a sealed server needs --dir DIR"))?;
+    output::note("Sealed: waiting for `sealstone unseal`.");
+    Ok(Start::Sealed(dir, Box::new(local::options(store)?)))
+}
+
+fn open(store: &StoreArgs, args: &ServeArgs) -> Result<Start> {
+    let transport = transport(&store.tls, args)?;
+    let location = Location::from_args(store)?.with_creation(&args.creation);
     // Whoever holds a heartbeat has seen a store here, and an empty one would hide its loss.
     let db = if args.create && store.expect.is_none() {
-        location.open_or_create()?
+        location.open_or_create()
     } else {
-        location.open(Access::Write)?
-    };
-
+        location.open(Access::Write)
+    }?;
     if args.insecure_no_tls {
         output::note("No TLS: anyone who reaches the port can read and change everything.");
     } else if args.client_ca.is_none() {
         output::note("No --client-ca: anyone who reaches the port can read and change everything.");
     }
-    let scheme = if args.insecure_no_tls { "http" } else { "https" };
-    let greeting = format!("Listening on {scheme}://{}", server.local_addr());
-    run(server, db, &greeting)
+    Ok(Start::Open(Box::new(db), transport))
 }
 
-/// Prints `greeting` once calls and signals are both safe to send.
-pub(super) fn run(server: Server, db: Db, greeting: &str) -> Result<()> {
+fn transport(tls: &TlsArgs, args: &ServeArgs) -> Result<Transport> {
+    if tls.tls_ca.is_some() || tls.identity.is_some() {
+        return Err(Failure::usage(
+            "--tls-ca and --identity are for clients; a server takes --client-ca",
+        ));
+    }
+    let clients = args.client_ca.as_ref().zip(args.owner_cert.as_ref());
+    match (tls.certificate_and_key()?, args.insecure_no_tls, clients) {
+        (Some((certificate, key)), false, None) => {
+            Transport::tls(&certificate, &key).map_err(Failure::usage)
+        }
+        (Some((certificate, key)), false, Some((ca, owner))) => {
+            Transport::mutual_tls(&certificate, &key, &tls::read(ca)?, &tls::read(owner)?)
+                .map_err(Failure::usage)
+        }
+        (None, true, _) => Ok(Transport::insecure_plaintext()),
+        _ => Err(Failure::usage(
+            "serve takes either --tls-cert FILE --tls-key FILE, --sealed or --insecure-no-tls",
+        )),
+    }
+}
+
+/// Prints `greeting` once calls and signals are both safe to send, and runs `beside` meanwhile.
+pub(super) fn run(
+    server: Server,
+    start: Start,
+    greeting: &str,
+    beside: impl Future<Output = ()> + Send + 'static,
+) -> Result<()> {
     tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
-    let db = Arc::new(db);
     let runtime = server::runtime().map_err(Failure::other)?;
-    let served = runtime.block_on(async {
-        let stop = stop_signal().map_err(Failure::other)?;
-        // A server is of use even if nobody reads its output.
-        let _ = output::line(greeting);
-        server.serve(db.clone(), stop).await.map_err(Failure::other)
-    });
+    runtime.spawn(beside);
+    let mut stop = pin!(runtime.block_on(async { stop_signal() }).map_err(Failure::other)?);
+    // A server is of use even if nobody reads its output.
+    let _ = output::line(greeting);
+    let (server, db, transport) = match start {
+        Start::Open(db, transport) => (server, *db, transport),
+        Start::Sealed(dir, options) => {
+            let open = move |Opening { key, options, create, .. }| {
+                let location = Location { dir: &dir, key, options };
+                if create { location.open_or_create() } else { location.open(Access::Write) }
+            };
+            let unsealed = runtime.block_on(server.wait_for_owner(*options, open, &mut stop));
+            let Some(Unsealed { server, db, transport, .. }) = unsealed.map_err(Failure::other)?
+            else {
+                return Ok(());
+            };
+            output::note("Unsealed.");
+            (server, db, transport)
+        }
+    };
+    let db = Arc::new(db);
+    let served =
+        runtime.block_on(server.serve(db.clone(), transport, stop)).map_err(Failure::other);
     // Closing first ends any client's compaction or verification that the runtime would wait for.
     let closed = db.close();
     drop(runtime);
@@ -69,4 +177,9 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+fn parse_address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+    let text = text.replace("localhost:", "127.0.0.1:");
+    text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7700")
 }

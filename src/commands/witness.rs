@@ -13,9 +13,7 @@ use crate::store::local::{self, Location};
 use crate::witnesses::WitnessArgs;
 
 pub fn status(store: &StoreArgs) -> Result<()> {
-    let file = store.key_file.as_ref();
-    let key =
-        local::key(file.ok_or_else(|| Failure::usage("this command takes --key-file FILE"))?)?;
+    let key = named_key(store)?;
     let set = key.witnesses().ok_or_else(|| Failure::usage("the key file names no witnesses"))?;
     let survey = lsm::witness::survey(set, &local::options(store)?)?;
     output::line(format_args!("register   {}", set.register()))?;
@@ -35,6 +33,15 @@ pub fn status(store: &StoreArgs) -> Result<()> {
     }
 }
 
+fn named_key(store: &StoreArgs) -> Result<KeyFile> {
+    local::key(
+        store
+            .key_file
+            .as_ref()
+            .ok_or_else(|| Failure::usage("this command takes --key-file FILE"))?,
+    )
+}
+
 fn describe(reading: &Reading) -> String {
     match reading {
         Reading::Register { term, sequence: Some(sequence), .. } => {
@@ -48,7 +55,7 @@ fn describe(reading: &Reading) -> String {
 
 /// The new key file is written first, and the same command takes it up again after any failure.
 pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs) -> Result<()> {
-    let Location { dir, key: old, options } = Location::from_args(store)?;
+    let old = named_key(store)?;
     let witnesses = args.witnesses()?;
     let witnesses = witnesses.ok_or_else(|| Failure::usage("name at least one --witness URL"))?;
     let key = if file.exists() {
@@ -58,6 +65,13 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
         key.save_new(file)?;
         key
     };
+    if store.dir.is_none() && store.endpoint.is_none() && !abandon_old {
+        output::note(
+            "Wrote the key file. With no --dir, the store moves when `unseal --old-key-file` is given both.",
+        );
+        return Ok(());
+    }
+    let Location { dir, options, .. } = Location::from_args(store)?;
     let options =
         if abandon_old { options.abandon_witnesses() } else { options.enroll(old.witnesses()) };
     let enrolled = Location { dir, key, options }.open(Access::Write).and_then(|db| db.close());

@@ -10,6 +10,7 @@ use lsm::Durability;
 use crate::args::StoreArgs;
 use crate::failure::Result;
 use crate::progress::Progress;
+pub use remote::Remote;
 use report::{Figures, Verified};
 
 /// Records in key order, or in reverse.
@@ -49,7 +50,7 @@ pub fn with(
     work: impl FnOnce(&dyn Store) -> Result<()>,
 ) -> Result<()> {
     let store: Box<dyn Store> = match &args.endpoint {
-        Some(endpoint) => Box::new(remote::Remote::connect(endpoint, args)?),
+        Some(endpoint) => Box::new(Remote::connect(endpoint, args)?),
         None => Box::new(local::Local::open(args, access)?),
     };
     let outcome = work(store.as_ref());

@@ -13,13 +13,13 @@ use crate::args::{self, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
 
-pub(super) struct Remote {
-    client: Client,
+pub struct Remote {
+    pub client: Client,
     runtime: Runtime,
 }
 
 impl Remote {
-    pub(super) fn connect(endpoint: &str, args: &StoreArgs) -> Result<Self> {
+    pub fn connect(endpoint: &str, args: &StoreArgs) -> Result<Self> {
         if args.dir.is_some()
             || args.key_file.is_some()
             || args.witness_timeout.is_some()
@@ -55,7 +55,7 @@ impl Remote {
         Ok(Self { client, runtime })
     }
 
-    fn wait<T>(&self, call: impl Future<Output = sealstone_client::Result<T>>) -> Result<T> {
+    pub fn wait<T>(&self, call: impl Future<Output = sealstone_client::Result<T>>) -> Result<T> {
         Ok(self.runtime.block_on(call)?)
     }
 }

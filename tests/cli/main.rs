@@ -6,6 +6,7 @@ mod support;
 mod bank;
 mod bench;
 mod development;
+mod enclave;
 mod exit_status;
 mod full_disk;
 mod import;

@@ -63,7 +63,8 @@ fn tls_checks_both_sides() {
         .run(&format!("{serve} --tls-key server.key --insecure-no-tls"))
         .fails(2, "either");
 
-    let mutual = format!("{serve} --tls-key server.key --client-ca client-ca.pem");
+    let mutual =
+        format!("{serve} --tls-key server.key --client-ca client-ca.pem --owner-cert client.pem");
     let server = Server::start(sandbox.local().command(&mutual));
     let store = sandbox.remote(&server);
     let identity = |name| format!("--tls-cert {name}.pem --tls-key {name}.key");

@@ -6,6 +6,7 @@
 
 #[cfg(feature = "audit")]
 pub mod audit;
+mod fingerprint;
 mod gcm;
 mod mac;
 mod random;
@@ -14,6 +15,7 @@ mod secret;
 mod suite;
 mod wiped;
 
+pub use fingerprint::fingerprint;
 pub use mac::{MAC_LEN, Mac, MacKey};
 pub use random::random_bytes;
 pub use seal::{FileKey, Kind, Opener, Plaintext, Salt, Sealer, TAG_LEN, Tag};

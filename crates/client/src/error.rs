@@ -43,8 +43,9 @@ impl Error {
         Self::Connection("the reply is incomplete".into())
     }
 
-    /// Not a `From`, which would make `tonic` part of this crate's interface.
-    pub(crate) fn from_status(status: tonic::Status) -> Self {
+    /// For Sealstone's own crates. Not a `From`, which would make `tonic` part of the interface.
+    #[doc(hidden)]
+    pub fn from_status(status: tonic::Status) -> Self {
         let message = printable(status.message());
         match (Reason::of(&status), std::error::Error::source(&status)) {
             (Some(reason), _) => Self::Store { reason, message },

@@ -21,6 +21,7 @@
 //! # }
 //! ```
 
+mod access;
 mod admin;
 mod batch;
 mod client;
@@ -39,7 +40,7 @@ pub use error::{Error, Result};
 pub use outcomes::{Committed, Swap};
 pub use scan::{Entries, Scan};
 pub use sealstone_proto::v1::{
-    Durability, Freshness, GetStatusResponse as Status, KeyRange, LevelStats, Progress, Reason,
-    Stats, Verified,
+    ClientAccess, Durability, Freshness, GetStatusResponse as Status, Grant, KeyRange, LevelStats,
+    Progress, Reason, Right, Stats, Verified,
 };
 pub use transaction::{Transaction, TransactionOptions};

@@ -36,18 +36,23 @@ impl Client {
     /// Like [`transact`](Self::transact), with options, and with an error type of the caller's.
     pub async fn transact_with<T, E: From<Error>, F>(
         &self,
-        mut options: TransactionOptions,
+        asked: TransactionOptions,
         mut work: impl FnMut(Transaction) -> F,
     ) -> std::result::Result<T, E>
     where
         F: Future<Output = std::result::Result<T, E>>,
     {
+        let mut options = asked;
         let (mut patience, mut conflicts) =
             (Patience::new(options.retry_for.unwrap_or(RETRY_FOR)), 0);
         loop {
             let failure = match self.begin(options).await {
                 Ok(tx) => match (work(tx.clone()).await, tx.failure().await) {
-                    (_, Some(failure)) if is_passing(&failure) => failure,
+                    (_, Some(failure))
+                        if is_passing(&failure) || was_denied_a_lock(options, &failure) =>
+                    {
+                        failure
+                    }
                     (Err(error), _) => {
                         tx.rollback().await;
                         return Err(error);
@@ -59,6 +64,11 @@ impl Client {
                 },
                 Err(failure) => failure,
             };
+            if was_denied_a_lock(options, &failure) {
+                options = asked;
+                conflicts += 1;
+                continue;
+            }
             if !is_passing(&failure) || !patience.pause().await {
                 return Err(failure.into());
             }
@@ -95,6 +105,11 @@ impl Client {
             }
         }
     }
+}
+
+/// Locking takes the right to write, which the client may lack on what it only reads.
+fn was_denied_a_lock(options: TransactionOptions, error: &Error) -> bool {
+    options.exclusive_reads && error.reason() == Some(Reason::PermissionDenied)
 }
 
 fn is_passing(error: &Error) -> bool {

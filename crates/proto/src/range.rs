@@ -28,6 +28,16 @@ impl KeyRange {
         Self { start, end: Some(end).filter(|end| !end.is_empty()), ..Self::default() }
     }
 
+    /// Whether every key of the range starts with `prefix`.
+    pub fn is_within(&self, prefix: &[u8]) -> bool {
+        let ends_within = |limit: Vec<u8>| {
+            self.end
+                .as_ref()
+                .is_some_and(|end| *end < limit || (*end == limit && !self.include_end))
+        };
+        *self.start >= *prefix && Self::prefix(prefix).end.is_none_or(ends_within)
+    }
+
     /// The lower and the upper bound.
     pub fn into_bounds(self) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
         let bound = |key, included| match included {
@@ -36,5 +46,29 @@ impl KeyRange {
         };
         let end = self.end.map_or(Bound::Unbounded, |end| bound(end, self.include_end));
         (bound(self.start, !self.exclude_start), end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_is_within_a_prefix_only_if_all_its_keys_are() {
+        let bytes = [0, 1, 2, 255];
+        let pairs = bytes.iter().flat_map(|&a| bytes.map(|b| vec![a, b]));
+        let keys: Vec<_> = pairs.chain(bytes.map(|a| vec![a])).chain([vec![]]).collect();
+        let bounds = |key: &Vec<u8>| {
+            [Bound::Included(key.clone()), Bound::Excluded(key.clone()), Bound::Unbounded]
+        };
+        let bounds: Vec<_> = keys.iter().flat_map(bounds).collect();
+        for prefix in &keys {
+            assert!(KeyRange::prefix(prefix).is_within(prefix));
+            for range in bounds.iter().flat_map(|a| bounds.iter().map(|b| (a.clone(), b.clone()))) {
+                let escapes =
+                    keys.iter().any(|key| range.contains(key) && !key.starts_with(prefix));
+                assert!(!(escapes && KeyRange::new::<Vec<u8>>(range).is_within(prefix)));
+            }
+        }
     }
 }

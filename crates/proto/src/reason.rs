@@ -31,11 +31,13 @@ impl Reason {
             | Self::HeartbeatTooOld
             | Self::Restored
             | Self::Fenced
+            | Self::WrongKey
             | Self::ReadOnly
             | Self::WritesHalted => Code::FailedPrecondition,
             Self::LimitExceeded | Self::InvalidInput => Code::InvalidArgument,
             Self::NoSuchKeyspace | Self::NotPrepared => Code::NotFound,
             Self::AlreadyExists => Code::AlreadyExists,
+            Self::PermissionDenied => Code::PermissionDenied,
             Self::Busy => Code::ResourceExhausted,
             Self::ScanStalled | Self::Conflict | Self::LockTimeout | Self::TransactionIdle => {
                 Code::Aborted

@@ -1,16 +1,15 @@
-//! Runs the blocking engine on behalf of async calls.
+//! What all calls share: the store, the rights, and the threads.
 
 use std::sync::Arc;
 
-use lsm::{Db, Durability, Keyspace};
+use lsm::{Db, Durability};
 use sealstone_proto::v1::{self, Heartbeat, Reason};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
+use crate::access::{Access, ClientId};
 use crate::threads::{DECIDERS, LOCKERS, MAINTAINERS, READERS, WRITERS};
 use crate::{Error, error::Failure, health::Health};
-
-const MAX_EXPECTED: usize = 16;
 
 /// Each kind of work has its own share of the threads, so that none starves another.
 #[derive(Clone, Copy)]
@@ -23,8 +22,9 @@ pub(crate) enum Lane {
 }
 
 pub(crate) struct Engine {
-    db: Arc<Db>,
-    health: Arc<Health>,
+    pub db: Arc<Db>,
+    pub health: Arc<Health>,
+    pub access: Access,
     pub run: u64,
     readers: Arc<Semaphore>,
     writers: Arc<Semaphore>,
@@ -34,8 +34,10 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(db: Arc<Db>, health: Arc<Health>) -> Result<Self, Error> {
+    pub fn new(db: Arc<Db>, health: Arc<Health>, owner: Option<ClientId>) -> Result<Self, Error> {
+        let unreadable = |Failure(status)| Error::start(status.message());
         Ok(Self {
+            access: Access::load(&db, owner).map_err(unreadable)?,
             db,
             health,
             run: getrandom::u64().map_err(Error::start)?,
@@ -47,37 +49,7 @@ impl Engine {
         })
     }
 
-    /// Checks the `expected` heartbeats, does the `work`, and takes a heartbeat for the reply.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        lane: Lane,
-        expected: Vec<String>,
-        work: impl FnOnce(&Db) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<(T, Option<Heartbeat>), Status> {
-        Ok((self.execute(lane, expected, work).await?, self.usual_heartbeat()?))
-    }
-
-    /// Like [`run`](Self::run), for a read of this `freshness`. It holds no thread during the round.
-    pub async fn read<T: Send + 'static>(
-        &self,
-        freshness: i32,
-        expected: Vec<String>,
-        work: impl FnOnce(&Db) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<(T, Option<Heartbeat>), Status> {
-        let fresh = self.is_fresh(freshness)?;
-        let output = self.execute(Lane::Read, expected, work).await;
-        if fresh && (output.is_ok() || output.as_ref().is_err_and(is_an_answer)) {
-            self.confirm().await?;
-        }
-        Ok((output?, self.usual_heartbeat()?))
-    }
-
-    pub async fn execute<T: Send + 'static>(
-        &self,
-        lane: Lane,
-        expected: Vec<String>,
-        work: impl FnOnce(&Db) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Status> {
+    pub fn lane(&self, lane: Lane) -> Arc<Semaphore> {
         let lane = match lane {
             Lane::Read => &self.readers,
             Lane::Write => &self.writers,
@@ -85,25 +57,19 @@ impl Engine {
             Lane::Locking => &self.lockers,
             Lane::Decision => &self.deciders,
         };
-        let turn = lane.clone().acquire_owned().await.map_err(|_| interrupted())?;
-        let db = self.db.clone();
-        let task = tokio::task::spawn_blocking(move || {
-            // Held here, because the thread stays busy even if the caller goes away.
-            let _turn = turn;
-            check(&db, &expected)?;
-            work(&db)
-        });
-        match task.await.map_err(|_| interrupted())? {
-            Ok(output) => Ok(output),
-            Err(Failure(status)) => {
-                self.health.refresh().await;
-                Err(status)
-            }
-        }
+        lane.clone()
     }
 
     pub async fn confirm(&self) -> Result<(), Status> {
         self.db.confirm().await.map_err(|error| Failure::from(error).0)
+    }
+
+    /// With witnesses, makes sure that a refusal is not that of a stale instance.
+    pub async fn confirm_refusal(&self, refusal: Status) -> Status {
+        if self.db.is_witnessed() && is_an_answer(&refusal) {
+            return self.confirm().await.err().unwrap_or(refusal);
+        }
+        refusal
     }
 
     /// The newest synced heartbeat, or the newest `stable` one. A client that holds only stable
@@ -144,23 +110,5 @@ impl Engine {
 
 /// Whether a refusal says something of the store's contents, and so may be stale as a read may.
 pub(crate) fn is_an_answer(refusal: &Status) -> bool {
-    Reason::of(refusal) == Some(Reason::NoSuchKeyspace)
-}
-
-/// The keyspace that a request names.
-pub(crate) fn keyspace(db: &Db, name: &str) -> lsm::Result<Keyspace> {
-    if name.is_empty() { Ok(Keyspace::clone(db)) } else { db.keyspace(name) }
-}
-
-fn check(db: &Db, expected: &[String]) -> Result<(), Failure> {
-    if expected.len() > MAX_EXPECTED {
-        let message = format!("a request may expect at most {MAX_EXPECTED} heartbeats");
-        return Err(Failure::new(Reason::LimitExceeded, message));
-    }
-    Ok(expected.iter().try_for_each(|token| db.check_heartbeat(&token.parse()?))?)
-}
-
-/// A panic's own message stays out of the reply.
-fn interrupted() -> Status {
-    Reason::OutcomeUnknown.status("the call was interrupted inside the server")
+    matches!(Reason::of(refusal), Some(Reason::NoSuchKeyspace | Reason::PermissionDenied))
 }

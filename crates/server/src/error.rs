@@ -41,6 +41,12 @@ impl Failure {
     }
 }
 
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self(status)
+    }
+}
+
 impl From<lsm::Error> for Failure {
     fn from(error: lsm::Error) -> Self {
         let reason = match error.kind() {
@@ -58,6 +64,7 @@ impl From<lsm::Error> for Failure {
             ErrorKind::LockTimeout => Reason::LockTimeout,
             ErrorKind::NotPrepared => Reason::NotPrepared,
             ErrorKind::AlreadyExists => Reason::AlreadyExists,
+            ErrorKind::WrongKey => Reason::WrongKey,
             ErrorKind::ReadOnly => Reason::ReadOnly,
             ErrorKind::OutOfMemory => Reason::Busy,
             ErrorKind::Io => Reason::Io,

@@ -29,6 +29,7 @@ pub fn runtime() -> io::Result<Runtime> {
         .max_blocking_threads(BLOCKING)
         // An exiting thread holds its enclave slot for a moment after the pool has let it go.
         .thread_keep_alive(std::time::Duration::from_secs(24 * 60 * 60))
+        .thread_stack_size(1 << 20)
         .thread_name("sealstone-server")
         .enable_all()
         .build()

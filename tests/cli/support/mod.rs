@@ -108,8 +108,8 @@ pub fn skip(reason: &str) {
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
-/// Skips for want of a Debian package, or fails where all of them should be installed.
+/// Skips for want of a package, or fails where all of them should be installed.
 pub fn skip_without(package: &str) {
     assert!(env::var_os("SEALSTONE_REQUIRE_TOOLS").is_none(), "{package} is not installed");
-    skip(&format!("needs the Debian package {package}"));
+    skip(&format!("needs the package {package}"));
 }

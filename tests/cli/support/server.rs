@@ -46,6 +46,11 @@ impl Server {
         std::io::read_to_string(self.stdout).unwrap()
     }
 
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub fn id(&self) -> u32 {
+        self.process.0.id()
+    }
+
     /// Sends SIGKILL, to a server that must not have died or panicked of its own accord.
     pub fn kill(mut self) {
         let running = self.process.0.try_wait().unwrap().is_none();
@@ -55,7 +60,7 @@ impl Server {
         assert!(running && !log.contains("panicked"), "{log}");
     }
 
-    fn log(&mut self) -> String {
+    pub fn log(&mut self) -> String {
         let mut text = String::new();
         self.log.rewind().unwrap();
         self.log.read_to_string(&mut text).unwrap();

@@ -88,7 +88,6 @@ fn retry<'a, D: 'a>(
         if !matches!(kind, Some(ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::TryAgain)) {
             return outcome;
         }
-        drop(tx);
         conflicts += 1;
         if conflicts > 1 {
             std::thread::sleep(Duration::from_micros(fastrand::u64(..20 << conflicts.min(10))));

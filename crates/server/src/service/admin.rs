@@ -1,83 +1,97 @@
 //! Keyspaces, heartbeats and status.
 
-use lsm::Db;
-use sealstone_proto::v1;
-use tonic::Response;
+use lsm::{Db, Position};
+use sealstone_proto::v1::{self, Right};
 
 use super::{Reply, write};
-use crate::engine::{Engine, Lane};
-use crate::error::Failure;
+use crate::{call::Call, engine::Lane, error::Failure};
 
 pub(super) async fn create_keyspace(
-    engine: &Engine,
+    call: Call,
     request: v1::CreateKeyspaceRequest,
 ) -> Reply<v1::CreateKeyspaceResponse> {
-    let create = move |db: &Db| change_catalog(db, || db.create_keyspace(&request.name));
-    let (_, heartbeat) = engine.run(Lane::Write, request.expect, create).await?;
-    Ok(Response::new(v1::CreateKeyspaceResponse { heartbeat }))
+    let create = move |db: &Db, call: &Call| {
+        call.rights().require(&request.name, Right::Admin, <[u8]>::is_empty)?;
+        Ok(db.create_keyspace(&request.name)?.snapshot().position())
+    };
+    Ok(v1::CreateKeyspaceResponse {
+        heartbeat: change(&call, request.expect, create).await?.heartbeat,
+    })
 }
 
 pub(super) async fn drop_keyspace(
-    engine: &Engine,
+    call: Call,
     request: v1::DropKeyspaceRequest,
 ) -> Reply<v1::WriteResponse> {
-    let remove = move |db: &Db| change_catalog(db, || db.drop_keyspace(&request.name));
-    let position = engine.execute(Lane::Write, request.expect, remove).await;
-    let durability = engine.durability(v1::Durability::Unspecified.into())?;
-    write::respond(engine, durability, position.map(lsm::Position::sequence)).await
+    let remove = move |db: &Db, call: &Call| {
+        call.rights().require(&request.name, Right::Admin, <[u8]>::is_empty)?;
+        Ok(db.drop_keyspace(&request.name)?)
+    };
+    change(&call, request.expect, remove).await
 }
 
-/// Makes a change stable, if the store has witnesses, or else refuses it beforehand if it can.
-fn change_catalog<T>(db: &Db, change: impl FnOnce() -> lsm::Result<T>) -> Result<T, Failure> {
-    if !db.is_witnessed() {
-        return Ok(change()?);
-    }
-    db.confirm().wait()?;
-    let output = change()?;
-    db.confirm().wait().map_err(|cause| {
-        let message = format!("the change is not stable, and may or may not last: {cause}");
-        Failure::new(v1::Reason::OutcomeUnknown, message)
-    })?;
-    Ok(output)
+/// Makes a synced change stable, if the store has witnesses, or else refuses it beforehand if it can.
+pub(super) async fn change(
+    call: &Call,
+    expect: Vec<String>,
+    work: impl FnOnce(&Db, &Call) -> Result<Position, Failure> + Send + 'static,
+) -> Reply<v1::WriteResponse> {
+    let confirm = |db: &Db| if db.is_witnessed() { db.confirm().wait() } else { Ok(()) };
+    let change = move |db: &Db, call: &Call| {
+        confirm(db)?;
+        let position = work(db, call)?;
+        confirm(db).map(|()| position.sequence()).map_err(|cause| {
+            let message = format!("the change is not stable, and may or may not last: {cause}");
+            Failure::new(v1::Reason::OutcomeUnknown, message)
+        })
+    };
+    let durability = call.durability(v1::Durability::Unspecified.into())?;
+    write::respond(call, durability, call.execute(Lane::Write, expect, change).await).await
 }
 
+/// Names only those in which the client has a right.
 pub(super) async fn list_keyspaces(
-    engine: &Engine,
+    call: Call,
     request: v1::ListKeyspacesRequest,
 ) -> Reply<v1::ListKeyspacesResponse> {
-    let (names, heartbeat) =
-        engine.read(request.freshness, request.expect, |db| Ok(db.keyspaces()?)).await?;
-    Ok(Response::new(v1::ListKeyspacesResponse { names, heartbeat }))
+    let list = |db: &Db, call: &Call| {
+        let (rights, mut names) = (call.rights(), db.keyspaces()?);
+        names.retain(|name| rights.require(name, Right::Read, |_| true).is_ok());
+        call.share.reserve_reply(names.iter().map(String::len).sum())?;
+        Ok(names)
+    };
+    let (names, heartbeat) = call.read(request.freshness, request.expect, list).await?;
+    Ok(v1::ListKeyspacesResponse { names, heartbeat })
 }
 
 pub(super) async fn heartbeat(
-    engine: &Engine,
+    call: Call,
     request: v1::GetHeartbeatRequest,
 ) -> Reply<v1::GetHeartbeatResponse> {
-    let fresh = engine.is_fresh(request.freshness)?;
-    engine.execute(Lane::Write, request.expect, |db| Ok(db.sync()?)).await?;
+    let fresh = call.is_fresh(request.freshness)?;
+    call.execute(Lane::Write, request.expect, |db, _| Ok(db.sync()?)).await?;
     if fresh {
-        engine.confirm().await?;
+        call.confirm().await?;
     }
-    Ok(Response::new(v1::GetHeartbeatResponse { heartbeat: engine.heartbeat(fresh)? }))
+    Ok(v1::GetHeartbeatResponse { heartbeat: call.heartbeat(fresh)? })
 }
 
 pub(super) async fn status(
-    engine: &Engine,
+    call: Call,
     request: v1::GetStatusRequest,
 ) -> Reply<v1::GetStatusResponse> {
-    let inspect = |db: &Db| Ok((db.stats(), db.health().err()));
-    let ((stats, fault), heartbeat) = engine.run(Lane::Read, request.expect, inspect).await?;
-    Ok(Response::new(v1::GetStatusResponse {
+    let inspect = |db: &Db, _: &Call| Ok((db.stats(), db.health().err()));
+    let ((stats, fault), heartbeat) = call.run(Lane::Read, request.expect, inspect).await?;
+    Ok(v1::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         stats: Some(wire_stats(stats)),
         fault: fault.map(|fault| fault.to_string()),
         heartbeat,
-    }))
+    })
 }
 
 /// The engine's statistics as a client receives them.
-pub fn wire_stats(stats: lsm::Stats) -> v1::Stats {
+fn wire_stats(stats: lsm::Stats) -> v1::Stats {
     let level = |level: &lsm::LevelStats| v1::LevelStats {
         tables: level.tables,
         bytes: level.bytes,

@@ -1,21 +1,20 @@
 //! Long work that streams its progress.
 
-use std::sync::Arc;
-
 use lsm::Db;
 use sealstone_proto::v1::{self, Heartbeat};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::codegen::BoxStream;
 
-use crate::engine::{Engine, Lane};
+use super::Reply;
+use crate::{call::Call, engine::Lane};
 
-pub(super) fn compact(
-    engine: &Arc<Engine>,
+pub(super) async fn compact(
+    call: Call,
     request: v1::CompactRequest,
-) -> BoxStream<v1::CompactResponse> {
+) -> Reply<BoxStream<v1::CompactResponse>> {
     with_progress(
-        engine.clone(),
+        call,
         request.expect,
         |db, report| db.compact_with(report),
         |progress| v1::CompactResponse { progress: Some(progress), heartbeat: None },
@@ -23,12 +22,12 @@ pub(super) fn compact(
     )
 }
 
-pub(super) fn verify(
-    engine: &Arc<Engine>,
+pub(super) async fn verify(
+    call: Call,
     request: v1::VerifyRequest,
-) -> BoxStream<v1::VerifyResponse> {
+) -> Reply<BoxStream<v1::VerifyResponse>> {
     with_progress(
-        engine.clone(),
+        call,
         request.expect,
         |db, report| db.verify_with(report),
         |progress| v1::VerifyResponse { progress: Some(progress), ..Default::default() },
@@ -42,12 +41,12 @@ pub(super) fn verify(
 type Report<'a> = &'a (dyn Fn(lsm::Progress) + Sync);
 
 fn with_progress<T: Send + 'static, Message: Send + 'static>(
-    engine: Arc<Engine>,
+    call: Call,
     expected: Vec<String>,
     work: fn(&Db, Report) -> lsm::Result<T>,
     under_way: fn(v1::Progress) -> Message,
     finished: fn(T, Option<Heartbeat>) -> Message,
-) -> BoxStream<Message> {
+) -> Reply<BoxStream<Message>> {
     let (replies, receiver) = mpsc::channel(1);
     let reports = replies.clone();
     let report = move |lsm::Progress { done, total, .. }| {
@@ -58,11 +57,11 @@ fn with_progress<T: Send + 'static, Message: Send + 'static>(
         tokio::select! {
             // Work that has begun goes on. Work still waiting for its turn is dropped.
             () = replies.closed() => {}
-            outcome = engine.run(Lane::Maintenance, expected, move |db| Ok(work(db, &report)?)) => {
+            outcome = call.run(Lane::Maintenance, expected, move |db, _| Ok(work(db, &report)?)) => {
                 let last = outcome.map(|(output, heartbeat)| finished(output, heartbeat));
                 let _ = replies.send(last).await;
             }
         }
     });
-    Box::pin(ReceiverStream::new(receiver))
+    Ok(Box::pin(ReceiverStream::new(receiver)))
 }

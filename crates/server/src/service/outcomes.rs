@@ -1,44 +1,75 @@
-//! Settling commits that are in doubt: those with a request id, and prepared ones.
+//! Settling writes that are in doubt: unstable ones, those with a request id, and prepared ones.
 
-use lsm::{Db, Durability};
+use lsm::{Db, Durability, Position};
 use sealstone_proto::v1::{self, Reason};
-use tonic::Response;
 
 use super::{Reply, write};
-use crate::engine::{Engine, Lane};
+use crate::{call::Call, engine::Lane};
 
-pub(super) async fn resolve_request(
-    engine: &Engine,
-    request: v1::ResolveRequestRequest,
-) -> Reply<v1::ResolveRequestResponse> {
-    let durability = engine.durability(request.durability)?;
-    let resolve =
-        move |db: &Db| Ok(db.resolve_request(write::request_id(&request.request_id)?, durability)?);
-    let applied = engine.execute(Lane::Write, request.expect, resolve).await?;
-    let heartbeat = engine.heartbeat(durability == Durability::Stable)?;
-    Ok(Response::new(v1::ResolveRequestResponse { applied, heartbeat }))
+pub(super) async fn wait_stable(
+    call: Call,
+    request: v1::WaitStableRequest,
+) -> Reply<v1::WriteResponse> {
+    let v1::WaitStableRequest { sequence, run, expect } = request;
+    if run != call.run {
+        let message =
+            "the server has restarted since the write, which may or may not have survived";
+        return Err(Reason::OutcomeUnknown.status(message));
+    }
+    let wait = move |db: &Db, _: &Call| {
+        Ok(db.wait_stable(Position::from_sequence(sequence)).map(|()| sequence)?)
+    };
+    write::respond(&call, Durability::Stable, call.execute(Lane::Write, expect, wait).await).await
 }
 
+pub(super) async fn resolve_request(
+    call: Call,
+    request: v1::ResolveRequestRequest,
+) -> Reply<v1::ResolveRequestResponse> {
+    let durability = call.durability(request.durability)?;
+    let resolve = move |db: &Db, call: &Call| {
+        Ok(db.resolve_request(write::request_id(call, &request.request_id)?, durability)?)
+    };
+    let applied = call.execute(Lane::Write, request.expect, resolve).await?;
+    Ok(v1::ResolveRequestResponse {
+        applied,
+        heartbeat: call.heartbeat(durability == Durability::Stable)?,
+    })
+}
+
+/// A client sees its own names. An admin of the store also sees the others', after their ids.
 pub(super) async fn list_prepared(
-    engine: &Engine,
+    call: Call,
     request: v1::ListPreparedRequest,
 ) -> Reply<v1::ListPreparedResponse> {
-    let (names, heartbeat) =
-        engine.read(request.freshness, request.expect, |db| Ok(db.prepared()?)).await?;
-    Ok(Response::new(v1::ListPreparedResponse { names, heartbeat }))
+    let list = |db: &Db, call: &Call| {
+        let (scope, is_admin) = (call.scope(), call.rights().require_store_admin().is_ok());
+        let shown =
+            |name: String| name.strip_prefix(&scope).map(String::from).or(is_admin.then_some(name));
+        let names: Vec<_> = db.prepared()?.into_iter().filter_map(shown).collect();
+        call.share.reserve_reply(names.iter().map(String::len).sum())?;
+        Ok(names)
+    };
+    let (names, heartbeat) = call.read(request.freshness, request.expect, list).await?;
+    Ok(v1::ListPreparedResponse { names, heartbeat })
 }
 
 pub(super) async fn decide_prepared(
-    engine: &Engine,
+    call: Call,
     request: v1::DecidePreparedRequest,
 ) -> Reply<v1::WriteResponse> {
-    let durability = engine.durability(request.durability)?;
+    let durability = call.durability(request.durability)?;
     let decide = match request.commit {
         Some(true) => Db::commit_prepared,
         Some(false) => Db::rollback_prepared,
         None => return Err(Reason::InvalidInput.status("`commit` is missing; say true or false")),
     };
-    let decide = move |db: &Db| Ok(decide(db, &request.name, durability)?.sequence());
-    write::respond(engine, durability, engine.execute(Lane::Decision, request.expect, decide).await)
+    let decide = move |db: &Db, call: &Call| {
+        let is_anothers =
+            call.rights().require_store_admin().is_ok() && db.prepared()?.contains(&request.name);
+        let name = if is_anothers { request.name } else { call.scope() + &request.name };
+        Ok(decide(db, &name, durability)?.sequence())
+    };
+    write::respond(&call, durability, call.execute(Lane::Decision, request.expect, decide).await)
         .await
 }

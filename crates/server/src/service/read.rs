@@ -1,45 +1,57 @@
 //! Point reads.
 
-use sealstone_proto::v1::{self, Reason};
-use tonic::Response;
+use lsm::Db;
+use sealstone_proto::v1::{self, Reason, Right};
 
 use super::Reply;
-use crate::engine::{Engine, keyspace};
-use crate::error::Failure;
+use crate::{call::Call, error::Failure};
 
 const MAX_KEYS: usize = 10_000;
 const MAX_REPLY_MIB: usize = 32;
 
-pub(super) async fn get(engine: &Engine, request: v1::GetRequest) -> Reply<v1::GetResponse> {
-    let read = move |db: &_| Ok(keyspace(db, &request.keyspace)?.get(request.key)?);
-    let (value, heartbeat) = engine.read(request.freshness, request.expect, read).await?;
-    Ok(Response::new(v1::GetResponse { value, heartbeat }))
+pub(super) async fn get(call: Call, request: v1::GetRequest) -> Reply<v1::GetResponse> {
+    let read = move |db: &Db, call: &Call| {
+        let value = call
+            .rights()
+            .key(db, &request.keyspace, Right::Read, &request.key)?
+            .get(request.key)?;
+        call.share.reserve_reply(value.as_ref().map_or(0, Vec::len))?;
+        Ok(value)
+    };
+    let (value, heartbeat) = call.read(request.freshness, request.expect, read).await?;
+    Ok(v1::GetResponse { value, heartbeat })
 }
 
 pub(super) async fn multi_get(
-    engine: &Engine,
+    call: Call,
     request: v1::MultiGetRequest,
 ) -> Reply<v1::MultiGetResponse> {
-    let read = move |db: &_| look_up(&keyspace(db, &request.keyspace)?.snapshot(), &request.keys);
-    let (lookups, heartbeat) = engine.read(request.freshness, request.expect, read).await?;
-    Ok(Response::new(v1::MultiGetResponse { lookups, heartbeat }))
+    let read = move |db: &Db, call: &Call| look_up(db, call, &request.keyspace, &request.keys);
+    let (lookups, heartbeat) = call.read(request.freshness, request.expect, read).await?;
+    Ok(v1::MultiGetResponse { lookups, heartbeat })
 }
 
 /// Key by key, so that an oversized reply is refused before it has been built.
-fn look_up(snapshot: &lsm::Snapshot, keys: &[Vec<u8>]) -> Result<Vec<v1::Lookup>, Failure> {
+fn look_up(
+    db: &Db,
+    call: &Call,
+    keyspace: &str,
+    keys: &[Vec<u8>],
+) -> Result<Vec<v1::Lookup>, Failure> {
     if keys.len() > MAX_KEYS {
         let message = format!("a multi-get takes up to {MAX_KEYS} keys, not {}", keys.len());
         return Err(Failure::new(Reason::LimitExceeded, message));
     }
-    let mut lookups = Vec::with_capacity(keys.len());
-    let mut size = 0;
+    let (rights, moment) = (call.rights(), db.snapshot());
+    let (mut lookups, mut size) = (Vec::with_capacity(keys.len()), 0);
     for key in keys {
-        let value = snapshot.get(key)?;
+        let value = moment.keyspace(&rights.key(db, keyspace, Right::Read, key)?)?.get(key)?;
         size += value.as_ref().map_or(0, Vec::len);
         if size > MAX_REPLY_MIB << 20 {
             let message = format!("the values exceed {MAX_REPLY_MIB} MiB; ask for fewer keys");
             return Err(Failure::new(Reason::LimitExceeded, message));
         }
+        call.share.reserve_reply(size)?;
         lookups.push(v1::Lookup { value });
     }
     Ok(lookups)

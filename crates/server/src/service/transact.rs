@@ -4,163 +4,203 @@ use std::{sync::Arc, time::Duration};
 
 use lsm::{Db, Durability, Transaction, TransactionOptions};
 use sealstone_proto::v1::transact_request::{Begin, Scan, Step, scan::Selection};
-use sealstone_proto::v1::{KeyRange, Reason, TransactRequest, TransactResponse};
+use sealstone_proto::v1::{KeyRange, Reason, Right, TransactRequest, TransactResponse};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Status, Streaming, codegen::BoxStream};
 
-use super::{cursor::Cursor, write};
-use crate::engine::{Engine, Lane, is_an_answer, keyspace};
-use crate::error::Failure;
-use crate::threads::LOCKERS;
+use super::cursor::{Cursor, Query};
+use super::{Reply, write};
+use crate::engine::{Lane, is_an_answer};
+use crate::{access::Rights, call::Call, error::Failure, threads::LOCKERS};
 
 const MAX_OPEN: usize = 1024;
 const IDLE: Duration = Duration::from_secs(30);
 const MAX_IDLE: Duration = Duration::from_secs(300);
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(60);
 
+/// Slots for open transactions.
 pub(super) struct Transactions {
-    engine: Arc<Engine>,
     open: Arc<Semaphore>,
     pessimistic: Arc<Semaphore>,
+}
+
+impl Transactions {
+    pub fn new() -> Self {
+        let [open, pessimistic] = [MAX_OPEN, LOCKERS].map(Semaphore::new).map(Arc::new);
+        Self { open, pessimistic }
+    }
 }
 
 struct Session {
     /// Absent before the first step and after the last.
     tx: Option<Transaction>,
     options: TransactionOptions,
+    pessimistic: bool,
+    rights: Arc<Rights>,
+    /// Why it may not be prepared, which would lock all that it has read.
+    unlockable: Option<Status>,
     scan: Option<Cursor>,
 }
 
-impl Transactions {
-    pub fn new(engine: Arc<Engine>) -> Arc<Self> {
-        let [open, pessimistic] = [MAX_OPEN, LOCKERS].map(Semaphore::new).map(Arc::new);
-        Arc::new(Self { engine, open, pessimistic })
-    }
-
-    pub fn start(
-        self: Arc<Self>,
-        requests: Streaming<TransactRequest>,
-    ) -> Result<BoxStream<TransactResponse>, Status> {
-        let slot = take_slot(&self.open, "transactions")?;
-        // Apart from the replies, so that a transaction whose client reads nothing can end.
-        let ((replies, replied), (failure, failed)) = (mpsc::channel(1), mpsc::channel(1));
-        tokio::spawn(async move {
-            let _slot = slot;
-            if let Err(status) = self.converse(requests, replies).await {
-                let _ = failure.try_send(Err(status));
-            }
-        });
-        Ok(Box::pin(ReceiverStream::new(replied).map(Ok).chain(ReceiverStream::new(failed))))
-    }
-
-    /// However this ends, dropping the session rolls back what was not committed or prepared.
-    async fn converse(
-        &self,
-        mut requests: Streaming<TransactRequest>,
-        replies: mpsc::Sender<TransactResponse>,
-    ) -> Result<(), Status> {
-        let engine = &self.engine;
-        let Some(mut request) = within(IDLE, requests.message()).await?? else { return Ok(()) };
-        let begin =
-            request.begin.take().ok_or_else(|| invalid("the first request needs `begin`"))?;
-        let (durability, fresh) =
-            (engine.durability(begin.durability)?, engine.is_fresh(begin.freshness)?);
-        let idle = duration(begin.idle_timeout_ms, MAX_IDLE)?.unwrap_or(IDLE);
-        let mut session = Session { tx: None, options: options(&begin, durability)?, scan: None };
-        let slot = || take_slot(&self.pessimistic, "pessimistic transactions");
-        let _slot = begin.pessimistic.then(slot).transpose()?;
-        let mut is_confirmed = !fresh;
-        loop {
-            let ends = matches!(request.step, Some(Step::Commit(_) | Step::Prepare(_)));
-            let reads = request.step.is_some() && !ends;
-            let lane = match ends {
-                _ if begin.pessimistic => Lane::Locking,
-                true => Lane::Write,
-                false => Lane::Read,
-            };
-            let expect = std::mem::take(&mut request.expect);
-            let step = move |db: &Db| Ok((session.serve(db, request)?, session));
-            let outcome = engine.execute(lane, expect, step).await;
-            if outcome
-                .as_ref()
-                .map_or_else(|it| fresh && is_an_answer(it), |_| reads && !is_confirmed)
-            {
-                engine.confirm().await?;
-                // One round vouches for a snapshot, but only for what has been read under locks.
-                is_confirmed = !begin.pessimistic;
-            }
-            let mut reply;
-            (reply, session) = outcome?;
-            reply.heartbeat = match ends {
-                true => engine.heartbeat(durability == Durability::Stable)?,
-                false => engine.usual_heartbeat()?,
-            };
-            if within(idle, replies.send(reply)).await?.is_err() || ends {
-                return Ok(());
-            }
-            let Some(next) = within(idle, requests.message()).await?? else { return Ok(()) };
-            request = next;
+pub(super) async fn start(
+    call: Call,
+    requests: Streaming<TransactRequest>,
+    slots: &Transactions,
+) -> Reply<BoxStream<TransactResponse>> {
+    let (slot, pessimistic) = (take_slot(&slots.open, "transactions")?, slots.pessimistic.clone());
+    // Apart from the replies, so that a transaction whose client reads nothing can end.
+    let ((replies, replied), (failure, failed)) = (mpsc::channel(1), mpsc::channel(1));
+    tokio::spawn(async move {
+        let _slot = slot;
+        if let Err(status) = converse(&call, &pessimistic, requests, replies).await {
+            let _ = failure.try_send(Err(status));
         }
+    });
+    Ok(Box::pin(ReceiverStream::new(replied).map(Ok).chain(ReceiverStream::new(failed))))
+}
+
+/// However this ends, dropping the session rolls back what was not committed or prepared.
+async fn converse(
+    call: &Call,
+    pessimistic: &Arc<Semaphore>,
+    mut requests: Streaming<TransactRequest>,
+    replies: mpsc::Sender<TransactResponse>,
+) -> Reply<()> {
+    let Some(mut request) = within(IDLE, requests.message()).await?? else { return Ok(()) };
+    let begin = request.begin.take().ok_or_else(|| invalid("the first request needs `begin`"))?;
+    let (durability, fresh) = (call.durability(begin.durability)?, call.is_fresh(begin.freshness)?);
+    let idle = duration(begin.idle_timeout_ms, MAX_IDLE)?.unwrap_or(IDLE);
+    let mut session = Session {
+        tx: None,
+        options: options(&begin, durability)?,
+        pessimistic: begin.pessimistic,
+        rights: call.rights(),
+        unlockable: None,
+        scan: None,
+    };
+    session.note_lockable(session.rights.require_anywhere(Right::Write))?;
+    let _slot = begin
+        .pessimistic
+        .then(|| take_slot(pessimistic, "pessimistic transactions"))
+        .transpose()?;
+    let mut is_confirmed = !fresh;
+    loop {
+        let ends = matches!(request.step, Some(Step::Commit(_) | Step::Prepare(_)));
+        let reads = request.step.is_some() && !ends;
+        let lane = match ends {
+            _ if begin.pessimistic => Lane::Locking,
+            true => Lane::Write,
+            false => Lane::Read,
+        };
+        let expect = std::mem::take(&mut request.expect);
+        let step = move |db: &Db, call: &Call| Ok((session.serve(db, call, request)?, session));
+        let outcome = call.execute(lane, expect, step).await;
+        if outcome.as_ref().map_or_else(|it| fresh && is_an_answer(it), |_| reads && !is_confirmed)
+        {
+            call.confirm().await?;
+            // One round vouches for a snapshot, but only for what has been read under locks.
+            is_confirmed = !begin.pessimistic;
+        }
+        let mut reply;
+        (reply, session) = outcome?;
+        reply.heartbeat = match ends {
+            true => call.heartbeat(durability == Durability::Stable)?,
+            false => call.usual_heartbeat()?,
+        };
+        if within(idle, replies.send(reply)).await?.is_err() || ends {
+            return Ok(());
+        }
+        let Some(next) = within(idle, requests.message()).await?? else { return Ok(()) };
+        request = next;
     }
 }
 
 impl Session {
-    fn serve(&mut self, db: &Db, request: TransactRequest) -> Result<TransactResponse, Failure> {
+    fn serve(
+        &mut self,
+        db: &Db,
+        call: &Call,
+        request: TransactRequest,
+    ) -> Result<TransactResponse, Failure> {
         if request.begin.is_some() {
-            return Err(Failure(invalid("only the first request may have `begin`")));
+            return Err(invalid("only the first request may have `begin`").into());
+        }
+        // What was buffered under the old rights must not be committed under the new.
+        if !Arc::ptr_eq(&self.rights, &call.rights()) {
+            call.rights().require_anywhere(Right::Read)?;
+            return Err(Failure::new(
+                Reason::Conflict,
+                "the client's rights have changed; begin again",
+            ));
         }
         let tx = self.tx.take().map_or_else(|| db.begin(self.options), Ok)?;
         if !request.operations.is_empty() {
-            tx.write(&write::batch(db, "", request.operations)?)?;
+            tx.write(&write::batch(db, &self.rights, "", request.operations)?)?;
         }
         let mut reply = TransactResponse::default();
         let cursor = match request.step {
             None => None,
             Some(Step::Get(get)) => {
-                let view = tx.keyspace(&keyspace(db, &get.keyspace)?);
+                let view =
+                    tx.keyspace(&self.rights.key(db, &get.keyspace, Right::Read, &get.key)?);
+                self.note_lockable(
+                    self.rights.require(&get.keyspace, Right::Write, |it| get.key.starts_with(it)),
+                )?;
                 reply.value =
                     if get.for_update { view.get_for_update(get.key) } else { view.get(get.key) }?;
+                call.share.reserve_reply(2 * reply.value.as_ref().map_or(0, Vec::len))?;
                 None
             }
-            Some(Step::Scan(scan)) => Some(open(db, &tx, scan)?),
+            Some(Step::Scan(scan)) => Some(self.open(db, &tx, scan)?),
             Some(Step::NextPage(_)) => {
-                Some(self.scan.take().ok_or_else(|| Failure(invalid("no scan is under way")))?)
+                Some(self.scan.take().ok_or_else(|| invalid("no scan is under way"))?)
             }
             Some(Step::Commit(commit)) if commit.request_id.is_empty() => {
                 return Ok(TransactResponse { sequence: tx.commit()?.sequence(), ..reply });
             }
             Some(Step::Commit(commit)) => {
-                let done = tx.commit_once(write::request_id(&commit.request_id)?)?;
+                let done = tx.commit_once(write::request_id(call, &commit.request_id)?)?;
                 (reply.sequence, reply.repeat) = (done.position.sequence(), done.is_repeat);
                 return Ok(reply);
             }
             Some(Step::Prepare(prepare)) => {
-                return Ok(TransactResponse {
-                    sequence: tx.prepare(&prepare.name)?.sequence(),
-                    ..reply
-                });
+                self.unlockable.take().map_or(Ok(()), Err)?;
+                let position = tx.prepare(&(call.scope() + &prepare.name))?;
+                return Ok(TransactResponse { sequence: position.sequence(), ..reply });
             }
         };
         if let Some(cursor) = cursor {
-            (reply.entries, self.scan) = cursor.read_page()?;
+            (reply.entries, self.scan) = cursor.read_page(call)?;
             reply.last = self.scan.is_none();
         }
         self.tx = Some(tx);
         Ok(reply)
     }
-}
 
-fn open(db: &Db, tx: &Transaction, scan: Scan) -> Result<Cursor, Failure> {
-    let range = match scan.selection {
-        Some(Selection::Range(range)) => range,
-        Some(Selection::Prefix(prefix)) => KeyRange::prefix(prefix),
-        None => KeyRange::default(),
-    };
-    let (view, bounds) = (tx.keyspace(&keyspace(db, &scan.keyspace)?), range.into_bounds());
-    let entries = if scan.for_update { view.range_for_update(bounds) } else { view.range(bounds) };
-    Ok(Cursor::new(entries, scan.reverse, scan.limit))
+    /// A lock keeps others from writing, so it takes the right to write.
+    fn note_lockable(&mut self, may_write: Reply<()>) -> Reply<()> {
+        if self.pessimistic {
+            return may_write;
+        }
+        self.unlockable = self.unlockable.take().or(may_write.err());
+        Ok(())
+    }
+
+    fn open(&mut self, db: &Db, tx: &Transaction, scan: Scan) -> Result<Cursor, Failure> {
+        let Scan { keyspace, selection, reverse, limit, for_update } = scan;
+        let range = match selection {
+            Some(Selection::Range(range)) => range,
+            Some(Selection::Prefix(prefix)) => KeyRange::prefix(prefix),
+            None => KeyRange::default(),
+        };
+        let view = tx.keyspace(&self.rights.range(db, &keyspace, Right::Read, &range)?);
+        self.note_lockable(self.rights.require(&keyspace, Right::Write, |it| range.is_within(it)))?;
+        let bounds = range.clone().into_bounds();
+        let entries = if for_update { view.range_for_update(bounds) } else { view.range(bounds) };
+        Ok(Cursor::new(Query { keyspace, range, reverse, limit }, entries))
+    }
 }
 
 fn options(begin: &Begin, durability: Durability) -> Result<TransactionOptions, Status> {

@@ -1,17 +1,37 @@
 //! Writes. Each is a batch.
 
-use lsm::{Batch, Db, Durability, Position, Swap};
-use sealstone_proto::v1::{self, Operation, Reason, operation::Change};
-use tonic::{Response, Status};
+use lsm::{Batch, Db, Durability, Swap};
+use sealstone_proto::v1::{self, Operation, Reason, Right, operation::Change};
 
 use super::Reply;
-use crate::engine::{Engine, Lane, is_an_answer, keyspace};
-use crate::error::Failure;
+use crate::engine::{Lane, is_an_answer};
+use crate::{access::Rights, call::Call, error::Failure};
 
 const MAX_REQUEST_ID_LEN: usize = 64;
 
+pub(super) async fn put(call: Call, request: v1::PutRequest) -> Reply<v1::WriteResponse> {
+    let v1::PutRequest { keyspace, key, value, durability, expect } = request;
+    apply(call, only(keyspace, Change::Put(v1::Entry { key, value }), durability, expect)).await
+}
+
+pub(super) async fn delete(call: Call, request: v1::DeleteRequest) -> Reply<v1::WriteResponse> {
+    let v1::DeleteRequest { keyspace, key, durability, expect } = request;
+    apply(call, only(keyspace, Change::Delete(key), durability, expect)).await
+}
+
+pub(super) async fn delete_range(
+    call: Call,
+    request: v1::DeleteRangeRequest,
+) -> Reply<v1::WriteResponse> {
+    let v1::DeleteRangeRequest { keyspace, range, durability, expect } = request;
+    let missing =
+        || Reason::InvalidInput.status("`range` is missing; an empty one deletes every key");
+    apply(call, only(keyspace, Change::DeleteRange(range.ok_or_else(missing)?), durability, expect))
+        .await
+}
+
 /// The batch that makes one change.
-pub(super) fn only(
+fn only(
     keyspace: String,
     change: Change,
     durability: i32,
@@ -21,12 +41,12 @@ pub(super) fn only(
     v1::BatchRequest { keyspace, operations, request_id: Vec::new(), durability, expect }
 }
 
-pub(super) async fn apply(engine: &Engine, request: v1::BatchRequest) -> Reply<v1::WriteResponse> {
-    let durability = engine.durability(request.durability)?;
-    let write = move |db: &Db| {
-        let batch = batch(db, &request.keyspace, request.operations)?;
+pub(super) async fn apply(call: Call, request: v1::BatchRequest) -> Reply<v1::WriteResponse> {
+    let durability = call.durability(request.durability)?;
+    let write = move |db: &Db, call: &Call| {
+        let batch = batch(db, &call.rights(), &request.keyspace, request.operations)?;
         if !request.request_id.is_empty() {
-            let done = db.write_once(&batch, durability, request_id(&request.request_id)?)?;
+            let done = db.write_once(&batch, durability, request_id(call, &request.request_id)?)?;
             return Ok((done.position.sequence(), done.is_repeat));
         }
         if batch.is_empty() && durability == Durability::Stable {
@@ -35,93 +55,80 @@ pub(super) async fn apply(engine: &Engine, request: v1::BatchRequest) -> Reply<v
         }
         Ok((db.write(batch, durability)?.sequence(), false))
     };
-    let outcome = engine.execute(Lane::Write, request.expect, write).await;
-    let ((sequence, repeat), heartbeat) = conclude(engine, durability, outcome).await?;
-    Ok(Response::new(v1::WriteResponse { sequence, repeat, heartbeat }))
+    let outcome = call.execute(Lane::Write, request.expect, write).await;
+    let ((sequence, repeat), heartbeat) = conclude(&call, durability, outcome).await?;
+    Ok(v1::WriteResponse { sequence, repeat, heartbeat })
 }
 
 pub(super) async fn compare_and_swap(
-    engine: &Engine,
+    call: Call,
     request: v1::CompareAndSwapRequest,
 ) -> Reply<v1::CompareAndSwapResponse> {
-    let durability = engine.durability(request.durability)?;
-    let swap = move |db: &Db| {
+    let durability = call.durability(request.durability)?;
+    let swap = move |db: &Db, call: &Call| {
+        let keyspace = call.rights().key(db, &request.keyspace, Right::Write, &request.key)?;
         let (expected, new) = (request.expected.as_deref(), request.value.as_deref());
-        Ok(keyspace(db, &request.keyspace)?.compare_and_swap(
-            request.key,
-            expected,
-            new,
-            durability,
-        )?)
+        match keyspace.compare_and_swap(request.key, expected, new, durability)? {
+            Swap::Done(position) => Ok((Some(position.sequence()), None)),
+            Swap::Refused(found) => {
+                call.share.reserve_reply(found.as_ref().map_or(0, Vec::len))?;
+                Ok((None, found))
+            }
+        }
     };
-    let outcome = engine.execute(Lane::Write, request.expect, swap).await;
-    let (swap, heartbeat) = conclude(engine, durability, outcome).await?;
-    let (sequence, found) = match swap {
-        Swap::Done(position) => (Some(position.sequence()), None),
-        Swap::Refused(found) => (None, found),
-    };
-    Ok(Response::new(v1::CompareAndSwapResponse { sequence, found, heartbeat }))
+    let outcome = call.execute(Lane::Write, request.expect, swap).await;
+    let ((sequence, found), heartbeat) = conclude(&call, durability, outcome).await?;
+    Ok(v1::CompareAndSwapResponse { sequence, found, heartbeat })
 }
 
 pub(super) async fn respond(
-    engine: &Engine,
+    call: &Call,
     durability: Durability,
-    sequence: Result<u64, Status>,
+    sequence: Reply<u64>,
 ) -> Reply<v1::WriteResponse> {
-    let (sequence, heartbeat) = conclude(engine, durability, sequence).await?;
-    Ok(Response::new(v1::WriteResponse { sequence, repeat: false, heartbeat }))
+    let (sequence, heartbeat) = conclude(call, durability, sequence).await?;
+    Ok(v1::WriteResponse { sequence, repeat: false, heartbeat })
 }
 
 /// Adds the heartbeat to a write's outcome, and makes a refusal as fresh as the write was to be stable.
 async fn conclude<T>(
-    engine: &Engine,
+    call: &Call,
     durability: Durability,
-    outcome: Result<T, Status>,
-) -> Result<(T, Option<v1::Heartbeat>), Status> {
+    outcome: Reply<T>,
+) -> Reply<(T, Option<v1::Heartbeat>)> {
     let stable = durability == Durability::Stable;
     if stable && outcome.as_ref().is_err_and(is_an_answer) {
-        engine.confirm().await?;
+        call.confirm().await?;
     }
-    Ok((outcome?, engine.heartbeat(stable)?))
+    Ok((outcome?, call.heartbeat(stable)?))
 }
 
-pub(super) fn request_id(id: &[u8]) -> Result<&[u8], Failure> {
+/// The id as the store keeps it.
+pub(super) fn request_id(call: &Call, id: &[u8]) -> Result<Vec<u8>, Failure> {
     if !(1..=MAX_REQUEST_ID_LEN).contains(&id.len()) {
         let message = format!("a request id has 1 to {MAX_REQUEST_ID_LEN} bytes");
         return Err(Failure::new(Reason::InvalidInput, message));
     }
-    Ok(id)
+    Ok([call.scope().as_bytes(), id].concat())
 }
 
-pub(super) async fn wait_stable(
-    engine: &Engine,
-    request: v1::WaitStableRequest,
-) -> Reply<v1::WriteResponse> {
-    let v1::WaitStableRequest { sequence, run, expect } = request;
-    if run != engine.run {
-        let message =
-            "the server has restarted since the write, which may or may not have survived";
-        return Err(Reason::OutcomeUnknown.status(message));
-    }
-    let wait =
-        move |db: &Db| Ok(db.wait_stable(Position::from_sequence(sequence)).map(|()| sequence)?);
-    respond(engine, Durability::Stable, engine.execute(Lane::Write, expect, wait).await).await
-}
-
-pub(super) fn batch(db: &Db, default: &str, operations: Vec<Operation>) -> Result<Batch, Failure> {
-    let default = keyspace(db, default)?;
+pub(super) fn batch(
+    db: &Db,
+    rights: &Rights,
+    default: &str,
+    operations: Vec<Operation>,
+) -> Result<Batch, Failure> {
     let mut batch = Batch::new();
-    for (index, operation) in operations.into_iter().enumerate() {
-        let keyspace = match operation.keyspace.as_str() {
-            "" => &default,
-            name => &db.keyspace(name)?,
-        };
-        match operation.change {
-            Some(Change::Put(entry)) => batch.put_in(keyspace, entry.key, entry.value),
-            Some(Change::Delete(key)) => batch.delete_in(keyspace, key),
-            Some(Change::DeleteRange(range)) => {
-                batch.delete_range_in(keyspace, range.into_bounds())
-            }
+    for (index, Operation { keyspace, change }) in operations.into_iter().enumerate() {
+        let name = if keyspace.is_empty() { default } else { &keyspace };
+        let for_key = |key: &[u8]| rights.key(db, name, Right::Write, key);
+        match change {
+            Some(Change::Put(entry)) => batch.put_in(&for_key(&entry.key)?, entry.key, entry.value),
+            Some(Change::Delete(key)) => batch.delete_in(&for_key(&key)?, key),
+            Some(Change::DeleteRange(range)) => batch.delete_range_in(
+                &rights.range(db, name, Right::Write, &range)?,
+                range.into_bounds(),
+            ),
             None => {
                 let message = format!("operations[{index}] has no put, delete or delete_range");
                 return Err(Failure::new(Reason::InvalidInput, message));

@@ -51,10 +51,12 @@ impl Fixture {
 
     pub fn serve(&mut self, db: Db) {
         let db = Arc::new(db);
-        let server = Server::bind(self.address, self.transport.clone()).unwrap();
+        let server = Server::bind(self.address).unwrap();
         self.address = server.local_addr();
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(server.serve(db.clone(), async { stopped.await.unwrap_or(()) }));
+        let task = tokio::spawn(
+            server.serve(db.clone(), self.transport.clone(), async { stopped.await.unwrap_or(()) }),
+        );
         self.running = Some(Running { db, stop, task });
     }
 

@@ -64,3 +64,29 @@ async fn a_peer_that_never_speaks_loses_its_connection() {
     let mut socket = tokio::net::TcpStream::connect(fixture.address).await.unwrap();
     assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
 }
+
+#[tokio::test]
+async fn unread_replies_are_bounded_and_leave_small_calls_alone() {
+    let fixture = Fixture::new();
+    let client = fixture.client().await;
+    fill(&client, 8, MAX_VALUE_LEN / 4).await;
+    let mut unread = Vec::new();
+    let error = loop {
+        match client.scan(Scan::all()).await {
+            Ok(scan) => unread.push(scan),
+            Err(error) => break error,
+        }
+    };
+    assert!(
+        error.reason() == Some(Reason::Busy) && error.to_string().contains("unread"),
+        "{error}"
+    );
+    let other = fixture.client().await;
+    other.put("small", "v").await.unwrap();
+    assert_eq!(other.get("small").await.unwrap().unwrap(), b"v");
+
+    drop(unread);
+    while let Err(error) = other.get([0; 4]).await {
+        assert_eq!(error.reason(), Some(Reason::Busy));
+    }
+}

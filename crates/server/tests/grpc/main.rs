@@ -1,6 +1,7 @@
 //! The server and the client together, over loopback.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod access;
 mod calls;
 mod fixture;
 mod freshness;

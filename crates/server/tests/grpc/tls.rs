@@ -23,11 +23,12 @@ impl Ca {
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 
-    fn serve(&self, name: &str, clients: Option<&Ca>) -> Fixture {
+    fn serve(&self, name: &str) -> Fixture {
         let (certificate, key) = self.issue(name);
-        let clients = clients.map(|ca| ca.0.pem().into_bytes());
-        let tls = Transport::tls(certificate.as_bytes(), key.as_bytes(), clients.as_deref());
-        Fixture::with(lsm::Options::default(), tls.unwrap())
+        Fixture::with(
+            lsm::Options::default(),
+            Transport::tls(certificate.as_bytes(), key.as_bytes()).unwrap(),
+        )
     }
 
     fn trusted(&self) -> ConnectOptions {
@@ -43,7 +44,7 @@ async fn put(fixture: &Fixture, scheme: &str, options: ConnectOptions) -> Result
 #[tokio::test]
 async fn a_client_accepts_only_its_ca_and_the_right_name() {
     let ca = Ca::new();
-    let (fixture, misnamed) = (ca.serve("127.0.0.1", None), ca.serve("other.invalid", None));
+    let (fixture, misnamed) = (ca.serve("127.0.0.1"), ca.serve("other.invalid"));
     for refused in [
         put(&fixture, "https", Ca::new().trusted()).await,
         put(&misnamed, "https", ca.trusted()).await,
@@ -53,20 +54,6 @@ async fn a_client_accepts_only_its_ca_and_the_right_name() {
     let plaintext = put(&fixture, "http", ConnectOptions::default()).await;
     assert!(matches!(plaintext, Err(Error::Connection(_))));
     put(&fixture, "https", ca.trusted()).await.unwrap();
-}
-
-#[tokio::test]
-async fn with_a_client_ca_only_its_clients_get_in() {
-    let (ca, clients) = (Ca::new(), Ca::new());
-    let fixture = ca.serve("127.0.0.1", Some(&clients));
-    let certified_by = |issuer: &Ca| {
-        let (certificate, key) = issuer.issue("client");
-        ca.trusted().identity(certificate, key)
-    };
-    for options in [ca.trusted(), certified_by(&ca)] {
-        assert!(matches!(put(&fixture, "https", options).await, Err(Error::Connection(_))));
-    }
-    put(&fixture, "https", certified_by(&clients)).await.unwrap();
 }
 
 #[tokio::test]
@@ -84,14 +71,16 @@ async fn a_client_never_falls_back_to_plaintext() {
 fn unusable_pem_is_named() {
     let ca = Ca::new();
     let ((certificate, key), (_, other_key)) = (ca.issue("a"), ca.issue("b"));
-    for (certificate, key, client_ca, cause) in [
-        (&key, &key, None, "TLS certificate is not"),
-        (&certificate, &certificate, None, "TLS key is not"),
-        (&certificate, &other_key, None, "not a usable pair"),
-        (&certificate, &key, Some(&b""[..]), "client CA is not"),
+    let (good, junk) = (&certificate, &String::new());
+    for (parts, cause) in [
+        ([&key, &key, good, good], "TLS certificate is not"),
+        ([good, good, good, good], "TLS key is not"),
+        ([good, &other_key, good, good], "not a usable pair"),
+        ([good, &key, junk, good], "client CA is not"),
+        ([good, &key, good, junk], "owner's certificate is not"),
     ] {
-        let error =
-            Transport::tls(certificate.as_bytes(), key.as_bytes(), client_ca).err().unwrap();
+        let [certificate, key, ca, owner] = parts.map(String::as_bytes);
+        let error = Transport::mutual_tls(certificate, key, ca, owner).err().unwrap();
         assert!(error.to_string().contains(cause), "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! Bounds the memory of requests in flight, before any of them is decoded.
+//! Reading requests, within the budget and before any of them is decoded.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,15 +6,13 @@ use bytes::{Buf, Bytes};
 use futures_util::stream::try_unfold;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::{Request, Response};
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use sealstone_proto::{check_request_size, v1::Reason};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
-use tonic::{Status, body::Body, codegen::Service, service::Routes};
+use tonic::{Status, body::Body};
 
-/// Shared by all requests. The largest allowed one fits.
-const BUDGET: usize = 320 << 20;
+use super::Share;
+
 /// A request exists twice at its peak: encoded and decoded, then decoded and as a batch.
 const COPIES: usize = 2;
 /// Two bytes on the wire can decode to a structure this large, so fields are counted too.
@@ -22,55 +20,28 @@ const FIELD_COST: usize = 128;
 const MAX_FIELDS: usize = 1 << 20;
 /// An upload that pauses for longer gives its share of the budget back.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(60);
-
 /// gRPC puts a flag and a big-endian length before a message.
 const PREFIX_LEN: usize = 5;
-const STORE_CALLS: &str = "/sealstone.v1.Store/";
 
-#[derive(Clone)]
-pub(crate) struct Admission {
-    routes: Routes,
-    budget: Arc<Semaphore>,
-}
-
-impl Admission {
-    pub fn new(routes: Routes) -> Self {
-        Self { routes, budget: Arc::new(Semaphore::new(BUDGET)) }
-    }
-
-    pub async fn serve(mut self, request: Request<Incoming>) -> Response<Body> {
-        let (head, body) = request.into_parts();
-        let upload = |body| Upload { body, unread: Bytes::new(), budget: self.budget, share: None };
-        let (body, _upload) = match head.uri.path().strip_prefix(STORE_CALLS) {
-            // Health and reflection take only small messages.
-            None => (Body::new(body), None),
-            Some("Transact") => (upload(body).into_stream(), None),
-            Some(_) => match upload(body).only_message().await {
-                Ok((message, upload)) => (Body::new(Full::new(message)), Some(upload)),
-                Err(refusal) => return refusal.into_http(),
-            },
-        };
-        let Ok(response) = self.routes.call(Request::from_parts(head, body)).await;
-        response
-    }
-}
-
-/// The messages of one call. It keeps the share of its largest, as the decoder keeps its buffer.
-struct Upload {
+/// The messages of one call.
+pub(super) struct Upload {
     body: Incoming,
     unread: Bytes,
-    budget: Arc<Semaphore>,
-    share: Option<OwnedSemaphorePermit>,
+    share: Arc<Share>,
 }
 
 impl Upload {
-    async fn only_message(mut self) -> Result<(Bytes, Self), Status> {
+    pub fn new(body: Incoming, share: Arc<Share>) -> Self {
+        Self { body, unread: Bytes::new(), share }
+    }
+
+    pub async fn into_message(mut self) -> Result<Body, Status> {
         let message = self.message().await?;
-        if self.patiently().await? { Err(malformed()) } else { Ok((message, self)) }
+        if self.patiently().await? { Err(malformed()) } else { Ok(Body::new(Full::new(message))) }
     }
 
     /// A message is read only once the one before it has been dealt with.
-    fn into_stream(self) -> Body {
+    pub fn into_stream(self) -> Body {
         Body::new(StreamBody::new(try_unfold(self, |mut upload| async move {
             if !upload.has_more().await? {
                 return Ok::<_, Status>(None);
@@ -84,10 +55,10 @@ impl Upload {
         self.read(&mut received, PREFIX_LEN).await?;
         let size = received.last_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
         check_request_size(size)?;
-        self.reserve(COPIES * size)?;
+        self.share.reserve_request(COPIES * size)?;
         self.read(&mut received, PREFIX_LEN + size).await?;
         let fields = count_fields(received.get(PREFIX_LEN..).unwrap_or_default())?;
-        self.reserve(COPIES * size + FIELD_COST * fields)?;
+        self.share.reserve_request(COPIES * size + FIELD_COST * fields)?;
         Ok(received.into())
     }
 
@@ -114,19 +85,6 @@ impl Upload {
             self.unread = frame.map_err(|_| incomplete())?.into_data().unwrap_or_default();
         }
         Ok(true)
-    }
-
-    /// Refuses rather than waits: a waiting upload would block others on its connection.
-    fn reserve(&mut self, total: usize) -> Result<(), Status> {
-        let held = self.share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let more = u32::try_from(total.saturating_sub(held)).unwrap_or(u32::MAX);
-        let mut share =
-            self.budget.clone().try_acquire_many_owned(more).map_err(|_| {
-                Reason::Busy.status("too many large requests at once; try again later")
-            })?;
-        self.share.take().into_iter().for_each(|held| share.merge(held));
-        self.share = Some(share);
-        Ok(())
     }
 }
 

@@ -1,0 +1,19 @@
+//! Short names for public keys.
+
+use sha3::{Digest, Sha3_256};
+
+/// The SHA3-256 of a public key.
+pub fn fingerprint(public_key: &[u8]) -> [u8; 32] {
+    Sha3_256::digest(public_key).into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn matches_the_published_vector() {
+        assert_eq!(
+            hex::encode(super::fingerprint(b"")),
+            "a7ffc6f8bf1ed76651c14756a061d662f580ff4de43b49fa82d80a4b80f8434a"
+        );
+    }
+}

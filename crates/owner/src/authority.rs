@@ -1,0 +1,122 @@
+//! The owner's two CAs: one certifies attested enclaves and nothing else, and the other clients.
+//!
+//! No certificate expires, as the host owns the enclave's clock. Clients are revoked by their rights.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm,
+};
+use zeroize::Zeroizing;
+
+use crate::{Error, Result};
+
+const ENCLAVES: &str = "Sealstone enclave CA";
+const CLIENTS: &str = "Sealstone client CA";
+/// An uncompressed point, with which a P-256 key's SubjectPublicKeyInfo ends.
+const POINT_LEN: usize = 65;
+
+/// A certificate and its private key, as PEM.
+#[derive(Clone)]
+pub struct Identity {
+    /// Public.
+    pub certificate: String,
+    /// Secret.
+    pub key: Zeroizing<String>,
+}
+
+/// All of an owner's certificates.
+#[derive(Clone)]
+pub struct Authority {
+    /// Clients that trust this CA talk only to enclaves that the owner has attested and unsealed.
+    pub enclave_ca: Identity,
+    /// An enclave admits only clients of this CA.
+    pub client_ca: Identity,
+    /// The client that has every right.
+    pub owner: Identity,
+}
+
+impl Authority {
+    /// New CAs, and a certificate for the owner.
+    pub fn generate() -> Result<Self> {
+        let ca = |name| {
+            let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::invalid)?;
+            let certificate = ca_params(name).self_signed(&key).map_err(Error::invalid)?.pem();
+            Ok::<_, Error>(Identity { certificate, key: key.serialize_pem().into() })
+        };
+        let client_ca = ca(CLIENTS)?;
+        Ok(Self { enclave_ca: ca(ENCLAVES)?, owner: issue_client(&client_ca, "owner")?, client_ca })
+    }
+
+    /// A new client, which has no rights yet. The name is for people.
+    pub fn issue_client(&self, name: &str) -> Result<Identity> {
+        issue_client(&self.client_ca, name)
+    }
+
+    /// Certifies an attested key, given as a DER SubjectPublicKeyInfo, for host names and addresses.
+    pub(crate) fn certify_enclave(&self, public_key: &[u8], hosts: Vec<String>) -> Result<String> {
+        let key = public_key
+            .last_chunk()
+            .map(Point)
+            .filter(|key| key.subject_public_key_info() == public_key);
+        let key = key.ok_or_else(|| Error::invalid("the server's TLS key is not a P-256 key"))?;
+        let params = CertificateParams::new(hosts)
+            .map_err(|_| Error::invalid("a host name is not ASCII"))?;
+        sign(
+            named(params, "Sealstone enclave"),
+            ExtendedKeyUsagePurpose::ServerAuth,
+            &key,
+            ENCLAVES,
+            &self.enclave_ca,
+        )
+    }
+}
+
+fn issue_client(ca: &Identity, name: &str) -> Result<Identity> {
+    let (key, params) = (
+        KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::invalid)?,
+        named(CertificateParams::default(), name),
+    );
+    let certificate = sign(params, ExtendedKeyUsagePurpose::ClientAuth, &key, CLIENTS, ca)?;
+    Ok(Identity { certificate, key: key.serialize_pem().into() })
+}
+
+fn sign(
+    mut params: CertificateParams,
+    purpose: ExtendedKeyUsagePurpose,
+    key: &impl PublicKeyData,
+    ca_name: &str,
+    ca: &Identity,
+) -> Result<String> {
+    let unusable = |_| Error::invalid(format!("the key of the {ca_name} is not a PEM private key"));
+    let issuer = Issuer::new(ca_params(ca_name), KeyPair::from_pem(&ca.key).map_err(unusable)?);
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![purpose];
+    params.use_authority_key_identifier_extension = true;
+    Ok(params.signed_by(key, &issuer).map_err(Error::invalid)?.pem())
+}
+
+fn ca_params(name: &str) -> CertificateParams {
+    let mut params = named(CertificateParams::default(), name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+fn named(mut params: CertificateParams, name: &str) -> CertificateParams {
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+struct Point<'a>(&'a [u8; POINT_LEN]);
+
+impl PublicKeyData for Point<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
+    }
+}

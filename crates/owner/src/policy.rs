@@ -1,0 +1,161 @@
+//! Deciding whether a quote shows the expected enclave, at the other end of this connection, now.
+
+use dcap_qvl::verify::QuoteVerifier;
+
+use crate::measurement::DEBUG;
+use crate::{Collateral, Error, Measurement, Result};
+
+const UP_TO_DATE: &str = "UpToDate";
+const ACCEPTABLE: [&str; 5] = [
+    "SWHardeningNeeded",
+    "ConfigurationNeeded",
+    "ConfigurationAndSWHardeningNeeded",
+    "OutOfDate",
+    "OutOfDateConfigurationNeeded",
+];
+
+/// Why a server is not trusted with the key.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum Refusal {
+    #[error("the server has no quote: it is not in an SGX enclave")]
+    NoQuote,
+    #[error(
+        "the quote is not from a genuine, unrevoked SGX platform that the collateral covers ({0})"
+    )]
+    NotGenuine(String),
+    #[error(
+        "the collateral has expired, or is not valid yet; get a new one, and check this machine's clock"
+    )]
+    Expired,
+    #[error("the enclave runs in debug mode, in which the host can read its memory")]
+    Debug,
+    #[error("the enclave is another build: its measurement is {0}")]
+    WrongMeasurement(Measurement),
+    #[error(
+        "the platform's TCB status is {status}, which is not accepted; its advisories are {advisories:?}"
+    )]
+    TcbStatus { status: String, advisories: Vec<String> },
+    #[error(
+        "the quote is for another TLS key: something stands between this machine and the enclave"
+    )]
+    WrongTlsKey,
+    #[error("the quote answers another challenge: it is a replay")]
+    Replayed,
+}
+
+/// Which enclaves the owner trusts.
+#[derive(Clone)]
+pub struct Policy {
+    measurements: Vec<Measurement>,
+    collateral: Collateral,
+    statuses: Vec<String>,
+}
+
+/// What a quote says, under Intel's signature.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Attested {
+    /// Of the enclave.
+    pub measurement: Measurement,
+    /// Of the platform's microcode and firmware.
+    pub tcb_status: String,
+    /// Intel's advisories that apply to the platform.
+    pub advisories: Vec<String>,
+    is_debug: bool,
+    report_data: [u8; 64],
+}
+
+impl Policy {
+    /// Trusts these builds, not in debug mode, on a platform that is up to date.
+    pub fn new(measurements: Vec<Measurement>, collateral: Collateral) -> Self {
+        Self { measurements, collateral, statuses: vec![UP_TO_DATE.into()] }
+    }
+
+    /// Also trusts a platform with this TCB status, such as `SWHardeningNeeded`.
+    pub fn accept_tcb_status(mut self, status: &str) -> Result<Self> {
+        if status != UP_TO_DATE && !ACCEPTABLE.contains(&status) {
+            return Err(Error::invalid(format!(
+                "the TCB statuses that can be accepted are {}",
+                ACCEPTABLE.join(", ")
+            )));
+        }
+        self.statuses.push(status.into());
+        Ok(self)
+    }
+
+    /// Checks a quote that should bind the TLS key with this fingerprint and `challenge`, at the Unix
+    /// time `now`. Blocks while it asks a PCCS.
+    pub(crate) fn verify(
+        &self,
+        quote: &[u8],
+        tls_key: &[u8],
+        challenge: &[u8],
+        now: u64,
+    ) -> Result<Attested> {
+        let attested = self.authenticate(quote, now)?;
+        self.judge(&attested, tls_key, challenge)?;
+        Ok(attested)
+    }
+
+    fn authenticate(&self, quote: &[u8], now: u64) -> Result<Attested> {
+        if quote.is_empty() {
+            return Err(Refusal::NoQuote.into());
+        }
+        let collateral = self.collateral.for_quote(quote)?;
+        // Debug mode is refused below, in words of its own.
+        let verified = QuoteVerifier::new_prod().allow_debug(true).verify(quote, &collateral, now);
+        let verified = verified.map_err(|cause| explain(&format!("{cause:#}")))?;
+        let report = verified
+            .report
+            .as_sgx()
+            .ok_or_else(|| Refusal::NotGenuine("it is a TDX quote".into()))?;
+        Ok(Attested {
+            measurement: Measurement(report.mr_enclave),
+            is_debug: report.attributes.first().is_none_or(|flags| flags & DEBUG != 0),
+            report_data: report.report_data,
+            tcb_status: verified.status,
+            advisories: verified.advisory_ids,
+        })
+    }
+
+    fn judge(
+        &self,
+        attested: &Attested,
+        tls_key: &[u8],
+        challenge: &[u8],
+    ) -> std::result::Result<(), Refusal> {
+        let (quoted_key, quoted_challenge) = attested.report_data.split_at(32);
+        if attested.is_debug {
+            Err(Refusal::Debug)
+        } else if !self.measurements.contains(&attested.measurement) {
+            Err(Refusal::WrongMeasurement(attested.measurement))
+        } else if !self.statuses.contains(&attested.tcb_status) {
+            Err(Refusal::TcbStatus {
+                status: attested.tcb_status.clone(),
+                advisories: attested.advisories.clone(),
+            })
+        } else if quoted_key != tls_key {
+            Err(Refusal::WrongTlsKey)
+        } else if quoted_challenge != challenge {
+            Err(Refusal::Replayed)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The verifier's errors are text, and may quote the quote.
+fn explain(cause: &str) -> Refusal {
+    let is_about_time =
+        ["expired", "Expired", "in the future", "NotValidYet"].iter().any(|it| cause.contains(it));
+    if is_about_time {
+        Refusal::Expired
+    } else {
+        Refusal::NotGenuine(cause.replace(char::is_control, " "))
+    }
+}
+
+#[cfg(test)]
+mod tests;

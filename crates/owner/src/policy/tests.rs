@@ -1,0 +1,181 @@
+//! The policy against a real SGX quote and its collateral, read from the `dcap-qvl` package.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use dcap_qvl::{QuoteCollateralV3, quote::Quote};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::*;
+
+/// While the sample's collateral was valid.
+const THEN: u64 = 1_751_328_000;
+const STATUS: &str = "ConfigurationAndSWHardeningNeeded";
+
+struct Sample {
+    quote: Vec<u8>,
+    collateral: Vec<u8>,
+    measurement: Measurement,
+    report_data: [u8; 64],
+}
+
+static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
+    let metadata = "metadata --format-version 1 --offline --filter-platform host-tuple";
+    let output = Command::new(env!("CARGO")).args(metadata.split(' ')).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let package = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "dcap-qvl")
+        .unwrap();
+    let dir = Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("sample");
+    let [quote, collateral] = ["sgx_quote", "sgx_quote_collateral.json"]
+        .map(|name| std::fs::read(dir.join(name)).unwrap());
+    let report = *Quote::parse(&quote).unwrap().report.as_sgx().unwrap();
+    Sample {
+        quote,
+        collateral,
+        measurement: Measurement(report.mr_enclave),
+        report_data: report.report_data,
+    }
+});
+
+fn strict() -> Policy {
+    Policy::new(vec![SAMPLE.measurement], Collateral::from_json(&SAMPLE.collateral).unwrap())
+}
+
+fn lenient() -> Policy {
+    strict().accept_tcb_status(STATUS).unwrap()
+}
+
+fn verify(policy: &Policy, quote: &[u8], now: u64) -> Result<Attested> {
+    let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
+    policy.verify(quote, tls_key, challenge, now)
+}
+
+fn refusal(outcome: Result<Attested>) -> Refusal {
+    let Err(Error::Attestation(refusal)) = outcome else { panic!("not refused: {outcome:?}") };
+    refusal
+}
+
+#[test]
+fn a_real_quote_is_accepted() {
+    let attested = verify(&lenient(), &SAMPLE.quote, THEN).unwrap();
+    assert_eq!((attested.tcb_status.as_str(), attested.advisories.len()), (STATUS, 2));
+}
+
+#[test]
+fn another_build_is_refused() {
+    let policy = Policy { measurements: vec![Measurement([7; 32])], ..lenient() };
+    assert_eq!(
+        refusal(verify(&policy, &SAMPLE.quote, THEN)),
+        Refusal::WrongMeasurement(SAMPLE.measurement)
+    );
+}
+
+#[test]
+fn a_changed_byte_is_refused() {
+    // The header and the report, and then the signature and the attestation key.
+    for at in (0..432).step_by(7).chain((436..564).step_by(16)) {
+        let mut quote = SAMPLE.quote.clone();
+        quote[at] ^= 1;
+        assert!(
+            matches!(refusal(verify(&lenient(), &quote, THEN)), Refusal::NotGenuine(_)),
+            "byte {at}"
+        );
+    }
+    assert!(matches!(
+        refusal(verify(&lenient(), &SAMPLE.quote[..500], THEN)),
+        Refusal::NotGenuine(_)
+    ));
+    assert_eq!(refusal(verify(&lenient(), &[], THEN)), Refusal::NoQuote);
+}
+
+#[test]
+fn collateral_is_refused_outside_its_time() {
+    for now in [THEN + 60 * 86_400, THEN - 60 * 86_400] {
+        assert_eq!(refusal(verify(&lenient(), &SAMPLE.quote, now)), Refusal::Expired);
+    }
+}
+
+#[test]
+fn a_tcb_status_must_be_accepted_by_name() {
+    let other = strict().accept_tcb_status("SWHardeningNeeded").unwrap();
+    for policy in [strict(), other] {
+        let refusal = refusal(verify(&policy, &SAMPLE.quote, THEN));
+        assert!(
+            refusal.to_string().contains(STATUS) && refusal.to_string().contains("INTEL-SA-00615")
+        );
+    }
+    assert!(strict().accept_tcb_status("Revoked").is_err());
+}
+
+#[test]
+fn a_quote_for_another_key_or_challenge_is_refused() {
+    let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
+    assert_eq!(
+        refusal(lenient().verify(&SAMPLE.quote, &[7; 32], challenge, THEN)),
+        Refusal::WrongTlsKey
+    );
+    assert_eq!(
+        refusal(lenient().verify(&SAMPLE.quote, tls_key, &[7; 32], THEN)),
+        Refusal::Replayed
+    );
+}
+
+/// No signed quote of a debug enclave is at hand, so the flag is set after verification.
+#[test]
+fn a_debug_enclave_is_refused() {
+    let attested =
+        Attested { is_debug: true, ..lenient().authenticate(&SAMPLE.quote, THEN).unwrap() };
+    let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
+    assert_eq!(lenient().judge(&attested, tls_key, challenge), Err(Refusal::Debug));
+}
+
+#[test]
+fn collateral_can_come_from_a_pccs() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/sgx/certification/v4/", listener.local_addr().unwrap());
+    let policy = Policy { collateral: Collateral::from_pccs(&url, None).unwrap(), ..lenient() };
+    let pccs =
+        std::thread::spawn(move || listener.incoming().take(4).for_each(|it| answer(it.unwrap())));
+    verify(&policy, &SAMPLE.quote, THEN).unwrap();
+    pccs.join().unwrap();
+    assert!(matches!(verify(&policy, &SAMPLE.quote, THEN), Err(Error::Pccs(_))));
+}
+
+fn answer(mut socket: std::net::TcpStream) {
+    let it: QuoteCollateralV3 = serde_json::from_slice(&SAMPLE.collateral).unwrap();
+    let lines = BufReader::new(&socket).lines().map(std::io::Result::unwrap);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let signed = |field, text, signature| {
+        format!(r#"{{"{field}":{text},"signature":"{}"}}"#, hex::encode(signature))
+    };
+    let (issuer, chain, body) =
+        match head[0].split(' ').nth(1).unwrap().strip_prefix("/sgx/certification/v4/").unwrap() {
+            "pckcrl?ca=processor&encoding=der" => {
+                ("SGX-PCK-CRL", it.pck_crl_issuer_chain, it.pck_crl)
+            }
+            "tcb?fmspc=00A067110000" => (
+                "TCB-Info",
+                it.tcb_info_issuer_chain,
+                signed("tcbInfo", it.tcb_info, it.tcb_info_signature).into(),
+            ),
+            "qe/identity" => {
+                let body = signed("enclaveIdentity", it.qe_identity, it.qe_identity_signature);
+                ("SGX-Enclave-Identity", it.qe_identity_issuer_chain, body.into())
+            }
+            "rootcacrl" => ("No", String::new(), hex::encode(it.root_ca_crl).into()),
+            path => panic!("unexpected request for {path}"),
+        };
+    let (chain, len) = (utf8_percent_encode(&chain, NON_ALPHANUMERIC), body.len());
+    let head = format!(
+        "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {len}\r\n{issuer}-Issuer-Chain: {chain}\r\n\r\n"
+    );
+    socket.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+}

@@ -1,0 +1,153 @@
+//! Attesting a sealed server, and only then sending it the key.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, PeerIncompatible, SignatureScheme};
+use sealstone_proto::v1::{AttestRequest, UnsealRequest, unsealing_client::UnsealingClient};
+use tonic::transport::{ClientTlsConfig, Endpoint};
+
+use crate::{Attested, Authority, Error, Policy, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Recovery may have a long log to replay.
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// What a server must show before it gets the key.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Trust {
+    /// A quote that satisfies this policy.
+    Attested(Policy),
+    /// Nothing. Whoever answers at the endpoint gets the key, and a certificate as an enclave.
+    InsecureAnyone,
+}
+
+/// What an enclave is told.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Provision {
+    /// The key file and the settings. The certificates are filled in.
+    pub request: UnsealRequest,
+    /// Host names and addresses under which clients reach the server, beside the endpoint's.
+    pub hosts: Vec<String>,
+}
+
+/// A server that has opened the store.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Unsealed {
+    /// Covers the state in which the store was opened.
+    pub heartbeat: String,
+    /// Absent if attestation was skipped.
+    pub attested: Option<Attested>,
+}
+
+/// Attests the sealed server at `https://HOST:PORT`, certifies its TLS key, and provisions it.
+pub async fn unseal(
+    endpoint: &str,
+    trust: &Trust,
+    authority: &Authority,
+    provision: Provision,
+) -> Result<Unsealed> {
+    let bad_url = || Error::invalid("a sealed server is at https://HOST:PORT");
+    let endpoint = Endpoint::from_shared(endpoint.to_owned()).map_err(|_| bad_url())?;
+    let host = endpoint.uri().host().filter(|_| endpoint.uri().scheme_str() == Some("https"));
+    let host = host.ok_or_else(bad_url)?.trim_matches(['[', ']']).to_owned();
+    let pin = Arc::new(FirstKey::new());
+    let tls = ClientTlsConfig::new().domain_name(&host).timeout(CONNECT_TIMEOUT);
+    let endpoint = endpoint.tls_config_with_verifier(tls, pin.clone()).map_err(Error::invalid)?;
+    let mut rpc = UnsealingClient::new(
+        endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT).connect_lazy(),
+    );
+
+    let challenge: [u8; 32] = authcrypto::random_bytes().map_err(Error::invalid)?;
+    let reply = rpc.attest(AttestRequest { challenge: challenge.into() }).await;
+    let quote = reply.map_err(|status| match sealstone_client::Error::from_status(status) {
+        // It has a certificate, and yet hangs up on a client without one or knows no such call.
+        error if error.reason().is_none() && pin.key.get().is_some() => Error::NotSealed,
+        error => error.into(),
+    })?;
+    let public_key = pin.key.get().ok_or_else(bad_url)?;
+    let attested = match trust.clone() {
+        Trust::InsecureAnyone => None,
+        Trust::Attested(policy) => {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            let fingerprint = authcrypto::fingerprint(public_key);
+            let verify =
+                move || policy.verify(&quote.get_ref().quote, &fingerprint, &challenge, now);
+            Some(tokio::task::spawn_blocking(verify).await.map_err(Error::invalid)??)
+        }
+    };
+
+    let request = UnsealRequest {
+        certificate: authority
+            .certify_enclave(public_key, [provision.hosts, vec![host]].concat())?,
+        client_ca: authority.client_ca.certificate.clone(),
+        owner: authority.owner.certificate.clone(),
+        ..provision.request
+    };
+    let reply = rpc.unseal(request).await.map_err(sealstone_client::Error::from_status)?;
+    Ok(Unsealed { heartbeat: reply.into_inner().heartbeat, attested })
+}
+
+/// Accepts any server at first, and from then on only its key, which the quote has to vouch for.
+#[derive(Debug)]
+struct FirstKey {
+    key: OnceLock<Vec<u8>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl FirstKey {
+    fn new() -> Self {
+        Self {
+            key: OnceLock::new(),
+            algorithms: crate::provider().signature_verification_algorithms,
+        }
+    }
+}
+
+type Verdict<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for FirstKey {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        let key = ParsedCertificate::try_from(certificate)?.subject_public_key_info();
+        if **self.key.get_or_init(|| key.to_vec()) != *key {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        Err(PeerIncompatible::Tls12NotOffered.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,176 @@
+//! Prometheus metrics, over plain HTTP. They hold counts, sizes and times, and nothing of a user's.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::{convert::Infallible, future::pending, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{
+    Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use lsm::Db;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tokio::{net::TcpListener, time::timeout};
+
+use crate::admission::Budget;
+use crate::listener::{Connection, HANDSHAKE_TIMEOUT, accept_until};
+
+const MAX_SCRAPERS: usize = 8;
+const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(crate) struct Metrics {
+    calls: Family<[(&'static str, String); 2], Counter>,
+    seconds: Family<[(&'static str, &'static str); 1], Histogram>,
+    connections: Gauge,
+    /// Empty while the server is sealed.
+    store: OnceLock<(Weak<Db>, Budget)>,
+}
+
+pub(crate) struct CountedConnection(Gauge);
+
+impl Drop for CountedConnection {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        Self {
+            calls: Family::default(),
+            seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(1e-4, 4.0, 9))
+            }),
+            connections: Gauge::default(),
+            store: OnceLock::new(),
+        }
+    }
+
+    pub fn watch(&self, db: &Arc<Db>, budget: Budget) {
+        let _ = self.store.set((Arc::downgrade(db), budget));
+    }
+
+    pub fn count_connection(&self) -> CountedConnection {
+        self.connections.inc();
+        CountedConnection(self.connections.clone())
+    }
+
+    /// `method` is one of the server's own names, and never what a client sent.
+    pub fn count_call(&self, method: &'static str, code: tonic::Code, time: Duration) {
+        self.calls.get_or_create(&[("method", method.into()), ("code", format!("{code:?}"))]).inc();
+        self.seconds.get_or_create(&[("method", method)]).observe(time.as_secs_f64());
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: std::net::TcpListener) {
+        let scraper = |connection: Connection| {
+            let metrics = self.clone();
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(metrics.answer(&request)))
+            });
+            let served = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(connection.socket), service);
+            async { drop(timeout(HANDSHAKE_TIMEOUT, served).await) }
+        };
+        match TcpListener::from_std(listener) {
+            Ok(listener) => {
+                drop(accept_until(&listener, MAX_SCRAPERS, pending::<()>(), scraper).await)
+            }
+            Err(error) => tracing::error!(%error, "cannot serve metrics"),
+        }
+    }
+
+    fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+        let db = self.store.get().and_then(|(db, _)| db.upgrade());
+        let (status, format, text) = match (request.uri().path(), db.as_ref().map(|db| db.health()))
+        {
+            ("/metrics", _) => (StatusCode::OK, FORMAT, self.render(db.as_deref())),
+            ("/healthz", Some(Ok(()))) => (StatusCode::OK, "text/plain", "serving\n".into()),
+            ("/healthz", Some(Err(_))) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "failed\n".into())
+            }
+            ("/healthz", None) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "sealed\n".into())
+            }
+            _ => (StatusCode::NOT_FOUND, "text/plain", "try /metrics or /healthz\n".into()),
+        };
+        let mut response = Response::new(Full::from(text));
+        *response.status_mut() = status;
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(format));
+        response
+    }
+
+    fn render(&self, db: Option<&Db>) -> String {
+        let mut registry = Registry::with_prefix("sealstone");
+        registry.register(
+            "calls",
+            "Calls, by their status when the reply began",
+            self.calls.clone(),
+        );
+        registry.register("call_seconds", "Time until the reply began", self.seconds.clone());
+        registry.register("connections", "Open connections", self.connections.clone());
+        registry.register(
+            "sealed",
+            "1 until the store is open",
+            ConstGauge::new(i64::from(db.is_none())),
+        );
+        if let Some((db, (_, budget))) = db.zip(self.store.get()) {
+            register_store(&mut registry, db, budget);
+        }
+        let mut text = String::new();
+        let _ = encode(&mut text, &registry);
+        text
+    }
+}
+
+fn register_store(registry: &mut Registry, db: &Db, budget: &Budget) {
+    let stats = db.stats();
+    let stable_lag =
+        if db.is_witnessed() { stats.sequence.saturating_sub(stats.stable_sequence) } else { 0 };
+    let gauges = [
+        ("healthy", "0 after tampering, a failed write or fencing", db.health().is_ok().into()),
+        ("sequence", "The number of the last change", stats.sequence),
+        ("stable_lag", "Changes that the witnesses do not cover yet", stable_lag),
+        (
+            "witnesses_failing",
+            "Witnesses that did not grant the last round",
+            stats.witnesses_failing,
+        ),
+        ("memory_used_bytes", "Of the engine's budget", stats.memory_used),
+        ("memory_budget_bytes", "The engine's budget", stats.memory_budget),
+        ("traffic_bytes", "Of the budget for requests and replies", budget.used() as u64),
+        (
+            "table_bytes",
+            "The size of all tables",
+            stats.levels.iter().map(|level| level.bytes).sum(),
+        ),
+        (
+            "level_zero_tables",
+            "Writers are slowed above 20",
+            stats.levels.first().map_or(0, |it| it.tables),
+        ),
+    ];
+    let counters = [
+        ("log_written_bytes", "Written to logs", stats.log_bytes_written),
+        ("flush_written_bytes", "Written by flushes", stats.flush_bytes_written),
+        ("compaction_written_bytes", "Written by compactions", stats.compaction_bytes_written),
+        ("stall_microseconds", "For which writers were held back", stats.stall_micros),
+        ("cache_hits", "Blocks found in the cache", stats.cache_hits),
+        ("cache_misses", "Blocks read from a file", stats.cache_misses),
+        ("witness_rounds", "Rounds that succeeded", stats.witness_rounds),
+    ];
+    for (name, help, value) in gauges {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    for (name, help, value) in counters {
+        registry.register(name, help, ConstCounter::new(value));
+    }
+}

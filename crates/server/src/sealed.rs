@@ -1,0 +1,217 @@
+//! A server that holds no key, and waits for its owner.
+//!
+//! Each connection gets a new TLS key, and one try. So a certificate that the owner issues for an
+//! attested key is of no use to anyone else who unseals the server, whichever of them comes first.
+
+use std::sync::Arc;
+use std::{fs, io, str::FromStr, time::Duration};
+
+use lsm::{Db, KeyFile, Options};
+use parking_lot::Mutex;
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
+use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
+use sealstone_proto::v1::{AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse};
+use tokio::{net::TcpListener, sync::oneshot, task::spawn_blocking, time::timeout};
+use tonic::{Request, Response, Status, codegen::Service, service::Routes};
+use zeroize::Zeroizing;
+
+use crate::error::Failure;
+use crate::listener::{Connection, accept_until};
+use crate::{Error, Server, Transport};
+
+/// Anyone may connect, so they are few and short.
+const MAX_CONNECTIONS: usize = 32;
+const MAX_LIFE: Duration = Duration::from_secs(600);
+const MAX_MESSAGE: usize = 640 << 10;
+const CHALLENGE_LEN: usize = 32;
+
+/// What the owner has asked for.
+#[non_exhaustive]
+pub struct Opening {
+    /// The owner's key file.
+    pub key: KeyFile,
+    /// The server's own options, and the owner's on top.
+    pub options: Options,
+    /// Whether to create the store if there is none.
+    pub create: bool,
+}
+
+/// All that [`Server::serve`] takes.
+#[non_exhaustive]
+pub struct Unsealed {
+    /// On the same socket.
+    pub server: Server,
+    /// The open store.
+    pub db: Db,
+    /// Mutual TLS, under the owner's certificate for the attested key.
+    pub transport: Transport,
+}
+
+struct Vault {
+    options: Options,
+    open: Box<dyn Fn(Opening) -> lsm::Result<Db> + Send + Sync>,
+    /// Locked during a try, and empty after the one that succeeds.
+    opened: Mutex<Option<oneshot::Sender<(Db, Transport)>>>,
+}
+
+impl Server {
+    /// Offers only attestation and unsealing, until someone sends what `open` needs to open the
+    /// store. `None` if `shutdown` completes first.
+    pub async fn wait_for_owner(
+        self,
+        options: Options,
+        open: impl Fn(Opening) -> lsm::Result<Db> + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Option<Unsealed>, Error> {
+        let listener = TcpListener::from_std(self.listener).map_err(Error::start)?;
+        let (opened, unsealed) = oneshot::channel();
+        let vault =
+            Arc::new(Vault { options, open: Box::new(open), opened: Mutex::new(Some(opened)) });
+        let end = async {
+            tokio::select! {
+                unsealed = unsealed => unsealed.ok(),
+                () = shutdown => None,
+            }
+        };
+        let serve = |connection| {
+            let visit = timeout(MAX_LIFE, visit(connection, vault.clone()));
+            async { drop(visit.await) }
+        };
+        let (unsealed, connections) = accept_until(&listener, MAX_CONNECTIONS, end, serve).await;
+        connections.drain().await;
+        let server = Self { listener: listener.into_std().map_err(Error::start)?, ..self };
+        Ok(unsealed.map(|(db, transport)| Unsealed { server, db, transport }))
+    }
+}
+
+struct Visit {
+    vault: Arc<Vault>,
+    fingerprint: [u8; 32],
+    /// PEM. The one try takes it.
+    tls_key: Mutex<Option<Zeroizing<String>>>,
+}
+
+async fn visit(connection: Connection, vault: Arc<Vault>) {
+    let set_up = || -> Result<_, Error> {
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::start)?;
+        let certificate = CertificateParams::default().self_signed(&key).map_err(Error::start)?;
+        let pem = Zeroizing::new(key.serialize_pem());
+        let transport = Transport::tls(certificate.pem().as_bytes(), pem.as_bytes())?;
+        let fingerprint = authcrypto::fingerprint(&key.subject_public_key_info());
+        Ok((transport, Visit { vault, fingerprint, tls_key: Mutex::new(Some(pem)) }))
+    };
+    let (transport, visit) = match set_up() {
+        Ok(parts) => parts,
+        Err(error) => return tracing::error!(%error, "cannot make a TLS key"),
+    };
+    let routes = Routes::new(UnsealingServer::new(visit).max_decoding_message_size(MAX_MESSAGE));
+    // One call at a time, which bounds what a stranger can make the server hold.
+    let routes = Arc::new(tokio::sync::Mutex::new(routes));
+    let answer = move |_, request| {
+        let routes = routes.clone();
+        async move {
+            let Ok(response) = routes.lock().await.call(request).await;
+            response
+        }
+    };
+    connection.serve(transport, answer).await;
+}
+
+#[tonic::async_trait]
+impl Unsealing for Visit {
+    async fn attest(
+        &self,
+        request: Request<AttestRequest>,
+    ) -> Result<Response<AttestResponse>, Status> {
+        let challenge = request.into_inner().challenge;
+        if challenge.len() != CHALLENGE_LEN {
+            return Err(
+                Reason::InvalidInput.status(format!("a challenge has {CHALLENGE_LEN} bytes"))
+            );
+        }
+        let report_data = [&self.fingerprint[..], &challenge].concat();
+        let quote =
+            spawn_blocking(move || quote(&report_data)).await.map_err(io::Error::other).flatten();
+        let quote = quote.map_err(|cause| {
+            Reason::Io.status(format!(
+                "the enclave cannot get a quote; is the host's AESM service up? {cause}"
+            ))
+        })?;
+        Ok(Response::new(AttestResponse { quote }))
+    }
+
+    async fn unseal(
+        &self,
+        request: Request<UnsealRequest>,
+    ) -> Result<Response<UnsealResponse>, Status> {
+        let spent = || Reason::InvalidInput.status("this connection has had its try; attest anew");
+        let (tls_key, vault) = (self.tls_key.lock().take().ok_or_else(spent)?, self.vault.clone());
+        match spawn_blocking(move || vault.unseal(request.into_inner(), &tls_key)).await {
+            Ok(Ok(heartbeat)) => Ok(Response::new(UnsealResponse { heartbeat })),
+            Ok(Err(Failure(status))) => {
+                tracing::warn!(reason = ?Reason::of(&status).unwrap_or_default(), "an unsealing failed");
+                Err(status)
+            }
+            Err(_) => Err(Reason::Unspecified.status("the unsealing was interrupted")),
+        }
+    }
+}
+
+impl Vault {
+    fn unseal(&self, request: UnsealRequest, tls_key: &str) -> Result<String, Failure> {
+        let [certificate, ca, owner] =
+            [&request.certificate, &request.client_ca, &request.owner].map(String::as_bytes);
+        let transport =
+            Transport::mutual_tls(certificate, tls_key.as_bytes(), ca, owner).map_err(invalid)?;
+        let opening = self.opening(request)?;
+        let mut opened = self.opened.lock();
+        let taken =
+            || Failure::new(Reason::AlreadyExists, "someone else has just unsealed the server");
+        opened.as_ref().ok_or_else(taken)?;
+        let db = (self.open)(opening)?;
+        let heartbeat = db.heartbeat()?.to_string();
+        let _ = opened.take().ok_or_else(taken)?.send((db, transport));
+        Ok(heartbeat)
+    }
+
+    fn opening(&self, request: UnsealRequest) -> Result<Opening, Failure> {
+        let key_file = |text: String| KeyFile::parse(&Zeroizing::new(text));
+        let mut options = self.options.clone();
+        // Whoever holds a heartbeat has seen a store here, and an empty one would hide its loss.
+        let create = request.create.is_some() && request.expect.is_none();
+        options = set(options, request.expect, Options::expect)?;
+        options = set(options, request.create, Options::suite)?;
+        options = set(options, request.compression, Options::compression)?;
+        options = set(options, request.accept_loss, Options::accept_loss)?;
+        if let Some(old) = request.old_key_file {
+            options = options.enroll(key_file(old)?.witnesses());
+        }
+        Ok(Opening { key: key_file(request.key_file)?, options, create })
+    }
+}
+
+fn set<T: FromStr<Err: ToString>>(
+    options: Options,
+    text: Option<String>,
+    setter: fn(Options, T) -> Options,
+) -> Result<Options, Failure> {
+    let value = text.map(|text| text.parse()).transpose().map_err(invalid)?;
+    Ok(value.into_iter().fold(options, setter))
+}
+
+fn invalid(cause: impl ToString) -> Failure {
+    Failure::new(Reason::InvalidInput, cause.to_string())
+}
+
+/// Gramine's quote for 64 bytes of report data. Outside an SGX enclave there is none, and none is made up.
+fn quote(report_data: &[u8]) -> io::Result<Vec<u8>> {
+    use io::Write;
+    // The report data is one value for the whole process.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    match fs::File::options().write(true).open("/dev/attestation/user_report_data") {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file?.write_all(report_data)?,
+    }
+    fs::read("/dev/attestation/quote")
+}

@@ -1,0 +1,189 @@
+//! Every method that the server's descriptors list, tried as every kind of client.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use owner::{Authority, Identity};
+use prost::Message;
+use sealstone_proto::v1::transact_request::{self as step, Begin, Step};
+use sealstone_proto::v1::{operation::Change, scan_request::Selection, *};
+use tonic::codegen::{Service, http};
+use tonic::transport::{self, Certificate, ClientTlsConfig, Endpoint};
+use tonic::{Code, Status, body::Body};
+
+use self::Who::*;
+use super::Site;
+
+/// Each has more rights on the key `in/k` of the default keyspace than those before it.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+enum Who {
+    Revoked,
+    Unknown,
+    ReaderElsewhere,
+    Reader,
+    /// Of another prefix, and a reader of this one.
+    WriterElsewhere,
+    Writer,
+    KeyspaceAdmin,
+    Admin,
+}
+
+/// A method, a request, and the least client that may make it.
+fn cases() -> Vec<(String, Vec<u8>, Who)> {
+    macro_rules! store {
+        ($($who:ident $method:ident($request:ident { $($field:ident: $value:expr),* }))*) => {vec![$(
+            (
+                format!("/sealstone.v1.Store/{}", stringify!($method)),
+                $request { $($field: $value.into(),)* ..Default::default() }.encode_to_vec(),
+                $who,
+            )
+        ),*]};
+    }
+    let (key, inside, wider) =
+        ("in/k", || KeyRange::prefix("in/"), || KeyRange::new("in/"..="in0"));
+    let change = |change| [Operation { keyspace: String::new(), change: Some(change) }];
+    let (begin, locking) = (Begin::default(), Begin { pessimistic: true, ..Begin::default() });
+    let get = || Step::Get(step::Get { key: key.into(), ..Default::default() });
+    let scan = |range| {
+        Step::Scan(step::Scan {
+            selection: Some(step::scan::Selection::Range(range)),
+            ..Default::default()
+        })
+    };
+    let prepare = Step::Prepare(step::Prepare { name: "p".into() });
+    let (nobody, grant) =
+        (|| "0".repeat(32), Grant { right: Right::Read.into(), ..Default::default() });
+    #[allow(clippy::needless_update, clippy::useless_conversion)]
+    let mut cases = store! {
+        Reader Get(GetRequest { key: key })
+        Reader MultiGet(MultiGetRequest { keys: [key.into()] })
+        KeyspaceAdmin MultiGet(MultiGetRequest { keys: [key.into(), "other".into()] })
+        Reader Scan(ScanRequest { selection: Selection::Prefix("in/".into()) })
+        KeyspaceAdmin Scan(ScanRequest { selection: Selection::Range(wider()) })
+        KeyspaceAdmin Scan(ScanRequest {})
+        Admin Scan(ScanRequest { keyspace: "other" })
+        Writer Put(PutRequest { key: key })
+        Writer Delete(DeleteRequest { key: key })
+        Writer DeleteRange(DeleteRangeRequest { range: inside() })
+        KeyspaceAdmin DeleteRange(DeleteRangeRequest { range: wider() })
+        Writer Batch(BatchRequest { operations: change(Change::Delete(key.into())) })
+        Admin Batch(BatchRequest { keyspace: "other", operations: change(Change::Delete(key.into())) })
+        Writer CompareAndSwap(CompareAndSwapRequest { key: key })
+        Reader Transact(TransactRequest { begin: begin, step: get() })
+        Writer Transact(TransactRequest { begin: locking, step: get() })
+        Reader Transact(TransactRequest { begin: begin, step: scan(inside()) })
+        Writer Transact(TransactRequest { begin: locking, step: scan(inside()) })
+        KeyspaceAdmin Transact(TransactRequest { begin: begin, step: scan(wider()) })
+        Writer Transact(TransactRequest { begin: begin, operations: change(Change::DeleteRange(inside())) })
+        WriterElsewhere Transact(TransactRequest { begin: begin, step: prepare })
+        WriterElsewhere ResolveRequest(ResolveRequestRequest { request_id: "id" })
+        WriterElsewhere ListPrepared(ListPreparedRequest {})
+        WriterElsewhere DecidePrepared(DecidePreparedRequest { name: "p", commit: false })
+        WriterElsewhere WaitStable(WaitStableRequest {})
+        KeyspaceAdmin CreateKeyspace(CreateKeyspaceRequest { name: "default" })
+        Admin CreateKeyspace(CreateKeyspaceRequest { name: "other" })
+        Admin DropKeyspace(DropKeyspaceRequest { name: "other" })
+        ReaderElsewhere ListKeyspaces(ListKeyspacesRequest {})
+        ReaderElsewhere GetHeartbeat(GetHeartbeatRequest {})
+        ReaderElsewhere GetStatus(GetStatusRequest {})
+        Admin Compact(CompactRequest {})
+        Admin Verify(VerifyRequest {})
+        Admin GrantAccess(GrantAccessRequest { client: nobody(), grant: grant })
+        Admin RevokeAccess(RevokeAccessRequest { client: nobody() })
+        Admin ListAccess(ListAccessRequest {})
+    };
+    let standard = [
+        "/grpc.health.v1.Health/Check",
+        "/grpc.health.v1.Health/Watch",
+        "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+    ];
+    cases.extend(standard.map(|path| (path.into(), Vec::new(), ReaderElsewhere)));
+    cases
+}
+
+fn described_methods() -> BTreeSet<String> {
+    let sets = [
+        sealstone_proto::DESCRIPTORS,
+        tonic_health::pb::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+    ];
+    let mut paths = BTreeSet::new();
+    for file in
+        sets.into_iter().flat_map(|set| prost_types::FileDescriptorSet::decode(set).unwrap().file)
+    {
+        for service in file.service.iter().filter(|service| service.name() != "Unsealing") {
+            paths.extend(
+                service
+                    .method
+                    .iter()
+                    .map(|it| format!("/{}.{}/{}", file.package(), service.name(), it.name())),
+            );
+        }
+    }
+    paths
+}
+
+/// The status with which the reply begins, or `None` if there is no reply.
+async fn try_call(site: &Site, who: Option<&Identity>, path: &str, message: &[u8]) -> Option<Code> {
+    let mut tls =
+        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&site.server_certificate));
+    if let Some(who) = who {
+        tls = tls.identity(transport::Identity::from_pem(&who.certificate, &who.key));
+    }
+    let mut channel =
+        Endpoint::from_shared(site.url()).unwrap().tls_config(tls).unwrap().connect().await.ok()?;
+    let body =
+        Full::new(Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()));
+    let request =
+        http::Request::post(path).header("content-type", "application/grpc").body(Body::new(body));
+    std::future::poll_fn(|context| channel.poll_ready(context)).await.ok()?;
+    let (head, mut body) = channel.call(request.unwrap()).await.ok()?.into_parts();
+    let trailers = async { body.frame().await?.ok()?.into_trailers().ok() }.await;
+    let status = Status::from_header_map(&trailers.unwrap_or(head.headers));
+    Some(status.map_or(Code::Ok, |status| status.code()))
+}
+
+#[tokio::test]
+async fn each_method_admits_just_the_clients_that_it_should() {
+    let cases = cases();
+    let tried: BTreeSet<_> = cases.iter().map(|(path, ..)| path.clone()).collect();
+    assert_eq!(tried, described_methods(), "each method needs a rule, and a case here");
+
+    let site = Site::new();
+    let default = Some("default");
+    let clients = [
+        (Revoked, site.client_with(Right::Admin, None, "").await),
+        (Unknown, site.authority.issue_client("unknown").unwrap()),
+        (ReaderElsewhere, site.client_with(Right::Read, default, "out/").await),
+        (Reader, site.client_with(Right::Read, default, "in/").await),
+        (WriterElsewhere, site.client_with(Right::Write, default, "out/").await),
+        (Writer, site.client_with(Right::Write, default, "in/").await),
+        (KeyspaceAdmin, site.client_with(Right::Admin, default, "").await),
+        (Admin, site.client_with(Right::Admin, None, "").await),
+    ];
+    let (owner, foreigner) = (site.owner().await, Authority::generate().unwrap().owner);
+    owner.revoke(&clients[0].1.certificate).await.unwrap();
+    let read =
+        Grant { right: Right::Read.into(), keyspace: Some("default".into()), prefix: "in/".into() };
+    owner.grant(&clients[4].1.certificate, "", read).await.unwrap();
+
+    for (path, message, least) in &cases {
+        for stranger in [None, Some(&foreigner)] {
+            assert_eq!(try_call(&site, stranger, path, message).await, None, "{path}");
+        }
+        for (who, identity) in &clients {
+            let code = try_call(&site, Some(identity), path, message).await.unwrap();
+            assert_ne!(code, Code::Unimplemented, "{path} has no rule");
+            assert_eq!(code == Code::PermissionDenied, who < least, "{path} as {who:?}: {code:?}");
+        }
+    }
+    for path in ["/sealstone.v1.Unsealing/Attest", "/sealstone.v1.Unsealing/Unseal"] {
+        assert_eq!(
+            try_call(&site, Some(&site.authority.owner), path, &[]).await,
+            Some(Code::Unimplemented)
+        );
+    }
+}
