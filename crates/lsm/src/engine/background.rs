@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::version::View;
-use crate::write::BACKGROUND_SYNC_BYTES;
 use crate::{Error, ErrorKind, Result};
 
 /// A kind of background work.
@@ -18,7 +17,7 @@ pub enum Task {
     Flush,
     /// Merges tables.
     Compact,
-    /// Syncs the log and maps memory ahead of need, and removes obsolete files.
+    /// Syncs the log ahead of need, and removes obsolete files.
     Tidy,
     /// Runs a round with the witnesses.
     Witness,
@@ -129,7 +128,6 @@ impl Engine {
     fn tidy(&self) -> Result<bool> {
         let wants_sync = self.wants_sync.swap(false, Relaxed);
         if wants_sync {
-            self.view.load().active.fault_ahead(2 * BACKGROUND_SYNC_BYTES as usize);
             self.sync_log()?;
         }
         Ok(self.tables.trash.remove_one(&self.tables.directory) || wants_sync)

@@ -91,7 +91,7 @@ impl Engine {
                 let (arenas, cache) = HostMemory::map(path, *len, config.host_arena_size)?;
                 (Some(arenas), cache)
             }
-            None => (None, Region::private(config.cache_size)?),
+            None => (None, Region::private(config.cache_size)?.with_huge_pages()),
         };
         let (state, signal) = (&manifest.state, Arc::<Signal>::default());
         let tables = Arc::new(Tables {

@@ -15,7 +15,6 @@ use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use crate::{Error, Result};
 
 const WORD: usize = 8;
-const HUGE_PAGE: usize = 2 << 20;
 
 /// A part of a mapping. Offsets are in bytes, and are multiples of eight.
 #[derive(Clone)]
@@ -29,10 +28,14 @@ impl Region {
     pub(crate) fn private(len: usize) -> Result<Self> {
         let map = MmapMut::map_anon(Self::padded(len.max(1)))
             .map_err(|cause| Error::io("allocate", "memory", &cause))?;
-        // Only a hint: it spares page faults where the system has huge pages.
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
         Ok(Self::whole(map.into()))
+    }
+
+    /// Asks for huge pages. Clearing one takes as long as twenty writes, so a MemTable does without.
+    pub(crate) fn with_huge_pages(self) -> Self {
+        #[cfg(target_os = "linux")]
+        let _ = self.map.advise(memmap2::Advice::HugePage);
+        self
     }
 
     /// Memory that the host shares.
@@ -84,14 +87,6 @@ impl Region {
             *chunk = word.load(Relaxed).to_le_bytes();
         }
         Some(())
-    }
-
-    /// Has the system map the huge pages of a range, and changes nothing in them.
-    pub(crate) fn fault_in(&self, bytes: Range<usize>) {
-        for word in bytes.step_by(HUGE_PAGE).filter_map(|offset| self.words(offset, WORD)?.first())
-        {
-            word.fetch_or(std::hint::black_box(0), Relaxed);
-        }
     }
 
     fn words(&self, offset: usize, len: usize) -> Option<&[AtomicU64]> {

@@ -71,11 +71,6 @@ impl Arena {
             })
     }
 
-    pub(super) fn fault_ahead(&self, bytes: usize) {
-        let used = self.trusted_used.load(Relaxed);
-        self.trusted.fault_in(used..used + bytes);
-    }
-
     pub(super) fn store(&self, value: &[u8]) -> Result<Place> {
         let receipt = self.outside.as_ref().map(|outside| outside.store(value)).transpose()?;
         let kept = receipt.as_ref().map_or(value, |receipt| receipt);

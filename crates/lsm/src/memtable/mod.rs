@@ -109,14 +109,6 @@ impl MemTable {
         self.index_size.load(Relaxed) + self.arena.trusted_size_with(Footprint::default())
     }
 
-    /// Maps up to `bytes` of the memory that values will fill next. Clearing a huge page takes as
-    /// long as twenty writes, so this is for a background thread.
-    pub(crate) fn fault_ahead(&self, bytes: usize) {
-        let (size, values) = (self.size(), self.arena.trusted_size_with(Footprint::default()));
-        let still_to_come = self.capacity.saturating_sub(size).saturating_mul(values) / size.max(1);
-        self.arena.fault_ahead(bytes.min(still_to_come));
-    }
-
     /// The newest change that this holds.
     pub(crate) fn last_sequence(&self) -> Option<Sequence> {
         Some(self.last_sequence.load(Relaxed)).filter(|&sequence| sequence > 0)

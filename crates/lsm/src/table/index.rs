@@ -157,7 +157,8 @@ impl Partition {
         let (index, filter) = Index::decode(&mut input, span.start..span.split)
             .zip(Filter::decode(&mut input))
             .ok_or_else(|| malformed(span.split))?;
-        let memory = size_of::<Self>() + index.memory() + filter.memory();
+        // Partitions come and go, which leaves gaps in the heap.
+        let memory = (size_of::<Self>() + index.memory() + filter.memory()) / 4 * 5;
         Ok(Self { filter, index, number, _charge: table.shared.memory.charge(memory) })
     }
 }

@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The log is synced in the background each time it has grown this much, so that little is left
 /// to wait for when it is rotated.
-pub(crate) const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
+const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
 
 impl Engine {
     pub(crate) fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {

@@ -8,7 +8,6 @@ mod rotate;
 
 pub use self::batch::{Batch, MAX_BATCH_SIZE, MAX_KEY_LEN, MAX_VALUE_LEN};
 pub(crate) use self::batch::{check_key, check_value};
-pub(crate) use self::commit::BACKGROUND_SYNC_BYTES;
 pub(crate) use self::queue::Queue;
 pub(crate) use self::record::{Commit, Operation};
 pub(crate) use self::rotate::Wal;
