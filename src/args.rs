@@ -145,7 +145,7 @@ pub enum Command {
     /// Serve a store over gRPC
     Serve(ServeArgs),
     /// Attest a sealed server, and send it the key
-    Unseal(UnsealArgs),
+    Unseal(Box<UnsealArgs>),
     /// Make the owner's CAs, and certificates for clients
     #[command(subcommand)]
     Ca(CaCommand),
@@ -264,7 +264,7 @@ pub fn parse_heartbeat(text: &str) -> Result<Heartbeat, lsm::Error> {
     text.trim().parse()
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds")
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod etcd;
 mod failure;
 mod output;
 mod progress;

@@ -40,7 +40,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
             witness::set(&store, &new_key_file, abandon_old, &witnesses)
         }
         Command::AcceptLoss { heartbeat } => witness::accept_loss(&store, heartbeat),
-        Command::Unseal(args) => unseal::unseal(&store, args),
+        Command::Unseal(args) => unseal::unseal(&store, *args),
         Command::Ca(command) => ca::run(command),
         Command::Measurement { file } => unseal::measurement(&file),
         Command::Access(command) => access::run(&store, command),

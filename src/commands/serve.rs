@@ -12,6 +12,7 @@ use server::{Opening, Server, Transport, Unsealed};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{CreationArgs, StoreArgs};
+use crate::etcd::EtcdArgs;
 use crate::failure::{Failure, Result};
 use crate::output;
 use crate::store::Access;
@@ -24,7 +25,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     listen: SocketAddr,
     /// Start with no key and no certificate, and wait for `sealstone unseal`
-    #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression"])]
+    #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression", "etcd_api"])]
     sealed: bool,
     /// Admit only clients with a certificate from this CA (PEM), each with the rights granted to it
     #[arg(long, value_name = "FILE", requires = "owner_cert")]
@@ -43,6 +44,8 @@ pub struct ServeArgs {
     create: bool,
     #[command(flatten)]
     creation: CreationArgs,
+    #[command(flatten)]
+    etcd: EtcdArgs,
 }
 
 pub(super) enum Start {
@@ -58,7 +61,7 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
         return Err(Failure::usage("--durability and --freshness are each client's to choose"));
     }
     // Binding comes first, so that a taken port leaves the store untouched.
-    let server = Server::bind(args.listen).map_err(Failure::other)?;
+    let server = Server::bind(args.listen).map_err(Failure::other)?.etcd_api(args.etcd.settings());
     let metrics = args.metrics_listen.map(|address| server.bind_metrics(address));
     let (metrics_address, metrics) = metrics.transpose().map_err(Failure::other)?.unzip();
     let start = if args.sealed { sealed(store) } else { open(store, args) }?;

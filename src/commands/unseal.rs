@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::ca;
 use crate::args::{CreationArgs, StoreArgs, parse_heartbeat};
+use crate::etcd::EtcdArgs;
 use crate::failure::{Failure, Result};
 use crate::store::local;
 use crate::{output, tls};
@@ -66,6 +67,8 @@ pub struct UnsealArgs {
     /// Move the store from the witnesses of this key file to those of --key-file
     #[arg(long, value_name = "FILE", conflicts_with = "create")]
     old_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    etcd: EtcdArgs,
 }
 
 pub fn measurement(file: &Path) -> Result<()> {
@@ -142,6 +145,12 @@ fn provision(store: &StoreArgs, args: &UnsealArgs) -> Result<Provision> {
         .map(local::key)
         .transpose()?
         .map(|it| it.to_text().to_string());
+    if let Some(settings) = args.etcd.settings() {
+        let etcd = request.etcd_api.insert(Default::default());
+        etcd.keep_revisions = settings.keep_revisions;
+        etcd.progress_interval_ms =
+            settings.progress_interval.as_millis().max(1).try_into().unwrap_or(u32::MAX);
+    }
     Ok(provision)
 }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use crate::support::{Process, Run, Sandbox, Server, free_address, skip_without};
+use crate::support::{Process, Run, Sandbox, Server, free_address, has, skip_without};
 
 const SKIP: &str = "--insecure-skip-attestation";
 
@@ -196,8 +196,8 @@ fn metrics_and_logs_count_calls_and_hold_no_data() {
 
 #[test]
 fn grpcurl_works_over_mutual_tls() {
-    if Command::new("grpcurl").arg("-version").output().is_err() {
-        return skip_without("grpcurl");
+    if !has("grpcurl") {
+        return;
     }
     let (site, _server) = Site::serving();
     let proto = concat!(

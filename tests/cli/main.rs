@@ -7,6 +7,7 @@ mod bank;
 mod bench;
 mod development;
 mod enclave;
+mod etcd_api;
 mod exit_status;
 mod full_disk;
 mod import;

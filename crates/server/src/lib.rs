@@ -24,6 +24,7 @@ mod admission;
 mod call;
 mod engine;
 mod error;
+mod etcd_caller;
 mod health;
 mod listener;
 mod metrics;
@@ -34,6 +35,7 @@ mod threads;
 mod transport;
 
 pub use error::Error;
+pub use etcd::Settings as EtcdSettings;
 pub use sealed::{Opening, Unsealed};
 pub use server::Server;
 pub use threads::{MAX_THREADS, runtime};

@@ -9,6 +9,7 @@ use std::{fs, io, str::FromStr, time::Duration};
 use lsm::{Db, KeyFile, Options};
 use parking_lot::Mutex;
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
+use sealstone_proto::v1::unseal_request::EtcdApi;
 use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
 use sealstone_proto::v1::{AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse};
 use tokio::{net::TcpListener, sync::oneshot, task::spawn_blocking, time::timeout};
@@ -17,7 +18,7 @@ use zeroize::Zeroizing;
 
 use crate::error::Failure;
 use crate::listener::{Connection, accept_until};
-use crate::{Error, Server, Transport};
+use crate::{Error, EtcdSettings, Server, Transport};
 
 /// Anyone may connect, so they are few and short.
 const MAX_CONNECTIONS: usize = 32;
@@ -47,11 +48,13 @@ pub struct Unsealed {
     pub transport: Transport,
 }
 
+type Opened = (Db, Transport, Option<EtcdSettings>);
+
 struct Vault {
     options: Options,
     open: Box<dyn Fn(Opening) -> lsm::Result<Db> + Send + Sync>,
     /// Locked during a try, and empty after the one that succeeds.
-    opened: Mutex<Option<oneshot::Sender<(Db, Transport)>>>,
+    opened: Mutex<Option<oneshot::Sender<Opened>>>,
 }
 
 impl Server {
@@ -80,7 +83,11 @@ impl Server {
         let (unsealed, connections) = accept_until(&listener, MAX_CONNECTIONS, end, serve).await;
         connections.drain().await;
         let server = Self { listener: listener.into_std().map_err(Error::start)?, ..self };
-        Ok(unsealed.map(|(db, transport)| Unsealed { server, db, transport }))
+        Ok(unsealed.map(|(db, transport, etcd)| Unsealed {
+            server: server.etcd_api(etcd),
+            db,
+            transport,
+        }))
     }
 }
 
@@ -163,14 +170,14 @@ impl Vault {
             [&request.certificate, &request.client_ca, &request.owner].map(String::as_bytes);
         let transport =
             Transport::mutual_tls(certificate, tls_key.as_bytes(), ca, owner).map_err(invalid)?;
-        let opening = self.opening(request)?;
+        let (etcd, opening) = (request.etcd_api.map(etcd_settings), self.opening(request)?);
         let mut opened = self.opened.lock();
         let taken =
             || Failure::new(Reason::AlreadyExists, "someone else has just unsealed the server");
         opened.as_ref().ok_or_else(taken)?;
         let db = (self.open)(opening)?;
         let heartbeat = db.heartbeat()?.to_string();
-        let _ = opened.take().ok_or_else(taken)?.send((db, transport));
+        let _ = opened.take().ok_or_else(taken)?.send((db, transport, etcd));
         Ok(heartbeat)
     }
 
@@ -188,6 +195,15 @@ impl Vault {
         }
         Ok(Opening { key: key_file(request.key_file)?, options, create })
     }
+}
+
+fn etcd_settings(asked: EtcdApi) -> EtcdSettings {
+    let mut settings = EtcdSettings::default();
+    settings.keep_revisions = asked.keep_revisions;
+    if asked.progress_interval_ms > 0 {
+        settings.progress_interval = Duration::from_millis(asked.progress_interval_ms.into());
+    }
+    settings
 }
 
 fn set<T: FromStr<Err: ToString>>(

@@ -7,7 +7,9 @@ use tokio::net::TcpListener;
 
 use crate::admission::Admission;
 use crate::listener::{self, Connection, accept_until};
-use crate::{Error, Transport, engine::Engine, health::Health, metrics::Metrics, service};
+use crate::{
+    Error, EtcdSettings, Transport, engine::Engine, health::Health, metrics::Metrics, service,
+};
 
 /// Further ones wait in the system's queue.
 const MAX_CONNECTIONS: usize = 1280;
@@ -17,6 +19,7 @@ pub struct Server {
     pub(crate) listener: std::net::TcpListener,
     pub(crate) address: SocketAddr,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) etcd: Option<EtcdSettings>,
 }
 
 impl Server {
@@ -26,7 +29,13 @@ impl Server {
         // If this fails, fewer connections are served at a time.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let (listener, address) = listener::bind(address)?;
-        Ok(Self { listener, address, metrics: Arc::new(Metrics::new()) })
+        Ok(Self { listener, address, metrics: Arc::new(Metrics::new()), etcd: None })
+    }
+
+    /// With settings, also speaks etcd's API on the same port.
+    #[must_use]
+    pub fn etcd_api(self, etcd: Option<EtcdSettings>) -> Self {
+        Self { etcd, ..self }
     }
 
     /// The address listened on, with the port that the system chose in place of port 0.
@@ -55,7 +64,12 @@ impl Server {
         let listener = TcpListener::from_std(self.listener).map_err(Error::start)?;
         let health = Health::new(db.clone()).await;
         let engine = Arc::new(Engine::new(db.clone(), health.clone(), transport.owner)?);
-        let admission = Admission::new(service::routes(&health)?, engine, self.metrics.clone());
+        let mut routes = service::routes(&health)?;
+        if let Some(settings) = self.etcd {
+            routes = etcd::add_services(routes, db.clone(), settings)
+                .map_err(|it| Error::start(it.message()))?;
+        }
+        let admission = Admission::new(routes.prepare(), engine, self.metrics.clone());
         self.metrics.watch(&db, admission.budget());
         let serve = |connection: Connection| {
             let (door, counted) = (admission.door(), self.metrics.count_connection());

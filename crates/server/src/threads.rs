@@ -15,7 +15,7 @@ pub(crate) const LOCKERS: usize = 32;
 /// For decisions on prepared transactions, for whose locks all other threads may be waiting.
 pub(crate) const DECIDERS: usize = 4;
 
-const BLOCKING: usize = WRITERS + READERS + MAINTAINERS + LOCKERS + DECIDERS;
+const BLOCKING: usize = WRITERS + READERS + MAINTAINERS + LOCKERS + DECIDERS + etcd::READERS;
 const MAX_NETWORK: usize = 8;
 
 /// The most threads that [`runtime`] starts. The caller's and the engine's come on top.

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 pub struct Etcd {
     pub url: String,
+    program: &'static str,
     peer_url: String,
     flags: Vec<String>,
     home: TempDir,
@@ -22,10 +23,14 @@ impl Etcd {
     }
 
     pub fn start(scheme: &str, flags: &[String]) -> Self {
+        Self::start_program("etcd", scheme, flags)
+    }
+
+    pub fn start_program(program: &'static str, scheme: &str, flags: &[String]) -> Self {
         let (url, peer_url) =
             (format!("{scheme}://{}", free_address()), format!("http://{}", free_address()));
         let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut etcd = Self { url, peer_url, flags: flags.into(), home, process: None };
+        let mut etcd = Self { url, program, peer_url, flags: flags.into(), home, process: None };
         etcd.restart();
         etcd
     }
@@ -39,7 +44,7 @@ impl Etcd {
              --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} \
              --initial-cluster default={peer_url} --heartbeat-interval 20 --election-timeout 100"
         );
-        let mut command = Command::new("etcd");
+        let mut command = Command::new(self.program);
         command.current_dir(&self.home).args(flags.split_whitespace()).args(&self.flags);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).unwrap());
         let (process, start) = (self.process.insert(command.spawn().unwrap()), Instant::now());

@@ -108,6 +108,16 @@ pub fn skip(reason: &str) {
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+/// Whether `program` is on the `PATH`. If not, the test is skipped.
+pub fn has(program: &str) -> bool {
+    let is_there =
+        env::split_paths(&env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists());
+    if !is_there {
+        skip_without(program);
+    }
+    is_there
+}
+
 /// Skips for want of a package, or fails where all of them should be installed.
 pub fn skip_without(package: &str) {
     assert!(env::var_os("SEALSTONE_REQUIRE_TOOLS").is_none(), "{package} is not installed");

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Iter, KeyBounds, Snapshot, Space};
+use super::{Iter, KeyBounds, Snapshot, Space, key_range};
 use crate::engine::Engine;
 use crate::key::KeyspaceId;
 use crate::read::Pin;
@@ -83,6 +83,12 @@ impl Keyspace {
     /// Deletes the keys in `range`, in one quick step however many they are.
     pub fn delete_range(&self, range: impl KeyBounds) -> Result<Position> {
         self.write(|batch| batch.delete_range_in(self, range))
+    }
+
+    /// Hints that about `bytes` in `range` have been deleted. A few deletes of large values free
+    /// their space only when compaction next comes by; with this, it comes once that is worth it.
+    pub fn reclaim(&self, range: impl KeyBounds, bytes: u64) {
+        self.engine.note_dead_bytes(key_range(self.space.id, &range), bytes);
     }
 
     pub(crate) fn space(&self) -> &Arc<Space> {

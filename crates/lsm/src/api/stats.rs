@@ -25,6 +25,8 @@ pub struct Stats {
     pub synced_sequence: u64,
     /// The sequence number of the last change that is stable. Without witnesses, 0.
     pub stable_sequence: u64,
+    /// The sequence number to which the last restore or accepted loss jumped, or 0.
+    pub restored_at: u64,
     /// How many witnesses it runs rounds with. A read-only store runs none.
     pub witnesses: u64,
     /// How many of them did not grant the last request that they answered, or failed to.
@@ -106,6 +108,7 @@ impl Stats {
             suite: tables.suite,
             compression: engine.layout.compression,
             epoch: freshness.lineage.current.number,
+            restored_at: freshness.lineage.restored_at(),
             stable_sequence: of_rounds(|rounds| rounds.stable.load(Relaxed)),
             witnesses: of_rounds(|rounds| rounds.claim.quorum.set.addresses().len() as u64),
             witnesses_failing: of_rounds(|rounds| rounds.claim.quorum.in_trouble() as u64),

@@ -68,6 +68,13 @@ impl Engine {
         self.signal.notify();
     }
 
+    /// Asks for a sweep once a quarter of the range is dead.
+    pub(crate) fn note_dead_bytes(&self, range: KeyRange, bytes: u64) {
+        if !range.is_empty() {
+            self.note_waste(range, self.visible.load(Acquire), bytes / (BYTES_PER_DEAD_ENTRY / 4));
+        }
+    }
+
     pub(super) fn note_range_deletes(&self, deletes: &RangeDeletes, runs: &[Arc<Run>]) {
         for delete in deletes.iter() {
             let mut tables = runs.iter().flat_map(|run| run.tables_in(&delete.range));

@@ -61,6 +61,11 @@ impl Lineage {
         resumed
     }
 
+    /// The sequence number from which the store went on after its last accepted loss, or 0.
+    pub(crate) fn restored_at(&self) -> Sequence {
+        self.loss.map_or(0, |(.., resumed)| resumed)
+    }
+
     pub(super) fn has_accepted_loss_of(&self, heartbeat: &Heartbeat) -> bool {
         let point = (heartbeat.epoch, heartbeat.sequence());
         self.loss.is_some_and(|(epoch, sequence, _)| (epoch, sequence) == point)

@@ -13,7 +13,7 @@ use prost::Message;
 use sealstone_proto::v1::{ClientAccess, Reason};
 
 pub(crate) use self::client_id::ClientId;
-pub(crate) use self::rights::{Rights, check_name};
+pub(crate) use self::rights::{ETCD_KEYSPACE, Rights, check_name};
 pub(crate) use self::rules::Rule;
 use crate::error::Failure;
 

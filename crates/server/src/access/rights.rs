@@ -7,6 +7,8 @@ use tonic::Status;
 use crate::error::Failure;
 
 const DEFAULT: &str = "default";
+/// In a grant, this stands for the keys of etcd's API.
+pub(crate) const ETCD_KEYSPACE: &str = ".etcd";
 
 #[derive(Default)]
 pub(crate) struct Rights(pub(super) Vec<Grant>);
@@ -42,9 +44,14 @@ impl Rights {
     ) -> Result<(), Status> {
         check_name(name)?;
         let name = if name.is_empty() { DEFAULT } else { name };
+        self.has(name, right, covers)
+            .then_some(())
+            .ok_or_else(|| denied(right, "all that the call touches"))
+    }
+
+    pub fn has(&self, name: &str, right: Right, covers: impl Fn(&[u8]) -> bool) -> bool {
         let applies = |grant: &Grant| grant.keyspace.as_ref().is_none_or(|it| it == name);
-        let is_granted = self.with(right).any(|grant| applies(grant) && covers(&grant.prefix));
-        is_granted.then_some(()).ok_or_else(|| denied(right, "all that the call touches"))
+        self.with(right).any(|grant| applies(grant) && covers(&grant.prefix))
     }
 
     pub fn require_anywhere(&self, right: Right) -> Result<(), Status> {

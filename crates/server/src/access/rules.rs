@@ -57,6 +57,21 @@ const RULES: &[Rule] = &[
     one("/sealstone.v1.Store/GrantAccess", StoreAdmin),
     one("/sealstone.v1.Store/RevokeAccess", StoreAdmin),
     one("/sealstone.v1.Store/ListAccess", StoreAdmin),
+    one("/etcdserverpb.KV/Range", READ),
+    one("/etcdserverpb.KV/RangeStream", READ),
+    one("/etcdserverpb.KV/Put", WRITE),
+    one("/etcdserverpb.KV/DeleteRange", WRITE),
+    one("/etcdserverpb.KV/Txn", READ),
+    one("/etcdserverpb.KV/Compact", ADMIN),
+    many("/etcdserverpb.Watch/Watch", READ),
+    one("/etcdserverpb.Lease/LeaseGrant", WRITE),
+    one("/etcdserverpb.Lease/LeaseRevoke", WRITE),
+    many("/etcdserverpb.Lease/LeaseKeepAlive", WRITE),
+    one("/etcdserverpb.Lease/LeaseTimeToLive", READ),
+    one("/etcdserverpb.Lease/LeaseLeases", READ),
+    one("/etcdserverpb.Cluster/MemberList", READ),
+    one("/etcdserverpb.Maintenance/Alarm", READ),
+    one("/etcdserverpb.Maintenance/Status", READ),
     one("/grpc.health.v1.Health/Check", READ),
     one("/grpc.health.v1.Health/Watch", READ),
     many("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", READ),
@@ -67,6 +82,10 @@ impl Rule {
     /// A method without a rule is never called.
     pub fn find(path: &str) -> Option<Self> {
         RULES.iter().find(|rule| rule.path == path).copied()
+    }
+
+    pub fn is_etcds(self) -> bool {
+        self.path.starts_with("/etcdserverpb.")
     }
 
     pub fn check(self, rights: &Rights) -> Result<(), Status> {

@@ -13,7 +13,7 @@ use tonic::{Code, Status, body::Body, codegen::Service, service::Routes};
 pub(crate) use self::budget::{Budget, Share};
 use self::upload::Upload;
 use crate::access::{ClientId, Rule};
-use crate::{call::Call, engine::Engine, metrics::Metrics};
+use crate::{call::Call, engine::Engine, etcd_caller::EtcdCaller, metrics::Metrics};
 
 pub(crate) struct Admission {
     routes: Routes,
@@ -77,12 +77,25 @@ impl Door {
         let share = Arc::new(Share::new(&self.own, budget)?);
         let call = Call::new(engine.clone(), client, share.clone());
         if let Err(denial) = rule.check(&call.rights()) {
-            return Err(engine.confirm_refusal(denial).await);
+            let refusal = engine.confirm_refusal(denial).await;
+            let is_denial = refusal.code() == Code::PermissionDenied;
+            return Err(if rule.is_etcds() && is_denial {
+                etcd::permission_denied()
+            } else {
+                refusal
+            });
         }
         let (mut head, body) = request.into_parts();
-        let upload = Upload::new(body, share.clone());
+        let upload = Upload::new(body, share.clone(), rule.path == "/etcdserverpb.KV/Txn");
         let body = if rule.streams { upload.into_stream() } else { upload.into_message().await? };
-        head.extensions.insert(call);
+        if rule.is_etcds() {
+            head.extensions.insert::<Arc<dyn etcd::Caller>>(Arc::new(EtcdCaller {
+                call,
+                uri: head.uri.clone(),
+            }));
+        } else {
+            head.extensions.insert(call);
+        }
         let Ok(response) = routes.clone().call(Request::from_parts(head, body)).await;
         let hold = move |bytes| Bytes::from_owner(Unsent { bytes, _share: share.clone() });
         Ok(response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&hold)))))

@@ -28,11 +28,13 @@ pub(super) struct Upload {
     body: Incoming,
     unread: Bytes,
     share: Arc<Share>,
+    /// The one kind of request with repeated fields below its top level.
+    is_etcd_txn: bool,
 }
 
 impl Upload {
-    pub fn new(body: Incoming, share: Arc<Share>) -> Self {
-        Self { body, unread: Bytes::new(), share }
+    pub fn new(body: Incoming, share: Arc<Share>, is_etcd_txn: bool) -> Self {
+        Self { body, unread: Bytes::new(), share, is_etcd_txn }
     }
 
     pub async fn into_message(mut self) -> Result<Body, Status> {
@@ -57,7 +59,9 @@ impl Upload {
         check_request_size(size)?;
         self.share.reserve_request(COPIES * size)?;
         self.read(&mut received, PREFIX_LEN + size).await?;
-        let fields = count_fields(received.get(PREFIX_LEN..).unwrap_or_default())?;
+        let message = received.get(PREFIX_LEN..).unwrap_or_default();
+        let fields =
+            if self.is_etcd_txn { etcd::count_operations(message) } else { count_fields(message)? };
         self.share.reserve_request(COPIES * size + FIELD_COST * fields)?;
         Ok(received.into())
     }
@@ -88,7 +92,7 @@ impl Upload {
     }
 }
 
-/// Only the top level of a request has repeated fields. Bad encoding is the decoder's to report.
+/// Bad encoding is the decoder's to report.
 fn count_fields(mut message: &[u8]) -> Result<usize, Status> {
     let mut fields = 0;
     while !message.is_empty()

@@ -5,7 +5,7 @@ use prost::Message;
 use sealstone_proto::v1::{self, ClientAccess, Reason, Right};
 
 use super::{Reply, admin};
-use crate::access::{Access, ClientId, check_name};
+use crate::access::{Access, ClientId, ETCD_KEYSPACE, check_name};
 use crate::call::Call;
 
 const MAX_PREFIX_LEN: usize = 1024;
@@ -15,7 +15,7 @@ pub(super) async fn grant(call: Call, request: v1::GrantAccessRequest) -> Reply<
     let (client, label) = (ClientId::parse(&request.client)?, request.label);
     let grant = request.grant.unwrap_or_default();
     let keyspace = grant.keyspace.as_deref();
-    keyspace.into_iter().try_for_each(check_name)?;
+    keyspace.filter(|&name| name != ETCD_KEYSPACE).into_iter().try_for_each(check_name)?;
     let fault = match grant.right() {
         Right::Unspecified => Some("a grant needs a right: read, write or admin"),
         Right::Admin if !grant.prefix.is_empty() => Some("an admin right takes no prefix"),

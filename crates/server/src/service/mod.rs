@@ -41,8 +41,7 @@ pub(crate) fn routes(health: &Health) -> Result<Routes, Error> {
     Ok(Routes::new(StoreServer::new(service).max_decoding_message_size(MAX_MESSAGE_SIZE))
         .add_service(health.service().max_decoding_message_size(MAX_SMALL_MESSAGE))
         .add_service(v1.max_decoding_message_size(MAX_SMALL_MESSAGE))
-        .add_service(v1alpha.max_decoding_message_size(MAX_SMALL_MESSAGE))
-        .prepare())
+        .add_service(v1alpha.max_decoding_message_size(MAX_SMALL_MESSAGE)))
 }
 
 struct Service {

@@ -5,7 +5,7 @@ use std::{fs, net::SocketAddr, sync::Arc};
 
 use lsm::{Db, Options, RootKey};
 use sealstone_client::{Batch, Client, ConnectOptions, Error, Reason};
-use server::{Server, Transport};
+use server::{EtcdSettings, Server, Transport};
 use tokio::{sync::oneshot, task::JoinHandle};
 use tonic::transport::Channel;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -13,6 +13,8 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 pub struct Fixture {
     pub address: SocketAddr,
+    /// For the next start.
+    pub etcd: Option<EtcdSettings>,
     transport: Transport,
     running: Option<Running>,
     root: tempfile::TempDir,
@@ -32,7 +34,7 @@ impl Fixture {
     pub fn with(options: Options, transport: Transport) -> Self {
         let root = tempfile::tempdir().unwrap();
         let address = ([127, 0, 0, 1], 0).into();
-        let mut fixture = Self { address, transport, running: None, root };
+        let mut fixture = Self { address, etcd: None, transport, running: None, root };
         fixture.serve(Db::create(fixture.path("live"), &key(), options).unwrap());
         fixture
     }
@@ -51,7 +53,7 @@ impl Fixture {
 
     pub fn serve(&mut self, db: Db) {
         let db = Arc::new(db);
-        let server = Server::bind(self.address).unwrap();
+        let server = Server::bind(self.address).unwrap().etcd_api(self.etcd.clone());
         self.address = server.local_addr();
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(
@@ -65,6 +67,12 @@ impl Fixture {
         stop.send(()).unwrap();
         task.await.unwrap().unwrap();
         db.close().unwrap();
+    }
+
+    pub async fn restart_with_etcd(&mut self, settings: EtcdSettings) {
+        self.stop().await;
+        self.etcd = Some(settings);
+        self.start("live");
     }
 
     pub fn copy(&self, from: &str, to: &str) {

@@ -3,6 +3,7 @@
 
 mod access;
 mod calls;
+mod etcd_api;
 mod fixture;
 mod freshness;
 mod limits;

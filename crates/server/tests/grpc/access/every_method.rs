@@ -9,7 +9,6 @@ use prost::Message;
 use sealstone_proto::v1::transact_request::{self as step, Begin, Step};
 use sealstone_proto::v1::{operation::Change, scan_request::Selection, *};
 use tonic::codegen::{Service, http};
-use tonic::transport::{self, Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Code, Status, body::Body};
 
 use self::Who::*;
@@ -93,6 +92,7 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
         Admin RevokeAccess(RevokeAccessRequest { client: nobody() })
         Admin ListAccess(ListAccessRequest {})
     };
+    cases.extend(etcd_cases());
     let standard = [
         "/grpc.health.v1.Health/Check",
         "/grpc.health.v1.Health/Watch",
@@ -103,9 +103,50 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
     cases
 }
 
+fn etcd_cases() -> Vec<(String, Vec<u8>, Who)> {
+    use etcd::wire::{request_op::Request, *};
+    let key = || b"in/k".to_vec();
+    let range =
+        |end: &str| RangeRequest { key: key(), range_end: end.into(), ..Default::default() };
+    let delete =
+        |end: &str| DeleteRangeRequest { key: key(), range_end: end.into(), prev_kv: false };
+    let put = || PutRequest { key: key(), ..Default::default() };
+    let unless = |request| TxnRequest {
+        failure: vec![RequestOp { request: Some(request) }],
+        ..Default::default()
+    };
+    let compare = TxnRequest {
+        compare: vec![Compare { key: key(), ..Default::default() }],
+        ..Default::default()
+    };
+    let watch = WatchRequest { request: Some(watch_request::Request::Create(Default::default())) };
+    let cases = [
+        ("KV/Range", range("in0").encode_to_vec(), Reader),
+        ("KV/Range", range("\0").encode_to_vec(), KeyspaceAdmin),
+        ("KV/RangeStream", range("").encode_to_vec(), Reader),
+        ("KV/Put", put().encode_to_vec(), Writer),
+        ("KV/DeleteRange", delete("").encode_to_vec(), Writer),
+        ("KV/DeleteRange", delete("in1").encode_to_vec(), KeyspaceAdmin),
+        ("KV/Txn", compare.encode_to_vec(), Reader),
+        ("KV/Txn", unless(Request::Txn(unless(Request::Put(put())))).encode_to_vec(), Writer),
+        ("KV/Compact", Vec::new(), KeyspaceAdmin),
+        ("Watch/Watch", watch.encode_to_vec(), ReaderElsewhere),
+        ("Lease/LeaseGrant", Vec::new(), WriterElsewhere),
+        ("Lease/LeaseRevoke", Vec::new(), WriterElsewhere),
+        ("Lease/LeaseKeepAlive", Vec::new(), WriterElsewhere),
+        ("Lease/LeaseTimeToLive", Vec::new(), ReaderElsewhere),
+        ("Lease/LeaseLeases", Vec::new(), KeyspaceAdmin),
+        ("Cluster/MemberList", Vec::new(), ReaderElsewhere),
+        ("Maintenance/Alarm", Vec::new(), ReaderElsewhere),
+        ("Maintenance/Status", Vec::new(), ReaderElsewhere),
+    ];
+    cases.map(|(method, request, who)| (format!("/etcdserverpb.{method}"), request, who)).into()
+}
+
 fn described_methods() -> BTreeSet<String> {
     let sets = [
         sealstone_proto::DESCRIPTORS,
+        etcd::wire::DESCRIPTORS,
         tonic_health::pb::FILE_DESCRIPTOR_SET,
         tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
         tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
@@ -128,13 +169,7 @@ fn described_methods() -> BTreeSet<String> {
 
 /// The status with which the reply begins, or `None` if there is no reply.
 async fn try_call(site: &Site, who: Option<&Identity>, path: &str, message: &[u8]) -> Option<Code> {
-    let mut tls =
-        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&site.server_certificate));
-    if let Some(who) = who {
-        tls = tls.identity(transport::Identity::from_pem(&who.certificate, &who.key));
-    }
-    let mut channel =
-        Endpoint::from_shared(site.url()).unwrap().tls_config(tls).unwrap().connect().await.ok()?;
+    let mut channel = site.channel(who).await?;
     let body =
         Full::new(Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()));
     let request =
@@ -152,7 +187,8 @@ async fn each_method_admits_just_the_clients_that_it_should() {
     let tried: BTreeSet<_> = cases.iter().map(|(path, ..)| path.clone()).collect();
     assert_eq!(tried, described_methods(), "each method needs a rule, and a case here");
 
-    let site = Site::new();
+    let mut site = Site::new();
+    site.fixture.restart_with_etcd(Default::default()).await;
     let default = Some("default");
     let clients = [
         (Revoked, site.client_with(Right::Admin, None, "").await),
@@ -169,6 +205,15 @@ async fn each_method_admits_just_the_clients_that_it_should() {
     let read =
         Grant { right: Right::Read.into(), keyspace: Some("default".into()), prefix: "in/".into() };
     owner.grant(&clients[4].1.certificate, "", read).await.unwrap();
+
+    for ClientAccess { client, grants, .. } in owner.access().await.unwrap() {
+        for grant in grants.into_iter().filter(|grant| grant.keyspace.is_some()) {
+            owner
+                .grant(&client, "", Grant { keyspace: Some(".etcd".into()), ..grant })
+                .await
+                .unwrap();
+        }
+    }
 
     for (path, message, least) in &cases {
         for stranger in [None, Some(&foreigner)] {

@@ -7,7 +7,9 @@ use sealstone_client::{
     Batch, Client, ConnectOptions, Grant, Reason, Right, Scan, TransactionOptions,
 };
 use server::Transport;
+use tonic::transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint};
 
+use crate::etcd_api::Etcd;
 use crate::fixture::{Fixture, fill, reconnect, refusal};
 
 struct Site {
@@ -38,6 +40,15 @@ impl Site {
             .ca(&self.server_certificate)
             .identity(&who.certificate, &who.key);
         Client::connect(&self.url(), options).await.unwrap()
+    }
+
+    async fn channel(&self, who: Option<&Identity>) -> Option<Channel> {
+        let mut tls =
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&self.server_certificate));
+        if let Some(who) = who {
+            tls = tls.identity(transport::Identity::from_pem(&who.certificate, &who.key));
+        }
+        Endpoint::from_shared(self.url()).unwrap().tls_config(tls).unwrap().connect().await.ok()
     }
 
     async fn owner(&self) -> Client {
@@ -134,4 +145,29 @@ async fn the_rights_themselves_are_out_of_reach() {
         refusal(owner.grant(&"0".repeat(32), "", Grant::default()).await),
     ];
     assert_eq!(refused, [Reason::InvalidInput; 5]);
+}
+
+#[tokio::test]
+async fn watches_and_leases_respect_rights() {
+    let mut site = Site::new();
+    site.fixture.restart_with_etcd(Default::default()).await;
+    let who = site.client_with(Right::Write, Some(".etcd"), "k").await;
+    let mut owner = Etcd(site.channel(Some(&site.authority.owner)).await.unwrap());
+    let mut client = Etcd(site.channel(Some(&who)).await.unwrap());
+    assert!(
+        client.watch("other", |_| {}).await.created.cancel_reason.contains("permission denied")
+    );
+
+    owner.grant(7, 600).await;
+    owner.put_with_lease("other", "", 7).await;
+    let revoked = client.leases().lease_revoke(etcd::wire::LeaseRevokeRequest { id: 7 }).await;
+    assert_eq!(revoked.unwrap_err().message(), "etcdserver: permission denied");
+
+    let mut watch = client.watch("k", |_| {}).await;
+    client.put("k", "seen").await;
+    assert_eq!(watch.next().await.events.len(), 1);
+    site.owner().await.revoke(&who.certificate).await.unwrap();
+    owner.put("k", "unseen").await;
+    let last = watch.next().await;
+    assert!(last.canceled && last.events.is_empty());
 }

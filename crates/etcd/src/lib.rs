@@ -1,0 +1,90 @@
+//! etcd's v3 API, as a single node, on keyspaces of a Sealstone store.
+//!
+//! `history` is the revisions in the tree. One thread in `store` makes all changes, and publishes a
+//! snapshot once they are durable; every read and watch is served from that. `kv` gives requests
+//! etcd's meaning, and `service` speaks gRPC.
+
+mod error;
+mod history;
+mod kv;
+mod service;
+mod span;
+mod store;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::{Status, service::Routes};
+
+pub use error::permission_denied;
+pub use kv::count_operations;
+pub use span::Span;
+
+/// The messages and stubs of `proto/etcd.proto`. No part of the stable API.
+#[doc(hidden)]
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod wire {
+    include!(concat!(env!("OUT_DIR"), "/etcdserverpb.rs"));
+
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+}
+
+/// The most threads of the runtime's blocking pool that are used. One of its own comes on top.
+pub const READERS: usize = 16;
+
+/// What can be set.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Compacts all but about this many of the newest revisions. Default: only clients compact.
+    pub keep_revisions: Option<u64>,
+    /// How often an idle watch that asked for it is told of progress. Default: ten minutes.
+    pub progress_interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { keep_revisions: None, progress_interval: Duration::from_secs(600) }
+    }
+}
+
+/// What a call may need to be allowed.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each includes those before it")]
+pub enum Right {
+    Read,
+    Write,
+    Admin,
+}
+
+/// Who makes a call. The server puts an `Arc<dyn Caller>` into the extensions of each request.
+pub trait Caller: Send + Sync {
+    /// Whether it now has `right` on all of `span`, or with no span, on any key.
+    fn may(&self, right: Right, span: Option<&Span>) -> bool;
+
+    /// Makes room for a reply of this size, and says whether there is any.
+    fn reserve_reply(&self, bytes: usize) -> bool;
+
+    /// The URL at which it reached the server.
+    fn url(&self) -> String;
+}
+
+impl dyn Caller {
+    fn require(&self, right: Right, span: Option<&Span>) -> Result<(), Status> {
+        self.may(right, span).then_some(()).ok_or_else(permission_denied)
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<(), Status> {
+        self.reserve_reply(bytes).then_some(()).ok_or_else(error::too_many_requests)
+    }
+}
+
+/// Adds etcd's services to `routes`. Their thread ends when the routes and their calls are dropped.
+pub fn add_services(
+    routes: Routes,
+    db: Arc<lsm::Db>,
+    settings: Settings,
+) -> Result<Routes, Status> {
+    Ok(service::add(routes, store::Store::open(db, settings)?))
+}

@@ -1,0 +1,49 @@
+//! The keys that a request names.
+
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+
+/// A key, or the keys from `start` up to `end`.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Span {
+    /// The first key.
+    pub start: Vec<u8>,
+    /// For a single key, that key again.
+    pub end: Bound<Vec<u8>>,
+}
+
+impl Span {
+    /// In a request, an empty end means one key, and a zero byte means no end.
+    pub(crate) fn new(key: &[u8], range_end: &[u8]) -> Self {
+        let end = match range_end {
+            [] => Included(key.to_vec()),
+            [0] => Unbounded,
+            end => Excluded(end.to_vec()),
+        };
+        Self { start: key.to_vec(), end }
+    }
+
+    pub(crate) fn key(key: &[u8]) -> Self {
+        Self::new(key, &[])
+    }
+
+    pub(crate) fn all() -> Self {
+        Self::new(&[], &[0])
+    }
+
+    pub(crate) fn is_key(&self) -> bool {
+        matches!(self.end, Included(_))
+    }
+
+    pub(crate) fn contains(&self, key: &[u8]) -> bool {
+        std::ops::RangeBounds::<[u8]>::contains(&self.bounds(), key)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.start.len() + if let Included(end) | Excluded(end) = &self.end { end.len() } else { 0 }
+    }
+
+    pub(crate) fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
+        (Included(&self.start), self.end.as_ref().map(Vec::as_slice))
+    }
+}
