@@ -7,7 +7,10 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use lsm::{Compression, Heartbeat, Suite};
 
-use crate::commands::{AccessCommand, CaCommand, ServeArgs, UnsealArgs};
+use crate::commands::{
+    AccessCommand, BackupArgs, BackupChoice, CaCommand, RestoreArgs, SalvageArgs, ServeArgs,
+    UnsealArgs,
+};
 use crate::size;
 use crate::tls::TlsArgs;
 use crate::witnesses::WitnessArgs;
@@ -28,10 +31,10 @@ pub struct Cli {
 }
 
 // Which store a command works on, and how. These go before or after the command's name.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Store")]
 pub struct StoreArgs {
-    /// The store's directory
+    /// The store's directory, or s3://BUCKET/PREFIX
     #[arg(long, global = true)]
     pub dir: Option<PathBuf>,
     /// The store's key, made by `keygen`
@@ -64,6 +67,12 @@ pub struct StoreArgs {
     /// The size of that file [default: 1GiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size::parse)]
     pub host_memory_size: Option<usize>,
+    /// Where to cache what is read from S3 [default: the temporary directory]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+    /// The size of that cache [default: 1GiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size::parse)]
+    pub cache_size: Option<usize>,
     #[command(flatten)]
     pub tls: TlsArgs,
 }
@@ -127,7 +136,25 @@ pub enum Command {
     /// Read and authenticate every byte of the store
     Verify,
     /// Merge all tables, freeing the space of deleted and overwritten values
-    Compact,
+    Compact {
+        /// Rewrite every table, so that none is left whose key an earlier root key can reveal
+        #[arg(long)]
+        rekey: bool,
+    },
+    /// Change the root key; this takes a moment however large the store is
+    RotateKey {
+        /// The new key file; made if it does not exist
+        #[arg(long, value_name = "FILE")]
+        new_key_file: PathBuf,
+    },
+    /// Add a backup, copying only what is not there yet
+    Backup(BackupArgs),
+    /// Check a backup, and print the heartbeat that covers it
+    VerifyBackup(BackupChoice),
+    /// Make the store from a backup
+    Restore(Box<RestoreArgs>),
+    /// Copy what still authenticates of a damaged store into a new one
+    Salvage(SalvageArgs),
     /// Print sizes and counters
     Stats,
     /// Create, drop or list named keyspaces

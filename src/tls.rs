@@ -16,7 +16,7 @@ pub const KEY_FILE: &str = "client.key";
 
 type Pem = Zeroizing<Vec<u8>>;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "TLS")]
 pub struct TlsArgs {
     /// A client's directory, made by `ca`; it stands for the three options below

@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
-        .skip_debug([".sealstone.v1.UnsealRequest"])
+        .skip_debug([".sealstone.v1.UnsealRequest", ".sealstone.v1.RotateKeyRequest"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -12,6 +12,7 @@ use super::serve::{self, Start};
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
 use crate::store::local::{self, Location};
+use crate::store::place;
 
 const HOME: &str = "sealstone-dev";
 const STORE: &str = "sealstone-dev/store";
@@ -31,7 +32,9 @@ pub fn serve(args: &StoreArgs) -> Result<()> {
     let server = Server::bind(address).map_err(|error| {
         Failure::other(error).with_note(format_args!("Set {PORT_VARIABLE} to use another port."))
     })?;
-    let db = Location { dir: Path::new(STORE), key: key()?, options }.open_or_create()?;
+    let (key, storage) =
+        (key()?, place::directory(Path::new(STORE), true).map_err(Failure::other)?);
+    let db = Location { storage, key, options }.open_or_create()?;
     let greeting = greeting(server.local_addr());
     serve::run(
         server,

@@ -27,7 +27,7 @@ pub fn init(store: &StoreArgs, creation: &CreationArgs) -> Result<()> {
     if store.expect.is_some() {
         return Err(Failure::usage("a new store satisfies no heartbeat; leave out --expect"));
     }
-    Ok(Location::from_args(store)?.with_creation(creation).create()?.close()?)
+    Ok(Location::creating(store)?.with_creation(creation).create()?.close()?)
 }
 
 pub fn heartbeat(store: &StoreArgs) -> Result<()> {
@@ -46,8 +46,10 @@ pub fn verify(store: &StoreArgs) -> Result<()> {
     })
 }
 
-pub fn compact(store: &StoreArgs) -> Result<()> {
-    store::with(store, Access::Write, |store| store.compact(&mut Progress::new("Compacting")))
+pub fn compact(store: &StoreArgs, rekey: bool) -> Result<()> {
+    store::with(store, Access::Write, |store| {
+        store.compact(rekey, &mut Progress::new("Compacting"))
+    })
 }
 
 pub fn stats(store: &StoreArgs) -> Result<()> {

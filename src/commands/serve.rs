@@ -17,6 +17,7 @@ use crate::failure::{Failure, Result};
 use crate::output;
 use crate::store::Access;
 use crate::store::local::{self, Location};
+use crate::store::place::{self, Cache};
 use crate::tls::{self, TlsArgs};
 
 #[derive(Args)]
@@ -50,7 +51,7 @@ pub struct ServeArgs {
 
 pub(super) enum Start {
     Open(Box<Db>, Transport),
-    Sealed(PathBuf, Box<Options>),
+    Sealed(PathBuf, Cache, Box<Options>),
 }
 
 pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
@@ -89,17 +90,16 @@ fn sealed(store: &StoreArgs) -> Result<Start> {
     }
     let dir = store.dir.clone().ok_or_else(|| Failure::usage("a sealed server needs --dir DIR"))?;
     output::note("Sealed: waiting for `sealstone unseal`.");
-    Ok(Start::Sealed(dir, Box::new(local::options(store)?)))
+    let cache = Cache::from_args(store, Some(&dir));
+    Ok(Start::Sealed(dir, cache, Box::new(local::options(store)?)))
 }
 
 fn open(store: &StoreArgs, args: &ServeArgs) -> Result<Start> {
     let transport = transport(&store.tls, args)?;
-    let location = Location::from_args(store)?.with_creation(&args.creation);
     // Whoever holds a heartbeat has seen a store here, and an empty one would hide its loss.
-    let db = if args.create && store.expect.is_none() {
-        location.open_or_create()
-    } else {
-        location.open(Access::Write)
+    let db = match args.create && store.expect.is_none() {
+        true => Location::creating(store)?.with_creation(&args.creation).open_or_create(),
+        false => Location::from_args(store)?.with_creation(&args.creation).open(Access::Write),
     }?;
     if args.insecure_no_tls {
         output::note("No TLS: anyone who reaches the port can read and change everything.");
@@ -146,10 +146,12 @@ pub(super) fn run(
     let _ = output::line(greeting);
     let (server, db, transport) = match start {
         Start::Open(db, transport) => (server, *db, transport),
-        Start::Sealed(dir, options) => {
-            let open = move |Opening { key, options, create, .. }| {
-                let location = Location { dir: &dir, key, options };
-                if create { location.open_or_create() } else { location.open(Access::Write) }
+        Start::Sealed(dir, cache, options) => {
+            let open = move |Opening { key, options, create, bucket, .. }| {
+                let directory = place::directory(&dir, create || bucket.is_some())?;
+                let storage = bucket.map_or(Ok(directory), |bucket| cache.before(&bucket))?;
+                let location = Location { storage, key, options };
+                Ok(if create { location.open_or_create() } else { location.open(Access::Write) })
             };
             let unsealed = runtime.block_on(server.wait_for_owner(*options, open, &mut stop));
             let Some(Unsealed { server, db, transport, .. }) = unsealed.map_err(Failure::other)?

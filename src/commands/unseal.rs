@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use clap::{ArgGroup, Args};
 use lsm::{Heartbeat, KeyFile};
@@ -56,6 +55,9 @@ pub struct UnsealArgs {
     /// Expect the heartbeat in this file, and keep the newest one there
     #[arg(long, value_name = "FILE")]
     heartbeat_file: Option<PathBuf>,
+    /// The store is at this s3:// URL; the enclave is sent the credentials in the AWS_ variables
+    #[arg(long, value_name = "URL")]
+    bucket: Option<String>,
     /// Create the store if there is none, and no heartbeat is expected
     #[arg(long)]
     create: bool,
@@ -150,6 +152,21 @@ fn provision(store: &StoreArgs, args: &UnsealArgs) -> Result<Provision> {
         etcd.keep_revisions = settings.keep_revisions;
         etcd.progress_interval_ms =
             settings.progress_interval.as_millis().max(1).try_into().unwrap_or(u32::MAX);
+    }
+    if let Some(url) = &args.bucket {
+        let given = objects::Bucket::from_env(url).map_err(Failure::usage)?;
+        if !args.insecure_skip_attestation
+            && given.endpoint.as_ref().is_some_and(|it| !it.starts_with("https://"))
+        {
+            output::note(
+                "The bucket's endpoint has no TLS, so the host can replay the enclave's requests.",
+            );
+        }
+        let sent = request.bucket.insert(Default::default());
+        (sent.url, sent.access_key_id) = (given.url, given.access_key_id);
+        sent.secret_access_key = given.secret_access_key.to_string();
+        sent.session_token = given.session_token.map(|token| token.to_string());
+        (sent.region, sent.endpoint, sent.ca) = (given.region, given.endpoint, given.ca);
     }
     Ok(provision)
 }
@@ -266,18 +283,9 @@ impl Keeper<'_> {
         let is_new = request.expect.replace(heartbeat.clone()).is_none_or(|old| old != heartbeat);
         match &self.args.heartbeat_file {
             Some(file) if is_new || !file.exists() => {
-                replace_file(file, &heartbeat).map_err(|error| {
-                    Failure::other(format_args!("cannot write {}: {error}", file.display()))
-                })
+                super::replace_file(file, &format!("{heartbeat}\n"))
             }
             _ => Ok(()),
         }
     }
-}
-
-fn replace_file(file: &Path, line: &str) -> io::Result<()> {
-    let mut next = file.as_os_str().to_owned();
-    next.push(".new");
-    fs::write(&next, format!("{line}\n"))?;
-    fs::File::open(&next)?.sync_all().and_then(|()| fs::rename(&next, file))
 }

@@ -13,7 +13,7 @@ use crate::store::local::{self, Location};
 use crate::witnesses::WitnessArgs;
 
 pub fn status(store: &StoreArgs) -> Result<()> {
-    let key = named_key(store)?;
+    let key = local::named_key(store)?;
     let set = key.witnesses().ok_or_else(|| Failure::usage("the key file names no witnesses"))?;
     let survey = lsm::witness::survey(set, &local::options(store)?)?;
     output::line(format_args!("register   {}", set.register()))?;
@@ -33,15 +33,6 @@ pub fn status(store: &StoreArgs) -> Result<()> {
     }
 }
 
-fn named_key(store: &StoreArgs) -> Result<KeyFile> {
-    local::key(
-        store
-            .key_file
-            .as_ref()
-            .ok_or_else(|| Failure::usage("this command takes --key-file FILE"))?,
-    )
-}
-
 fn describe(reading: &Reading) -> String {
     match reading {
         Reading::Register { term, sequence: Some(sequence), .. } => {
@@ -55,7 +46,7 @@ fn describe(reading: &Reading) -> String {
 
 /// The new key file is written first, and the same command takes it up again after any failure.
 pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs) -> Result<()> {
-    let old = named_key(store)?;
+    let old = local::named_key(store)?;
     let witnesses = args.witnesses()?;
     let witnesses = witnesses.ok_or_else(|| Failure::usage("name at least one --witness URL"))?;
     let key = if file.exists() {
@@ -71,10 +62,10 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
         );
         return Ok(());
     }
-    let Location { dir, options, .. } = Location::from_args(store)?;
+    let Location { storage, options, .. } = Location::from_args(store)?;
     let options =
         if abandon_old { options.abandon_witnesses() } else { options.enroll(old.witnesses()) };
-    let enrolled = Location { dir, key, options }.open(Access::Write).and_then(|db| db.close());
+    let enrolled = Location { storage, key, options }.open(Access::Write).and_then(|db| db.close());
     enrolled.map_err(|error| {
         Failure::from(error)
             .with_note("Keep both key files, and run the same command again once that is mended.")

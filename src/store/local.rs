@@ -1,12 +1,14 @@
-//! A store in a directory, opened by this process.
+//! A store in a directory or a bucket, opened by this process.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use interchange::Record;
+use lsm::storage::Storage;
 use lsm::{Batch, Db, Durability, ErrorKind, KeyFile, Keyspace, Options};
 
 use super::report::{Figures, Verified, figures};
-use super::{Access, Records, Store};
+use super::{Access, Records, Store, place};
 use crate::args::{self, CreationArgs, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::output;
@@ -15,14 +17,23 @@ use crate::progress::Progress;
 const DEFAULT_HOST_MEMORY: usize = 1 << 30;
 
 /// All that it takes to open or create a store.
-pub struct Location<'a> {
-    pub dir: &'a Path,
+pub struct Location {
+    pub storage: Arc<dyn Storage>,
     pub key: KeyFile,
     pub options: Options,
 }
 
-impl<'a> Location<'a> {
-    pub fn from_args(args: &'a StoreArgs) -> Result<Self> {
+impl Location {
+    pub fn from_args(args: &StoreArgs) -> Result<Self> {
+        Self::new(args, false)
+    }
+
+    /// Makes the directory if it is not there.
+    pub fn creating(args: &StoreArgs) -> Result<Self> {
+        Self::new(args, true)
+    }
+
+    fn new(args: &StoreArgs, make: bool) -> Result<Self> {
         if args.endpoint.is_some() {
             return Err(Failure::usage("this command takes --dir and --key-file, not --endpoint"));
         }
@@ -31,7 +42,8 @@ impl<'a> Location<'a> {
                 "name a store with --dir DIR --key-file FILE, or a server with --endpoint URL",
             ));
         };
-        Ok(Self { dir, key: key(key_file)?, options: options(args)? })
+        let (key, options) = (key(key_file)?, options(args)?);
+        Ok(Self { storage: place::open(dir, args, make)?, key, options })
     }
 
     pub fn with_creation(mut self, creation: &CreationArgs) -> Self {
@@ -45,12 +57,12 @@ impl<'a> Location<'a> {
     }
 
     pub fn create(&self) -> lsm::Result<Db> {
-        Db::create(self.dir, &self.key, self.options.clone())
+        Db::create_in(self.storage.clone(), &self.key, self.options.clone())
     }
 
     pub fn open(&self, access: Access) -> lsm::Result<Db> {
         let options = self.options.clone().read_only(access == Access::Read);
-        let db = Db::open(self.dir, &self.key, options)?;
+        let db = Db::open_in(self.storage.clone(), &self.key, options)?;
         match db.stats().torn_bytes_dropped {
             0 => {}
             torn => output::note(format_args!(
@@ -64,7 +76,7 @@ impl<'a> Location<'a> {
         match self.open(Access::Write) {
             Err(error) if error.kind() == ErrorKind::NotAStore => {
                 let db = self.create()?;
-                output::note(format_args!("Created an empty store in {}", self.dir.display()));
+                output::note(format_args!("Created an empty store in {}", self.storage.label()));
                 Ok(db)
             }
             opened => opened,
@@ -77,6 +89,13 @@ pub fn key(file: &Path) -> Result<KeyFile> {
         ErrorKind::Io => Failure::usage(error).with_note("`sealstone keygen FILE` makes a key."),
         _ => error.into(),
     })
+}
+
+pub fn named_key(args: &StoreArgs) -> Result<KeyFile> {
+    key(args
+        .key_file
+        .as_ref()
+        .ok_or_else(|| Failure::usage("this command takes --key-file FILE"))?)
 }
 
 pub fn options(args: &StoreArgs) -> Result<Options> {
@@ -173,8 +192,9 @@ impl Store for Local {
         Ok(Verified { files: found.files, bytes: found.bytes, entries: found.entries })
     }
 
-    fn compact(&self, progress: &mut Progress) -> Result<()> {
-        Ok(self.db.compact_with(|step| progress.bytes(step.done, step.total))?)
+    fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()> {
+        let report = |step: lsm::Progress| progress.bytes(step.done, step.total);
+        Ok(if rekey { self.db.rekey(report) } else { self.db.compact_with(report) }?)
     }
 
     fn stats(&self) -> Result<Figures> {

@@ -1,6 +1,7 @@
 //! One interface to a store in a directory and a store behind a server.
 
 pub mod local;
+pub mod place;
 mod remote;
 mod report;
 
@@ -31,7 +32,7 @@ pub trait Store {
     /// Syncs every earlier write, and returns a token that covers them.
     fn heartbeat(&self) -> Result<String>;
     fn verify(&self, progress: &mut Progress) -> Result<Verified>;
-    fn compact(&self, progress: &mut Progress) -> Result<()>;
+    fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()>;
     fn stats(&self) -> Result<Figures>;
     fn close(&self) -> Result<()>;
 }

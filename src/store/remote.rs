@@ -108,8 +108,13 @@ impl Store for Remote {
         Ok(Verified { files: found.files, bytes: found.bytes, entries: found.entries })
     }
 
-    fn compact(&self, progress: &mut Progress) -> Result<()> {
-        self.wait(self.client.compact(|step| progress.bytes(step.done, step.total)))
+    fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()> {
+        let report = |step: sealstone_client::Progress| progress.bytes(step.done, step.total);
+        if rekey {
+            self.wait(self.client.rekey(report))
+        } else {
+            self.wait(self.client.compact(report))
+        }
     }
 
     fn stats(&self) -> Result<Figures> {

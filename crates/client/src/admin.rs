@@ -48,10 +48,26 @@ impl Client {
     }
 
     /// Compacts the whole store.
-    pub async fn compact(&self, mut report: impl FnMut(Progress)) -> Result<()> {
+    pub async fn compact(&self, report: impl FnMut(Progress)) -> Result<()> {
+        self.rewrite(false, report).await
+    }
+
+    /// Changes the root key to the one in the text of this key file. Only the owner may.
+    pub async fn rotate_key(&self, key_file: &str) -> Result<Position> {
+        let (mut rpc, call) = self.call();
+        let request = v1::RotateKeyRequest { key_file: key_file.to_owned(), expect: call.expect() };
+        call.position(received(rpc.rotate_key(request).await)?)
+    }
+
+    /// Rewrites every table under a new key. It goes on if the client leaves.
+    pub async fn rekey(&self, report: impl FnMut(Progress)) -> Result<()> {
+        self.rewrite(true, report).await
+    }
+
+    async fn rewrite(&self, rekey: bool, mut report: impl FnMut(Progress)) -> Result<()> {
         let (mut rpc, call) = self.call();
         let mut replies =
-            received(rpc.compact(v1::CompactRequest { expect: call.expect() }).await)?;
+            received(rpc.compact(v1::CompactRequest { rekey, expect: call.expect() }).await)?;
         loop {
             let reply = next_message(&mut replies).await?;
             match reply.progress {

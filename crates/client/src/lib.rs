@@ -23,6 +23,7 @@
 
 mod access;
 mod admin;
+mod backup;
 mod batch;
 mod client;
 mod connect;
@@ -33,6 +34,7 @@ mod retry;
 mod scan;
 mod transaction;
 
+pub use backup::Export;
 pub use batch::Batch;
 pub use client::{Client, Position};
 pub use connect::ConnectOptions;

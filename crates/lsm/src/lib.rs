@@ -20,6 +20,7 @@
 //! ```
 
 mod api;
+pub mod backup;
 mod codec;
 mod compaction;
 mod engine;
@@ -31,6 +32,7 @@ mod memtable;
 mod range_delete;
 mod read;
 mod recovery;
+pub mod salvage;
 pub mod storage;
 mod table;
 #[cfg(feature = "testing")]

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::{fs, io, str::FromStr, time::Duration};
 
 use lsm::{Db, KeyFile, Options};
+use objects::Bucket;
 use parking_lot::Mutex;
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
-use sealstone_proto::v1::unseal_request::EtcdApi;
+use sealstone_proto::v1::unseal_request::{self, EtcdApi};
 use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
 use sealstone_proto::v1::{AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse};
 use tokio::{net::TcpListener, sync::oneshot, task::spawn_blocking, time::timeout};
@@ -35,6 +36,8 @@ pub struct Opening {
     pub options: Options,
     /// Whether to create the store if there is none.
     pub create: bool,
+    /// Where the store is, if not in the server's directory.
+    pub bucket: Option<Bucket>,
 }
 
 /// All that [`Server::serve`] takes.
@@ -48,22 +51,23 @@ pub struct Unsealed {
     pub transport: Transport,
 }
 
+type Opener = dyn Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync;
 type Opened = (Db, Transport, Option<EtcdSettings>);
 
 struct Vault {
     options: Options,
-    open: Box<dyn Fn(Opening) -> lsm::Result<Db> + Send + Sync>,
+    open: Box<Opener>,
     /// Locked during a try, and empty after the one that succeeds.
     opened: Mutex<Option<oneshot::Sender<Opened>>>,
 }
 
 impl Server {
     /// Offers only attestation and unsealing, until someone sends what `open` needs to open the
-    /// store. `None` if `shutdown` completes first.
+    /// store; its outer error is for storage that cannot be set up. `None` if `shutdown` completes first.
     pub async fn wait_for_owner(
         self,
         options: Options,
-        open: impl Fn(Opening) -> lsm::Result<Db> + Send + Sync + 'static,
+        open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
         shutdown: impl Future<Output = ()>,
     ) -> Result<Option<Unsealed>, Error> {
         let listener = TcpListener::from_std(self.listener).map_err(Error::start)?;
@@ -175,7 +179,7 @@ impl Vault {
         let taken =
             || Failure::new(Reason::AlreadyExists, "someone else has just unsealed the server");
         opened.as_ref().ok_or_else(taken)?;
-        let db = (self.open)(opening)?;
+        let db = (self.open)(opening).map_err(invalid)??;
         let heartbeat = db.heartbeat()?.to_string();
         let _ = opened.take().ok_or_else(taken)?.send((db, transport, etcd));
         Ok(heartbeat)
@@ -193,8 +197,21 @@ impl Vault {
         if let Some(old) = request.old_key_file {
             options = options.enroll(key_file(old)?.witnesses());
         }
-        Ok(Opening { key: key_file(request.key_file)?, options, create })
+        Ok(Opening {
+            key: key_file(request.key_file)?,
+            options,
+            create,
+            bucket: request.bucket.map(bucket),
+        })
     }
+}
+
+fn bucket(asked: unseal_request::Bucket) -> Bucket {
+    let mut bucket =
+        Bucket::new(&asked.url, &asked.access_key_id, &Zeroizing::new(asked.secret_access_key));
+    bucket.session_token = asked.session_token.map(Zeroizing::new);
+    (bucket.region, bucket.endpoint, bucket.ca) = (asked.region, asked.endpoint, asked.ca);
+    bucket
 }
 
 fn etcd_settings(asked: EtcdApi) -> EtcdSettings {

@@ -16,9 +16,9 @@ use crate::{Batch, Durability, Error, ErrorKind, Position, Result};
 const DEFAULT_NAME: &str = "default";
 const MAX_NAME_LEN: usize = 255;
 /// In the system keyspace: this and a name map to an id.
-const NAME_PREFIX: &str = "keyspace/";
+pub(crate) const NAME_PREFIX: &str = "keyspace/";
 /// In the system keyspace: the last id that was given out.
-const LAST_ID: &str = "last keyspace";
+pub(crate) const LAST_KEYSPACE: &str = "last keyspace";
 
 /// What all handles to one keyspace share.
 pub(crate) struct Space {
@@ -70,7 +70,7 @@ impl Catalog {
         if let Some(keyspace) = self.find(name)? {
             return Ok(keyspace);
         }
-        let id = self.read_id(LAST_ID)?.unwrap_or(KeyspaceId::DEFAULT).0.saturating_add(1);
+        let id = self.read_id(LAST_KEYSPACE)?.unwrap_or(KeyspaceId::DEFAULT).0.saturating_add(1);
         if id == u32::MAX {
             return Err(Error::new(
                 ErrorKind::LimitExceeded,
@@ -78,7 +78,7 @@ impl Catalog {
             ));
         }
         let (id, mut batch) = (KeyspaceId(id), Batch::new());
-        batch.put_in(&self.system, LAST_ID, id.prefix()).put_in(
+        batch.put_in(&self.system, LAST_KEYSPACE, id.prefix()).put_in(
             &self.system,
             entry(name)?,
             id.prefix(),

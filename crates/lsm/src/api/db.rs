@@ -59,7 +59,7 @@ impl Db {
         key: impl Into<KeyFile>,
         options: Options,
     ) -> Result<Self> {
-        Self::start(Mode::Create, Directory::new(storage, "the storage"), &key.into(), &options)
+        Self::start(Mode::Create, Directory::new(storage), &key.into(), &options)
     }
 
     /// Like [`open`](Self::open), on other storage than a local directory.
@@ -68,7 +68,7 @@ impl Db {
         key: impl Into<KeyFile>,
         options: Options,
     ) -> Result<Self> {
-        Self::start(Mode::Open, Directory::new(storage, "the storage"), &key.into(), &options)
+        Self::start(Mode::Open, Directory::new(storage), &key.into(), &options)
     }
 
     fn start_local(mode: Mode, dir: &Path, key: &KeyFile, options: &Options) -> Result<Self> {
@@ -78,7 +78,7 @@ impl Db {
         if mode == Mode::Create {
             storage.make_directory().map_err(|cause| Error::io("create", &label, &cause))?;
         }
-        Self::start(mode, Directory::new(Arc::new(storage), &label), key, options)
+        Self::start(mode, Directory::new(Arc::new(storage)), key, options)
     }
 
     fn start(mode: Mode, directory: Directory, key: &KeyFile, options: &Options) -> Result<Self> {
@@ -185,7 +185,19 @@ impl Db {
     /// Like [`compact`](Self::compact), and reports its progress. `report` must not write to the
     /// store, compact it or close it.
     pub fn compact_with(&self, report: impl FnMut(Progress)) -> Result<()> {
-        self.engine().compact(report)
+        self.engine().compact(false, report)
+    }
+
+    /// Seals the store under the root key of `key` from now on, however large it is. `key` names the
+    /// same witnesses. After a failure or a crash, this key or the one before opens the store.
+    pub fn rotate_key(&self, key: impl Into<KeyFile>) -> Result<()> {
+        self.engine().rotate_key(&key.into())
+    }
+
+    /// Like [`compact_with`](Self::compact_with), and rewrites every table, so that none is left
+    /// whose key an earlier root key can reveal.
+    pub fn rekey(&self, report: impl FnMut(Progress)) -> Result<()> {
+        self.engine().compact(true, report)
     }
 
     /// Reads and authenticates every live file.

@@ -47,6 +47,12 @@ impl KeyFile {
         Self { witnesses: Some(witnesses), ..self }
     }
 
+    /// This root key, with all that `old` requires of its store. For [`rotate_key`](crate::Db::rotate_key).
+    #[must_use]
+    pub fn succeeding(self, old: &Self) -> Self {
+        Self { root: self.root, ..old.clone() }
+    }
+
     /// The witnesses without which the store does not open.
     pub fn witnesses(&self) -> Option<&Witnesses> {
         self.witnesses.as_ref()

@@ -12,7 +12,7 @@ mod stats;
 
 pub use self::bounds::KeyBounds;
 pub(crate) use self::bounds::{key_range, with_prefix};
-pub(crate) use self::catalog::{Space, check_name};
+pub(crate) use self::catalog::{LAST_KEYSPACE, NAME_PREFIX, Space, check_name};
 pub use self::db::Db;
 pub use self::iter::Iter;
 pub use self::key_file::KeyFile;

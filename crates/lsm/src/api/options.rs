@@ -202,6 +202,7 @@ impl Options {
         Ok(Config {
             read_only: self.read_only,
             manual: self.manual,
+            is_remote: false,
             lock_timeout: self.lock_timeout.unwrap_or(Duration::from_secs(5)),
             memory_budget: budget,
             memtable_size,
@@ -241,6 +242,8 @@ pub(crate) struct Config {
     pub(crate) read_only: bool,
     /// Background work has no threads, and is stepped.
     pub(crate) manual: bool,
+    /// The storage says so.
+    pub(crate) is_remote: bool,
     pub(crate) lock_timeout: Duration,
     pub(crate) memory_budget: usize,
     pub(crate) memtable_size: usize,

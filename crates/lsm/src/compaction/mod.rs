@@ -69,7 +69,9 @@ impl Engine {
         let _turn = self.compacting.lock();
         let flood = self.flood.load(Relaxed);
         let plan = Plan::due(&self.version(), &self.config, flood);
-        let Some(plan) = plan.or_else(|| self.plan_for_readers().filter(|_| !flood)) else {
+        let Some(plan) =
+            plan.or_else(|| self.plan_for_readers().filter(|_| !flood && !self.config.is_remote))
+        else {
             return self.sweep();
         };
         self.run(plan?, &mut |_| {})?;

@@ -69,12 +69,17 @@ impl Shape {
 impl Plan {
     /// For the fullest level that is due, or else for a table that is mostly deletes.
     pub(super) fn due(version: &Version, config: &Config, flood: bool) -> Option<Result<Self>> {
-        let shape = Shape::of(version, config);
+        let (shape, flood) = (Shape::of(version, config), flood || config.is_remote);
         let fullness = (0..BOTTOM).map(|level| (level, shape.fullness(version, level, flood)));
         let fullest = fullness.filter(|(_, full)| *full >= 1.0).max_by(|a, b| a.1.total_cmp(&b.1));
         let Some((level, _)) = fullest else {
             return Self::for_first(version, config, is_mostly_deletes);
         };
+        if level == 0 && config.is_remote && bytes(version.tables_at(0)) < 8 * crumb_size(config) {
+            // Short logs make tiny tables. Joining them spares rewriting the level below for each few.
+            let (inputs, below) = version.runs.iter().cloned().partition(|run| run.level == 0);
+            return Some(Ok(Self { inputs, target: 0, below }));
+        }
         // The table that has the least to rewrite for each byte that it takes down.
         let cost = |table: &&Arc<Table>| {
             let overlap =

@@ -49,6 +49,8 @@ struct Sweep {
     up_to: Sequence,
     /// Tables from this name on were written since the sweep began.
     first_new: FileName,
+    /// Whether a table with no garbage is rewritten too.
+    rewrites_all: bool,
 }
 
 impl Engine {
@@ -113,7 +115,7 @@ impl Engine {
         let mut wishes = self.sweeper.wishes.lock();
         let due = wishes.iter().position(is_due)?;
         let Wish { range, up_to, .. } = wishes.remove(due);
-        Some(Sweep { range, up_to, first_new: self.new_name(FileKind::Table) })
+        Some(Sweep { range, up_to, first_new: self.new_name(FileKind::Table), rewrites_all: false })
     }
 
     fn next_step(&self, sweep: &Sweep) -> Option<Result<Plan>> {
@@ -124,14 +126,19 @@ impl Engine {
         Plan::for_first(&version, &self.config, is_swept).or_else(|| {
             let mut old =
                 version.tables_at(BOTTOM).filter(|table| table.meta.name < sweep.first_new);
-            old.find(|table| is_swept(table) && table.meta.has_garbage()).map(Plan::in_place)
+            old.find(|table| is_swept(table) && (sweep.rewrites_all || table.meta.has_garbage()))
+                .map(Plan::in_place)
         })
     }
 
     /// Sweeps the whole store on this thread.
-    pub(crate) fn compact(&self, mut report: impl FnMut(Progress)) -> Result<()> {
+    pub(crate) fn compact(
+        &self,
+        rewrites_all: bool,
+        mut report: impl FnMut(Progress),
+    ) -> Result<()> {
         let (up_to, first_new) = (self.visible.load(Acquire), self.new_name(FileKind::Table));
-        let sweep = Sweep { range: KeyRange::all(), up_to, first_new };
+        let sweep = Sweep { range: KeyRange::all(), up_to, first_new, rewrites_all };
         self.flush()?;
         // An estimate: each table is read once, and those above the bottom level twice.
         let estimate =

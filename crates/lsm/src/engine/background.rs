@@ -60,6 +60,14 @@ impl Engine {
                         self.flood.store(false, Relaxed);
                     }
                 }
+                // There, what is not synced is only in this process.
+                Ok(false) if task == Task::Tidy && self.config.is_remote => {
+                    if !self.signal.wait_for(ticket, QUIET)
+                        && self.synced.load(Acquire) < self.visible.load(Acquire)
+                    {
+                        self.wants_sync.store(true, Relaxed);
+                    }
+                }
                 Ok(false) => self.signal.wait(ticket),
                 Err(_) => return,
             }
@@ -120,6 +128,7 @@ impl Engine {
         // In this order: a log is synced before the next one takes its place.
         let visible = self.visible.load(Acquire);
         let (name, syncer) = self.open_log.lock().clone().ok_or_else(Error::closed)?;
+        self.counters.log_syncs.fetch_add(1, Relaxed);
         syncer.sync().map_err(|cause| self.halt(&Error::in_log(name, cause)))?;
         self.synced.fetch_max(visible, Release);
         Ok(())

@@ -5,6 +5,7 @@
 
 mod background;
 mod health;
+mod rotation;
 mod signal;
 mod trash;
 
@@ -14,7 +15,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-#[cfg(feature = "testing")]
 pub use self::background::Task;
 use self::health::Health;
 use self::signal::Signal;
@@ -80,11 +80,14 @@ pub(crate) struct Counters {
     pub(crate) compaction_bytes: AtomicU64,
     pub(crate) stall_micros: AtomicU64,
     pub(crate) torn_bytes: AtomicU64,
+    /// Since the last change of MemTable.
+    pub(crate) log_syncs: AtomicU64,
 }
 
 impl Engine {
     /// An engine over the MANIFEST's tables. It has replayed no log, and changes no file of the store.
     pub(crate) fn new(directory: Directory, manifest: Manifest, config: Config) -> Result<Self> {
+        let config = Config { is_remote: directory.is_remote, ..config };
         static INSTANCES: AtomicU64 = AtomicU64::new(0);
         let (host_memory, cache) = match &config.host_memory {
             Some((path, len)) => {

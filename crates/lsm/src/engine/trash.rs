@@ -26,6 +26,11 @@ struct Files {
 }
 
 impl Trash {
+    /// For tables that are only checked, and never retired.
+    pub(crate) fn unused() -> Self {
+        Self::new(Arc::default(), false)
+    }
+
     pub(super) fn new(signal: Arc<Signal>, needs_round: bool) -> Self {
         Self { files: Mutex::default(), needs_round, signal, emptying: Mutex::default() }
     }

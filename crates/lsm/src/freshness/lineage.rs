@@ -55,9 +55,10 @@ impl Lineage {
     }
 
     /// Gives up a point that is not in the store's past. Returns the sequence number to go on from.
-    pub(crate) fn accept_loss(&mut self, lost: &Heartbeat, last: Sequence) -> Sequence {
-        let resumed = last.max(lost.sequence()) + JUMP;
-        self.loss = Some((lost.epoch, lost.sequence(), resumed));
+    pub(crate) fn accept_loss(&mut self, lost: Option<&Heartbeat>, last: Sequence) -> Sequence {
+        let (epoch, sequence) = lost.map(|lost| (lost.epoch, lost.sequence())).unwrap_or_default();
+        let resumed = last.max(sequence) + JUMP;
+        self.loss = Some((epoch, sequence, resumed));
         resumed
     }
 

@@ -7,7 +7,8 @@
 mod heartbeat;
 mod lineage;
 
-use authcrypto::MacKey;
+use authcrypto::{MacKey, Secret};
+use parking_lot::RwLock;
 
 pub use self::heartbeat::Heartbeat;
 pub(crate) use self::lineage::{Epoch, Lineage};
@@ -22,20 +23,26 @@ pub(crate) type StoreId = [u8; 16];
 pub(crate) struct Freshness {
     pub(crate) store: StoreId,
     pub(crate) lineage: Lineage,
-    keys: Vec<MacKey>,
+    keys: RwLock<Vec<MacKey>>,
 }
 
 impl Freshness {
     pub(crate) fn new(state: &State) -> Self {
-        let keys = state.identity.heartbeat_keys.iter().map(MacKey::new).collect();
+        let keys = RwLock::new(state.identity.heartbeat_keys.iter().map(MacKey::new).collect());
         Self { store: state.identity.store, lineage: state.lineage.clone(), keys }
+    }
+
+    /// Signs with this key from now on. It is in the synced MANIFEST.
+    pub(crate) fn add_key(&self, key: &Secret) {
+        self.keys.write().push(MacKey::new(key));
     }
 
     /// The heartbeat for `sequence`, which is synced, and no earlier than this epoch's start.
     pub(crate) fn issue(&self, sequence: Sequence) -> Result<Heartbeat> {
-        let key = self.keys.last().ok_or_else(|| Error::newer_format("the MANIFEST"))?;
+        let keys = self.keys.read();
+        let key = keys.last().ok_or_else(|| Error::newer_format("the MANIFEST"))?;
         let epoch = self.lineage.epoch_of_last(sequence);
-        Ok(Heartbeat::sign(key, self.store, self.keys.len() - 1, epoch, sequence))
+        Ok(Heartbeat::sign(key, self.store, keys.len() - 1, epoch, sequence))
     }
 
     /// Like [`check`](Self::check), for what a witness holds.
@@ -66,7 +73,7 @@ impl Freshness {
             let message = "the heartbeat is from another store; this one may have been replaced";
             return Err(Error::new(ErrorKind::Forked, message));
         }
-        match self.keys.get(heartbeat.generation) {
+        match self.keys.read().get(heartbeat.generation) {
             _ if vouches => Ok(()),
             Some(key) => heartbeat.verify(key),
             None => {

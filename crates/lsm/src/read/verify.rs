@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Cursor;
 use crate::engine::Engine;
-use crate::key::{Direction, KeyRange};
-use crate::table::{Purpose, RunCursor, Table};
-use crate::version::{self, Log, Run};
-use crate::{Error, Progress, Result, Verified};
+use crate::version::{self, Log};
+use crate::{Progress, Result, Verified};
 
 impl Engine {
     pub(crate) fn verify(&self, mut report: impl FnMut(Progress)) -> Result<Verified> {
@@ -20,7 +17,8 @@ impl Engine {
             for table in version.tables() {
                 self.check_readable()?;
                 report(Progress { done: verified.bytes, total });
-                verified.entries += verify_table(table.reopened())?;
+                table.verify()?;
+                verified.entries += table.meta.entries;
                 verified.files += 1;
                 verified.bytes += table.meta.size;
             }
@@ -36,6 +34,7 @@ impl Engine {
             let open_end = open.filter(|(open, _)| *open == name).map(|(_, end)| end);
             // A log with neither end was begun just now, after this verification was.
             let Some(stop) = end.map(|(end, _)| end).or(open_end) else { continue };
+            self.tables.directory.uncache(name);
             match self.tables.directory.read_log(name, &key, Some(stop), |_| Ok(())) {
                 Ok(_) => {
                     verified.files += 1;
@@ -48,22 +47,4 @@ impl Engine {
         }
         Ok(())
     }
-}
-
-/// Returns the number of entries.
-fn verify_table(table: Arc<Table>) -> Result<u64> {
-    table.verify_end()?;
-    let (meta, run) = (Arc::clone(&table.meta), Run::new(0, vec![table])?);
-    let mut cursor =
-        RunCursor::new(run, Arc::new(KeyRange::all()), Direction::Forward, Purpose::Pass)?;
-    let mut entries = 0;
-    while cursor.head().is_some() {
-        cursor.value()?;
-        cursor.advance()?;
-        entries += 1;
-    }
-    if entries != meta.entries {
-        return Err(Error::tampered(meta.name, 0, "entries are missing"));
-    }
-    Ok(entries)
 }

@@ -55,32 +55,48 @@ fn inspect_listed(
         published.iter().try_for_each(|it| freshness.check_published(it, found.last))?;
         Ok::<_, Error>(found)
     };
-    let mut manifests = whole_manifests(directory, key, files);
-    let newest = manifests.next().unwrap_or_else(|| Err(no_manifest(directory, files)))?;
+    let mut names = manifest_names(files);
+    let newest = newest_manifest(directory, key, &mut names)?
+        .ok_or_else(|| no_manifest(directory, files))?;
     match check(newest) {
         // An opener may have crashed before it published, while the instance that it had fenced got
         // one more heartbeat to one witness. That instance's files are then all still here.
         Err(error) if error.is_about_freshness() => {
-            manifests.find_map(|older| older.and_then(check).ok()).ok_or(error)
+            let mut older =
+                names.filter_map(|name| Manifest::load(directory, key.root(), name).ok()?);
+            older.find_map(|older| check(older).ok()).ok_or(error)
         }
         result => result,
     }
 }
 
-/// The MANIFESTs whose first record is whole, newest first.
-fn whole_manifests(
+/// The first of `names` whose first record is whole.
+pub(crate) fn newest_manifest(
     directory: &Directory,
     key: &KeyFile,
-    files: &BTreeSet<FileName>,
-) -> impl Iterator<Item = Result<Manifest>> {
-    manifest_names(files).filter_map(|name| Manifest::load(directory, key.root(), name).transpose())
+    names: &mut impl Iterator<Item = FileName>,
+) -> Result<Option<Manifest>> {
+    // One under another key may be a rotation that did not finish, if it follows ours in one epoch.
+    let mut foreign: Option<(FileName, Error)> = None;
+    for name in names {
+        match Manifest::load(directory, key.root(), name) {
+            Ok(None) => {}
+            _ if foreign.as_ref().is_some_and(|(newer, _)| newer.epoch != name.epoch) => break,
+            Err(error) if error.kind() == ErrorKind::WrongKey && foreign.is_none() => {
+                foreign = Some((name, error))
+            }
+            loaded => return loaded,
+        }
+    }
+    foreign.map_or(Ok(None), |(_, error)| Err(error))
 }
 
-fn manifest_names(files: &BTreeSet<FileName>) -> impl Iterator<Item = FileName> {
+/// Newest first.
+pub(crate) fn manifest_names(files: &BTreeSet<FileName>) -> impl Iterator<Item = FileName> {
     files.iter().rev().copied().filter(|name| name.kind == FileKind::Manifest)
 }
 
-fn no_manifest(directory: &Directory, files: &BTreeSet<FileName>) -> Error {
+pub(crate) fn no_manifest(directory: &Directory, files: &BTreeSet<FileName>) -> Error {
     if manifest_names(files).filter(|name| name.epoch == 0).count() == files.len() {
         return directory.not_a_store();
     }
@@ -104,16 +120,7 @@ fn verify(
     if let Some(name) = manifest.state.files().find(|name| !files.contains(name)) {
         return Err(Error::missing(name));
     }
-    // A log gets records only after a synced MANIFEST names it. So a newer one that has any shows
-    // that what looked like a torn MANIFEST was once durable.
-    let newer_logs =
-        files.iter().filter(|name| name.kind == FileKind::Wal && **name > manifest.newest_file);
-    for &name in newer_logs {
-        if directory.open(name)?.is_longer_than(hashchain::HEADER_LEN as u64)? {
-            let reason = format!("the MANIFEST has lost the record that names {name}");
-            return Err(Error::tampered(manifest.name, 0, &reason));
-        }
-    }
+    manifest.check_no_newer_log(files)?;
     let (last, torn_bytes) = replay::find_ends(directory, &mut manifest.state)?;
     Ok(Found { torn_bytes: torn_bytes + manifest.torn_bytes, manifest, files: files.clone(), last })
 }

@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use self::admit::{Admitted, Gate};
 use self::inspect::{Found, inspect};
+pub(crate) use self::inspect::{manifest_names, newest_manifest, no_manifest};
 use crate::api::{Config, Intent};
 use crate::engine::Engine;
 use crate::freshness::Lineage;
@@ -55,7 +56,7 @@ pub(crate) fn open(
         let state = &mut manifest.state;
         state.lineage.begin(epoch, last)?;
         if let Intent::AcceptLoss(lost) = &intent {
-            last = state.lineage.accept_loss(lost, last);
+            last = state.lineage.accept_loss(Some(lost), last);
         }
         state.register = key.witnesses().map(Witnesses::id);
         state.compression = options.compression.unwrap_or(state.compression);

@@ -2,6 +2,8 @@
 //! them. The second pass stops at the ends that the first found, so the host cannot change its
 //! story in between.
 
+use std::sync::atomic::Ordering::{Acquire, Release};
+
 use crate::codec::Decoder;
 use crate::engine::Engine;
 use crate::key::Sequence;
@@ -47,15 +49,28 @@ impl Engine {
     /// Applies the logs: into tables, or if the store is read-only, into memory.
     pub(super) fn replay(&self, logs: &[Log]) -> Result<()> {
         for log in logs {
-            for_each_commit(&self.tables.directory, log, |commit| {
-                let footprint = Footprint::of(commit.operations());
-                if !self.view.load().active.has_room(footprint) {
-                    self.set_aside(footprint)?;
-                }
-                self.apply(&self.view.load().active, commit)
-            })?;
+            for_each_commit(&self.tables.directory, log, |commit| self.replay_commit(commit))?;
         }
         if self.config.read_only { Ok(()) } else { self.flush_all() }
+    }
+
+    /// Applies a log for as far as it is intact, and makes that visible.
+    pub(crate) fn replay_what_is_intact(&self, log: &Log) -> Result<()> {
+        let apply = |commit: &Commit<'_>| {
+            if commit.first != self.visible.load(Acquire) + 1 {
+                return Err(Error::tampered(log.name, 0, "commits are missing"));
+            }
+            self.replay_commit(commit).map(|()| _ = self.visible.fetch_add(commit.count, Release))
+        };
+        for_each_commit(&self.tables.directory, log, apply).map(drop)
+    }
+
+    fn replay_commit(&self, commit: &Commit<'_>) -> Result<()> {
+        let footprint = Footprint::of(commit.operations());
+        if !self.view.load().active.has_room(footprint) {
+            self.set_aside(footprint)?;
+        }
+        self.apply(&self.view.load().active, commit)
     }
 
     /// Flushes every MemTable on this thread. The MANIFEST is detached, so no log is rotated.

@@ -14,6 +14,9 @@ pub(crate) struct Directory {
     storage: Arc<dyn Storage>,
     /// What errors call this directory.
     pub(crate) label: Arc<str>,
+    pub(crate) is_remote: bool,
+    /// If set, this file is opened whichever is asked for.
+    alias: Option<Arc<str>>,
 }
 
 pub(crate) struct Listing {
@@ -23,8 +26,21 @@ pub(crate) struct Listing {
 }
 
 impl Directory {
-    pub(crate) fn new(storage: Arc<dyn Storage>, label: &str) -> Self {
-        Self { storage, label: label.into() }
+    pub(crate) fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { label: storage.label().into(), is_remote: storage.is_remote(), storage, alias: None }
+    }
+
+    /// For reading one table that is stored under another name, as in a backup.
+    pub(crate) fn with_alias(&self, alias: &str) -> Self {
+        Self { alias: Some(alias.into()), ..self.clone() }
+    }
+
+    pub(crate) fn stored_name(&self, name: FileName) -> String {
+        self.alias.as_deref().map_or_else(|| name.to_string(), String::from)
+    }
+
+    pub(crate) fn uncache(&self, name: FileName) {
+        self.storage.uncache(&self.stored_name(name));
     }
 
     pub(crate) fn not_a_store(&self) -> Error {
@@ -58,10 +74,10 @@ impl Directory {
 
     /// Opens a file that the store needs, so that its absence is tampering.
     pub(crate) fn open(&self, name: FileName) -> Result<File> {
-        match self.storage.open(&name.to_string()) {
+        let name = self.stored_name(name);
+        match self.storage.open(&name) {
             Ok(file) => Ok(File { file, name, position: 0 }),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Error::missing(name)),
-            Err(cause) => Err(Error::io("open", name, &cause)),
+            Err(cause) => Err(read_failure("open", &name, &cause)),
         }
     }
 
@@ -122,10 +138,19 @@ impl Directory {
     }
 }
 
+/// On object storage, a file can go while it is open.
+fn read_failure(action: &str, name: &str, cause: &io::Error) -> Error {
+    if cause.kind() == io::ErrorKind::NotFound {
+        Error::missing(name)
+    } else {
+        Error::io(action, name, cause)
+    }
+}
+
 /// An open file of the store.
 pub(crate) struct File {
     file: Box<dyn ReadFile>,
-    name: FileName,
+    name: String,
     position: u64,
 }
 
@@ -133,8 +158,8 @@ impl File {
     /// Reads bytes that are known to have been written, so that their absence is tampering.
     pub(crate) fn read_exact_at(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
-            match self.read_at(offset, buffer).map_err(|e| Error::io("read", self.name, &e))? {
-                0 => return Err(Error::tampered(self.name, offset, "the file is cut short")),
+            match self.read_at(offset, buffer).map_err(|e| read_failure("read", &self.name, &e))? {
+                0 => return Err(Error::tampered(&self.name, offset, "the file is cut short")),
                 count => {
                     buffer = buffer.split_at_mut(count).1;
                     offset += count as u64;
@@ -145,11 +170,11 @@ impl File {
     }
 
     pub(crate) fn is_longer_than(&self, len: u64) -> Result<bool> {
-        Ok(self.read_at(len, &mut [0]).map_err(|e| Error::io("read", self.name, &e))? > 0)
+        Ok(self.read_at(len, &mut [0]).map_err(|e| read_failure("read", &self.name, &e))? > 0)
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
-        self.file.sync().map_err(|cause| Error::io("sync", self.name, &cause))
+        self.file.sync().map_err(|cause| Error::io("sync", &self.name, &cause))
     }
 
     /// The count is the host's word, so it is bounded before it is used.

@@ -12,17 +12,18 @@ use super::{AppendFile, ReadFile, Storage};
 #[derive(Debug)]
 pub struct LocalStorage {
     path: PathBuf,
+    label: String,
 }
 
 impl LocalStorage {
     /// Uses the directory at `path`, which must exist.
     pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
         // Absolute, so that the process may change its working directory.
-        Ok(Self { path: std::path::absolute(path)? })
+        Ok(Self { path: std::path::absolute(&path)?, label: path.as_ref().display().to_string() })
     }
 
     /// Makes the directory, and its parents, durably.
-    pub(crate) fn make_directory(&self) -> io::Result<()> {
+    pub fn make_directory(&self) -> io::Result<()> {
         let missing = self.path.ancestors().take_while(|path| !path.exists()).count();
         fs::create_dir_all(&self.path)?;
         self.path.ancestors().skip(1).take(missing).try_for_each(|dir| File::open(dir)?.sync_all())
@@ -64,6 +65,10 @@ impl Storage for LocalStorage {
 
     fn sync_names(&self) -> io::Result<()> {
         File::open(&self.path)?.sync_all()
+    }
+
+    fn label(&self) -> String {
+        self.label.clone()
     }
 }
 

@@ -35,6 +35,20 @@ pub trait Storage: Send + Sync {
 
     /// Makes all creations and removals so far durable.
     fn sync_names(&self) -> io::Result<()>;
+
+    /// What errors call this storage.
+    fn label(&self) -> String {
+        "the storage".into()
+    }
+
+    /// Whether each sync makes an object, and moving bytes is dear. The engine then keeps logs
+    /// short, syncs them when it is idle, and compacts later.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Drops any local copy of a file, so that the next reads show what is really stored.
+    fn uncache(&self, _name: &str) {}
 }
 
 /// A file that is open for reading.

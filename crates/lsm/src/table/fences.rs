@@ -137,7 +137,23 @@ impl Fences {
 
     /// The parts that may hold keys of `range`.
     pub(super) fn parts(&self, range: &KeyRange) -> Range<usize> {
-        self.find(&range.start)..self.len().min(self.find(&range.end) + 1)
+        let last = self.find(&range.end);
+        let ends_at_its_start = last > 0
+            && self.strip_prefix(&range.end).is_ok_and(|suffix| {
+                self.heads.get(last - 1) == Some(&head(suffix))
+                    && self.tail(last - 1) == tail(suffix)
+            });
+        self.find(&range.start)..self.len().min(last + usize::from(!ends_at_its_start))
+    }
+
+    /// The keys of `part`, which lies in `all`.
+    pub(super) fn range_of(&self, part: usize, all: &KeyRange) -> KeyRange {
+        let fence = |i: usize| {
+            let [bytes @ .., len] = self.heads.get(i)?.to_be_bytes();
+            Some([&self.prefix, bytes.get(..HEAD_LEN.min(len.into()))?, self.tail(i)].concat())
+        };
+        let start = part.checked_sub(1).and_then(fence).unwrap_or_else(|| all.start.clone());
+        KeyRange { start, end: fence(part).unwrap_or_else(|| all.end.clone()) }
     }
 
     /// Whether the keys from `first` to `last` all lie in `part`.

@@ -9,6 +9,7 @@ use crate::storage::{FileKind, FileName};
 /// Far above any table's size or counts, and low enough that they can be summed over a store.
 const MAX_AMOUNT: u64 = 1 << 40;
 
+#[derive(Clone)]
 pub(crate) struct TableMeta {
     pub(crate) name: FileName,
     pub(crate) key: FileKey,

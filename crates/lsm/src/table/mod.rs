@@ -12,6 +12,7 @@
 
 mod block;
 mod builder;
+mod check;
 mod cursor;
 mod envelope;
 mod fences;
@@ -77,11 +78,6 @@ impl Table {
         Arc::new(Self { meta, shared: Arc::clone(shared), file, summary, obsolete })
     }
 
-    /// A twin that has cached nothing, and so reads what is in the file now.
-    pub(crate) fn reopened(&self) -> Arc<Self> {
-        Self::new(Arc::clone(&self.meta), &self.shared)
-    }
-
     /// Has the file removed once its last reader is done.
     pub(crate) fn retire(&self) {
         self.obsolete.store(true, Relaxed);
@@ -119,14 +115,6 @@ impl Table {
         self.with_summary(|summary| Ok(summary.range_deletes.iter().cloned().collect()))
     }
 
-    /// Checks what no scan reads: that nothing follows the footer.
-    pub(crate) fn verify_end(&self) -> Result<()> {
-        if self.with_file(|file| file.is_longer_than(self.meta.size))? {
-            return Err(self.tampered(self.meta.size, "bytes follow the end of the table"));
-        }
-        Ok(())
-    }
-
     #[inline]
     fn with_summary<R>(&self, read: impl FnOnce(&Arc<Summary>) -> Result<R>) -> Result<R> {
         self.summary.with(0, &self.shared.memory, || Summary::load(self), read)
@@ -140,12 +128,13 @@ impl Table {
         self.file.with(0, &self.shared.open_files, open, |file| read(&file.0))
     }
 
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+    /// Sealed bytes, as the host has them.
+    pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.with_file(|file| file.read_exact_at(offset, buffer))
     }
 
     fn tampered(&self, offset: u64, reason: &str) -> Error {
-        Error::tampered(self.meta.name, offset, reason)
+        Error::tampered(self.shared.directory.stored_name(self.meta.name), offset, reason)
     }
 }
 

@@ -3,22 +3,28 @@
 //! There is no pointer to it. The newest one whose first record is whole is the MANIFEST, and an
 //! older one is removed only after a newer one is synced.
 
+use std::collections::BTreeSet;
+
 use authcrypto::RootKey;
 use hashchain::End;
 use zeroize::Zeroizing;
 
 use super::{Change, State};
-use crate::storage::{Directory, FileName};
+use crate::storage::{Directory, FileKind, FileName};
 use crate::{Error, ErrorKind, Result};
 
 /// A MANIFEST is rewritten once it has grown by this much, or by its first record if that is more.
 const MIN_GROWTH: u64 = 1 << 20;
+/// There each record is an object, which an open must fetch.
+const MIN_REMOTE_GROWTH: u64 = 32 << 10;
+/// The last record of a MANIFEST whose successor is under another root key.
+const SUPERSEDED: &[u8] = &[6];
 
 pub(crate) struct Manifest {
     pub(crate) state: State,
     pub(crate) name: FileName,
     /// The newest file that this MANIFEST has ever known of.
-    pub(crate) newest_file: FileName,
+    newest_file: FileName,
     pub(crate) torn_bytes: u64,
     directory: Directory,
     key: RootKey,
@@ -37,7 +43,7 @@ impl Manifest {
         state: &State,
     ) -> Result<()> {
         let file = directory.create(name)?;
-        hashchain::write_closed(file, key.secret(), &name.to_string(), &encode(state))
+        hashchain::write_closed(file, key.secret(), &name.to_string(), &state.encode())
             .map_err(|cause| Error::in_log(name, cause))?;
         directory.sync_names()
     }
@@ -67,6 +73,11 @@ impl Manifest {
             Err(cause) => return Err(fail(cause)),
         };
         while let Some(record) = reader.next_record().map_err(fail)? {
+            if record == SUPERSEDED {
+                let message =
+                    format!("the store in {} has a newer key than this one", directory.label);
+                return Err(Error::new(ErrorKind::WrongKey, message));
+            }
             state.apply_record(record).ok_or_else(|| Error::newer_format(name))?;
         }
         Ok(Some(Self {
@@ -80,6 +91,20 @@ impl Manifest {
             writer: None,
             rewrite_at: u64::MAX,
         }))
+    }
+
+    /// A log gets records only after a synced MANIFEST names it. So a newer one that has any shows
+    /// that what looked like a torn MANIFEST was once durable.
+    pub(crate) fn check_no_newer_log(&self, files: &BTreeSet<FileName>) -> Result<()> {
+        for &name in
+            files.iter().filter(|name| name.kind == FileKind::Wal && **name > self.newest_file)
+        {
+            if self.directory.open(name)?.is_longer_than(hashchain::HEADER_LEN as u64)? {
+                let reason = format!("the MANIFEST has lost the record that names {name}");
+                return Err(Error::tampered(self.name, 0, &reason));
+            }
+        }
+        Ok(())
     }
 
     /// Makes `changes` durable, all or none, and applies them. The files that they name are synced.
@@ -104,13 +129,28 @@ impl Manifest {
     pub(crate) fn rewrite(&mut self, name: FileName) -> Result<FileName> {
         self.directory.sync_names()?;
         let mut writer = self.directory.create_log(name, self.key.secret())?;
-        let written = writer.append(&encode(&self.state)).and_then(|()| writer.sync());
+        let written = writer.append(&self.state.encode()).and_then(|()| writer.sync());
         written.map_err(|cause| Error::in_log(name, cause))?;
         self.directory.sync_names()?;
         self.end = writer.end();
-        self.rewrite_at = self.end.len + self.end.len.max(MIN_GROWTH);
+        let growth = if self.directory.is_remote { MIN_REMOTE_GROWTH } else { MIN_GROWTH };
+        self.rewrite_at = self.end.len + self.end.len.max(growth);
         self.writer = Some(writer);
         Ok(std::mem::replace(&mut self.name, name))
+    }
+
+    pub(crate) fn key(&self) -> &RootKey {
+        &self.key
+    }
+
+    /// Like [`rewrite`](Self::rewrite), under another key. Until the old MANIFEST says that it is
+    /// superseded, both keys open the same contents.
+    pub(crate) fn rotate(&mut self, name: FileName, key: &RootKey) -> Result<FileName> {
+        let mut old = self.writer.take().ok_or_else(Error::closed)?;
+        self.key = key.clone();
+        let old_name = self.rewrite(name)?;
+        let marked = old.append(SUPERSEDED).and_then(|()| old.sync());
+        marked.map(|()| old_name).map_err(|cause| Error::in_log(old_name, cause))
     }
 
     /// Stops writing to the file. Later changes count only once [`close`](Self::close) succeeds.
@@ -128,17 +168,8 @@ impl Manifest {
 
     /// Reads the file again, and returns its length.
     pub(crate) fn verify(&self) -> Result<u64> {
+        self.directory.uncache(self.name);
         self.directory.read_log(self.name, self.key.secret(), Some(self.end), |_| Ok(()))?;
         Ok(self.end.len)
     }
-}
-
-/// Sized beforehand, since a buffer that grows leaves copies of keys behind.
-fn encode(state: &State) -> Zeroizing<Vec<u8>> {
-    let ranges =
-        state.tables.values().map(|(_, meta)| meta.range.start.len() + meta.range.end.len());
-    let capacity = (256 << 10) + ranges.map(|len| len + 160).sum::<usize>();
-    let mut record = Zeroizing::new(Vec::with_capacity(capacity));
-    state.encode(&mut record);
-    record
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use authcrypto::{Secret, Suite, random_bytes};
 use hashchain::End;
+use zeroize::Zeroizing;
 
 use super::LEVELS;
 use crate::codec::{Decoder, Encode};
@@ -45,6 +46,7 @@ pub(crate) struct Log {
     pub(crate) end: Option<(End, Sequence)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct State {
     pub(crate) identity: Identity,
     pub(crate) compression: Compression,
@@ -89,7 +91,18 @@ impl State {
         self.tables.keys().copied().chain(self.logs.iter().map(|log| log.name))
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    /// Sized beforehand, since a buffer that grows leaves copies of keys behind.
+    pub(crate) fn encode(&self) -> Zeroizing<Vec<u8>> {
+        let ranges =
+            self.tables.values().map(|(_, meta)| meta.range.start.len() + meta.range.end.len());
+        let mut record = Zeroizing::new(Vec::with_capacity(
+            (256 << 10) + ranges.map(|len| len + 160).sum::<usize>(),
+        ));
+        self.encode_into(&mut record);
+        record
+    }
+
+    fn encode_into(&self, out: &mut Vec<u8>) {
         let Identity { store, suite, filter_seed, heartbeat_keys } = &self.identity;
         out.extend(store);
         out.extend([suite.id(), self.compression.id()]);

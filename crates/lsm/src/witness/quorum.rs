@@ -54,6 +54,10 @@ impl Quorum {
         Ok(Self { set: set.clone(), members, timeout, hears_all })
     }
 
+    pub(crate) fn hearing_all(self) -> Self {
+        Self { hears_all: true, ..self }
+    }
+
     /// Keeps asking until the replies are `enough`, all have answered, or the time is up.
     pub(super) fn ask(&self, request: Request, enough: impl Fn(&Tally<'_>) -> bool) -> Tally<'_> {
         let (sender, receiver) = mpsc::channel();

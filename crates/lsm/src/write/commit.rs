@@ -139,6 +139,7 @@ impl Engine {
         let after = wal.writer.end().len;
         self.counters.log_bytes.fetch_add(after - before, Relaxed);
         if sync {
+            self.counters.log_syncs.fetch_add(1, Relaxed);
             wal.writer.sync().map_err(|cause| Error::in_log(name, cause))?;
         } else if after / BACKGROUND_SYNC_BYTES > before / BACKGROUND_SYNC_BYTES {
             self.sync_in_background();

@@ -19,6 +19,8 @@ const STOP_AT: usize = 36;
 /// Shorter sleeps overshoot by more than they last, so delays are saved up to this.
 const MIN_SLEEP: Duration = Duration::from_micros(100);
 const MAX_SLEEP: Duration = Duration::from_secs(1);
+/// On remote storage each sync is an object, which recovery must fetch.
+const MAX_REMOTE_SYNCS: u64 = 1024;
 
 /// The open write-ahead log.
 pub(crate) struct Wal {
@@ -55,13 +57,16 @@ impl Engine {
                 wal.overslept = start.elapsed().saturating_sub(delay).min(MAX_SLEEP);
             }
         }
-        if has_room { Ok(()) } else { self.stalled(|| self.rotate(wal, footprint)) }
+        let is_long =
+            self.config.is_remote && self.counters.log_syncs.load(Relaxed) >= MAX_REMOTE_SYNCS;
+        if has_room && !is_long { Ok(()) } else { self.stalled(|| self.rotate(wal, footprint)) }
     }
 
     /// Freezes the MemTable, once the one before it is flushed, and starts one that `first` fits.
     pub(crate) fn rotate(&self, wal: &mut Wal, first: Footprint) -> Result<()> {
         self.wait_until(can_rotate)?;
         let memtable = self.new_memtable(first)?;
+        self.counters.log_syncs.store(0, Relaxed);
         self.switch(wal, memtable).map_err(|cause| self.halt(&cause))
     }
 

@@ -50,6 +50,10 @@ impl Access {
         client.and_then(|client| self.granted.read().get(&client).cloned()).unwrap_or_default()
     }
 
+    pub fn is_owners(&self, rights: &Arc<Rights>) -> bool {
+        Arc::ptr_eq(rights, &self.everything)
+    }
+
     pub fn list(db: &Db) -> Result<Vec<ClientAccess>, Failure> {
         let keyspace = match db.keyspace(KEYSPACE) {
             Err(error) if error.kind() == ErrorKind::NoSuchKeyspace => return Ok(Vec::new()),

@@ -54,6 +54,8 @@ const RULES: &[Rule] = &[
     one("/sealstone.v1.Store/GetStatus", READ),
     one("/sealstone.v1.Store/Compact", StoreAdmin),
     one("/sealstone.v1.Store/Verify", StoreAdmin),
+    many("/sealstone.v1.Store/Backup", StoreAdmin),
+    one("/sealstone.v1.Store/RotateKey", StoreAdmin),
     one("/sealstone.v1.Store/GrantAccess", StoreAdmin),
     one("/sealstone.v1.Store/RevokeAccess", StoreAdmin),
     one("/sealstone.v1.Store/ListAccess", StoreAdmin),

@@ -1,7 +1,8 @@
 //! Keyspaces, heartbeats and status.
 
-use lsm::{Db, Position};
+use lsm::{Db, KeyFile, Position};
 use sealstone_proto::v1::{self, Right};
+use zeroize::Zeroizing;
 
 use super::{Reply, write};
 use crate::{call::Call, engine::Lane, error::Failure};
@@ -28,6 +29,25 @@ pub(super) async fn drop_keyspace(
         Ok(db.drop_keyspace(&request.name)?)
     };
     change(&call, request.expect, remove).await
+}
+
+/// Whoever sets the root key can read everything for good, so an admin may not.
+pub(super) async fn rotate_key(
+    call: Call,
+    request: v1::RotateKeyRequest,
+) -> Reply<v1::WriteResponse> {
+    let text = Zeroizing::new(request.key_file);
+    let rotate = move |db: &Db, call: &Call| {
+        if !call.access.is_owners(&call.rights()) {
+            return Err(Failure::new(
+                v1::Reason::PermissionDenied,
+                "only the owner may change the key",
+            ));
+        }
+        db.rotate_key(KeyFile::parse(&text)?)?;
+        Ok(db.snapshot().position())
+    };
+    change(&call, request.expect, rotate).await
 }
 
 /// Makes a synced change stable, if the store has witnesses, or else refuses it beforehand if it can.

@@ -16,7 +16,11 @@ pub(super) async fn compact(
     with_progress(
         call,
         request.expect,
-        |db, report| db.compact_with(report),
+        if request.rekey {
+            |db, report| db.rekey(report)
+        } else {
+            |db, report| db.compact_with(report)
+        },
         |progress| v1::CompactResponse { progress: Some(progress), heartbeat: None },
         |(), heartbeat| v1::CompactResponse { progress: None, heartbeat },
     )

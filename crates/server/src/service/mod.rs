@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod backup;
 mod cursor;
 mod maintenance;
 mod outcomes;
@@ -36,6 +37,7 @@ pub(crate) fn routes(health: &Health) -> Result<Routes, Error> {
     let v1alpha = reflection().build_v1alpha().map_err(Error::start)?;
     let service = Service {
         scans: Arc::new(Semaphore::new(scan::MAX_SCANS)),
+        backups: Arc::new(Semaphore::new(backup::MAX_BACKUPS)),
         transactions: Transactions::new(),
     };
     Ok(Routes::new(StoreServer::new(service).max_decoding_message_size(MAX_MESSAGE_SIZE))
@@ -46,6 +48,7 @@ pub(crate) fn routes(health: &Health) -> Result<Routes, Error> {
 
 struct Service {
     scans: Arc<Semaphore>,
+    backups: Arc<Semaphore>,
     transactions: Transactions,
 }
 
@@ -56,6 +59,7 @@ macro_rules! handlers {
         impl Store for Service {
             type ScanStream = BoxStream<v1::ScanResponse>;
             type TransactStream = BoxStream<v1::TransactResponse>;
+            type BackupStream = BoxStream<v1::BackupResponse>;
             type CompactStream = BoxStream<v1::CompactResponse>;
             type VerifyStream = BoxStream<v1::VerifyResponse>;
 
@@ -88,6 +92,8 @@ handlers! {
     get_status(v1::GetStatusRequest) -> v1::GetStatusResponse = admin::status;
     compact(v1::CompactRequest) -> BoxStream<v1::CompactResponse> = maintenance::compact;
     verify(v1::VerifyRequest) -> BoxStream<v1::VerifyResponse> = maintenance::verify;
+    backup(Streaming<v1::BackupRequest>) -> BoxStream<v1::BackupResponse> = backup::start, backups;
+    rotate_key(v1::RotateKeyRequest) -> v1::WriteResponse = admin::rotate_key;
     grant_access(v1::GrantAccessRequest) -> v1::WriteResponse = access::grant;
     revoke_access(v1::RevokeAccessRequest) -> v1::WriteResponse = access::revoke;
     list_access(v1::ListAccessRequest) -> v1::ListAccessResponse = access::list;

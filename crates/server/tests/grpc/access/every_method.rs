@@ -26,6 +26,7 @@ enum Who {
     Writer,
     KeyspaceAdmin,
     Admin,
+    Owner,
 }
 
 /// A method, a request, and the least client that may make it.
@@ -88,6 +89,8 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
         ReaderElsewhere GetStatus(GetStatusRequest {})
         Admin Compact(CompactRequest {})
         Admin Verify(VerifyRequest {})
+        Admin Backup(BackupRequest {})
+        Owner RotateKey(RotateKeyRequest {})
         Admin GrantAccess(GrantAccessRequest { client: nobody(), grant: grant })
         Admin RevokeAccess(RevokeAccessRequest { client: nobody() })
         Admin ListAccess(ListAccessRequest {})
@@ -199,6 +202,7 @@ async fn each_method_admits_just_the_clients_that_it_should() {
         (Writer, site.client_with(Right::Write, default, "in/").await),
         (KeyspaceAdmin, site.client_with(Right::Admin, default, "").await),
         (Admin, site.client_with(Right::Admin, None, "").await),
+        (Owner, site.authority.owner.clone()),
     ];
     let (owner, foreigner) = (site.owner().await, Authority::generate().unwrap().owner);
     owner.revoke(&clients[0].1.certificate).await.unwrap();

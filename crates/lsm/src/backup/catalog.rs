@@ -1,0 +1,94 @@
+//! A backup's catalog: which tables it needs, in clear, and then the store's state, sealed.
+//!
+//! ```text
+//! "sealstone-backup 1\n" | (table's file, " ", its size, "\n") ... | "\n" | log of one record
+//! ```
+//!
+//! The clear part lets a machine without the key copy and prune. The log's HMAC covers it.
+
+use std::io;
+use std::sync::Arc;
+
+use authcrypto::RootKey;
+use parking_lot::Mutex;
+
+use crate::storage::AppendFile;
+use crate::table::TableMeta;
+use crate::version::State;
+use crate::{Error, ErrorKind, Result};
+
+const MAGIC: &str = "sealstone-backup ";
+const TABLE_SUFFIX: &str = ".table";
+const ID_LEN: usize = 16;
+
+/// The name of a table in a backup.
+pub(super) fn file_of(meta: &TableMeta) -> String {
+    let id = meta.key.secret().derive("backup name", &[]);
+    hex::encode(id.expose().split_at(ID_LEN).0) + TABLE_SUFFIX
+}
+
+pub(super) fn is_table(file: &str) -> bool {
+    file.strip_suffix(TABLE_SUFFIX)
+        .is_some_and(|id| id.len() == 2 * ID_LEN && hex::decode(id).is_ok())
+}
+
+pub(super) fn seal(state: &State, key: &RootKey) -> Result<Vec<u8>> {
+    let lines = state.tables.values().map(|(_, meta)| format!("{} {}\n", file_of(meta), meta.size));
+    let clear = format!("{MAGIC}1\n{}\n", lines.collect::<String>());
+    let bytes = Arc::new(Mutex::new(clear.clone().into_bytes()));
+    hashchain::write_closed(
+        Box::new(Buffer(Arc::clone(&bytes))),
+        key.secret(),
+        &clear,
+        &state.encode(),
+    )
+    .map_err(|cause| Error::in_log("a catalog", cause))?;
+    Ok(std::mem::take(&mut bytes.lock()))
+}
+
+/// The tables that a catalog lists, with their sizes, for as far as it can be read. Unauthenticated.
+pub(super) fn listed(catalog: &[u8]) -> impl Iterator<Item = (&str, u64)> {
+    catalog.split(|&byte| byte == b'\n').skip(1).map_while(|line| {
+        let (file, size) = str::from_utf8(line).ok()?.split_once(' ')?;
+        Some((file, size.parse().ok()?)).filter(|_| is_table(file))
+    })
+}
+
+/// `name` is for errors.
+pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
+    let damaged =
+        || Error::tampered(name, 0, "the catalog is damaged, or its backup did not finish");
+    let end = catalog.windows(2).position(|pair| pair == b"\n\n").ok_or_else(damaged)?;
+    let (clear, log) = catalog.split_at(end + 2);
+    let clear = str::from_utf8(clear).map_err(|_| damaged())?;
+    let fail = |cause| match cause {
+        hashchain::Error::WrongKey => Error::new(
+            ErrorKind::WrongKey,
+            format!("{name} needs the key that the store had when it was made"),
+        ),
+        hashchain::Error::NewerFormat => Error::newer_format(name),
+        _ => damaged(),
+    };
+    let mut reader = hashchain::Reader::open(log, key.secret(), clear, None).map_err(fail)?;
+    let state = State::decode(reader.next_record().map_err(fail)?.ok_or_else(damaged)?);
+    if reader.next_record().map_err(fail)?.is_some() {
+        return Err(damaged());
+    }
+    // What is authentic and yet makes no sense was written by a later release.
+    state
+        .filter(|_| clear.starts_with(&format!("{MAGIC}1\n")))
+        .ok_or_else(|| Error::newer_format(name))
+}
+
+struct Buffer(Arc<Mutex<Vec<u8>>>);
+
+impl AppendFile for Buffer {
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        self.0.lock().extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! The place where backups are kept.
+//!
+//! A catalog is written only once all its tables are synced. So a table that any catalog lists is
+//! whole, and any other may be what a crash left.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use super::catalog;
+use crate::freshness::Freshness;
+use crate::storage::{Directory, FileKind, FileName, Storage};
+use crate::table::{Table, TableMeta};
+use crate::version::State;
+use crate::{Error, ErrorKind, Heartbeat, KeyFile, Progress, Result};
+
+const CATALOG_SUFFIX: &str = ".backup";
+/// Enough for a million tables.
+const MAX_CATALOG_LEN: u64 = 256 << 20;
+/// What a file that has an alias is asked for as.
+const ANY_NAME: FileName = FileName { epoch: 0, number: 0, kind: FileKind::Manifest };
+
+/// The backups of one store, numbered from 1.
+pub struct Backups {
+    storage: Arc<dyn Storage>,
+    pub(super) directory: Directory,
+}
+
+/// A new backup.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Added {
+    /// Its number.
+    pub number: u64,
+    /// The size of its tables.
+    pub bytes: u64,
+    /// How much of that was not there yet.
+    pub bytes_copied: u64,
+}
+
+/// A backup that is whole and intact.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Checked {
+    /// Its number.
+    pub number: u64,
+    /// The size of its tables.
+    pub bytes: u64,
+    /// Covers all that it holds.
+    pub heartbeat: Heartbeat,
+}
+
+impl Backups {
+    /// The backups in `storage`, which holds nothing else.
+    pub fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { directory: Directory::new(Arc::clone(&storage)), storage }
+    }
+
+    /// Their numbers, oldest first. The last may be of a backup that did not finish.
+    pub fn numbers(&self) -> Result<Vec<u64>> {
+        Ok(numbers(&self.files()?))
+    }
+
+    /// Adds the backup that an [`Export`](super::Export) describes; `read` stands for its `read`. With
+    /// a `key`, each table that is copied is verified before the backup counts.
+    pub fn add<E: From<Error>>(
+        &self,
+        catalog: &[u8],
+        key: Option<&KeyFile>,
+        mut read: impl FnMut(&str, u64) -> Result<Vec<u8>, E>,
+        mut report: impl FnMut(Progress),
+    ) -> Result<Added, E> {
+        let _lock = self.directory.lock(false)?;
+        let state =
+            key.map(|key| catalog::open(catalog, "the new catalog", key.root())).transpose()?;
+        let files = self.files()?;
+        if files.iter().any(|file| FileName::parse(file).is_some()) {
+            let message = format!(
+                "{} holds a store; backups need a place of their own",
+                self.directory.label
+            );
+            return Err(Error::invalid(message).into());
+        }
+        let (numbers, mut whole) = (numbers(&files), BTreeSet::new());
+        numbers.iter().try_for_each(|&number| self.note_tables(number, &mut whole))?;
+        let is_missing =
+            |(file, _): &(&str, u64)| !(whole.contains(*file) && files.contains(*file));
+        let missing: Vec<_> = catalog::listed(catalog).filter(is_missing).collect();
+        let (mut done, total) = (0, total_size(missing.iter().copied()));
+        for (file, size) in missing {
+            let copied = self.copy(file, size, files.contains(file), |offset| {
+                report(Progress { done: done + offset, total });
+                read(file, offset)
+            });
+            let verify = || {
+                state.iter().try_for_each(|state| {
+                    self.verify_tables(state, |meta| catalog::file_of(meta) == file)
+                })
+            };
+            // An older catalog may list it, and would then vouch for what is left here.
+            copied.and_then(|()| Ok(verify()?)).inspect_err(|_| drop(self.storage.remove(file)))?;
+            done += size;
+        }
+        self.directory.sync_names()?;
+        let number = numbers.last().map_or(1, |last| last.saturating_add(1));
+        self.copy(&catalog_file(number), catalog.len() as u64, false, |_| {
+            Ok::<_, Error>(catalog.to_vec())
+        })?;
+        self.directory.sync_names()?;
+        Ok(Added { number, bytes: total_size(catalog::listed(catalog)), bytes_copied: total })
+    }
+
+    /// Reads and authenticates all of a backup, by default the newest.
+    pub fn verify(
+        &self,
+        number: Option<u64>,
+        key: impl Into<KeyFile>,
+        mut report: impl FnMut(Progress),
+    ) -> Result<Checked> {
+        let (number, state) = self.open(number, &key.into())?;
+        let (mut done, total) = (0, state.tables.values().map(|(_, meta)| meta.size).sum());
+        self.verify_tables(&state, |meta| {
+            report(Progress { done, total });
+            done += meta.size;
+            true
+        })?;
+        Ok(Checked {
+            number,
+            bytes: total,
+            heartbeat: Freshness::new(&state).issue(state.flushed)?,
+        })
+    }
+
+    /// Removes all but the newest `keep` backups, and the tables that only those needed.
+    pub fn prune(&self, keep: usize) -> Result<()> {
+        let (_lock, files) = (self.directory.lock(false)?, self.files()?);
+        let (numbers, mut needed) = (numbers(&files), BTreeSet::new());
+        let (old, kept) = numbers.split_at(numbers.len().saturating_sub(keep.max(1)));
+        kept.iter().try_for_each(|&number| self.note_tables(number, &mut needed))?;
+        let remove = |file: &String| {
+            self.storage.remove(file).map_err(|cause| Error::io("remove", file, &cause))
+        };
+        old.iter().try_for_each(|&number| remove(&catalog_file(number)))?;
+        self.directory.sync_names()?;
+        files
+            .iter()
+            .filter(|file| catalog::is_table(file) && !needed.contains(*file))
+            .try_for_each(remove)
+    }
+
+    pub(super) fn open(&self, number: Option<u64>, key: &KeyFile) -> Result<(u64, State)> {
+        let (numbers, label) = (self.numbers()?, &self.directory.label);
+        let number = match (number, numbers.last()) {
+            (_, None) => {
+                return Err(Error::new(ErrorKind::NotAStore, format!("{label} holds no backup")));
+            }
+            (None, Some(&newest)) => newest,
+            (Some(number), _) if numbers.contains(&number) => number,
+            _ => return Err(Error::invalid(format!("the backups in {label} are {numbers:?}"))),
+        };
+        Ok((number, catalog::open(&self.read_catalog(number)?, &catalog_file(number), key.root())?))
+    }
+
+    fn verify_tables(
+        &self,
+        state: &State,
+        mut is_wanted: impl FnMut(&TableMeta) -> bool,
+    ) -> Result<()> {
+        let mut wanted = state.tables.values().filter(|(_, meta)| is_wanted(meta));
+        wanted.try_for_each(|(_, meta)| self.table(state, meta)?.verify())
+    }
+
+    pub(super) fn table(&self, state: &State, meta: &Arc<TableMeta>) -> Result<Arc<Table>> {
+        Table::alone(
+            self.directory.with_alias(&catalog::file_of(meta)),
+            &state.identity,
+            Arc::clone(meta),
+        )
+    }
+
+    fn copy<E: From<Error>>(
+        &self,
+        file: &str,
+        size: u64,
+        replaces: bool,
+        mut read: impl FnMut(u64) -> Result<Vec<u8>, E>,
+    ) -> Result<(), E> {
+        let fail = |cause: io::Error| {
+            Error::io("write", format_args!("{file} in {}", self.directory.label), &cause)
+        };
+        if replaces {
+            self.storage.remove(file).map_err(fail)?;
+        }
+        let (out, mut offset) = (self.storage.create(file).map_err(fail)?, 0);
+        while offset < size {
+            let bytes = read(offset)?;
+            if bytes.is_empty() {
+                return Err(Error::tampered(file, offset, "the table is cut short").into());
+            }
+            out.append(&bytes).map_err(fail)?;
+            offset += bytes.len() as u64;
+        }
+        Ok(out.sync().map_err(fail)?)
+    }
+
+    fn note_tables(&self, number: u64, tables: &mut BTreeSet<String>) -> Result<()> {
+        tables
+            .extend(catalog::listed(&self.read_catalog(number)?).map(|(file, _)| file.to_owned()));
+        Ok(())
+    }
+
+    fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {
+        let (name, mut bytes) = (catalog_file(number), Vec::new());
+        let file = self.directory.with_alias(&name).open(ANY_NAME)?;
+        file.take(MAX_CATALOG_LEN)
+            .read_to_end(&mut bytes)
+            .map_err(|cause| Error::io("read", name, &cause))?;
+        Ok(bytes)
+    }
+
+    fn files(&self) -> Result<BTreeSet<String>> {
+        let files =
+            self.storage.list().map_err(|cause| Error::io("list", &self.directory.label, &cause));
+        files.map(BTreeSet::from_iter)
+    }
+}
+
+fn catalog_file(number: u64) -> String {
+    format!("{number:06}{CATALOG_SUFFIX}")
+}
+
+fn numbers(files: &BTreeSet<String>) -> Vec<u64> {
+    let number = |file: &String| {
+        file.strip_suffix(CATALOG_SUFFIX)?.parse().ok().filter(|&it| catalog_file(it) == *file)
+    };
+    files.iter().filter_map(number).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn total_size<'a>(tables: impl Iterator<Item = (&'a str, u64)>) -> u64 {
+    tables.fold(0, |total, (_, size)| total.saturating_add(size))
+}

@@ -1,0 +1,212 @@
+//! Making a store from a backup.
+//!
+//! The tables are copied under a new epoch's names, and verified where they have landed. Only then
+//! is a MANIFEST written. Until it is whole, whatever store was there is as it was.
+
+use std::sync::Arc;
+
+use super::{Backups, CHUNK};
+use crate::api::Intent;
+use crate::freshness::{Freshness, Lineage};
+use crate::recovery::{manifest_names, newest_manifest};
+use crate::storage::{Directory, FileKind, FileName, Storage};
+use crate::table::{Table, TableMeta};
+use crate::version::{Change, Identity, Manifest, State};
+use crate::witness::{Quorum, Witnesses};
+use crate::{Db, Error, ErrorKind, Heartbeat, KeyFile, Options, Progress, Result};
+
+/// What to restore, and as what. The default is the newest backup, as the same store, where there is none.
+#[derive(Debug, Default, Clone)]
+#[non_exhaustive]
+#[must_use]
+pub struct Restore {
+    number: Option<u64>,
+    backup_key: Option<KeyFile>,
+    replaces: bool,
+    lost: Option<Heartbeat>,
+    is_new: bool,
+}
+
+impl Restore {
+    /// This backup, in place of the newest.
+    pub fn number(self, number: u64) -> Self {
+        Self { number: Some(number), ..self }
+    }
+
+    /// The key that the store had when the backup was made, if it has another now.
+    pub fn backup_key(self, key: impl Into<KeyFile>) -> Self {
+        Self { backup_key: Some(key.into()), ..self }
+    }
+
+    /// Takes the place of a store that is there, whose contents are then lost.
+    pub fn replace(self) -> Self {
+        Self { replaces: true, ..self }
+    }
+
+    /// Gives up the history that reached `heartbeat`, and replaces any store that is there. With
+    /// witnesses this is required, and must name the heartbeat that they hold, so it works once.
+    pub fn accept_loss(self, heartbeat: Heartbeat) -> Self {
+        Self { lost: Some(heartbeat), replaces: true, ..self }
+    }
+
+    /// Makes another store with the same contents. It satisfies none of the first one's heartbeats,
+    /// and touches none of its witnesses.
+    pub fn as_new_store(self) -> Self {
+        Self { is_new: true, ..self }
+    }
+}
+
+impl Backups {
+    /// Restores a backup into `target`, under `key`, and opens it. Sequence numbers jump forward. An
+    /// [expected](Options::expect) heartbeat is checked against the backup.
+    pub fn restore(
+        &self,
+        target: Arc<dyn Storage>,
+        key: impl Into<KeyFile>,
+        mut options: Options,
+        restore: Restore,
+        mut report: impl FnMut(Progress),
+    ) -> Result<Db> {
+        let (key, directory) = (key.into(), Directory::new(Arc::clone(&target)));
+        if options.resolve(false)?.read_only || !matches!(options.intent, Intent::Open) {
+            return Err(Error::invalid(
+                "a restore opens the store for writing, and in no other way",
+            ));
+        }
+        let (_, backup) = self.open(restore.number, restore.backup_key.as_ref().unwrap_or(&key))?;
+        if let Some(expected) = options.expected.take() {
+            Freshness::new(&backup).check(&expected, backup.flushed)?;
+        }
+        let lock = directory.lock(false)?;
+        let term = check_witnesses(&backup, &key, &options, &restore)?;
+        let (newest_epoch, last) = check_target(&directory, &key, &restore)?;
+        let epoch = term.max(newest_epoch).max(backup.lineage.current.number).saturating_add(1);
+        let mut state = restored_state(&backup, &key, &restore, epoch, last)?;
+
+        let (mut done, total) = (0, backup.tables.values().map(|(_, meta)| meta.size).sum());
+        let name = |number, kind| FileName { epoch, number, kind };
+        let copied = backup.tables.values().zip(1..).try_for_each(|((level, meta), number)| {
+            report(Progress { done, total });
+            done += meta.size;
+            let copy = Arc::new(TableMeta {
+                name: name(number, FileKind::Table),
+                ..TableMeta::clone(meta)
+            });
+            let source = self.table(&backup, meta)?;
+            let out = directory.create(copy.name)?;
+            state.apply(Change::PlaceTable(*level, Arc::clone(&copy)));
+            write_copy(&source, &*out, copy.name)?;
+            // If the copy is bad, the error should name the backup's file if that is bad too.
+            let verified = Table::alone(directory.clone(), &backup.identity, copy)?.verify();
+            verified.map_err(|error| source.verify().err().unwrap_or(error))
+        });
+        copied
+            .and_then(|()| directory.sync_names())
+            .inspect_err(|_| state.files().for_each(|it| directory.discard(it)))?;
+        let manifest = name(backup.tables.len() as u64 + 1, FileKind::Manifest);
+        Manifest::create(&directory, key.root(), manifest, &state)?;
+        drop(lock);
+
+        if restore.is_new && key.witnesses().is_some() {
+            options = options.enroll(None);
+        }
+        Db::open_in(target, &key, options)
+    }
+}
+
+/// Returns the highest term at the key's witnesses.
+fn check_witnesses(
+    backup: &State,
+    key: &KeyFile,
+    options: &Options,
+    restore: &Restore,
+) -> Result<u64> {
+    let refuse = |message: &str| Err(Error::invalid(message));
+    if key.store().is_some_and(|store| (store == backup.identity.store) == restore.is_new) {
+        return refuse("the key file names a store, and the restore would not make that one");
+    }
+    match &restore.lost {
+        Some(_) if restore.is_new => return refuse("a new store has lost nothing"),
+        Some(lost) => Freshness::new(backup).check_origin(lost, true)?,
+        None => {}
+    }
+    let Some(set) = key.witnesses() else {
+        let is_waived = backup.register.is_some() && !restore.is_new;
+        return if is_waived {
+            refuse("the store has witnesses; use its key file, or restore it as a new store")
+        } else {
+            Ok(0)
+        };
+    };
+    match Quorum::connect(set, options)?.hearing_all().read()? {
+        (term, None) if restore.is_new => Ok(term),
+        (_, None) => {
+            refuse("the witnesses hold no heartbeat of this store; restore it as a new one")
+        }
+        (_, Some(_)) if restore.is_new => {
+            refuse("the key file's register is in use; a new store needs a new key file")
+        }
+        (term, Some(held))
+            if Some(&held.heartbeat) == restore.lost.as_ref() && held.successor.is_none() =>
+        {
+            Ok(term)
+        }
+        (_, Some(held)) => {
+            let message = format!(
+                "the witnesses hold {}; to restore, accept the loss of just that",
+                held.heartbeat
+            );
+            Err(Error::new(ErrorKind::RolledBack, message))
+        }
+    }
+}
+
+/// Returns the newest epoch of any file there, and the last sequence number that is in a table.
+fn check_target(directory: &Directory, key: &KeyFile, restore: &Restore) -> Result<(u64, u64)> {
+    let (listing, label) = (directory.list()?, &directory.label);
+    let there = match newest_manifest(directory, key, &mut manifest_names(&listing.files)) {
+        Ok(manifest) => manifest.map(|manifest| manifest.state.flushed),
+        Err(error) if error.kind() == ErrorKind::Tampered => Some(0),
+        Err(error) => return Err(error),
+    };
+    if there.is_some() && !restore.replaces {
+        return Err(Error::new(ErrorKind::AlreadyExists, format!("{label} already holds a store")));
+    }
+    if there.is_none() && listing.foreign {
+        return Err(Error::invalid(format!(
+            "{label} holds other files; a store needs its own directory"
+        )));
+    }
+    Ok((listing.files.last().map_or(0, |name| name.epoch), there.unwrap_or(0)))
+}
+
+/// All but the tables. `last` is how far the store that is replaced had got.
+fn restored_state(
+    backup: &State,
+    key: &KeyFile,
+    restore: &Restore,
+    epoch: u64,
+    last: u64,
+) -> Result<State> {
+    let mut state = State::new(backup.identity.clone(), backup.compression, backup.lineage.clone());
+    if restore.is_new {
+        // The tables' filters were made with the old seed.
+        let identity = Identity::generate(key.store(), backup.identity.suite)?;
+        state.identity = Identity { filter_seed: backup.identity.filter_seed, ..identity };
+        state.lineage = Lineage::default();
+    }
+    state.lineage.begin(epoch, if restore.is_new { 0 } else { backup.flushed })?;
+    state.flushed = state.lineage.accept_loss(restore.lost.as_ref(), last.max(backup.flushed));
+    state.register = key.witnesses().map(Witnesses::id);
+    Ok(state)
+}
+
+fn write_copy(source: &Table, out: &dyn crate::storage::AppendFile, name: FileName) -> Result<()> {
+    let (fail, size) = (|cause| Error::io("write", name, &cause), source.meta.size);
+    for offset in (0..size).step_by(CHUNK as usize) {
+        let mut bytes = vec![0; CHUNK.min(size - offset) as usize];
+        source.read(offset, &mut bytes)?;
+        out.append(&bytes).map_err(fail)?;
+    }
+    out.sync().map_err(fail)
+}

@@ -1,0 +1,247 @@
+//! After damage: finding all of it, and saving what still authenticates.
+//!
+//! Where part of a table is lost, it may have held a newer version of any key in its range. So in
+//! that range only newer tables and the logs count, and a key that they do not know is left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use crate::api::{LAST_KEYSPACE, NAME_PREFIX};
+use crate::engine::Engine;
+use crate::key::{Direction, KeyRange, KeyspaceId};
+use crate::read::Scan;
+use crate::recovery::{manifest_names, newest_manifest, no_manifest};
+use crate::storage::{Directory, Storage};
+use crate::version::{self, Version};
+use crate::witness::Quorum;
+use crate::write::Operation;
+use crate::{Batch, Db, Durability, Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
+
+const BATCH_BYTES: usize = 1 << 20;
+
+/// A store that has been read whole, whatever was wrong with it. It changes no file.
+pub struct Assessment {
+    /// One error for each damaged file.
+    pub damage: Vec<Error>,
+    /// Where keys may be missing from a salvage. Those that it does have there are current.
+    pub at_risk: Vec<AtRisk>,
+    /// If present, why the newest writes are lost, so that any key may be out of date or missing.
+    pub stale: Option<Error>,
+    engine: Engine,
+    version: Arc<Version>,
+    /// Each with the place, newest first, of the run whose table cannot be read there.
+    holes: Vec<(KeyRange, usize)>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+/// Keys that a damaged part of a file may have held.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AtRisk {
+    /// The damaged file.
+    pub file: String,
+    /// The keyspace's name. `None` for the engine's own records, such as those names.
+    pub keyspace: Option<String>,
+    /// The first key.
+    pub start: Vec<u8>,
+    /// The first key after the range, unless it runs to the end of the keyspace.
+    pub end: Option<Vec<u8>>,
+}
+
+/// Reads every file of a store that is not open. It needs the MANIFEST, which holds all keys.
+pub fn assess(
+    storage: Arc<dyn Storage>,
+    key: impl Into<KeyFile>,
+    options: Options,
+    mut report: impl FnMut(Progress),
+) -> Result<Assessment> {
+    let (key, directory, options) = (key.into(), Directory::new(storage), options.read_only(true));
+    let (_lock, files) = (directory.lock(true)?, directory.list()?.files);
+    let manifest = newest_manifest(&directory, &key, &mut manifest_names(&files))?;
+    let manifest = manifest.ok_or_else(|| no_manifest(&directory, &files))?;
+    let (logs, has_witnesses) = (manifest.state.logs.clone(), manifest.state.register.is_some());
+    let lost_tail = manifest.check_no_newer_log(&files).err();
+    let engine = Engine::new(directory, manifest, options.resolve(false)?)?;
+
+    // Later logs are of no use after a gap, but their damage is still worth naming.
+    let (mut damage, mut is_whole) = (Vec::from_iter(lost_tail), true);
+    for log in &logs {
+        let read = || {
+            engine
+                .tables
+                .directory
+                .read_log(log.name, &log.key, log.end.map(|it| it.0), |_| Ok(()))
+                .map(drop)
+        };
+        let failure = tampering(if is_whole { engine.replay_what_is_intact(log) } else { read() })?;
+        is_whole &= failure.is_none();
+        damage.extend(failure);
+    }
+    let stale = match damage.first() {
+        Some(error) => Some(error.clone()),
+        None => staleness(&engine, &key, &options, has_witnesses)?,
+    };
+
+    let version = Arc::clone(&engine.view.load().version);
+    let (mut done, total) = (0, version::bytes(version.tables()));
+    let (mut holes, mut files) = (Vec::new(), Vec::new());
+    for (place, table) in version
+        .runs
+        .iter()
+        .enumerate()
+        .flat_map(|(at, run)| run.tables.iter().map(move |it| (at, it)))
+    {
+        report(Progress { done, total });
+        done += table.meta.size;
+        if let Some(error) = tampering(table.verify())? {
+            damage.push(error);
+            holes.extend(table.unreadable_ranges()?.into_iter().map(|range| (range, place)));
+            files.resize(holes.len(), table.meta.name.to_string());
+        }
+    }
+    let mut assessment =
+        Assessment { damage, at_risk: Vec::new(), stale, engine, version, holes, _lock };
+    let names = assessment.keyspace_names()?;
+    let described = assessment
+        .holes
+        .iter()
+        .zip(files)
+        .flat_map(|((range, _), file)| describe(range, file, &names));
+    assessment.at_risk = described.collect();
+    Ok(assessment)
+}
+
+/// Tampering is a finding here, and anything else a failure.
+fn tampering(result: Result<()>) -> Result<Option<Error>> {
+    result
+        .err()
+        .map(|error| if error.kind() == ErrorKind::Tampered { Ok(error) } else { Err(error) })
+        .transpose()
+}
+
+fn staleness(
+    engine: &Engine,
+    key: &KeyFile,
+    options: &Options,
+    has_witnesses: bool,
+) -> Result<Option<Error>> {
+    let (freshness, last) = (&engine.freshness, engine.visible.load(Acquire));
+    let published = key.witnesses().map(|set| Quorum::connect(set, options)?.read()).transpose()?;
+    let by_witnesses = match published.and_then(|(_, newest)| newest) {
+        Some(newest) => freshness.check_published(&newest, last),
+        None if has_witnesses => {
+            Err(Error::new(ErrorKind::RolledBack, "no witness vouches for this copy"))
+        }
+        None => Ok(()),
+    };
+    Ok(by_witnesses
+        .and_then(|()| options.expected.iter().try_for_each(|it| freshness.check(it, last)))
+        .err())
+}
+
+impl Assessment {
+    /// Copies all that is known to be current, as far as [`stale`](Self::stale) allows, into a new,
+    /// empty store, and closes that. Returns the number of records. A keyspace whose name is lost
+    /// is called `salvaged-` and a number.
+    pub fn salvage(&self, into: Db) -> Result<u64> {
+        let target = into.engine();
+        if target.visible.load(Acquire) > 0 {
+            return Err(Error::invalid("a salvage goes into a new, empty store"));
+        }
+        let (mut batch, mut count, mut ids) = (Batch::new(), 0, BTreeSet::new());
+        self.for_each(&KeyRange::all(), |key, value| {
+            ids.insert(id_of(key));
+            count += u64::from(id_of(key) != KeyspaceId::SYSTEM.0);
+            batch.push(Operation::Put { key, value });
+            if batch.encoded().len() >= BATCH_BYTES {
+                target.write(std::mem::take(&mut batch), Durability::Buffered)?;
+            }
+            Ok(())
+        })?;
+
+        let names = self.keyspace_names()?;
+        for id in ids.iter().filter(|id| !names.contains_key(id) && **id != KeyspaceId::SYSTEM.0) {
+            let entry = format!("{NAME_PREFIX}{}", lost_name(*id));
+            batch.add(KeyspaceId::SYSTEM, entry.as_bytes(), Some(&id.to_be_bytes()));
+        }
+        let last = ids.iter().chain(names.keys()).max().copied().unwrap_or_default();
+        batch.add(KeyspaceId::SYSTEM, LAST_KEYSPACE.as_bytes(), Some(&last.to_be_bytes()));
+        target.write(batch, Durability::Synced)?;
+        into.close().map(|()| count)
+    }
+
+    /// The damaged store's suite.
+    pub fn suite(&self) -> Suite {
+        self.engine.tables.suite
+    }
+
+    fn keyspace_names(&self) -> Result<BTreeMap<u32, String>> {
+        let (prefix, mut names) = (KeyspaceId::SYSTEM.key(NAME_PREFIX.as_bytes()), BTreeMap::new());
+        names.insert(KeyspaceId::DEFAULT.0, "default".to_owned());
+        self.for_each(&KeyspaceId::SYSTEM.range(), |key, id| {
+            names.extend(
+                key.strip_prefix(&*prefix)
+                    .map(|name| (id_of(id), String::from_utf8_lossy(name).into())),
+            );
+            Ok(())
+        })?;
+        Ok(names)
+    }
+
+    /// Visits the entries of `range` for which no hole may hide a newer version.
+    fn for_each(
+        &self,
+        range: &KeyRange,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let edges = self
+            .holes
+            .iter()
+            .flat_map(|(hole, _)| [&hole.start, &hole.end])
+            .filter(|it| range.contains(it));
+        let edges: BTreeSet<_> = edges.chain([&range.start, &range.end]).collect();
+        for (start, end) in edges.iter().zip(edges.iter().skip(1)) {
+            let (part, Version { runs, has_range_deletes }) =
+                (KeyRange::new(start, end), &*self.version);
+            let first_hole = self
+                .holes
+                .iter()
+                .filter(|(hole, _)| hole.overlaps(&part))
+                .map(|(_, place)| *place)
+                .min();
+            let runs = runs.iter().take(first_hole.unwrap_or(usize::MAX)).cloned().collect();
+            let version = Arc::new(Version { runs, has_range_deletes: *has_range_deletes });
+            self.engine.install(Vec::new(), |view| view.version = version)?;
+            let (mut scan, at) = (Scan::new(Direction::Forward), self.engine.visible.load(Acquire));
+            while let Some(value) = scan.next(&self.engine, &part, at)? {
+                visit(&scan.last_key, &value)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Splits a range of the tree's keys by keyspace.
+fn describe(range: &KeyRange, file: String, names: &BTreeMap<u32, String>) -> Vec<AtRisk> {
+    let own = |id, key: &[u8]| key.strip_prefix(&KeyspaceId(id).prefix()).map(Vec::from);
+    let ids = (id_of(&range.start)..=id_of(&range.end))
+        .filter(|&id| KeyspaceId(id).range().overlaps(range));
+    let part = |id| AtRisk {
+        file: file.clone(),
+        keyspace: (id != KeyspaceId::SYSTEM.0)
+            .then(|| names.get(&id).cloned().unwrap_or_else(|| lost_name(id))),
+        start: own(id, &range.start).unwrap_or_default(),
+        end: own(id, &range.end),
+    };
+    ids.map(part).collect()
+}
+
+/// A fence may be shorter than an id.
+fn id_of(key: &[u8]) -> u32 {
+    u32::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)))
+}
+
+fn lost_name(id: u32) -> String {
+    format!("salvaged-{id}")
+}

@@ -1,0 +1,240 @@
+//! Blocking requests for segments.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode, path::Path};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+const PARALLEL_REQUESTS: usize = 16;
+/// Each try has the client's own retries within it.
+const PUT_TRIES: u32 = 4;
+/// A listing is the host's word, and must not fill the memory.
+const MAX_LISTED: usize = 4 << 20;
+const MAX_NAME_LEN: usize = 64;
+
+/// The length of the segment at each offset.
+pub(crate) type Segments = BTreeMap<u64, u64>;
+
+/// What has been asked of the bucket. A listing, and the retries within a request, count once.
+#[derive(Debug, Default, Clone, Copy)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Requests of all kinds.
+    pub requests: u64,
+    /// In the bodies of uploads.
+    pub bytes_sent: u64,
+    /// In the bodies of downloads.
+    pub bytes_received: u64,
+}
+
+pub(crate) struct Remote {
+    store: Arc<dyn ObjectStore>,
+    prefix: Path,
+    handle: Handle,
+    runtime: Option<Runtime>,
+    counts: [AtomicU64; 3],
+}
+
+impl Remote {
+    pub fn new(store: Arc<dyn ObjectStore>, prefix: Path) -> io::Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        let runtime = builder
+            .worker_threads(1)
+            .max_blocking_threads(1)
+            .thread_name("objects")
+            .enable_all()
+            .build()?;
+        Ok(Self {
+            store,
+            prefix,
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+            counts: Default::default(),
+        })
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let [requests, bytes_sent, bytes_received] =
+            self.counts.each_ref().map(|count| count.load(Relaxed));
+        Traffic { requests, bytes_sent, bytes_received }
+    }
+
+    /// The segments of all files, or of one. Any other object shows as a file with none.
+    pub fn list(&self, file: Option<&str>) -> io::Result<BTreeMap<String, Segments>> {
+        let (store, prefix) = (self.store.clone(), self.prefix.clone());
+        let under = file.map_or_else(|| prefix.clone(), |file| prefix.clone().join(file));
+        self.run([1, 0, 0], async move {
+            let (mut objects, mut files) =
+                (store.list(Some(&under)).enumerate(), BTreeMap::<_, Segments>::new());
+            while let Some((count, object)) = objects.next().await {
+                let object = object.map_err(to_io)?;
+                if count == MAX_LISTED {
+                    return Err(io::Error::other("the bucket lists too many objects"));
+                }
+                let parts: Vec<_> =
+                    object.location.prefix_match(&prefix).into_iter().flatten().take(3).collect();
+                let name = parts
+                    .first()
+                    .map(|name| name.as_ref().chars().take(MAX_NAME_LEN).collect::<String>());
+                let offset = parts
+                    .get(1)
+                    .filter(|_| parts.len() == 2)
+                    .and_then(|it| parse_offset(it.as_ref()));
+                // Some servers keep a folder after its last object has gone.
+                if let Some(name) = name.filter(|_| object.size > 0) {
+                    files
+                        .entry(name)
+                        .or_default()
+                        .extend(offset.map(|offset| (offset, object.size)));
+                }
+            }
+            Ok(files)
+        })
+    }
+
+    /// Fetches ranges of segments, in order. A short reply ends the result.
+    pub fn get(&self, file: &str, parts: Vec<(u64, Range<u64>)>) -> io::Result<Vec<u8>> {
+        let len: u64 = parts.iter().map(|(_, range)| range.end - range.start).sum();
+        let counts = [parts.len() as u64, 0, len];
+        let gets: Vec<_> = parts
+            .into_iter()
+            .map(|(offset, range)| get(self.store.clone(), self.path(file, offset), range))
+            .collect();
+        self.run(counts, async move {
+            let (mut replies, mut bytes) =
+                (stream::iter(gets).buffered(PARALLEL_REQUESTS), Vec::with_capacity(len as usize));
+            while let Some((reply, is_whole)) = replies.try_next().await.map_err(to_io)? {
+                bytes.extend(reply);
+                if !is_whole {
+                    break;
+                }
+            }
+            Ok(bytes)
+        })
+    }
+
+    /// Creates a segment. If a reply is lost, the same bytes are sent again, and finding them there is success.
+    pub fn put(&self, file: &str, offset: u64, bytes: Bytes) -> io::Result<()> {
+        let (store, path, len) = (self.store.clone(), self.path(file, offset), bytes.len() as u64);
+        self.run([1, len, 0], async move {
+            let mut tries = 0;
+            loop {
+                tries += 1;
+                let error =
+                    match store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await
+                    {
+                        Ok(_) => return Ok(()),
+                        // S3 also says this while an earlier try is still under way.
+                        Err(taken @ Error::AlreadyExists { .. }) => {
+                            match get(store.clone(), path.clone(), 0..len).await {
+                                Ok((there, _)) if there == bytes => return Ok(()),
+                                Ok(_) => return Err(to_io(taken)),
+                                Err(error) => error,
+                            }
+                        }
+                        Err(error @ Error::Generic { .. }) => error,
+                        Err(error) => return Err(to_io(error)),
+                    };
+                if tries == PUT_TRIES {
+                    return Err(io::Error::other(error));
+                }
+                tokio::time::sleep(Duration::from_millis(100) * tries).await;
+            }
+        })
+    }
+
+    pub fn check_exists(&self, file: &str, offset: u64) -> io::Result<()> {
+        let (store, path) = (self.store.clone(), self.path(file, offset));
+        self.run([1, 0, 0], async move { store.head(&path).await.map(drop).map_err(to_io) })
+    }
+
+    pub fn delete(&self, file: &str, offsets: &[u64]) -> io::Result<()> {
+        let (store, paths) = (
+            self.store.clone(),
+            offsets.iter().map(|&it| Ok(self.path(file, it))).collect::<Vec<_>>(),
+        );
+        self.run([offsets.len().div_ceil(1000) as u64, 0, 0], async move {
+            let mut outcomes = store.delete_stream(stream::iter(paths).boxed());
+            while let Some(outcome) = outcomes.next().await {
+                match outcome {
+                    Ok(_) | Err(Error::NotFound { .. }) => {}
+                    Err(error) => return Err(to_io(error)),
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn path(&self, file: &str, offset: u64) -> Path {
+        self.prefix.clone().join(file).join(format!("{offset:012}"))
+    }
+
+    /// Waits on a channel, which unlike `block_on` is allowed on another runtime's threads.
+    fn run<T: Send + 'static>(
+        &self,
+        counts: [u64; 3],
+        work: impl Future<Output = io::Result<T>> + Send + 'static,
+    ) -> io::Result<T> {
+        self.counts
+            .iter()
+            .zip(counts)
+            .for_each(|(total, count)| _ = total.fetch_add(count, Relaxed));
+        let (sender, receiver) = mpsc::sync_channel(1);
+        self.handle.spawn(async move { drop(sender.send(work.await)) });
+        receiver.recv().map_err(io::Error::other)?
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+/// No more than was asked for is kept. Says whether it all came.
+async fn get(
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    range: Range<u64>,
+) -> Result<(Vec<u8>, bool), Error> {
+    let len = (range.end - range.start) as usize;
+    let reply = store
+        .get_opts(&path, GetOptions { range: Some(range.into()), ..GetOptions::default() })
+        .await?;
+    let (mut chunks, mut bytes) = (reply.into_stream(), Vec::with_capacity(len));
+    while bytes.len() <= len
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        bytes.extend_from_slice(&chunk);
+    }
+    bytes.truncate(len);
+    let is_whole = bytes.len() == len;
+    Ok((bytes, is_whole))
+}
+
+fn parse_offset(text: &str) -> Option<u64> {
+    text.parse().ok().filter(|offset| format!("{offset:012}") == text)
+}
+
+/// The server's words end up on terminals and in logs.
+fn to_io(error: Error) -> io::Error {
+    let kind = match error {
+        Error::NotFound { .. } => io::ErrorKind::NotFound,
+        Error::AlreadyExists { .. } => io::ErrorKind::AlreadyExists,
+        Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
+            io::ErrorKind::PermissionDenied
+        }
+        _ => io::ErrorKind::Other,
+    };
+    io::Error::new(
+        kind,
+        error.to_string().chars().filter(|c| !c.is_control()).take(500).collect::<String>(),
+    )
+}

@@ -1,0 +1,159 @@
+//! `backup`, `verify-backup` and `restore`.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use clap::Args;
+use lsm::backup::{Added, Backups, Restore};
+use lsm::{ErrorKind, Heartbeat};
+
+use crate::args::{StoreArgs, parse_heartbeat};
+use crate::failure::{Failure, Result};
+use crate::progress::Progress;
+use crate::store::local::{self, Location};
+use crate::store::{Access, Remote, place};
+use crate::{output, size};
+
+#[derive(Args)]
+pub struct BackupArgs {
+    /// The directory, or s3://BUCKET/PREFIX, that holds this store's backups
+    #[arg(long, value_name = "DIR")]
+    to: PathBuf,
+    /// Afterwards, remove all but this many
+    #[arg(long, value_name = "N")]
+    keep: Option<NonZero<usize>>,
+}
+
+#[derive(Args)]
+pub struct BackupChoice {
+    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
+    #[arg(long, value_name = "DIR")]
+    from: PathBuf,
+    /// Which backup [default: the newest]
+    #[arg(long, value_name = "N")]
+    number: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct RestoreArgs {
+    #[command(flatten)]
+    backup: BackupChoice,
+    /// The key that the store had when the backup was made [default: --key-file]
+    #[arg(long, value_name = "FILE")]
+    backup_key_file: Option<PathBuf>,
+    /// Replace the store that is there, and lose what it holds
+    #[arg(long)]
+    replace: bool,
+    /// The same, for a store with witnesses: the heartbeat that they hold
+    #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
+    accept_loss: Option<Heartbeat>,
+    /// Make another store with the same contents, and leave the first one's witnesses alone
+    #[arg(long, conflicts_with = "accept_loss")]
+    as_new: bool,
+}
+
+pub fn back_up(mut store: StoreArgs, args: &BackupArgs) -> Result<()> {
+    let mut progress = Progress::new("Copying");
+    let report = |step: lsm::Progress| progress.bytes(step.done, step.total);
+    let backups = |store: &StoreArgs| place::open(&args.to, store, true).map(Backups::new);
+    let (backups, Added { number, bytes, bytes_copied, .. }) = match store.endpoint.clone() {
+        Some(endpoint) => {
+            let key = store.key_file.take().as_deref().map(local::key).transpose()?;
+            let server = Remote::connect(&endpoint, &store)?;
+            let (mut export, backups) = (server.wait(server.client.export())?, backups(&store)?);
+            let catalog = export.catalog().to_vec();
+            let added = backups.add(
+                &catalog,
+                key.as_ref(),
+                |file, at| server.wait(export.read(file, at)),
+                report,
+            )?;
+            if key.is_none() {
+                output::note("Not verified, for want of --key-file; `verify-backup` does that.");
+            }
+            (backups, added)
+        }
+        None => {
+            let location = Location::from_args(&store)?;
+            let mut db = location.open(Access::Read)?;
+            // A crashed store's log must go into tables first.
+            if db.export().is_err_and(|error| error.kind() == ErrorKind::ReadOnly) {
+                db.close()?;
+                db = location.open(Access::Write)?;
+            }
+            let backups = backups(&store)?;
+            let added = db.back_up(&backups, report)?;
+            db.close().map(|()| (backups, added))?
+        }
+    };
+    drop(progress);
+    args.keep.into_iter().try_for_each(|keep| backups.prune(keep.get()))?;
+    output::line(format_args!(
+        "Backup {number}: {}, of which {} new.",
+        size::display(bytes),
+        size::display(bytes_copied)
+    ))
+}
+
+pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
+    if store.expect.is_some() {
+        return Err(Failure::usage(
+            "this command prints the backup's heartbeat; `restore` takes --expect",
+        ));
+    }
+    let (backups, key) =
+        (Backups::new(place::open(&choice.from, store, false)?), local::named_key(store)?);
+    let mut progress = Progress::new("Verifying");
+    let checked = backups.verify(choice.number, &key, |step| progress.bytes(step.done, step.total));
+    drop(progress);
+    let checked = checked.map_err(|error| with_choices(error, &backups))?;
+    output::line(format_args!(
+        "Backup {} is intact: {}, up to {}",
+        checked.number,
+        size::display(checked.bytes),
+        checked.heartbeat
+    ))
+}
+
+pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
+    let backups = Backups::new(place::open(&args.backup.from, store, false)?);
+    let mut restore = args.backup.number.into_iter().fold(Restore::default(), Restore::number);
+    restore = args
+        .backup_key_file
+        .as_deref()
+        .map(local::key)
+        .transpose()?
+        .into_iter()
+        .fold(restore, Restore::backup_key);
+    restore = args.accept_loss.into_iter().fold(restore, Restore::accept_loss);
+    restore = if args.replace { restore.replace() } else { restore };
+    restore = if args.as_new { restore.as_new_store() } else { restore };
+
+    let (Location { storage, key, options }, mut progress) =
+        (Location::creating(store)?, Progress::new("Restoring"));
+    let restored = backups
+        .restore(storage, &key, options, restore, |step| progress.bytes(step.done, step.total));
+    drop(progress);
+    let db = restored.map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            Failure::from(error).with_note("To lose it and restore there, add --replace.")
+        }
+        ErrorKind::RolledBack if key.witnesses().is_some() => Failure::from(error)
+            .with_note("Name it with --accept-loss, or use --as-new and a new key file."),
+        _ => with_choices(error, &backups),
+    })?;
+    let resumed = db.stats().sequence;
+    db.close()?;
+    output::note(format_args!("Restored. The store goes on from sequence {resumed}."));
+    Ok(())
+}
+
+fn with_choices(error: lsm::Error, backups: &Backups) -> Failure {
+    match backups.numbers() {
+        Ok(numbers) if numbers.len() > 1 && error.kind() == ErrorKind::Tampered => {
+            Failure::from(error)
+                .with_note(format_args!("--number chooses among the backups {numbers:?}."))
+        }
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,77 @@
+//! `rotate-key`. The new key file is written first, and the same command finishes after any failure.
+
+use std::path::Path;
+
+use lsm::{ErrorKind, KeyFile};
+use sealstone_client::Reason;
+
+use crate::args::StoreArgs;
+use crate::failure::{Failure, Result};
+use crate::output;
+use crate::store::local::{self, Location};
+use crate::store::{Access, Remote};
+
+pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
+    match store.endpoint.clone() {
+        Some(endpoint) => {
+            let old = store.key_file.take().as_deref().map(local::key).transpose()?;
+            on_server(&Remote::connect(&endpoint, &store)?, old.as_ref(), file)
+        }
+        None => in_directory(Location::from_args(&store)?, file),
+    }?;
+    output::note(format_args!(
+        "The store now opens with {}. Earlier backups still need the old key. If that has leaked, run `compact --rekey`.",
+        file.display()
+    ));
+    Ok(())
+}
+
+fn in_directory(mut location: Location, file: &Path) -> Result<()> {
+    let db = match location.open(Access::Write) {
+        // An earlier run may have got that far.
+        Err(refusal) if refusal.kind() == ErrorKind::WrongKey && file.exists() => {
+            location.key = local::key(file)?;
+            return Ok(location.open(Access::Write).map_err(|_| refusal)?.close()?);
+        }
+        db => db?,
+    };
+    db.rotate_key(successor(Some(&location.key), file)?)?;
+    Ok(db.close()?)
+}
+
+fn on_server(server: &Remote, old: Option<&KeyFile>, file: &Path) -> Result<()> {
+    let has_witnesses =
+        server.wait(server.client.status())?.stats.is_some_and(|stats| stats.witnesses > 0);
+    if has_witnesses && old.is_none() && !file.exists() {
+        return Err(Failure::usage(
+            "the store has witnesses; give --key-file too, so that they are carried over",
+        ));
+    }
+    let text = successor(old, file)?.to_text();
+    server.wait(async {
+        match server.client.rotate_key(&text).await {
+            Err(error) if error.reason() != Some(Reason::AlreadyExists) => Err(error),
+            _ => Ok(()),
+        }
+    })
+}
+
+/// The key in `file`, or a new one, saved there with the witnesses of `old`.
+fn successor(old: Option<&KeyFile>, file: &Path) -> Result<KeyFile> {
+    let given = file.exists().then(|| local::key(file)).transpose()?;
+    let key = old
+        .into_iter()
+        .fold(given.clone().map_or_else(KeyFile::generate, Ok)?, KeyFile::succeeding);
+    match given {
+        _ if old.is_some_and(|old| old.to_text() == key.to_text()) => {
+            return Err(Failure::usage("the new key file holds the same key as the old one"));
+        }
+        None => key.save_new(file)?,
+        Some(given) if given.to_text() == key.to_text() => {}
+        Some(given) if given.witnesses().is_none() => super::replace_file(file, &key.to_text())?,
+        Some(_) => {
+            return Err(Failure::usage("the new key file names other witnesses than the store's"));
+        }
+    }
+    Ok(key)
+}

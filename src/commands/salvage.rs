@@ -1,0 +1,90 @@
+//! After damage: the full report of `verify`, and `salvage`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lsm::salvage::{Assessment, AtRisk};
+
+use crate::args::StoreArgs;
+use crate::failure::{Failure, Result, Status};
+use crate::output::{self, Escaped};
+use crate::progress::Progress;
+use crate::store::local::{self, Location};
+use crate::store::place;
+
+#[derive(Args)]
+pub struct SalvageArgs {
+    /// Where to make the new store
+    #[arg(long, value_name = "DIR")]
+    to: PathBuf,
+    /// Its key; needed if the damaged store has witnesses [default: --key-file]
+    #[arg(long, value_name = "FILE")]
+    new_key_file: Option<PathBuf>,
+}
+
+/// Adds all the damage to the first that `verify` has found.
+pub fn explain(store: &StoreArgs, failure: Failure) -> Failure {
+    if failure.status != Status::Tampered || store.endpoint.is_some() {
+        return failure;
+    }
+    match Location::from_args(store).and_then(assess) {
+        Ok(found) if !found.damage.is_empty() => Failure::new(Status::Tampered, report(&found))
+            .with_note("Restore a backup, or save the rest with `salvage`."),
+        _ => failure.with_note("Any key is at risk. Restore a backup."),
+    }
+}
+
+pub fn salvage(store: &StoreArgs, args: &SalvageArgs) -> Result<()> {
+    let location = Location::from_args(store)?;
+    let key = match &args.new_key_file {
+        Some(file) => local::key(file)?,
+        None if location.key.witnesses().is_none() => location.key.clone(),
+        None => {
+            return Err(Failure::usage(
+                "the new store needs witnesses of its own, or none; give --new-key-file",
+            ));
+        }
+    };
+    let found = assess(location)?;
+    let options =
+        local::options(&StoreArgs { expect: None, ..store.clone() })?.suite(found.suite());
+    let count = found.salvage(
+        Location { storage: place::open(&args.to, store, true)?, key, options }.create()?,
+    )?;
+    if !found.damage.is_empty() || found.stale.is_some() {
+        output::line(report(&found))?;
+    }
+    output::line(format_args!("Salvaged {count} records into {}.", args.to.display()))
+}
+
+fn assess(Location { storage, key, options }: Location) -> Result<Assessment> {
+    let mut progress = Progress::new("Looking for damage");
+    Ok(lsm::salvage::assess(storage, key, options, |step| progress.bytes(step.done, step.total))?)
+}
+
+fn report(found: &Assessment) -> String {
+    let stale = found.stale.iter().map(|why| {
+        format!("ANY key may be stale or missing, as the newest writes are lost: {why}")
+    });
+    let lines = found
+        .damage
+        .iter()
+        .map(ToString::to_string)
+        .chain(found.at_risk.iter().map(describe))
+        .chain(stale);
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn describe(AtRisk { file, keyspace, start, end, .. }: &AtRisk) -> String {
+    let Some(keyspace) = keyspace else {
+        return format!(
+            "{file}: names of keyspaces, prepared transactions and request ids may be missing"
+        );
+    };
+    let end = end.as_ref().map_or("its end".into(), |end| format!("\"{}\"", Escaped(end)));
+    format!(
+        "{file}: keys of {} may be missing from \"{}\" up to {end}",
+        Escaped(keyspace.as_bytes()),
+        Escaped(start)
+    )
+}
