@@ -59,6 +59,11 @@ pub fn back_up(mut store: StoreArgs, args: &BackupArgs) -> Result<()> {
     let (backups, Added { number, bytes, bytes_copied, .. }) = match store.endpoint.clone() {
         Some(endpoint) => {
             let key = store.key_file.take().as_deref().map(local::key).transpose()?;
+            if key.is_none() && args.keep.is_some() {
+                return Err(Failure::usage(
+                    "--keep needs --key-file, so that no backup is removed for an unverified one",
+                ));
+            }
             let server = Remote::connect(&endpoint, &store)?;
             let (mut export, backups) = (server.wait(server.client.export())?, backups(&store)?);
             let catalog = export.catalog().to_vec();

@@ -20,7 +20,7 @@ pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
         None => in_directory(Location::from_args(&store)?, file),
     }?;
     output::note(format_args!(
-        "The store now opens with {}. Earlier backups still need the old key. If that has leaked, run `compact --rekey`.",
+        "The store now opens with {}. Earlier backups still need the old key. If that has leaked, run `compact --rekey`, and enroll any witnesses anew.",
         file.display()
     ));
     Ok(())

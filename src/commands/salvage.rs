@@ -54,7 +54,9 @@ pub fn salvage(store: &StoreArgs, args: &SalvageArgs) -> Result<()> {
     if !found.damage.is_empty() || found.stale.is_some() {
         output::line(report(&found))?;
     }
-    output::line(format_args!("Salvaged {count} records into {}.", args.to.display()))
+    output::line(format_args!("Salvaged {count} records into {}.", args.to.display()))?;
+    let warning = "The new store is there, but any key in it may be out of date.";
+    found.stale.map_or(Ok(()), |why| Err(Failure::from(why).with_note(warning)))
 }
 
 fn assess(Location { storage, key, options }: Location) -> Result<Assessment> {

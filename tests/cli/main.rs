@@ -3,6 +3,7 @@
 
 mod support;
 
+mod backups;
 mod bank;
 mod bench;
 mod development;
@@ -12,8 +13,11 @@ mod exit_status;
 mod full_disk;
 mod import;
 mod kills;
+mod object_storage;
+mod public_api;
 mod readme;
 mod real_data;
 mod records;
+mod released;
 mod serve;
 mod witnesses;

@@ -175,6 +175,9 @@ impl Error {
             Log::NewerFormat => Self::newer_format(file),
             Log::Unfinished { offset } => Self::tampered(file, offset, "damaged or cut short"),
             Log::Tampered { offset, reason } => Self::tampered(file, offset, reason),
+            Log::Io(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+                Self::tampered(file, 0, "part of the file is missing")
+            }
             Log::Io(cause) => Self::io("read or write", file, &cause),
             Log::TooLong | Log::Poisoned | Log::Crypto(_) => {
                 Self::new(ErrorKind::Io, format!("{file}: {cause}"))

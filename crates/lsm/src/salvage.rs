@@ -14,7 +14,7 @@ use crate::read::Scan;
 use crate::recovery::{manifest_names, newest_manifest, no_manifest};
 use crate::storage::{Directory, Storage};
 use crate::version::{self, Version};
-use crate::witness::Quorum;
+use crate::witness::{Quorum, RegisterId, Witnesses};
 use crate::write::Operation;
 use crate::{Batch, Db, Durability, Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
 
@@ -60,7 +60,8 @@ pub fn assess(
     let (_lock, files) = (directory.lock(true)?, directory.list()?.files);
     let manifest = newest_manifest(&directory, &key, &mut manifest_names(&files))?;
     let manifest = manifest.ok_or_else(|| no_manifest(&directory, &files))?;
-    let (logs, has_witnesses) = (manifest.state.logs.clone(), manifest.state.register.is_some());
+    let (logs, register) = (manifest.state.logs.clone(), manifest.state.register);
+    manifest.check_store(&key, &directory)?;
     let lost_tail = manifest.check_no_newer_log(&files).err();
     let engine = Engine::new(directory, manifest, options.resolve(false)?)?;
 
@@ -78,10 +79,7 @@ pub fn assess(
         is_whole &= failure.is_none();
         damage.extend(failure);
     }
-    let stale = match damage.first() {
-        Some(error) => Some(error.clone()),
-        None => staleness(&engine, &key, &options, has_witnesses)?,
-    };
+    let stale = staleness(&engine, &key, &options, register)?.or_else(|| damage.first().cloned());
 
     let version = Arc::clone(&engine.view.load().version);
     let (mut done, total) = (0, version::bytes(version.tables()));
@@ -124,16 +122,18 @@ fn staleness(
     engine: &Engine,
     key: &KeyFile,
     options: &Options,
-    has_witnesses: bool,
+    register: Option<RegisterId>,
 ) -> Result<Option<Error>> {
     let (freshness, last) = (&engine.freshness, engine.visible.load(Acquire));
     let published = key.witnesses().map(|set| Quorum::connect(set, options)?.read()).transpose()?;
     let by_witnesses = match published.and_then(|(_, newest)| newest) {
-        Some(newest) => freshness.check_published(&newest, last),
-        None if has_witnesses => {
-            Err(Error::new(ErrorKind::RolledBack, "no witness vouches for this copy"))
+        Some(newest)
+            if newest.successor.is_none() && key.witnesses().map(Witnesses::id) == register =>
+        {
+            freshness.check_published(&newest, last)
         }
-        None => Ok(()),
+        None if register.is_none() => Ok(()),
+        _ => Err(Error::new(ErrorKind::RolledBack, "no witness vouches for this copy")),
     };
     Ok(by_witnesses
         .and_then(|()| options.expected.iter().try_for_each(|it| freshness.check(it, last)))

@@ -38,6 +38,19 @@ impl Reader {
         }
         parts
     }
+
+    /// A log with a gap must not pass for a shorter one. A table's size is known to the engine, and
+    /// a file without its first segment is what a removal left.
+    fn end_at(&self, offset: u64) -> io::Result<usize> {
+        let segments = self.file.segments.read();
+        if !self.file.is_table()
+            && segments.contains_key(&0)
+            && segments.range(offset..).next().is_some()
+        {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "a segment is missing"));
+        }
+        Ok(0)
+    }
 }
 
 impl ReadFile for Reader {
@@ -47,7 +60,7 @@ impl ReadFile for Reader {
             return Ok(count);
         }
         if self.parts(&(offset..offset.saturating_add(1))).is_empty() {
-            return Ok(0);
+            return self.end_at(offset);
         }
         let start = offset - within;
         let ahead =

@@ -34,6 +34,12 @@ pub(crate) struct File {
     pub segments: RwLock<Segments>,
 }
 
+impl File {
+    pub fn is_table(&self) -> bool {
+        self.name.ends_with(".sst")
+    }
+}
+
 impl ObjectStorage {
     /// Makes no request yet. The cache is an unlinked file of up to `cache_bytes` in `cache_dir`.
     pub fn new(bucket: &Bucket, cache_dir: impl AsRef<Path>, cache_bytes: u64) -> io::Result<Self> {

@@ -69,7 +69,7 @@ impl Writer {
         self.shared.remote.put(&self.file.name, offset, segment.clone())?;
         self.file.segments.write().insert(offset, segment.len() as u64);
         // A new table is about to be read, and a log is not.
-        if self.file.name.ends_with(".sst") && offset.is_multiple_of(PAGE) {
+        if self.file.is_table() && offset.is_multiple_of(PAGE) {
             self.shared.cache.insert((self.file.id.load(Relaxed), offset / PAGE), segment);
         }
         Ok(())

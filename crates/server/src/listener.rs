@@ -4,7 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, pin::pin, time::Duration};
 
 use hyper::{Request, Response, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio::{sync::watch, task::JoinSet};
@@ -26,15 +26,33 @@ const PREFACE_LEN: usize = 24;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// Replies are gathered into writes of up to one TLS record.
+const WRITE_BUFFER: usize = 16 << 10;
+
+/// A listening socket. It joins a runtime only once, because Gramine reports no more connections to
+/// one that joins again without first having run dry.
+pub(crate) enum Listener {
+    Bound(std::net::TcpListener),
+    Joined(TcpListener),
+}
+
+impl Listener {
+    pub fn join_runtime(self) -> Result<TcpListener, Error> {
+        match self {
+            Self::Bound(listener) => TcpListener::from_std(listener).map_err(Error::start),
+            Self::Joined(listener) => Ok(listener),
+        }
+    }
+}
 
 /// Needs no runtime. Returns the address too, with the port that the system chose in place of 0.
-pub(crate) fn bind(address: SocketAddr) -> Result<(std::net::TcpListener, SocketAddr), Error> {
+pub(crate) fn bind(address: SocketAddr) -> Result<(Listener, SocketAddr), Error> {
     let bind = || {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         // With the default backlog, some of a burst of clients would have to try again.
         let _ = rustix::net::listen(&listener, BACKLOG);
-        listener.local_addr().map(|address| (listener, address))
+        listener.local_addr().map(|address| (Listener::Bound(listener), address))
     };
     bind().map_err(|cause| Error::Listen { address, cause })
 }
@@ -128,8 +146,13 @@ async fn speak_http2<F: Future<Output = Response<Body>> + Send + 'static>(
     if !matches!(timeout(HANDSHAKE_TIMEOUT, stream.read_exact(&mut preface)).await, Ok(Ok(_))) {
         return tracing::debug!("a peer did not begin to speak HTTP/2");
     }
-    let (input, output) = io::split(stream);
-    let stream = io::join(std::io::Cursor::new(preface).chain(input), output);
+    // HTTP/2 flushes after each reply. A pipe that this same task empties makes one write of many.
+    let ((input, mut output), (pipe, written)) = (io::split(stream), io::duplex(WRITE_BUFFER));
+    let stream = io::join(std::io::Cursor::new(preface).chain(input), pipe);
+    let send = async move {
+        io::copy_buf(&mut BufReader::with_capacity(WRITE_BUFFER, written), &mut output).await?;
+        output.shutdown().await
+    };
 
     let service = service_fn(move |request| {
         let response = answer(request);
@@ -144,14 +167,23 @@ async fn speak_http2<F: Future<Output = Response<Body>> + Send + 'static>(
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buf_size(SEND_BUFFER)
         .serve_connection(TokioIo::new(stream), service);
-    let mut connection = pin!(connection);
-    let ended = tokio::select! {
-        ended = &mut connection => ended,
-        _ = stop.changed() => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
+    let speak = async move {
+        let mut connection = pin!(connection);
+        tokio::select! {
+            ended = &mut connection => ended,
+            _ = stop.changed() => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
         }
     };
+    let mut send = pin!(send);
+    let ended = tokio::select! {
+        biased;
+        ended = speak => ended,
+        sent = &mut send => return tracing::debug!(error = ?sent.err(), "a connection ended"),
+    };
+    let _ = timeout(SHUTDOWN_GRACE, send).await;
     if let Err(error) = ended {
         tracing::debug!(%error, "a connection failed");
     }

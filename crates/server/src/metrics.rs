@@ -16,10 +16,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use tokio::{net::TcpListener, time::timeout};
+use tokio::time::timeout;
 
 use crate::admission::Budget;
-use crate::listener::{Connection, HANDSHAKE_TIMEOUT, accept_until};
+use crate::listener::{Connection, HANDSHAKE_TIMEOUT, Listener, accept_until};
 
 const MAX_SCRAPERS: usize = 8;
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -67,7 +67,7 @@ impl Metrics {
         self.seconds.get_or_create(&[("method", method)]).observe(time.as_secs_f64());
     }
 
-    pub async fn serve(self: Arc<Self>, listener: std::net::TcpListener) {
+    pub async fn serve(self: Arc<Self>, listener: Listener) {
         let scraper = |connection: Connection| {
             let metrics = self.clone();
             let service = service_fn(move |request| {
@@ -78,7 +78,7 @@ impl Metrics {
                 .serve_connection(TokioIo::new(connection.socket), service);
             async { drop(timeout(HANDSHAKE_TIMEOUT, served).await) }
         };
-        match TcpListener::from_std(listener) {
+        match listener.join_runtime() {
             Ok(listener) => {
                 drop(accept_until(&listener, MAX_SCRAPERS, pending::<()>(), scraper).await)
             }

@@ -13,12 +13,12 @@ use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use sealstone_proto::v1::unseal_request::{self, EtcdApi};
 use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
 use sealstone_proto::v1::{AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse};
-use tokio::{net::TcpListener, sync::oneshot, task::spawn_blocking, time::timeout};
+use tokio::{sync::oneshot, task::spawn_blocking, time::timeout};
 use tonic::{Request, Response, Status, codegen::Service, service::Routes};
 use zeroize::Zeroizing;
 
 use crate::error::Failure;
-use crate::listener::{Connection, accept_until};
+use crate::listener::{Connection, Listener, accept_until};
 use crate::{Error, EtcdSettings, Server, Transport};
 
 /// Anyone may connect, so they are few and short.
@@ -64,13 +64,14 @@ struct Vault {
 impl Server {
     /// Offers only attestation and unsealing, until someone sends what `open` needs to open the
     /// store; its outer error is for storage that cannot be set up. `None` if `shutdown` completes first.
+    /// The server that it returns must be served on the same runtime.
     pub async fn wait_for_owner(
         self,
         options: Options,
         open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
         shutdown: impl Future<Output = ()>,
     ) -> Result<Option<Unsealed>, Error> {
-        let listener = TcpListener::from_std(self.listener).map_err(Error::start)?;
+        let listener = self.listener.join_runtime()?;
         let (opened, unsealed) = oneshot::channel();
         let vault =
             Arc::new(Vault { options, open: Box::new(open), opened: Mutex::new(Some(opened)) });
@@ -86,7 +87,7 @@ impl Server {
         };
         let (unsealed, connections) = accept_until(&listener, MAX_CONNECTIONS, end, serve).await;
         connections.drain().await;
-        let server = Self { listener: listener.into_std().map_err(Error::start)?, ..self };
+        let server = Self { listener: Listener::Joined(listener), ..self };
         Ok(unsealed.map(|(db, transport, etcd)| Unsealed {
             server: server.etcd_api(etcd),
             db,

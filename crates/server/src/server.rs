@@ -3,10 +3,9 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
 
 use crate::admission::Admission;
-use crate::listener::{self, Connection, accept_until};
+use crate::listener::{self, Connection, Listener, accept_until};
 use crate::{
     Error, EtcdSettings, Transport, engine::Engine, health::Health, metrics::Metrics, service,
 };
@@ -16,7 +15,7 @@ const MAX_CONNECTIONS: usize = 1280;
 
 /// A bound socket, ready to serve a store.
 pub struct Server {
-    pub(crate) listener: std::net::TcpListener,
+    pub(crate) listener: Listener,
     pub(crate) address: SocketAddr,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) etcd: Option<EtcdSettings>,
@@ -61,7 +60,7 @@ impl Server {
         transport: Transport,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let listener = TcpListener::from_std(self.listener).map_err(Error::start)?;
+        let listener = self.listener.join_runtime()?;
         let health = Health::new(db.clone()).await;
         let engine = Arc::new(Engine::new(db.clone(), health.clone(), transport.owner)?);
         let mut routes = service::routes(&health)?;

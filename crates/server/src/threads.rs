@@ -25,7 +25,8 @@ pub const MAX_THREADS: usize = BLOCKING + MAX_NETWORK;
 pub fn runtime() -> io::Result<Runtime> {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     Builder::new_multi_thread()
-        .worker_threads(cores.min(MAX_NETWORK))
+        // The other half is for the threads that do the calls' work.
+        .worker_threads(cores.div_ceil(2).min(MAX_NETWORK))
         .max_blocking_threads(BLOCKING)
         // An exiting thread holds its enclave slot for a moment after the pool has let it go.
         .thread_keep_alive(std::time::Duration::from_secs(24 * 60 * 60))

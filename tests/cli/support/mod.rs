@@ -2,6 +2,7 @@
 
 mod etcd;
 mod run;
+mod s3;
 mod server;
 mod workload;
 
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 
 pub use etcd::{Etcd, free_address};
 pub use run::{Run, Store};
+pub use s3::S3;
 pub use server::{Process, Server};
 pub use workload::Workload;
 
@@ -22,12 +24,16 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_sealstone");
 /// Names the store that [`Sandbox::with_store`] makes.
 pub const LOCAL: &str = "--dir store --key-file key";
 
-/// A temporary working directory.
-pub struct Sandbox(TempDir);
+/// A temporary working directory, and variables for the commands that run there.
+pub struct Sandbox(TempDir, Vec<(&'static str, String)>);
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), Vec::new())
+    }
+
+    pub fn reaching(self, s3: &S3) -> Self {
+        Self(self.0, s3.environment())
     }
 
     pub fn with_store(init_options: &str) -> Self {
@@ -64,7 +70,7 @@ impl Sandbox {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(BINARY);
         command.current_dir(&self.0).args(arguments.split_whitespace());
-        command.env("SEALSTONE_DEV_PORT", "0");
+        command.env("SEALSTONE_DEV_PORT", "0").envs(self.1.iter().cloned());
         command
     }
 

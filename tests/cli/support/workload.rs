@@ -22,8 +22,17 @@ pub struct Workload {
 
 impl Workload {
     pub fn new() -> Self {
-        let writer = |id| Writer { id, batches: 0, in_doubt: false, heartbeat: None };
+        // Buffered writes must outlive the process too.
+        let level =
+            |id| if id < WRITERS / 4 { Durability::Buffered } else { Durability::Unspecified };
+        let writer =
+            |id| Writer { id, durability: level(id), batches: 0, in_doubt: false, heartbeat: None };
         Self { runtime: Runtime::new().unwrap(), writers: (0..WRITERS).map(writer).collect() }
+    }
+
+    pub fn all_synced(mut self) -> Self {
+        self.writers.iter_mut().for_each(|writer| writer.durability = Durability::Synced);
+        self
     }
 
     /// Writes until each writer has failed or filled its window, and returns the failures.
@@ -76,6 +85,7 @@ impl Workload {
 
 struct Writer {
     id: u64,
+    durability: Durability,
     /// How many were acknowledged, or have been read back since.
     batches: u64,
     /// The next batch was sent and failed, so it may or may not be there.
@@ -86,10 +96,7 @@ struct Writer {
 impl Writer {
     async fn connect(&self, url: &str) -> Client {
         let options = self.heartbeat.iter().fold(ConnectOptions::default(), ConnectOptions::expect);
-        // Buffered writes must outlive the process too.
-        let durability =
-            if self.id < WRITERS / 4 { Durability::Buffered } else { Durability::Unspecified };
-        Client::connect(url, options).await.unwrap().durability(durability)
+        Client::connect(url, options).await.unwrap().durability(self.durability)
     }
 
     async fn write(

@@ -36,6 +36,10 @@ impl Keyspaces {
         Ok(Self { keys: keys?, log: log?, leases: leases?, state: state? })
     }
 
+    pub fn hold_any_key(&self) -> lsm::Result<bool> {
+        Ok(self.keys.iter().chain(self.log.iter()).next().transpose()?.is_some())
+    }
+
     /// Tells the engine that cleaning has deleted `bytes` of the log before `place`.
     pub fn reclaim(&self, place: Place, bytes: usize) {
         self.log.reclaim(..place.key(), bytes as u64);

@@ -52,7 +52,14 @@ impl Store {
             source: Source::Snapshot(&snapshot),
             state: State::NEW,
         };
-        let mut state = reader.stored_state()?.unwrap_or(State::NEW);
+        let mut state = match reader.stored_state()? {
+            Some(state) => state,
+            // After a salvage. Starting again from revision 1 would bring old versions back.
+            None if keyspaces.hold_any_key().map_err(from_store)? => {
+                return Err(Status::data_loss("etcd's keys are there, but its revision is lost"));
+            }
+            None => State::NEW,
+        };
         // No revision is above the sequence number, so this is past all that a restore has lost.
         let restored_at = stats.restored_at.cast_signed();
         if restored_at > state.revision {

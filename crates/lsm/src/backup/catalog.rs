@@ -54,12 +54,20 @@ pub(super) fn listed(catalog: &[u8]) -> impl Iterator<Item = (&str, u64)> {
     })
 }
 
+/// Whether it was written to its end. Unauthenticated.
+pub(super) fn looks_whole(catalog: &[u8]) -> bool {
+    split(catalog).is_some_and(|(_, log)| hashchain::looks_whole(log))
+}
+
+fn split(catalog: &[u8]) -> Option<(&[u8], &[u8])> {
+    catalog.windows(2).position(|pair| pair == b"\n\n").map(|end| catalog.split_at(end + 2))
+}
+
 /// `name` is for errors.
 pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
     let damaged =
         || Error::tampered(name, 0, "the catalog is damaged, or its backup did not finish");
-    let end = catalog.windows(2).position(|pair| pair == b"\n\n").ok_or_else(damaged)?;
-    let (clear, log) = catalog.split_at(end + 2);
+    let (clear, log) = split(catalog).ok_or_else(damaged)?;
     let clear = str::from_utf8(clear).map_err(|_| damaged())?;
     let fail = |cause| match cause {
         hashchain::Error::WrongKey => Error::new(

@@ -83,8 +83,9 @@ impl Backups {
         }
         let (numbers, mut whole) = (numbers(&files), BTreeSet::new());
         numbers.iter().try_for_each(|&number| self.note_tables(number, &mut whole))?;
-        let is_missing =
-            |(file, _): &(&str, u64)| !(whole.contains(*file) && files.contains(*file));
+        let is_missing = |&(file, size): &(&str, u64)| {
+            !(whole.contains(file) && files.contains(file) && self.reaches(file, size))
+        };
         let missing: Vec<_> = catalog::listed(catalog).filter(is_missing).collect();
         let (mut done, total) = (0, total_size(missing.iter().copied()));
         for (file, size) in missing {
@@ -105,7 +106,8 @@ impl Backups {
         let number = numbers.last().map_or(1, |last| last.saturating_add(1));
         self.copy(&catalog_file(number), catalog.len() as u64, false, |_| {
             Ok::<_, Error>(catalog.to_vec())
-        })?;
+        })
+        .inspect_err(|_| drop(self.storage.remove(&catalog_file(number))))?;
         self.directory.sync_names()?;
         Ok(Added { number, bytes: total_size(catalog::listed(catalog)), bytes_copied: total })
     }
@@ -131,12 +133,20 @@ impl Backups {
         })
     }
 
-    /// Removes all but the newest `keep` backups, and the tables that only those needed.
+    /// Removes all but the newest `keep` backups, and the tables that only those needed. One that
+    /// did not finish does not count.
     pub fn prune(&self, keep: usize) -> Result<()> {
         let (_lock, files) = (self.directory.lock(false)?, self.files()?);
         let (numbers, mut needed) = (numbers(&files), BTreeSet::new());
-        let (old, kept) = numbers.split_at(numbers.len().saturating_sub(keep.max(1)));
-        kept.iter().try_for_each(|&number| self.note_tables(number, &mut needed))?;
+        let (mut old, mut kept) = (Vec::new(), 0);
+        for &number in numbers.iter().rev() {
+            if kept < keep.max(1) {
+                kept += usize::from(catalog::looks_whole(&self.read_catalog(number)?));
+                self.note_tables(number, &mut needed)?;
+            } else {
+                old.push(number);
+            }
+        }
         let remove = |file: &String| {
             self.storage.remove(file).map_err(|cause| Error::io("remove", file, &cause))
         };
@@ -201,6 +211,13 @@ impl Backups {
             offset += bytes.len() as u64;
         }
         Ok(out.sync().map_err(fail)?)
+    }
+
+    /// A crash may have cut short the second copy of a table that had gone missing.
+    fn reaches(&self, file: &str, size: u64) -> bool {
+        let last =
+            self.storage.open(file).and_then(|it| it.read_at(size.saturating_sub(1), &mut [0]));
+        matches!(last, Ok(1))
     }
 
     fn note_tables(&self, number: u64, tables: &mut BTreeSet<String>) -> Result<()> {

@@ -80,7 +80,12 @@ impl Backups {
         let lock = directory.lock(false)?;
         let term = check_witnesses(&backup, &key, &options, &restore)?;
         let (newest_epoch, last) = check_target(&directory, &key, &restore)?;
-        let epoch = term.max(newest_epoch).max(backup.lineage.current.number).saturating_add(1);
+        let known_epoch = term.max(backup.lineage.current.number);
+        // A name is the host's word, and must not use up the epochs.
+        if newest_epoch.saturating_sub(known_epoch) > u64::from(u32::MAX) {
+            return Err(Error::tampered(&directory.label, 0, "a file has an impossible epoch"));
+        }
+        let epoch = known_epoch.max(newest_epoch).saturating_add(1);
         let mut state = restored_state(&backup, &key, &restore, epoch, last)?;
 
         let (mut done, total) = (0, backup.tables.values().map(|(_, meta)| meta.size).sum());
@@ -110,7 +115,9 @@ impl Backups {
         if restore.is_new && key.witnesses().is_some() {
             options = options.enroll(None);
         }
-        Db::open_in(target, &key, options)
+        // Or the open could settle for whatever else is there by now.
+        let restored = Freshness::new(&state).issue(state.flushed)?;
+        Db::open_in(target, &key, options.expect(restored))
     }
 }
 

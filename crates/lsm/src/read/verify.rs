@@ -29,6 +29,10 @@ impl Engine {
 
     fn verify_logs(&self, verified: &mut Verified) -> Result<()> {
         let open = self.wal.lock().as_ref().map(|wal| (wal.log.name, wal.writer.end()));
+        // There, a log's end is only in this process until it is synced.
+        if self.config.is_remote && open.is_some() {
+            self.sync_log()?;
+        }
         let logs = self.manifest.lock().state.logs.clone();
         for Log { name, key, end } in logs {
             let open_end = open.filter(|(open, _)| *open == name).map(|(_, end)| end);

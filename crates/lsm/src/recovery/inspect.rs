@@ -112,15 +112,22 @@ fn verify(
     mut manifest: Manifest,
     files: &BTreeSet<FileName>,
 ) -> Result<Found> {
-    if key.store().is_some_and(|store| store != manifest.state.identity.store) {
-        let message =
-            format!("the key file names another store than the one in {}", directory.label);
-        return Err(Error::new(ErrorKind::WrongKey, message));
-    }
+    manifest.check_store(key, directory)?;
     if let Some(name) = manifest.state.files().find(|name| !files.contains(name)) {
         return Err(Error::missing(name));
     }
     manifest.check_no_newer_log(files)?;
     let (last, torn_bytes) = replay::find_ends(directory, &mut manifest.state)?;
     Ok(Found { torn_bytes: torn_bytes + manifest.torn_bytes, manifest, files: files.clone(), last })
+}
+
+impl Manifest {
+    pub(crate) fn check_store(&self, key: &KeyFile, directory: &Directory) -> Result<()> {
+        if key.store().is_some_and(|store| store != self.state.identity.store) {
+            let message =
+                format!("the key file names another store than the one in {}", directory.label);
+            return Err(Error::new(ErrorKind::WrongKey, message));
+        }
+        Ok(())
+    }
 }

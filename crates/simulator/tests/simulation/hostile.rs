@@ -3,6 +3,7 @@
 use lsm::{Db, Durability, ErrorKind};
 use simulator::{Answers, Files, History, Host, Lie};
 
+use crate::bucket::Bucket;
 use crate::machine::Machine;
 use crate::{audit, seeds};
 
@@ -12,8 +13,30 @@ const TRIALS: usize = 150;
 fn random_edits() {
     seeds::until(seeds::setting("SIM_EDITS").unwrap_or(3000), "host edits", |seed| {
         let mut scene = Scene::new(seed);
-        (0..TRIALS).map(|_| u64::from(scene.trial())).sum()
+        (0..TRIALS).map(|_| u64::from(scene.trial(false))).sum()
     });
+}
+
+#[test]
+fn random_edits_in_a_bucket() {
+    seeds::until(seeds::setting("SIM_EDITS").unwrap_or(1000), "host edits", |seed| {
+        let mut scene = Scene::new(seed);
+        (0..TRIALS).map(|_| u64::from(scene.trial(true))).sum()
+    });
+}
+
+#[test]
+fn a_log_that_lacks_a_segment_does_not_pass_for_a_shorter_one() {
+    let mut machine = Machine::new(0);
+    machine.bucket = Some(Bucket::new(&Files::new(), &mut machine.rng));
+    let db = machine.create().unwrap();
+    (0..3).for_each(|at| machine.put(&db, at, Durability::Synced).unwrap());
+    let bucket = machine.bucket.as_ref().unwrap();
+    let mut objects = bucket.objects();
+    let middle = objects.keys().rev().filter(|path| path.contains(".wal")).nth(1).unwrap().clone();
+    objects.remove(&middle);
+    bucket.set(objects);
+    assert_eq!(machine.open(true, false).err().unwrap().kind(), ErrorKind::Tampered);
 }
 
 #[test]
@@ -81,10 +104,11 @@ impl Scene {
     }
 
     /// Says whether the host got to do anything.
-    fn trial(&mut self) -> bool {
+    fn trial(&mut self, in_bucket: bool) -> bool {
         let rng = &mut self.machine.rng;
         let files = if rng.bool() { &self.crashed } else { &self.closed }.clone();
         let running = rng.usize(..4) == 0;
+        self.machine.bucket = in_bucket.then(|| Bucket::new(&files, rng));
         self.machine.disk = self.machine.disk_with(files);
         if running { self.attack_running() } else { self.attack_stopped() }
     }
@@ -111,7 +135,14 @@ impl Scene {
         self.machine.work(&db, 3);
         self.machine.take_heartbeat(&db).unwrap();
         let (what, edited) = self.attack();
-        refusal(self.machine.use_under_attack(&db));
+        let used = self.machine.use_under_attack(&db);
+        // In a bucket, a name that the host has taken shows only when the upload fails.
+        let is_failed_upload = |error: &lsm::Error| {
+            matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::WritesHalted)
+        };
+        if !(self.machine.bucket.is_some() && used.as_ref().is_err_and(is_failed_upload)) {
+            refusal(used);
+        }
         let lied = self.machine.disk.lies_told() > 0;
 
         self.machine.kill();
@@ -125,7 +156,15 @@ impl Scene {
 
     /// Says what the host does, and whether it has already done it.
     fn attack(&mut self) -> (String, bool) {
-        let Machine { disk, rng, .. } = &mut self.machine;
+        let Machine { disk, bucket, rng, .. } = &mut self.machine;
+        if let Some(bucket) = bucket {
+            if rng.usize(..3) == 0 {
+                return (bucket.edit_an_object(rng), true);
+            }
+            let (files, what) = self.host.edit(&bucket.files(), rng);
+            bucket.replace(&files, rng);
+            return (what, true);
+        }
         let lies = [Lie::SecondRead, Lie::ReadCount, Lie::Listing];
         if let Some(&lie) = lies.get(rng.usize(..24)) {
             disk.lie(lie);
@@ -154,7 +193,10 @@ impl Machine {
             refusal(db.compact());
         }
         let answers = Answers::of(&db, &mut self.rng);
-        if let Some(error) = answers.error.clone() {
+        // A bucket refuses a range past an object's end, as it may any request.
+        let is_refused =
+            |error: &lsm::Error| self.bucket.is_some() && error.kind() == ErrorKind::Io;
+        if let Some(error) = answers.error.clone().filter(|error| !is_refused(error)) {
             assert_eq!(audit::error(&error), ErrorKind::Tampered, "{error}");
             assert!(db.get("any").is_err() && db.health().is_err(), "tampering must stick");
         }

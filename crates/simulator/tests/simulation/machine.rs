@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use lsm::{Compression, Db, ErrorKind, Heartbeat, Options, RootKey, Suite};
+use lsm::storage::Storage;
+use lsm::{Compression, Db, ErrorKind, Heartbeat, KeyFile, Options, RootKey, Suite};
 use simulator::{Answers, Disk, Fault, Files, History, MARKER, Platform};
 
-use crate::audit;
+use crate::bucket::Bucket;
+use crate::{audit, seeds};
 
 pub struct Machine {
     pub rng: Rng,
     pub platform: Platform,
     pub disk: Disk,
+    /// If present, the store is here and not on the disk.
+    pub bucket: Option<Bucket>,
+    pub key: KeyFile,
     pub options: Options,
     pub history: History,
     /// The newest one that the store has issued.
@@ -22,6 +27,21 @@ pub struct Machine {
 
 pub fn root_key() -> RootKey {
     RootKey::from_bytes(std::array::from_fn(|at| MARKER.as_bytes()[at % MARKER.len()]))
+}
+
+/// Runs `scenario` on a store with some history, for a crash after 0, 1, 2 and so on steps, until it
+/// says that none happened.
+pub fn at_every_step(scenario: fn(Machine, Db, u64) -> bool) {
+    seeds::each(seeds::setting("SIM_SWEEPS").unwrap_or(4), move |seed| {
+        let crashes = |&step: &u64| {
+            let (mut machine, db) = Machine::with_store(seed);
+            machine.work(&db, 40);
+            machine.put(&db, 0, lsm::Durability::Buffered).unwrap();
+            scenario(machine, db, step)
+        };
+        let steps = (0..).take_while(crashes).count();
+        assert!(steps > 5, "only {steps} steps");
+    });
 }
 
 impl Machine {
@@ -39,8 +59,18 @@ impl Machine {
             .max_open_files([2, 512][rng.usize(..2)]);
         let platform = [Platform::Posix, Platform::Gramine][seed as usize / 2 % 2];
         let disk = Disk::new(platform, rng.u64(..), Files::new());
-        let history = History::default();
-        Self { rng, platform, disk, options, history, heartbeat: None, cache_is_suspect: false }
+        let (history, key) = (History::default(), KeyFile::from(&root_key()));
+        Self {
+            rng,
+            platform,
+            disk,
+            bucket: None,
+            key,
+            options,
+            history,
+            heartbeat: None,
+            cache_is_suspect: false,
+        }
     }
 
     /// A new store, and the process that has it open.
@@ -55,6 +85,8 @@ impl Machine {
         Self {
             rng: self.rng.fork(),
             disk: self.disk_with(files),
+            bucket: None,
+            key: self.key.clone(),
             options: self.options.clone(),
             history: self.history.clone(),
             heartbeat: self.heartbeat.clone(),
@@ -66,8 +98,12 @@ impl Machine {
         Disk::new(self.platform, self.rng.u64(..), files)
     }
 
+    pub fn storage(&self) -> Arc<dyn Storage> {
+        self.bucket.as_ref().map_or_else(|| Arc::new(self.disk.clone()) as _, Bucket::storage)
+    }
+
     pub fn create(&self) -> lsm::Result<Db> {
-        Db::create_in(Arc::new(self.disk.clone()), &root_key(), self.options.clone())
+        Db::create_in(self.storage(), &self.key, self.options.clone())
     }
 
     /// Opens the store, and demands the newest heartbeat if `fresh`.
@@ -76,7 +112,7 @@ impl Machine {
         if let Some(heartbeat) = self.heartbeat.clone().filter(|_| fresh) {
             options = options.expect(heartbeat);
         }
-        Db::open_in(Arc::new(self.disk.clone()), &root_key(), options)
+        Db::open_in(self.storage(), &self.key, options)
     }
 
     /// Opens the store on an honest host, and checks that it holds all that was promised.

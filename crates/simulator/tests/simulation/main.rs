@@ -2,16 +2,20 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod audit;
+mod bucket;
 mod machine;
 mod seeds;
 mod workload;
 
 mod attacks;
+mod backups;
 mod crashes;
 mod guards;
 mod host_memory;
 mod hostile;
 mod known_faults;
 mod leaks;
+mod rotation;
+mod salvage;
 mod transactions;
 mod witnesses;

@@ -1,0 +1,191 @@
+//! Backups and restores, with a crash at every step, and with a host that edits the backups.
+
+use std::sync::Arc;
+
+use lsm::backup::{Backups, Restore};
+use lsm::{Db, ErrorKind, KeyFile};
+use simulator::{Answers, Contents, Disk, Fault, Files, Host};
+
+use crate::machine::{Machine, at_every_step};
+use crate::seeds;
+
+fn backups(place: &Disk) -> Backups {
+    Backups::new(Arc::new(place.clone()))
+}
+
+impl Machine {
+    /// Returns a new place with one backup, and what that holds. Then goes on working.
+    fn back_up(&mut self, db: &Db) -> (Disk, Contents) {
+        let (place, held) = (self.disk_with(Files::new()), self.history.current().clone());
+        db.back_up(&backups(&place), |_| {}).unwrap();
+        self.work(db, 15);
+        self.put(db, 2, lsm::Durability::Synced).unwrap();
+        (place.cut_power(), held)
+    }
+
+    fn restore(&self, place: &Disk, target: &Disk, how: Restore) -> lsm::Result<Db> {
+        let (target, options) = (Arc::new(target.clone()), self.options.clone());
+        backups(place).restore(target, &self.key, options, how, |_| {})
+    }
+
+    fn holds(&mut self, db: &Db, contents: &Contents) -> bool {
+        let answers = Answers::of(db, &mut self.rng);
+        assert!(answers.error.is_none(), "{answers:?}");
+        answers.fit(contents)
+    }
+
+    fn restores_to(&mut self, place: &Disk, number: u64, contents: &Contents) -> bool {
+        let target = self.disk_with(Files::new());
+        let restored = self.restore(place, &target, Restore::default().number(number));
+        restored.is_ok_and(|db| self.holds(&db, contents))
+    }
+}
+
+#[test]
+fn a_crash_in_a_backup_or_in_pruning_leaves_a_whole_backup() {
+    at_every_step(|mut machine, db, step| {
+        let (place, first) = machine.back_up(&db);
+        let second = machine.history.current().clone();
+        place.plan(Fault::Crash, step);
+        let is_added = db.back_up(&backups(&place), |_| {}).is_ok();
+        assert!(is_added && backups(&place).prune(1).is_ok() || place.struck().is_some());
+        let (struck, place) = (place.struck().is_some(), place.cut_power());
+
+        backups(&place).prune(1).unwrap();
+        let is_added = is_added || machine.restores_to(&place, 2, &second);
+        let (number, held) = if is_added { (2, &second) } else { (1, &first) };
+        assert!(machine.restores_to(&place, number, held));
+        let again = db.back_up(&backups(&place), |_| {}).unwrap();
+        assert!(!is_added || again.bytes_copied == 0, "a table was copied twice");
+        assert!(machine.restores_to(&place, again.number, &second));
+        struck
+    });
+}
+
+#[test]
+fn a_crash_of_the_store_in_a_backup_loses_nothing() {
+    at_every_step(|mut machine, db, step| {
+        let place = machine.disk_with(Files::new());
+        machine.disk.plan(Fault::Crash, step);
+        let is_added = machine.excuse(db.back_up(&backups(&place), |_| {})).is_some();
+        machine.crash();
+        machine.recover(false).unwrap().verify().unwrap();
+        !is_added
+    });
+}
+
+#[test]
+fn a_crash_in_a_restore_leaves_the_old_store_or_the_new() {
+    at_every_step(|mut machine, db, step| {
+        let (place, held) = machine.back_up(&db);
+        let (newer, last) = (machine.history.current().clone(), db.stats().sequence);
+        machine.close(&db);
+        machine.cut_power();
+        machine.disk.plan(Fault::Crash, step);
+        let how = Restore::default().replace();
+        let is_done = machine.excuse(machine.restore(&place, &machine.disk, how)).is_some();
+        let struck = machine.disk.struck().is_some();
+        machine.crash();
+
+        let db = machine.open(false, false).unwrap();
+        db.verify().unwrap();
+        let is_restored = machine.holds(&db, &held) && db.stats().sequence > last;
+        assert!(is_restored || !is_done && machine.holds(&db, &newer));
+        struck
+    });
+}
+
+#[test]
+fn a_restore_into_an_empty_directory_can_be_run_again_after_a_crash() {
+    at_every_step(|mut machine, db, step| {
+        let ((place, held), target) = (machine.back_up(&db), machine.disk_with(Files::new()));
+        target.plan(Fault::Crash, step);
+        drop(machine.restore(&place, &target, Restore::default()));
+        let struck = target.struck().is_some();
+        machine.disk = target.cut_power();
+        let db = machine.open(false, false);
+        let db = db.or_else(|_| machine.restore(&place, &machine.disk, Restore::default()));
+        assert!(machine.holds(&db.unwrap(), &held));
+        struck
+    });
+}
+
+#[test]
+fn an_edited_backup_is_refused_before_anything_is_overwritten() {
+    seeds::until(400, "backups refused", |seed| {
+        let (mut machine, db) = Machine::with_store(seed);
+        machine.work(&db, 40);
+        let ((place, held), mut host) = (machine.back_up(&db), Host::default());
+        // Tables of the same store, to swap in.
+        host.remember(machine.disk.files());
+        machine.close(&db);
+        let store = machine.disk.files();
+        let trial = |_: &u32| {
+            let (files, what) = host.edit(&place.files(), &mut machine.rng);
+            let (edited, target) = (machine.disk_with(files), machine.disk_with(store.clone()));
+            let verified = backups(&edited).verify(None, &machine.key, |_| {});
+            match machine.restore(&edited, &target, Restore::default().replace()) {
+                Ok(db) => assert!(machine.holds(&db, &held), "{what}"),
+                Err(_) => assert!(verified.is_err() && target.files() == store, "{what}"),
+            }
+            verified.is_err()
+        };
+        (0..60).filter(trial).count() as u64
+    });
+}
+
+#[test]
+fn a_backup_needs_the_key_of_its_time_and_a_restored_store_fails_later_heartbeats() {
+    let (mut machine, db) = Machine::with_store(0);
+    machine.work(&db, 40);
+    let before = db.heartbeat().unwrap();
+    let ((place, held), old_key) = (machine.back_up(&db), machine.key.clone());
+    let after = db.heartbeat().unwrap();
+    machine.key = KeyFile::generate().unwrap();
+    db.rotate_key(&machine.key).unwrap();
+    machine.close(&db);
+
+    let how = Restore::default();
+    let refusal = |how| machine.restore(&place, &machine.disk, how).err().unwrap().kind();
+    assert_eq!(refusal(how.clone().replace()), ErrorKind::WrongKey);
+    let how = how.backup_key(old_key);
+    assert_eq!(refusal(how.clone()), ErrorKind::AlreadyExists);
+    let db = machine.restore(&place, &machine.disk, how.clone().replace()).unwrap();
+    assert!(machine.holds(&db, &held));
+    assert!(db.check_heartbeat(&before).is_ok() && db.check_heartbeat(&after).is_err());
+
+    let elsewhere = machine.disk_with(Files::new());
+    let copy = machine.restore(&place, &elsewhere, how.as_new_store()).unwrap();
+    assert!(machine.holds(&copy, &held) && copy.check_heartbeat(&before).is_err());
+}
+
+#[test]
+fn a_table_that_was_cut_short_is_copied_again() {
+    let (mut machine, db) = Machine::with_store(0);
+    machine.work(&db, 40);
+    let place = machine.disk_with(Files::new());
+    db.back_up(&backups(&place), |_| {}).unwrap();
+    let mut files = place.files();
+    files.iter_mut().find(|(name, _)| name.ends_with(".table")).unwrap().1.pop();
+    place.replace(files);
+    assert!(db.back_up(&backups(&place), |_| {}).unwrap().bytes_copied > 0);
+    backups(&place).verify(Some(1), &machine.key, |_| {}).unwrap();
+}
+
+#[test]
+fn a_restore_never_settles_for_what_the_host_puts_in_its_way() {
+    let (mut machine, db) = Machine::with_store(0);
+    let early = machine.disk.files();
+    machine.work(&db, 40);
+    let (place, _) = machine.back_up(&db);
+    for reads in (0..400).step_by(3) {
+        let target = machine.disk_with(Files::new());
+        target.replace_after(reads, early.clone());
+        if let Ok(db) = machine.restore(&place, &target, Restore::default()) {
+            assert!(db.stats().restored_at > 0, "another store was opened");
+        }
+    }
+    let planted = machine.disk_with([(format!("{}-000001.sst", u64::MAX - 2), vec![])].into());
+    let refusal = machine.restore(&place, &planted, Restore::default()).err().unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::Tampered);
+}

@@ -1,0 +1,95 @@
+//! Backup, restore, key rotation and salvage.
+
+use std::fs;
+
+use crate::support::{LOCAL, Sandbox, Workload, both_ways};
+
+#[test]
+fn backups_are_incremental_and_restore_elsewhere() {
+    both_ways(|store| {
+        let sandbox = store.sandbox;
+        store.run("put k first").ok();
+        assert!(store.run("backup --to backups").ok().starts_with("Backup 1"));
+        assert!(store.run("backup --to backups").ok().contains("of which 0 B new"));
+        store.run("put k second").ok();
+        store.run("backup --to backups").ok();
+        let (server, kept) = (
+            store.command("").get_args().any(|it| it == "--endpoint"),
+            "backup --to backups --keep 3",
+        );
+        if server {
+            store.run(kept).fails(2, "--key-file");
+        }
+        store.run(&format!("{kept} {}", if server { "--key-file key" } else { "" })).ok();
+        sandbox.run("verify-backup --from backups --key-file key").ok();
+        sandbox.run("verify-backup --from backups --key-file key --number 1").fails(2, "[2, 3, 4]");
+
+        let copy = sandbox.store("--dir copy --key-file key");
+        copy.run("restore --from backups").ok();
+        assert_eq!(copy.run("get k").ok(), "second\n");
+        copy.run("restore --from backups --number 2").fails(6, "--replace");
+        copy.run("restore --from backups --number 2 --replace").ok();
+        assert_eq!(copy.run("get k").ok(), "first\n");
+
+        let table = sandbox.files("backups").into_keys().find(|name| name.ends_with(".table"));
+        fs::remove_file(sandbox.path("backups").join(table.as_ref().unwrap())).unwrap();
+        let before = sandbox.files("copy");
+        copy.run("restore --from backups --replace").fails(3, &table.unwrap());
+        assert!(sandbox.files("copy") == before);
+    });
+}
+
+#[test]
+fn a_server_is_backed_up_rotated_and_rekeyed_under_load() {
+    let (sandbox, mut workload) = (Sandbox::with_store(""), Workload::new());
+    let server = sandbox.serve(LOCAL);
+    let remote = sandbox.remote(&server);
+    let failures = workload.write(&server.url, 200, || {
+        remote.run("backup --to backups --key-file key").ok();
+        remote.run("rotate-key --new-key-file new").ok();
+        remote.run("compact --rekey").ok();
+    });
+    assert!(failures.is_empty(), "{failures:?}");
+    server.kill();
+
+    sandbox.local().run("stats").fails(5, "key");
+    workload.check(&sandbox.serve("--dir store --key-file new"));
+    let copy = sandbox.store("--dir copy --key-file new");
+    copy.run("restore --from backups").fails(5, "the key that the store had");
+    copy.run("restore --from backups --backup-key-file key").ok();
+    copy.run("verify").ok();
+}
+
+#[test]
+fn a_rotation_keeps_heartbeats_and_can_be_repeated() {
+    let sandbox = Sandbox::with_store("");
+    sandbox.local().run("put k v").ok();
+    let heartbeat = sandbox.local().run("heartbeat").ok();
+    (0..2).for_each(|_| drop(sandbox.local().run("rotate-key --new-key-file new").ok()));
+    let rotated = sandbox.store("--dir store --key-file new");
+    assert_eq!(rotated.run(&format!("get k --expect {heartbeat}")).ok(), "v\n");
+    rotated.run("rotate-key --new-key-file new").fails(2, "same key");
+}
+
+#[test]
+fn verify_names_what_is_at_risk_and_salvage_leaves_it_out() {
+    let sandbox = Sandbox::with_store("");
+    let (store, saved) = (sandbox.local(), sandbox.store("--dir saved --key-file key"));
+    for command in [
+        "put kept v",
+        "put overwritten old",
+        "compact",
+        "put overwritten new",
+        "backup --to backups",
+    ] {
+        store.run(command).ok();
+    }
+    let (name, mut bytes) =
+        sandbox.files("store").into_iter().rfind(|it| it.0.ends_with(".sst")).unwrap();
+    bytes[0] ^= 1;
+    sandbox.write(&format!("store/{name}"), bytes);
+    assert!(store.run("verify").fails(3, &name).contains("may be missing from"));
+    assert!(store.run("salvage --to saved").ok().contains("Salvaged 1 record"));
+    assert_eq!(saved.run("get kept").ok(), "v\n");
+    saved.run("get overwritten").fails(1, "");
+}

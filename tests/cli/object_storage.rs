@@ -1,0 +1,141 @@
+//! Stores and backups in a real S3 server.
+
+use std::io::{self, Read};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{fs, thread};
+
+use lsm::storage::Storage;
+use lsm::{Db, KeyFile, Options};
+use objects::ObjectStorage;
+
+use crate::support::{Run, S3, Sandbox, Workload, has};
+
+/// The server takes seconds to start, so the scenarios share one.
+#[test]
+fn in_seaweedfs() {
+    let Some(s3) = has("weed").then(S3::start) else { return };
+    another_machine_takes_over_with_every_synced_write(&s3);
+    a_rolled_back_bucket_is_refused(&s3);
+    backups_go_there_and_come_back(&s3);
+    a_cold_get_fetches_two_ranges_at_most(&s3);
+    listings_are_paged(&s3);
+    a_lost_reply_is_no_failure_and_a_taken_name_is(&s3);
+}
+
+fn another_machine_takes_over_with_every_synced_write(s3: &S3) {
+    const STORE: &str =
+        "--dir s3://bucket/taken --key-file key --cache-dir . --memory-budget 16MiB";
+    let (key, mut workload) = (KeyFile::generate().unwrap(), Workload::new().all_synced());
+    for life in 0..4 {
+        let machine = Sandbox::new().reaching(s3);
+        key.save_new(machine.path("key")).unwrap();
+        let server = machine.serve(&format!("{STORE} {}", if life == 0 { "--create" } else { "" }));
+        workload.check(&server);
+        workload.write(&server.url.clone(), 600, || server.kill());
+        machine.store(STORE).run("verify").ok();
+    }
+    assert!(workload.batches() >= 1800);
+}
+
+fn read(storage: &dyn Storage, name: &str) -> Vec<u8> {
+    let (file, mut bytes, mut buffer) = (storage.open(name).unwrap(), Vec::new(), [0; 1 << 16]);
+    while let count @ 1.. = file.read_at(bytes.len() as u64, &mut buffer).unwrap() {
+        bytes.extend(&buffer[..count]);
+    }
+    bytes
+}
+
+fn write(storage: &dyn Storage, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let file = storage.create(name)?;
+    file.append(bytes).and_then(|()| file.sync())
+}
+
+fn a_rolled_back_bucket_is_refused(s3: &S3) {
+    let sandbox = Sandbox::new().reaching(s3);
+    fs::create_dir(sandbox.path("witness")).unwrap();
+    sandbox.run(&format!("keygen key --witness file://{}", sandbox.path("witness").display())).ok();
+    let store = sandbox.store("--dir s3://bucket/rolled --key-file key");
+    store.run("init").ok();
+    store.run("put k old").ok();
+    let bucket = s3.storage("rolled", 0);
+    let old: Vec<_> =
+        bucket.list().unwrap().into_iter().map(|it| (read(&bucket, &it), it)).collect();
+    store.run("put k new").ok();
+    assert_eq!(store.run("get k").ok(), "new\n");
+
+    bucket.list().unwrap().iter().for_each(|name| bucket.remove(name).unwrap());
+    store.run("get k").fails(4, "holds no store");
+    old.iter().for_each(|(bytes, name)| write(&bucket, name, bytes).unwrap());
+    store.run("get k").fails(4, "rolled back");
+}
+
+fn backups_go_there_and_come_back(s3: &S3) {
+    let sandbox = Sandbox::with_store("").reaching(s3);
+    sandbox.local().run("put k v").ok();
+    sandbox.local().run("backup --to s3://bucket/backups").ok();
+    let restored = sandbox.store("--dir s3://bucket/restored --key-file key");
+    restored.run("restore --from s3://bucket/backups").ok();
+    assert_eq!(restored.run("get k").ok(), "v\n");
+
+    let mut stranger = restored.command("get k");
+    Run::of(stranger.env("AWS_SECRET_ACCESS_KEY", "wrong"), b"").fails(6, "403");
+    Run::of(stranger.env_remove("AWS_ACCESS_KEY_ID"), b"").fails(2, "no other source");
+}
+
+fn a_cold_get_fetches_two_ranges_at_most(s3: &S3) {
+    let (key, name) = (KeyFile::generate().unwrap(), |number: u32| format!("{number:06}"));
+    let db = Db::create_in(Arc::new(s3.storage("cold", 0)), &key, Options::default()).unwrap();
+    (0..6000).for_each(|number| _ = db.put(name(number), [7; 1000]).unwrap());
+    db.compact().and_then(|()| db.close()).unwrap();
+
+    let storage = Arc::new(s3.storage("cold", 64 << 20));
+    let db = Db::open_in(storage.clone(), &key, Options::default().read_only(true)).unwrap();
+    // Keys that are not there bring in the index and the filters, and hardly anything else.
+    (0..6000).step_by(100).for_each(|number| assert_eq!(db.get(name(number) + "?").unwrap(), None));
+    let start = storage.traffic();
+    for number in (0..6000).step_by(307) {
+        let before = storage.traffic();
+        assert_eq!(db.get(name(number)).unwrap().unwrap(), [7; 1000]);
+        let after = storage.traffic();
+        assert!(after.requests - before.requests <= 2);
+        assert!(after.bytes_received - before.bytes_received <= 256 << 10);
+    }
+    assert!(storage.traffic().requests - start.requests > 10, "the gets were not cold");
+}
+
+fn listings_are_paged(s3: &S3) {
+    let file = s3.storage("paged", 0).create("file").unwrap();
+    let bytes: Vec<_> = (0..1100).map(|at| at as u8).collect();
+    bytes.iter().for_each(|&byte| file.append(&[byte]).and_then(|()| file.sync()).unwrap());
+    let storage = s3.storage("paged", 0);
+    assert_eq!(read(&storage, "file"), bytes);
+    storage.remove("file").unwrap();
+    assert!(storage.list().unwrap().is_empty());
+}
+
+fn a_lost_reply_is_no_failure_and_a_taken_name_is(s3: &S3) {
+    let (proxy, mut bucket) = (TcpListener::bind("127.0.0.1:0").unwrap(), s3.bucket("lossy"));
+    bucket.endpoint = Some(format!("http://{}", proxy.local_addr().unwrap()));
+    let (address, has_lost) = (s3.address.clone(), Arc::new(AtomicBool::new(false)));
+    let losing = has_lost.clone();
+    thread::spawn(move || {
+        for client in proxy.incoming() {
+            let (client, server) = (client.unwrap(), TcpStream::connect(&address).unwrap());
+            let [mut from, mut to] = [&client, &server].map(|it| it.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            if losing.swap(true, SeqCst) {
+                thread::spawn(move || io::copy(&mut &server, &mut &client));
+            } else {
+                (&server).read_exact(&mut [0]).unwrap();
+                client.shutdown(Shutdown::Both).unwrap();
+            }
+        }
+    });
+    write(&ObjectStorage::new(&bucket, std::env::temp_dir(), 0).unwrap(), "file", b"ours").unwrap();
+    assert!(has_lost.load(SeqCst));
+    let taken = write(&s3.storage("lossy", 0), "file", b"them").unwrap_err();
+    assert_eq!(taken.kind(), io::ErrorKind::AlreadyExists);
+    assert_eq!(read(&s3.storage("lossy", 0), "file"), b"ours");
+}

@@ -1,0 +1,84 @@
+//! What each release has stored opens whole. `tests/released/<format version>` is never changed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::{LOCAL, Sandbox};
+
+/// Raise it when a format changes, and run the ignored test once.
+const CURRENT: &str = "1";
+const STORES: [(&str, &str); 3] =
+    [("fast", "--compression lz4"), ("tweezer", "--suite tweezer"), ("crashed", "")];
+/// Tables on two levels, a keyspace, both kinds of deletion, and a tail in the log.
+const HISTORY: [&str; 9] = [
+    "put a old",
+    "put b deleted",
+    "keyspace create dropped",
+    "keyspace create other",
+    "put --keyspace other a elsewhere",
+    "compact",
+    "delete b",
+    "keyspace drop dropped",
+    "put a newnewnewnewnewnewnewnewnewnewnewnewnewnewnew",
+];
+
+fn released() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released")
+}
+
+#[test]
+fn every_released_format_opens_whole() {
+    assert!(released().join(CURRENT).exists());
+    for release in fs::read_dir(released()).unwrap().map(|entry| entry.unwrap().path()) {
+        let (sandbox, path) =
+            (Sandbox::new(), |name: &str| release.join(name).display().to_string());
+        let text = |name: &str| fs::read_to_string(path(name)).unwrap();
+        lsm::KeyFile::parse(&text("test.key")).unwrap().save_new(sandbox.path("key")).unwrap();
+        let witnessed = lsm::KeyFile::parse(&text("witnessed.key")).unwrap();
+        assert!(witnessed.witnesses().is_some());
+
+        STORES.iter().for_each(|(name, _)| sandbox.copy(&path(name), name));
+        sandbox.copy(&path("backup"), "backup");
+        sandbox.run("restore --from backup --dir restored --key-file key").ok();
+        for (dir, made_as) in
+            STORES.map(|(name, _)| (name, name)).into_iter().chain([("restored", "fast")])
+        {
+            let heartbeat = text(&format!("{made_as}.heartbeat"));
+            let store = sandbox.store(&format!("--dir {dir} --key-file key --expect {heartbeat}"));
+            store.run("verify").ok();
+            store.run("put d today").ok();
+            assert_eq!(store.run("scan").ok(), format!("a\t{}\nd\ttoday\n", "new".repeat(15)));
+            assert_eq!(store.run("scan --keyspace other").ok(), "a\telsewhere\n");
+        }
+    }
+}
+
+#[test]
+#[ignore = "writes the fixtures of a new format version"]
+fn write_the_current_fixtures() {
+    let (out, key) = (released().join(CURRENT), lsm::KeyFile::generate().unwrap());
+    fs::create_dir_all(released()).and_then(|()| fs::create_dir(&out)).unwrap();
+    let path = |name: &str| out.join(name).display().to_string();
+    key.save_new(path("test.key")).unwrap();
+    let witnesses = lsm::witness::Witnesses::new(vec!["file:///witness".parse().unwrap()], 0);
+    key.clone().with_witnesses(witnesses.unwrap()).save_new(path("witnessed.key")).unwrap();
+    for (name, options) in STORES {
+        let sandbox = Sandbox::new();
+        key.save_new(sandbox.path("key")).unwrap();
+        sandbox.local().run(&format!("init {options}")).ok();
+        let server = sandbox.serve(LOCAL);
+        let remote = sandbox.remote(&server);
+        HISTORY.iter().for_each(|command| drop(remote.run(command).ok()));
+        fs::write(path(&format!("{name}.heartbeat")), remote.run("heartbeat").ok()).unwrap();
+        if name == "fast" {
+            remote.run("backup --to backup").ok();
+            sandbox.copy("backup", &path("backup"));
+        }
+        if name == "crashed" {
+            server.kill()
+        } else {
+            drop(server.stop("TERM"))
+        }
+        sandbox.copy("store", &path(name));
+    }
+}
