@@ -122,6 +122,10 @@ pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
 
 pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     let backups = Backups::new(place::open(&args.backup.from, store, false)?);
+    // Before a directory is made for nothing.
+    if backups.numbers()?.is_empty() {
+        return Err(Failure::other(format!("{} holds no backup", args.backup.from.display())));
+    }
     let mut restore = args.backup.number.into_iter().fold(Restore::default(), Restore::number);
     restore = args
         .backup_key_file
@@ -145,6 +149,8 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
         }
         ErrorKind::RolledBack if key.witnesses().is_some() => Failure::from(error)
             .with_note("Name it with --accept-loss, or use --as-new and a new key file."),
+        ErrorKind::WrongKey if args.backup_key_file.is_none() => Failure::from(error)
+            .with_note("If the key was rotated since the backup, add --backup-key-file."),
         _ => with_choices(error, &backups),
     })?;
     let resumed = db.stats().sequence;

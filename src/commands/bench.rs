@@ -10,8 +10,11 @@ use crate::failure::{Failure, Result};
 use crate::store::local;
 
 pub fn bench(store: &StoreArgs, args: BenchArgs) -> Result<()> {
-    let (Some(dir), None) = (&store.dir, &store.endpoint) else {
-        return Err(Failure::usage("bench takes --dir DIR, in which it makes a throw-away store"));
+    let dir = store.dir.as_ref().filter(|dir| !dir.starts_with("s3:"));
+    let (Some(dir), None) = (dir, &store.endpoint) else {
+        return Err(Failure::usage(
+            "bench takes a local --dir, in which it makes a throw-away store",
+        ));
     };
     let options = BenchOptions {
         records: args.records,

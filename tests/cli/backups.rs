@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use crate::support::{LOCAL, Sandbox, Workload, both_ways};
+use crate::serve::certify;
+use crate::support::{LOCAL, Sandbox, Server, Workload, both_ways};
 
 #[test]
 fn backups_are_incremental_and_restore_elsewhere() {
@@ -31,6 +32,12 @@ fn backups_are_incremental_and_restore_elsewhere() {
         copy.run("restore --from backups --number 2 --replace").ok();
         assert_eq!(copy.run("get k").ok(), "first\n");
 
+        let other = sandbox.store("--dir other --key-file key");
+        other.run("restore --from nowhere").fails(6, "nowhere");
+        assert!(!sandbox.path("other").exists());
+        other.run("restore --from backups --as-new").ok();
+        other.run("backup --to backups --keep 1").fails(2, "another store");
+
         let table = sandbox.files("backups").into_keys().find(|name| name.ends_with(".table"));
         fs::remove_file(sandbox.path("backups").join(table.as_ref().unwrap())).unwrap();
         let before = sandbox.files("copy");
@@ -40,22 +47,33 @@ fn backups_are_incremental_and_restore_elsewhere() {
 }
 
 #[test]
-fn a_server_is_backed_up_rotated_and_rekeyed_under_load() {
+fn a_running_server_is_backed_up_rekeyed_and_rotated() {
     let (sandbox, mut workload) = (Sandbox::with_store(""), Workload::new());
     let server = sandbox.serve(LOCAL);
     let remote = sandbox.remote(&server);
     let failures = workload.write(&server.url, 200, || {
         remote.run("backup --to backups --key-file key").ok();
-        remote.run("rotate-key --new-key-file new").ok();
         remote.run("compact --rekey").ok();
     });
     assert!(failures.is_empty(), "{failures:?}");
+    remote.run("rotate-key --new-key-file new").fails(6, "mutual TLS");
+    server.kill();
+
+    ["server", "owner"].iter().for_each(|name| certify(&sandbox, name));
+    let server = Server::start(sandbox.local().command(
+        "serve --listen 127.0.0.1:0 --tls-cert server.pem --tls-key server.key \
+         --client-ca owner-ca.pem --owner-cert owner.pem",
+    ));
+    let identity = "--tls-ca server-ca.pem --tls-cert owner.pem --tls-key owner.key";
+    let owner = sandbox.store(&format!("--endpoint {} {identity}", server.url));
+    (0..2).for_each(|_| drop(owner.run("rotate-key --new-key-file new").ok()));
+    owner.run("put k v").ok();
     server.kill();
 
     sandbox.local().run("stats").fails(5, "key");
     workload.check(&sandbox.serve("--dir store --key-file new"));
     let copy = sandbox.store("--dir copy --key-file new");
-    copy.run("restore --from backups").fails(5, "the key that the store had");
+    copy.run("restore --from backups").fails(5, "--backup-key-file");
     copy.run("restore --from backups --backup-key-file key").ok();
     copy.run("verify").ok();
 }

@@ -65,6 +65,7 @@ fn a_rolled_back_bucket_is_refused(s3: &S3) {
     store.run("put k new").ok();
     assert_eq!(store.run("get k").ok(), "new\n");
 
+    let bucket = s3.storage("rolled", 0);
     bucket.list().unwrap().iter().for_each(|name| bucket.remove(name).unwrap());
     store.run("get k").fails(4, "holds no store");
     old.iter().for_each(|(bytes, name)| write(&bucket, name, bytes).unwrap());

@@ -1,7 +1,7 @@
 //! A backup's catalog: which tables it needs, in clear, and then the store's state, sealed.
 //!
 //! ```text
-//! "sealstone-backup 1\n" | (table's file, " ", its size, "\n") ... | "\n" | log of one record
+//! "sealstone-backup 1 ", store id, "\n" | (table's file, " ", its size, "\n") ... | "\n" | log of one record
 //! ```
 //!
 //! The clear part lets a machine without the key copy and prune. The log's HMAC covers it.
@@ -34,7 +34,8 @@ pub(super) fn is_table(file: &str) -> bool {
 
 pub(super) fn seal(state: &State, key: &RootKey) -> Result<Vec<u8>> {
     let lines = state.tables.values().map(|(_, meta)| format!("{} {}\n", file_of(meta), meta.size));
-    let clear = format!("{MAGIC}1\n{}\n", lines.collect::<String>());
+    let store = hex::encode(state.identity.store);
+    let clear = format!("{MAGIC}1 {store}\n{}\n", lines.collect::<String>());
     let bytes = Arc::new(Mutex::new(clear.clone().into_bytes()));
     hashchain::write_closed(
         Box::new(Buffer(Arc::clone(&bytes))),
@@ -52,6 +53,11 @@ pub(super) fn listed(catalog: &[u8]) -> impl Iterator<Item = (&str, u64)> {
         let (file, size) = str::from_utf8(line).ok()?.split_once(' ')?;
         Some((file, size.parse().ok()?)).filter(|_| is_table(file))
     })
+}
+
+/// The id of the store that it is of. Unauthenticated.
+pub(super) fn store(catalog: &[u8]) -> Option<&[u8]> {
+    catalog.split(|byte| b" \n".contains(byte)).nth(2)
 }
 
 /// Whether it was written to its end. Unauthenticated.
@@ -84,7 +90,7 @@ pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
     }
     // What is authentic and yet makes no sense was written by a later release.
     state
-        .filter(|_| clear.starts_with(&format!("{MAGIC}1\n")))
+        .filter(|_| clear.starts_with(&format!("{MAGIC}1 ")))
         .ok_or_else(|| Error::newer_format(name))
 }
 

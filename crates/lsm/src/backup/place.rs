@@ -71,8 +71,7 @@ impl Backups {
         mut report: impl FnMut(Progress),
     ) -> Result<Added, E> {
         let _lock = self.directory.lock(false)?;
-        let state =
-            key.map(|key| catalog::open(catalog, "the new catalog", key.root())).transpose()?;
+        let state = key.map(|key| catalog::open(catalog, "this backup", key.root())).transpose()?;
         let files = self.files()?;
         if files.iter().any(|file| FileName::parse(file).is_some()) {
             let message = format!(
@@ -82,7 +81,15 @@ impl Backups {
             return Err(Error::invalid(message).into());
         }
         let (numbers, mut whole) = (numbers(&files), BTreeSet::new());
-        numbers.iter().try_for_each(|&number| self.note_tables(number, &mut whole))?;
+        for &number in &numbers {
+            let earlier = self.read_catalog(number)?;
+            if catalog::looks_whole(&earlier) && catalog::store(&earlier) != catalog::store(catalog)
+            {
+                let message = format!("{} holds another store's backups", self.directory.label);
+                return Err(Error::invalid(message).into());
+            }
+            whole.extend(tables_of(&earlier));
+        }
         let is_missing = |&(file, size): &(&str, u64)| {
             !(whole.contains(file) && files.contains(file) && self.reaches(file, size))
         };
@@ -141,8 +148,9 @@ impl Backups {
         let (mut old, mut kept) = (Vec::new(), 0);
         for &number in numbers.iter().rev() {
             if kept < keep.max(1) {
-                kept += usize::from(catalog::looks_whole(&self.read_catalog(number)?));
-                self.note_tables(number, &mut needed)?;
+                let catalog = self.read_catalog(number)?;
+                kept += usize::from(catalog::looks_whole(&catalog));
+                needed.extend(tables_of(&catalog));
             } else {
                 old.push(number);
             }
@@ -220,12 +228,6 @@ impl Backups {
         matches!(last, Ok(1))
     }
 
-    fn note_tables(&self, number: u64, tables: &mut BTreeSet<String>) -> Result<()> {
-        tables
-            .extend(catalog::listed(&self.read_catalog(number)?).map(|(file, _)| file.to_owned()));
-        Ok(())
-    }
-
     fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {
         let (name, mut bytes) = (catalog_file(number), Vec::new());
         let file = self.directory.with_alias(&name).open(ANY_NAME)?;
@@ -240,6 +242,10 @@ impl Backups {
             self.storage.list().map_err(|cause| Error::io("list", &self.directory.label, &cause));
         files.map(BTreeSet::from_iter)
     }
+}
+
+fn tables_of(catalog: &[u8]) -> impl Iterator<Item = String> {
+    catalog::listed(catalog).map(|(file, _)| file.to_owned())
 }
 
 fn catalog_file(number: u64) -> String {

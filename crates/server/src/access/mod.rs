@@ -50,8 +50,9 @@ impl Access {
         client.and_then(|client| self.granted.read().get(&client).cloned()).unwrap_or_default()
     }
 
+    /// Without mutual TLS everyone has all rights, but no one is known to be the owner.
     pub fn is_owners(&self, rights: &Arc<Rights>) -> bool {
-        Arc::ptr_eq(rights, &self.everything)
+        self.owner.is_some() && Arc::ptr_eq(rights, &self.everything)
     }
 
     pub fn list(db: &Db) -> Result<Vec<ClientAccess>, Failure> {

@@ -41,7 +41,7 @@ pub(super) async fn rotate_key(
         if !call.access.is_owners(&call.rights()) {
             return Err(Failure::new(
                 v1::Reason::PermissionDenied,
-                "only the owner may change the key",
+                "only the owner may change the key, over mutual TLS or with the server stopped",
             ));
         }
         db.rotate_key(KeyFile::parse(&text)?)?;
