@@ -22,11 +22,14 @@ impl Service {
         &self,
         caller: Arc<dyn Caller>,
         serializable: bool,
+        one_key: bool,
         work: impl FnOnce(Reader<'_>, &mut Tally<'_>) -> Result<T> + Send + 'static,
     ) -> Result<(T, Option<ResponseHeader>)> {
         let view = self.0.current();
-        let output =
-            self.0.read(&view, move |reader| work(reader, &mut Tally::new(&*caller))).await;
+        let output = self
+            .0
+            .read_some(&view, one_key, move |reader| work(reader, &mut Tally::new(&*caller)))
+            .await;
         let output = if serializable { output } else { self.0.fresh(output).await };
         Ok((output?, self.0.header(view.state.revision)))
     }
@@ -48,7 +51,8 @@ impl Service {
 impl Kv for Service {
     async fn range(&self, request: Request<RangeRequest>) -> Reply<RangeResponse> {
         let (caller, request) = self.check(request).await?;
-        let read = self.read(caller, request.serializable, move |reader, tally| {
+        let one_key = request.range_end.is_empty() && request.revision <= 0;
+        let read = self.read(caller, request.serializable, one_key, move |reader, tally| {
             kv::range(reader, &request, tally)
         });
         read.await.map(|(reply, header)| Response::new(RangeResponse { header, ..reply }))
@@ -126,7 +130,7 @@ impl Kv for Service {
                 // A transaction of comparisons alone has asked for nothing less than a fresh answer.
                 let serializable =
                     serializable && request.success.len() + request.failure.len() > 0;
-                self.read(caller, serializable, |reader, tally| {
+                self.read(caller, serializable, false, |reader, tally| {
                     kv::read_only_txn(reader, request, tally)
                 })
                 .await

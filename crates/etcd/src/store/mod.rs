@@ -1,6 +1,7 @@
 //! The store as calls see it: a published view to read, and a writer to send edits to.
 
 mod leases;
+mod readers;
 mod recent;
 mod writer;
 
@@ -8,16 +9,17 @@ use std::sync::{Arc, mpsc};
 
 use lsm::{Db, Snapshot};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
 use self::leases::Leases;
+use self::readers::Readers;
 use self::recent::Recent;
 use self::writer::{Job, Writer};
+use crate::Settings;
 use crate::error::{self, Result, from_store};
 use crate::history::{Edit, Keyspaces, Reader, Source, State};
 use crate::wire::ResponseHeader;
-use crate::{READERS, Settings};
 
 /// A state that is durable, and with witnesses stable.
 pub(crate) struct View {
@@ -39,7 +41,7 @@ pub(crate) struct Shared {
 pub(crate) struct Store {
     shared: Arc<Shared>,
     jobs: mpsc::Sender<Job>,
-    readers: Arc<Semaphore>,
+    readers: Arc<Readers>,
     identity: ResponseHeader,
 }
 
@@ -87,7 +89,7 @@ impl Store {
             revision: 0,
             raft_term: stats.epoch,
         };
-        Ok(Arc::new(Self { shared, jobs, readers: Arc::new(Semaphore::new(READERS)), identity }))
+        Ok(Arc::new(Self { shared, jobs, readers: Readers::new(), identity }))
     }
 
     pub fn header(&self, revision: i64) -> Option<ResponseHeader> {
@@ -104,17 +106,34 @@ impl Store {
         view: &Arc<View>,
         work: impl FnOnce(Reader<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = self.readers.clone().acquire_owned().await.map_err(|_| error::stopped())?;
-        let (shared, view) = (self.shared.clone(), view.clone());
-        let task = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            work(Reader {
-                keyspaces: &shared.keyspaces,
-                source: Source::Snapshot(&view.snapshot),
-                state: view.state,
-            })
+        self.read_some(view, false, work).await
+    }
+
+    /// The same, and cheaper if it reads only `one_key`.
+    pub async fn read_some<T: Send + 'static>(
+        &self,
+        view: &Arc<View>,
+        one_key: bool,
+        work: impl FnOnce(Reader<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (shared, view, (reply, replied)) =
+            (self.shared.clone(), view.clone(), oneshot::channel());
+        let read = Box::new(move || {
+            if !reply.is_closed() {
+                let source = Source::Snapshot(&view.snapshot);
+                let output =
+                    work(Reader { keyspaces: &shared.keyspaces, source, state: view.state });
+                // Before the caller can go on to close the store.
+                drop((view, shared));
+                drop(reply.send(output));
+            }
         });
-        task.await.map_err(|_| error::stopped())?
+        if one_key {
+            self.readers.gather(read)
+        } else {
+            self.readers.start(vec![read])
+        }
+        replied.await.map_err(|_| error::stopped())?
     }
 
     /// Passes an answer or a refusal on, once it is known not to be that of a stale instance.

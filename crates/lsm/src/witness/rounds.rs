@@ -20,6 +20,8 @@ use crate::{Error, ErrorKind, Result};
 /// With no one waiting, a round runs this often. It bounds how far stability lags, and how long a
 /// fenced instance goes on unaware.
 const IDLE: Duration = Duration::from_secs(1);
+/// A round for writers waits this long at most for the commit under way, and then covers that too.
+const GATHER: Duration = Duration::from_millis(2);
 
 pub(crate) struct Rounds {
     pub(crate) claim: Claim,
@@ -144,7 +146,11 @@ impl Engine {
             if self.is_closed() && line.waiters.is_empty() {
                 return;
             }
+            let is_for_writers = line.waiters.iter().all(|waiter| !waiter.needs_own_round);
             drop(line);
+            if is_for_writers {
+                drop(self.wal.try_lock_for(GATHER));
+            }
             // The waiters hear of a failure.
             let _ = self.round();
         }

@@ -3,6 +3,8 @@
 mod owner;
 mod protocol_model;
 mod races;
+mod site;
+mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;

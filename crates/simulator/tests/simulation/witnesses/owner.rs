@@ -1,68 +1,14 @@
 //! What the owner does with witnesses, each with a crash at every step, and what is refused.
 
-use std::sync::Arc;
-
 use lsm::ErrorKind::{self, *};
-use lsm::backup::{Backups, Restore};
 use lsm::testing::Task;
 use lsm::witness::Reading;
 use lsm::{Batch, Db, Durability, KeyFile, Options};
-use simulator::{Disk, Files, Platform};
+use simulator::{Disk, Platform};
 
-use super::{IMMORTAL, Opener, World, key_with};
+use super::site::{Site, at_every_step};
+use super::{IMMORTAL, Opener, key_with};
 use crate::machine::root_key;
-
-struct Site {
-    world: World,
-    disk: Disk,
-    key: KeyFile,
-}
-
-impl Site {
-    fn new(seed: u64, key: KeyFile) -> Self {
-        let platform = [Platform::Posix, Platform::Gramine][seed as usize % 2];
-        Self { world: World::new(seed), disk: Disk::new(platform, seed, Files::new()), key }
-    }
-
-    /// A closed store that holds `new`, and an older copy of it that holds `old`.
-    fn with_history(seed: u64, key: KeyFile) -> (Self, Files) {
-        let site = Self::new(seed, key);
-        site.opener().create(&site.key).unwrap().put("k", "old").unwrap();
-        let old = site.disk.files();
-        site.open().unwrap().put("k", "new").unwrap();
-        (site, old)
-    }
-
-    fn opener(&self) -> Opener {
-        self.world.spawn(&self.disk, IMMORTAL)
-    }
-
-    fn open(&self) -> lsm::Result<Db> {
-        self.opener().open(&self.key)
-    }
-
-    fn survey(&self) -> lsm::witness::Survey {
-        lsm::witness::survey(self.key.witnesses().unwrap(), &self.opener().options).unwrap()
-    }
-
-    /// Runs `act` in a process that dies after `calls`, and cuts the power. Says whether it died.
-    fn crash_in(&mut self, calls: u32, act: impl FnOnce(&Opener) -> lsm::Result<Db>) -> bool {
-        let opener = self.world.spawn(&self.disk, calls);
-        let outcome = act(&opener).and_then(|db| db.close());
-        let died = opener.process.is_dead();
-        assert!(died || outcome.is_ok(), "{outcome:?}");
-        self.disk = self.disk.cut_power();
-        died
-    }
-}
-
-/// Runs `scenario` with a crash after 0, 1, 2 and so on calls, until it says that none happened.
-fn at_every_step(scenario: impl Fn(u64, u32) -> bool) {
-    for seed in 0..2 {
-        let steps = (0..).take_while(|&calls| scenario(seed, calls)).count();
-        assert!(steps > 30, "only {steps} steps");
-    }
-}
 
 fn kind<T>(result: lsm::Result<T>) -> Option<ErrorKind> {
     result.err().map(|error| error.kind())
@@ -304,56 +250,4 @@ fn a_stray_claim_and_an_outage_do_not_fence_the_owner() {
     site.world.network.cut_off(&[]);
     db.step(Task::Witness).unwrap();
     put_stable(&db, "still the owner").unwrap();
-}
-
-#[test]
-fn a_key_is_rotated_under_witnesses_whatever_step_fails() {
-    at_every_step(|seed, calls| {
-        let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
-        let (old, before) = (site.key.clone(), site.disk.files());
-        let new = KeyFile::generate().unwrap().succeeding(&old);
-        let rotate = |opener: &Opener| {
-            let db = opener.open(&old)?;
-            db.rotate_key(&new).map(|()| db)
-        };
-        let died = site.crash_in(calls, rotate);
-        if let Err(error) = rotate(&site.opener()) {
-            assert_eq!(error.kind(), WrongKey, "{error}");
-        }
-        site.key = new.clone();
-        assert_eq!(site.open().unwrap().get("k").unwrap().unwrap(), b"new");
-
-        site.disk.replace(before);
-        assert!(site.opener().open(&old).is_err(), "the old key and its files came back");
-        died
-    });
-}
-
-#[test]
-fn a_restore_under_witnesses_needs_the_owners_word_and_works_once() {
-    at_every_step(|seed, calls| {
-        let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
-        let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, seed, Files::new())));
-        let (db, key) = (site.open().unwrap(), site.key.clone());
-        db.back_up(&backups, |_| {}).unwrap();
-        db.put("k", "lost").unwrap();
-        db.close().unwrap();
-        let (lost, heartbeat) = (site.disk.files(), site.survey().heartbeat.unwrap());
-        let restore = |Opener { process, options }: &Opener, how| {
-            backups.restore(Arc::new(process.clone()), &key, options.clone(), how, |_| {})
-        };
-        let unasked = restore(&site.opener(), Restore::default().replace());
-        assert_eq!(unasked.err().unwrap().kind(), RolledBack);
-
-        let how = Restore::default().accept_loss(heartbeat);
-        let died = site.crash_in(calls, |opener| restore(opener, how.clone()));
-        // Either this finishes the restore, or that is already so far that opening does.
-        let db = restore(&site.opener(), how.clone()).or_else(|_| site.open()).unwrap();
-        assert_eq!(db.get("k").unwrap().unwrap(), b"new");
-        db.close().unwrap();
-        assert!(restore(&site.opener(), how).is_err());
-        site.disk.replace(lost);
-        assert!(site.open().is_err(), "the history that was given up came back");
-        died
-    });
 }
