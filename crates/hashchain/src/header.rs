@@ -69,12 +69,6 @@ impl Header {
     }
 }
 
-/// Whether `log` was written in one piece and has the length that it claims. Nothing is authenticated.
-pub fn looks_whole(log: &[u8]) -> bool {
-    let claimed = log.get(MAGIC.len() + 4..).and_then(<[u8]>::first_chunk);
-    claimed == Some(&(log.len() as u64).to_le_bytes())
-}
-
 /// What the first frame has in place of an earlier frame's tag.
 pub(crate) const FIRST_LINK: Tag = [0; 16];
 

@@ -18,7 +18,7 @@ mod writer;
 use std::io;
 
 pub use error::Error;
-pub use header::{HEADER_LEN, looks_whole};
+pub use header::HEADER_LEN;
 pub use reader::Reader;
 pub use writer::{Syncer, Writer, write_closed};
 

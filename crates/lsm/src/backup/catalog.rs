@@ -1,16 +1,18 @@
 //! A backup's catalog: which tables it needs, in clear, and then the store's state, sealed.
 //!
 //! ```text
-//! "sealstone-backup 1 ", store id, "\n" | (table's file, " ", its size, "\n") ... | "\n" | log of one record
+//! "sealstone-backup 1 ", store id, "\n" | (table's file, " ", its size, "\n") ... | "\n" | log | checksum 8
 //! ```
 //!
-//! The clear part lets a machine without the key copy and prune. The log's HMAC covers it.
+//! The clear part lets a machine without the key copy and prune. The log's HMAC covers it. The
+//! checksum tells that machine a catalog which a crash has torn.
 
 use std::io;
 use std::sync::Arc;
 
 use authcrypto::RootKey;
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::storage::AppendFile;
 use crate::table::TableMeta;
@@ -44,7 +46,9 @@ pub(super) fn seal(state: &State, key: &RootKey) -> Result<Vec<u8>> {
         &state.encode(),
     )
     .map_err(|cause| Error::in_log("a catalog", cause))?;
-    Ok(std::mem::take(&mut bytes.lock()))
+    let mut catalog = std::mem::take(&mut *bytes.lock());
+    catalog.extend(xxh3_64(&catalog).to_le_bytes());
+    Ok(catalog)
 }
 
 /// The tables that a catalog lists, with their sizes, for as far as it can be read. Unauthenticated.
@@ -62,10 +66,12 @@ pub(super) fn store(catalog: &[u8]) -> Option<&[u8]> {
 
 /// Whether it was written to its end. Unauthenticated.
 pub(super) fn looks_whole(catalog: &[u8]) -> bool {
-    split(catalog).is_some_and(|(_, log)| hashchain::looks_whole(log))
+    split(catalog).is_some()
 }
 
 fn split(catalog: &[u8]) -> Option<(&[u8], &[u8])> {
+    let is_sound = |(summed, sum): &(&[u8], &[u8; 8])| xxh3_64(summed).to_le_bytes() == **sum;
+    let (catalog, _) = catalog.split_last_chunk().filter(is_sound)?;
     catalog.windows(2).position(|pair| pair == b"\n\n").map(|end| catalog.split_at(end + 2))
 }
 

@@ -189,3 +189,22 @@ fn a_restore_never_settles_for_what_the_host_puts_in_its_way() {
     let refusal = machine.restore(&place, &planted, Restore::default()).err().unwrap();
     assert_eq!(refusal.kind(), ErrorKind::Tampered);
 }
+
+#[test]
+fn pruning_does_not_count_a_catalog_that_is_torn_in_the_middle() {
+    let (mut machine, db) = Machine::with_store(0);
+    let (place, first) = machine.back_up(&db);
+    db.back_up(&backups(&place), |_| {}).unwrap();
+    let mut files = place.files();
+    files
+        .get_mut("000002.backup")
+        .unwrap()
+        .iter_mut()
+        .rev()
+        .skip(50)
+        .take(8)
+        .for_each(|it| *it = 0);
+    place.replace(files);
+    backups(&place).prune(1).unwrap();
+    assert!(machine.restores_to(&place, 1, &first));
+}
