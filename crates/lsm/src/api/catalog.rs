@@ -10,7 +10,8 @@ use parking_lot::{Mutex, RwLock};
 
 use super::Keyspace;
 use crate::engine::Engine;
-use crate::key::KeyspaceId;
+use crate::key::{KeyspaceId, Sequence};
+use crate::read::Pin;
 use crate::{Batch, Durability, Error, ErrorKind, Position, Result};
 
 const DEFAULT_NAME: &str = "default";
@@ -25,6 +26,8 @@ pub(crate) struct Space {
     pub(crate) id: KeyspaceId,
     pub(super) name: String,
     instance: u64,
+    /// The keyspace is known to have had its name from this sequence number on.
+    named_since: Sequence,
     dropped: AtomicBool,
 }
 
@@ -38,6 +41,17 @@ impl Space {
             ));
         }
         if self.dropped.load(Ordering::Acquire) { Err(no_such_keyspace()) } else { Ok(()) }
+    }
+
+    /// Whether the name belonged to an earlier keyspace at `pin`. Reading this one there would
+    /// find nothing, where the name had contents.
+    pub(crate) fn has_replaced_another(&self, pin: &Pin) -> Result<bool> {
+        if pin.at >= self.named_since {
+            return Ok(false);
+        }
+        let listed_at = KeyspaceId::SYSTEM.key(entry(&self.name)?.as_bytes());
+        let id = pin.engine.get(&listed_at, Some(pin.at))?;
+        Ok(id.is_some_and(|id| id != self.id.prefix()))
     }
 }
 
@@ -66,6 +80,10 @@ impl Catalog {
     }
 
     pub(super) fn create(&self, name: &str) -> Result<Keyspace> {
+        // Looking first spares most callers the wait for a drop that someone's locks hold up.
+        if let Some(keyspace) = self.find(name)? {
+            return Ok(keyspace);
+        }
         let _turn = self.turn.lock();
         if let Some(keyspace) = self.find(name)? {
             return Ok(keyspace);
@@ -112,12 +130,23 @@ impl Catalog {
         Ok(names)
     }
 
+    /// The name of the keyspace `id`, if it exists.
+    pub(crate) fn name_of(&self, id: KeyspaceId) -> Result<Option<String>> {
+        if id == KeyspaceId::DEFAULT {
+            return Ok(Some(DEFAULT_NAME.to_owned()));
+        }
+        for listed in self.system.prefix(NAME_PREFIX) {
+            let (key, value) = listed?;
+            if value == id.prefix() {
+                return Ok(Some(after(NAME_PREFIX, &key)));
+            }
+        }
+        Ok(None)
+    }
+
     /// What follows `prefix` in the keys of the system keyspace.
     pub(crate) fn names_after(&self, prefix: &str) -> impl Iterator<Item = Result<String>> {
-        let name = |key: Vec<u8>| {
-            String::from_utf8_lossy(key.get(prefix.len()..).unwrap_or_default()).into_owned()
-        };
-        self.system.prefix(prefix).map(move |entry| Ok(name(entry?.0)))
+        self.system.prefix(prefix).map(move |entry| Ok(after(prefix, &entry?.0)))
     }
 
     fn find(&self, name: &str) -> Result<Option<Keyspace>> {
@@ -141,9 +170,19 @@ impl Catalog {
 }
 
 fn handle(engine: &Arc<Engine>, id: KeyspaceId, name: &str) -> Keyspace {
-    let space =
-        Space { id, name: name.to_owned(), instance: engine.instance, dropped: false.into() };
+    let is_permanent = [KeyspaceId::SYSTEM, KeyspaceId::DEFAULT].contains(&id);
+    let space = Space {
+        id,
+        name: name.to_owned(),
+        instance: engine.instance,
+        named_since: if is_permanent { 0 } else { engine.visible.load(Ordering::Acquire) },
+        dropped: false.into(),
+    };
     Keyspace { engine: Arc::clone(engine), space: Arc::new(space) }
+}
+
+fn after(prefix: &str, key: &[u8]) -> String {
+    String::from_utf8_lossy(key.get(prefix.len()..).unwrap_or_default()).into_owned()
 }
 
 /// The key under which `name` is listed.

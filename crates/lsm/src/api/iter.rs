@@ -35,6 +35,16 @@ impl Iter {
         }))
     }
 
+    /// Gives back what the iterator holds of the memory budget, until its next step. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn park(&mut self) {
+        if let State::Running(running) = &mut self.0 {
+            running.front.park();
+            running.back.park();
+        }
+    }
+
     fn step(&mut self, direction: Direction) -> Option<<Self as Iterator>::Item> {
         let item = match &mut self.0 {
             State::Running(running) => running.step(direction).transpose(),

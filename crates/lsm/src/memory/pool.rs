@@ -45,7 +45,12 @@ impl Pool {
     /// Takes room on a caller's behalf. Callers together get no more than `percent` of the pool.
     pub(crate) fn try_charge(self: &Arc<Self>, amount: usize, percent: usize) -> Option<Charge> {
         let mut charge = Charge { pool: Arc::clone(self), amount: 0, granted: true };
-        charge.try_grow_to(amount, percent).then_some(charge)
+        charge.try_resize(amount, percent).then_some(charge)
+    }
+
+    /// The size of `percent` of the pool.
+    pub(crate) fn share(&self, percent: usize) -> usize {
+        self.limit / 100 * percent
     }
 
     fn add(&self, amount: usize) {
@@ -84,22 +89,25 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    /// The size of `percent` of the pool.
-    pub(crate) fn share(&self, percent: usize) -> usize {
-        self.pool.limit / 100 * percent
+    pub(crate) fn amount(&self) -> usize {
+        self.amount
     }
 
-    /// Makes a charge from [`Pool::try_charge`] at least `total`, on the same terms.
-    pub(crate) fn try_grow_to(&mut self, total: usize, percent: usize) -> bool {
-        let (more, share) = (total.saturating_sub(self.amount), self.share(percent));
-        let within = |granted: usize| Some(granted + more).filter(|&sum| sum <= share);
-        if more > 0 {
+    /// Makes a charge from [`Pool::try_charge`] exactly `total`, on the same terms.
+    pub(crate) fn try_resize(&mut self, total: usize, percent: usize) -> bool {
+        if total > self.amount {
+            let more = total - self.amount;
+            let share = self.pool.share(percent);
+            let within = |granted: usize| Some(granted + more).filter(|&sum| sum <= share);
             if self.pool.granted.fetch_update(Relaxed, Relaxed, within).is_err() {
                 return false;
             }
-            self.amount = total;
             self.pool.add(more);
+        } else if total < self.amount {
+            self.pool.used.fetch_sub(self.amount - total, Relaxed);
+            self.pool.granted.fetch_sub(self.amount - total, Relaxed);
         }
+        self.amount = total;
         true
     }
 }

@@ -41,6 +41,11 @@ impl Scan {
         Self { direction, last_key: Vec::new(), open: None }
     }
 
+    /// Gives back the cursors and their memory. The next step seeks again.
+    pub(crate) fn park(&mut self) {
+        self.open = None;
+    }
+
     /// Moves `last_key` to the next live key in `range`, and returns its value.
     pub(crate) fn next(
         &mut self,
@@ -79,7 +84,7 @@ impl Scan {
         }
         if value.as_ref().is_some_and(|value| value.len() > RunCursor::MEMORY) {
             // The cursor has a copy, which no charge covers. Seeking again costs less than reading it did.
-            self.open = None;
+            self.park();
         }
         Ok(value)
     }

@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use parking_lot::{RwLock, RwLockReadGuard};
 
+use super::key_set::KeySet;
 use super::lock_table::{Mode, Span};
 use super::locks::Locks;
 use crate::engine::Engine;
-use crate::key::{KeyRange, successor};
+use crate::key::KeyRange;
 use crate::write::Operation;
 use crate::{Batch, ErrorKind, Result};
 
-/// A batch with more operations locks one range around them, which takes no memory to speak of.
+/// A batch with more operations takes one lock on the set of them.
 const MAX_LOCKS: usize = 1024;
 
 #[derive(Default)]
@@ -84,15 +85,7 @@ impl Engine {
 
 fn spans(batch: &Batch) -> Vec<Span> {
     if batch.len() > MAX_LOCKS {
-        let ends = || {
-            batch.operations().map(|operation| match operation {
-                Operation::Put { key, .. } | Operation::Delete { key } => (key, key),
-                Operation::DeleteRange { start, end } => (start, end),
-            })
-        };
-        let start = ends().map(|(start, _)| start).min().unwrap_or_default();
-        let last = ends().map(|(start, end)| end.max(start)).max().unwrap_or_default();
-        return vec![Span::Range(KeyRange::new(start, &successor(last)).into())];
+        return vec![Span::Set(KeySet::written_by(batch).into())];
     }
     let span = |operation| match operation {
         Operation::Put { key, .. } | Operation::Delete { key } => Some(Span::Key(key.into())),

@@ -34,7 +34,8 @@ impl Shared {
     /// Runs a step, whose failure ends the transaction.
     pub(super) fn with<T>(&self, step: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let mut state = self.0.lock();
-        let output = step(state.as_mut().map_err(|why| ended(why))?);
+        let open = state.as_mut().map_err(|why| ended(why))?;
+        let output = step(open).and_then(|output| open.memory.settle().map(|()| output));
         output.inspect_err(|error| *state = Err(Some(error.clone())))
     }
 
@@ -75,6 +76,12 @@ impl Transaction {
     /// Adds the writes of `batch`.
     pub fn write(&self, batch: &Batch) -> Result<()> {
         self.shared.with(|state| state.apply(batch))
+    }
+
+    /// The bytes that the transaction holds. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn memory(&self) -> usize {
+        self.shared.0.lock().as_ref().map_or(0, |state| state.memory.used())
     }
 
     /// Applies all writes or none. An optimistic transaction fails with

@@ -10,6 +10,9 @@ use crate::Result;
 use crate::key::{Direction, KeyRange, KeyspaceId, successor};
 use crate::read::{Pin, Scan};
 
+/// A longer value is not kept while the transaction's own writes come before it, but read again.
+const MAX_KEPT_VALUE: usize = 4 << 10;
+
 type Entry = (Vec<u8>, Vec<u8>);
 
 /// The entries of a range within a transaction, from either end. It sees the transaction's writes
@@ -32,9 +35,14 @@ struct Running {
 struct End {
     scan: Scan,
     /// The value of the scan's last key, until that is passed.
-    ahead: Option<Vec<u8>>,
+    ahead: Option<Ahead>,
     is_exhausted: bool,
     slot: Option<usize>,
+}
+
+enum Ahead {
+    Kept(Vec<u8>),
+    Dropped,
 }
 
 impl TransactionIter {
@@ -45,6 +53,15 @@ impl TransactionIter {
             Box::new(Running { pin, rest: range.clone(), range, front, back })
         };
         Self { shared, running: pin.map(|pin| pin.map(start)) }
+    }
+
+    /// Like [`Iter::park`](crate::Iter::park). For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn park(&mut self) {
+        if let Ok(Some(running)) = &mut self.running {
+            running.front.scan.park();
+            running.back.scan.park();
+        }
     }
 
     fn step(&mut self, direction: Direction) -> Option<Result<Entry>> {
@@ -66,7 +83,8 @@ impl Running {
         let end = if direction == Direction::Forward { front } else { back };
         let entry = loop {
             if end.ahead.is_none() && !end.is_exhausted {
-                end.ahead = pin.engine.read(|| end.scan.next(&pin.engine, range, pin.at))?;
+                let value = pin.engine.read(|| end.scan.next(&pin.engine, range, pin.at))?;
+                end.ahead = value.map(Ahead::Kept);
                 end.is_exhausted = end.ahead.is_none();
             }
             let stored = end.ahead.as_ref().map(|_| &*end.scan.last_key);
@@ -75,7 +93,11 @@ impl Running {
             let first = candidates.into_iter().flatten().min_by(|a, b| direction.compare(a, b));
             let Some(key) = first.map(<[u8]>::to_vec) else { break None };
 
-            let stored = end.ahead.take_if(|_| end.scan.last_key == key);
+            let stored = match end.ahead.take_if(|_| end.scan.last_key == key) {
+                Some(Ahead::Kept(value)) => Some(value),
+                Some(Ahead::Dropped) => pin.engine.get(&key, Some(pin.at))?,
+                None => None,
+            };
             match direction {
                 Direction::Forward => rest.start = successor(&key),
                 Direction::Reverse => rest.end.clone_from(&key),
@@ -86,6 +108,9 @@ impl Running {
                 break Some((key.get(KeyspaceId::LEN..).unwrap_or_default().to_vec(), value));
             }
         };
+        if matches!(&end.ahead, Some(Ahead::Kept(value)) if value.len() > MAX_KEPT_VALUE) {
+            end.ahead = Some(Ahead::Dropped);
+        }
         let read = match direction {
             _ if entry.is_none() => range.clone(),
             Direction::Forward => KeyRange::new(&range.start, &rest.start),
@@ -114,5 +139,28 @@ impl FusedIterator for TransactionIter {}
 impl fmt::Debug for TransactionIter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TransactionIter").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Db, Options, RootKey, TransactionOptions};
+
+    #[test]
+    fn a_scan_keeps_no_large_value_while_it_yields_the_transactions_own_writes() {
+        let dir = tempfile::tempdir().unwrap();
+        let db = Db::create(&dir, &RootKey::from_bytes([7; 32]), Options::default()).unwrap();
+        let large = vec![1; 1 << 20];
+        db.put("b", &large).unwrap();
+        let tx = db.begin(TransactionOptions::default()).unwrap();
+        tx.put("a", "own").unwrap();
+
+        let mut entries = tx.range(..);
+        assert_eq!(entries.next().unwrap().unwrap().0, b"a");
+        let running = entries.running.as_ref().unwrap().as_ref().unwrap();
+        assert!(matches!(running.front.ahead, Some(Ahead::Dropped)));
+        db.put("b", "later").unwrap();
+        assert!(entries.next().unwrap().unwrap() == (b"b".to_vec(), large));
     }
 }

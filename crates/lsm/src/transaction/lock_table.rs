@@ -1,4 +1,4 @@
-//! Locks on keys and ranges. A key belongs to one shard, and a range is locked in all of them.
+//! Locks on keys and ranges. A key belongs to one shard, and a range or a set is locked in all of them.
 //!
 //! Requests that conflict are served in the order in which they came.
 
@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use super::deadlock::WaitsFor;
 use super::gate::Gate;
+use super::key_set::KeySet;
 use crate::key::KeyRange;
 use crate::{Error, ErrorKind, Result};
 
@@ -35,6 +36,8 @@ pub(super) enum Mode {
 pub(super) enum Span {
     Key(Arc<[u8]>),
     Range(Arc<KeyRange>),
+    /// Only ever locked [`Blind`](Mode::Blind).
+    Set(Arc<KeySet>),
 }
 
 impl Span {
@@ -45,14 +48,22 @@ impl Span {
             (Self::Key(key), Self::Range(range)) | (Self::Range(range), Self::Key(key)) => {
                 range.contains(key)
             }
+            (Self::Key(key), Self::Set(set)) | (Self::Set(set), Self::Key(key)) => {
+                set.contains(key)
+            }
+            (Self::Range(range), Self::Set(set)) | (Self::Set(set), Self::Range(range)) => {
+                set.overlaps(range)
+            }
+            // Blind locks never block each other, so there is no need to look.
+            (Self::Set(_), Self::Set(_)) => true,
         }
     }
 
     fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Range(a), Self::Range(b)) => a.covers(b),
-            (Self::Key(_), Self::Range(_)) => false,
             (_, Self::Key(_)) => self.overlaps(other),
+            _ => false,
         }
     }
 }
@@ -170,7 +181,7 @@ impl Holds {
     fn implies(&self, span: &Span, wanted: Hold) -> bool {
         let on_key = match span {
             Span::Key(key) => self.keys.get(key),
-            Span::Range(_) => None,
+            Span::Range(_) | Span::Set(_) => None,
         };
         on_key.into_iter().flatten().any(|hold| hold.implies(wanted))
             || self.ranges.iter().any(|(range, hold)| hold.implies(wanted) && range.covers(span))
@@ -181,9 +192,12 @@ impl Holds {
         let keys = match span {
             Span::Key(key) => (Included(&**key), Included(&**key)),
             Span::Range(range) => (Included(&*range.start), Excluded(&*range.end)),
+            Span::Set(set) => (Included(set.hull().0), Excluded(set.hull().1)),
         };
         let overlapping = |(other, hold): &(Span, Hold)| other.overlaps(span).then_some(*hold);
-        let on_keys = self.keys.range::<[u8], _>(keys).flat_map(|(_, holds)| holds).copied();
+        let is_wanted = |key: &[u8]| !matches!(span, Span::Set(set) if !set.contains(key));
+        let on_keys = self.keys.range::<[u8], _>(keys).filter(|(key, _)| is_wanted(key));
+        let on_keys = on_keys.flat_map(|(_, holds)| holds).copied();
         let (mut blockers, mut is_upgrade) = (Vec::new(), false);
         for hold in on_keys.chain(self.ranges.iter().filter_map(overlapping)) {
             is_upgrade |= hold.owner == wanted.owner;
@@ -202,7 +216,7 @@ impl Holds {
     fn insert(&mut self, span: &Span, hold: Hold) {
         match span {
             Span::Key(key) => self.keys.entry(Arc::clone(key)).or_default().push(hold),
-            Span::Range(_) => self.ranges.push((span.clone(), hold)),
+            Span::Range(_) | Span::Set(_) => self.ranges.push((span.clone(), hold)),
         }
     }
 }

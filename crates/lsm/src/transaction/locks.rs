@@ -46,17 +46,26 @@ impl Locks {
         match span {
             Span::Key(key) => 160 + key.len(),
             Span::Range(range) => 160 + 64 * SHARDS + range.start.len() + range.end.len(),
+            // It lasts only for one commit, and like its batch is not counted.
+            Span::Set(_) => 0,
         }
+    }
+
+    /// The memory that all these locks take.
+    pub(super) fn memory(&self) -> usize {
+        self.held.iter().map(|(span, _)| Self::cost(span)).sum()
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_len(self.held.len());
         for (span, mode) in &self.held {
             out.push(u8::from(*mode == Mode::Exclusive));
-            out.push(u8::from(matches!(span, Span::Range(_))));
+            out.push(u8::from(!matches!(span, Span::Key(_))));
             match span {
                 Span::Key(key) => out.put_bytes(key),
                 Span::Range(range) => range.encode(out),
+                // No transaction locks a set. If one did, this would lock more, and never less.
+                Span::Set(set) => KeyRange::new(set.hull().0, set.hull().1).encode(out),
             }
         }
     }
@@ -78,7 +87,7 @@ impl Locks {
 impl Drop for Locks {
     fn drop(&mut self) {
         self.held.iter().for_each(|(span, _)| self.table.release_key(span, self.owner));
-        if self.held.iter().any(|(span, _)| matches!(span, Span::Range(_))) {
+        if self.held.iter().any(|(span, _)| !matches!(span, Span::Key(_))) {
             self.table.release_ranges(self.owner);
         }
         if self.closes_gate {

@@ -47,7 +47,7 @@ impl Db {
         durability: Durability,
         id: impl AsRef<[u8]>,
     ) -> Result<Committed> {
-        retry(self, TransactionOptions::default().durability(durability), |tx| {
+        retry(self, TransactionOptions::of_one_call(durability), |tx| {
             tx.write(batch)?;
             tx.shared.end(|state| state.commit_once(id.as_ref()))
         })
@@ -55,7 +55,7 @@ impl Db {
 
     /// Says whether a commit with this `id` has been applied. If not, none ever will be.
     pub fn resolve_request(&self, id: impl AsRef<[u8]>, durability: Durability) -> Result<bool> {
-        retry(self, TransactionOptions::default().durability(durability), |tx| {
+        retry(self, TransactionOptions::of_one_call(durability), |tx| {
             tx.shared.end(|mut state| {
                 let (record, key) = state.find_request(id.as_ref())?;
                 if record.is_none() {

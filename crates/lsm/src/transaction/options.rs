@@ -16,6 +16,7 @@ pub struct TransactionOptions {
     pub(super) durability: Durability,
     pub(super) lock_timeout: Option<Duration>,
     pub(super) max_attempts: Option<u32>,
+    pub(super) outside_budget: bool,
     /// Only a test of the history checker can set this.
     pub(crate) skips_validation: bool,
 }
@@ -34,6 +35,19 @@ impl TransactionOptions {
     /// How long to wait for each lock. Default: [the store's](crate::Options::lock_timeout).
     pub fn lock_timeout(self, timeout: Duration) -> Self {
         Self { lock_timeout: Some(timeout), ..self }
+    }
+
+    /// Takes nothing from the store's memory budget, for a caller that bounds its transactions
+    /// itself. The limit on one transaction stays. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn outside_budget(self) -> Self {
+        Self { outside_budget: true, ..self }
+    }
+
+    /// The options of a call that is a transaction inside. It holds only a copy of its arguments,
+    /// and those are never counted, so that open transactions cannot make it fail.
+    pub(super) fn of_one_call(durability: Durability) -> Self {
+        Self::default().durability(durability).outside_budget()
     }
 
     /// How often `transact_with` runs its closure before it returns the conflict. Default: 100.

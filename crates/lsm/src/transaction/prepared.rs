@@ -9,6 +9,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::{
     AtomicBool,
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 use super::Transaction;
 use super::lock_table::{Mode, Span};
 use super::locks::Locks;
+use super::memory::rounded;
 use super::state::{Control, State};
 use crate::api::{check_name, key_range, with_prefix};
 use crate::codec::{Decoder, Encode};
@@ -44,6 +46,15 @@ pub(super) struct Registry {
 /// Locked while the record is being written or deleted, and empty if there is none.
 type Slot = Mutex<Option<(Locks, Charge)>>;
 
+/// Says whether the writes of a prepared transaction may be committed.
+type Check<'a, E> = &'a dyn Fn(&Batch) -> Result<(), E>;
+
+impl Registry {
+    fn slot(&self, key: &[u8]) -> Arc<Slot> {
+        self.by_key.lock().get(key).cloned().unwrap_or_default()
+    }
+}
+
 impl Transaction {
     /// Promises that the transaction can commit, whatever happens, and keeps its locks until
     /// [`Db::commit_prepared`] or [`Db::rollback_prepared`], across restarts too. The promise is
@@ -61,12 +72,47 @@ impl Db {
 
     /// Applies the writes of a prepared transaction, and releases its locks.
     pub fn commit_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
-        self.engine().decide(name, true, durability)
+        self.engine().decide(name, Some(&|_| Ok::<_, Error>(())), durability)
+    }
+
+    /// Like [`commit_prepared`](Self::commit_prepared), if `check` passes the keyspace, the first
+    /// key and the end of each write. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn commit_prepared_if<E: From<Error>>(
+        &self,
+        name: &str,
+        durability: Durability,
+        check: impl Fn(&str, &[u8], Bound<&[u8]>) -> Result<(), E>,
+    ) -> Result<Position, E> {
+        let check_all = |batch: &Batch| {
+            let mut names = BTreeMap::new();
+            batch.operations().try_for_each(|operation| {
+                let (id, start, end) = extent(operation).ok_or_else(unreadable)?;
+                let keyspace = match names.entry(id) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    // The transaction's locks have kept its keyspaces from being dropped.
+                    Entry::Vacant(new) => {
+                        new.insert(self.catalog.name_of(KeyspaceId(id))?.ok_or_else(unreadable)?)
+                    }
+                };
+                check(keyspace, start, end)
+            })
+        };
+        self.engine().decide(name, Some(&check_all), durability)
+    }
+
+    /// The bytes that a prepared transaction holds, or 0 if there is none of this name. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn prepared_memory(&self, name: &str) -> Result<usize> {
+        self.engine().load_prepared()?;
+        let slot = self.engine().transactions.prepared.slot(&key(name)?);
+        Ok(slot.lock().as_ref().map_or(0, |(_, charge)| charge.amount()))
     }
 
     /// Discards a prepared transaction, and releases its locks.
     pub fn rollback_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
-        self.engine().decide(name, false, durability)
+        self.engine().decide(name, None, durability)
     }
 }
 
@@ -80,6 +126,7 @@ impl State {
             return Err(Error::invalid("the transaction holds no locks"));
         };
         let batch = record(&engine, &key, &locks, writes)?;
+        let charge = memory.keep(&engine.tables.memory, locks.memory())?;
         let durability = match options.durability {
             Durability::Buffered => Durability::Synced,
             stronger => stronger,
@@ -96,7 +143,7 @@ impl State {
         }
         let written = engine.submit(batch, durability, None);
         match written {
-            Ok(_) => *held = Some((locks, memory.charge)),
+            Ok(_) => *held = Some((locks, charge)),
             Err(_) => drop(registry.by_key.lock().remove(&key)),
         }
         drop(held);
@@ -145,12 +192,11 @@ impl Engine {
         let mut loaded = BTreeMap::new();
         while let Some(value) = self.read(|| scan.next(self, &range, at))? {
             let (listed, _) = decode(&value)?;
-            let charge =
-                self.tables.memory.charge(listed.iter().map(|it| Locks::cost(&it.0)).sum());
             let mut locks = Locks::for_transaction(&self.transactions.table);
             for (span, mode) in listed {
                 locks.acquire(span, mode, Duration::ZERO)?;
             }
+            let charge = self.tables.memory.charge(rounded(locks.memory()));
             loaded.insert(scan.last_key.clone(), Arc::new(Mutex::new(Some((locks, charge)))));
         }
         *by_key = loaded;
@@ -158,29 +204,51 @@ impl Engine {
         Ok(())
     }
 
-    fn decide(&self, name: &str, commits: bool, durability: Durability) -> Result<Position> {
+    /// Commits if there is a check, which may leave the transaction prepared. Otherwise rolls back.
+    fn decide<E: From<Error>>(
+        &self,
+        name: &str,
+        commit: Option<Check<'_, E>>,
+        durability: Durability,
+    ) -> Result<Position, E> {
         self.check_writable().and_then(|()| self.load_prepared())?;
         let (registry, key) = (&self.transactions.prepared, key(name)?);
-        let slot = registry.by_key.lock().get(&key).cloned().unwrap_or_default();
+        let slot = registry.slot(&key);
         let mut held = slot.lock();
         let value = if held.is_some() { self.get(&key, None)? } else { None };
         let Some(value) = value else {
             // The caller may take this to mean that its earlier decision has been carried out.
             self.secure_reads(Position(self.visible.load(Acquire)), durability)?;
             let message = "no transaction of this name is prepared; it may have been decided";
-            return Err(Error::new(ErrorKind::NotPrepared, message));
+            return Err(Error::new(ErrorKind::NotPrepared, message).into());
         };
         let mut batch = Batch::new();
-        if commits {
+        if let Some(check) = commit {
             Operation::decode_all(decode(&value)?.1).for_each(|operation| batch.push(operation));
+            check(&batch)?;
         }
         batch.push(Operation::Delete { key: &key });
         let position = self.submit(batch, durability, None)?;
         registry.by_key.lock().remove(&key);
         *held = None;
         drop(held);
-        self.stabilize(position, durability)
+        Ok(self.stabilize(position, durability)?)
     }
+}
+
+/// A keyspace's id, and the first key and the end of some keys in it.
+type Extent<'a> = (u32, &'a [u8], Bound<&'a [u8]>);
+
+fn extent(operation: Operation<'_>) -> Option<Extent<'_>> {
+    let (Operation::Put { key, .. }
+    | Operation::Delete { key }
+    | Operation::DeleteRange { start: key, .. }) = operation;
+    let (id, first) = key.split_first_chunk()?;
+    let end = match operation {
+        Operation::DeleteRange { end, .. } => end.strip_prefix(id).map_or(Unbounded, Excluded),
+        _ => Included(first),
+    };
+    Some((u32::from_be_bytes(*id), first, end))
 }
 
 /// The locks of a record, and its encoded operations.
@@ -190,7 +258,11 @@ fn decode(value: &[u8]) -> Result<Record<'_>> {
     let mut input = Decoder(value);
     let is_known = input.byte() == Some(VERSION);
     let record = Locks::decode(&mut input).zip(input.bytes()).filter(|_| is_known);
-    record.ok_or_else(|| Error::newer_format("a prepared transaction"))
+    record.ok_or_else(unreadable)
+}
+
+fn unreadable() -> Error {
+    Error::newer_format("a prepared transaction")
 }
 
 fn key(name: &str) -> Result<Vec<u8>> {

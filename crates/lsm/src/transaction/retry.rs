@@ -65,7 +65,7 @@ impl Keyspace {
         new: Option<&[u8]>,
         durability: Durability,
     ) -> Result<Swap> {
-        retry(self, TransactionOptions::default().durability(durability), |tx| {
+        retry(self, TransactionOptions::of_one_call(durability), |tx| {
             let current = tx.get(&key)?;
             if current.as_deref() != expected {
                 return tx.shared.end(State::commit).map(|_| Swap::Refused(current));

@@ -5,20 +5,16 @@ use std::sync::atomic::Ordering::Acquire;
 
 use super::lock_table::{Mode, Span};
 use super::locks::Locks;
+use super::memory::Memory;
 use super::writes::Writes;
 use super::{Reads, TransactionOptions};
 use crate::api::Space;
 use crate::engine::Engine;
 use crate::key::KeyRange;
-use crate::memory::Charge;
 use crate::read::Pin;
 use crate::write::Operation;
 use crate::{Batch, Error, ErrorKind, Position, Result};
 
-/// The part of the pool, in percent, that transactions may take.
-const MEMORY_SHARE: usize = 50;
-/// Memory is taken from the pool in steps of this size, the first at the beginning.
-const MEMORY_STEP: usize = 4 << 10;
 /// Ranges are searched one by one, also on behalf of other writers.
 const MAX_RANGES: usize = 4096;
 
@@ -38,16 +34,10 @@ pub(super) enum Control {
     Pessimistic(Locks),
 }
 
-pub(super) struct Memory {
-    pub(super) charge: Charge,
-    used: usize,
-}
-
 impl State {
     pub(super) fn begin(engine: &Arc<Engine>, options: TransactionOptions) -> Result<Self> {
         engine.check_readable()?;
-        let charge = engine.tables.memory.try_charge(MEMORY_STEP, MEMORY_SHARE);
-        let memory = Memory { charge: charge.ok_or_else(too_many)?, used: 0 };
+        let memory = Memory::new(&engine.tables.memory, options.outside_budget)?;
         let control = if options.pessimistic {
             Control::Pessimistic(engine.new_locks()?)
         } else {
@@ -62,6 +52,13 @@ impl State {
     pub(super) fn enter(&mut self, space: &Arc<Space>) -> Result<()> {
         space.check(self.engine.instance)?;
         if !self.spaces.iter().any(|known| Arc::ptr_eq(known, space)) {
+            if let Control::Optimistic { pin, .. } = &self.control
+                && space.has_replaced_another(pin)?
+            {
+                let message = "a keyspace was dropped and made again during the transaction; \
+                               run it again";
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
             self.spaces.push(Arc::clone(space));
         }
         Ok(())
@@ -215,34 +212,6 @@ impl Engine {
     }
 }
 
-impl Memory {
-    fn take(&mut self, bytes: usize) -> Result<()> {
-        let total = (self.used + bytes).next_multiple_of(MEMORY_STEP);
-        if !self.charge.try_grow_to(total, MEMORY_SHARE) {
-            let share = self.charge.share(MEMORY_SHARE);
-            if total <= share {
-                return Err(too_many());
-            }
-            let message = format!(
-                "the transaction is too large: its writes, reads and locks may take {share} bytes \
-                 within this memory budget"
-            );
-            return Err(Error::new(ErrorKind::LimitExceeded, message));
-        }
-        self.used += bytes;
-        Ok(())
-    }
-
-    fn give_back(&mut self, bytes: usize) {
-        self.used = self.used.saturating_sub(bytes);
-    }
-}
-
 fn range_cost(range: &KeyRange) -> usize {
     128 + range.start.len() + range.end.len()
-}
-
-fn too_many() -> Error {
-    let message = "open transactions and scans fill their share of the memory budget; try later";
-    Error::new(ErrorKind::OutOfMemory, message)
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::Result;
+use crate::{Db, Result};
 
 /// The outcome of a witness round. [`wait`](Self::wait) for it, or `.await` it on any runtime.
 #[must_use = "nothing is confirmed until this has succeeded"]
@@ -43,6 +43,15 @@ impl Confirmation {
                 None => self.0.known.wait(&mut state),
             }
         }
+    }
+}
+
+impl Db {
+    /// Fails if the last witness round did. It needs no I/O. For the server; no part of the
+    /// stable API.
+    #[doc(hidden)]
+    pub fn check_quorum(&self) -> Result<()> {
+        self.engine().rounds.as_ref().map_or(Ok(()), |rounds| rounds.check())
     }
 }
 

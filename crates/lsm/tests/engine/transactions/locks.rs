@@ -132,3 +132,73 @@ fn too_large_and_too_many_are_refused_and_give_their_memory_back() {
     drop(open);
     assert_eq!(db.stats().memory_used, before);
 }
+
+#[test]
+fn a_large_batch_waits_only_for_locks_on_what_it_writes() {
+    let (_dir, db) = store();
+    let other = db.create_keyspace("other").unwrap();
+    let mut large = Batch::new();
+    (0..2000).for_each(|i| _ = large.put(name(2 * i), "").put_in(&other, name(i), ""));
+    large.delete_range("x".."y");
+
+    let between = begin(&db, true);
+    between.put(name(1001), "").unwrap();
+    assert_eq!(between.range("y".."z").count(), 0);
+    between.prepare("between").unwrap();
+    db.write(large.clone(), Durability::Buffered).unwrap();
+    db.write_once(&large, Durability::Buffered, "id").unwrap();
+
+    for (start, end) in [(name(1002), name(1003)), ("xx".into(), "z".into())] {
+        let on_a_key = begin(&db, true);
+        on_a_key.get(&start).unwrap();
+        assert_eq!(kind(db.write(large.clone(), Durability::Buffered)), Some(LockTimeout));
+        drop(on_a_key);
+        let on_a_range = begin(&db, true);
+        on_a_range.range(start..end).for_each(|entry| drop(entry.unwrap()));
+        assert_eq!(kind(db.write(large.clone(), Durability::Buffered)), Some(LockTimeout));
+    }
+}
+
+#[test]
+fn a_keyspace_that_was_dropped_and_made_again_is_not_read_at_an_older_snapshot() {
+    let (_dir, db) = store();
+    db.create_keyspace("again").unwrap().put("k", "first").unwrap();
+    let tx = begin(&db, false);
+    let snapshot = db.snapshot();
+    db.drop_keyspace("again").unwrap();
+    let again = db.create_keyspace("again").unwrap();
+    let new = db.create_keyspace("new").unwrap();
+
+    assert_eq!(tx.keyspace(&new).get("k").unwrap(), None);
+    assert_eq!(kind(tx.keyspace(&again).get("k")), Some(Conflict));
+    assert_eq!(snapshot.keyspace(&new).unwrap().get("k").unwrap(), None);
+    assert_eq!(kind(snapshot.keyspace(&again)), Some(NoSuchKeyspace));
+    assert_eq!(begin(&db, false).keyspace(&again).get("k").unwrap(), None);
+}
+
+#[test]
+fn a_write_that_can_never_fit_is_too_large_whatever_others_hold() {
+    let (_dir, db) = store();
+    let other = begin(&db, false);
+    other.put("other", vec![0; 512 << 10]).unwrap();
+    let write = |count| {
+        let mut batch = Batch::new();
+        (0..count).for_each(|i| _ = batch.put(name(i), vec![0; 64 << 10]));
+        begin(&db, false).write(&batch)
+    };
+    assert_eq!(kind(write(30)), Some(LimitExceeded));
+    assert_eq!(kind(write(20)), Some(OutOfMemory));
+    drop(other);
+    write(20).unwrap();
+}
+
+#[test]
+fn open_transactions_do_not_make_single_calls_fail() {
+    let (_dir, db) = store();
+    let begin = || db.begin(TransactionOptions::default());
+    let _open: Vec<_> = std::iter::repeat_with(begin).map_while(Result::ok).collect();
+    let swap = db.compare_and_swap("1", Some(b"10"), None, Durability::Buffered).unwrap();
+    assert!(matches!(swap, lsm::Swap::Done(_)));
+    db.write_once(Batch::new().put("k", "v"), Durability::Buffered, "id").unwrap();
+    assert!(db.resolve_request("id", Durability::Buffered).unwrap());
+}
