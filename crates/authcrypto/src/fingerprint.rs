@@ -1,10 +1,10 @@
-//! Short names for public keys.
+//! Short names for public keys, and for other bytes that no two parties may share a name for.
 
 use sha3::{Digest, Sha3_256};
 
-/// The SHA3-256 of a public key.
-pub fn fingerprint(public_key: &[u8]) -> [u8; 32] {
-    Sha3_256::digest(public_key).into()
+/// The SHA3-256 of `bytes`.
+pub fn fingerprint(bytes: &[u8]) -> [u8; 32] {
+    Sha3_256::digest(bytes).into()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use lsm::ErrorKind;
 use tonic::{Code, Status};
 
-pub(crate) type Result<T> = std::result::Result<T, Status>;
+pub(crate) type Result<T, E = Status> = std::result::Result<T, E>;
 
 macro_rules! errors {
     ($($name:ident: $code:ident $text:literal;)*) => {$(
@@ -24,7 +24,6 @@ errors! {
     too_large: InvalidArgument "request is too large";
     compacted: OutOfRange "mvcc: required revision has been compacted";
     future_revision: OutOfRange "mvcc: required revision is a future revision";
-    no_space: ResourceExhausted "mvcc: database space exceeded";
     too_many_requests: ResourceExhausted "too many requests";
     lease_not_found: NotFound "requested lease not found";
     lease_exists: FailedPrecondition "lease already exists";
@@ -38,6 +37,11 @@ errors! {
 /// What etcd says to a client that lacks a right.
 pub fn permission_denied() -> Status {
     Status::permission_denied("etcdserver: permission denied")
+}
+
+/// etcd's error for memory that is taken now. What can never fit keeps the message that says so.
+pub(crate) fn from_share(refusal: Status) -> Status {
+    if refusal.code() == Code::ResourceExhausted { too_many_requests() } else { refusal }
 }
 
 /// The nearest of etcd's errors to one of the engine's, which has logged any that is lasting.

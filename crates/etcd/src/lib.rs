@@ -12,13 +12,13 @@ mod span;
 mod store;
 mod watch;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tonic::{Status, service::Routes};
+use rpc::Share;
+use tonic::Status;
 
 pub use error::permission_denied;
-pub use kv::count_operations;
+pub use service::Etcd;
 pub use span::Span;
 
 /// The messages and stubs of `proto/etcd.proto`. No part of the stable API.
@@ -31,7 +31,7 @@ pub mod wire {
 }
 
 /// The most threads of the runtime's blocking pool that are used. One of its own comes on top.
-pub const READERS: usize = 16;
+pub const READERS: usize = store::KEY_READERS.most() + store::RANGE_READERS.most();
 
 /// What can be set.
 #[derive(Debug, Clone)]
@@ -58,13 +58,13 @@ pub enum Right {
     Admin,
 }
 
-/// Who makes a call. The server puts an `Arc<dyn Caller>` into the extensions of each request.
+/// Who makes a call.
 pub trait Caller: Send + Sync {
     /// Whether it now has `right` on all of `span`, or with no span, on any key.
     fn may(&self, right: Right, span: Option<&Span>) -> bool;
 
-    /// Makes room for a reply of this size, and says whether there is any.
-    fn reserve_reply(&self, bytes: usize) -> bool;
+    /// The call's memory.
+    fn share(&self) -> &Share;
 
     /// The URL at which it reached the server.
     fn url(&self) -> String;
@@ -76,15 +76,6 @@ impl dyn Caller {
     }
 
     fn reserve(&self, bytes: usize) -> Result<(), Status> {
-        self.reserve_reply(bytes).then_some(()).ok_or_else(error::too_many_requests)
+        self.share().reserve_reply(bytes).map_err(error::from_share)
     }
-}
-
-/// Adds etcd's services to `routes`. Their thread ends when the routes and their calls are dropped.
-pub fn add_services(
-    routes: Routes,
-    db: Arc<lsm::Db>,
-    settings: Settings,
-) -> Result<Routes, Status> {
-    Ok(service::add(routes, store::Store::open(db, settings)?))
 }

@@ -31,6 +31,11 @@ impl Span {
         Self::new(&[], &[0])
     }
 
+    /// The part of a range that comes after `key`.
+    pub(crate) fn after(&self, key: &[u8]) -> Self {
+        Self { start: [key, &[0]].concat(), end: self.end.clone() }
+    }
+
     pub(crate) fn is_key(&self) -> bool {
         matches!(self.end, Included(_))
     }

@@ -3,12 +3,13 @@
 use std::{ops::Deref, sync::Arc};
 
 use lsm::Db;
+use rpc::Share;
 use sealstone_proto::v1::{Heartbeat, Reason};
-use tonic::{Request, Status};
+use tonic::Status;
 
 use crate::access::{ClientId, Rights};
 use crate::engine::{Engine, Lane, is_an_answer};
-use crate::{admission::Share, error::Failure};
+use crate::error::Failure;
 
 const MAX_EXPECTED: usize = 16;
 
@@ -16,22 +17,13 @@ const MAX_EXPECTED: usize = 16;
 #[derive(Clone)]
 pub(crate) struct Call {
     engine: Arc<Engine>,
-    client: Option<ClientId>,
+    pub client: Option<ClientId>,
     pub share: Arc<Share>,
 }
 
 impl Call {
     pub fn new(engine: Arc<Engine>, client: Option<ClientId>, share: Arc<Share>) -> Self {
         Self { engine, client, share }
-    }
-
-    /// Takes a request that has passed admission apart.
-    pub fn of<T>(request: Request<T>) -> Result<(Self, T), Status> {
-        let (_, mut extensions, message) = request.into_parts();
-        let call = extensions
-            .remove()
-            .ok_or_else(|| Reason::Unspecified.status("the call was not admitted"))?;
-        Ok((call, message))
     }
 
     /// As they are now. A stream asks again for each message.
@@ -75,11 +67,13 @@ impl Call {
         expected: Vec<String>,
         work: impl FnOnce(&Db, &Self) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Status> {
-        let turn = self.lane(lane).acquire_owned().await.map_err(|_| interrupted())?;
+        let turn = self.turn(lane, self.share.party()).await;
         let call = self.clone();
         let task = tokio::task::spawn_blocking(move || {
             // Held here, because the thread stays busy even if the caller goes away.
             let _turn = turn;
+            let rights = call.rights();
+            let _writing = matches!(lane, Lane::Write | Lane::Decision).then(|| rights.writing());
             check(&call.db, &expected)?;
             work(&call.db, &call)
         });

@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use lsm::{Db, Durability};
+use rpc::{Charge, Party, Pool};
 use sealstone_proto::v1::{self, Heartbeat, Reason};
-use tokio::sync::Semaphore;
 use tonic::Status;
 
 use crate::access::{Access, ClientId};
-use crate::threads::{DECIDERS, LOCKERS, MAINTAINERS, READERS, WRITERS};
-use crate::{Error, error::Failure, health::Health};
+use crate::limits::{DECIDERS, MAINTAINERS, READERS, WRITERS};
+use crate::{Error, error::Failure, health::Health, prepared::Prepared};
 
 /// Each kind of work has its own share of the threads, so that none starves another.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Lane {
     Read,
     Write,
     Maintenance,
+    /// For a step of a pessimistic transaction, whose slot stands for a thread.
     Locking,
     Decision,
 }
@@ -25,12 +26,12 @@ pub(crate) struct Engine {
     pub db: Arc<Db>,
     pub health: Arc<Health>,
     pub access: Access,
+    pub prepared: Prepared,
     pub run: u64,
-    readers: Arc<Semaphore>,
-    writers: Arc<Semaphore>,
-    maintainers: Arc<Semaphore>,
-    lockers: Arc<Semaphore>,
-    deciders: Arc<Semaphore>,
+    readers: Pool,
+    writers: Pool,
+    maintainers: Pool,
+    deciders: Pool,
 }
 
 impl Engine {
@@ -38,26 +39,27 @@ impl Engine {
         let unreadable = |Failure(status)| Error::start(status.message());
         Ok(Self {
             access: Access::load(&db, owner).map_err(unreadable)?,
+            prepared: Prepared::load(&db, owner),
             db,
             health,
             run: getrandom::u64().map_err(Error::start)?,
-            readers: Arc::new(Semaphore::new(READERS)),
-            writers: Arc::new(Semaphore::new(WRITERS)),
-            maintainers: Arc::new(Semaphore::new(MAINTAINERS)),
-            lockers: Arc::new(Semaphore::new(LOCKERS)),
-            deciders: Arc::new(Semaphore::new(DECIDERS)),
+            readers: Pool::new(READERS),
+            writers: Pool::new(WRITERS),
+            maintainers: Pool::new(MAINTAINERS),
+            deciders: Pool::new(DECIDERS),
         })
     }
 
-    pub fn lane(&self, lane: Lane) -> Arc<Semaphore> {
-        let lane = match lane {
+    /// Waits until `party` may use a thread of `lane`, for as long as it keeps the charge.
+    pub async fn turn(&self, lane: Lane, party: Party) -> Option<Charge> {
+        let threads = match lane {
             Lane::Read => &self.readers,
             Lane::Write => &self.writers,
             Lane::Maintenance => &self.maintainers,
-            Lane::Locking => &self.lockers,
             Lane::Decision => &self.deciders,
+            Lane::Locking => return None,
         };
-        lane.clone()
+        Some(threads.wait_for_one(party).await)
     }
 
     pub async fn confirm(&self) -> Result<(), Status> {

@@ -4,6 +4,7 @@ use std::ops::Bound::Included;
 
 use etcd::{Caller, Span};
 use hyper::Uri;
+use rpc::Share;
 use sealstone_proto::v1::{KeyRange, Right};
 
 use crate::access::ETCD_KEYSPACE;
@@ -29,8 +30,8 @@ impl Caller for EtcdCaller {
         self.call.rights().has(ETCD_KEYSPACE, right, covers)
     }
 
-    fn reserve_reply(&self, bytes: usize) -> bool {
-        self.call.share.reserve_reply(bytes).is_ok()
+    fn share(&self) -> &Share {
+        &self.call.share
     }
 
     fn url(&self) -> String {

@@ -26,8 +26,10 @@ mod engine;
 mod error;
 mod etcd_caller;
 mod health;
+mod limits;
 mod listener;
 mod metrics;
+mod prepared;
 mod sealed;
 mod server;
 mod service;
@@ -36,6 +38,7 @@ mod transport;
 
 pub use error::Error;
 pub use etcd::Settings as EtcdSettings;
+pub use limits::Limits;
 pub use sealed::{Opening, Unsealed};
 pub use server::Server;
 pub use threads::{MAX_THREADS, runtime};

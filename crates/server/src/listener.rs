@@ -1,33 +1,24 @@
 //! Accepts connections, speaks TLS and HTTP/2 on them, and ends them at shutdown.
 
-use std::{convert::Infallible, net::SocketAddr, pin::pin, time::Duration};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use hyper::{Request, Response, body::Incoming, server::conn::http2, service::service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use hyper::{Request, Response};
+use rpc::{Account, Exchange, Party, Patience, Pool};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio::{sync::watch, task::JoinSet};
-use tonic::body::Body;
+use tonic::{Status, body::Body};
 
 use crate::access::ClientId;
-use crate::{Error, Transport};
+use crate::{Error, Transport, limits};
 
 const BACKLOG: i32 = 1024;
-const MAX_CALLS_PER_CONNECTION: u32 = 512;
-/// What a call, and a connection, may have sent that has not been read.
-const CALL_WINDOW: u32 = 128 << 10;
-const CONNECTION_WINDOW: u32 = 256 << 10;
-const SEND_BUFFER: usize = 64 << 10;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// What every HTTP/2 client sends first.
-const PREFACE_LEN: usize = 24;
-/// Pings find dead peers, whose calls would otherwise keep their slots.
-const PING_INTERVAL: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
-/// Replies are gathered into writes of up to one TLS record.
-const WRITE_BUFFER: usize = 16 << 10;
+/// A connection that is refused stays this long, so that its first calls are told why.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
 
 /// A listening socket. It joins a runtime only once, because Gramine reports no more connections to
 /// one that joins again without first having run dry.
@@ -111,80 +102,75 @@ impl Connections {
     }
 }
 
+/// A connection whose handshake, if it has TLS, is over.
+pub(crate) struct Peer {
+    /// Whose certificate it has shown, if any.
+    pub client: Option<ClientId>,
+    stream: Box<dyn Stream>,
+    stop: watch::Receiver<()>,
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
 impl Connection {
-    /// Has `answer` serve each call. It is told whose certificate the client has shown, if any.
-    pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
-        self,
-        transport: Transport,
-        answer: impl Fn(Option<ClientId>, Request<Incoming>) -> F + Send + 'static,
-    ) {
+    /// `None` if the handshake fails.
+    pub async fn greet(self, transport: Transport) -> Option<Peer> {
         let Self { socket, stop } = self;
         // Without it replies are slower, but still right.
         let _ = socket.set_nodelay(true);
         let Some(tls) = transport.tls else {
-            return speak_http2(socket, stop, move |request| answer(None, request)).await;
+            return Some(Peer { client: None, stream: Box::new(socket), stop });
         };
-        match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {
-            Ok(Ok(stream)) => {
-                let chain = stream.get_ref().1.peer_certificates();
-                let client = chain.and_then(<[_]>::first).and_then(ClientId::of);
-                speak_http2(stream, stop, move |request| answer(client, request)).await;
-            }
-            Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
-            Err(_) => tracing::debug!("a TLS handshake timed out"),
-        }
+        let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await;
+        let stream = handshake
+            .unwrap_or_else(|late| Err(late.into()))
+            .inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"))
+            .ok()?;
+        let chain = stream.get_ref().1.peer_certificates();
+        let client = chain.and_then(<[_]>::first).and_then(ClientId::of);
+        Some(Peer { client, stream: Box::new(stream), stop })
+    }
+
+    /// Serves a stranger, within a little memory of the connection's own. `answer` is told whose
+    /// certificate the client has shown, if any.
+    pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
+        self,
+        transport: Transport,
+        answer: impl Fn(Option<ClientId>, Request<Body>) -> F + Send + Sync + 'static,
+    ) {
+        let Some(peer) = self.greet(transport).await else { return };
+        let client = peer.client;
+        let answer = Arc::new(answer);
+        let forward = |exchange: Exchange| {
+            let answer = answer.clone();
+            exchange.forward(move |request| answer(client, request))
+        };
+        peer.serve(strangers_account(), forward).await;
     }
 }
 
-async fn speak_http2<F: Future<Output = Response<Body>> + Send + 'static>(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    mut stop: watch::Receiver<()>,
-    answer: impl Fn(Request<Incoming>) -> F + Send + 'static,
-) {
-    // Pings begin only after the preface, so a silent peer would keep its slot for ever.
-    let mut preface = [0; PREFACE_LEN];
-    if !matches!(timeout(HANDSHAKE_TIMEOUT, stream.read_exact(&mut preface)).await, Ok(Ok(_))) {
-        return tracing::debug!("a peer did not begin to speak HTTP/2");
+impl Peer {
+    /// Has `answer` serve each call.
+    pub async fn serve<F: Future<Output = rpc::Result<()>> + Send + 'static>(
+        self,
+        account: Account,
+        answer: impl Fn(Exchange) -> F,
+    ) {
+        let Self { stream, mut stop, .. } = self;
+        rpc::serve(stream, account, async move { drop(stop.changed().await) }, answer).await;
     }
-    // HTTP/2 flushes after each reply. A pipe that this same task empties makes one write of many.
-    let ((input, mut output), (pipe, written)) = (io::split(stream), io::duplex(WRITE_BUFFER));
-    let stream = io::join(std::io::Cursor::new(preface).chain(input), pipe);
-    let send = async move {
-        io::copy_buf(&mut BufReader::with_capacity(WRITE_BUFFER, written), &mut output).await?;
-        output.shutdown().await
-    };
 
-    let service = service_fn(move |request| {
-        let response = answer(request);
-        async move { Ok::<_, Infallible>(response.await) }
-    });
-    let connection = http2::Builder::new(TokioExecutor::new())
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_INTERVAL)
-        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-        .initial_stream_window_size(CALL_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_send_buf_size(SEND_BUFFER)
-        .serve_connection(TokioIo::new(stream), service);
-    let speak = async move {
-        let mut connection = pin!(connection);
-        tokio::select! {
-            ended = &mut connection => ended,
-            _ = stop.changed() => {
-                connection.as_mut().graceful_shutdown();
-                connection.await
-            }
-        }
-    };
-    let mut send = pin!(send);
-    let ended = tokio::select! {
-        biased;
-        ended = speak => ended,
-        sent = &mut send => return tracing::debug!(error = ?sent.err(), "a connection ended"),
-    };
-    let _ = timeout(SHUTDOWN_GRACE, send).await;
-    if let Err(error) = ended {
-        tracing::debug!(%error, "a connection failed");
+    /// Fails the calls that the client makes at once, and ends the connection.
+    pub async fn refuse(self, refusal: Status) {
+        let answer = |_| std::future::ready(Err(refusal.clone()));
+        let refused = rpc::serve(self.stream, strangers_account(), sleep(REFUSAL_TIME), answer);
+        let _ = timeout(2 * REFUSAL_TIME, refused).await;
     }
+}
+
+fn strangers_account() -> Account {
+    let memory = Pool::new(limits::STRANGERS_MEMORY);
+    Account { memory, party: Party::Server, patience: Patience::default() }
 }

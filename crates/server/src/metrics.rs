@@ -1,5 +1,6 @@
 //! Prometheus metrics, over plain HTTP. They hold counts, sizes and times, and nothing of a user's.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::{convert::Infallible, future::pending, time::Duration};
 
@@ -16,9 +17,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use rpc::Pool;
 use tokio::time::timeout;
 
-use crate::admission::Budget;
 use crate::listener::{Connection, HANDSHAKE_TIMEOUT, Listener, accept_until};
 
 const MAX_SCRAPERS: usize = 8;
@@ -29,7 +30,14 @@ pub(crate) struct Metrics {
     seconds: Family<[(&'static str, &'static str); 1], Histogram>,
     connections: Gauge,
     /// Empty while the server is sealed.
-    store: OnceLock<(Weak<Db>, Budget)>,
+    store: OnceLock<Watched>,
+}
+
+struct Watched {
+    db: Weak<Db>,
+    memory: Pool,
+    /// Present with etcd's API.
+    chore_failures: Option<Arc<AtomicU64>>,
 }
 
 pub(crate) struct CountedConnection(Gauge);
@@ -52,8 +60,8 @@ impl Metrics {
         }
     }
 
-    pub fn watch(&self, db: &Arc<Db>, budget: Budget) {
-        let _ = self.store.set((Arc::downgrade(db), budget));
+    pub fn watch(&self, db: &Arc<Db>, memory: Pool, chore_failures: Option<Arc<AtomicU64>>) {
+        let _ = self.store.set(Watched { db: Arc::downgrade(db), memory, chore_failures });
     }
 
     pub fn count_connection(&self) -> CountedConnection {
@@ -87,7 +95,7 @@ impl Metrics {
     }
 
     fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
-        let db = self.store.get().and_then(|(db, _)| db.upgrade());
+        let db = self.store.get().and_then(|watched| watched.db.upgrade());
         let (status, format, text) = match (request.uri().path(), db.as_ref().map(|db| db.health()))
         {
             ("/metrics", _) => (StatusCode::OK, FORMAT, self.render(db.as_deref())),
@@ -122,8 +130,8 @@ impl Metrics {
             "1 until the store is open",
             ConstGauge::new(i64::from(db.is_none())),
         );
-        if let Some((db, (_, budget))) = db.zip(self.store.get()) {
-            register_store(&mut registry, db, budget);
+        if let Some((db, watched)) = db.zip(self.store.get()) {
+            register_store(&mut registry, db, watched);
         }
         let mut text = String::new();
         let _ = encode(&mut text, &registry);
@@ -131,7 +139,7 @@ impl Metrics {
     }
 }
 
-fn register_store(registry: &mut Registry, db: &Db, budget: &Budget) {
+fn register_store(registry: &mut Registry, db: &Db, watched: &Watched) {
     let stats = db.stats();
     let stable_lag =
         if db.is_witnessed() { stats.sequence.saturating_sub(stats.stable_sequence) } else { 0 };
@@ -146,7 +154,7 @@ fn register_store(registry: &mut Registry, db: &Db, budget: &Budget) {
         ),
         ("memory_used_bytes", "Of the engine's budget", stats.memory_used),
         ("memory_budget_bytes", "The engine's budget", stats.memory_budget),
-        ("traffic_bytes", "Of the budget for requests and replies", budget.used() as u64),
+        ("traffic_bytes", "Of the memory for clients", watched.memory.used() as u64),
         (
             "table_bytes",
             "The size of all tables",
@@ -166,6 +174,16 @@ fn register_store(registry: &mut Registry, db: &Db, budget: &Budget) {
         ("cache_hits", "Blocks found in the cache", stats.cache_hits),
         ("cache_misses", "Blocks read from a file", stats.cache_misses),
         ("witness_rounds", "Rounds that succeeded", stats.witness_rounds),
+        (
+            "memory_shortages",
+            "Times that a client was refused memory, or had to wait for it",
+            watched.memory.refusals(),
+        ),
+        (
+            "chore_failures",
+            "Failed tries to expire a lease or to clean etcd's history",
+            watched.chore_failures.as_ref().map_or(0, |count| count.load(Relaxed)),
+        ),
     ];
     for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(value));

@@ -2,16 +2,15 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
+use etcd::Etcd;
+use rpc::Pool;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::admission::Admission;
-use crate::listener::{self, Connection, Listener, accept_until};
-use crate::{
-    Error, EtcdSettings, Transport, engine::Engine, health::Health, metrics::Metrics, service,
-};
-
-/// Further ones wait in the system's queue.
-const MAX_CONNECTIONS: usize = 1280;
+use crate::limits::Sockets;
+use crate::listener::{self, Listener, accept_until};
+use crate::{Error, EtcdSettings, Limits, Transport};
+use crate::{engine::Engine, health::Health, metrics::Metrics, service::Service};
 
 /// A bound socket, ready to serve a store.
 pub struct Server {
@@ -19,6 +18,7 @@ pub struct Server {
     pub(crate) address: SocketAddr,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) etcd: Option<EtcdSettings>,
+    pub(crate) limits: Limits,
 }
 
 impl Server {
@@ -28,7 +28,15 @@ impl Server {
         // If this fails, fewer connections are served at a time.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let (listener, address) = listener::bind(address)?;
-        Ok(Self { listener, address, metrics: Arc::new(Metrics::new()), etcd: None })
+        let metrics = Arc::new(Metrics::new());
+        Ok(Self { listener, address, metrics, etcd: None, limits: Limits::default() })
+    }
+
+    /// Sets other limits than the documented ones, so that a test can reach them quickly.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     /// With settings, also speaks etcd's API on the same port.
@@ -63,29 +71,29 @@ impl Server {
         let listener = self.listener.join_runtime()?;
         let health = Health::new(db.clone()).await;
         let engine = Arc::new(Engine::new(db.clone(), health.clone(), transport.owner)?);
-        let mut routes = service::routes(&health)?;
-        if let Some(settings) = self.etcd {
-            routes = etcd::add_services(routes, db.clone(), settings)
-                .map_err(|it| Error::start(it.message()))?;
-        }
-        let admission = Admission::new(routes.prepare(), engine, self.metrics.clone());
-        self.metrics.watch(&db, admission.budget());
-        let serve = |connection: Connection| {
-            let (door, counted) = (admission.door(), self.metrics.count_connection());
-            let served = connection
-                .serve(transport.clone(), move |client, call| door.clone().serve(client, call));
-            async move {
-                served.await;
-                drop(counted);
-            }
-        };
+        let etcd = self.etcd.map(|settings| Etcd::open(db.clone(), settings, self.limits.leases));
+        let etcd = etcd.transpose().map_err(|it| Error::start(it.message()))?;
+        let memory = Pool::new(self.limits.memory());
+        let sockets = Sockets::within(self.limits.open_files);
+        self.metrics.watch(&db, memory.clone(), etcd.as_ref().map(Etcd::chore_failures));
+        let admission = Arc::new(Admission {
+            service: Service::new(&health)?,
+            etcd,
+            engine,
+            metrics: self.metrics,
+            memory,
+            patience: self.limits.patience,
+            connections: Pool::new(sockets.served),
+            anonymous: 0.into(),
+        });
+        let serve = |connection| admission.clone().serve(connection, transport.clone());
         let end = async {
             tokio::select! {
                 () = shutdown => {}
                 never = health.monitor() => match never {},
             }
         };
-        let ((), connections) = accept_until(&listener, MAX_CONNECTIONS, end, serve).await;
+        let ((), connections) = accept_until(&listener, sockets.open, end, serve).await;
         drop(listener);
         health.stop_serving().await;
         connections.drain().await;

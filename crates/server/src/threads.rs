@@ -4,18 +4,15 @@ use std::{io, num::NonZero, thread};
 
 use tokio::runtime::{Builder, Runtime};
 
-/// A synced writer holds its thread while it waits, so this is the size of the largest group commit.
-pub(crate) const WRITERS: usize = 64;
-/// Readers have threads of their own, so that they never queue behind a slow disk's writers.
-pub(crate) const READERS: usize = 16;
-/// For a compaction or a verification that a client asked for.
-pub(crate) const MAINTAINERS: usize = 1;
-/// One for each pessimistic transaction, so that none that holds a lock queues behind its waiters.
-pub(crate) const LOCKERS: usize = 32;
-/// For decisions on prepared transactions, for whose locks all other threads may be waiting.
-pub(crate) const DECIDERS: usize = 4;
+use crate::limits::{DECIDERS, MAINTAINERS, PESSIMISTIC, READERS, WRITERS};
 
-const BLOCKING: usize = WRITERS + READERS + MAINTAINERS + LOCKERS + DECIDERS + etcd::READERS;
+/// Each pessimistic transaction has a thread, so that none that holds a lock queues behind its waiters.
+const BLOCKING: usize = WRITERS.most()
+    + READERS.most()
+    + MAINTAINERS.most()
+    + PESSIMISTIC.most()
+    + DECIDERS.most()
+    + etcd::READERS;
 const MAX_NETWORK: usize = 8;
 
 /// The most threads that [`runtime`] starts. The caller's and the engine's come on top.

@@ -1,62 +1,114 @@
-//! Changing the history. All of one edit is one commit, and at most one revision.
+//! Changing the history. One edit makes at most one revision.
+//!
+//! An edit of any size takes bounded memory, as a large one is committed in pieces. No reader sees
+//! those, because a snapshot is published only between edits. If the edit then fails, or the
+//! process dies, they are [undone](super::undo).
 
 use lsm::{Db, Keyspace, Transaction, TransactionOptions};
 use prost::Message;
+use rpc::Charge;
 
-use super::{Change, Keyspaces, MAX_KEY_LEN, Place, Reader, Source, State, Version, lease_key};
+use super::{Change, Keyspaces, MAX_KEY_LEN, Place, Reader, Source, State, Version};
+use super::{lease_key, past_key};
+use crate::Span;
 use crate::error::{self, Result, from_store};
 
-/// Cleaning takes turns with clients' writes.
-const CLEANED_AT_ONCE: usize = 500;
+/// Keys to delete are listed so many at a time, or fewer if they are long.
+const LISTED_KEYS: usize = 4096;
+const LISTED_BYTES: usize = 1 << 20;
+/// An edit whose keys take more does not remember them.
+const REMEMBERED_BYTES: usize = 256 << 10;
 
 pub(crate) enum LeaseEvent {
-    Granted { id: i64, ttl: i64 },
+    Granted { id: i64, ttl: i64, slot: Charge },
     Revoked(i64),
 }
 
+/// The changes that an edit has made.
+#[derive(Default)]
+pub(crate) struct Changes {
+    count: u32,
+    keys: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Changes {
+    fn add(&mut self, key: Vec<u8>) -> Result<()> {
+        self.count = self.count.checked_add(1).ok_or_else(error::too_large)?;
+        self.bytes += size_of_val(&key) + key.len();
+        if self.bytes <= REMEMBERED_BYTES {
+            self.keys.push(key);
+        }
+        Ok(())
+    }
+
+    /// Their keys, unless those were too many to remember.
+    pub fn into_keys(self) -> Option<Vec<Vec<u8>>> {
+        (self.bytes <= REMEMBERED_BYTES).then_some(self.keys)
+    }
+}
+
 pub(crate) struct Edit<'a> {
-    keyspaces: &'a Keyspaces,
-    tx: Transaction,
+    pub db: &'a Db,
+    pub(super) keyspaces: &'a Keyspaces,
+    pub(super) tx: Transaction,
     /// As it was before the edit.
     pub before: State,
     pub state: State,
-    /// In the order of their changes.
-    pub changed_keys: Vec<Vec<u8>>,
-    pub lease_event: Option<LeaseEvent>,
+    /// Whether a piece may have been committed.
+    pub has_pieces: bool,
+    changes: Changes,
+    lease_event: Option<LeaseEvent>,
 }
 
 impl<'a> Edit<'a> {
-    /// There is one writer, so the transaction never conflicts. It lets the edit read its own changes.
-    pub fn begin(db: &Db, keyspaces: &'a Keyspaces, state: State) -> Result<Self> {
-        let tx = db.begin(TransactionOptions::default()).map_err(from_store)?;
+    pub fn begin(db: &'a Db, keyspaces: &'a Keyspaces, state: State) -> Result<Self> {
         Ok(Self {
+            db,
             keyspaces,
-            tx,
+            tx: transaction(db)?,
             before: state,
             state,
-            changed_keys: Vec::new(),
+            has_pieces: false,
+            changes: Changes::default(),
             lease_event: None,
         })
     }
 
     pub fn reader(&self) -> Reader<'_> {
-        Reader { keyspaces: self.keyspaces, source: Source::Edit(&self.tx), state: self.state }
+        Reader::new(self.keyspaces, Source::Edit(&self.tx), self.state)
     }
 
     /// The commit is buffered. No client may learn of it before it is durable.
-    pub fn commit(self) -> Result<(State, Vec<Vec<u8>>, Option<LeaseEvent>)> {
+    pub fn commit(self) -> Result<(State, Changes, Option<LeaseEvent>)> {
         if self.state != self.before {
             self.set(&self.keyspaces.state, &[], Some(&self.state))?;
         }
         self.tx.commit().map_err(from_store)?;
-        Ok((self.state, self.changed_keys, self.lease_event))
+        Ok((self.state, self.changes, self.lease_event))
+    }
+
+    /// Whether what is not committed yet is enough for a piece.
+    pub(super) fn is_full(&self) -> bool {
+        self.tx.memory() >= self.keyspaces.piece_bytes
+    }
+
+    fn commit_piece(&mut self) -> Result<()> {
+        self.has_pieces = true;
+        self.set(&self.keyspaces.state, &[], Some(&State { is_unfinished: true, ..self.before }))?;
+        // The next transaction must begin after this commit, to see it.
+        let piece = std::mem::replace(&mut self.tx, transaction(self.db)?);
+        piece.commit().map_err(from_store)?;
+        self.tx = transaction(self.db)?;
+        Ok(())
     }
 
     pub fn put(&mut self, key: Vec<u8>, value: Vec<u8>, lease: i64) -> Result<()> {
         if key.len() > MAX_KEY_LEN {
             return Err(error::too_large());
         }
-        let (place, previous) = (self.next_place(), self.reader().newest(&key)?);
+        let place = self.next_place();
+        let previous = self.reader().newest(&key)?;
         let (created, count) = previous
             .filter(Version::is_live)
             .map_or((place.revision, 0), |it| (it.created, it.count));
@@ -68,6 +120,11 @@ impl<'a> Edit<'a> {
         })
     }
 
+    /// The first keys that are in `span` now: as many as are deleted at a time.
+    pub fn piece_of(&self, span: &Span) -> Result<Vec<(Vec<u8>, Version)>> {
+        first_keys(self.reader().versions(span, self.state.revision), |(key, _)| key.len())
+    }
+
     /// Deletes a key whose newest version is the live `previous`.
     pub fn delete(&mut self, key: Vec<u8>, previous: Version) -> Result<()> {
         let version = Version { place: self.next_place(), ..Version::default() };
@@ -75,54 +132,80 @@ impl<'a> Edit<'a> {
     }
 
     fn next_place(&self) -> Place {
-        Place { revision: self.before.revision + 1, number: self.changed_keys.len() as u32 }
+        Place { revision: self.before.revision + 1, number: self.changes.count }
     }
 
     fn append(&mut self, change: Change) -> Result<()> {
-        let Keyspaces { keys, log, leases, .. } = self.keyspaces;
+        if self.changes.count > 0 && self.is_full() {
+            self.commit_piece()?;
+        }
+        let Keyspaces { keys, log, past, .. } = self.keyspaces;
         let Change { key, version, previous, .. } = &change;
         self.set(log, &version.place.key(), Some(&change))?;
         self.set(keys, key, Some(version))?;
-        let old_lease = previous.map_or(0, |previous| previous.lease);
-        for (lease, record) in [(old_lease, None), (version.lease, Some(&()))] {
-            if lease != 0 && old_lease != version.lease {
-                self.set(leases, &lease_key(lease, key), record)?;
+        if let Some(previous) = previous {
+            self.set(past, &past_key(key, version.place), Some(previous))?;
+        }
+        self.move_to_lease(key, previous.map_or(0, |previous| previous.lease), version.lease)?;
+        self.state.revision = version.place.revision;
+        self.changes.add(change.key)
+    }
+
+    /// 0 stands for no lease.
+    pub(super) fn move_to_lease(&self, key: &[u8], from: i64, to: i64) -> Result<()> {
+        for (lease, record) in [(from, None), (to, Some(&()))] {
+            if lease != 0 && from != to {
+                self.set(&self.keyspaces.leases, &lease_key(lease, key), record)?;
             }
         }
-        self.state.revision = version.place.revision;
-        self.changed_keys.push(change.key);
         Ok(())
     }
 
-    pub fn grant(&mut self, id: i64, ttl: i64) -> Result<()> {
+    pub fn grant(&mut self, id: i64, ttl: i64, slot: Charge) -> Result<()> {
         if self.reader().lease(id)?.is_some() {
             return Err(error::lease_exists());
         }
-        self.lease_event = Some(LeaseEvent::Granted { id, ttl });
+        self.lease_event = Some(LeaseEvent::Granted { id, ttl, slot });
         self.set(&self.keyspaces.leases, &lease_key(id, &[]), Some(&ttl))
     }
 
-    /// Deletes the lease, and up to `most` of its keys, each of which `check` may refuse. If there
-    /// are more, the lease stays.
-    pub fn revoke(
-        &mut self,
-        id: i64,
-        most: usize,
-        check: impl Fn(&[u8]) -> Result<()>,
-    ) -> Result<()> {
+    /// Deletes the lease and all its keys, unless `check` refuses one.
+    pub fn revoke(&mut self, id: i64, check: impl Fn(&[u8]) -> Result<()>) -> Result<()> {
         self.reader().lease(id)?.ok_or_else(error::lease_not_found)?;
-        let keys = self.reader().keys_of_lease(id).take(most).collect::<Result<Vec<_>>>()?;
-        let is_last = keys.len() < most;
+        // All are checked first, so that a client without the right causes no writes.
+        self.reader().keys_of_lease(id, &[]).try_for_each(|key| check(&key?))?;
+        let mut last = Vec::new();
+        while let Some(key) = self.delete_keys_of_lease(id, &last)? {
+            last = key;
+        }
+        self.delete_lease(id)
+    }
+
+    /// Deletes some keys of a lease that has run out, and the lease if that leaves none. Says
+    /// whether it has.
+    pub fn expire(&mut self, id: i64) -> Result<bool> {
+        let last = self.delete_keys_of_lease(id, &[])?.unwrap_or_default();
+        let is_empty = self.reader().keys_of_lease(id, &last).next().transpose()?.is_none();
+        if is_empty {
+            self.delete_lease(id)?;
+        }
+        Ok(is_empty)
+    }
+
+    /// Deletes the first of those that come `after` a key, and returns the last that it deleted.
+    fn delete_keys_of_lease(&mut self, id: i64, after: &[u8]) -> Result<Option<Vec<u8>>> {
+        let keys = first_keys(self.reader().keys_of_lease(id, after), Vec::len)?;
+        let last = keys.last().cloned();
         for key in keys {
-            check(&key)?;
             let previous = self.reader().newest(&key)?.ok_or_else(|| error::unreadable(()))?;
             self.delete(key, previous)?;
         }
-        if is_last {
-            self.lease_event = Some(LeaseEvent::Revoked(id));
-            self.set::<()>(&self.keyspaces.leases, &lease_key(id, &[]), None)?;
-        }
-        Ok(())
+        Ok(last)
+    }
+
+    fn delete_lease(&mut self, id: i64) -> Result<()> {
+        self.lease_event = Some(LeaseEvent::Revoked(id));
+        self.set::<()>(&self.keyspaces.leases, &lease_key(id, &[]), None)
     }
 
     pub fn compact(&mut self, revision: i64) -> Result<()> {
@@ -136,41 +219,37 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
-    /// Removes some of what no revision from `state.discarded` on needs, and returns its size.
-    pub fn clean(&mut self) -> Result<usize> {
-        let (Keyspaces { keys, log, .. }, horizon) = (self.keyspaces, self.state.discarded);
-        let (mut next, mut size) = (None, 0);
-        for (count, change) in self.reader().changes_from(self.state.uncleaned).enumerate() {
-            let Change { key, version, previous, .. } = change?;
-            if version.place.revision > horizon {
-                break;
-            }
-            if count == CLEANED_AT_ONCE {
-                next = Some(version.place);
-                break;
-            }
-            // A watch may still start at the horizon, so its own changes stay until the next one.
-            let deletion = Some(version).filter(|version| !version.is_live());
-            for dead in
-                previous.into_iter().chain(deletion).filter(|dead| dead.place.revision < horizon)
-            {
-                size +=
-                    self.reader().find_change(dead.place)?.map_or(0, |change| change.encoded_len());
-                self.set::<()>(log, &dead.place.key(), None)?;
-                if !dead.is_live() && self.reader().newest(&key)? == Some(dead) {
-                    self.set::<()>(keys, &key, None)?;
-                }
-            }
-        }
-        (self.state.uncleaned, self.state.is_clean) =
-            (next.unwrap_or(Place::start_of(horizon)), next.is_none());
-        Ok(size)
-    }
-
-    fn set<T: Message>(&self, keyspace: &Keyspace, key: &[u8], record: Option<&T>) -> Result<()> {
+    pub(super) fn set<T: Message>(
+        &self,
+        keyspace: &Keyspace,
+        key: &[u8],
+        record: Option<&T>,
+    ) -> Result<()> {
         let view = self.tx.keyspace(keyspace);
         record
             .map_or_else(|| view.delete(key), |record| view.put(key, record.encode_to_vec()))
             .map_err(from_store)
     }
+}
+
+/// There is one writer, so the transaction never conflicts; it lets an edit read its own changes.
+/// It takes nothing from the memory that clients can fill.
+fn transaction(db: &Db) -> Result<Transaction> {
+    db.begin(TransactionOptions::default().outside_budget()).map_err(from_store)
+}
+
+fn first_keys<T>(
+    mut entries: impl Iterator<Item = Result<T>>,
+    len: impl Fn(&T) -> usize,
+) -> Result<Vec<T>> {
+    let mut first = Vec::new();
+    let mut bytes = 0;
+    while first.len() < LISTED_KEYS
+        && bytes < LISTED_BYTES
+        && let Some(entry) = entries.next().transpose()?
+    {
+        bytes += len(&entry);
+        first.push(entry);
+    }
+    Ok(first)
 }

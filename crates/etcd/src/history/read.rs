@@ -5,7 +5,7 @@ use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use lsm::{Keyspace, Snapshot, Transaction};
 use prost::Message;
 
-use super::{Change, Keyspaces, MAX_KEY_LEN, Place, State, Version, lease_key};
+use super::{Change, Keyspaces, MAX_KEY_LEN, Place, State, Version, lease_key, past_key};
 use crate::Span;
 use crate::error::{self, Result, from_store, unreadable};
 
@@ -23,9 +23,15 @@ pub(crate) struct Reader<'a> {
     pub keyspaces: &'a Keyspaces,
     pub source: Source<'a>,
     pub state: State,
+    /// Is asked before each record is read, and ends work that is no longer wanted.
+    pub proceed: &'a dyn Fn() -> Result<()>,
 }
 
 impl<'a> Reader<'a> {
+    pub fn new(keyspaces: &'a Keyspaces, source: Source<'a>, state: State) -> Self {
+        Self { keyspaces, source, state, proceed: &|| Ok(()) }
+    }
+
     pub fn stored_state(self) -> Result<Option<State>> {
         self.message(&self.keyspaces.state, &[])
     }
@@ -42,26 +48,53 @@ impl<'a> Reader<'a> {
 
     /// The keys in `span` that were there at `revision`, in order.
     pub fn versions(self, span: &Span, revision: i64) -> Entries<'a, (Vec<u8>, Version)> {
-        let at_revision = move |(key, mut version): (Vec<u8>, Version)| {
-            while version.place.revision > revision {
-                let Some(previous) = self.change(version.place)?.previous else { return Ok(None) };
-                version = previous;
-            }
-            Ok(version.is_live().then_some((key, version)))
+        let at_revision = move |(key, newest): (Vec<u8>, Version)| {
+            Ok(self.version_at(&key, newest, revision)?.map(|version| (key, version)))
         };
-        let newest: Entries<'a, _> = if span.is_key() {
-            let key = span.start.clone();
-            Box::new(self.newest(&key).transpose().map(|version| Ok((key, version?))).into_iter())
-        } else {
-            let decode = |(key, value): (_, Vec<u8>)| {
-                Ok((key, Version::decode(&*value).map_err(unreadable)?))
-            };
-            Box::new(
-                self.scan(&self.keyspaces.keys, span.bounds())
-                    .map(move |entry| entry.and_then(decode)),
-            )
-        };
+        let newest = self.newest_versions(span);
         Box::new(newest.filter_map(move |entry| entry.and_then(at_revision).transpose()))
+    }
+
+    /// The keys in `span` that are there or were, in order.
+    pub fn newest_versions(self, span: &Span) -> Entries<'a, (Vec<u8>, Version)> {
+        if span.is_key() {
+            let key = span.start.clone();
+            let newest = self.newest(&key).transpose();
+            return Box::new(newest.map(|version| Ok((key, version?))).into_iter());
+        }
+        let decode =
+            |(key, value): (_, Vec<u8>)| Ok((key, Version::decode(&*value).map_err(unreadable)?));
+        let entries = self.scan(&self.keyspaces.keys, span.bounds());
+        Box::new(entries.map(move |entry| entry.and_then(decode)))
+    }
+
+    /// Like [`version_at`](Self::version_at), for a count. Most keys need no further read for it.
+    pub fn was_there(self, key: &[u8], newest: Version, revision: i64) -> Result<bool> {
+        let has_lived_since = newest.is_live() && newest.created <= revision;
+        Ok(has_lived_since || self.version_at(key, newest, revision)?.is_some())
+    }
+
+    /// The version that `key` had at `revision`, if it was there.
+    pub fn version_at(self, key: &[u8], newest: Version, revision: i64) -> Result<Option<Version>> {
+        let mut version = newest;
+        if version.place.revision > revision {
+            let [from, to] =
+                [Place::start_of(revision + 1), newest.place].map(|it| past_key(key, it));
+            let next_change =
+                self.scan(&self.keyspaces.past, (Included(&from), Included(&to))).next();
+            if let Some((_, replaced)) = next_change.transpose()? {
+                version = Version::decode(&*replaced).map_err(unreadable)?;
+            }
+        }
+        while version.place.revision > revision {
+            if version.count == 1 && version.place.revision >= self.state.indexed_from {
+                return Ok(None);
+            }
+            // Changes that format 1 made are found only by walking back through the log.
+            let Some(previous) = self.change(version.place)?.previous else { return Ok(None) };
+            version = previous;
+        }
+        Ok(Some(version).filter(Version::is_live))
     }
 
     pub(super) fn newest(self, key: &[u8]) -> Result<Option<Version>> {
@@ -105,15 +138,17 @@ impl<'a> Reader<'a> {
         entries.next().map(|entry| entry.and_then(decode)).transpose()
     }
 
-    pub fn keys_of_lease(self, id: i64) -> impl Iterator<Item = Result<Vec<u8>>> + 'a {
-        let (own, next) =
-            (lease_key(id, &[]), id.cast_unsigned().checked_add(1).map(u64::to_be_bytes));
+    /// The keys of a lease that come after the key `after`, in order. No key is empty.
+    pub fn keys_of_lease(self, id: i64, after: &[u8]) -> Entries<'a, Vec<u8>> {
+        let start = lease_key(id, after);
+        let next = id.cast_unsigned().checked_add(1).map(u64::to_be_bytes);
         let end = next.as_ref().map_or(Unbounded, |next| Excluded(&next[..]));
-        self.scan(&self.keyspaces.leases, (Excluded(&own), end))
-            .map(|entry| Ok(entry?.0.split_off(size_of::<i64>())))
+        let entries = self.scan(&self.keyspaces.leases, (Excluded(&start), end));
+        Box::new(entries.map(|entry| Ok(entry?.0.split_off(size_of::<i64>()))))
     }
 
     fn message<T: Message + Default>(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<T>> {
+        (self.proceed)()?;
         let bytes = match self.source {
             Source::Snapshot(snapshot) => snapshot.keyspace(keyspace).and_then(|it| it.get(key)),
             Source::Edit(tx) => tx.keyspace(keyspace).get(key),
@@ -122,7 +157,7 @@ impl<'a> Reader<'a> {
     }
 
     fn scan(self, keyspace: &Keyspace, bounds: Bounds<'_>) -> Entries<'a, (Vec<u8>, Vec<u8>)> {
-        let convert = |entry: lsm::Result<_>| entry.map_err(from_store);
+        let convert = move |entry: lsm::Result<_>| (self.proceed)().and(entry.map_err(from_store));
         match self.source {
             Source::Snapshot(snapshot) => match snapshot.keyspace(keyspace) {
                 Ok(snapshot) => Box::new(snapshot.range(bounds).map(convert)),

@@ -146,7 +146,7 @@ fn writes(branch: &[RequestOp]) -> Result<Writes<'_>> {
 
 /// The comparisons and operations of an encoded `TxnRequest`, the nested ones too. Each takes far
 /// more memory once it is decoded.
-pub fn count_operations(txn: &[u8]) -> usize {
+pub(crate) fn count_operations(txn: &[u8]) -> usize {
     count_from(txn, 0)
 }
 

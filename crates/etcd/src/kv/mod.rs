@@ -4,10 +4,9 @@ mod check;
 mod range;
 mod write;
 
-pub use self::check::count_operations;
-pub(crate) use self::check::{Checked, check_size};
-pub(crate) use self::range::{is_in_key_order, page, range};
-pub(crate) use self::write::{Operations, read_only_txn};
+pub(crate) use self::check::{Checked, check_size, count_operations};
+pub(crate) use self::range::{PAGE_BYTES, is_in_key_order, page, range};
+pub(crate) use self::write::{Operations, is_read_only, read_only_txn};
 use crate::Caller;
 use crate::error::Result;
 use crate::wire::{KeyValue, ResponseHeader};

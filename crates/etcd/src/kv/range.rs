@@ -8,7 +8,7 @@ use crate::wire::range_request::{SortOrder, SortTarget};
 use crate::wire::{KeyValue, RangeRequest, RangeResponse};
 
 /// A page of a streamed range ends with the entry that takes it past this size.
-const PAGE_BYTES: usize = 256 << 10;
+pub(crate) const PAGE_BYTES: usize = 256 << 10;
 
 /// Whether the first keys are the answer, so that the rest need only be counted.
 pub(crate) fn is_in_key_order(request: &RangeRequest) -> bool {
@@ -36,10 +36,15 @@ pub(crate) fn range(
         false => usize::MAX,
     };
     let (mut found, mut count) = (Vec::new(), 0);
-    for entry in reader.versions(&Span::new(&request.key, &request.range_end), revision) {
-        let (key, version) = entry?;
+    for entry in reader.newest_versions(&Span::new(&request.key, &request.range_end)) {
+        let (key, newest) = entry?;
+        if found.len() >= wanted {
+            count += i64::from(reader.was_there(&key, newest, revision)?);
+            continue;
+        }
+        let Some(version) = reader.version_at(&key, newest, revision)? else { continue };
         count += 1;
-        if found.len() < wanted && passes_filters(request, version) {
+        if passes_filters(request, version) {
             let value = if request.sort_target() == SortTarget::Value {
                 reader.value(version)?
             } else {
@@ -72,11 +77,13 @@ pub(crate) fn page(
 ) -> Result<RangeResponse> {
     let left = if request.count_only { 0 } else { limit(request) - sent };
     let span = Span::new(&request.key, &request.range_end);
-    let (mut entries, mut kvs) =
-        (reader.versions(&span, reader.resolve(request.revision)?), Vec::new());
+    let revision = reader.resolve(request.revision)?;
+    let mut entries = reader.newest_versions(&span);
+    let mut kvs = Vec::new();
     while kvs.len() < left
-        && let Some((key, version)) = entries.next().transpose()?
+        && let Some((key, newest)) = entries.next().transpose()?
     {
+        let Some(version) = reader.version_at(&key, newest, revision)? else { continue };
         if tally.bytes >= PAGE_BYTES {
             request.key = key;
             return Ok(RangeResponse { kvs, ..RangeResponse::default() });
@@ -84,7 +91,11 @@ pub(crate) fn page(
         let entry = tally.keep(version.with(key, Vec::new()))?;
         kvs.push(complete(reader, request, entry, version, tally)?);
     }
-    let rest = entries.try_fold(0, |count, entry| entry.map(|_| count + 1))?;
+    let mut rest = 0;
+    for entry in entries {
+        let (key, newest) = entry?;
+        rest += i64::from(reader.was_there(&key, newest, revision)?);
+    }
     let (more, count) = (rest > 0 && !request.count_only, (sent + kvs.len()) as i64 + rest);
     Ok(RangeResponse { header: bare_header(reader.state.revision), kvs, more, count })
 }

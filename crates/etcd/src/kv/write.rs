@@ -1,21 +1,32 @@
 //! Puts, deletes and transactions.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
+
+use tonic::Status;
 
 use super::{Tally, bare_header, range};
 use crate::Span;
 use crate::error::{self, Result};
-use crate::history::{Edit, Reader, State, Version};
+use crate::history::{Edit, Reader, Source, State, Version};
 use crate::wire::compare::{CompareResult, CompareTarget, Operand};
 use crate::wire::{request_op::Request, response_op::Response, *};
 
+/// All other writes wait while a transaction that writes compares and lists keys.
+const MAX_RECORDS_READ: usize = 4_000_000;
+
 /// Carries requests out within one edit.
 pub(crate) struct Operations<'a, 'e> {
-    pub edit: &'a mut Edit<'e>,
-    pub tally: Tally<'a>,
+    edit: &'a mut Edit<'e>,
+    tally: Tally<'a>,
+    records_read: Cell<usize>,
 }
 
-impl Operations<'_, '_> {
+impl<'a, 'e> Operations<'a, 'e> {
+    pub fn new(edit: &'a mut Edit<'e>, tally: Tally<'a>) -> Self {
+        Self { edit, tally, records_read: Cell::new(0) }
+    }
+
     pub fn put(&mut self, mut request: PutRequest) -> Result<PutResponse> {
         let (reader, mut prev_kv) = (self.edit.reader(), None);
         if request.lease != 0 {
@@ -44,34 +55,46 @@ impl Operations<'_, '_> {
     }
 
     pub fn delete(&mut self, request: &DeleteRangeRequest) -> Result<DeleteRangeResponse> {
-        let (reader, mut doomed, mut prev_kvs) = (self.edit.reader(), Vec::new(), Vec::new());
-        for entry in
-            reader.versions(&Span::new(&request.key, &request.range_end), reader.state.revision)
-        {
-            let (key, version) = entry?;
-            self.tally.add(size_of::<Version>() + key.len())?;
-            if request.prev_kv {
-                prev_kvs.push(self.tally.keep(version.with(key.clone(), reader.value(version)?))?);
+        let mut rest = Some(Span::new(&request.key, &request.range_end));
+        let mut prev_kvs = Vec::new();
+        let mut deleted = 0;
+        while let Some(span) = rest {
+            let doomed = self.edit.piece_of(&span)?;
+            rest = doomed.last().filter(|_| !span.is_key()).map(|(key, _)| span.after(key));
+            for (key, version) in doomed {
+                if request.prev_kv {
+                    let value = self.edit.reader().value(version)?;
+                    prev_kvs.push(self.tally.keep(version.with(key.clone(), value))?);
+                }
+                self.edit.delete(key, version)?;
+                deleted += 1;
             }
-            doomed.push((key, version));
         }
-        let deleted = doomed.len() as i64;
-        doomed.into_iter().try_for_each(|(key, version)| self.edit.delete(key, version))?;
         Ok(DeleteRangeResponse { header: bare_header(self.edit.state.revision), deleted, prev_kvs })
     }
 
     pub fn txn(&mut self, request: TxnRequest) -> Result<TxnResponse> {
-        let branch = choose(self.edit.reader(), request)?;
+        let proceed = || count_read(&self.records_read);
+        let branch = choose(Reader { proceed: &proceed, ..self.edit.reader() }, request)?;
         self.run(branch)
+    }
+
+    fn range(&mut self, request: &RangeRequest) -> Result<RangeResponse> {
+        check_revision(self.edit.before, request.revision)?;
+        let proceed = || count_read(&self.records_read);
+        let mut reader = Reader { proceed: &proceed, ..self.edit.reader() };
+        // The past needs nothing of the edit, whose reads would each take memory.
+        let snapshot = (request.revision > 0).then(|| self.edit.db.snapshot());
+        if let Some(snapshot) = &snapshot {
+            reader.source = Source::Snapshot(snapshot);
+        }
+        range(reader, request, &mut self.tally)
     }
 
     fn run(&mut self, Branch { succeeded, steps }: Branch) -> Result<TxnResponse> {
         let respond = |step| {
             let response = match step {
-                Step::Range(request) => {
-                    check_revision(self.edit.before, request.revision)?;
-                    Response::Range(range(self.edit.reader(), &request, &mut self.tally)?)
-                }
+                Step::Range(request) => Response::Range(self.range(&request)?),
                 Step::Put(request) => Response::Put(self.put(request)?),
                 Step::Delete(request) => Response::DeleteRange(self.delete(&request)?),
                 Step::Nested(branch) => Response::Txn(self.run(branch)?),
@@ -86,22 +109,48 @@ impl Operations<'_, '_> {
     }
 }
 
-/// For a transaction whose branches hold only ranges.
+fn count_read(records: &Cell<usize>) -> Result<()> {
+    records.set(records.get() + 1);
+    if records.get() > MAX_RECORDS_READ {
+        return Err(Status::invalid_argument(format!(
+            "etcdserver: a txn that writes may read {MAX_RECORDS_READ} records; list them apart"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether both branches, and all that are nested in them, hold only ranges.
+pub(crate) fn is_read_only(txn: &TxnRequest) -> bool {
+    txn.success.iter().chain(&txn.failure).all(|operation| match &operation.request {
+        Some(Request::Range(_)) => true,
+        Some(Request::Txn(nested)) => is_read_only(nested),
+        _ => false,
+    })
+}
+
+/// For a transaction that [`is_read_only`].
 pub(crate) fn read_only_txn(
     reader: Reader<'_>,
     request: TxnRequest,
     tally: &mut Tally<'_>,
 ) -> Result<TxnResponse> {
-    let (Branch { succeeded, steps }, mut responses) = (choose(reader, request)?, Vec::new());
-    for step in steps {
-        if let Step::Range(request) = step {
-            check_revision(reader.state, request.revision)?;
-            responses.push(ResponseOp {
-                response: Some(Response::Range(range(reader, &request, tally)?)),
-            });
-        }
+    read_branch(reader, choose(reader, request)?, tally)
+}
+
+fn read_branch(reader: Reader<'_>, branch: Branch, tally: &mut Tally<'_>) -> Result<TxnResponse> {
+    let mut responses = Vec::new();
+    for step in branch.steps {
+        let response = match step {
+            Step::Range(request) => {
+                check_revision(reader.state, request.revision)?;
+                Response::Range(range(reader, &request, tally)?)
+            }
+            Step::Nested(branch) => Response::Txn(read_branch(reader, branch, tally)?),
+            Step::Put(_) | Step::Delete(_) => continue,
+        };
+        responses.push(ResponseOp { response: Some(response) });
     }
-    Ok(TxnResponse { header: None, succeeded, responses })
+    Ok(TxnResponse { header: bare_header(0), succeeded: branch.succeeded, responses })
 }
 
 /// Within a transaction, etcd holds a revision to the state before it, and a negative one too.

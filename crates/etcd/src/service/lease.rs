@@ -1,76 +1,82 @@
 //! The Lease service.
 
-use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
+use futures_util::FutureExt;
+use rpc::{Exchange, Requests};
+use tonic::Status;
 
-use super::{Reply, Service, stream};
+use super::Call;
 use crate::error::{self, Result};
 use crate::history::Reader;
-use crate::wire::{lease_server::Lease, *};
+use crate::wire::*;
 use crate::{Right, Span};
 
 /// In seconds, as with etcd's default timeouts.
 const MIN_TTL: i64 = 2;
 const MAX_TTL: i64 = 9_000_000_000;
+/// So many keep-alives of one stream share a witness round.
+const RENEWED_AT_ONCE: usize = 4096;
 
-#[tonic::async_trait]
-impl Lease for Service {
-    async fn lease_grant(&self, request: Request<LeaseGrantRequest>) -> Reply<LeaseGrantResponse> {
-        let (_, LeaseGrantRequest { ttl, mut id }) = self.admit(request, Right::Write).await?;
+impl Call {
+    pub async fn lease_grant(self, request: LeaseGrantRequest) -> Result<LeaseGrantResponse> {
+        let LeaseGrantRequest { ttl, mut id } = request;
+        self.admit(Right::Write).await?;
         if ttl > MAX_TTL {
             return Err(error::ttl_too_large());
         }
-        if self.0.leases.lock().is_full() {
-            return Err(error::no_space());
-        }
+        let slot = self.store.lease_slots.take(self.party(), 1).map_err(|refusal| {
+            Status::resource_exhausted(format!("etcdserver: {}", refusal.message()))
+        })?;
         while id == 0 {
             id = (getrandom::u64().map_err(|cause| Status::internal(cause.to_string()))? >> 1)
                 .cast_signed();
         }
         let ttl = ttl.max(MIN_TTL);
-        let ((), revision) = self.0.write(move |edit| edit.grant(id, ttl)).await?;
-        Ok(Response::new(LeaseGrantResponse { header: self.0.header(revision), id, ttl }))
+        let caller = self.caller.clone();
+        let granted = self.store.write(self.party(), move |edit| {
+            caller.require(Right::Write, None)?;
+            edit.grant(id, ttl, slot)
+        });
+        let ((), revision) = granted.await?;
+        Ok(LeaseGrantResponse { header: self.store.header(revision), id, ttl })
     }
 
-    async fn lease_revoke(
-        &self,
-        request: Request<LeaseRevokeRequest>,
-    ) -> Reply<LeaseRevokeResponse> {
-        let (caller, LeaseRevokeRequest { id }) = self.admit(request, Right::Write).await?;
+    pub async fn lease_revoke(self, request: LeaseRevokeRequest) -> Result<LeaseRevokeResponse> {
+        self.admit(Right::Write).await?;
+        let caller = self.caller.clone();
         let may_delete = move |key: &[u8]| caller.require(Right::Write, Some(&Span::key(key)));
-        let ((), revision) =
-            self.0.write(move |edit| edit.revoke(id, usize::MAX, may_delete)).await?;
-        Ok(Response::new(LeaseRevokeResponse { header: self.0.header(revision) }))
+        let revoked =
+            self.store.write(self.party(), move |edit| edit.revoke(request.id, may_delete));
+        let ((), revision) = revoked.await?;
+        Ok(LeaseRevokeResponse { header: self.store.header(revision) })
     }
 
-    type LeaseKeepAliveStream = BoxStream<LeaseKeepAliveResponse>;
-
-    async fn lease_keep_alive(
-        &self,
-        request: Request<Streaming<LeaseKeepAliveRequest>>,
-    ) -> Reply<Self::LeaseKeepAliveStream> {
-        let ((caller, mut requests), store) =
-            (self.admit(request, Right::Write).await?, self.0.clone());
-        stream(|replies| async move {
-            while let Some(LeaseKeepAliveRequest { id }) = requests.message().await? {
-                let header = store.header(store.current().state.revision);
-                let ttl = caller
-                    .require(Right::Write, None)
-                    .map(|()| store.leases.lock().renew(id).unwrap_or(0));
-                replies
-                    .send(LeaseKeepAliveResponse { header, id, ttl: store.fresh(ttl).await? })
-                    .await?;
-            }
-            Ok(())
-        })
+    pub async fn lease_keep_alive(self, exchange: Exchange) -> Result<()> {
+        self.admit(Right::Write).await?;
+        let (mut requests, mut replies) = exchange.streams()?;
+        while let Some(LeaseKeepAliveRequest { id }) = requests.next().await? {
+            let ids = with_those_waiting(id, &mut requests)?;
+            self.allow(self.caller.require(Right::Write, None)).await?;
+            let header = self.header();
+            let renew = |id| (id, self.store.leases.lock().renew(id).unwrap_or(0));
+            let renewed: Vec<_> = ids.into_iter().map(renew).collect();
+            let size = renewed.len() * size_of::<LeaseKeepAliveResponse>();
+            self.caller.share().wait_for_reply(size).await.map_err(error::from_share)?;
+            self.store.fresh(Ok(())).await?;
+            let reply = |(id, ttl)| LeaseKeepAliveResponse { header, id, ttl };
+            replies.send_all(renewed.into_iter().map(reply)).await?;
+        }
+        Ok(())
     }
 
-    async fn lease_time_to_live(
-        &self,
-        request: Request<LeaseTimeToLiveRequest>,
-    ) -> Reply<LeaseTimeToLiveResponse> {
-        let (caller, LeaseTimeToLiveRequest { id, keys: wants_keys }) =
-            self.admit(request, Right::Read).await?;
-        let (time, view) = (self.0.leases.lock().time(id), self.0.current());
+    pub async fn lease_time_to_live(
+        self,
+        request: LeaseTimeToLiveRequest,
+    ) -> Result<LeaseTimeToLiveResponse> {
+        let LeaseTimeToLiveRequest { id, keys: wants_keys } = request;
+        self.admit(Right::Read).await?;
+        let time = self.store.leases.lock().time(id);
+        let view = self.store.current();
+        let caller = self.caller.clone();
         let list = move |reader: Reader<'_>| {
             let mut size = 0;
             let allowed = |key: Result<Vec<u8>>| {
@@ -81,39 +87,41 @@ impl Lease for Service {
                     .and_then(|()| caller.reserve(size))
                     .map(|()| key)
             };
-            reader.keys_of_lease(id).map(allowed).collect()
+            reader.keys_of_lease(id, &[]).map(allowed).collect()
         };
         let keys = if wants_keys && time.is_some() {
-            self.0.read(&view, list).await
+            self.store.read(self.party(), &view, list).await
         } else {
             Ok(Vec::new())
         };
-        let (keys, (granted_ttl, ttl)) = (self.0.fresh(keys).await?, time.unwrap_or((0, -1)));
-        Ok(Response::new(LeaseTimeToLiveResponse {
-            header: self.0.header(view.state.revision),
-            id,
-            ttl,
-            granted_ttl,
-            keys,
-        }))
+        let keys = self.store.fresh(keys).await?;
+        let (granted_ttl, ttl) = time.unwrap_or((0, -1));
+        let header = self.store.header(view.state.revision);
+        Ok(LeaseTimeToLiveResponse { header, id, ttl, granted_ttl, keys })
     }
 
     /// Whoever knows a lease's id can keep it alive, so the list takes the right to read everything.
-    async fn lease_leases(
-        &self,
-        request: Request<LeaseLeasesRequest>,
-    ) -> Reply<LeaseLeasesResponse> {
-        let (caller, _) = self.admit(request, Right::Read).await?;
-        let ids =
-            caller.require(Right::Read, Some(&Span::all())).map(|()| self.0.leases.lock().ids());
-        let ids = self
-            .0
-            .fresh(ids.and_then(|ids| caller.reserve(size_of_val(&*ids)).map(|()| ids)))
-            .await?;
+    pub async fn lease_leases(self, _: LeaseLeasesRequest) -> Result<LeaseLeasesResponse> {
+        self.allow(self.caller.require(Right::Read, Some(&Span::all()))).await?;
+        let count = self.store.leases.lock().count();
+        self.caller.reserve(2 * count * size_of::<LeaseStatus>())?;
+        let ids = self.store.leases.lock().ids();
+        self.store.fresh(Ok(())).await?;
         let leases = ids.into_iter().map(|id| LeaseStatus { id }).collect();
-        Ok(Response::new(LeaseLeasesResponse {
-            header: self.0.header(self.0.current().state.revision),
-            leases,
-        }))
+        Ok(LeaseLeasesResponse { header: self.header(), leases })
     }
+}
+
+/// `first`, and the leases of the keep-alives that have arrived behind it.
+fn with_those_waiting(
+    first: i64,
+    requests: &mut Requests<LeaseKeepAliveRequest>,
+) -> Result<Vec<i64>> {
+    let mut ids = vec![first];
+    while ids.len() < RENEWED_AT_ONCE
+        && let Some(Some(request)) = requests.next().now_or_never().transpose()?
+    {
+        ids.push(request.id);
+    }
+    Ok(ids)
 }

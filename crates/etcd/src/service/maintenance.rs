@@ -1,61 +1,53 @@
 //! What clients ask about the cluster, which is one member that leads itself.
 
-use tonic::{Request, Response, Status};
+use tonic::Status;
 
-use super::{Reply, Service};
+use super::Call;
 use crate::Right;
+use crate::error::Result;
 use crate::wire::{alarm_member::AlarmType, alarm_request::AlarmAction, *};
 
 /// Kubernetes chooses features by it.
 const VERSION: &str = "3.7.0";
 
-impl Service {
-    fn identity(&self) -> ResponseHeader {
-        self.0.header(self.0.current().state.revision).unwrap_or_default()
-    }
-}
-
-#[tonic::async_trait]
-impl cluster_server::Cluster for Service {
-    async fn member_list(&self, request: Request<MemberListRequest>) -> Reply<MemberListResponse> {
-        let ((caller, _), header) = (self.admit(request, Right::Read).await?, self.identity());
+impl Call {
+    pub async fn member_list(self, _: MemberListRequest) -> Result<MemberListResponse> {
+        self.admit(Right::Read).await?;
+        let header = self.header().unwrap_or_default();
         let member = Member {
             id: header.member_id,
             name: "sealstone".into(),
-            client_urls: vec![caller.url()],
+            client_urls: vec![self.caller.url()],
         };
-        Ok(Response::new(MemberListResponse { header: Some(header), members: vec![member] }))
+        Ok(MemberListResponse { header: Some(header), members: vec![member] })
     }
-}
 
-#[tonic::async_trait]
-impl maintenance_server::Maintenance for Service {
-    async fn alarm(&self, request: Request<AlarmRequest>) -> Reply<AlarmResponse> {
-        let ((_, request), header) = (self.admit(request, Right::Read).await?, self.identity());
+    pub async fn alarm(self, request: AlarmRequest) -> Result<AlarmResponse> {
+        self.admit(Right::Read).await?;
+        let header = self.header().unwrap_or_default();
         if request.action != i32::from(AlarmAction::Get) {
             return Err(Status::unimplemented(
                 "alarms can only be listed; one lasts until a restart",
             ));
         }
         let is_corrupt =
-            self.0.db.health().is_err_and(|error| error.kind() == lsm::ErrorKind::Tampered);
+            self.store.db.health().is_err_and(|error| error.kind() == lsm::ErrorKind::Tampered);
         let alarm = is_corrupt.then_some(AlarmMember {
             member_id: header.member_id,
             alarm: AlarmType::Corrupt.into(),
         });
-        Ok(Response::new(AlarmResponse {
-            header: Some(header),
-            alarms: alarm.into_iter().collect(),
-        }))
+        Ok(AlarmResponse { header: Some(header), alarms: alarm.into_iter().collect() })
     }
 
-    async fn status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
-        self.admit(request, Right::Read).await?;
-        let (header, stats, fault) = (self.identity(), self.0.db.stats(), self.0.db.health().err());
+    pub async fn status(self, _: StatusRequest) -> Result<StatusResponse> {
+        self.admit(Right::Read).await?;
+        let header = self.header().unwrap_or_default();
+        let stats = self.store.db.stats();
+        let fault = self.store.db.health().and_then(|()| self.store.db.check_quorum()).err();
         let size = (stats.memtable_bytes
             + stats.levels.iter().map(|level| level.bytes).sum::<u64>())
         .cast_signed();
-        Ok(Response::new(StatusResponse {
+        Ok(StatusResponse {
             header: Some(header),
             version: VERSION.into(),
             storage_version: VERSION.into(),
@@ -66,6 +58,6 @@ impl maintenance_server::Maintenance for Service {
             raft_index: stats.sequence,
             raft_applied_index: stats.sequence,
             errors: fault.iter().map(ToString::to_string).collect(),
-        }))
+        })
     }
 }

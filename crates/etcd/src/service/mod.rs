@@ -5,84 +5,121 @@ mod lease;
 mod maintenance;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::codegen::BoxStream;
-use tonic::{Request, Response, Streaming, service::Routes};
+use futures_util::future::{BoxFuture, FutureExt, ready};
+use rpc::{Exchange, Party};
+use tonic::Status;
 
-use crate::error::{Result, permission_denied};
+use crate::error::{self, Result};
 use crate::store::Store;
-use crate::wire::{self, WatchRequest, WatchResponse};
-use crate::{Caller, Right, watch};
+use crate::wire::ResponseHeader;
+use crate::{Caller, Right, Settings, watch};
 
-/// Past etcd's own limit, so that a request which is a little too large gets etcd's error.
+/// etcd's limit applies to writes. This one is above it, and applies to all requests.
 const MAX_MESSAGE: usize = 4 << 20;
 
-type Reply<T> = Result<Response<T>>;
+/// etcd's services on a store. Their thread ends when this and its calls are dropped.
+pub struct Etcd(Arc<Store>);
 
-#[derive(Clone)]
-struct Service(Arc<Store>);
-
-pub(crate) fn add(routes: Routes, store: Arc<Store>) -> Routes {
-    let service = Service(store);
-    routes
-        .add_service(
-            wire::kv_server::KvServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE),
-        )
-        .add_service(wire::watch_server::WatchServer::new(service.clone()))
-        .add_service(wire::lease_server::LeaseServer::new(service.clone()))
-        .add_service(wire::cluster_server::ClusterServer::new(service.clone()))
-        .add_service(wire::maintenance_server::MaintenanceServer::new(service))
+/// One call, as its handler sees it.
+struct Call {
+    store: Arc<Store>,
+    caller: Arc<dyn Caller>,
 }
 
-impl Service {
-    /// Takes a request apart, if its caller has `right` on any key.
-    async fn admit<T>(&self, request: Request<T>, right: Right) -> Result<(Arc<dyn Caller>, T)> {
-        let (_, mut extensions, message) = request.into_parts();
-        let caller: Arc<dyn Caller> = extensions.remove().ok_or_else(permission_denied)?;
-        self.allow(caller.require(right, None)).await.map(|()| (caller, message))
+impl Etcd {
+    /// Opens etcd's keyspaces, or creates them. One client may have `most_leases`.
+    pub fn open(db: Arc<lsm::Db>, settings: Settings, most_leases: usize) -> Result<Self> {
+        Store::open(db, settings, most_leases).map(Self)
+    }
+
+    /// Counts the failed tries to expire a lease, to compact or to clean.
+    pub fn chore_failures(&self) -> Arc<AtomicU64> {
+        self.0.chore_failures.clone()
+    }
+
+    /// Hands a call to the handler of the method at `path`.
+    pub fn serve(
+        &self,
+        path: &str,
+        caller: Arc<dyn Caller>,
+        mut exchange: Exchange,
+    ) -> BoxFuture<'static, Result<()>> {
+        let requires_leader = exchange.has_header("hasleader", "true");
+        if requires_leader && let Err(refusal) = self.0.check_leader() {
+            return ready(Err(refusal)).boxed();
+        }
+        exchange.limits().check_size =
+            |size| if size <= MAX_MESSAGE { Ok(()) } else { Err(error::too_large()) };
+        // On this status etcd's clients resume their watches, and repeat no write.
+        exchange.replies().when_stalled(|why| Status::unavailable(format!("etcdserver: {why}")));
+
+        let call = Call { store: self.0.clone(), caller };
+        macro_rules! unary {
+            ($handler:ident) => {
+                return exchange.unary(|request| call.$handler(request)).boxed()
+            };
+        }
+        let stream = match path.strip_prefix("/etcdserverpb.").unwrap_or_default() {
+            "KV/Range" => unary!(range),
+            "KV/RangeStream" => call.range_stream(exchange).boxed(),
+            "KV/Put" => unary!(put),
+            "KV/DeleteRange" => unary!(delete_range),
+            "KV/Txn" => {
+                exchange.limits().count_fields = crate::kv::count_operations;
+                unary!(txn)
+            }
+            "KV/Compact" => unary!(compact),
+            "Watch/Watch" => call.watch(exchange).boxed(),
+            "Lease/LeaseGrant" => unary!(lease_grant),
+            "Lease/LeaseRevoke" => unary!(lease_revoke),
+            "Lease/LeaseKeepAlive" => call.lease_keep_alive(exchange).boxed(),
+            "Lease/LeaseTimeToLive" => unary!(lease_time_to_live),
+            "Lease/LeaseLeases" => unary!(lease_leases),
+            "Cluster/MemberList" => unary!(member_list),
+            "Maintenance/Alarm" => unary!(alarm),
+            "Maintenance/Status" => unary!(status),
+            _ => {
+                return ready(Err(Status::unimplemented("this server has no such method"))).boxed();
+            }
+        };
+        if requires_leader { while_leading(self.0.clone(), stream).boxed() } else { stream }
+    }
+}
+
+/// Ends a stream once the instance is cut off, so that its client can turn to another.
+async fn while_leading(store: Arc<Store>, stream: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::select! {
+        biased;
+        ended = stream => ended,
+        cause = store.leader_lost() => Err(cause),
+    }
+}
+
+impl Call {
+    /// Fails unless the caller has `right` on any key.
+    async fn admit(&self, right: Right) -> Result<()> {
+        self.allow(self.caller.require(right, None)).await
     }
 
     /// A denial is an answer, and must not be stale.
     async fn allow(&self, verdict: Result<()>) -> Result<()> {
-        if verdict.is_ok() { verdict } else { self.0.fresh(verdict).await }
+        if verdict.is_ok() { verdict } else { self.store.fresh(verdict).await }
     }
-}
 
-#[tonic::async_trait]
-impl wire::watch_server::Watch for Service {
-    type WatchStream = BoxStream<WatchResponse>;
-
-    async fn watch(&self, request: Request<Streaming<WatchRequest>>) -> Reply<Self::WatchStream> {
-        let ((caller, requests), store) = (self.admit(request, Right::Read).await?, self.0.clone());
-        stream(|replies| watch::serve(store, caller, requests, replies))
+    fn party(&self) -> Party {
+        self.caller.share().party()
     }
-}
 
-/// Where a task sends a stream's messages. It waits until the client has taken the one before.
-pub(crate) struct Replies<T>(mpsc::Sender<Result<T>>);
-
-impl<T> Replies<T> {
-    pub async fn send(&self, reply: T) -> Result<()> {
-        self.0.send(Ok(reply)).await.map_err(|_| crate::error::stopped())
+    /// With the newest revision.
+    fn header(&self) -> Option<ResponseHeader> {
+        self.store.header(self.store.current().state.revision)
     }
-}
 
-/// Runs a task for as long as its client listens.
-fn stream<T: Send + 'static, F>(task: impl FnOnce(Replies<T>) -> F) -> Reply<BoxStream<T>>
-where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    let (sender, receiver) = mpsc::channel(1);
-    let task = task(Replies(sender.clone()));
-    tokio::spawn(async move {
-        tokio::select! {
-            () = sender.closed() => {}
-            ended = task => if let Err(status) = ended {
-                let _ = sender.send(Err(status)).await;
-            }
-        }
-    });
-    Ok(Response::new(Box::pin(ReceiverStream::new(receiver))))
+    async fn watch(self, exchange: Exchange) -> Result<()> {
+        self.admit(Right::Read).await?;
+        let (requests, replies) = exchange.streams()?;
+        watch::serve(self.store, self.caller, requests, replies).await
+    }
 }

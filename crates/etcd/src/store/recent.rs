@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use crate::history::Changes;
+
 const MAX_BYTES: usize = 512 << 10;
 const ENTRY_BYTES: usize = 64;
 
@@ -18,7 +20,11 @@ impl Recent {
         Self { changes: VecDeque::new(), bytes: 0, after: revision }
     }
 
-    pub(super) fn add(&mut self, revision: i64, keys: Vec<Vec<u8>>) {
+    pub(super) fn add(&mut self, revision: i64, changes: Changes) {
+        let Some(keys) = changes.into_keys() else {
+            *self = Self::after(revision);
+            return;
+        };
         for key in keys {
             self.bytes += ENTRY_BYTES + key.len();
             self.changes.push_back((revision, key));

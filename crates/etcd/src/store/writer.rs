@@ -1,65 +1,61 @@
 //! The one thread that changes the history. It makes the edits that are waiting, has them all share
-//! one sync and one witness round, and only then publishes them and answers.
+//! one sync and one witness round, and only then publishes them and answers. Clients take turns,
+//! and the store's own chores get one after each group.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use rpc::{Party, RoundRobin};
+
+use super::chores::{Chores, TICK};
 use super::{Shared, View};
 use crate::error::{self, Result, from_store};
-use crate::history::{Edit, LeaseEvent, State};
+use crate::history::{Edit, LeaseEvent, State, undo};
 
-const MAX_GROUP: usize = 512;
-const TICK: Duration = Duration::from_millis(100);
-/// Of one expired lease in one revision, and of all in one turn.
-const EXPIRED_KEYS_AT_ONCE: usize = 4096;
-const EXPIRED_LEASES_AT_ONCE: usize = 256;
+/// A group, or a turn of chores, takes no further edit after so many, or after so long.
+pub(super) const MAX_GROUP: usize = 512;
+pub(super) const MAX_GROUP_TIME: Duration = Duration::from_millis(50);
 
 /// Makes an edit, unless it is told why not, and returns how to answer once that is published.
 pub(super) type Job = Box<dyn FnOnce(Result<&mut Writer>) -> Answer + Send>;
 type Answer = Box<dyn FnOnce(Result<()>)>;
 
 pub(super) struct Writer {
-    shared: Arc<Shared>,
-    state: State,
+    pub shared: Arc<Shared>,
+    pub state: State,
     /// What has been committed and not published.
     lease_events: Vec<LeaseEvent>,
     is_dirty: bool,
-    last_tick: Instant,
-    /// As of the last tick. Watches that are a moment behind get that long before the log is cleaned.
-    compacted_before: i64,
-    cleaned_bytes: usize,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>, state: State) -> Self {
-        let (lease_events, last_tick) = (Vec::new(), Instant::now());
-        Self {
-            shared,
-            state,
-            lease_events,
-            is_dirty: false,
-            last_tick,
-            compacted_before: state.compacted,
-            cleaned_bytes: 0,
-        }
+        Self { shared, state, lease_events: Vec::new(), is_dirty: false }
     }
 
-    pub fn run(mut self, queue: &Receiver<Job>) {
-        let mut has_chores = false;
+    pub fn run(mut self, arrivals: &Receiver<(Party, Job)>) {
+        let mut chores = Chores::new(self.state);
+        let mut waiting = RoundRobin::default();
         loop {
-            match queue.recv_timeout(if has_chores { Duration::ZERO } else { TICK }) {
-                Ok(first) => {
-                    self.serve([first].into_iter().chain(queue.try_iter()).take(MAX_GROUP))
-                }
+            let is_idle = waiting.is_empty() && !chores.has_more();
+            match arrivals.recv_timeout(if is_idle { TICK } else { Duration::ZERO }) {
+                Ok((party, job)) => _ = waiting.push(party, job),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            // The clock is the host's, and may go back.
-            let is_due = self.last_tick.elapsed() >= TICK || self.last_tick > Instant::now();
-            if is_due || has_chores {
-                has_chores = self.do_chores(is_due).unwrap_or(false);
+            if !waiting.is_empty() {
+                let start = Instant::now();
+                let mut is_first = true;
+                let group = std::iter::from_fn(|| {
+                    arrivals.try_iter().for_each(|(party, job)| _ = waiting.push(party, job));
+                    let has_time =
+                        std::mem::take(&mut is_first) || start.elapsed() < MAX_GROUP_TIME;
+                    has_time.then(|| waiting.pop())?
+                });
+                self.serve(group.take(MAX_GROUP));
             }
+            chores.take_turn(&mut self);
         }
     }
 
@@ -76,22 +72,37 @@ impl Writer {
     }
 
     pub fn edit<T>(&mut self, work: impl FnOnce(&mut Edit<'_>) -> Result<T>) -> Result<(T, i64)> {
+        self.undo_unfinished()?;
         let mut edit = Edit::begin(&self.shared.db, &self.shared.keyspaces, self.state)?;
-        let output = work(&mut edit)?;
-        let (state, keys, lease_event) = edit.commit()?;
-        self.is_dirty |= state != self.state || lease_event.is_some();
+        let output = work(&mut edit);
+        // A commit that succeeds replaces this state. Otherwise its pieces are undone before
+        // anything else is written or shown.
+        self.state.is_unfinished = edit.has_pieces;
+        let output = output?;
+        let before = edit.before;
+        let (state, changes, lease_event) = edit.commit()?;
+        self.is_dirty |= state != before || lease_event.is_some();
         self.state = state;
         self.lease_events.extend(lease_event);
-        self.shared.recent.write().add(state.revision, keys);
+        self.shared.recent.write().add(state.revision, changes);
         Ok((output, state.revision))
     }
 
-    fn publish_if_dirty(&mut self) -> Result<()> {
-        if self.is_dirty { self.publish() } else { Ok(()) }
+    fn undo_unfinished(&mut self) -> Result<()> {
+        if self.state.is_unfinished {
+            self.state = undo(&self.shared.db, &self.shared.keyspaces, self.state)?;
+        }
+        Ok(())
     }
 
-    /// Even if nothing has changed, as a failed comparison or a refusal must not be stale either.
+    pub fn publish_if_dirty(&mut self) -> Result<()> {
+        if self.is_dirty || self.state.is_unfinished { self.publish() } else { Ok(()) }
+    }
+
+    /// With witnesses it runs a round even if nothing has changed, because a failed comparison or a
+    /// refusal must not be stale either.
     fn publish(&mut self) -> Result<()> {
+        self.undo_unfinished()?;
         let db = &self.shared.db;
         match db.is_witnessed() {
             true => db.confirm().wait(),
@@ -106,60 +117,18 @@ impl Writer {
         Ok(())
     }
 
-    fn view(&self) -> Arc<View> {
-        Arc::new(View { snapshot: self.shared.db.snapshot(), state: self.state })
-    }
-
-    /// Expires leases and cleans, a little at a time. Says whether more is waiting.
-    fn do_chores(&mut self, is_tick: bool) -> Result<bool> {
-        if is_tick {
-            self.tick()?;
-        }
-        let expired = self.shared.leases.lock().expired(EXPIRED_LEASES_AT_ONCE);
-        for &id in &expired {
-            self.edit(|edit| edit.revoke(id, EXPIRED_KEYS_AT_ONCE, |_| Ok(())))?;
-        }
-        if !self.state.is_clean {
-            self.cleaned_bytes += self.edit(|edit| edit.clean())?.0;
-        }
+    /// Replaces the published snapshot by a new one of the same history, and wakes no one. An old
+    /// snapshot would keep the old versions of the store's other keyspaces.
+    pub fn refresh_view(&mut self) -> Result<()> {
         self.publish_if_dirty()?;
-        if self.state.is_clean && self.cleaned_bytes > 0 {
-            self.shared
-                .keyspaces
-                .reclaim(self.state.uncleaned, std::mem::take(&mut self.cleaned_bytes));
-        }
-        Ok(!expired.is_empty() || !self.state.is_clean)
-    }
-
-    fn tick(&mut self) -> Result<()> {
-        self.last_tick = Instant::now();
-        // A failure wakes the watches, which then end.
-        self.shared
-            .db
-            .health()
-            .inspect_err(|_| self.shared.view.send_modify(|_| {}))
-            .map_err(from_store)?;
-        self.publish_if_dirty()?;
-        // An old snapshot would keep the old versions of the store's other keyspaces.
         self.shared.view.send_if_modified(|view| {
             *view = self.view();
             false
         });
-
-        let State { revision, compacted, discarded, .. } = self.state;
-        let horizon = std::mem::replace(&mut self.compacted_before, compacted);
-        if horizon > discarded && self.state.is_clean {
-            self.edit(|edit| {
-                (edit.state.discarded, edit.state.is_clean) = (horizon, false);
-                Ok(())
-            })?;
-        }
-        if let Some(keep) =
-            self.shared.settings.keep_revisions.and_then(|keep| i64::try_from(keep).ok())
-            && revision - keep > compacted.max(0).saturating_add(keep / 10)
-        {
-            self.edit(|edit| edit.compact(revision - keep))?;
-        }
         Ok(())
+    }
+
+    fn view(&self) -> Arc<View> {
+        Arc::new(View { snapshot: self.shared.db.snapshot(), state: self.state })
     }
 }

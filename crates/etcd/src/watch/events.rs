@@ -1,22 +1,25 @@
 //! From changes in the log to events for a client.
 
-use std::ops::RangeInclusive;
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
 
 use prost::Message;
+use rpc::Share;
+use tonic::Code;
 
 use crate::Span;
 use crate::error::Result;
 use crate::history::{Change, Place, Reader, Version};
-use crate::wire::{Event, WatchResponse, event::EventType};
+use crate::wire::{Event, event::EventType};
 
 /// A read of the log ends with the revision that takes it past either.
 const MAX_KEPT_BYTES: usize = 128 << 10;
 const MAX_READ_BYTES: usize = 4 << 20;
 /// As in etcd: its largest request, and gRPC's overhead.
-const FRAGMENT_BYTES: usize = 2 << 20;
+pub(super) const FRAGMENT_BYTES: usize = 2 << 20;
 
 /// Which events a watch is for.
-#[derive(Clone)]
 pub(super) struct Interest {
     pub span: Span,
     pub puts: bool,
@@ -30,46 +33,131 @@ impl Interest {
         (if is_put { self.puts } else { self.deletes }) && self.span.contains(key)
     }
 
-    pub fn select(&self, event: &Event) -> Option<Event> {
+    fn wants_change(&self, change: &Change) -> bool {
+        self.wants(&change.key, change.version.is_live())
+    }
+
+    /// The event as this watch gets it, if it does. An owned event is not copied.
+    pub fn select(&self, event: Cow<'_, Event>) -> Option<Event> {
         let kv =
             event.kv.as_ref().filter(|kv| self.wants(&kv.key, event.r#type() == EventType::Put))?;
         let wants_previous = self.previous_after.is_some_and(|after| kv.mod_revision > after);
-        let prev_kv = event.prev_kv.as_ref().filter(|_| wants_previous).cloned();
-        Some(Event { r#type: event.r#type, kv: Some(kv.clone()), prev_kv })
+        let mut event = event.into_owned();
+        event.prev_kv.take_if(|_| !wants_previous);
+        Some(event)
     }
 }
 
-/// The events that any of `interests` is for, from the first of `revisions`, and the last one read.
+/// Events that were read together.
+pub(super) struct Piece {
+    pub events: Vec<Event>,
+    /// The memory that they take.
+    pub bytes: usize,
+    /// The first place that was not read. It lies within a revision only if that one is too large.
+    pub next: Place,
+}
+
+pub(super) enum Read {
+    Piece(Piece),
+    /// There was no memory for a reply of this size.
+    NeedsRoom(usize),
+}
+
+/// The first events in `places` that any of `interests` is for. They are of whole revisions,
+/// unless the first takes more than `most` bytes.
 pub(super) fn read(
     reader: Reader<'_>,
-    revisions: RangeInclusive<i64>,
-    interests: &[Interest],
-    reserve: impl Fn(usize) -> Result<()>,
-) -> Result<(Vec<Event>, i64)> {
-    let (mut events, mut kept, mut read, mut last) = (Vec::new(), 0, 0, *revisions.start());
-    for change in reader.changes_from(Place::start_of(last)) {
+    places: Range<Place>,
+    interests: &[Arc<Interest>],
+    most: usize,
+    share: &Share,
+) -> Result<Read> {
+    let mut piece = Piece { events: Vec::new(), bytes: 0, next: places.end };
+    let mut read = 0;
+    let mut revision = places.start.revision;
+    let mut of_earlier_revisions = 0;
+    for change in reader.changes_from(places.start) {
         let change = change?;
-        let revision = change.version.place.revision;
-        if revision > *revisions.end() {
+        let place = change.version.place;
+        if place >= places.end {
             break;
         }
-        if revision > last && (kept >= MAX_KEPT_BYTES || read >= MAX_READ_BYTES) {
-            return Ok((events, revision - 1));
+        if place.revision > revision {
+            revision = place.revision;
+            of_earlier_revisions = piece.events.len();
+            if piece.bytes >= MAX_KEPT_BYTES || read >= MAX_READ_BYTES {
+                piece.next = Place::start_of(revision);
+                break;
+            }
         }
-        (last, read) = (revision, read + change.encoded_len());
-        let mut interested = interests
-            .iter()
-            .filter(|it| it.wants(&change.key, change.version.is_live()))
-            .peekable();
-        if interested.peek().is_some() {
-            let with_previous = interested.any(|it| it.previous_after.is_some());
-            let event = event(reader, with_previous, change)?;
-            kept += size_of::<Event>() + event.encoded_len();
-            reserve(kept)?;
-            events.push(event);
+        read += change.encoded_len();
+        let mut interested = interests.iter().filter(|it| it.wants_change(&change)).peekable();
+        if interested.peek().is_none() {
+            continue;
+        }
+        let event = event(reader, interested.any(|it| it.previous_after.is_some()), change)?;
+        let bytes = piece.bytes + size(&event);
+        let is_full = bytes > most && !piece.events.is_empty();
+        let has_room = !is_full
+            && match share.reserve_reply(bytes) {
+                Err(refusal) if refusal.code() == Code::ResourceExhausted => false,
+                reserved => reserved.map(|()| true)?,
+            };
+        if has_room {
+            piece.events.push(event);
+            piece.bytes = bytes;
+            continue;
+        }
+        if revision > places.start.revision {
+            piece.events.truncate(of_earlier_revisions);
+            piece.next = Place::start_of(revision);
+        } else if is_full {
+            piece.next = place;
+        } else {
+            return Ok(Read::NeedsRoom(bytes));
+        }
+        break;
+    }
+    Ok(Read::Piece(piece))
+}
+
+/// Where in one revision the events of a watch are, and the memory that they take.
+#[derive(Clone)]
+pub(super) struct Extent {
+    pub places: Range<Place>,
+    pub bytes: usize,
+}
+
+/// The extent of each of `interests` that has events in `revision`. It keeps none of them.
+pub(super) fn measure(
+    reader: Reader<'_>,
+    revision: i64,
+    interests: &[Arc<Interest>],
+) -> Result<Vec<Option<Extent>>> {
+    let mut extents = vec![None::<Extent>; interests.len()];
+    for change in reader.changes_from(Place::start_of(revision)) {
+        let change = change?;
+        let place = change.version.place;
+        if place.revision > revision {
+            break;
+        }
+        let pairs = interests.iter().zip(&mut extents);
+        let interested: Vec<_> = pairs.filter(|(it, _)| it.wants_change(&change)).collect();
+        let with_previous = interested.iter().any(|(it, _)| it.previous_after.is_some());
+        let mut event = event(reader, with_previous, change)?;
+        let whole = size(&event);
+        event.prev_kv = None;
+        for (interest, extent) in interested {
+            let extent = extent.get_or_insert(Extent { places: place..place, bytes: 0 });
+            extent.places.end = place.next();
+            extent.bytes += if interest.previous_after.is_some() { whole } else { size(&event) };
         }
     }
-    Ok((events, *revisions.end()))
+    Ok(extents)
+}
+
+fn size(event: &Event) -> usize {
+    size_of::<Event>() + event.encoded_len()
 }
 
 fn event(reader: Reader<'_>, with_previous: bool, change: Change) -> Result<Event> {
@@ -91,21 +179,4 @@ fn event(reader: Reader<'_>, with_previous: bool, change: Change) -> Result<Even
         kv: Some(version.with(key, value)),
         prev_kv: before.map(|before| before.version.with(before.key, before.value)),
     })
-}
-
-/// Splits a reply between its events. All parts but the last say that more follows.
-pub(super) fn fragments(mut reply: WatchResponse) -> Vec<WatchResponse> {
-    let (events, mut parts, mut size) = (std::mem::take(&mut reply.events), Vec::new(), 0);
-    for event in events {
-        let len = event.encoded_len() + 16;
-        if size > 0 && size + len >= FRAGMENT_BYTES {
-            let events = std::mem::take(&mut reply.events);
-            parts.push(WatchResponse { events, fragment: true, ..reply.clone() });
-            size = 0;
-        }
-        size += len;
-        reply.events.push(event);
-    }
-    parts.push(reply);
-    parts
 }

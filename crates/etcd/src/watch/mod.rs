@@ -1,32 +1,31 @@
 //! A stream of watches. Each is a place in the log, from which it reads no faster than its client
 //! does, so a slow one costs no memory, and loses nothing unless compaction overtakes it.
 
+mod delivery;
 mod events;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
-use tonic::{Code, Streaming};
+use rpc::{Charge, Replies, Requests};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use self::events::{Interest, fragments};
+use self::events::Interest;
 use crate::error::{self, Result, permission_denied};
-use crate::service::Replies;
-use crate::store::{Store, View};
+use crate::store::Store;
 use crate::wire::{watch_create_request::FilterType, watch_request::Request, *};
 use crate::{Caller, Right, Span};
 
 /// In a reply that is for no watch, or for all.
 const NO_ID: i64 = -1;
 /// The memory of a watch, beside its keys.
-const WATCH_BYTES: usize = 256;
+const WATCH_BYTES: usize = 320;
 const MIN_PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_PROGRESS_INTERVAL: Duration = Duration::from_secs(86_400);
-const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(100);
 
 struct Watch {
-    interest: Interest,
+    interest: Arc<Interest>,
     /// All its events before this revision have been sent. `None` once compaction has ended it.
     next: Option<i64>,
     start: i64,
@@ -39,9 +38,10 @@ struct Watch {
 struct Stream {
     store: Arc<Store>,
     caller: Arc<dyn Caller>,
-    replies: Replies<WatchResponse>,
+    replies: Replies,
     watches: BTreeMap<i64, Watch>,
-    watch_bytes: usize,
+    /// For the watches themselves.
+    memory: Charge,
     next_id: i64,
     owes_progress: bool,
 }
@@ -49,8 +49,8 @@ struct Stream {
 pub(crate) async fn serve(
     store: Arc<Store>,
     caller: Arc<dyn Caller>,
-    mut requests: Streaming<WatchRequest>,
-    replies: Replies<WatchResponse>,
+    mut requests: Requests<WatchRequest>,
+    replies: Replies,
 ) -> Result<()> {
     let (mut views, period) = (
         store.view.subscribe(),
@@ -60,10 +60,10 @@ pub(crate) async fn serve(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut stream = Stream {
         store,
+        memory: caller.share().charge(),
         caller,
         replies,
         watches: BTreeMap::new(),
-        watch_bytes: 0,
         next_id: 0,
         owes_progress: false,
     };
@@ -71,13 +71,13 @@ pub(crate) async fn serve(
     let mut has_requests = true;
     loop {
         stream.store.db.health().map_err(error::from_store)?;
-        let view = views.borrow_and_update().clone();
-        let (revision, is_behind) = (view.state.revision, stream.advance(view).await?);
+        let revision = views.borrow_and_update().state.revision;
+        let is_behind = stream.advance(revision).await?;
         if !is_behind && std::mem::take(&mut stream.owes_progress) {
             stream.report_to_all(revision).await?;
         }
         tokio::select! {
-            request = requests.message(), if has_requests => match request? {
+            request = requests.next(), if has_requests => match request? {
                 Some(WatchRequest { request }) => stream.answer(request).await?,
                 None => has_requests = false,
             },
@@ -123,7 +123,7 @@ impl Stream {
         request: WatchCreateRequest,
         revision: i64,
         compacted: i64,
-    ) -> std::result::Result<i64, String> {
+    ) -> Result<i64, String> {
         let key = if request.key.is_empty() { &[0][..] } else { &request.key };
         let span = Span::new(key, &request.range_end);
         if request.start_revision < 0 {
@@ -140,23 +140,22 @@ impl Stream {
         {
             return Err("mvcc: duplicate watch ID provided on the WatchStream".into());
         }
-        let bytes = self.watch_bytes + WATCH_BYTES + span.size();
-        self.caller.reserve(bytes).map_err(|status| status.message().to_owned())?;
+        let bytes = self.memory.amount() + WATCH_BYTES + span.size();
+        self.memory.resize(bytes).map_err(|status| status.message().to_owned())?;
         let id = if request.watch_id == 0 { self.free_id() } else { request.watch_id };
         let start = if request.start_revision == 0 { revision + 1 } else { request.start_revision };
         let skips = |filter: FilterType| request.filters.contains(&filter.into());
-        let interest = Interest {
+        let interest = Arc::new(Interest {
             span,
             puts: !skips(FilterType::Noput),
             deletes: !skips(FilterType::Nodelete),
             previous_after: request.prev_kv.then_some(compacted),
-        };
+        });
         let WatchCreateRequest { fragment, progress_notify, .. } = request;
         self.watches.insert(
             id,
             Watch { interest, next: Some(start), start, fragment, progress_notify, is_idle: true },
         );
-        self.watch_bytes = bytes;
         Ok(id)
     }
 
@@ -169,101 +168,16 @@ impl Stream {
     }
 
     fn remove(&mut self, id: i64) -> bool {
-        self.watches
-            .remove(&id)
-            .map(|watch| self.watch_bytes -= WATCH_BYTES + watch.interest.span.size())
-            .is_some()
+        let Some(watch) = self.watches.remove(&id) else { return false };
+        self.memory.set(self.memory.amount() - WATCH_BYTES - watch.interest.span.size());
+        true
     }
 
-    /// Moves each watch on by at most one read of the log. Says whether any is still behind.
-    async fn advance(&mut self, view: Arc<View>) -> Result<bool> {
-        let state = view.state;
-        let places: BTreeSet<_> = self
-            .watches
-            .values()
-            .filter_map(|it| it.next)
-            .filter(|&next| next <= state.revision)
-            .collect();
-        let mut view = Some(view);
-        // The newest first, so that none is moved twice, and one that is far behind holds none up for long.
-        for from in places.into_iter().rev() {
-            let ids: Vec<_> = self
-                .watches
-                .iter()
-                .filter(|(_, it)| it.next == Some(from))
-                .map(|(id, _)| *id)
-                .collect();
-            // No snapshot is held while a client is waited for.
-            let view = view.take().unwrap_or_else(|| self.store.current());
-            if from >= view.state.discarded {
-                self.deliver(&ids, from..=state.revision, view).await?;
-                continue;
-            }
-            let compacted = view.state.compacted;
-            drop(view);
-            for id in ids {
-                self.end_compacted(id, compacted).await?;
-            }
-        }
-        Ok(self.watches.values().any(|watch| watch.next.is_some_and(|next| next <= state.revision)))
-    }
-
-    async fn deliver(
-        &mut self,
-        ids: &[i64],
-        revisions: std::ops::RangeInclusive<i64>,
-        view: Arc<View>,
-    ) -> Result<()> {
-        let (mut last, header) = (*revisions.end(), *revisions.end());
-        let interests =
-            || ids.iter().filter_map(|id| self.watches.get(id)).map(|watch| &watch.interest);
-        let mut found = Vec::new();
-        if self
-            .store
-            .recent
-            .read()
-            .may_have_changed(revisions.clone(), |key| interests().any(|it| it.span.contains(key)))
-        {
-            let (interests, caller, held) =
-                (interests().cloned().collect::<Vec<_>>(), self.caller.clone(), self.watch_bytes);
-            // Events exist here, in the reply that is being made, and in the one that waits.
-            let reserve = move |bytes: usize| caller.reserve(held + 2 * bytes);
-            (found, last) = match self
-                .store
-                .read(&view, move |reader| events::read(reader, revisions, &interests, reserve))
-                .await
-            {
-                Err(status) if status.code() == Code::ResourceExhausted => {
-                    sleep(PAUSE_WHEN_BUSY).await;
-                    return Ok(());
-                }
-                read => read?,
-            };
-        }
-        drop(view);
-        for &watch_id in ids {
-            let reply = self.reply(watch_id, header);
-            let Some(watch) = self.watches.get_mut(&watch_id) else { continue };
-            watch.next = Some(last + 1);
-            let events: Vec<_> =
-                found.iter().filter_map(|event| watch.interest.select(event)).collect();
-            if events.is_empty() {
-                continue;
-            }
-            watch.is_idle = false;
-            if !self.caller.may(Right::Read, Some(&watch.interest.span)) {
-                self.remove(watch_id);
-                self.replies
-                    .send(WatchResponse { canceled: true, cancel_reason: denial(), ..reply })
-                    .await?;
-                continue;
-            }
-            let reply = WatchResponse { events, ..reply };
-            for part in if watch.fragment { fragments(reply) } else { vec![reply] } {
-                self.replies.send(part).await?;
-            }
-        }
-        Ok(())
+    /// Ends a watch, and tells its client why.
+    async fn cancel(&mut self, id: i64, revision: i64, cancel_reason: String) -> Result<()> {
+        self.remove(id);
+        let reply = WatchResponse { canceled: true, cancel_reason, ..self.reply(id, revision) };
+        self.replies.send(reply).await
     }
 
     /// The id stays taken until the client cancels it.

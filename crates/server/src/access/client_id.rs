@@ -3,6 +3,7 @@
 use std::fmt;
 
 use hex::FromHex;
+use rpc::Party;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::server::ParsedCertificate;
 use sealstone_proto::v1::Reason;
@@ -19,6 +20,11 @@ impl ClientId {
 
     pub fn of_pem(pem: &[u8]) -> Option<Self> {
         Self::of(&CertificateDer::from_pem_slice(pem).ok()?)
+    }
+
+    /// Whose share of the server the client uses.
+    pub fn party(self, owner: Option<Self>) -> Party {
+        if Some(self) == owner { Party::Owner } else { Party::Client(u128::from_be_bytes(self.0)) }
     }
 
     /// From an id, or from a PEM certificate.

@@ -25,7 +25,7 @@ const MAX_GRANTS: usize = 256;
 
 pub(crate) struct Access {
     /// Absent if clients have no certificates, and so all have every right.
-    owner: Option<ClientId>,
+    pub owner: Option<ClientId>,
     everything: Arc<Rights>,
     granted: RwLock<HashMap<ClientId, Arc<Rights>>>,
     /// Held to change a record.
@@ -36,7 +36,8 @@ impl Access {
     pub fn load(db: &Db, owner: Option<ClientId>) -> Result<Self, Failure> {
         let mut granted = HashMap::new();
         for record in if owner.is_some() { Self::list(db)? } else { Vec::new() } {
-            granted.insert(ClientId::parse(&record.client)?, Arc::new(Rights(record.grants)));
+            let rights = Rights::default().replaced_by(record.grants);
+            granted.insert(ClientId::parse(&record.client)?, Arc::new(rights));
         }
         let everything = Arc::new(Rights::everything());
         Ok(Self { owner, everything, granted: RwLock::new(granted), turn: Mutex::new(()) })
@@ -65,10 +66,12 @@ impl Access {
         keyspace.iter().map(|entry| ClientAccess::decode(&*entry?.1).map_err(unreadable)).collect()
     }
 
-    /// Edits a client's record, and returns once that is synced and in force.
+    /// Edits a client's record, and returns once that is synced and in force, and the writes that
+    /// the client began before are over. `caller` is who asks for this.
     pub fn change(
         &self,
         db: &Db,
+        caller: Option<ClientId>,
         client: ClientId,
         edit: impl FnOnce(&mut ClientAccess),
     ) -> Result<Position, Failure> {
@@ -77,7 +80,7 @@ impl Access {
                 "rights are for clients under mutual TLS, other than the owner, who has all";
             return Err(Failure::new(Reason::InvalidInput, message));
         }
-        let _turn = self.turn.lock();
+        let turn = self.turn.lock();
         let (id, mut all) = (client.to_string(), Self::list(db)?);
         let old = all.extract_if(.., |record| record.client == id).next();
         let mut record = old.unwrap_or_else(|| ClientAccess { client: id, ..Default::default() });
@@ -99,11 +102,16 @@ impl Access {
             db.write(batch, Durability::Synced)
         };
         let written = write();
+        let before = self.of(Some(client));
         // If the outcome is unknown, so are the client's rights, and it is left with none.
         match written.is_ok() && !record.grants.is_empty() {
-            true => self.granted.write().insert(client, Arc::new(Rights(record.grants))),
+            true => self.granted.write().insert(client, before.replaced_by(record.grants).into()),
             false => self.granted.write().remove(&client),
         };
+        drop(turn);
+        if caller != Some(client) {
+            before.wait_for_writes();
+        }
         Ok(written?)
     }
 }

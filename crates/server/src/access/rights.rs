@@ -1,6 +1,9 @@
 //! One client's rights. A handler gets a keyspace only from here, by naming what it will do there.
 
+use std::{sync::Arc, time::Duration};
+
 use lsm::{Db, Keyspace};
+use parking_lot::{RwLock, RwLockReadGuard};
 use sealstone_proto::v1::{Grant, KeyRange, Reason, Right};
 use tonic::Status;
 
@@ -10,12 +13,35 @@ const DEFAULT: &str = "default";
 /// In a grant, this stands for the keys of etcd's API.
 pub(crate) const ETCD_KEYSPACE: &str = ".etcd";
 
+/// Twice as long as a write waits for a lock.
+const LONGEST_WRITE: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
-pub(crate) struct Rights(pub(super) Vec<Grant>);
+pub(crate) struct Rights {
+    grants: Vec<Grant>,
+    /// Shared by the client's writes that are under way, under these rights or earlier ones.
+    writes: Arc<RwLock<()>>,
+}
 
 impl Rights {
     pub(super) fn everything() -> Self {
-        Self(vec![Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() }])
+        let admin = Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() };
+        Self::default().replaced_by(vec![admin])
+    }
+
+    /// The same client's next rights.
+    pub(super) fn replaced_by(&self, grants: Vec<Grant>) -> Self {
+        Self { grants, writes: self.writes.clone() }
+    }
+
+    /// To be held from before a write's rights are checked until it has been applied.
+    pub fn writing(&self) -> RwLockReadGuard<'_, ()> {
+        self.writes.read()
+    }
+
+    /// A write may wait for a lock after its rights were checked. This lets it end first.
+    pub(super) fn wait_for_writes(&self) {
+        drop(self.writes.try_write_for(LONGEST_WRITE));
     }
 
     pub fn key(&self, db: &Db, name: &str, right: Right, key: &[u8]) -> Result<Keyspace, Failure> {
@@ -65,7 +91,7 @@ impl Rights {
 
     /// A right from a later release counts as none.
     fn with(&self, right: Right) -> impl Iterator<Item = &Grant> {
-        self.0.iter().filter(move |grant| grant.right() >= right)
+        self.grants.iter().filter(move |grant| grant.right() >= right)
     }
 }
 

@@ -38,7 +38,8 @@ pub(super) async fn grant(call: Call, request: v1::GrantAccessRequest) -> Reply<
             record.label = label;
         }
     };
-    admin::change(&call, request.expect, move |db, call| call.access.change(db, client, edit)).await
+    let grant = move |db: &Db, call: &Call| call.access.change(db, call.client, client, edit);
+    admin::change(&call, request.expect, grant).await
 }
 
 pub(super) async fn revoke(
@@ -46,7 +47,9 @@ pub(super) async fn revoke(
     request: v1::RevokeAccessRequest,
 ) -> Reply<v1::WriteResponse> {
     let client = ClientId::parse(&request.client)?;
-    let revoke = move |db: &Db, call: &Call| call.access.change(db, client, |it| it.grants.clear());
+    let revoke = move |db: &Db, call: &Call| {
+        call.access.change(db, call.client, client, |it| it.grants.clear())
+    };
     admin::change(&call, request.expect, revoke).await
 }
 

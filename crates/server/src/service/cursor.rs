@@ -1,53 +1,83 @@
-//! A scan, read a page at a time.
+//! A scan, read a page at a time. Between pages it holds nothing of the engine's budget.
 
+use rpc::Charge;
 use sealstone_proto::v1::{Entry, KeyRange, Right};
 
 use crate::{call::Call, error::Failure};
 
 /// A page ends with the entry that takes it past this size.
-const PAGE_SIZE: usize = 64 << 10;
+pub(super) const PAGE_SIZE: usize = 64 << 10;
+/// A cursor keeps this many copies of its bounds and its last key, and a little beside them.
+const KEY_COPIES: usize = 4;
+const CURSOR_SIZE: usize = 8 << 10;
 
-type Item = lsm::Result<(Vec<u8>, Vec<u8>)>;
+/// The entries of a snapshot or of a transaction.
+pub(super) trait Entries:
+    DoubleEndedIterator<Item = lsm::Result<(Vec<u8>, Vec<u8>)>> + Send
+{
+    fn park(&mut self);
+}
+
+impl Entries for lsm::Iter {
+    fn park(&mut self) {
+        Self::park(self);
+    }
+}
+
+impl Entries for lsm::TransactionIter {
+    fn park(&mut self) {
+        Self::park(self);
+    }
+}
 
 /// What a client has asked to scan.
 pub(super) struct Query {
     pub keyspace: String,
     pub range: KeyRange,
     pub reverse: bool,
+    /// How many more entries it wants, at most.
     pub limit: Option<u64>,
 }
 
 pub(super) struct Cursor {
     query: Query,
-    entries: Box<dyn Iterator<Item = Item> + Send>,
+    entries: Box<dyn Entries>,
+    memory: Charge,
 }
 
 impl Cursor {
-    pub fn new(
-        query: Query,
-        entries: impl DoubleEndedIterator<Item = Item> + Send + 'static,
-    ) -> Self {
-        let limit = query.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
-        match query.reverse {
-            true => Self { query, entries: Box::new(entries.rev().take(limit)) },
-            false => Self { query, entries: Box::new(entries.take(limit)) },
-        }
+    pub fn new(call: &Call, query: Query, entries: impl Entries + 'static) -> Self {
+        Self { query, entries: Box::new(entries), memory: call.share.charge() }
     }
 
     /// A page, and the cursor again unless the scan is complete.
     pub fn read_page(mut self, call: &Call) -> Result<(Vec<Entry>, Option<Self>), Failure> {
         let Query { keyspace, range, .. } = &self.query;
         call.rights().require(keyspace, Right::Read, |prefix| range.is_within(prefix))?;
-        let (mut page, mut size) = (Vec::new(), 0);
+        let bounds = range.start.len() + range.end.as_ref().map_or(0, Vec::len);
+        let mut page = Vec::new();
+        let mut size = 0;
         while size < PAGE_SIZE
-            && let Some((key, value)) = self.entries.next().transpose()?
+            && let Some((key, value)) = self.next()?
         {
             size += size_of::<Entry>() + key.len() + value.len();
             page.push(Entry { key, value });
         }
-        let has_more = size >= PAGE_SIZE;
-        // While one page waits to be sent, the next is read.
-        call.share.reserve_reply(if has_more { 2 * size } else { size })?;
-        Ok((page, has_more.then_some(self)))
+        call.share.reserve_reply(size)?;
+        if size < PAGE_SIZE {
+            return Ok((page, None));
+        }
+        self.entries.park();
+        let last_key = page.last().map_or(0, |entry| entry.key.len());
+        self.memory.resize(CURSOR_SIZE + KEY_COPIES * (bounds + last_key))?;
+        Ok((page, Some(self)))
+    }
+
+    fn next(&mut self) -> lsm::Result<Option<(Vec<u8>, Vec<u8>)>> {
+        if let Some(left) = &mut self.query.limit {
+            let Some(fewer) = left.checked_sub(1) else { return Ok(None) };
+            *left = fewer;
+        }
+        if self.query.reverse { self.entries.next_back() } else { self.entries.next() }.transpose()
     }
 }

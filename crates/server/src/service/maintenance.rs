@@ -1,20 +1,20 @@
 //! Long work that streams its progress.
 
+use std::pin::pin;
+
 use lsm::Db;
+use rpc::{Exchange, Replies};
 use sealstone_proto::v1::{self, Heartbeat};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::codegen::BoxStream;
 
 use super::Reply;
 use crate::{call::Call, engine::Lane};
 
-pub(super) async fn compact(
-    call: Call,
-    request: v1::CompactRequest,
-) -> Reply<BoxStream<v1::CompactResponse>> {
+pub(super) async fn compact(call: Call, exchange: Exchange) -> Reply<()> {
+    let (request, replies) = exchange.only_request::<v1::CompactRequest>().await?;
     with_progress(
         call,
+        replies,
         request.expect,
         if request.rekey {
             |db, report| db.rekey(report)
@@ -24,14 +24,14 @@ pub(super) async fn compact(
         |progress| v1::CompactResponse { progress: Some(progress), heartbeat: None },
         |(), heartbeat| v1::CompactResponse { progress: None, heartbeat },
     )
+    .await
 }
 
-pub(super) async fn verify(
-    call: Call,
-    request: v1::VerifyRequest,
-) -> Reply<BoxStream<v1::VerifyResponse>> {
+pub(super) async fn verify(call: Call, exchange: Exchange) -> Reply<()> {
+    let (request, replies) = exchange.only_request::<v1::VerifyRequest>().await?;
     with_progress(
         call,
+        replies,
         request.expect,
         |db, report| db.verify_with(report),
         |progress| v1::VerifyResponse { progress: Some(progress), ..Default::default() },
@@ -40,32 +40,34 @@ pub(super) async fn verify(
             v1::VerifyResponse { progress: None, verified, heartbeat }
         },
     )
+    .await
 }
 
 type Report<'a> = &'a (dyn Fn(lsm::Progress) + Sync);
 
-fn with_progress<T: Send + 'static, Message: Send + 'static>(
+/// If the client leaves, work that has begun goes on, and work that waits for its turn is dropped.
+async fn with_progress<T: Send + 'static, Message: prost::Message>(
     call: Call,
+    mut replies: Replies,
     expected: Vec<String>,
     work: fn(&Db, Report) -> lsm::Result<T>,
     under_way: fn(v1::Progress) -> Message,
     finished: fn(T, Option<Heartbeat>) -> Message,
-) -> Reply<BoxStream<Message>> {
-    let (replies, receiver) = mpsc::channel(1);
-    let reports = replies.clone();
+) -> Reply<()> {
+    let (reports, mut reported) = mpsc::channel(1);
     let report = move |lsm::Progress { done, total, .. }| {
         // A slow client misses reports; it never holds the work up.
-        let _ = reports.try_send(Ok(under_way(v1::Progress { done, total })));
+        let _ = reports.try_send(v1::Progress { done, total });
     };
-    tokio::spawn(async move {
+    replies.begin()?;
+    let work = call.run(Lane::Maintenance, expected, move |db, _| Ok(work(db, &report)?));
+    let mut work = pin!(work);
+    let (output, heartbeat) = loop {
         tokio::select! {
-            // Work that has begun goes on. Work still waiting for its turn is dropped.
-            () = replies.closed() => {}
-            outcome = call.run(Lane::Maintenance, expected, move |db, _| Ok(work(db, &report)?)) => {
-                let last = outcome.map(|(output, heartbeat)| finished(output, heartbeat));
-                let _ = replies.send(last).await;
-            }
+            biased;
+            Some(progress) = reported.recv() => replies.send(under_way(progress)).await?,
+            outcome = &mut work => break outcome?,
         }
-    });
-    Ok(Box::pin(ReceiverStream::new(receiver)))
+    };
+    replies.send(finished(output, heartbeat)).await
 }

@@ -1,10 +1,12 @@
 //! Settling writes that are in doubt: unstable ones, those with a request id, and prepared ones.
 
+use std::ops::Bound::Included;
+
 use lsm::{Db, Durability, Position};
-use sealstone_proto::v1::{self, Reason};
+use sealstone_proto::v1::{self, KeyRange, Reason, Right};
 
 use super::{Reply, write};
-use crate::{call::Call, engine::Lane};
+use crate::{access::Rights, call::Call, engine::Lane, error::Failure};
 
 pub(super) async fn wait_stable(
     call: Call,
@@ -59,17 +61,34 @@ pub(super) async fn decide_prepared(
     request: v1::DecidePreparedRequest,
 ) -> Reply<v1::WriteResponse> {
     let durability = call.durability(request.durability)?;
-    let decide = match request.commit {
-        Some(true) => Db::commit_prepared,
-        Some(false) => Db::rollback_prepared,
-        None => return Err(Reason::InvalidInput.status("`commit` is missing; say true or false")),
-    };
+    let missing = || Reason::InvalidInput.status("`commit` is missing; say true or false");
+    let commits = request.commit.ok_or_else(missing)?;
     let decide = move |db: &Db, call: &Call| {
+        let rights = call.rights();
         let is_anothers =
-            call.rights().require_store_admin().is_ok() && db.prepared()?.contains(&request.name);
+            rights.require_store_admin().is_ok() && db.prepared()?.contains(&request.name);
         let name = if is_anothers { request.name } else { call.scope() + &request.name };
-        Ok(decide(db, &name, durability)?.sequence())
+        let decided = match commits {
+            true => commit_prepared(db, &rights, &name, durability),
+            false => db.rollback_prepared(&name, durability).map_err(Failure::from),
+        };
+        call.prepared.update(db, &name);
+        Ok(decided?.sequence())
     };
     write::respond(&call, durability, call.execute(Lane::Decision, request.expect, decide).await)
         .await
+}
+
+/// The writes take effect now, so they need the rights of now. After a refusal the transaction
+/// stays prepared, for its client to roll back or for an admin to decide.
+fn commit_prepared(
+    db: &Db,
+    rights: &Rights,
+    name: &str,
+    durability: Durability,
+) -> Result<Position, Failure> {
+    db.commit_prepared_if(name, durability, |keyspace, first, end| {
+        let range = KeyRange::new::<&[u8]>((Included(first), end));
+        Ok(rights.require(keyspace, Right::Write, |prefix| range.is_within(prefix))?)
+    })
 }

@@ -42,10 +42,15 @@ fn look_up(
         let message = format!("a multi-get takes up to {MAX_KEYS} keys, not {}", keys.len());
         return Err(Failure::new(Reason::LimitExceeded, message));
     }
-    let (rights, moment) = (call.rights(), db.snapshot());
+    let rights = call.rights();
+    for key in keys {
+        rights.require(keyspace, Right::Read, |prefix| key.starts_with(prefix))?;
+    }
+    let Some(first) = keys.first() else { return Ok(Vec::new()) };
+    let moment = rights.key(db, keyspace, Right::Read, first)?.snapshot();
     let (mut lookups, mut size) = (Vec::with_capacity(keys.len()), 0);
     for key in keys {
-        let value = moment.keyspace(&rights.key(db, keyspace, Right::Read, key)?)?.get(key)?;
+        let value = moment.get(key)?;
         size += value.as_ref().map_or(0, Vec::len);
         if size > MAX_REPLY_MIB << 20 {
             let message = format!("the values exceed {MAX_REPLY_MIB} MiB; ask for fewer keys");

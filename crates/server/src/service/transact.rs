@@ -1,38 +1,31 @@
 //! Interactive transactions. Between its steps one holds its locks, but no thread.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use lsm::{Db, Durability, Transaction, TransactionOptions};
+use rpc::{Charge, Exchange, Pool};
 use sealstone_proto::v1::transact_request::{Begin, Scan, Step, scan::Selection};
 use sealstone_proto::v1::{KeyRange, Reason, Right, TransactRequest, TransactResponse};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{Status, Streaming, codegen::BoxStream};
+use tonic::Status;
 
 use super::cursor::{Cursor, Query};
 use super::{Reply, write};
 use crate::engine::{Lane, is_an_answer};
-use crate::{access::Rights, call::Call, error::Failure, threads::LOCKERS};
+use crate::{access::Rights, call::Call, error::Failure};
 
-const MAX_OPEN: usize = 1024;
 const IDLE: Duration = Duration::from_secs(30);
 const MAX_IDLE: Duration = Duration::from_secs(300);
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(60);
 
 /// Slots for open transactions.
-pub(super) struct Transactions {
-    open: Arc<Semaphore>,
-    pessimistic: Arc<Semaphore>,
+#[derive(Clone)]
+pub(super) struct Slots {
+    pub open: Pool,
+    pub pessimistic: Pool,
 }
 
-impl Transactions {
-    pub fn new() -> Self {
-        let [open, pessimistic] = [MAX_OPEN, LOCKERS].map(Semaphore::new).map(Arc::new);
-        Self { open, pessimistic }
-    }
-}
-
+/// Dropping it rolls back what was not committed or prepared.
 struct Session {
     /// Absent before the first step and after the last.
     tx: Option<Transaction>,
@@ -42,49 +35,37 @@ struct Session {
     /// Why it may not be prepared, which would lock all that it has read.
     unlockable: Option<Status>,
     scan: Option<Cursor>,
+    /// For its writes, reads and locks.
+    memory: Charge,
+    /// They are kept here because a step goes on, on its thread, after its client has left.
+    _slots: (Charge, Charge),
 }
 
-pub(super) async fn start(
-    call: Call,
-    requests: Streaming<TransactRequest>,
-    slots: &Transactions,
-) -> Reply<BoxStream<TransactResponse>> {
-    let (slot, pessimistic) = (take_slot(&slots.open, "transactions")?, slots.pessimistic.clone());
-    // Apart from the replies, so that a transaction whose client reads nothing can end.
-    let ((replies, replied), (failure, failed)) = (mpsc::channel(1), mpsc::channel(1));
-    tokio::spawn(async move {
-        let _slot = slot;
-        if let Err(status) = converse(&call, &pessimistic, requests, replies).await {
-            let _ = failure.try_send(Err(status));
-        }
-    });
-    Ok(Box::pin(ReceiverStream::new(replied).map(Ok).chain(ReceiverStream::new(failed))))
-}
-
-/// However this ends, dropping the session rolls back what was not committed or prepared.
-async fn converse(
-    call: &Call,
-    pessimistic: &Arc<Semaphore>,
-    mut requests: Streaming<TransactRequest>,
-    replies: mpsc::Sender<TransactResponse>,
-) -> Reply<()> {
-    let Some(mut request) = within(IDLE, requests.message()).await?? else { return Ok(()) };
+pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Reply<()> {
+    let party = call.share.party();
+    let slot = slots.open.take(party, 1)?;
+    let (mut requests, mut replies) = exchange.streams::<TransactRequest>()?;
+    let first = timeout(IDLE, requests.next()).await.map_err(|_| rolled_back(IDLE))?;
+    let Some(mut request) = first? else { return Ok(()) };
     let begin = request.begin.take().ok_or_else(|| invalid("the first request needs `begin`"))?;
-    let (durability, fresh) = (call.durability(begin.durability)?, call.is_fresh(begin.freshness)?);
+    let durability = call.durability(begin.durability)?;
+    let fresh = call.is_fresh(begin.freshness)?;
     let idle = duration(begin.idle_timeout_ms, MAX_IDLE)?.unwrap_or(IDLE);
+    let rights = call.rights();
+    let may_write = rights.require_anywhere(Right::Write);
+    if begin.pessimistic {
+        may_write.clone()?;
+    }
     let mut session = Session {
         tx: None,
         options: options(&begin, durability)?,
         pessimistic: begin.pessimistic,
-        rights: call.rights(),
-        unlockable: None,
+        rights,
+        unlockable: may_write.err(),
         scan: None,
+        memory: call.share.charge(),
+        _slots: (slot, slots.pessimistic.take(party, begin.pessimistic.into())?),
     };
-    session.note_lockable(session.rights.require_anywhere(Right::Write))?;
-    let _slot = begin
-        .pessimistic
-        .then(|| take_slot(pessimistic, "pessimistic transactions"))
-        .transpose()?;
     let mut is_confirmed = !fresh;
     loop {
         let ends = matches!(request.step, Some(Step::Commit(_) | Step::Prepare(_)));
@@ -95,7 +76,11 @@ async fn converse(
             false => Lane::Read,
         };
         let expect = std::mem::take(&mut request.expect);
-        let step = move |db: &Db, call: &Call| Ok((session.serve(db, call, request)?, session));
+        let step = move |db: &Db, call: &Call| {
+            let rights = call.rights();
+            let _writing = (ends && lane == Lane::Locking).then(|| rights.writing());
+            Ok((session.serve(db, call, request)?, session))
+        };
         let outcome = call.execute(lane, expect, step).await;
         if outcome.as_ref().map_or_else(|it| fresh && is_an_answer(it), |_| reads && !is_confirmed)
         {
@@ -105,14 +90,22 @@ async fn converse(
         }
         let mut reply;
         (reply, session) = outcome?;
-        reply.heartbeat = match ends {
-            true => call.heartbeat(durability == Durability::Stable)?,
-            false => call.usual_heartbeat()?,
-        };
-        if within(idle, replies.send(reply)).await?.is_err() || ends {
-            return Ok(());
+        if ends {
+            // Nothing is left to roll back, however slowly the client takes the news.
+            drop(session);
+            reply.heartbeat = call.heartbeat(durability == Durability::Stable)?;
+            return replies.send(reply).await;
         }
-        let Some(next) = within(idle, requests.message()).await?? else { return Ok(()) };
+        reply.heartbeat = call.usual_heartbeat()?;
+        let mut sent = pin!(replies.send(reply));
+        let Ok(outcome) = timeout(idle, &mut sent).await else {
+            // The locks go at once, and the client learns of it after the whole reply.
+            drop(session);
+            return sent.await.and(Err(rolled_back(idle)));
+        };
+        outcome?;
+        let next = timeout(idle, requests.next()).await.map_err(|_| rolled_back(idle))?;
+        let Some(next) = next? else { return Ok(()) };
         request = next;
     }
 }
@@ -150,10 +143,10 @@ impl Session {
                 )?;
                 reply.value =
                     if get.for_update { view.get_for_update(get.key) } else { view.get(get.key) }?;
-                call.share.reserve_reply(2 * reply.value.as_ref().map_or(0, Vec::len))?;
+                call.share.reserve_reply(reply.value.as_ref().map_or(0, Vec::len))?;
                 None
             }
-            Some(Step::Scan(scan)) => Some(self.open(db, &tx, scan)?),
+            Some(Step::Scan(scan)) => Some(self.open(db, call, &tx, scan)?),
             Some(Step::NextPage(_)) => {
                 Some(self.scan.take().ok_or_else(|| invalid("no scan is under way"))?)
             }
@@ -167,7 +160,7 @@ impl Session {
             }
             Some(Step::Prepare(prepare)) => {
                 self.unlockable.take().map_or(Ok(()), Err)?;
-                let position = tx.prepare(&(call.scope() + &prepare.name))?;
+                let position = call.prepared.prepare(db, tx, &(call.scope() + &prepare.name))?;
                 return Ok(TransactResponse { sequence: position.sequence(), ..reply });
             }
         };
@@ -175,6 +168,7 @@ impl Session {
             (reply.entries, self.scan) = cursor.read_page(call)?;
             reply.last = self.scan.is_none();
         }
+        self.memory.resize(tx.memory())?;
         self.tx = Some(tx);
         Ok(reply)
     }
@@ -188,7 +182,13 @@ impl Session {
         Ok(())
     }
 
-    fn open(&mut self, db: &Db, tx: &Transaction, scan: Scan) -> Result<Cursor, Failure> {
+    fn open(
+        &mut self,
+        db: &Db,
+        call: &Call,
+        tx: &Transaction,
+        scan: Scan,
+    ) -> Result<Cursor, Failure> {
         let Scan { keyspace, selection, reverse, limit, for_update } = scan;
         let range = match selection {
             Some(Selection::Range(range)) => range,
@@ -199,13 +199,15 @@ impl Session {
         self.note_lockable(self.rights.require(&keyspace, Right::Write, |it| range.is_within(it)))?;
         let bounds = range.clone().into_bounds();
         let entries = if for_update { view.range_for_update(bounds) } else { view.range(bounds) };
-        Ok(Cursor::new(Query { keyspace, range, reverse, limit }, entries))
+        Ok(Cursor::new(call, Query { keyspace, range, reverse, limit }, entries))
     }
 }
 
 fn options(begin: &Begin, durability: Durability) -> Result<TransactionOptions, Status> {
-    let options =
-        TransactionOptions::default().pessimistic(begin.pessimistic).durability(durability);
+    let options = TransactionOptions::default()
+        .outside_budget()
+        .pessimistic(begin.pessimistic)
+        .durability(durability);
     Ok(duration(begin.lock_timeout_ms, MAX_LOCK_WAIT)?
         .map_or(options, |it| options.lock_timeout(it)))
 }
@@ -219,16 +221,9 @@ fn duration(millis: u32, most: Duration) -> Result<Option<Duration>, Status> {
     }
 }
 
-async fn within<T>(idle: Duration, client: impl Future<Output = T>) -> Result<T, Status> {
-    timeout(idle, client).await.map_err(|_| {
-        Reason::TransactionIdle
-            .status(format!("the transaction was rolled back after {idle:?} of silence"))
-    })
-}
-
-fn take_slot(slots: &Arc<Semaphore>, what: &str) -> Result<OwnedSemaphorePermit, Status> {
-    let busy = |_| Reason::Busy.status(format!("too many {what} are open; try again later"));
-    slots.clone().try_acquire_owned().map_err(busy)
+fn rolled_back(idle: Duration) -> Status {
+    Reason::TransactionIdle
+        .status(format!("the transaction was rolled back after {idle:?} of silence"))
 }
 
 fn invalid(message: &str) -> Status {

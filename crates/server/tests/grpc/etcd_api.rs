@@ -17,12 +17,12 @@ pub struct Etcd(pub Channel);
 
 pub struct Watch {
     pub created: WatchResponse,
-    requests: mpsc::UnboundedSender<WatchRequest>,
-    replies: Streaming<WatchResponse>,
+    pub requests: mpsc::UnboundedSender<WatchRequest>,
+    pub replies: Streaming<WatchResponse>,
 }
 
 impl Etcd {
-    fn kv(&self) -> KvClient<Channel> {
+    pub fn kv(&self) -> KvClient<Channel> {
         KvClient::new(self.0.clone())
     }
 
@@ -45,7 +45,7 @@ impl Etcd {
         self.kv().put(request).await.unwrap().into_inner().header.unwrap().revision
     }
 
-    async fn get(&mut self, key: &str, revision: i64) -> Result<RangeResponse, Status> {
+    pub async fn get(&mut self, key: &str, revision: i64) -> Result<RangeResponse, Status> {
         Ok(self
             .kv()
             .range(RangeRequest { key: key.into(), revision, ..Default::default() })
@@ -53,13 +53,40 @@ impl Etcd {
             .into_inner())
     }
 
-    async fn delete_all(&mut self) -> i64 {
+    pub async fn delete_all(&mut self) -> i64 {
         let all = DeleteRangeRequest { key: vec![0], range_end: vec![0], prev_kv: false };
         self.kv().delete_range(all).await.unwrap().into_inner().header.unwrap().revision
     }
 
-    async fn compact(&mut self, revision: i64) {
+    pub async fn compact(&mut self, revision: i64) {
         self.kv().compact(CompactionRequest { revision, physical: true }).await.unwrap();
+    }
+
+    /// Puts `keys`, a hundred to a revision or fewer if they are long.
+    pub async fn put_all(&mut self, keys: &[String], value: &[u8], lease: i64) {
+        let size = keys.first().map_or(0, String::len) + value.len();
+        for keys in keys.chunks((1_000_000 / size).clamp(1, 100)) {
+            let put = |key: &String| RequestOp {
+                request: Some(request_op::Request::Put(PutRequest {
+                    key: key.clone().into(),
+                    value: value.to_vec(),
+                    lease,
+                    ..Default::default()
+                })),
+            };
+            let txn = TxnRequest { success: keys.iter().map(put).collect(), ..Default::default() };
+            self.kv().txn(txn).await.unwrap();
+        }
+    }
+
+    pub async fn count(&mut self, prefix: &str) -> i64 {
+        let request = RangeRequest {
+            key: prefix.into(),
+            range_end: format!("{prefix}~").into(),
+            count_only: true,
+            ..Default::default()
+        };
+        self.kv().range(request).await.unwrap().into_inner().count
     }
 
     pub async fn grant(&mut self, id: i64, ttl: i64) {
@@ -97,7 +124,7 @@ impl Watch {
     }
 }
 
-async fn serve(set: impl FnOnce(&mut EtcdSettings)) -> (Fixture, Etcd) {
+pub async fn serve(set: impl FnOnce(&mut EtcdSettings)) -> (Fixture, Etcd) {
     let (mut fixture, mut settings) = (Fixture::new(), EtcdSettings::default());
     set(&mut settings);
     fixture.restart_with_etcd(settings).await;
@@ -249,16 +276,7 @@ async fn after_an_accepted_loss_revisions_jump_forward_and_old_watches_are_compa
 async fn without_its_witness_nothing_is_acknowledged_or_revealed() {
     let (mut fixture, _) = serve(|_| {}).await;
     let (trusted, away) = (fixture.path("trusted"), fixture.path("away"));
-    std::fs::create_dir(&trusted).unwrap();
-    let address =
-        witness::address(&format!("file:{}", trusted.display()), &Default::default()).unwrap();
-    let key = lsm::KeyFile::generate()
-        .unwrap()
-        .with_witnesses(lsm::witness::Witnesses::new(vec![address], 0).unwrap());
-    let options =
-        lsm::Options::default().connector(witness::connect).witness_timeout(Duration::from_secs(2));
-    fixture.stop().await;
-    fixture.serve(lsm::Db::create(fixture.path("witnessed"), &key, options).unwrap());
+    fixture.restart_with_witness().await;
 
     let mut etcd = Etcd(fixture.channel().await);
     let mut watch = etcd.watch("k", |_| {}).await;

@@ -1,12 +1,13 @@
 //! A store in a temporary directory, and a server for it that can be restarted on its port.
 
 use std::path::{Path, PathBuf};
-use std::{fs, net::SocketAddr, sync::Arc};
+use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use lsm::{Db, Options, RootKey};
 use sealstone_client::{Batch, Client, ConnectOptions, Error, Reason};
-use server::{EtcdSettings, Server, Transport};
-use tokio::{sync::oneshot, task::JoinHandle};
+use server::{EtcdSettings, Limits, Server, Transport};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{net::TcpStream, sync::oneshot, task::JoinHandle};
 use tonic::transport::Channel;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
@@ -15,6 +16,7 @@ pub struct Fixture {
     pub address: SocketAddr,
     /// For the next start.
     pub etcd: Option<EtcdSettings>,
+    pub limits: Limits,
     transport: Transport,
     running: Option<Running>,
     root: tempfile::TempDir,
@@ -22,6 +24,7 @@ pub struct Fixture {
 
 struct Running {
     db: Arc<Db>,
+    metrics: (SocketAddr, JoinHandle<()>),
     stop: oneshot::Sender<()>,
     task: JoinHandle<Result<(), server::Error>>,
 }
@@ -34,7 +37,8 @@ impl Fixture {
     pub fn with(options: Options, transport: Transport) -> Self {
         let root = tempfile::tempdir().unwrap();
         let address = ([127, 0, 0, 1], 0).into();
-        let mut fixture = Self { address, etcd: None, transport, running: None, root };
+        let mut fixture =
+            Self { address, etcd: None, limits: Limits::default(), transport, running: None, root };
         fixture.serve(Db::create(fixture.path("live"), &key(), options).unwrap());
         fixture
     }
@@ -53,17 +57,54 @@ impl Fixture {
 
     pub fn serve(&mut self, db: Db) {
         let db = Arc::new(db);
-        let server = Server::bind(self.address).unwrap().etcd_api(self.etcd.clone());
+        let server =
+            Server::bind(self.address).unwrap().etcd_api(self.etcd.clone()).limits(self.limits);
+        let (address, metrics) = server.bind_metrics(([127, 0, 0, 1], 0).into()).unwrap();
+        let metrics = (address, tokio::spawn(metrics));
         self.address = server.local_addr();
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(
             server.serve(db.clone(), self.transport.clone(), async { stopped.await.unwrap_or(()) }),
         );
-        self.running = Some(Running { db, stop, task });
+        self.running = Some(Running { db, metrics, stop, task });
+    }
+
+    /// Replaces the store by a new one that has a witness in the directory `trusted`.
+    pub async fn restart_with_witness(&mut self) {
+        fs::create_dir(self.path("trusted")).unwrap();
+        let url = format!("file:{}", self.path("trusted").display());
+        let address = witness::address(&url, &Default::default()).unwrap();
+        let witnesses = lsm::witness::Witnesses::new(vec![address], 0).unwrap();
+        let key = lsm::KeyFile::generate().unwrap().with_witnesses(witnesses);
+        let options =
+            Options::default().connector(witness::connect).witness_timeout(Duration::from_secs(2));
+        self.stop().await;
+        self.serve(Db::create(self.path("witnessed"), &key, options).unwrap());
+    }
+
+    pub fn db(&self) -> &Db {
+        &self.running.as_ref().unwrap().db
+    }
+
+    pub async fn metric(&self, name: &str) -> usize {
+        let address = self.running.as_ref().unwrap().metrics.0;
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
+        let mut text = String::new();
+        socket.read_to_string(&mut text).await.unwrap();
+        let prefix = format!("sealstone_{name} ");
+        text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
+    }
+
+    /// Waits until clients hold no more than `bytes`.
+    pub async fn memory_falls_to(&self, bytes: usize) {
+        eventually("the memory comes back", async || self.metric("traffic_bytes").await <= bytes)
+            .await;
     }
 
     pub async fn stop(&mut self) {
-        let Running { db, stop, task } = self.running.take().unwrap();
+        let Running { db, metrics, stop, task } = self.running.take().unwrap();
+        metrics.1.abort();
         stop.send(()).unwrap();
         task.await.unwrap().unwrap();
         db.close().unwrap();
@@ -131,4 +172,21 @@ pub async fn reconnect(client: &Client) {
 pub fn refusal<T>(result: Result<T, Error>) -> Reason {
     let error = result.err().expect("the call should have failed");
     error.reason().unwrap_or_else(|| panic!("not the store's refusal: {error}"))
+}
+
+/// Far longer than anything takes that is not stuck.
+const FOR_EVER: Duration = Duration::from_secs(120);
+
+/// Fails the test if `work` hangs.
+pub async fn soon<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(FOR_EVER, work).await.unwrap_or_else(|_| panic!("never: {what}"))
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    soon(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
 }

@@ -62,7 +62,8 @@ async fn a_small_message_that_would_decode_to_a_huge_one_is_refused() {
 async fn a_peer_that_never_speaks_loses_its_connection() {
     let fixture = Fixture::new();
     let mut socket = tokio::net::TcpStream::connect(fixture.address).await.unwrap();
-    assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+    // The server's settings are all that comes before the end.
+    assert!(socket.read_to_end(&mut Vec::new()).await.unwrap() < 100);
 }
 
 #[tokio::test]

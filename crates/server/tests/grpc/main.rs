@@ -4,8 +4,11 @@
 mod access;
 mod calls;
 mod etcd_api;
+mod etcd_limits;
+mod fairness;
 mod fixture;
 mod freshness;
+mod http2;
 mod limits;
 mod real_data;
 mod scans;

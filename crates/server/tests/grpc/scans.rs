@@ -78,3 +78,16 @@ async fn shutdown_cuts_a_stalled_scan_and_its_reader_is_told() {
     let mut again = fixture.client().await.scan(Scan::all()).await.unwrap();
     assert_eq!(count_in_order(&mut again).await.unwrap(), RECORDS);
 }
+
+#[tokio::test]
+async fn an_abandoned_scan_gives_its_memory_back_and_ends_in_an_error() {
+    let mut fixture = Fixture::new();
+    fixture.limits.patience.reading = std::time::Duration::from_millis(200);
+    fixture.stop().await;
+    fixture.start("live");
+    let client = fixture.client().await;
+    fill(&client, RECORDS, 4_096).await;
+    let mut abandoned = client.scan(Scan::all()).await.unwrap();
+    fixture.memory_falls_to(0).await;
+    assert_eq!(refusal(count_in_order(&mut abandoned).await), Reason::ScanStalled);
+}

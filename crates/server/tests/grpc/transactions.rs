@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use sealstone_client::{Batch, KeyRange, Reason, Scan, Swap, TransactionOptions};
+use sealstone_proto::v1::transact_request::{self as step, Begin, Step};
+use sealstone_proto::v1::{Entry, Operation, TransactRequest, operation::Change, store_client};
+use tokio_stream::StreamExt;
 
-use crate::fixture::{Fixture, fill, reconnect, refusal};
+use crate::fixture::{Fixture, eventually, fill, reconnect, refusal};
 
 fn locking() -> TransactionOptions {
     TransactionOptions::default().pessimistic(true)
@@ -125,4 +128,84 @@ async fn a_refused_swap_says_what_it_found() {
         client.compare_and_swap("k", None, None).await.unwrap(),
         Swap::Refused(Some(vec![]))
     );
+}
+
+#[tokio::test]
+async fn a_slow_reader_is_told_what_became_of_its_transaction() {
+    let fixture = Fixture::new();
+    fixture.client().await.put("large", vec![0; 8 << 20]).await.unwrap();
+    let get = |key: &str| Some(Step::Get(step::Get { key: key.into(), ..Default::default() }));
+    let mut outcomes = Vec::new();
+    for (first_read, further_reads) in [("small", 0), ("large", 0), ("large", 1), ("large", 2)] {
+        let key = format!("{first_read} {further_reads}");
+        let put = Change::Put(Entry { key: key.clone().into(), value: Vec::new() });
+        let mut requests = vec![TransactRequest {
+            begin: Some(Begin { idle_timeout_ms: 200, ..Default::default() }),
+            operations: vec![Operation { keyspace: String::new(), change: Some(put) }],
+            step: get(first_read),
+            ..Default::default()
+        }];
+        let steps = std::iter::repeat_n(get("small"), further_reads);
+        let steps = steps.chain([Some(Step::Commit(Default::default()))]);
+        requests.extend(steps.map(|step| TransactRequest { step, ..Default::default() }));
+
+        let mut rpc = store_client::StoreClient::new(fixture.channel().await)
+            .max_decoding_message_size(usize::MAX);
+        let requests = tokio_stream::iter(requests).chain(tokio_stream::pending());
+        let replies = rpc.transact(requests).await.unwrap().into_inner();
+        tokio::time::sleep(Duration::from_millis(600)).await;
+        let told = replies.collect::<Result<Vec<_>, _>>().await.err();
+        let told = told.map(|status| Reason::of(&status).unwrap());
+        let is_stored = fixture.db().get(key).unwrap().is_some();
+        assert_eq!(told, (!is_stored).then_some(Reason::TransactionIdle));
+        outcomes.push(is_stored);
+    }
+    assert!(outcomes.contains(&true) && outcomes.contains(&false));
+}
+
+#[tokio::test]
+async fn a_transaction_that_can_never_fit_is_too_large_beside_others_too() {
+    let options = lsm::Options::default().memory_budget(8 << 20);
+    let fixture = Fixture::with(options, server::Transport::insecure_plaintext());
+    let client = fixture.client().await;
+    let other = client.begin(TransactionOptions::default()).await.unwrap();
+    other.put("other", vec![0; 1 << 20]).await.unwrap();
+
+    let tx = client.begin(TransactionOptions::default()).await.unwrap();
+    let mut keys = 0_u8..100;
+    let error = loop {
+        if let Err(error) = tx.put([keys.next().unwrap()], vec![0; 100_000]).await {
+            break error;
+        }
+    };
+    assert_eq!(error.reason(), Some(Reason::LimitExceeded), "{error}");
+    other.commit().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_transaction_is_charged_for_what_it_holds_and_no_longer() {
+    let fixture = Fixture::new();
+    let client = fixture.client().await;
+    client.put("large", vec![0; 8 << 20]).await.unwrap();
+    let tx = client.begin(TransactionOptions::default()).await.unwrap();
+    tx.get("large").await.unwrap();
+    fixture.memory_falls_to(64 << 10).await;
+
+    tx.put("own", vec![0; 4 << 20]).await.unwrap();
+    fixture.memory_falls_to((4 << 20) + (64 << 10)).await;
+    assert!(fixture.metric("traffic_bytes").await > 4 << 20);
+    drop(tx);
+    eventually("all comes back", async || fixture.metric("traffic_bytes").await == 0).await;
+}
+
+#[tokio::test]
+async fn a_transaction_does_not_see_a_keyspace_before_and_after_it_is_made_again() {
+    let fixture = Fixture::new();
+    let client = fixture.client().await;
+    client.create_keyspace("again").await.unwrap().put("k", "first").await.unwrap();
+    let tx = client.begin(TransactionOptions::default()).await.unwrap().keyspace("again");
+    assert_eq!(tx.get("k").await.unwrap().unwrap(), b"first");
+    client.drop_keyspace("again").await.unwrap();
+    client.create_keyspace("again").await.unwrap();
+    assert_eq!(refusal(tx.get("k").await), Reason::Conflict);
 }

@@ -1,6 +1,7 @@
 //! Rights, under mutual TLS.
 
 mod every_method;
+mod in_flight;
 
 use owner::{Authority, Identity};
 use sealstone_client::{
@@ -12,14 +13,14 @@ use tonic::transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint};
 use crate::etcd_api::Etcd;
 use crate::fixture::{Fixture, fill, reconnect, refusal};
 
-struct Site {
-    fixture: Fixture,
-    authority: Authority,
+pub struct Site {
+    pub fixture: Fixture,
+    pub authority: Authority,
     server_certificate: String,
 }
 
 impl Site {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let authority = Authority::generate().unwrap();
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let (certificate, key) = (own.cert.pem(), own.signing_key.serialize_pem());
@@ -35,14 +36,14 @@ impl Site {
         format!("https://{}", self.fixture.address)
     }
 
-    async fn connect(&self, who: &Identity) -> Client {
+    pub async fn connect(&self, who: &Identity) -> Client {
         let options = ConnectOptions::default()
             .ca(&self.server_certificate)
             .identity(&who.certificate, &who.key);
         Client::connect(&self.url(), options).await.unwrap()
     }
 
-    async fn channel(&self, who: Option<&Identity>) -> Option<Channel> {
+    pub async fn channel(&self, who: Option<&Identity>) -> Option<Channel> {
         let mut tls =
             ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&self.server_certificate));
         if let Some(who) = who {
@@ -51,11 +52,16 @@ impl Site {
         Endpoint::from_shared(self.url()).unwrap().tls_config(tls).unwrap().connect().await.ok()
     }
 
-    async fn owner(&self) -> Client {
+    pub async fn owner(&self) -> Client {
         self.connect(&self.authority.owner).await
     }
 
-    async fn client_with(&self, right: Right, keyspace: Option<&str>, prefix: &str) -> Identity {
+    pub async fn client_with(
+        &self,
+        right: Right,
+        keyspace: Option<&str>,
+        prefix: &str,
+    ) -> Identity {
         let who = self.authority.issue_client("client").unwrap();
         let grant = Grant {
             right: right.into(),

@@ -1,0 +1,48 @@
+//! Handing a call to a service that `tonic` has generated. Those keep their buffers until the call
+//! ends, so this is for methods whose messages are small.
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::{HeaderMap, Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tonic::{Code, Status, body::Body};
+
+use super::replies::prefix;
+use super::requests::messages;
+use super::{ENCODING, Exchange};
+use crate::Result;
+
+impl Exchange {
+    /// Has `service` answer the call.
+    pub async fn forward<F: Future<Output = Response<Body>>>(
+        self,
+        service: impl FnOnce(Request<Body>) -> F,
+    ) -> Result<()> {
+        let Self { mut head, upload, mut replies } = self;
+        let share = upload.share.clone();
+        // Messages arrive there inflated.
+        head.headers.remove(ENCODING);
+        let frame = |message: Vec<u8>| {
+            Frame::data(Bytes::from([&prefix(message.len())[..], &message].concat()))
+        };
+        let body = Body::new(StreamBody::new(messages(upload).map(move |it| it.map(frame))));
+        let (head, mut body) = service(Request::from_parts(head, body)).await.into_parts();
+        check(&head.headers)?;
+        replies.begin()?;
+        while let Some(frame) = body.frame().await {
+            match frame?.into_data() {
+                Ok(data) => {
+                    share.reserve_reply(data.len())?;
+                    replies.write(data.to_vec(), share.take_reply()).await?;
+                }
+                Err(frame) => frame.trailers_ref().map_or(Ok(()), check)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check(headers: &HeaderMap) -> Result<()> {
+    Status::from_header_map(headers).filter(|status| status.code() != Code::Ok).map_or(Ok(()), Err)
+}

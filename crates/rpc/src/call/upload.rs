@@ -1,0 +1,142 @@
+//! Reading a call's messages, within its share and before any of them is decoded.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use flate2::bufread::MultiGzDecoder;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+use sealstone_proto::{check_request_size, v1::Reason};
+use tokio::task::yield_now;
+use tonic::Status;
+
+use super::inbox::Inbox;
+use super::{PREFIX_LEN, Share};
+use crate::Result;
+
+/// A request exists twice at its peak: encoded and decoded, then decoded and as a batch.
+const COPIES: usize = 2;
+/// Two bytes on the wire can decode to a structure this large, so fields are counted too.
+const FIELD_COST: usize = 128;
+const MAX_FIELDS: usize = 1 << 20;
+/// So much is inflated before other calls get a turn. The decompressor's own state is smaller.
+const INFLATE_STEP: usize = 64 << 10;
+
+/// How large the requests of a method may be.
+#[derive(Clone, Copy)]
+pub struct RequestLimits {
+    /// Refuses a message of so many bytes, if that is too many.
+    pub check_size: fn(usize) -> Result<()>,
+    /// Counts the fields of an encoded message that each become a structure.
+    pub count_fields: fn(&[u8]) -> usize,
+}
+
+impl Default for RequestLimits {
+    /// For messages that repeat fields only at their top level.
+    fn default() -> Self {
+        Self { check_size: check_request_size, count_fields }
+    }
+}
+
+pub(super) struct Upload {
+    pub inbox: Inbox,
+    pub share: Arc<Share>,
+    pub limits: RequestLimits,
+    /// Whether the call has said that its compressed messages are gzip.
+    pub is_gzip: bool,
+}
+
+impl Upload {
+    /// The one message of a call that takes no stream.
+    pub async fn only(mut self) -> Result<Vec<u8>> {
+        let message = self.message().await?;
+        if self.patiently().await? { Err(malformed()) } else { Ok(message) }
+    }
+
+    /// The next message of a stream. The one before it counts as dealt with.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        self.share.hold_request(0)?;
+        if self.inbox.has_more().await? { self.message().await.map(Some) } else { Ok(None) }
+    }
+
+    async fn message(&mut self) -> Result<Vec<u8>> {
+        let prefix = self.read(PREFIX_LEN).await?;
+        let size = prefix.last_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
+        (self.limits.check_size)(size)?;
+        self.share.hold_request(COPIES * size)?;
+        let message = self.read(size).await?;
+        let message = match prefix.first() {
+            Some(0) => message,
+            Some(1) if self.is_gzip => self.inflate(message).await?,
+            _ => return Err(invalid("the request is compressed, and does not say how")),
+        };
+        let fields = (self.limits.count_fields)(&message);
+        if fields > MAX_FIELDS {
+            let message = "the request has over a million operations or keys; split it";
+            return Err(Reason::LimitExceeded.status(message));
+        }
+        self.share.hold_request(COPIES * message.len() + FIELD_COST * fields)?;
+        Ok(message)
+    }
+
+    async fn read(&mut self, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(len);
+        loop {
+            self.inbox.read(&mut bytes, len);
+            if bytes.len() == len {
+                return Ok(bytes);
+            }
+            if !self.patiently().await? {
+                return Err(malformed());
+            }
+        }
+    }
+
+    async fn patiently(&mut self) -> Result<bool> {
+        let account = self.share.account();
+        tokio::select! {
+            biased;
+            has_more = self.inbox.has_more() => has_more,
+            () = account.run_out(account.patience.sending) => {
+                Err(Status::cancelled("the client stopped sending in the middle of a request"))
+            }
+        }
+    }
+
+    /// The limits apply to what comes out, and are checked as it does.
+    async fn inflate(&mut self, compressed: Vec<u8>) -> Result<Vec<u8>> {
+        let mut message = Vec::new();
+        self.share.hold_request(compressed.len() + INFLATE_STEP)?;
+        let mut decoder = MultiGzDecoder::new(&*compressed);
+        loop {
+            let step = (&mut decoder).take(INFLATE_STEP as u64).read_to_end(&mut message);
+            if step.map_err(|_| invalid("the request is not valid gzip"))? < INFLATE_STEP {
+                message.shrink_to_fit();
+                return (self.limits.check_size)(message.len()).map(|()| message);
+            }
+            (self.limits.check_size)(message.len())?;
+            self.share.hold_request(compressed.len() + INFLATE_STEP + COPIES * message.len())?;
+            yield_now().await;
+        }
+    }
+}
+
+/// Bad encoding is the decoder's to report.
+fn count_fields(mut message: &[u8]) -> usize {
+    let mut fields = 0;
+    while fields <= MAX_FIELDS
+        && !message.is_empty()
+        && let Ok((tag, wire_type)) = decode_key(&mut message)
+        && skip_field(wire_type, tag, &mut message, DecodeContext::default()).is_ok()
+    {
+        fields += 1;
+    }
+    fields
+}
+
+fn malformed() -> Status {
+    invalid("the request is not exactly one gRPC message")
+}
+
+fn invalid(message: &str) -> Status {
+    Reason::InvalidInput.status(message)
+}

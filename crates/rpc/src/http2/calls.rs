@@ -1,0 +1,73 @@
+//! The calls of one connection. Each runs as a task of its own.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use h2::{RecvStream, server::SendResponse};
+use http::Request;
+use parking_lot::Mutex;
+use tonic::Status;
+
+use super::throttle::Throttle;
+use crate::call::Outlet;
+use crate::{Account, Charge, Exchange, Result};
+
+/// The HTTP/2 library keeps this much for the most streams that a connection has had at once.
+const STREAM_COST: usize = 512;
+/// So many count as a part of the connection.
+const FREE_STREAMS: usize = 512;
+
+pub(super) struct Calls<A> {
+    account: Account,
+    throttle: Arc<Throttle>,
+    answer: A,
+    /// Takes each call's data from the library. It runs on the connection's task, and so keeps up.
+    receiving: FuturesUnordered<BoxFuture<'static, ()>>,
+    /// Each running call has a clone.
+    running: Arc<()>,
+    stream_table: Charge,
+}
+
+impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Calls<A> {
+    pub fn new(account: Account, throttle: Arc<Throttle>, answer: A) -> Self {
+        let stream_table = account.charge();
+        let receiving = FuturesUnordered::new();
+        Self { account, throttle, answer, receiving, running: Arc::default(), stream_table }
+    }
+
+    pub fn start(&mut self, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+        let outlet = Arc::new(Mutex::new(Outlet::new(respond)));
+        let throttle = self.throttle.clone();
+        let count = move |len| throttle.count_data(len);
+        let (exchange, receive) = match Exchange::new(request, outlet.clone(), &self.account, count)
+        {
+            Ok(admitted) => admitted,
+            Err(refusal) => return outlet.lock().end(&refusal),
+        };
+        self.receiving.push(receive.boxed());
+        let streams = Arc::strong_count(&self.running).saturating_sub(FREE_STREAMS);
+        self.stream_table.set(self.stream_table.amount().max(STREAM_COST * streams));
+
+        let running = self.running.clone();
+        let answer = (self.answer)(exchange);
+        tokio::spawn(async move {
+            let _running = running;
+            let outcome = tokio::select! {
+                biased;
+                // The answer is dropped, and with it all work that has not begun.
+                () = poll_fn(|context| outlet.lock().poll_gone(context)) => return,
+                outcome = answer => outcome,
+            };
+            outlet.lock().end(&outcome.err().unwrap_or_else(|| Status::ok("")));
+        });
+    }
+
+    /// Hands the data that has arrived to the calls.
+    pub fn receive(&mut self, context: &mut Context<'_>) {
+        while let Poll::Ready(Some(())) = self.receiving.poll_next_unpin(context) {}
+    }
+}

@@ -1,0 +1,20 @@
+//! gRPC calls over HTTP/2, within each client's share of the server.
+//!
+//! - Whatever clients could use up (memory, threads, slots) is a [`Pool`], and one rule shares it.
+//! - A [`Charge`] lives exactly as long as what it stands for. A message's moves with its bytes.
+//! - No call waits for another on its connection: what has arrived is charged, or refused at once.
+//! - A client that stops sending or reading in mid-message loses that call, and its memory.
+//!
+//! Messages are framed here and not by `tonic`, whose codec keeps the room of a stream's largest
+//! message until the stream ends.
+
+mod call;
+mod http2;
+mod pool;
+
+pub use self::call::{Account, Exchange, Patience, Replies, RequestLimits, Requests, Share};
+pub use self::http2::serve;
+pub use self::pool::{Charge, Party, Pool, Quota, RoundRobin};
+
+/// The outcome of a call, or of a part of one.
+pub type Result<T, E = tonic::Status> = std::result::Result<T, E>;

@@ -1,0 +1,236 @@
+//! etcd's API at sizes past any one transaction or reply, and when memory or witnesses are short.
+
+use std::time::Duration;
+
+use etcd::wire::{watch_client::WatchClient, watch_request::Request, *};
+use tokio::task::JoinSet;
+use tokio_stream::StreamExt;
+use tonic::Code;
+
+use crate::etcd_api::{Etcd, serve};
+use crate::fixture::{Fixture, eventually, soon};
+
+/// One transaction of the engine may take 1.5 MiB here, and a client `memory` bytes.
+async fn small(memory: usize) -> (Fixture, Etcd) {
+    let mut fixture = Fixture::new();
+    fixture.stop().await;
+    fixture.etcd = Some(Default::default());
+    fixture.limits.memory = memory;
+    fixture.limits.leases = 100;
+    fixture.limits.patience.crowded = Duration::from_millis(500);
+    fixture.serve(fixture.open("live", lsm::Options::default().memory_budget(8 << 20)));
+    let etcd = Etcd(fixture.channel().await);
+    (fixture, etcd)
+}
+
+fn keys(prefix: &str, count: usize, len: usize) -> Vec<String> {
+    (0..count).map(|i| format!("{prefix}{i:06}{}", "k".repeat(len))).collect()
+}
+
+fn delete(prefix: &str, prev_kv: bool) -> DeleteRangeRequest {
+    DeleteRangeRequest { key: prefix.into(), range_end: format!("{prefix}~").into(), prev_kv }
+}
+
+#[tokio::test]
+async fn a_delete_or_a_revocation_of_any_size_is_one_revision() {
+    let (_fixture, mut etcd) = small(64 << 20).await;
+    etcd.grant(7, 600).await;
+    etcd.put_all(&keys("a", 12_000, 50), b"", 7).await;
+    etcd.put_all(&keys("b", 12_000, 50), b"", 7).await;
+    let mut whole = etcd.watch("a", |_| {}).await;
+    let mut in_parts = etcd.watch("b", |it| it.fragment = true).await;
+    let before = whole.created.header.unwrap().revision;
+
+    let deleted = etcd.kv().delete_range(delete("a", false)).await.unwrap().into_inner();
+    assert_eq!((deleted.deleted, deleted.header.unwrap().revision), (12_000, before + 1));
+    let revoked = etcd.leases().lease_revoke(LeaseRevokeRequest { id: 7 }).await.unwrap();
+    assert_eq!(revoked.get_ref().header.unwrap().revision, before + 2);
+    assert_eq!([etcd.count("a").await, etcd.count("b").await], [0, 0]);
+
+    assert_eq!(whole.next().await.events.len(), 12_000);
+    let mut parts = vec![in_parts.next().await];
+    while parts.last().unwrap().fragment {
+        parts.push(in_parts.next().await);
+    }
+    let seen = parts.iter().flat_map(|part| &part.events).map(|it| &it.kv.as_ref().unwrap().key);
+    assert!(parts.len() > 1 && seen.eq(keys("b", 12_000, 50).iter().map(String::as_bytes)));
+}
+
+#[tokio::test]
+async fn a_large_delete_that_fails_midway_leaves_everything_and_says_which_limit() {
+    let (_fixture, mut etcd) = small(8 << 20).await;
+    etcd.put_all(&keys("a", 6000, 50), &[0; 1000], 0).await;
+    let refusal = etcd.kv().delete_range(delete("a", true)).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::InvalidArgument);
+    assert!(refusal.message().contains("a reply may take"), "{refusal}");
+    etcd.put("other", "").await;
+    assert_eq!(etcd.count("a").await, 6000);
+}
+
+#[tokio::test]
+async fn long_keys_stop_neither_expiry_nor_cleaning() {
+    let (fixture, mut etcd) = small(64 << 20).await;
+    etcd.grant(1, 600).await;
+    etcd.put_all(&keys("a", 60, 60_000), b"", 1).await;
+    etcd.leases().lease_revoke(LeaseRevokeRequest { id: 1 }).await.unwrap();
+    etcd.grant(2, 5).await;
+    etcd.put_all(&keys("b", 32, 60_000), b"", 2).await;
+    etcd.grant(3, 5).await;
+    let last = etcd.put_with_lease("b lock", "", 3).await;
+
+    eventually("both leases expire", async || etcd.count("b").await == 0).await;
+    soon("cleaning ends", etcd.compact(last + 1)).await;
+    assert_eq!(fixture.metric("chore_failures_total").await, 0);
+}
+
+#[tokio::test]
+async fn a_chore_that_fails_is_counted_and_tried_again_and_holds_up_no_other() {
+    let (fixture, mut etcd) = small(64 << 20).await;
+    for (id, key) in [(1, "a"), (2, "b")] {
+        etcd.grant(id, 3).await;
+        etcd.put_with_lease(key, "", id).await;
+    }
+    let newest = fixture.db().keyspace(".etcd.keys").unwrap();
+    let record = newest.get("a").unwrap().unwrap();
+    newest.put("a", [0xff]).unwrap();
+
+    eventually("the other lease expires", async || etcd.count("b").await == 0).await;
+    eventually("it is tried again", async || fixture.metric("chore_failures_total").await > 1)
+        .await;
+    newest.put("a", record).unwrap();
+    let is_gone = async || etcd.get("a", 0).await.is_ok_and(|reply| reply.count == 0);
+    eventually("the first lease expires", is_gone).await;
+}
+
+#[tokio::test]
+async fn every_watcher_of_a_large_value_gets_it_and_the_memory_comes_back() {
+    let (fixture, mut etcd) = small(16 << 20).await;
+    let mut watchers = JoinSet::new();
+    for _ in 0..4 {
+        let mut client = Etcd(fixture.channel().await);
+        for _ in 0..30 {
+            let mut watch = client.watch("k", |_| {}).await;
+            watchers.spawn(async move { (watch.next().await, watch) });
+        }
+    }
+    etcd.put("k", vec![7; 1 << 20]).await;
+    let open = watchers.join_all().await;
+    for (reply, _) in &open {
+        assert!(reply.events[0].kv.as_ref().unwrap().value == vec![7; 1 << 20]);
+    }
+    fixture.memory_falls_to(open.len() * (16 << 10)).await;
+}
+
+#[tokio::test]
+async fn a_watch_that_is_not_read_ends_with_the_reason_when_others_need_its_memory() {
+    let (fixture, mut etcd) = small(16 << 20).await;
+    let mut unread = Vec::new();
+    let mut idle = Etcd(fixture.channel().await);
+    for _ in 0..40 {
+        unread.push(idle.watch("k", |_| {}).await);
+    }
+    let mut read = etcd.watch("k", |_| {}).await;
+    for _ in 0..4 {
+        etcd.put("k", vec![7; 1 << 20]).await;
+        assert_eq!(read.next().await.events.len(), 1);
+    }
+    fixture.memory_falls_to(15 << 20).await;
+    tokio::time::sleep(2 * fixture.limits.patience.crowded).await;
+
+    let mut readers = JoinSet::new();
+    for mut watch in unread {
+        readers.spawn(async move {
+            for _ in 0..4 {
+                assert_eq!(watch.replies.message().await?.unwrap().events.len(), 1);
+            }
+            Ok::<_, tonic::Status>(())
+        });
+    }
+    let outcomes = soon("each watch goes on or ends", readers.join_all()).await;
+    let ended: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    assert!(!ended.is_empty());
+    for status in ended {
+        assert!(
+            status.code() == Code::Unavailable && status.message().contains("unread"),
+            "{status}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_revision_that_no_reply_can_hold_cancels_only_the_watches_without_fragments() {
+    let (_fixture, mut etcd) = small(16 << 20).await;
+    etcd.put_all(&keys("a", 20, 1), &[0; 500_000], 0).await;
+    let mut watch = etcd.watch("a", |it| it.prev_kv = true).await;
+    for (watch_id, prev_kv, fragment) in [(1, true, true), (2, false, false)] {
+        let DeleteRangeRequest { key, range_end, .. } = delete("a", false);
+        let create = WatchCreateRequest {
+            key,
+            range_end,
+            watch_id,
+            prev_kv,
+            fragment,
+            ..Default::default()
+        };
+        watch.requests.send(WatchRequest { request: Some(Request::Create(create)) }).unwrap();
+        assert!(watch.next().await.created);
+    }
+    etcd.delete_all().await;
+
+    let cancelled = watch.next().await;
+    assert!(cancelled.watch_id == 0 && cancelled.cancel_reason.contains("need fragments"));
+    let mut events = 0;
+    while events < 20 {
+        let part = watch.next().await;
+        events += part.events.iter().filter(|event| event.prev_kv.is_some()).count();
+        assert_eq!((part.watch_id, part.fragment), (1, events < 20));
+    }
+    let small = watch.next().await;
+    assert_eq!((small.watch_id, small.events.len()), (2, 20));
+}
+
+#[tokio::test]
+async fn too_many_leases_are_refused_by_name_and_another_client_still_gets_one() {
+    let (fixture, mut etcd) = small(64 << 20).await;
+    for id in 1..=100 {
+        etcd.grant(id, 600).await;
+    }
+    let refusal = etcd.leases().lease_grant(LeaseGrantRequest { id: 0, ttl: 9 }).await.unwrap_err();
+    assert!(refusal.message().starts_with("etcdserver: too many leases"), "{refusal}");
+    Etcd(fixture.channel().await).grant(101, 600).await;
+    for id in [1, 101] {
+        etcd.leases().lease_revoke(LeaseRevokeRequest { id }).await.unwrap();
+    }
+    etcd.grant(102, 600).await;
+}
+
+#[tokio::test]
+async fn a_call_that_requires_a_leader_ends_when_the_witnesses_are_cut_off() {
+    let (mut fixture, _) = serve(|_| {}).await;
+    fixture.restart_with_witness().await;
+    let mut etcd = Etcd(fixture.channel().await);
+    let channel = etcd.0.clone();
+    let watch_with_leader = async || {
+        let create = WatchCreateRequest { key: "k".into(), ..Default::default() };
+        let create = WatchRequest { request: Some(Request::Create(create)) };
+        let mut request =
+            tonic::Request::new(tokio_stream::once(create).chain(tokio_stream::pending()));
+        request.metadata_mut().insert("hasleader", "true".parse().unwrap());
+        WatchClient::new(channel.clone()).watch(request).await.map(tonic::Response::into_inner)
+    };
+    let mut strict = watch_with_leader().await.unwrap();
+    assert!(strict.message().await.unwrap().unwrap().created);
+    let mut lenient = etcd.watch("k", |_| {}).await;
+
+    std::fs::rename(fixture.path("trusted"), fixture.path("away")).unwrap();
+    let ended = soon("the watch ends", strict.message()).await.unwrap_err();
+    let refused = watch_with_leader().await.unwrap_err();
+    for status in [ended, refused] {
+        assert_eq!((status.code(), status.message()), (Code::Unavailable, "etcdserver: no leader"));
+    }
+
+    std::fs::rename(fixture.path("away"), fixture.path("trusted")).unwrap();
+    eventually("the leader is back", async || watch_with_leader().await.is_ok()).await;
+    etcd.put("k", "").await;
+    assert_eq!(lenient.next().await.events.len(), 1);
+}
