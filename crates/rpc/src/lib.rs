@@ -12,7 +12,9 @@ mod call;
 mod http2;
 mod pool;
 
-pub use self::call::{Account, Exchange, Patience, Replies, RequestLimits, Requests, Share};
+pub use self::call::{
+    Account, Exchange, Patience, Paused, Replies, RequestLimits, Requests, Share,
+};
 pub use self::http2::serve;
 pub use self::pool::{Charge, Party, Pool, Quota, RoundRobin};
 

@@ -34,7 +34,7 @@ impl Exchange {
             match frame?.into_data() {
                 Ok(data) => {
                     share.reserve_reply(data.len())?;
-                    replies.write(data.to_vec(), share.take_reply()).await?;
+                    replies.write(data.to_vec()).await?;
                 }
                 Err(frame) => frame.trailers_ref().map_or(Ok(()), check)?,
             }

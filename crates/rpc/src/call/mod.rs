@@ -18,7 +18,7 @@ use tonic::Status;
 
 use self::inbox::Inbox;
 pub(crate) use self::outlet::Outlet;
-pub use self::replies::Replies;
+pub use self::replies::{Paused, Replies};
 pub use self::requests::Requests;
 use self::requests::decode;
 pub use self::share::{Account, Patience, Share};

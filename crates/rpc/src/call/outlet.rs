@@ -1,13 +1,14 @@
 //! The sending half of an HTTP/2 stream.
 //!
-//! The library gets no more than the client has room for. So the rest of a reply can be given up
-//! at any time, and a status that says why still gets through.
+//! The library gets no more than the client has room for, so the rest of a reply can be given up
+//! at any time.
 
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::{SendStream, server::SendResponse};
 use http::{HeaderMap, HeaderValue, Response, header::CONTENT_TYPE};
+use tokio::sync::oneshot;
 use tonic::{Code, Status};
 
 use crate::Result;
@@ -17,11 +18,13 @@ pub(crate) struct Outlet {
     body: Option<SendStream<Bytes>>,
     /// Is told the status with which the reply begins.
     pub(super) observer: Option<Box<dyn FnOnce(Code) + Send>>,
+    /// Completes once what was [queued](Self::queue) has left.
+    queued: Option<oneshot::Receiver<()>>,
 }
 
 impl Outlet {
     pub fn new(head: SendResponse<Bytes>) -> Self {
-        Self { head, body: None, observer: None }
+        Self { head, body: None, observer: None, queued: None }
     }
 
     /// Sends the headers, unless they have been sent.
@@ -40,12 +43,32 @@ impl Outlet {
         bytes: &mut Bytes,
     ) -> Poll<Result<()>> {
         let body = self.begin()?;
-        body.reserve_capacity(bytes.len().min(crate::http2::SEND_BUFFER));
-        while body.capacity() == 0 {
-            ready!(body.poll_capacity(context)).and_then(Result::ok).ok_or_else(gone)?;
-        }
+        ready!(poll_capacity(body, context, bytes.len().min(crate::http2::SEND_BUFFER)))?;
         let front = bytes.split_to(body.capacity().min(bytes.len()));
         Poll::Ready(body.send_data(front, false).map_err(|_| gone()))
+    }
+
+    pub(super) fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        poll_capacity(self.begin()?, context, 1)
+    }
+
+    /// Hands the library the `rest` of the call's last reply, for which the client has no room.
+    pub(super) fn queue(&mut self, rest: Bytes) {
+        let (sender, has_left) = oneshot::channel();
+        let rest = Bytes::from_owner(Queued { rest, _sender: sender });
+        if self.begin().is_ok_and(|body| body.send_data(rest, false).is_ok()) {
+            self.queued = Some(has_left);
+        }
+    }
+
+    /// What to wait for, if the end of the call is queued behind a reply.
+    pub fn take_queued(&mut self) -> Option<oneshot::Receiver<()>> {
+        self.queued.take()
+    }
+
+    /// Ends the call without a status, and drops what is queued.
+    pub fn reset(&mut self) {
+        self.head.send_reset(h2::Reason::CANCEL);
     }
 
     /// Is ready once the client has cancelled the call, or the connection has ended.
@@ -84,6 +107,30 @@ impl Outlet {
         *response.headers_mut() = headers;
         self.head.send_response(response, is_last).map_err(|_| gone())
     }
+}
+
+struct Queued {
+    rest: Bytes,
+    _sender: oneshot::Sender<()>,
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.rest
+    }
+}
+
+/// Asks for room for `wanted` bytes, and is ready once there is any.
+fn poll_capacity(
+    body: &mut SendStream<Bytes>,
+    context: &mut Context<'_>,
+    wanted: usize,
+) -> Poll<Result<()>> {
+    body.reserve_capacity(wanted);
+    while body.capacity() == 0 {
+        ready!(body.poll_capacity(context)).and_then(Result::ok).ok_or_else(gone)?;
+    }
+    Poll::Ready(Ok(()))
 }
 
 fn gone() -> Status {

@@ -1,9 +1,10 @@
 //! Sending a call's replies. Each stays charged until its last byte has left.
 
 use std::future::poll_fn;
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use prost::Message;
 use sealstone_proto::v1::Reason;
@@ -16,7 +17,17 @@ use crate::{Charge, Result};
 /// What the HTTP/2 library keeps for a frame that waits for the socket.
 const FRAME_COST: usize = 256;
 /// Giving up a smaller reply would free nothing to speak of.
-const WORTH_CUTTING: usize = 16 << 10;
+const WORTH_GIVING_UP: usize = 16 << 10;
+/// A call that stalls in a reply of up to this size ends behind that reply. A larger one is cut
+/// short, which most gRPC libraries report in place of the call's status.
+const WORTH_FINISHING: usize = 512 << 10;
+
+/// A reply of which only the front has been sent. It holds no memory.
+#[must_use = "nothing else may be sent before this is resumed"]
+pub struct Paused {
+    sent: usize,
+    hash: u64,
+}
 
 /// Where a call's replies go.
 pub struct Replies {
@@ -57,54 +68,110 @@ impl Replies {
         &mut self,
         replies: impl IntoIterator<Item = T>,
     ) -> Result<()> {
-        let mut frames = Vec::new();
-        for reply in replies {
-            let len = reply.encoded_len();
-            frames.reserve(PREFIX_LEN + len);
-            frames.extend_from_slice(&prefix(len));
-            reply.encode_raw(&mut frames);
-        }
-        let charge = self.share.take_reply();
-        self.write(frames, charge).await
+        self.write(encode(replies)).await
     }
 
-    pub(super) async fn write(&mut self, frames: Vec<u8>, mut charge: Charge) -> Result<()> {
-        let cost = frames.capacity() + FRAME_COST;
-        // A client that is over its share gets one reply at a time, so it cannot pile them up.
-        let (sender, has_left) = match charge.resize_in_transit(cost) {
-            Ok(()) => None,
-            Err(_) => Some(oneshot::channel::<()>()),
-        }
-        .unzip();
-        charge.set(cost);
-        let len = frames.len();
-        let mut unsent = Bytes::from_owner(Unsent { frames, _charge: charge, _sender: sender });
-        while !unsent.is_empty() {
-            let send = poll_fn(|context| self.outlet.lock().poll_send(context, &mut unsent));
-            self.unless_stalled(len, send).await??;
-        }
-        drop(unsent);
-        if let Some(has_left) = has_left {
-            drop(self.unless_stalled(len, has_left).await?);
-        }
-        Ok(())
+    /// Like [`send`](Self::send), for a reply that the caller can make again. If the client stops
+    /// reading, the reply is forgotten and the call goes on. After [`reader_is_back`], the same
+    /// reply must be sent with the pause as `resuming`.
+    ///
+    /// [`reader_is_back`]: Self::reader_is_back
+    pub async fn send_or_pause(
+        &mut self,
+        reply: impl Message,
+        resuming: Option<Paused>,
+    ) -> Result<Option<Paused>> {
+        let frames = encode([reply]);
+        let sent = match resuming {
+            Some(paused) if paused.hash != hash(&frames) => return Err(self.stalled()),
+            Some(paused) => paused.sent,
+            None => 0,
+        };
+        let patience = self.share.account().patience.crowded;
+        let stalled = self.write_until(frames, sent, || sleep(patience)).await?;
+        Ok(stalled.map(|(frames, sent)| Paused { sent, hash: hash(&frames) }))
     }
 
-    /// Waits for the client to take a part of a reply of `len` bytes.
-    async fn unless_stalled<T>(&self, len: usize, progress: impl Future<Output = T>) -> Result<T> {
+    /// Waits until the client has room for more.
+    pub async fn reader_is_back(&mut self) -> Result<()> {
+        poll_fn(|context| self.outlet.lock().poll_room(context)).await
+    }
+
+    /// The status of a call whose client has left a reply unread.
+    pub fn stalled(&self) -> Status {
+        (self.stalled)("the client left a reply unread for too long")
+    }
+
+    pub(super) async fn write(&mut self, frames: Vec<u8>) -> Result<()> {
         let account = self.share.account();
-        let stalled = async {
+        let len = frames.len();
+        let run_out = || async move {
             match len {
-                ..WORTH_CUTTING => sleep(account.patience.reading).await,
+                ..WORTH_GIVING_UP => sleep(account.patience.reading).await,
                 _ => account.run_out(account.patience.reading).await,
             }
         };
-        tokio::select! {
-            biased;
-            output = progress => Ok(output),
-            () = stalled => Err((self.stalled)("the client left a reply unread for too long")),
+        let Some((frames, sent)) = self.write_until(frames, 0, run_out).await? else {
+            return Ok(());
+        };
+        if len <= WORTH_FINISHING {
+            self.outlet.lock().queue(frames.slice(sent..));
         }
+        Err(self.stalled())
     }
+
+    /// Sends `frames` but for their first `sent` bytes. If the client takes nothing until a
+    /// `deadline`, returns them and how much of them it has got.
+    async fn write_until<F: Future<Output = ()>>(
+        &self,
+        frames: Vec<u8>,
+        sent: usize,
+        deadline: impl Fn() -> F,
+    ) -> Result<Option<(Bytes, usize)>> {
+        let mut charge = self.share.take_reply();
+        let cost = frames.capacity() + FRAME_COST;
+        // A client that is over its share gets one reply at a time, so it cannot pile them up.
+        let is_over = charge.resize_in_transit(cost).is_err();
+        let (sender, has_left) = is_over.then(oneshot::channel::<()>).unzip();
+        charge.set(cost);
+        let frames = Bytes::from_owner(Unsent { frames, _charge: charge, _sender: sender });
+        let mut unsent = frames.clone();
+        unsent.advance(sent.min(frames.len()));
+        while !unsent.is_empty() {
+            tokio::select! {
+                biased;
+                sent = poll_fn(|context| self.outlet.lock().poll_send(context, &mut unsent)) => sent?,
+                () = async { deadline().await } => {
+                    let sent = frames.len() - unsent.len();
+                    return Ok(Some((frames, sent)));
+                }
+            }
+        }
+        drop((frames, unsent));
+        if let Some(has_left) = has_left {
+            // Only the socket is waited for here, and a peer that blocks it fails its ping.
+            let _ = has_left.await;
+        }
+        Ok(None)
+    }
+}
+
+fn encode<T: Message>(replies: impl IntoIterator<Item = T>) -> Vec<u8> {
+    let mut frames = Vec::new();
+    for reply in replies {
+        let len = reply.encoded_len();
+        frames.reserve(PREFIX_LEN + len);
+        frames.extend_from_slice(&prefix(len));
+        reply.encode_raw(&mut frames);
+    }
+    frames
+}
+
+/// It notices a reply that has come out otherwise, which happens only by accident.
+fn hash(frames: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(frames);
+    hasher.finish()
 }
 
 /// No reply is compressed, and none comes near 4 GiB.

@@ -21,7 +21,8 @@ pub struct Patience {
     pub sending: Duration,
     /// For a reply. A stream also waits this long for memory.
     pub reading: Duration,
-    /// For either, if memory is short and the client holds more than the average.
+    /// For either, if memory is short and the client holds more than the average. A reply that
+    /// can be made again is kept this long.
     pub crowded: Duration,
 }
 
@@ -52,7 +53,7 @@ impl Account {
     }
 
     /// Completes once a transfer that is stuck from now on must end, after `patience` at the latest.
-    pub(super) async fn run_out(&self, patience: Duration) {
+    pub(crate) async fn run_out(&self, patience: Duration) {
         let refusals = self.memory.refusals();
         let crowded = async {
             loop {

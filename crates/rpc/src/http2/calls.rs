@@ -53,6 +53,7 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
         self.stream_table.set(self.stream_table.amount().max(STREAM_COST * streams));
 
         let running = self.running.clone();
+        let account = self.account.clone();
         let answer = (self.answer)(exchange);
         tokio::spawn(async move {
             let _running = running;
@@ -63,6 +64,11 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
                 outcome = answer => outcome,
             };
             outlet.lock().end(&outcome.err().unwrap_or_else(|| Status::ok("")));
+            let Some(has_left) = outlet.lock().take_queued() else { return };
+            tokio::select! {
+                _ = has_left => {}
+                () = account.run_out(account.patience.reading) => outlet.lock().reset(),
+            }
         });
     }
 

@@ -122,38 +122,57 @@ async fn every_watcher_of_a_large_value_gets_it_and_the_memory_comes_back() {
 }
 
 #[tokio::test]
-async fn a_watch_that_is_not_read_ends_with_the_reason_when_others_need_its_memory() {
-    let (fixture, mut etcd) = small(16 << 20).await;
-    let mut unread = Vec::new();
+async fn watches_that_are_not_read_hold_no_memory_and_lose_nothing() {
+    let (fixture, mut etcd) = small(48 << 20).await;
     let mut idle = Etcd(fixture.channel().await);
+    let mut unread = Vec::new();
     for _ in 0..40 {
-        unread.push(idle.watch("k", |_| {}).await);
+        // Two watches share each stream, and so each read of the log.
+        let mut watch = idle.watch("k", |_| {}).await;
+        let second = WatchCreateRequest { key: "k".into(), prev_kv: true, ..Default::default() };
+        watch.requests.send(WatchRequest { request: Some(Request::Create(second)) }).unwrap();
+        assert!(watch.next().await.created);
+        unread.push(watch);
     }
-    let mut read = etcd.watch("k", |_| {}).await;
-    for _ in 0..4 {
-        etcd.put("k", vec![7; 1 << 20]).await;
-        assert_eq!(read.next().await.events.len(), 1);
+    let value =
+        |round: u8| (0..1 << 19).map(|at: u32| (at % 251) as u8 ^ round).collect::<Vec<_>>();
+    for round in 0..3 {
+        etcd.put("k", value(round)).await;
     }
-    fixture.memory_falls_to(15 << 20).await;
-    tokio::time::sleep(2 * fixture.limits.patience.crowded).await;
+    tokio::time::sleep(fixture.limits.patience.crowded).await;
+    fixture.memory_falls_to(unread.len() * (16 << 10)).await;
 
     let mut readers = JoinSet::new();
     for mut watch in unread {
         readers.spawn(async move {
-            for _ in 0..4 {
-                assert_eq!(watch.replies.message().await?.unwrap().events.len(), 1);
+            let mut values = [Vec::new(), Vec::new()];
+            while values.iter().any(|seen| seen.len() < 3) {
+                let WatchResponse { watch_id, events, .. } = watch.next().await;
+                values[watch_id as usize].extend(events.into_iter().map(|it| it.kv.unwrap().value));
             }
-            Ok::<_, tonic::Status>(())
+            values
         });
     }
-    let outcomes = soon("each watch goes on or ends", readers.join_all()).await;
-    let ended: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
-    assert!(!ended.is_empty());
-    for status in ended {
-        assert!(
-            status.code() == Code::Unavailable && status.message().contains("unread"),
-            "{status}"
-        );
+    let expected = [0, 1, 2].map(value);
+    assert!(readers.join_all().await.iter().flatten().all(|seen| *seen == expected));
+}
+
+#[tokio::test]
+async fn a_watch_that_is_compacted_in_the_middle_of_a_reply_gets_the_rest_and_the_reason() {
+    let (fixture, mut etcd) = small(48 << 20).await;
+    let mut watch = Etcd(fixture.channel().await).watch("k", |_| {}).await;
+    let mut last = 0;
+    for _ in 0..8 {
+        last = etcd.put("k", vec![7; 900_000]).await;
+    }
+    tokio::time::sleep(fixture.limits.patience.crowded).await;
+    fixture.memory_falls_to(32 << 10).await;
+    etcd.compact(last).await;
+    loop {
+        let reply = watch.next().await;
+        if reply.canceled {
+            return assert_eq!(reply.compact_revision, last);
+        }
     }
 }
 

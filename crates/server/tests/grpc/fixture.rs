@@ -175,7 +175,7 @@ pub fn refusal<T>(result: Result<T, Error>) -> Reason {
 }
 
 /// Far longer than anything takes that is not stuck.
-const FOR_EVER: Duration = Duration::from_secs(120);
+const FOR_EVER: Duration = Duration::from_secs(90);
 
 /// Fails the test if `work` hangs.
 pub async fn soon<T>(what: &str, work: impl Future<Output = T>) -> T {

@@ -3,7 +3,7 @@
 use sealstone_client::{Entries, Error, Reason, Scan};
 use tokio::task::JoinSet;
 
-use crate::fixture::{Fixture, fill, refusal};
+use crate::fixture::{Fixture, eventually, fill, refusal};
 
 /// At 4 KiB each, several times what the buffers between server and reader can hold.
 const RECORDS: u32 = 1_500;
@@ -80,14 +80,42 @@ async fn shutdown_cuts_a_stalled_scan_and_its_reader_is_told() {
 }
 
 #[tokio::test]
-async fn an_abandoned_scan_gives_its_memory_back_and_ends_in_an_error() {
+async fn an_abandoned_scan_ends_with_the_reason_and_later_gives_back_its_last_page() {
     let mut fixture = Fixture::new();
-    fixture.limits.patience.reading = std::time::Duration::from_millis(200);
+    fixture.limits.patience.reading = std::time::Duration::from_secs(2);
     fixture.stop().await;
     fixture.start("live");
     let client = fixture.client().await;
     fill(&client, RECORDS, 4_096).await;
     let mut abandoned = client.scan(Scan::all()).await.unwrap();
-    fixture.memory_falls_to(0).await;
+    // The scan has ended once only a page is left, without the call and its cursor.
+    tokio::time::sleep(fixture.limits.patience.reading / 2).await;
+    fixture.memory_falls_to(72 << 10).await;
     assert_eq!(refusal(count_in_order(&mut abandoned).await), Reason::ScanStalled);
+
+    let mut never_read = client.scan(Scan::all()).await.unwrap();
+    fixture.memory_falls_to(0).await;
+    assert!(count_in_order(&mut never_read).await.is_err());
+}
+
+#[tokio::test]
+async fn unread_replies_are_given_up_early_when_another_client_needs_their_memory() {
+    let mut fixture = Fixture::new();
+    fixture.limits.memory = 48 << 20;
+    fixture.limits.patience.crowded = std::time::Duration::from_millis(200);
+    fixture.stop().await;
+    fixture.start("live");
+    let greedy = fixture.client().await;
+    fill(&greedy, 2, 4 << 20).await;
+    let mut unread = Vec::new();
+    for _ in 0..8 {
+        unread.push(greedy.scan(Scan::all()).await.unwrap());
+    }
+    tokio::time::sleep(3 * fixture.limits.patience.crowded).await;
+    assert!(fixture.metric("traffic_bytes").await > 32 << 20, "no one has needed it yet");
+
+    let other = fixture.client().await;
+    let put = async || other.put("large", vec![0; 16 << 20]).await;
+    assert_eq!(refusal(put().await), Reason::Busy);
+    eventually("the put fits", async || put().await.is_ok()).await;
 }

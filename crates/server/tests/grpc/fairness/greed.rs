@@ -47,15 +47,25 @@ pub struct Greedy {
     /// They go on reading while the client is idle.
     readers: JoinSet<()>,
     watches: usize,
+    watched_puts: usize,
 }
 
-const MAX_WATCHES: usize = 60;
+const MAX_WATCHES: usize = 40;
+const MAX_WATCHED_PUTS: usize = 6;
 
 impl Greedy {
     pub async fn new(site: &Site, who: &Identity, random: fastrand::Rng) -> Self {
         let client = site.connect(who).await;
         let etcd = Etcd(site.channel(Some(who)).await.unwrap());
-        Self { client, etcd, random, held: Vec::new(), readers: JoinSet::new(), watches: 0 }
+        Self {
+            client,
+            etcd,
+            random,
+            held: Vec::new(),
+            readers: JoinSet::new(),
+            watches: 0,
+            watched_puts: 0,
+        }
     }
 
     pub fn open_watches(&self) -> usize {
@@ -104,12 +114,11 @@ impl Greedy {
                     let client = self.client.clone();
                     puts.spawn(async move { drop(client.put("greedy", vec![0; 4 * size]).await) });
                 }
-                let put = PutRequest {
-                    key: "watched".into(),
-                    value: vec![0; size],
-                    ..Default::default()
-                };
-                drop(self.etcd.kv().put(put).await);
+                // The watchers must be able to catch up in the end.
+                let key = if self.watched_puts < MAX_WATCHED_PUTS { "watched" } else { "other" };
+                let put =
+                    PutRequest { key: key.into(), value: vec![0; size], ..Default::default() };
+                self.watched_puts += usize::from(self.etcd.kv().put(put).await.is_ok());
                 puts.join_all().await;
             }
             Greed::SlowReader => {
@@ -140,8 +149,12 @@ impl Greedy {
 
     async fn watch(&mut self, greed: Greed) -> Option<()> {
         (self.watches < MAX_WATCHES).then_some(())?;
-        let create =
-            WatchCreateRequest { key: "watched".into(), prev_kv: true, ..Default::default() };
+        let create = WatchCreateRequest {
+            key: "watched".into(),
+            start_revision: 1,
+            prev_kv: true,
+            ..Default::default()
+        };
         let create = WatchRequest { request: Some(Request::Create(create)) };
         let requests = tokio_stream::once(create).chain(tokio_stream::pending());
         let mut replies =

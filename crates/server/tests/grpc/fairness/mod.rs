@@ -49,7 +49,7 @@ fn beside_greedy_clients_of_every_kind_a_modest_one_and_the_owner_are_served() {
     let first = std::env::var("FAIRNESS_SEED").map_or(0, |seed| seed.parse().unwrap());
     for seed in first..first + 2 {
         eprintln!("FAIRNESS_SEED={seed}");
-        server::runtime().unwrap().block_on(soon("the run ends", run_beside_greed(seed)));
+        server::runtime().unwrap().block_on(run_beside_greed(seed));
     }
 }
 
@@ -73,19 +73,20 @@ async fn run_beside_greed(seed: u64) {
         let greedy = Greedy::new(&site, &who, random.fork()).await;
         running.spawn(greedy.run(kind, stopped.clone()));
         identities.push(who);
-        work_modestly(&client, &mut etcd, 0).await;
+        soon("the modest client is served", work_modestly(&client, &mut etcd, 0)).await;
     }
 
     etcd.grant(1, 3).await;
     etcd.put_with_lease("leased", "", 1).await;
     let mut round = 0;
-    while etcd.count("leased").await > 0 || site.fixture.metric("memory_shortages_total").await < 50
-    {
+    eventually("memory runs short, and the lease expires", async || {
         round += 1;
         work_modestly(&client, &mut etcd, round).await;
         site.client_with(Right::Read, None, "").await;
         assert!(site.fixture.metric("traffic_bytes").await < 2 * MEMORY);
-    }
+        site.fixture.metric("memory_shortages_total").await > 50 && etcd.count("leased").await == 0
+    })
+    .await;
 
     // They keep their connections and all that they have opened, and do nothing more.
     stop.send(true).unwrap();
