@@ -1,9 +1,9 @@
 //! Stores and backups in a real S3 server.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::{fs, thread};
 
 use lsm::storage::Storage;
@@ -22,6 +22,7 @@ fn in_seaweedfs() {
     a_cold_get_fetches_two_ranges_at_most(&s3);
     listings_are_paged(&s3);
     a_lost_reply_is_no_failure_and_a_taken_name_is(&s3);
+    a_store_writes_on_through_an_outage(&s3);
 }
 
 fn another_machine_takes_over_with_every_synced_write(s3: &S3) {
@@ -82,6 +83,10 @@ fn backups_go_there_and_come_back(s3: &S3) {
 
     let mut stranger = restored.command("get k");
     Run::of(stranger.env("AWS_SECRET_ACCESS_KEY", "wrong"), b"").fails(6, "403");
+    assert_eq!(
+        Run::of(stranger.env("AWS_SECRET_ACCESS_KEY", S3::SECRET.to_owned() + "\n"), b"").ok(),
+        "v\n"
+    );
     Run::of(stranger.env_remove("AWS_ACCESS_KEY_ID"), b"").fails(2, "no other source");
 }
 
@@ -139,4 +144,52 @@ fn a_lost_reply_is_no_failure_and_a_taken_name_is(s3: &S3) {
     let taken = write(&s3.storage("lossy", 0), "file", b"them").unwrap_err();
     assert_eq!(taken.kind(), io::ErrorKind::AlreadyExists);
     assert_eq!(read(&s3.storage("lossy", 0), "file"), b"ours");
+}
+
+/// `crates/objects` has outages of a whole minute, on a clock of its own.
+fn a_store_writes_on_through_an_outage(s3: &S3) {
+    let (proxy, mut bucket) = (TcpListener::bind("127.0.0.1:0").unwrap(), s3.bucket("outage"));
+    bucket.endpoint = Some(format!("http://{}", proxy.local_addr().unwrap()));
+    let (address, faults_left) = (s3.address.clone(), Arc::new(AtomicU32::new(0)));
+    let faults = faults_left.clone();
+    thread::spawn(move || {
+        for client in proxy.incoming() {
+            let (address, faults) = (address.clone(), faults.clone());
+            thread::spawn(move || relay(client?, &address, &faults));
+        }
+    });
+    let (key, storage) =
+        (KeyFile::generate().unwrap(), ObjectStorage::new(&bucket, std::env::temp_dir(), 0));
+    let db = Db::create_in(Arc::new(storage.unwrap()), &key, Options::default()).unwrap();
+    faults_left.store(8, SeqCst);
+    for key in ["during", "after"] {
+        db.put(key, "v").and_then(|_| db.sync()).unwrap();
+    }
+    db.close().unwrap();
+    faults_left.store(3, SeqCst);
+    let storage = Arc::new(ObjectStorage::new(&bucket, std::env::temp_dir(), 0).unwrap());
+    let db = Db::open_in(storage, &key, Options::default().read_only(true)).unwrap();
+    assert_eq!((db.iter().map(Result::unwrap).count(), faults_left.load(SeqCst)), (2, 0));
+}
+
+/// Passes every request on. While faults are left, it loses, replaces or cuts the reply, in turn.
+fn relay(mut client: TcpStream, address: &str, faults_left: &AtomicU32) -> io::Result<()> {
+    let mut server = TcpStream::connect(address)?;
+    let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+    thread::spawn(move || io::copy(&mut from, &mut to));
+    let mut reply = [0; 1 << 16];
+    while let count @ 1.. = server.read(&mut reply)? {
+        let Ok(left) = faults_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) else {
+            client.write_all(&reply[..count])?;
+            continue;
+        };
+        let faults = [
+            "HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n<ListBucketResult>",
+            "HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
+            "",
+        ];
+        client.write_all(faults[left as usize % 3].as_bytes())?;
+        break;
+    }
+    client.shutdown(Shutdown::Both)
 }

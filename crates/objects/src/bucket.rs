@@ -5,15 +5,21 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use object_store::aws::AmazonS3Builder;
-use object_store::{
-    BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig, path::Path,
-};
+use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig, path::Path};
 use zeroize::Zeroizing;
 
+use crate::retry;
+use crate::settings::{self, Check, invalid};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// For throttling, server errors and broken connections, with a growing random pause.
-const RETRY_FOR: Duration = Duration::from_secs(30);
+
+// A setting goes by the name of its variable, however it was given.
+const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
+const SECRET: &str = "AWS_SECRET_ACCESS_KEY";
+const TOKEN: &str = "AWS_SESSION_TOKEN";
+const REGION: &str = "AWS_REGION";
+const ENDPOINT: &str = "AWS_ENDPOINT_URL";
+const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
 
 /// A prefix in a bucket, and how to reach it.
 #[derive(Clone)]
@@ -52,74 +58,91 @@ impl Bucket {
     }
 
     /// From `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and, if they are set, `AWS_SESSION_TOKEN`,
-    /// `AWS_REGION`, `AWS_ENDPOINT_URL` and `AWS_CA_BUNDLE`.
+    /// `AWS_REGION`, `AWS_ENDPOINT_URL` and `AWS_CA_BUNDLE`. A malformed one is refused by its name.
     pub fn from_env(url: &str) -> io::Result<Self> {
-        let get = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let Some((id, secret)) =
-            get("AWS_ACCESS_KEY_ID").zip(get("AWS_SECRET_ACCESS_KEY").map(Zeroizing::new))
-        else {
-            return Err(invalid(
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; no other source is tried",
-            ));
+        settings::location(url)?;
+        let id = variable(&[KEY_ID], settings::required_text)?;
+        let secret = variable(&[SECRET], settings::required_text)?.map(Zeroizing::new);
+        let Some((id, secret)) = id.zip(secret) else {
+            return Err(invalid(format!("set {KEY_ID} and {SECRET}; no other source is tried")));
         };
-        let ca = get("AWS_CA_BUNDLE").map(fs::read_to_string).transpose();
         Ok(Self {
-            session_token: get("AWS_SESSION_TOKEN").map(Zeroizing::new),
-            region: get("AWS_REGION").or_else(|| get("AWS_DEFAULT_REGION")),
-            endpoint: get("AWS_ENDPOINT_URL_S3").or_else(|| get("AWS_ENDPOINT_URL")),
-            ca: ca.map_err(|cause| invalid(format!("cannot read AWS_CA_BUNDLE: {cause}")))?,
+            session_token: variable(&[TOKEN], settings::text)?.map(Zeroizing::new),
+            region: variable(&[REGION, "AWS_DEFAULT_REGION"], settings::region)?,
+            endpoint: variable(&["AWS_ENDPOINT_URL_S3", ENDPOINT], settings::endpoint)?,
+            ca: variable(&[CA_BUNDLE], read_ca)?,
             ..Self::new(url, &id, &secret)
         })
     }
 
     pub(crate) fn connect(&self) -> io::Result<(Arc<dyn ObjectStore>, Path)> {
-        let bad_url = || invalid("a bucket is s3://BUCKET or s3://BUCKET/PREFIX");
-        let rest = self.url.strip_prefix("s3://").ok_or_else(bad_url)?;
-        let (name, prefix) = Some(rest.split_once('/').unwrap_or((rest, "")))
-            .filter(|it| !it.0.is_empty())
-            .ok_or_else(bad_url)?;
-        let backoff = BackoffConfig {
-            init_backoff: Duration::from_millis(50),
-            max_backoff: Duration::from_secs(4),
-            base: 2.0,
-        };
+        let (name, prefix) = settings::location(&self.url)?;
+        let region = settings::region(REGION, self.region.as_deref().unwrap_or("us-east-1"))?;
+        let endpoint = match &self.endpoint {
+            Some(endpoint) => settings::endpoint(ENDPOINT, endpoint),
+            None => settings::endpoint(REGION, &format!("https://s3.{region}.amazonaws.com")),
+        }?;
+        let token = self.session_token.as_deref().map_or("", String::as_str);
+        let token = settings::text(TOKEN, token)?;
         let mut builder = AmazonS3Builder::new()
             .with_bucket_name(name)
-            .with_region(self.region.as_deref().unwrap_or("us-east-1"))
-            .with_access_key_id(&self.access_key_id)
-            .with_secret_access_key(&*self.secret_access_key)
-            .with_client_options(self.client_options()?)
-            .with_retry(RetryConfig { backoff, max_retries: 10, retry_timeout: RETRY_FOR });
-        builder =
-            self.session_token.iter().fold(builder, |builder, token| builder.with_token(&**token));
-        builder = self.endpoint.iter().fold(builder, AmazonS3Builder::with_endpoint);
-        Ok((
-            Arc::new(builder.build().map_err(invalid)?),
-            Path::parse(prefix).map_err(|_| bad_url())?,
-        ))
+            .with_region(region)
+            .with_access_key_id(settings::required_text(KEY_ID, &self.access_key_id)?)
+            .with_secret_access_key(settings::required_text(SECRET, &self.secret_access_key)?)
+            .with_client_options(self.client_options(&endpoint)?)
+            .with_endpoint(endpoint)
+            // The library's own retries leave out several kinds of failure.
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+            .with_http_connector(retry::Connector);
+        if !token.is_empty() {
+            builder = builder.with_token(token);
+        }
+        let store = builder.build().map_err(|cause| match self.ca {
+            Some(_) => invalid(format!("{CA_BUNDLE} has a certificate that is unusable: {cause}")),
+            None => invalid(cause.to_string()),
+        })?;
+        Ok((Arc::new(store), prefix))
     }
 
     /// An enclave has no system's CAs, so the public ones are built in.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange; the docs say so")]
-    fn client_options(&self) -> io::Result<ClientOptions> {
+    fn client_options(&self, endpoint: &str) -> io::Result<ClientOptions> {
         // The HTTP client takes the process's provider, which the program may have chosen already.
         let _ = rustls::crypto::ring::default_provider().install_default();
         let roots = match &self.ca {
-            Some(pem) => Certificate::from_pem_bundle(pem.as_bytes()),
+            Some(pem) => settings::certificates(CA_BUNDLE, pem)?,
             None => webpki_root_certs::TLS_SERVER_ROOT_CERTS
                 .iter()
-                .map(|der| Certificate::from_der(der))
-                .collect(),
+                .map(|der| Certificate::from_der(der).map_err(io::Error::other))
+                .collect::<io::Result<_>>()?,
         };
         let options = ClientOptions::new()
-            .with_allow_http(self.endpoint.as_ref().is_some_and(|url| url.starts_with("http://")))
+            .with_allow_http(endpoint.starts_with("http://"))
             .with_no_system_certificates(true)
             .with_connect_timeout(CONNECT_TIMEOUT)
-            .with_timeout(REQUEST_TIMEOUT);
-        Ok(roots.map_err(invalid)?.into_iter().fold(options, ClientOptions::with_root_certificate))
+            // Each try has a timeout of its own.
+            .with_timeout_disabled();
+        Ok(roots.into_iter().fold(options, ClientOptions::with_root_certificate))
     }
 }
 
-fn invalid(cause: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, cause.to_string())
+/// The first of these variables that is set and not empty.
+fn variable(names: &[&str], check: Check) -> io::Result<Option<String>> {
+    for name in names {
+        match env::var(name).map(Zeroizing::new) {
+            Ok(value) if !value.is_empty() => return check(name, &value).map(Some),
+            Ok(_) | Err(env::VarError::NotPresent) => {}
+            Err(env::VarError::NotUnicode(_)) => {
+                return Err(invalid(format!("{name} is not UTF-8")));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn read_ca(name: &str, path: &str) -> io::Result<String> {
+    let pem = fs::read_to_string(settings::required_text(name, path)?)
+        .map_err(|cause| invalid(format!("cannot read {name}: {cause}")))?;
+    settings::certificates(name, &pem)?;
+    Ok(pem)
 }

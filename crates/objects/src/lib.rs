@@ -18,7 +18,10 @@ mod bucket;
 mod cache;
 mod read;
 mod remote;
+mod retry;
+mod settings;
 mod storage;
+mod trouble;
 mod write;
 
 pub use bucket::Bucket;

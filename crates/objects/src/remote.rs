@@ -9,11 +9,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode, path::Path};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use tokio::runtime::{Builder, Handle, Runtime};
 
+use crate::trouble::to_io;
+
 const PARALLEL_REQUESTS: usize = 16;
-/// Each try has the client's own retries within it.
+/// For a name that is refused as taken, and yet holds nothing. Outages are ridden out below this.
 const PUT_TRIES: u32 = 4;
 /// A listing is the host's word, and must not fill the memory.
 const MAX_LISTED: usize = 4 << 20;
@@ -110,7 +112,7 @@ impl Remote {
         self.run(counts, async move {
             let (mut replies, mut bytes) =
                 (stream::iter(gets).buffered(PARALLEL_REQUESTS), Vec::with_capacity(len as usize));
-            while let Some((reply, is_whole)) = replies.try_next().await.map_err(to_io)? {
+            while let Some((reply, is_whole)) = replies.try_next().await? {
                 bytes.extend(reply);
                 if !is_whole {
                     break;
@@ -124,29 +126,22 @@ impl Remote {
     pub fn put(&self, file: &str, offset: u64, bytes: Bytes) -> io::Result<()> {
         let (store, path, len) = (self.store.clone(), self.path(file, offset), bytes.len() as u64);
         self.run([1, len, 0], async move {
-            let mut tries = 0;
-            loop {
-                tries += 1;
-                let error =
-                    match store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await
-                    {
-                        Ok(_) => return Ok(()),
-                        // S3 also says this while an earlier try is still under way.
-                        Err(taken @ Error::AlreadyExists { .. }) => {
-                            match get(store.clone(), path.clone(), 0..len).await {
-                                Ok((there, _)) if there == bytes => return Ok(()),
-                                Ok(_) => return Err(to_io(taken)),
-                                Err(error) => error,
-                            }
-                        }
-                        Err(error @ Error::Generic { .. }) => error,
-                        Err(error) => return Err(to_io(error)),
-                    };
-                if tries == PUT_TRIES {
-                    return Err(io::Error::other(error));
+            for tries in 1..=PUT_TRIES {
+                let put = store.put_opts(&path, bytes.clone().into(), PutMode::Create.into());
+                let taken = match put.await.map_err(to_io) {
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => error,
+                    outcome => return outcome.map(drop),
+                };
+                match get(store.clone(), path.clone(), 0..len).await {
+                    Ok((there, _)) if there == bytes => return Ok(()),
+                    Ok(_) => return Err(taken),
+                    // S3 also refuses a put while an earlier try is still under way.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) => return Err(error),
                 }
                 tokio::time::sleep(Duration::from_millis(100) * tries).await;
             }
+            Err(io::Error::other("S3 refuses to create an object that it does not have"))
         })
     }
 
@@ -163,9 +158,9 @@ impl Remote {
         self.run([offsets.len().div_ceil(1000) as u64, 0, 0], async move {
             let mut outcomes = store.delete_stream(stream::iter(paths).boxed());
             while let Some(outcome) = outcomes.next().await {
-                match outcome {
-                    Ok(_) | Err(Error::NotFound { .. }) => {}
-                    Err(error) => return Err(to_io(error)),
+                match outcome.map_err(to_io) {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    _ => {}
                 }
             }
             Ok(())
@@ -203,14 +198,15 @@ async fn get(
     store: Arc<dyn ObjectStore>,
     path: Path,
     range: Range<u64>,
-) -> Result<(Vec<u8>, bool), Error> {
+) -> io::Result<(Vec<u8>, bool)> {
     let len = (range.end - range.start) as usize;
     let reply = store
         .get_opts(&path, GetOptions { range: Some(range.into()), ..GetOptions::default() })
-        .await?;
+        .await
+        .map_err(to_io)?;
     let (mut chunks, mut bytes) = (reply.into_stream(), Vec::with_capacity(len));
     while bytes.len() <= len
-        && let Some(chunk) = chunks.try_next().await?
+        && let Some(chunk) = chunks.try_next().await.map_err(to_io)?
     {
         bytes.extend_from_slice(&chunk);
     }
@@ -221,20 +217,4 @@ async fn get(
 
 fn parse_offset(text: &str) -> Option<u64> {
     text.parse().ok().filter(|offset| format!("{offset:012}") == text)
-}
-
-/// The server's words end up on terminals and in logs.
-fn to_io(error: Error) -> io::Error {
-    let kind = match error {
-        Error::NotFound { .. } => io::ErrorKind::NotFound,
-        Error::AlreadyExists { .. } => io::ErrorKind::AlreadyExists,
-        Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
-            io::ErrorKind::PermissionDenied
-        }
-        _ => io::ErrorKind::Other,
-    };
-    io::Error::new(
-        kind,
-        error.to_string().chars().filter(|c| !c.is_control()).take(500).collect::<String>(),
-    )
 }

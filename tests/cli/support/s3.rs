@@ -12,7 +12,6 @@ use tempfile::TempDir;
 use super::free_address;
 
 const KEY_ID: &str = "tester";
-const SECRET: &str = "a secret for tests";
 
 pub struct S3 {
     pub address: String,
@@ -21,13 +20,16 @@ pub struct S3 {
 }
 
 impl S3 {
+    pub const SECRET: &str = "a secret for tests";
+
     /// Returns once `s3://bucket` can be written.
     pub fn start() -> Self {
         let (home, address) =
             (TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), free_address());
         let identities = format!(
             r#"{{"identities": [{{"name": "tester", "actions": ["Admin", "Read", "Write", "List"],
-                "credentials": [{{"accessKey": "{KEY_ID}", "secretKey": "{SECRET}"}}]}}]}}"#
+                "credentials": [{{"accessKey": "{KEY_ID}", "secretKey": "{}"}}]}}]}}"#,
+            Self::SECRET
         );
         fs::write(home.path().join("s3.json"), identities).unwrap();
         let port = |address: &str| address.rsplit(':').next().unwrap().to_owned();
@@ -80,7 +82,7 @@ impl S3 {
     }
 
     pub fn bucket(&self, prefix: &str) -> Bucket {
-        let mut bucket = Bucket::new(&format!("s3://bucket/{prefix}"), KEY_ID, SECRET);
+        let mut bucket = Bucket::new(&format!("s3://bucket/{prefix}"), KEY_ID, Self::SECRET);
         bucket.endpoint = Some(format!("http://{}", self.address));
         bucket
     }
@@ -93,7 +95,7 @@ impl S3 {
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         vec![
             ("AWS_ACCESS_KEY_ID", KEY_ID.into()),
-            ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
+            ("AWS_SECRET_ACCESS_KEY", Self::SECRET.into()),
             ("AWS_ENDPOINT_URL_S3", format!("http://{}", self.address)),
         ]
     }
