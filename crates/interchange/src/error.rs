@@ -66,6 +66,12 @@ pub enum Problem {
     /// A line of a dump is not a pair of hexadecimal strings.
     #[error("expected `0xKEY ==> 0xVALUE` in whole hexadecimal bytes, as `ldb dump --hex` writes")]
     InvalidDumpLine,
+    /// A line of a dump holds a RocksDB entity.
+    #[error(
+        "this record has wide columns, and a key here has one value; join them into one, and \
+        import JSON Lines"
+    )]
+    WideColumns,
 }
 
 /// A sign that an input, though readable, may not be what its owner meant to import.

@@ -14,7 +14,8 @@ pub(crate) struct Dump {
 
 impl Dump {
     pub(crate) fn starts_with(line: &str) -> bool {
-        (line.starts_with("0x") && line.contains("==> 0x")) || line.starts_with(COUNT_PREFIX)
+        let has_value = line.contains("==> 0x") || line.contains("==> :");
+        (line.starts_with("0x") && has_value) || line.starts_with(COUNT_PREFIX)
     }
 
     /// Returns `None` for a count. Dumps that were joined have several.
@@ -26,6 +27,10 @@ impl Dump {
             return Ok(None);
         }
         let (key, value) = line.split_once("==>").ok_or(Problem::InvalidDumpLine)?;
+        // An entity has `0xNAME:0xVALUE` for each column. An empty name or value is left out.
+        if value.contains(':') {
+            return Err(Problem::WideColumns);
+        }
         let record = Record { key: hex_bytes(key)?, value: hex_bytes(value)? };
         self.found += 1;
         self.ends_with_count = false;

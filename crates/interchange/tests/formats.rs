@@ -87,7 +87,7 @@ fn empty_inputs_hold_no_records() {
 
 #[test]
 fn errors_name_the_cause_and_never_quote_the_input() {
-    let cases: [(&[u8], &str); 15] = [
+    let cases: [(&[u8], &str); 18] = [
         (b"secret,value", "JSON Lines"),
         (br#"[{"key":"secret"}]"#, "JSON array"),
         (b"secret ==> value", "without --hex"),
@@ -103,6 +103,9 @@ fn errors_name_the_cause_and_never_quote_the_input() {
         (b"{\"key\": \"secret\xe9\", \"value\": 1}", "UTF-8"),
         (b"\xff\xfe{\0\0\xd8}\0", "UTF-16"),
         (b"0x61 ==> 0x6", "whole hexadecimal bytes"),
+        (b"0x61 ==> :0x62 0x63:0x64", "wide columns"),
+        (b"0x61 ==> 0x63:0x64", "wide columns"),
+        (b"0x61 ==> : 0x63:", "wide columns"),
     ];
     for (input, cause) in cases {
         let message = read(input).unwrap_err().to_string();
