@@ -1,10 +1,12 @@
 //! What can be typed. The comments on the items here are the text of `--help`.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use lsm::{Compression, Heartbeat, Suite};
 
 use crate::commands::{
@@ -28,6 +30,28 @@ pub struct Cli {
     pub command: Option<Command>,
     #[command(flatten)]
     pub store: StoreArgs,
+}
+
+impl Cli {
+    /// Parses the process's arguments, or exits.
+    pub fn read() -> Self {
+        let cli = Self::parse();
+        // An option after the command's name silently replaces the same one before it.
+        if given_heartbeats().iter().any(|it| Some(it) != cli.store.expect.as_ref()) {
+            let message = "--expect is given twice, with different heartbeats; give the newer";
+            Self::command().error(ErrorKind::ArgumentConflict, message).exit();
+        }
+        cli
+    }
+}
+
+fn given_heartbeats() -> Vec<Heartbeat> {
+    let words = env::args_os().take_while(|word| word != "--");
+    let words: Vec<_> = words.map(|word| word.to_string_lossy().into_owned()).collect();
+    let values = words.iter().zip(words.iter().skip(1)).filter_map(|(before, word)| {
+        if before == "--expect" { Some(word.as_str()) } else { word.strip_prefix("--expect=") }
+    });
+    values.filter_map(|value| parse_heartbeat(value).ok()).collect()
 }
 
 // Which store a command works on, and how. These go before or after the command's name.

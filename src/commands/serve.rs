@@ -1,5 +1,7 @@
 //! `serve`: runs the gRPC server until a signal asks it to stop.
 
+mod discreet;
+
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,7 +10,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use lsm::{Db, Options};
-use server::{Opening, Server, Transport, Unsealed};
+use server::{Opening, OwnerCa, Server, Transport, Unsealed};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{CreationArgs, StoreArgs};
@@ -28,6 +30,9 @@ pub struct ServeArgs {
     /// Start with no key and no certificate, and wait for `sealstone unseal`
     #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression", "etcd_api"])]
     sealed: bool,
+    /// Let only the holder of this CA's key unseal: the enclave-ca.pem that `ca init` made
+    #[arg(long, value_name = "FILE")]
+    owner_ca: Option<PathBuf>,
     /// Admit only clients with a certificate from this CA (PEM), each with the rights granted to it
     #[arg(long, value_name = "FILE", requires = "owner_cert")]
     client_ca: Option<PathBuf>,
@@ -51,7 +56,7 @@ pub struct ServeArgs {
 
 pub(super) enum Start {
     Open(Box<Db>, Transport),
-    Sealed(PathBuf, Cache, Box<Options>),
+    Sealed(PathBuf, Cache, Box<Options>, Option<OwnerCa>),
 }
 
 pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
@@ -61,11 +66,14 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     if store.durability.is_some() || store.freshness.is_some() {
         return Err(Failure::usage("--durability and --freshness are each client's to choose"));
     }
+    if args.owner_ca.is_some() && !args.sealed {
+        return Err(Failure::usage("--owner-ca goes with --sealed"));
+    }
     // Binding comes first, so that a taken port leaves the store untouched.
     let server = Server::bind(args.listen).map_err(Failure::other)?.etcd_api(args.etcd.settings());
     let metrics = args.metrics_listen.map(|address| server.bind_metrics(address));
     let (metrics_address, metrics) = metrics.transpose().map_err(Failure::other)?.unzip();
-    let start = if args.sealed { sealed(store) } else { open(store, args) }?;
+    let start = if args.sealed { sealed(store, args) } else { open(store, args) }?;
 
     let scheme = if args.insecure_no_tls { "http" } else { "https" };
     let mut greeting = format!("Listening on {scheme}://{}", server.local_addr());
@@ -78,7 +86,7 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     })
 }
 
-fn sealed(store: &StoreArgs) -> Result<Start> {
+fn sealed(store: &StoreArgs, args: &ServeArgs) -> Result<Start> {
     if store.key_file.is_some()
         || store.expect.is_some()
         || store.endpoint.is_some()
@@ -89,9 +97,17 @@ fn sealed(store: &StoreArgs) -> Result<Start> {
         ));
     }
     let dir = store.dir.clone().ok_or_else(|| Failure::usage("a sealed server needs --dir DIR"))?;
+    let owner = args.owner_ca.as_deref().map(tls::read).transpose()?;
+    let owner = owner.map(|pem| OwnerCa::from_pem(&pem)).transpose().map_err(Failure::usage)?;
+    let options = local::options(store)?.connector(discreet::connect);
     output::note("Sealed: waiting for `sealstone unseal`.");
+    if owner.is_none() {
+        output::note(
+            "No --owner-ca: anyone who reaches the port can unseal, with a key of their own.",
+        );
+    }
     let cache = Cache::from_args(store, Some(&dir));
-    Ok(Start::Sealed(dir, cache, Box::new(local::options(store)?)))
+    Ok(Start::Sealed(dir, cache, Box::new(options), owner))
 }
 
 fn open(store: &StoreArgs, args: &ServeArgs) -> Result<Start> {
@@ -138,7 +154,6 @@ pub(super) fn run(
     greeting: &str,
     beside: impl Future<Output = ()> + Send + 'static,
 ) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
     let runtime = server::runtime().map_err(Failure::other)?;
     runtime.spawn(beside);
     let mut stop = pin!(runtime.block_on(async { stop_signal() }).map_err(Failure::other)?);
@@ -146,14 +161,15 @@ pub(super) fn run(
     let _ = output::line(greeting);
     let (server, db, transport) = match start {
         Start::Open(db, transport) => (server, *db, transport),
-        Start::Sealed(dir, cache, options) => {
+        Start::Sealed(dir, cache, options, owner) => {
             let open = move |Opening { key, options, create, bucket, .. }| {
                 let directory = place::directory(&dir, create || bucket.is_some())?;
                 let storage = bucket.map_or(Ok(directory), |bucket| cache.before(&bucket))?;
                 let location = Location { storage, key, options };
                 Ok(if create { location.open_or_create() } else { location.open(Access::Write) })
             };
-            let unsealed = runtime.block_on(server.wait_for_owner(*options, open, &mut stop));
+            let unsealed =
+                runtime.block_on(server.wait_for_holder_of(owner, *options, open, &mut stop));
             let Some(Unsealed { server, db, transport, .. }) = unsealed.map_err(Failure::other)?
             else {
                 return Ok(());

@@ -1,14 +1,17 @@
 //! `unseal`: attests a sealed server and sends it the key, once or after every restart.
 
+mod heartbeats;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{ArgGroup, Args};
+use clap::{ArgGroup, Args, ValueEnum};
 use lsm::{Heartbeat, KeyFile};
-use owner::{Authority, Collateral, Measurement, Policy, Provision, Signature, Trust};
-use sealstone_client::{Client, ConnectOptions};
-use tokio::time::{sleep, timeout};
+use owner::{Authority, Collateral, Measurement, Policy, Provision, Session, Signature, Trust};
+use sealstone_client::Reason;
+use tokio::time::sleep;
 
+use self::heartbeats::Heartbeats;
 use super::ca;
 use crate::args::{CreationArgs, StoreArgs, parse_heartbeat};
 use crate::etcd::EtcdArgs;
@@ -17,7 +20,6 @@ use crate::store::local;
 use crate::{output, tls};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
-const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A refusal may have cost a request to the PCCS, so it is not repeated at once.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
@@ -37,9 +39,15 @@ pub struct UnsealArgs {
     /// A PCCS to get that collateral from
     #[arg(long, value_name = "URL", requires = "mrenclave")]
     pccs: Option<String>,
-    /// The CA of its certificate, if that is not a public one (PEM)
+    /// The CA of its certificate if that is not a public one, or its self-signed certificate (PEM)
     #[arg(long, value_name = "FILE", requires = "pccs")]
     pccs_ca: Option<PathBuf>,
+    /// Which of Intel's TCB evaluations to ask it for [default: standard]
+    #[arg(long, value_name = "UPDATE", requires = "pccs", conflicts_with_all = ["collateral", "insecure_skip_attestation"])]
+    tcb_update: Option<TcbUpdate>,
+    /// Refuse collateral whose tcbEvaluationDataNumber is below this
+    #[arg(long, value_name = "N", conflicts_with = "insecure_skip_attestation")]
+    min_tcb_evaluation: Option<u32>,
     /// A TCB status to accept beside UpToDate, such as SWHardeningNeeded; repeat for more
     #[arg(long, value_name = "STATUS", requires = "mrenclave")]
     accept_tcb: Vec<String>,
@@ -52,7 +60,7 @@ pub struct UnsealArgs {
     /// Keep running, and unseal the server again after each restart
     #[arg(long)]
     watch: bool,
-    /// Expect the heartbeat in this file, and keep the newest one there
+    /// Expect the heartbeat in this file, beside any --expect, and keep the newest one there
     #[arg(long, value_name = "FILE")]
     heartbeat_file: Option<PathBuf>,
     /// The store is at this s3:// URL; the enclave is sent the credentials in the AWS_ variables
@@ -73,6 +81,12 @@ pub struct UnsealArgs {
     etcd: EtcdArgs,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum TcbUpdate {
+    Standard,
+    Early,
+}
+
 pub fn measurement(file: &Path) -> Result<()> {
     let signature = Signature::parse(&tls::read(file)?)?;
     if signature.is_debug {
@@ -85,8 +99,10 @@ struct Keeper<'a> {
     endpoint: &'a str,
     key_file: &'a Path,
     authority: Authority,
-    /// Its `expect` is the newest heartbeat that is known.
     provision: Provision,
+    heartbeats: Heartbeats,
+    /// What `--accept-loss` names, once a server has carried that out.
+    lost: Option<Heartbeat>,
     args: UnsealArgs,
 }
 
@@ -102,15 +118,26 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
             "unseal takes its certificates from --ca, and no options of the store's",
         ));
     }
-    let provision = provision(store, &args)?;
-    let mut keeper = Keeper { endpoint, key_file, authority: ca::load(&args.ca)?, provision, args };
+    let mut keeper = Keeper {
+        endpoint,
+        key_file,
+        provision: provision(&args)?,
+        authority: ca::load(&args.ca)?,
+        heartbeats: Heartbeats::new(store.expect.clone(), args.heartbeat_file.clone()),
+        lost: None,
+        args,
+    };
     // Mistakes show now, and not at the server's next restart.
     keeper.args.trust()?;
-    let is_unguarded =
-        keeper.key()?.witnesses().is_none() && keeper.provision.request.expect.is_none();
+    let expects_nothing = keeper.heartbeats.expected(None)?.is_empty();
+    let is_unguarded = keeper.key()?.witnesses().is_none() && expects_nothing;
     if keeper.args.insecure_skip_attestation {
         output::note(
             "WARNING: attestation is OFF. Whoever answers gets the key, and a certificate as an enclave.",
+        );
+    } else if keeper.args.min_tcb_evaluation.is_none() {
+        output::note(
+            "No --min-tcb-evaluation: collateral of any TCB evaluation would be accepted.",
         );
     }
     if is_unguarded && !keeper.args.create {
@@ -125,19 +152,10 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
     })
 }
 
-fn provision(store: &StoreArgs, args: &UnsealArgs) -> Result<Provision> {
-    let kept = match args
-        .heartbeat_file
-        .as_ref()
-        .filter(|file| file.exists() && args.accept_loss.is_none())
-    {
-        Some(file) => Some(parse_heartbeat(&tls::read_text(file)?)?),
-        None => None,
-    };
+fn provision(args: &UnsealArgs) -> Result<Provision> {
     let mut provision = Provision::default();
     provision.hosts.clone_from(&args.hosts);
     let request = &mut provision.request;
-    request.expect = store.expect.clone().or(kept).map(|it| it.to_string());
     request.create = args.create.then(|| args.creation.suite.unwrap_or_default().to_string());
     request.compression = args.creation.compression.map(|it| it.to_string());
     request.accept_loss = args.accept_loss.as_ref().map(Heartbeat::to_string);
@@ -179,13 +197,15 @@ impl UnsealArgs {
             (Some(file), _) => Collateral::from_json(&tls::read(file)?)?,
             (None, url) => {
                 let ca = self.pccs_ca.as_deref().map(tls::read).transpose()?;
-                Collateral::from_pccs(
+                let pccs = Collateral::from_pccs(
                     url.as_deref().unwrap_or_default(),
                     ca.as_ref().map(|pem| pem.as_slice()),
-                )?
+                )?;
+                if self.tcb_update == Some(TcbUpdate::Early) { pccs.early() } else { pccs }
             }
         };
-        let policy = Policy::new(self.mrenclave.clone(), collateral);
+        let policy = Policy::new(self.mrenclave.clone(), collateral)
+            .min_tcb_evaluation(self.min_tcb_evaluation.unwrap_or(0));
         Ok(Trust::Attested(
             self.accept_tcb.iter().try_fold(policy, |policy, it| policy.accept_tcb_status(it))?,
         ))
@@ -208,50 +228,77 @@ impl Keeper<'_> {
     }
 
     /// Unseals the server if it is sealed, and connects to it as its owner.
-    async fn attend(&mut self) -> Result<Client> {
-        let mut provision = self.provision.clone();
-        provision.request.key_file = self.key()?.to_text().to_string();
-        match owner::unseal(self.endpoint, &self.args.trust()?, &self.authority, provision).await {
+    async fn attend(&mut self) -> Result<Session> {
+        let (provision, trust) = (self.next_provision()?, self.args.trust()?);
+        match owner::unseal(self.endpoint, &trust, &self.authority, provision).await {
             Ok(unsealed) => {
                 if let Some(it) = unsealed.attested {
                     output::note(format_args!(
-                        "Attested {}, with TCB status {}.",
-                        it.measurement, it.tcb_status
+                        "Attested {}, with TCB status {} in evaluation {}.",
+                        it.measurement, it.tcb_status, it.tcb_evaluation
                     ));
                 }
                 output::note("Unsealed.");
-                self.keep(unsealed.heartbeat)?;
-                self.connect().await
+                self.lost = self.giving_up().cloned();
+                self.forget_acts();
+                self.heartbeats.add(parse_heartbeat(&unsealed.heartbeat)?);
+                let session = Session::connect(self.endpoint, &self.authority).await?;
+                self.check(session).await
             }
-            Err(owner::Error::NotSealed) => {
-                let client = self.connect().await?;
-                self.keep(client.heartbeat().await?)?;
+            Err(error) if may_be_unsealed(&error) => {
+                let session = match Session::connect(self.endpoint, &self.authority).await {
+                    Ok(session) => self.check(session).await?,
+                    Err(stranger @ owner::Error::Stranger) => return Err(stranger.into()),
+                    Err(cause) if matches!(error, owner::Error::NotSealed) => {
+                        return Err(cause.into());
+                    }
+                    Err(_) => return Err(error.into()),
+                };
+                self.forget_acts();
                 output::note("The server is unsealed already.");
-                Ok(client)
+                Ok(session)
             }
             Err(error) => Err(error.into()),
         }
     }
 
-    async fn connect(&self) -> Result<Client> {
-        let Authority { enclave_ca, owner, .. } = &self.authority;
-        let options = ConnectOptions::default()
-            .ca(&enclave_ca.certificate)
-            .identity(&owner.certificate, &owner.key);
-        let options = self.provision.request.expect.iter().fold(options, ConnectOptions::expect);
-        Client::connect(self.endpoint, options).await.map_err(|error| {
-            let note = "If its certificate is not from your CA, someone else has unsealed it; have it restarted.";
-            Failure::from(error).with_note(note)
-        })
+    fn next_provision(&self) -> Result<Provision> {
+        let mut provision = self.provision.clone();
+        let request = &mut provision.request;
+        let expected = self.heartbeats.expected(self.giving_up())?;
+        request.also_expect = expected.iter().map(Heartbeat::to_string).collect();
+        // An earlier release reads only this field, so it gets the newest.
+        request.expect = request.also_expect.pop();
+        request.key_file = self.key()?.to_text().to_string();
+        Ok(provision)
+    }
+
+    /// The loss that the next unsealing accepts, or that an earlier one has.
+    fn giving_up(&self) -> Option<&Heartbeat> {
+        match self.provision.request.accept_loss {
+            Some(_) => self.args.accept_loss.as_ref(),
+            None => self.lost.as_ref(),
+        }
+    }
+
+    /// These are acts of the owner's, which a restart must not repeat.
+    fn forget_acts(&mut self) {
+        let request = &mut self.provision.request;
+        (request.create, request.accept_loss, request.old_key_file) = (None, None, None);
+    }
+
+    async fn check(&mut self, mut session: Session) -> Result<Session> {
+        self.heartbeats.renew(&mut session, self.lost.as_ref()).await?;
+        Ok(session)
     }
 
     async fn watch(&mut self) -> Result<()> {
         let mut complaint = String::new();
         loop {
             let failure = match self.attend().await {
-                Ok(client) => {
+                Ok(session) => {
                     complaint.clear();
-                    self.follow(&client).await
+                    self.follow(session).await
                 }
                 Err(failure) => failure,
             };
@@ -265,27 +312,21 @@ impl Keeper<'_> {
     }
 
     /// Keeps the server's heartbeats for as long as it gives them.
-    async fn follow(&mut self, client: &Client) -> Failure {
+    async fn follow(&mut self, mut session: Session) -> Failure {
         loop {
-            let silent = |_| Failure::other("no answer from the server");
-            let heartbeat = timeout(POLL_TIMEOUT, client.heartbeat()).await.map_err(silent);
-            if let Err(failure) = heartbeat.and_then(|heartbeat| self.keep(heartbeat?)) {
+            sleep(POLL_EVERY).await;
+            if let Err(failure) = self.heartbeats.renew(&mut session, self.lost.as_ref()).await {
                 return failure;
             }
-            sleep(POLL_EVERY).await;
         }
     }
+}
 
-    fn keep(&mut self, heartbeat: String) -> Result<()> {
-        let request = &mut self.provision.request;
-        // These are acts of the owner's, which a restart must not repeat.
-        (request.create, request.accept_loss, request.old_key_file) = (None, None, None);
-        let is_new = request.expect.replace(heartbeat.clone()).is_none_or(|old| old != heartbeat);
-        match &self.args.heartbeat_file {
-            Some(file) if is_new || !file.exists() => {
-                super::replace_file(file, &format!("{heartbeat}\n"))
-            }
-            _ => Ok(()),
-        }
+/// Besides the plain case, another `unseal` may have come first, or the reply may have been lost.
+fn may_be_unsealed(error: &owner::Error) -> bool {
+    match error {
+        owner::Error::NotSealed => true,
+        owner::Error::Server(error) => matches!(error.reason(), None | Some(Reason::AlreadyExists)),
+        _ => false,
     }
 }

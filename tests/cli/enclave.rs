@@ -1,6 +1,9 @@
 //! The life of an enclave, run natively: sealed, unsealed, used, killed, and unsealed again.
 
-use std::io::{Read, Write};
+mod heartbeats;
+mod strangers;
+
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};

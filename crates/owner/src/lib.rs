@@ -3,17 +3,27 @@
 mod authority;
 mod collateral;
 mod measurement;
+mod pccs;
 mod policy;
+mod session;
 mod unseal;
+
+use std::time::Duration;
+
+use tonic::transport::Endpoint;
 
 pub use authority::{Authority, Identity};
 pub use collateral::Collateral;
 pub use measurement::{Measurement, Signature};
 pub use policy::{Attested, Policy, Refusal};
+pub use session::Session;
 pub use unseal::{Provision, Trust, Unsealed, unseal};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The result of an owner's action.
 pub type Result<T> = std::result::Result<T, Error>;
+type Verdict<T> = std::result::Result<T, rustls::Error>;
 
 /// Why an owner's action failed.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +35,11 @@ pub enum Error {
     /// The server is not sealed. Only its certificate tells who unsealed it.
     #[error("the server is not sealed")]
     NotSealed,
+    /// The server is not sealed, and its certificate is not from the owner's CA.
+    #[error(
+        "the server's certificate is not from your CA: someone else has unsealed it; have it restarted"
+    )]
+    Stranger,
     /// The server was not reached, or could not open the store.
     #[error(transparent)]
     Server(#[from] sealstone_client::Error),
@@ -45,4 +60,21 @@ impl Error {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange; the docs say so")]
 fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
+}
+
+/// A server's endpoint, and its host's name or address.
+fn endpoint(url: &str) -> Result<(Endpoint, String)> {
+    let bad_url = || Error::invalid("a sealed server is at https://HOST:PORT");
+    let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| bad_url())?;
+    let host = endpoint.uri().host().filter(|_| endpoint.uri().scheme_str() == Some("https"));
+    let host = host.ok_or_else(bad_url)?.trim_matches(['[', ']']).to_owned();
+    Ok((endpoint.connect_timeout(CONNECT_TIMEOUT), host))
+}
+
+/// The outer layers of a transport error say next to nothing.
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string().replace(char::is_control, " ")
 }

@@ -1,6 +1,7 @@
 //! Deciding whether a quote shows the expected enclave, at the other end of this connection, now.
 
 use dcap_qvl::verify::QuoteVerifier;
+use dcap_qvl::{QeIdentity, QuoteCollateralV3, TcbInfo};
 
 use crate::measurement::DEBUG;
 use crate::{Collateral, Error, Measurement, Result};
@@ -38,6 +39,10 @@ pub enum Refusal {
     )]
     TcbStatus { status: String, advisories: Vec<String> },
     #[error(
+        "the collateral is from Intel's TCB evaluation {found}, and the least that is accepted is {least}"
+    )]
+    OldEvaluation { found: u32, least: u32 },
+    #[error(
         "the quote is for another TLS key: something stands between this machine and the enclave"
     )]
     WrongTlsKey,
@@ -51,6 +56,7 @@ pub struct Policy {
     measurements: Vec<Measurement>,
     collateral: Collateral,
     statuses: Vec<String>,
+    min_tcb_evaluation: u32,
 }
 
 /// What a quote says, under Intel's signature.
@@ -63,6 +69,8 @@ pub struct Attested {
     pub tcb_status: String,
     /// Intel's advisories that apply to the platform.
     pub advisories: Vec<String>,
+    /// The number of the evaluation by which Intel has given that status.
+    pub tcb_evaluation: u32,
     is_debug: bool,
     report_data: [u8; 64],
 }
@@ -70,7 +78,14 @@ pub struct Attested {
 impl Policy {
     /// Trusts these builds, not in debug mode, on a platform that is up to date.
     pub fn new(measurements: Vec<Measurement>, collateral: Collateral) -> Self {
-        Self { measurements, collateral, statuses: vec![UP_TO_DATE.into()] }
+        Self { measurements, collateral, statuses: vec![UP_TO_DATE.into()], min_tcb_evaluation: 0 }
+    }
+
+    /// Refuses collateral whose `tcbEvaluationDataNumber` is below `least`. Intel goes on signing
+    /// old evaluations, by which a platform with known flaws is up to date.
+    #[must_use]
+    pub fn min_tcb_evaluation(self, least: u32) -> Self {
+        Self { min_tcb_evaluation: least, ..self }
     }
 
     /// Also trusts a platform with this TCB status, such as `SWHardeningNeeded`.
@@ -86,24 +101,24 @@ impl Policy {
     }
 
     /// Checks a quote that should bind the TLS key with this fingerprint and `challenge`, at the Unix
-    /// time `now`. Blocks while it asks a PCCS.
-    pub(crate) fn verify(
+    /// time `now`.
+    pub(crate) async fn verify(
         &self,
         quote: &[u8],
         tls_key: &[u8],
         challenge: &[u8],
         now: u64,
     ) -> Result<Attested> {
-        let attested = self.authenticate(quote, now)?;
+        let attested = self.authenticate(quote, now).await?;
         self.judge(&attested, tls_key, challenge)?;
         Ok(attested)
     }
 
-    fn authenticate(&self, quote: &[u8], now: u64) -> Result<Attested> {
+    async fn authenticate(&self, quote: &[u8], now: u64) -> Result<Attested> {
         if quote.is_empty() {
             return Err(Refusal::NoQuote.into());
         }
-        let collateral = self.collateral.for_quote(quote)?;
+        let collateral = self.collateral.for_quote(quote).await?;
         // Debug mode is refused below, in words of its own.
         let verified = QuoteVerifier::new_prod().allow_debug(true).verify(quote, &collateral, now);
         let verified = verified.map_err(|cause| explain(&format!("{cause:#}")))?;
@@ -117,6 +132,7 @@ impl Policy {
             report_data: report.report_data,
             tcb_status: verified.status,
             advisories: verified.advisory_ids,
+            tcb_evaluation: tcb_evaluation(&collateral)?,
         })
     }
 
@@ -131,6 +147,9 @@ impl Policy {
             Err(Refusal::Debug)
         } else if !self.measurements.contains(&attested.measurement) {
             Err(Refusal::WrongMeasurement(attested.measurement))
+        } else if attested.tcb_evaluation < self.min_tcb_evaluation {
+            let (found, least) = (attested.tcb_evaluation, self.min_tcb_evaluation);
+            Err(Refusal::OldEvaluation { found, least })
         } else if !self.statuses.contains(&attested.tcb_status) {
             Err(Refusal::TcbStatus {
                 status: attested.tcb_status.clone(),
@@ -144,6 +163,14 @@ impl Policy {
             Ok(())
         }
     }
+}
+
+/// The older of the evaluations of the platform and of the quoting enclave, from verified collateral.
+fn tcb_evaluation(collateral: &QuoteCollateralV3) -> std::result::Result<u32, Refusal> {
+    let malformed = |cause: serde_json::Error| explain(&cause.to_string());
+    let platform: TcbInfo = serde_json::from_str(&collateral.tcb_info).map_err(malformed)?;
+    let enclave: QeIdentity = serde_json::from_str(&collateral.qe_identity).map_err(malformed)?;
+    Ok(platform.tcb_evaluation_data_number.min(enclave.tcb_evaluation_data_number))
 }
 
 /// The verifier's errors are text, and may quote the quote.

@@ -9,11 +9,10 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, PeerIncompatible, SignatureScheme};
 use sealstone_proto::v1::{AttestRequest, UnsealRequest, unsealing_client::UnsealingClient};
-use tonic::transport::{ClientTlsConfig, Endpoint};
+use tonic::transport::ClientTlsConfig;
 
-use crate::{Attested, Authority, Error, Policy, Result};
+use crate::{Attested, Authority, CONNECT_TIMEOUT, Error, Policy, Result, Verdict};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Recovery may have a long log to replay.
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -54,16 +53,11 @@ pub async fn unseal(
     authority: &Authority,
     provision: Provision,
 ) -> Result<Unsealed> {
-    let bad_url = || Error::invalid("a sealed server is at https://HOST:PORT");
-    let endpoint = Endpoint::from_shared(endpoint.to_owned()).map_err(|_| bad_url())?;
-    let host = endpoint.uri().host().filter(|_| endpoint.uri().scheme_str() == Some("https"));
-    let host = host.ok_or_else(bad_url)?.trim_matches(['[', ']']).to_owned();
+    let (endpoint, host) = crate::endpoint(endpoint)?;
     let pin = Arc::new(FirstKey::new());
     let tls = ClientTlsConfig::new().domain_name(&host).timeout(CONNECT_TIMEOUT);
     let endpoint = endpoint.tls_config_with_verifier(tls, pin.clone()).map_err(Error::invalid)?;
-    let mut rpc = UnsealingClient::new(
-        endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT).connect_lazy(),
-    );
+    let mut rpc = UnsealingClient::new(endpoint.timeout(CALL_TIMEOUT).connect_lazy());
 
     let challenge: [u8; 32] = authcrypto::random_bytes().map_err(Error::invalid)?;
     let reply = rpc.attest(AttestRequest { challenge: challenge.into() }).await;
@@ -72,15 +66,13 @@ pub async fn unseal(
         error if error.reason().is_none() && pin.key.get().is_some() => Error::NotSealed,
         error => error.into(),
     })?;
-    let public_key = pin.key.get().ok_or_else(bad_url)?;
-    let attested = match trust.clone() {
+    let public_key = pin.key.get().ok_or_else(|| Error::invalid("the server has shown no key"))?;
+    let attested = match trust {
         Trust::InsecureAnyone => None,
         Trust::Attested(policy) => {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             let fingerprint = authcrypto::fingerprint(public_key);
-            let verify =
-                move || policy.verify(&quote.get_ref().quote, &fingerprint, &challenge, now);
-            Some(tokio::task::spawn_blocking(verify).await.map_err(Error::invalid)??)
+            Some(policy.verify(&quote.get_ref().quote, &fingerprint, &challenge, now).await?)
         }
     };
 
@@ -110,8 +102,6 @@ impl FirstKey {
         }
     }
 }
-
-type Verdict<T> = std::result::Result<T, rustls::Error>;
 
 impl ServerCertVerifier for FirstKey {
     fn verify_server_cert(

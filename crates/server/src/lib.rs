@@ -36,7 +36,7 @@ mod transport;
 
 pub use error::Error;
 pub use etcd::Settings as EtcdSettings;
-pub use sealed::{Opening, Unsealed};
+pub use sealed::{Opening, OwnerCa, Unsealed};
 pub use server::Server;
 pub use threads::{MAX_THREADS, runtime};
 pub use transport::Transport;

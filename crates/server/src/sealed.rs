@@ -3,20 +3,25 @@
 //! Each connection gets a new TLS key, and one try. So a certificate that the owner issues for an
 //! attested key is of no use to anyone else who unseals the server, whichever of them comes first.
 
+mod owner_ca;
+mod request;
+
 use std::sync::Arc;
-use std::{fs, io, str::FromStr, time::Duration};
+use std::{fs, io, time::Duration};
 
 use lsm::{Db, KeyFile, Options};
 use objects::Bucket;
 use parking_lot::Mutex;
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
-use sealstone_proto::v1::unseal_request::{self, EtcdApi};
 use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
 use sealstone_proto::v1::{AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse};
-use tokio::{sync::oneshot, task::spawn_blocking, time::timeout};
+use tokio::sync::{oneshot, watch};
+use tokio::{task::spawn_blocking, time::timeout};
 use tonic::{Request, Response, Status, codegen::Service, service::Routes};
 use zeroize::Zeroizing;
 
+pub use self::owner_ca::OwnerCa;
+use self::request::{etcd_settings, invalid};
 use crate::error::Failure;
 use crate::listener::{Connection, Listener, accept_until};
 use crate::{Error, EtcdSettings, Server, Transport};
@@ -55,10 +60,13 @@ type Opener = dyn Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync;
 type Opened = (Db, Transport, Option<EtcdSettings>);
 
 struct Vault {
+    owner: Option<OwnerCa>,
     options: Options,
     open: Box<Opener>,
     /// Locked during a try, and empty after the one that succeeds.
     opened: Mutex<Option<oneshot::Sender<Opened>>>,
+    /// Closes once no more connections are accepted as a sealed server.
+    accepting: watch::Sender<()>,
 }
 
 impl Server {
@@ -71,10 +79,23 @@ impl Server {
         open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
         shutdown: impl Future<Output = ()>,
     ) -> Result<Option<Unsealed>, Error> {
+        self.wait_for_holder_of(None, options, open, shutdown).await
+    }
+
+    /// Like [`wait_for_owner`](Self::wait_for_owner). Given an `owner`, it refuses everyone else,
+    /// and neither opens nor fetches anything for them.
+    pub async fn wait_for_holder_of(
+        self,
+        owner: Option<OwnerCa>,
+        options: Options,
+        open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Option<Unsealed>, Error> {
         let listener = self.listener.join_runtime()?;
         let (opened, unsealed) = oneshot::channel();
-        let vault =
-            Arc::new(Vault { options, open: Box::new(open), opened: Mutex::new(Some(opened)) });
+        let (accepting, while_accepting) = watch::channel(());
+        let opened = Mutex::new(Some(opened));
+        let vault = Arc::new(Vault { owner, options, open: Box::new(open), opened, accepting });
         let end = async {
             tokio::select! {
                 unsealed = unsealed => unsealed.ok(),
@@ -86,6 +107,7 @@ impl Server {
             async { drop(visit.await) }
         };
         let (unsealed, connections) = accept_until(&listener, MAX_CONNECTIONS, end, serve).await;
+        drop(while_accepting);
         connections.drain().await;
         let server = Self { listener: Listener::Joined(listener), ..self };
         Ok(unsealed.map(|(db, transport, etcd)| Unsealed {
@@ -158,8 +180,17 @@ impl Unsealing for Visit {
     ) -> Result<Response<UnsealResponse>, Status> {
         let spent = || Reason::InvalidInput.status("this connection has had its try; attest anew");
         let (tls_key, vault) = (self.tls_key.lock().take().ok_or_else(spent)?, self.vault.clone());
-        match spawn_blocking(move || vault.unseal(request.into_inner(), &tls_key)).await {
-            Ok(Ok(heartbeat)) => Ok(Response::new(UnsealResponse { heartbeat })),
+        let (request, fingerprint) = (request.into_inner(), self.fingerprint);
+        let unseal = move || {
+            vault.admit(&request, &fingerprint)?;
+            vault.unseal(request, &tls_key)
+        };
+        match spawn_blocking(unseal).await {
+            Ok(Ok(heartbeat)) => {
+                // The owner connects again at once, and must not meet a sealed server's certificate.
+                self.vault.accepting.closed().await;
+                Ok(Response::new(UnsealResponse { heartbeat }))
+            }
             Ok(Err(Failure(status))) => {
                 tracing::warn!(reason = ?Reason::of(&status).unwrap_or_default(), "an unsealing failed");
                 Err(status)
@@ -170,71 +201,38 @@ impl Unsealing for Visit {
 }
 
 impl Vault {
+    fn admit(&self, request: &UnsealRequest, fingerprint: &[u8; 32]) -> Result<(), Failure> {
+        if self
+            .owner
+            .as_ref()
+            .is_some_and(|ca| !ca.has_certified(&request.certificate, fingerprint))
+        {
+            let message =
+                "only its owner may unseal this server, and it names another CA as theirs";
+            return Err(Failure::new(Reason::PermissionDenied, message));
+        }
+        Ok(())
+    }
+
     fn unseal(&self, request: UnsealRequest, tls_key: &str) -> Result<String, Failure> {
         let [certificate, ca, owner] =
             [&request.certificate, &request.client_ca, &request.owner].map(String::as_bytes);
         let transport =
             Transport::mutual_tls(certificate, tls_key.as_bytes(), ca, owner).map_err(invalid)?;
-        let (etcd, opening) = (request.etcd_api.map(etcd_settings), self.opening(request)?);
+        let etcd = request.etcd_api.map(etcd_settings);
+        let expected = request::expected(&request)?;
+        let opening = request::opening(self.options.clone(), request, &expected)?;
         let mut opened = self.opened.lock();
         let taken =
             || Failure::new(Reason::AlreadyExists, "someone else has just unsealed the server");
         opened.as_ref().ok_or_else(taken)?;
         let db = (self.open)(opening).map_err(invalid)??;
+        // The open has checked the newest, which covers the others unless the history has forked.
+        expected.iter().try_for_each(|heartbeat| db.check_heartbeat(heartbeat))?;
         let heartbeat = db.heartbeat()?.to_string();
         let _ = opened.take().ok_or_else(taken)?.send((db, transport, etcd));
         Ok(heartbeat)
     }
-
-    fn opening(&self, request: UnsealRequest) -> Result<Opening, Failure> {
-        let key_file = |text: String| KeyFile::parse(&Zeroizing::new(text));
-        let mut options = self.options.clone();
-        // Whoever holds a heartbeat has seen a store here, and an empty one would hide its loss.
-        let create = request.create.is_some() && request.expect.is_none();
-        options = set(options, request.expect, Options::expect)?;
-        options = set(options, request.create, Options::suite)?;
-        options = set(options, request.compression, Options::compression)?;
-        options = set(options, request.accept_loss, Options::accept_loss)?;
-        if let Some(old) = request.old_key_file {
-            options = options.enroll(key_file(old)?.witnesses());
-        }
-        Ok(Opening {
-            key: key_file(request.key_file)?,
-            options,
-            create,
-            bucket: request.bucket.map(bucket),
-        })
-    }
-}
-
-fn bucket(asked: unseal_request::Bucket) -> Bucket {
-    let mut bucket =
-        Bucket::new(&asked.url, &asked.access_key_id, &Zeroizing::new(asked.secret_access_key));
-    bucket.session_token = asked.session_token.map(Zeroizing::new);
-    (bucket.region, bucket.endpoint, bucket.ca) = (asked.region, asked.endpoint, asked.ca);
-    bucket
-}
-
-fn etcd_settings(asked: EtcdApi) -> EtcdSettings {
-    let mut settings = EtcdSettings::default();
-    settings.keep_revisions = asked.keep_revisions;
-    if asked.progress_interval_ms > 0 {
-        settings.progress_interval = Duration::from_millis(asked.progress_interval_ms.into());
-    }
-    settings
-}
-
-fn set<T: FromStr<Err: ToString>>(
-    options: Options,
-    text: Option<String>,
-    setter: fn(Options, T) -> Options,
-) -> Result<Options, Failure> {
-    let value = text.map(|text| text.parse()).transpose().map_err(invalid)?;
-    Ok(value.into_iter().fold(options, setter))
-}
-
-fn invalid(cause: impl ToString) -> Failure {
-    Failure::new(Reason::InvalidInput, cause.to_string())
 }
 
 /// Gramine's quote for 64 bytes of report data. Outside an SGX enclave there is none, and none is made up.

@@ -1,6 +1,7 @@
 //! What the scenarios share.
 
 mod etcd;
+mod http;
 mod run;
 mod s3;
 mod server;
@@ -15,6 +16,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 pub use etcd::{Etcd, free_address};
+pub use http::Mock;
 pub use run::{Run, Store};
 pub use s3::S3;
 pub use server::{Process, Server};
@@ -107,8 +109,10 @@ pub fn both_ways(scenario: impl Fn(&Store)) {
     server.stop("TERM");
 }
 
-/// Says that a test did not run, past the harness's capture of output.
+/// Says that a test did not run, past the harness's capture of output. Where every test must run,
+/// it fails instead.
 pub fn skip(reason: &str) {
+    assert!(env::var_os("SEALSTONE_REQUIRE_TOOLS").is_none(), "may not be skipped: {reason}");
     let thread = std::thread::current();
     let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
     io::stderr().write_all(line.as_bytes()).unwrap();
@@ -124,8 +128,7 @@ pub fn has(program: &str) -> bool {
     is_there
 }
 
-/// Skips for want of a package, or fails where all of them should be installed.
+/// Skips for want of a package.
 pub fn skip_without(package: &str) {
-    assert!(env::var_os("SEALSTONE_REQUIRE_TOOLS").is_none(), "{package} is not installed");
     skip(&format!("needs the package {package}"));
 }

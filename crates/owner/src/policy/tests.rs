@@ -1,15 +1,14 @@
 //! The policy against a real SGX quote and its collateral, read from the `dcap-qvl` package.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use dcap_qvl::{QuoteCollateralV3, quote::Quote};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use dcap_qvl::quote::Quote;
 
 use super::*;
+
+mod pccs;
 
 /// While the sample's collateral was valid.
 const THEN: u64 = 1_751_328_000;
@@ -55,7 +54,11 @@ fn lenient() -> Policy {
 
 fn verify(policy: &Policy, quote: &[u8], now: u64) -> Result<Attested> {
     let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
-    policy.verify(quote, tls_key, challenge, now)
+    wait(policy.verify(quote, tls_key, challenge, now))
+}
+
+fn wait<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }
 
 fn refusal(outcome: Result<Attested>) -> Refusal {
@@ -119,11 +122,11 @@ fn a_tcb_status_must_be_accepted_by_name() {
 fn a_quote_for_another_key_or_challenge_is_refused() {
     let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
     assert_eq!(
-        refusal(lenient().verify(&SAMPLE.quote, &[7; 32], challenge, THEN)),
+        refusal(wait(lenient().verify(&SAMPLE.quote, &[7; 32], challenge, THEN))),
         Refusal::WrongTlsKey
     );
     assert_eq!(
-        refusal(lenient().verify(&SAMPLE.quote, tls_key, &[7; 32], THEN)),
+        refusal(wait(lenient().verify(&SAMPLE.quote, tls_key, &[7; 32], THEN))),
         Refusal::Replayed
     );
 }
@@ -132,50 +135,26 @@ fn a_quote_for_another_key_or_challenge_is_refused() {
 #[test]
 fn a_debug_enclave_is_refused() {
     let attested =
-        Attested { is_debug: true, ..lenient().authenticate(&SAMPLE.quote, THEN).unwrap() };
+        Attested { is_debug: true, ..wait(lenient().authenticate(&SAMPLE.quote, THEN)).unwrap() };
     let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
     assert_eq!(lenient().judge(&attested, tls_key, challenge), Err(Refusal::Debug));
 }
 
 #[test]
-fn collateral_can_come_from_a_pccs() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/sgx/certification/v4/", listener.local_addr().unwrap());
-    let policy = Policy { collateral: Collateral::from_pccs(&url, None).unwrap(), ..lenient() };
-    let pccs =
-        std::thread::spawn(move || listener.incoming().take(4).for_each(|it| answer(it.unwrap())));
-    verify(&policy, &SAMPLE.quote, THEN).unwrap();
-    pccs.join().unwrap();
-    assert!(matches!(verify(&policy, &SAMPLE.quote, THEN), Err(Error::Pccs(_))));
+fn collateral_of_an_older_evaluation_than_the_least_is_refused() {
+    let demanding = |least| verify(&lenient().min_tcb_evaluation(least), &SAMPLE.quote, THEN);
+    assert_eq!(demanding(17).unwrap().tcb_evaluation, 17);
+    assert_eq!(refusal(demanding(18)), Refusal::OldEvaluation { found: 17, least: 18 });
 }
 
-fn answer(mut socket: std::net::TcpStream) {
-    let it: QuoteCollateralV3 = serde_json::from_slice(&SAMPLE.collateral).unwrap();
-    let lines = BufReader::new(&socket).lines().map(std::io::Result::unwrap);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let signed = |field, text, signature| {
-        format!(r#"{{"{field}":{text},"signature":"{}"}}"#, hex::encode(signature))
-    };
-    let (issuer, chain, body) =
-        match head[0].split(' ').nth(1).unwrap().strip_prefix("/sgx/certification/v4/").unwrap() {
-            "pckcrl?ca=processor&encoding=der" => {
-                ("SGX-PCK-CRL", it.pck_crl_issuer_chain, it.pck_crl)
-            }
-            "tcb?fmspc=00A067110000" => (
-                "TCB-Info",
-                it.tcb_info_issuer_chain,
-                signed("tcbInfo", it.tcb_info, it.tcb_info_signature).into(),
-            ),
-            "qe/identity" => {
-                let body = signed("enclaveIdentity", it.qe_identity, it.qe_identity_signature);
-                ("SGX-Enclave-Identity", it.qe_identity_issuer_chain, body.into())
-            }
-            "rootcacrl" => ("No", String::new(), hex::encode(it.root_ca_crl).into()),
-            path => panic!("unexpected request for {path}"),
-        };
-    let (chain, len) = (utf8_percent_encode(&chain, NON_ALPHANUMERIC), body.len());
-    let head = format!(
-        "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {len}\r\n{issuer}-Issuer-Chain: {chain}\r\n\r\n"
-    );
-    socket.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+/// No signed collateral of two evaluations is at hand, so this edits the text.
+#[test]
+fn the_older_of_the_two_evaluations_counts() {
+    let sample: QuoteCollateralV3 = serde_json::from_slice(&SAMPLE.collateral).unwrap();
+    let renew = |text: &str| text.replace("DataNumber\":17", "DataNumber\":20");
+    let (tcb_info, qe_identity) = (renew(&sample.tcb_info), renew(&sample.qe_identity));
+    let platform = QuoteCollateralV3 { tcb_info, ..sample.clone() };
+    let enclave = QuoteCollateralV3 { qe_identity: qe_identity.clone(), ..sample };
+    let both = QuoteCollateralV3 { qe_identity, ..platform.clone() };
+    assert_eq!([platform, enclave, both].map(|it| tcb_evaluation(&it).unwrap()), [17, 17, 20]);
 }

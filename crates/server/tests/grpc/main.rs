@@ -13,3 +13,4 @@ mod stock_client;
 mod tampering;
 mod tls;
 mod transactions;
+mod unsealing;
