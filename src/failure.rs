@@ -45,7 +45,7 @@ impl Failure {
         Self::usage(format_args!("cannot read {}: {error}", path.display()))
     }
 
-    /// Standard output cannot be written. A reader that left, as `head` does, has all it wanted.
+    /// Standard output cannot be written. If its reader has left, this only ends the printing.
     pub fn output(error: io::Error) -> Self {
         let left = error.kind() == io::ErrorKind::BrokenPipe;
         let status = if left { Status::Done } else { Status::Other };

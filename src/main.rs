@@ -13,12 +13,13 @@ mod witnesses;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
+use crate::args::{Cli, Command};
 use crate::failure::Status;
 
 fn main() -> ExitCode {
-    match commands::run(args::Cli::parse()) {
+    let cli = Cli::read();
+    output::start_log(matches!(cli.command, None | Some(Command::Serve(_))));
+    match commands::run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             if failure.status != Status::Done {

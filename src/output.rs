@@ -3,11 +3,33 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use crate::failure::{Failure, Result};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
-/// Prints a line of a command's result.
+use crate::failure::{Failure, Result, Status};
+
+/// Prints a line of a command's result. If the reader has left, the command still goes on to its
+/// verdict, which the exit status gives.
 pub fn line(text: impl Display) -> Result<()> {
-    writeln!(io::stdout(), "{text}").map_err(Failure::output)
+    unless_reader_left(writeln!(io::stdout(), "{text}").map_err(Failure::output))
+}
+
+/// A reader that left, as `head` does, has all it wanted. That is no failure, and must not hide one.
+pub fn unless_reader_left(printed: Result<()>) -> Result<()> {
+    match printed {
+        Err(failure) if failure.status == Status::Done => Ok(()),
+        printed => printed,
+    }
+}
+
+/// Sends the log to standard error: all of a server's, and else only why a command waits for S3.
+pub fn start_log(is_server: bool) {
+    let shown = match is_server {
+        true => Targets::new().with_default(LevelFilter::INFO),
+        false => Targets::new().with_target("objects", LevelFilter::INFO),
+    };
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+    log.finish().with(shown).init();
 }
 
 /// Prints a line to standard error. If that fails, there is nowhere left to say so.

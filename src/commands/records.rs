@@ -9,7 +9,7 @@ use lsm::{Durability, MAX_VALUE_LEN};
 
 use crate::args::{KeyArgs, PutArgs, ScanArgs, StoreArgs};
 use crate::failure::{Failure, Result, Status};
-use crate::output::Escaped;
+use crate::output::{Escaped, unless_reader_left};
 use crate::progress::Progress;
 use crate::size;
 use crate::store::{self, Access};
@@ -35,7 +35,7 @@ pub fn get(store: &StoreArgs, KeyArgs { key, hex }: KeyArgs, raw: bool) -> Resul
     store::with(store, Access::Read, |store| {
         let value =
             store.get(key)?.ok_or_else(|| Failure::new(Status::NotFound, "key not found"))?;
-        print_value(&value, hex, raw).map_err(Failure::output)
+        unless_reader_left(print_value(&value, hex, raw).map_err(Failure::output))
     })
 }
 
@@ -81,12 +81,12 @@ fn print_records(
 ) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut progress = Progress::beside_output(activity);
-    for (printed, record) in (0..).zip(records) {
+    let printed = (0..).zip(records).try_for_each(|(count, record)| {
         let Record { key, value } = record?;
-        progress.records(printed);
-        print(&mut out, &key, &value).map_err(Failure::output)?;
-    }
-    out.flush().map_err(Failure::output)
+        progress.records(count);
+        print(&mut out, &key, &value).map_err(Failure::output)
+    });
+    unless_reader_left(printed.and_then(|()| out.flush().map_err(Failure::output)))
 }
 
 fn argument_bytes(argument: OsString, hex: bool) -> Result<Vec<u8>> {

@@ -1,6 +1,6 @@
 //! Each kind of failure has its own exit status, and a refused command changes nothing.
 
-use std::fs;
+use std::{fs, io};
 
 use crate::support::{LOCAL, Sandbox};
 
@@ -87,6 +87,9 @@ fn an_old_copy_and_a_fork_are_4() {
             sandbox.remote(&server).run(&format!("{command} --expect {heartbeat}")).fails(4, "");
         }
     }
+    let older = sandbox.run("heartbeat --dir old --key-file key").ok();
+    let both = format!("--expect {heartbeat} get k --dir old --key-file key --expect={older}");
+    sandbox.run(&both).fails(2, "given twice");
     assert_eq!(sandbox.local().run(&format!("get k --expect {heartbeat}")).ok(), "new\n");
 }
 
@@ -114,4 +117,42 @@ fn anything_else_is_6() {
 
     let _server = sandbox.serve(LOCAL);
     sandbox.local().run("put k v").fails(6, "in use");
+}
+
+#[test]
+fn a_reader_that_has_left_changes_no_status() {
+    let sandbox = Sandbox::with_store("");
+    let server = sandbox.serve(LOCAL);
+    for key in 0..20 {
+        sandbox.remote(&server).run(&format!("put {key} value")).ok();
+    }
+    server.kill();
+    sandbox.copy("store", "damaged");
+    let logs = sandbox.files("store").into_iter().filter(|(name, _)| name.ends_with(".wal"));
+    let (name, mut log) = logs.max_by_key(|(_, bytes)| bytes.len()).unwrap();
+    let middle = log.len() / 2;
+    log[middle] ^= 1;
+    sandbox.write(&format!("damaged/{name}"), log);
+    sandbox.run("keygen witnessed --witness file:missing").ok();
+
+    for (arguments, status) in [
+        ("salvage --dir damaged --key-file key --to saved", 3),
+        ("verify --dir damaged --key-file key", 3),
+        ("witness status --key-file witnessed --witness-timeout 0.1", 6),
+        ("get missing --dir store --key-file key", 1),
+        ("get --no-such-option", 2),
+        ("get 1 --dir store --key-file key", 0),
+        ("export --dir store --key-file key", 0),
+        ("stats --dir store --key-file key", 0),
+    ] {
+        let (_, closed) = io::pipe().unwrap();
+        let mut command = sandbox.command(arguments);
+        command.stdout(closed.try_clone().unwrap()).stderr(closed);
+        assert_eq!(command.status().unwrap().code(), Some(status), "{arguments}");
+    }
+    for arguments in ["export", "stats"] {
+        let full = fs::File::create("/dev/full").unwrap();
+        let output = sandbox.local().command(arguments).stdout(full).output().unwrap();
+        assert_eq!(output.status.code(), Some(6));
+    }
 }
