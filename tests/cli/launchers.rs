@@ -1,0 +1,76 @@
+//! What the scripts in `gramine/` set up on the host, with stand-ins for Gramine's own programs.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::{env, fs};
+
+use crate::support::{BINARY, LOCAL, Run, Sandbox, has};
+
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/gramine");
+/// More open files than Linux allows anyone.
+const TOO_MANY: u64 = 1 << 32;
+
+/// Gramine prints its limit on open files, and then runs `inside`. The manifest's values are printed.
+fn host(open_files: u64, inside: &str) -> Sandbox {
+    let sandbox = Sandbox::with_store("");
+    let manifest = format!("[sys.fds]\nlimit = {open_files}\n\n[sgx]\nmax_threads = 100\n");
+    let render = format!("for last; do echo \"$last\"; done; printf '{manifest}' >\"$last\"");
+    let gramine = format!("ulimit -Sn; cd '{}'; {inside}", sandbox.path("").display());
+    for (name, script) in [("gramine-manifest", render), ("gramine-direct", gramine)] {
+        sandbox.write(name, format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(sandbox.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    sandbox.write("sealstone.manifest", manifest);
+    fs::copy(format!("{SCRIPTS}/start"), sandbox.path("start")).unwrap();
+    sandbox
+}
+
+fn run(sandbox: &Sandbox, script: &str) -> Run {
+    let path = format!("{}:{}", sandbox.path("").display(), env::var("PATH").unwrap());
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("ulimit -Sn 256 && exec {script}")]);
+    command.current_dir(sandbox.path("")).env("PATH", path).env("SEALSTONE_GRAMINE", "direct");
+    Run::of(&mut command, b"")
+}
+
+fn launch(arguments: &str) -> String {
+    format!("'{SCRIPTS}/launch' '{BINARY}' {arguments}")
+}
+
+#[test]
+fn the_hosts_limit_on_open_files_is_raised_or_refused_by_name() {
+    if !has("python3") || !has("flock") {
+        return;
+    }
+    for script in ["sh start direct".into(), launch(&format!("stats {LOCAL}"))] {
+        let limit: u64 = run(&host(500, ""), &script).ok().trim().parse().unwrap();
+        assert!(limit > 500 + 2 * 100, "{script}: {limit}");
+        run(&host(TOO_MANY, ""), &script).fails(6, "RLIMIT_NOFILE");
+    }
+}
+
+#[test]
+fn the_launcher_allows_and_locks_backups_and_file_witnesses() {
+    if !has("python3") || !has("flock") {
+        return;
+    }
+    let sandbox =
+        host(500, "for dir in copies 'the witness'; do flock -n \"$dir\" true || echo held; done");
+    fs::create_dir(sandbox.path("the witness")).unwrap();
+    sandbox.run("keygen witnessed --witness file:the%20witness").ok();
+    let backup = run(&sandbox, &launch("backup --dir store --key-file witnessed --to copies"));
+    let values = backup.stderr();
+    let allowed = values.lines().find(|line| line.starts_with("-Dallowed_files")).unwrap();
+    for name in ["store", "witnessed", "copies", "the witness"] {
+        assert!(allowed.contains(&format!("/{name}\"")), "{allowed}");
+    }
+    assert!(backup.ok().ends_with("held\nheld\n"));
+}
+
+#[test]
+fn both_manifests_have_a_hosts_file() {
+    for name in ["manifest.template", "development.manifest.template"] {
+        let template = fs::read_to_string(format!("{SCRIPTS}/{name}")).unwrap();
+        assert!(template.contains(r#"{ path = "/etc/hosts", uri = "file:"#), "{name}");
+    }
+}
