@@ -108,3 +108,12 @@ fn commands_fail_on_a_full_disk_and_work_once_there_is_room() {
     store.run("verify").ok();
     assert!(store.run("export").ok() == records);
 }
+
+#[test]
+fn these_tests_fail_where_they_must_run_and_cannot_mount() {
+    let mut tests = Command::new(std::env::current_exe().unwrap());
+    tests.arg("a_server_whose_disk_fills").env("PATH", "").env("SEALSTONE_REQUIRE_TOOLS", "1");
+    let output = tests.output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("may not be skipped"));
+    assert!(!output.status.success());
+}
