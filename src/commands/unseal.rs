@@ -241,7 +241,7 @@ impl Keeper<'_> {
                 output::note("Unsealed.");
                 self.lost = self.giving_up().cloned();
                 self.forget_acts();
-                self.heartbeats.add(parse_heartbeat(&unsealed.heartbeat)?);
+                self.heartbeats.unsealed(parse_heartbeat(&unsealed.heartbeat)?);
                 let session = Session::connect(self.endpoint, &self.authority).await?;
                 self.check(session).await
             }

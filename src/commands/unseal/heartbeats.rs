@@ -15,24 +15,27 @@ use crate::args::parse_heartbeat;
 use crate::failure::{Failure, Result};
 
 pub struct Heartbeats {
-    known: Vec<Heartbeat>,
+    given: Option<Heartbeat>,
+    latest: Option<Heartbeat>,
     file: Option<PathBuf>,
 }
 
 impl Heartbeats {
     pub fn new(given: Option<Heartbeat>, file: Option<PathBuf>) -> Self {
-        Self { known: given.into_iter().collect(), file }
+        Self { given, latest: None, file }
     }
 
-    pub fn add(&mut self, heartbeat: Heartbeat) {
-        self.known.push(heartbeat);
+    /// Takes in the reply to an unsealing. An earlier release checks just one heartbeat there, so
+    /// the given one and the file's stay until they have been renewed.
+    pub fn unsealed(&mut self, reply: Heartbeat) {
+        self.latest = Some(reply);
     }
 
     /// All of them, by rising sequence number. Where the owner gives up `lost`, the file's goes with
     /// it, unless that is newer.
     pub fn expected(&self, lost: Option<&Heartbeat>) -> Result<Vec<Heartbeat>> {
         let is_kept = |it: &Heartbeat| lost.is_none_or(|lost| it.sequence() > lost.sequence());
-        let mut all = self.known.clone();
+        let mut all: Vec<_> = self.given.iter().chain(&self.latest).cloned().collect();
         all.extend(self.read_file()?.filter(is_kept));
         all.sort_by_key(Heartbeat::sequence);
         all.dedup();
@@ -48,7 +51,8 @@ impl Heartbeats {
         if expected.iter().any(|it| it.sequence() > newest.sequence()) {
             return Ok(());
         }
-        self.known = vec![newest.clone()];
+        self.given = None;
+        self.latest = Some(newest.clone());
         match &self.file {
             Some(file) if self.read_file()?.as_ref() != Some(&newest) => {
                 crate::commands::replace_file(file, &format!("{newest}\n"))

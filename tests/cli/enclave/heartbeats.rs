@@ -102,6 +102,6 @@ fn a_watcher_honours_what_another_process_has_put_in_the_file() {
     fs::rename(site.sandbox.path("seen.next"), site.sandbox.path("seen")).unwrap();
     let _server = site.start("old");
     let verdict = notes.find(|note| !note.contains("no answer")).unwrap();
-    assert!(verdict.contains("rolled back") || notes.next().unwrap().contains("rolled back"));
+    assert!(verdict.contains("rolled back"), "{verdict}");
     assert_eq!(history.seen(), history.newer);
 }
