@@ -16,3 +16,4 @@ mod stock_client;
 mod tampering;
 mod tls;
 mod transactions;
+mod unsealing;
