@@ -98,8 +98,8 @@ impl Fixture {
 
     /// Waits until clients hold no more than `bytes`.
     pub async fn memory_falls_to(&self, bytes: usize) {
-        eventually("the memory comes back", async || self.metric("traffic_bytes").await <= bytes)
-            .await;
+        let has_fallen = async || self.metric("traffic_bytes").await <= bytes;
+        eventually(&format!("clients hold at most {bytes} bytes"), has_fallen).await;
     }
 
     pub async fn stop(&mut self) {

@@ -9,7 +9,6 @@ use sealstone_client::{Client, Scan, TransactionOptions};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_stream::StreamExt;
 
 use crate::access::Site;
 use crate::etcd_api::Etcd;
@@ -51,7 +50,7 @@ pub struct Greedy {
 }
 
 const MAX_WATCHES: usize = 40;
-const MAX_WATCHED_PUTS: usize = 6;
+const MAX_WATCHED_PUTS: usize = 3;
 
 impl Greedy {
     pub async fn new(site: &Site, who: &Identity, random: fastrand::Rng) -> Self {
@@ -68,12 +67,17 @@ impl Greedy {
         }
     }
 
+    /// Whether a client of this kind has yet to do its worst.
+    fn has_more_to_do(&self, greed: Greed) -> bool {
+        matches!(greed, Greed::Watches | Greed::UnreadWatches) && self.watched_puts == 0
+    }
+
     pub fn open_watches(&self) -> usize {
         self.watches
     }
 
     pub async fn run(mut self, greed: Greed, stop: watch::Receiver<bool>) -> Self {
-        while !*stop.borrow() {
+        while !*stop.borrow() || self.has_more_to_do(greed) {
             // Its own unread streams may block its connection.
             let step = timeout(Duration::from_secs(1), self.step(greed)).await;
             if !matches!(step, Ok(Some(()))) {
@@ -101,7 +105,20 @@ impl Greedy {
                 tx.scan(Scan::prefix([0, 0]).limit(10)).await.ok()?;
                 self.held.push(Box::new(tx));
             }
-            Greed::Watches | Greed::UnreadWatches => self.watch(greed).await?,
+            Greed::Watches | Greed::UnreadWatches if self.watches < MAX_WATCHES => {
+                self.watch(greed).await?
+            }
+            Greed::Watches | Greed::UnreadWatches => {
+                // There are only a few, so that the watchers can catch up in the end.
+                (self.watched_puts < MAX_WATCHED_PUTS).then_some(())?;
+                let put = PutRequest {
+                    key: "watched".into(),
+                    value: vec![0; size],
+                    ..Default::default()
+                };
+                self.etcd.kv().put(put).await.ok()?;
+                self.watched_puts += 1;
+            }
             Greed::Leases => {
                 let lease = LeaseGrantRequest { id: 0, ttl: 2 };
                 let lease = self.etcd.leases().lease_grant(lease).await.ok()?.into_inner().id;
@@ -114,11 +131,9 @@ impl Greedy {
                     let client = self.client.clone();
                     puts.spawn(async move { drop(client.put("greedy", vec![0; 4 * size]).await) });
                 }
-                // The watchers must be able to catch up in the end.
-                let key = if self.watched_puts < MAX_WATCHED_PUTS { "watched" } else { "other" };
                 let put =
-                    PutRequest { key: key.into(), value: vec![0; size], ..Default::default() };
-                self.watched_puts += usize::from(self.etcd.kv().put(put).await.is_ok());
+                    PutRequest { key: "greedy".into(), value: vec![0; size], ..Default::default() };
+                drop(self.etcd.kv().put(put).await);
                 puts.join_all().await;
             }
             Greed::SlowReader => {
@@ -148,15 +163,10 @@ impl Greedy {
     }
 
     async fn watch(&mut self, greed: Greed) -> Option<()> {
-        (self.watches < MAX_WATCHES).then_some(())?;
-        let create = WatchCreateRequest {
-            key: "watched".into(),
-            start_revision: 1,
-            prev_kv: true,
-            ..Default::default()
-        };
+        let create =
+            WatchCreateRequest { key: "watched".into(), prev_kv: true, ..Default::default() };
         let create = WatchRequest { request: Some(Request::Create(create)) };
-        let requests = tokio_stream::once(create).chain(tokio_stream::pending());
+        let requests = tokio_stream::once(create);
         let mut replies =
             WatchClient::new(self.etcd.0.clone()).watch(requests).await.ok()?.into_inner();
         self.watches += 1;

@@ -90,7 +90,7 @@ async fn run_beside_greed(seed: u64) {
 
     // They keep their connections and all that they have opened, and do nothing more.
     stop.send(true).unwrap();
-    let idle = running.join_all().await;
+    let idle = soon("the greedy go idle", running.join_all()).await;
     let streams: usize = idle.iter().map(Greedy::open_watches).sum();
     site.fixture.memory_falls_to(streams * (16 << 10) + (1 << 20)).await;
     client.put("largest", vec![0; lsm::MAX_VALUE_LEN]).await.unwrap();
