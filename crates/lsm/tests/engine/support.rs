@@ -1,8 +1,8 @@
 //! A store in a scratch directory.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use lsm::{Db, ErrorKind, Options, RootKey};
 use tempfile::TempDir;
@@ -48,9 +48,14 @@ impl Dir {
         Db::open(self.path(), &key(), options)
     }
 
+    /// An open store removes obsolete files in the background, so one that is listed may be gone.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let paths = fs::read_dir(self.path()).unwrap().map(|entry| entry.unwrap().path());
-        paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+        let read = |path: PathBuf| match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            bytes => Some((path, bytes.unwrap())),
+        };
+        paths.filter_map(read).collect()
     }
 
     pub fn file(&self, extension: &str) -> PathBuf {
