@@ -19,6 +19,7 @@ use std::path::Path;
 use authcrypto::{RootKey, SECRET_LEN, Secret};
 use zeroize::Zeroizing;
 
+use super::key_text;
 use crate::freshness::StoreId;
 use crate::witness::Witnesses;
 use crate::{Error, ErrorKind, Result};
@@ -60,49 +61,48 @@ impl KeyFile {
 
     /// Reads the text of a key file. Errors never repeat any of it.
     pub fn parse(text: &str) -> Result<Self> {
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
-        let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
-        let version = lines.next().and_then(|(line, _)| line.strip_prefix(MAGIC));
-        match version.and_then(|version| version.trim().parse::<u32>().ok()) {
+        let mut lines = key_text::lines(text);
+        match lines.next().and_then(|(line, _)| key_text::version(line, MAGIC)) {
             Some(1) => {}
             Some(2..) => return Err(Error::newer_format("the key file")),
+            _ if text.trim().is_empty() => {
+                return Err(Error::invalid("not a key file: it is empty"));
+            }
             _ => {
-                return Err(Error::invalid(format!("not a key file: one starts with `{MAGIC} 1`")));
+                let message =
+                    format!("not a key file: the first line of one is just `{MAGIC} 1`, in UTF-8");
+                return Err(Error::invalid(message));
             }
         }
         let (mut secret, mut store, mut register, mut liars) = (None, None, None, None);
         let mut addresses = Vec::new();
         for (line, number) in lines {
-            let bad = |why: &str| Error::invalid(format!("line {number} of the key file {why}"));
-            let (name, value) = line.split_once('=').ok_or_else(|| bad("is not `name = value`"))?;
-            let repeated = match name.trim() {
-                "secret" => {
-                    let bytes =
-                        from_hex(value).ok_or_else(|| bad("needs 64 hexadecimal digits"))?;
-                    secret.replace(RootKey::from_bytes(*bytes)).is_some()
-                }
-                "store" => {
-                    let bytes =
-                        from_hex(value).ok_or_else(|| bad("needs 32 hexadecimal digits"))?;
-                    store.replace(*bytes).is_some()
-                }
-                "register" => {
-                    let bytes =
-                        from_hex(value).ok_or_else(|| bad("needs 64 hexadecimal digits"))?;
-                    register.replace(Secret::from_bytes(*bytes)).is_some()
-                }
-                "liars" => liars
-                    .replace(value.trim().parse().map_err(|_| bad("needs a number"))?)
-                    .is_some(),
-                "witness" => {
-                    addresses.push(value.parse().map_err(|_| bad("is not `URL name=value ...`"))?);
-                    false
-                }
-                name if name.starts_with("x-") => false,
-                _ => return Err(Error::newer_format(format!("line {number} of the key file"))),
+            let bad = |why: String| Error::invalid(format!("line {number} of the key file {why}"));
+            let (name, rest) = key_text::field(line).map_err(bad)?;
+            let is = |known: &str| name.eq_ignore_ascii_case(known);
+            let repeated = if is("secret") {
+                secret.replace(RootKey::from_bytes(*key_text::bytes(rest).map_err(bad)?)).is_some()
+            } else if is("store") {
+                store.replace(*key_text::bytes(rest).map_err(bad)?).is_some()
+            } else if is("register") {
+                register.replace(Secret::from_bytes(*key_text::bytes(rest).map_err(bad)?)).is_some()
+            } else if is("liars") {
+                liars.replace(key_text::number(rest).map_err(bad)?).is_some()
+            } else if is("witness") {
+                let address = key_text::words(rest).map_err(bad)?.parse();
+                addresses.push(address.map_err(|_| bad("is not `URL name=value ...`".into()))?);
+                false
+            } else if key_text::is_optional(name) {
+                false
+            } else {
+                let message = format!(
+                    "line {number} of the key file has an unknown field; mend its name, or if the \
+                     file is in a newer format, upgrade Sealstone"
+                );
+                return Err(Error::new(ErrorKind::NewerFormat, message));
             };
             if repeated {
-                return Err(bad("repeats a field"));
+                return Err(bad("repeats a field".into()));
             }
         }
         let witnesses = match (register, liars) {
@@ -143,10 +143,12 @@ impl KeyFile {
         File::open(path)
             .and_then(|file| file.take(MAX_LEN as u64 + 1).read_to_end(&mut bytes))
             .map_err(|cause| Error::io("read the key file", path.display(), &cause))?;
-        let text = str::from_utf8(&bytes).ok().filter(|text| text.len() <= MAX_LEN);
-        text.ok_or_else(|| Error::invalid("not a key file: one is short UTF-8 text"))
-            .and_then(Self::parse)
-            .map_err(|error| error.leading_to(error.kind(), &path.display().to_string()))
+        let key = match str::from_utf8(&bytes) {
+            _ if bytes.len() > MAX_LEN => Err(Error::invalid("a key file has at most 256 KiB")),
+            Ok(text) => Self::parse(text),
+            Err(_) => Err(Error::invalid("not UTF-8 text; if it is a key file, save it as UTF-8")),
+        };
+        key.map_err(|error| error.leading_to(error.kind(), &path.display().to_string()))
     }
 
     /// Writes and syncs a new file that only its owner can read. It never overwrites one.
@@ -196,9 +198,4 @@ fn push_secret(text: &mut String, name: &str, secret: &Secret) {
     let mut digits = Zeroizing::new([0; 2 * SECRET_LEN]);
     let _ = hex::encode_to_slice(secret.expose(), &mut *digits);
     text.extend([name, " = ", &String::from_utf8_lossy(&*digits), "\n"]);
-}
-
-fn from_hex<const N: usize>(digits: &str) -> Option<Zeroizing<[u8; N]>> {
-    let mut bytes = Zeroizing::new([0; N]);
-    hex::decode_to_slice(digits.trim(), &mut *bytes).ok().map(|()| bytes)
 }

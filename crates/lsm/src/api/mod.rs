@@ -5,6 +5,7 @@ mod catalog;
 mod db;
 mod iter;
 mod key_file;
+mod key_text;
 mod keyspace;
 mod options;
 mod snapshot;
