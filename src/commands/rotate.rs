@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use lsm::witness::Address;
 use lsm::{ErrorKind, KeyFile};
 use sealstone_client::Reason;
 
@@ -12,18 +13,37 @@ use crate::store::local::{self, Location};
 use crate::store::{Access, Remote};
 
 pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
+    let old = store.key_file.as_deref().map(local::key).transpose()?;
     match store.endpoint.clone() {
         Some(endpoint) => {
-            let old = store.key_file.take().as_deref().map(local::key).transpose()?;
+            store.key_file = None;
             on_server(&Remote::connect(&endpoint, &store)?, old.as_ref(), file)
         }
         None => in_directory(Location::from_args(&store)?, file),
     }?;
     output::note(format_args!(
-        "The store now opens with {}. Earlier backups still need the old key. If that has leaked, run `compact --rekey`, and enroll any witnesses anew.",
-        file.display()
+        "The store now opens with {}. Earlier backups still need the old key. If that has leaked, \
+         run `compact --rekey`{}.",
+        file.display(),
+        advice_on_witnesses(old.as_ref(), &local::key(file)?)
     ));
     Ok(())
+}
+
+/// What the old key file can still do at the witnesses.
+fn advice_on_witnesses(old: Option<&KeyFile>, new: &KeyFile) -> &'static str {
+    let Some(set) = new.witnesses() else { return "" };
+    let is_secured = |address: &Address| address.settings().any(|(name, _)| name == "key");
+    match old.and_then(KeyFile::witnesses) {
+        None => ", and `witness set` if both files name one register or one client certificate",
+        Some(old) if old.register() == set.register() => {
+            ", and `witness set`, since both files name one register"
+        }
+        Some(old) if old.addresses().iter().any(is_secured) => {
+            ", and have the witnesses refuse its client certificate; `witness set` takes a new one"
+        }
+        Some(_) => "",
+    }
 }
 
 fn in_directory(mut location: Location, file: &Path) -> Result<()> {
@@ -68,10 +88,9 @@ fn successor(old: Option<&KeyFile>, file: &Path) -> Result<KeyFile> {
         }
         None => key.save_new(file)?,
         Some(given) if given.to_text() == key.to_text() => {}
-        Some(given) if given.witnesses().is_none() => super::replace_file(file, &key.to_text())?,
-        Some(_) => {
-            return Err(Failure::usage("the new key file names other witnesses than the store's"));
-        }
+        // The store may have this file already, so it stays as it is. The store checks its witnesses.
+        Some(given) if given.witnesses().is_some() => return Ok(given),
+        Some(_) => super::replace_file(file, &key.to_text())?,
     }
     Ok(key)
 }

@@ -25,7 +25,10 @@ pub fn status(store: &StoreArgs) -> Result<()> {
         output::line(format_args!("heartbeat  {heartbeat}"))?;
     }
     if survey.retired {
-        Err(Failure::new(Status::WrongKey, "the store has moved on to other witnesses"))
+        Err(Failure::new(
+            Status::WrongKey,
+            "the store has moved on to another key or to other witnesses",
+        ))
     } else if survey.has_quorum {
         Ok(())
     } else {

@@ -82,3 +82,27 @@ fn write_the_current_fixtures() {
         sandbox.copy("store", &path(name));
     }
 }
+
+/// Format 1 wrote `tests/witnessed/1`. A store that held `k = real` was enrolled and opened again.
+/// Then one more open crashed before it published. `fork` and `later_fork` are copies from before
+/// the enrolment, opened until their epochs had the publisher's number and a higher one.
+#[test]
+fn a_register_of_format_1_accepts_its_store_and_no_fork() {
+    let fixtures = released().with_file_name("witnessed/1");
+    let sandbox = Sandbox::new();
+    for dir in ["store", "fork", "later_fork", "witness"] {
+        sandbox.copy(&fixtures.join(dir).display().to_string(), dir);
+    }
+    let text = fs::read_to_string(fixtures.join("key.txt")).unwrap();
+    let (text, _) = text.split_once("file:").unwrap();
+    sandbox.write("key", format!("{text}file:{}", sandbox.path("witness").display()));
+    for _ in 0..2 {
+        for fork in ["fork", "later_fork"] {
+            sandbox.run(&format!("get k --dir {fork} --key-file key")).fails(4, "witnesses refuse");
+        }
+        assert_eq!(sandbox.local().run("get k").ok(), "real\n");
+        sandbox.local().run("compact").ok();
+    }
+    sandbox.local().run("rotate-key --new-key-file new").ok();
+    assert_eq!(sandbox.run("get k --dir store --key-file new").ok(), "real\n");
+}

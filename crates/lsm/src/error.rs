@@ -106,6 +106,10 @@ impl Error {
         Self::new(ErrorKind::Fenced, "fenced: another instance has taken the store over")
     }
 
+    pub(crate) fn unfinished_rotation() -> Self {
+        Self::invalid("the last key rotation did not finish; run that again first")
+    }
+
     /// Whether this says that an intact store is not the one that a heartbeat came from.
     pub(crate) fn is_about_freshness(&self) -> bool {
         use ErrorKind::{Forked, HeartbeatTooOld, Restored, RolledBack};
@@ -183,6 +187,14 @@ impl Error {
                 Self::new(ErrorKind::Io, format!("{file}: {cause}"))
             }
         }
+    }
+}
+
+/// For a caller to whom tampering is a finding, and anything else a failure.
+pub(crate) fn tampering(result: Result<()>) -> Result<Option<Error>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Tampered => Ok(Some(error)),
+        result => result.map(|()| None),
     }
 }
 

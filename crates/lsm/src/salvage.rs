@@ -5,15 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::api::{LAST_KEYSPACE, NAME_PREFIX};
 use crate::engine::Engine;
-use crate::key::{Direction, KeyRange, KeyspaceId};
+use crate::error::tampering;
+use crate::key::{Direction, KeyRange, KeyspaceId, Sequence};
 use crate::read::Scan;
 use crate::recovery::{manifest_names, newest_manifest, no_manifest};
-use crate::storage::{Directory, Storage};
-use crate::version::{self, Version};
+use crate::storage::{Directory, FileKind, Storage};
+use crate::version::{self, Change, Version};
 use crate::witness::{Quorum, RegisterId, Witnesses};
 use crate::write::Operation;
 use crate::{Batch, Db, Durability, Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
@@ -61,6 +62,7 @@ pub fn assess(
     let manifest = newest_manifest(&directory, &key, &mut manifest_names(&files))?;
     let manifest = manifest.ok_or_else(|| no_manifest(&directory, &files))?;
     let (logs, register) = (manifest.state.logs.clone(), manifest.state.register);
+    let is_rotating = manifest.state.retiring.is_some();
     manifest.check_store(&key, &directory)?;
     let lost_tail = manifest.check_no_newer_log(&files).err();
     let engine = Engine::new(directory, manifest, options.resolve(false)?)?;
@@ -79,7 +81,8 @@ pub fn assess(
         is_whole &= failure.is_none();
         damage.extend(failure);
     }
-    let stale = staleness(&engine, &key, &options, register)?.or_else(|| damage.first().cloned());
+    let stale = staleness(&engine, &key, &options, register, is_rotating)?;
+    let stale = stale.or_else(|| damage.first().cloned());
 
     let version = Arc::clone(&engine.view.load().version);
     let (mut done, total) = (0, version::bytes(version.tables()));
@@ -110,26 +113,19 @@ pub fn assess(
     Ok(assessment)
 }
 
-/// Tampering is a finding here, and anything else a failure.
-fn tampering(result: Result<()>) -> Result<Option<Error>> {
-    result
-        .err()
-        .map(|error| if error.kind() == ErrorKind::Tampered { Ok(error) } else { Err(error) })
-        .transpose()
-}
-
 fn staleness(
     engine: &Engine,
     key: &KeyFile,
     options: &Options,
     register: Option<RegisterId>,
+    is_rotating: bool,
 ) -> Result<Option<Error>> {
     let (freshness, last) = (&engine.freshness, engine.visible.load(Acquire));
     let published = key.witnesses().map(|set| Quorum::connect(set, options)?.read()).transpose()?;
+    // After a rotation that did not finish, the store may have gone on under the old key.
+    let is_its_register = key.witnesses().map(Witnesses::id) == register && !is_rotating;
     let by_witnesses = match published.and_then(|(_, newest)| newest) {
-        Some(newest)
-            if newest.successor.is_none() && key.witnesses().map(Witnesses::id) == register =>
-        {
+        Some(newest) if newest.successor.is_none() && is_its_register => {
             freshness.check_published(&newest, last)
         }
         None if register.is_none() => Ok(()),
@@ -143,12 +139,13 @@ fn staleness(
 impl Assessment {
     /// Copies all that is known to be current, as far as [`stale`](Self::stale) allows, into a new,
     /// empty store, and closes that. Returns the number of records. A keyspace whose name is lost
-    /// is called `salvaged-` and a number.
+    /// is called `salvaged-` and a number. Sequence numbers jump forward, as in a restore.
     pub fn salvage(&self, into: Db) -> Result<u64> {
         let target = into.engine();
         if target.visible.load(Acquire) > 0 {
             return Err(Error::invalid("a salvage goes into a new, empty store"));
         }
+        jump_past(target, self.engine.visible.load(Acquire))?;
         let (mut batch, mut count, mut ids) = (Batch::new(), 0, BTreeSet::new());
         self.for_each(&KeyRange::all(), |key, value| {
             ids.insert(id_of(key));
@@ -220,6 +217,20 @@ impl Assessment {
         }
         Ok(())
     }
+}
+
+/// Has an empty store go on past `last`, so that it repeats none of the damaged one's numbers.
+fn jump_past(engine: &Engine, last: Sequence) -> Result<()> {
+    engine.check_writable()?;
+    let _wal = engine.wal.lock();
+    let mut manifest = engine.manifest.lock();
+    let resumed = manifest.state.lineage.accept_loss(None, last)?;
+    manifest.state.apply(Change::Flushed(resumed));
+    let old = manifest.rewrite(engine.new_name(FileKind::Manifest));
+    engine.tables.trash.add(old.map_err(|cause| engine.halt(&cause))?);
+    engine.visible.store(resumed, Release);
+    engine.synced.store(resumed, Release);
+    Ok(())
 }
 
 /// Splits a range of the tree's keys by keyspace.

@@ -27,6 +27,7 @@ struct State {
     loss_percent: u8,
     liars: Vec<String>,
     down: Vec<String>,
+    hanging: Vec<String>,
 }
 
 struct Swap {
@@ -52,6 +53,7 @@ impl Network {
             loss_percent: 0,
             liars: Vec::new(),
             down: Vec::new(),
+            hanging: Vec::new(),
         })))
     }
 
@@ -68,6 +70,18 @@ impl Network {
     /// Makes these witnesses, and no others, unreachable.
     pub fn cut_off(&self, urls: &[&str]) {
         self.0.lock().down = urls.iter().map(|&url| url.into()).collect();
+    }
+
+    /// Has these witnesses, and no others, answer reads and claims but take no new heartbeat.
+    pub fn hang_on_heartbeats(&self, urls: &[&str]) {
+        self.0.lock().hanging = urls.iter().map(|&url| url.into()).collect();
+    }
+
+    /// Puts `bytes` into this register at every witness that has it.
+    pub fn overwrite(&self, register: &str, bytes: &[u8]) {
+        for (_, held) in self.0.lock().registers.iter_mut().filter(|it| it.0.1 == register) {
+            *held = bytes.into();
+        }
     }
 
     /// Has a witness lose its data.
@@ -88,6 +102,14 @@ impl Network {
     }
 }
 
+impl Swap {
+    /// Whether the record's heartbeat is of the term that holds the register.
+    fn publishes(&self) -> bool {
+        let fields: Vec<_> = self.new.split(|&byte| byte == b' ').collect();
+        fields.get(2) == fields.get(4)
+    }
+}
+
 impl State {
     fn apply(&mut self, Swap { place, expected, new }: Swap) {
         if self.registers.get(&place) == expected.as_ref() {
@@ -101,7 +123,8 @@ impl State {
             let late = self.delayed.swap_remove(self.rng.usize(..self.delayed.len()));
             self.apply(late);
         }
-        if self.down.contains(&place.0) {
+        let hangs = self.hanging.contains(&place.0) && swap.as_ref().is_some_and(Swap::publishes);
+        if hangs || self.down.contains(&place.0) {
             return lost();
         }
         if self.liars.contains(&place.0) {

@@ -188,8 +188,11 @@ impl Db {
         self.engine().compact(false, report)
     }
 
-    /// Seals the store under the root key of `key` from now on, however large it is. `key` names the
-    /// same witnesses. After a failure or a crash, this key or the one before opens the store.
+    /// Seals the store under the root key of `key` from now on, however large it is. After a
+    /// failure or a crash, this key or the one before opens the store.
+    ///
+    /// `key` names the same witnesses. If it names another register there, as one from
+    /// [`KeyFile::succeeding`] does, the store moves to that, and every witness must answer.
     pub fn rotate_key(&self, key: impl Into<KeyFile>) -> Result<()> {
         self.engine().rotate_key(&key.into())
     }

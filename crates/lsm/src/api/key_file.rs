@@ -48,10 +48,18 @@ impl KeyFile {
         Self { witnesses: Some(witnesses), ..self }
     }
 
-    /// This root key, with all that `old` requires of its store. For [`rotate_key`](crate::Db::rotate_key).
+    /// This root key, with all that `old` requires of its store, for
+    /// [`rotate_key`](crate::Db::rotate_key). At the same witnesses it names a new register, which
+    /// follows from both keys, and which `old` can neither find nor write to.
     #[must_use]
     pub fn succeeding(self, old: &Self) -> Self {
-        Self { root: self.root, ..old.clone() }
+        if self.root.secret().expose() == old.root.secret().expose() {
+            return old.clone();
+        }
+        let next =
+            |set: &Witnesses| set.with_register(self.root.secret().derive("register", &set.id()));
+        let witnesses = old.witnesses.as_ref().map(next);
+        Self { root: self.root, store: old.store, witnesses }
     }
 
     /// The witnesses without which the store does not open.

@@ -63,6 +63,8 @@ pub(crate) enum Intent {
         abandon: bool,
     },
     AcceptLoss(Heartbeat),
+    /// A restore has just written the store, and has given this heartbeat up.
+    Restored(Heartbeat),
 }
 
 /// Settings for [`Db::create`](crate::Db::create) and [`Db::open`](crate::Db::open).
@@ -142,7 +144,8 @@ impl Options {
     }
 
     /// Opens a store that has lost what `heartbeat` covers, and makes its state the current one.
-    /// With witnesses, `heartbeat` must be the one that they hold, so this works once.
+    /// With witnesses, `heartbeat` must be the one that they hold, so this works once. After a crash,
+    /// do the same again, unless the store opens.
     pub fn accept_loss(self, heartbeat: Heartbeat) -> Self {
         Self { intent: Intent::AcceptLoss(heartbeat), ..self }
     }

@@ -25,7 +25,7 @@ pub struct Stats {
     pub synced_sequence: u64,
     /// The sequence number of the last change that is stable. Without witnesses, 0.
     pub stable_sequence: u64,
-    /// The sequence number to which the last restore or accepted loss jumped, or 0.
+    /// The sequence number to which the last restore, accepted loss or salvage jumped, or 0.
     pub restored_at: u64,
     /// How many witnesses it runs rounds with. A read-only store runs none.
     pub witnesses: u64,
@@ -110,8 +110,8 @@ impl Stats {
             epoch: freshness.lineage.current.number,
             restored_at: freshness.lineage.restored_at(),
             stable_sequence: of_rounds(|rounds| rounds.stable.load(Relaxed)),
-            witnesses: of_rounds(|rounds| rounds.claim.quorum.set.addresses().len() as u64),
-            witnesses_failing: of_rounds(|rounds| rounds.claim.quorum.in_trouble() as u64),
+            witnesses: of_rounds(|rounds| rounds.claim().quorum.set.addresses().len() as u64),
+            witnesses_failing: of_rounds(|rounds| rounds.claim().quorum.in_trouble() as u64),
             witness_rounds: of_rounds(|rounds| rounds.succeeded.load(Relaxed)),
             synced_sequence: engine.synced.load(Relaxed),
             sequence: engine.visible.load(Relaxed),

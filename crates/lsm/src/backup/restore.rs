@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Backups, CHUNK};
 use crate::api::Intent;
-use crate::freshness::{Freshness, Lineage};
+use crate::freshness::{Epoch, Freshness, Lineage};
 use crate::recovery::{manifest_names, newest_manifest};
 use crate::storage::{Directory, FileKind, FileName, Storage};
 use crate::table::{Table, TableMeta};
@@ -112,8 +112,11 @@ impl Backups {
         Manifest::create(&directory, key.root(), manifest, &state)?;
         drop(lock);
 
-        if restore.is_new && key.witnesses().is_some() {
-            options = options.enroll(None);
+        if key.witnesses().is_some() {
+            options.intent = match restore.lost {
+                Some(lost) => Intent::Restored(lost),
+                None => Intent::Enroll { from: None, abandon: false },
+            };
         }
         // Or the open could settle for whatever else is there by now.
         let restored = Freshness::new(&state).issue(state.flushed)?;
@@ -145,7 +148,11 @@ fn check_witnesses(
             Ok(0)
         };
     };
-    match Quorum::connect(set, options)?.hearing_all().read()? {
+    let (term, newest) = Quorum::connect(set, options)?.read_all()?;
+    if !restore.is_new {
+        newest.iter().try_for_each(|held| held.check_not_moved(None))?;
+    }
+    match (term, newest) {
         (term, None) if restore.is_new => Ok(term),
         (_, None) => {
             refuse("the witnesses hold no heartbeat of this store; restore it as a new one")
@@ -153,11 +160,7 @@ fn check_witnesses(
         (_, Some(_)) if restore.is_new => {
             refuse("the key file's register is in use; a new store needs a new key file")
         }
-        (term, Some(held))
-            if Some(&held.heartbeat) == restore.lost.as_ref() && held.successor.is_none() =>
-        {
-            Ok(term)
-        }
+        (term, Some(held)) if Some(&held.heartbeat) == restore.lost.as_ref() => Ok(term),
         (_, Some(held)) => {
             let message = format!(
                 "the witnesses hold {}; to restore, accept the loss of just that",
@@ -202,8 +205,8 @@ fn restored_state(
         state.identity = Identity { filter_seed: backup.identity.filter_seed, ..identity };
         state.lineage = Lineage::default();
     }
-    state.lineage.begin(epoch, if restore.is_new { 0 } else { backup.flushed })?;
-    state.flushed = state.lineage.accept_loss(restore.lost.as_ref(), last.max(backup.flushed));
+    state.lineage.begin(Epoch::new(epoch)?, if restore.is_new { 0 } else { backup.flushed }, &[]);
+    state.flushed = state.lineage.accept_loss(restore.lost.as_ref(), last.max(backup.flushed))?;
     state.register = key.witnesses().map(Witnesses::id);
     Ok(state)
 }

@@ -1,7 +1,7 @@
 //! The state of an open store, which the write path, the read path and background work share.
 //!
-//! Locks are taken in this order: `wal`, `flushing` or `compacting`, `manifest`. Readers take none
-//! of them: they load the `view`.
+//! Locks are taken in this order: `rotating`, `wal`, `flushing` or `compacting`, `manifest`. Readers
+//! take none of them: they load the `view`.
 
 mod background;
 mod health;
@@ -69,6 +69,7 @@ pub(crate) struct Engine {
     pub(crate) signal: Arc<Signal>,
 
     health: Health,
+    rotating: Mutex<()>,
     wants_sync: AtomicBool,
     next_file: AtomicU64,
 }
@@ -139,6 +140,7 @@ impl Engine {
             level_zero_reads: Counter::default(),
             signal,
             health: Health::default(),
+            rotating: Mutex::new(()),
             wants_sync: AtomicBool::new(false),
             next_file: AtomicU64::new(1),
         })

@@ -2,15 +2,14 @@
 
 use authcrypto::random_bytes;
 
+use super::jump::resume_after;
 use crate::codec::{Decoder, Encode};
 use crate::key::Sequence;
+use crate::witness::Published;
 use crate::{Error, ErrorKind, Heartbeat, Result};
 
 /// How many past epochs with commits a store remembers.
 const MAX_EPOCHS: usize = 4096;
-/// An accepted loss skips this many sequence numbers, since what was lost may reach beyond the
-/// last heartbeat that anyone has.
-const JUMP: u64 = 1 << 32;
 
 /// One open for writing. Forks may share a number, but never an id. Creation is epoch 0.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +19,10 @@ pub(crate) struct Epoch {
 }
 
 impl Epoch {
+    pub(crate) fn new(number: u64) -> Result<Self> {
+        Ok(Self { number, id: random_bytes()? })
+    }
+
     fn encode(self, out: &mut Vec<u8>) {
         out.put_varint(self.number);
         out.extend(self.id);
@@ -33,7 +36,8 @@ impl Epoch {
 #[derive(Clone, Default)]
 pub(crate) struct Lineage {
     pub(crate) current: Epoch,
-    /// Earlier epochs that had commits, oldest first, each with its last sequence number.
+    /// Earlier epochs, oldest first, each with its last sequence number. One without commits is
+    /// here only if the witnesses named it when the current one began.
     past: Vec<(Epoch, Sequence)>,
     /// The number of the newest epoch that has been forgotten.
     horizon: u64,
@@ -42,24 +46,32 @@ pub(crate) struct Lineage {
 }
 
 impl Lineage {
-    /// Ends the current epoch at `last`, and begins the one with this number.
-    pub(crate) fn begin(&mut self, number: u64, last: Sequence) -> Result<()> {
-        if last > self.newest_past().1 {
-            self.past.push((self.current, last));
-        }
-        if self.past.len() > MAX_EPOCHS {
+    /// Ends the current epoch at `last`, and begins `next`. Until that publishes, the witnesses hold
+    /// what is `published`, so its publishers stay.
+    pub(crate) fn begin(&mut self, next: Epoch, last: Sequence, published: &[Published]) {
+        self.past.push((self.current, last));
+        self.current = next;
+        let (mut end_before, mut with_commits) = (0, 0);
+        self.past.retain(|&(epoch, end)| {
+            let has_commits = end > std::mem::replace(&mut end_before, end);
+            with_commits += usize::from(has_commits);
+            has_commits || published.iter().any(|it| it.is_by(epoch))
+        });
+        if with_commits > MAX_EPOCHS {
             self.horizon = self.past.remove(0).0.number;
         }
-        self.current = Epoch { number, id: random_bytes()? };
-        Ok(())
     }
 
     /// Gives up a point that is not in the store's past. Returns the sequence number to go on from.
-    pub(crate) fn accept_loss(&mut self, lost: Option<&Heartbeat>, last: Sequence) -> Sequence {
+    pub(crate) fn accept_loss(
+        &mut self,
+        lost: Option<&Heartbeat>,
+        last: Sequence,
+    ) -> Result<Sequence> {
         let (epoch, sequence) = lost.map(|lost| (lost.epoch, lost.sequence())).unwrap_or_default();
-        let resumed = last.max(sequence) + JUMP;
+        let resumed = resume_after(last.max(sequence))?;
         self.loss = Some((epoch, sequence, resumed));
-        resumed
+        Ok(resumed)
     }
 
     /// The sequence number from which the store went on after its last accepted loss, or 0.
@@ -67,7 +79,7 @@ impl Lineage {
         self.loss.map_or(0, |(.., resumed)| resumed)
     }
 
-    pub(super) fn has_accepted_loss_of(&self, heartbeat: &Heartbeat) -> bool {
+    pub(crate) fn has_accepted_loss_of(&self, heartbeat: &Heartbeat) -> bool {
         let point = (heartbeat.epoch, heartbeat.sequence());
         self.loss.is_some_and(|(epoch, sequence, _)| (epoch, sequence) == point)
     }
@@ -78,8 +90,15 @@ impl Lineage {
         if last > end { self.current } else { epoch }
     }
 
+    /// The newest earlier epoch that had commits.
     fn newest_past(&self) -> (Epoch, Sequence) {
-        self.past.last().copied().unwrap_or_default()
+        let last = self.past.last().map_or(0, |(_, end)| *end);
+        let ended_there = self.past.iter().rev().take_while(|(_, end)| *end == last && last > 0);
+        ended_there.last().copied().unwrap_or_default()
+    }
+
+    pub(super) fn has_publisher_of(&self, published: &Published) -> bool {
+        published.is_by(self.current) || self.past.iter().any(|(epoch, _)| published.is_by(*epoch))
     }
 
     /// Checks that `epoch` is one of this store's, and ran at least to `sequence`.
@@ -148,11 +167,11 @@ mod tests {
     #[test]
     fn only_epochs_with_commits_use_up_the_memory() {
         let mut lineage = Lineage::default();
-        lineage.begin(1, 0).unwrap();
+        lineage.begin(Epoch::new(1).unwrap(), 0, &[]);
         let first = lineage.current;
-        (2..6000).for_each(|number| lineage.begin(number, 1).unwrap());
+        (2..6000).for_each(|number| lineage.begin(Epoch::new(number).unwrap(), 1, &[]));
         assert!(lineage.check(first, 1, 1).is_ok());
-        (6000..11_000).for_each(|number| lineage.begin(number, number).unwrap());
+        (6000..11_000).for_each(|number| lineage.begin(Epoch::new(number).unwrap(), number, &[]));
         assert_eq!(lineage.past.len(), MAX_EPOCHS);
         assert_eq!(lineage.check(first, 1, 11_000).unwrap_err().kind(), ErrorKind::HeartbeatTooOld);
     }

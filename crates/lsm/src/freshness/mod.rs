@@ -5,6 +5,7 @@
 //! heartbeat only if that point is in its own past.
 
 mod heartbeat;
+mod jump;
 mod lineage;
 
 use authcrypto::{MacKey, Secret};
@@ -24,12 +25,14 @@ pub(crate) struct Freshness {
     pub(crate) store: StoreId,
     pub(crate) lineage: Lineage,
     keys: RwLock<Vec<MacKey>>,
+    is_enrolled: bool,
 }
 
 impl Freshness {
     pub(crate) fn new(state: &State) -> Self {
         let keys = RwLock::new(state.identity.heartbeat_keys.iter().map(MacKey::new).collect());
-        Self { store: state.identity.store, lineage: state.lineage.clone(), keys }
+        let is_enrolled = state.register.is_some();
+        Self { store: state.identity.store, lineage: state.lineage.clone(), keys, is_enrolled }
     }
 
     /// Signs with this key from now on. It is in the synced MANIFEST.
@@ -45,19 +48,21 @@ impl Freshness {
         Ok(Heartbeat::sign(key, self.store, keys.len() - 1, epoch, sequence))
     }
 
-    /// Like [`check`](Self::check), for what a witness holds.
+    /// Like [`check`](Self::check), for what a witness holds. The store must also descend from the
+    /// publisher: any other copy may hold writes that the publisher never saw, and showed as absent.
     pub(crate) fn check_published(&self, published: &Published, last: Sequence) -> Result<()> {
-        let heartbeat = &published.heartbeat;
-        // A crash may have kept the store from publishing that it has accepted just this loss.
-        if heartbeat.store != self.store || !self.lineage.has_accepted_loss_of(heartbeat) {
-            self.check(heartbeat, last)?;
-        }
-        // An earlier epoch's log may hold writes that the publisher never saw, and showed as absent.
-        if self.lineage.current.number < published.term {
+        self.check(&published.heartbeat, last)?;
+        // A record of format 1 has only the publisher's number, which a copy that was never
+        // enrolled can reach without claiming it.
+        if self.is_enrolled && self.lineage.has_publisher_of(published) {
+            Ok(())
+        } else if self.lineage.current.number < published.term {
             let message = "rolled back: this copy is from before the store was last opened";
-            return Err(Error::new(ErrorKind::RolledBack, message));
+            Err(Error::new(ErrorKind::RolledBack, message))
+        } else {
+            let message = "forked: this copy does not descend from the store's last open";
+            Err(Error::new(ErrorKind::Forked, message))
         }
-        Ok(())
     }
 
     /// Checks `heartbeat` against a store whose last commit is `last`.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::inspect::{Found, inspect};
 use crate::api::Intent;
-use crate::freshness::Freshness;
+use crate::freshness::{Epoch, Freshness};
 use crate::storage::Directory;
 use crate::witness::{Bid, Claim, Published, Quorum, Witnesses};
 use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result};
@@ -19,12 +19,21 @@ const MAX_BIDS: usize = 3;
 /// A store that may be opened.
 pub(super) struct Admitted {
     pub(super) found: Found,
-    /// The epoch to begin. With witnesses it is the term, so that the files of a later owner
-    /// outrank those of an earlier one, whichever writes last.
-    pub(super) epoch: u64,
+    /// The epoch to begin. With witnesses its number is the term, so that the files of a later
+    /// owner outrank those of an earlier one, whichever writes last.
+    pub(super) epoch: Epoch,
+    /// What the files were held to.
+    pub(super) published: Vec<Published>,
     pub(super) claim: Option<Claim>,
     /// The register that the store is moving away from.
     pub(super) retiring: Option<Claim>,
+}
+
+/// A register that the store is moving away from, as it was read.
+struct OldRegister {
+    quorum: Arc<Quorum>,
+    term: u64,
+    newest: Published,
 }
 
 pub(super) struct Gate<'a> {
@@ -41,26 +50,29 @@ impl Gate<'_> {
                 return Err(Error::invalid("to enroll a store, its key file must name witnesses"));
             }
             let found = self.check(intent, &[])?;
-            return Ok(Admitted {
-                epoch: next_epoch(&found, 0),
-                found,
-                claim: None,
-                retiring: None,
-            });
+            let epoch = next_epoch(&found, 0)?;
+            return Ok(Admitted { found, epoch, published: vec![], claim: None, retiring: None });
         };
         let publisher = |newest: &Option<Published>| newest.as_ref().map(|newest| newest.term);
-        let mut lost_to = 0;
+        let (mut term, mut newest) = quorum.read()?;
         for _ in 0..MAX_BIDS {
-            let (term, newest) = quorum.read()?;
-            match self.bid(quorum, intent, term.max(lost_to), newest.clone()) {
+            let (read_term, read) = match self.bid(quorum, intent, term, newest.clone()) {
                 Ok(Ok(admitted)) => return Ok(admitted),
-                Ok(Err(term)) => lost_to = term,
-                // A new owner has published since the reading, so the files were held to an old one.
-                Err(error)
-                    if error.is_about_freshness()
-                        && publisher(&quorum.read()?.1) > publisher(&newest) => {}
+                Ok(Err(lost_to)) => {
+                    term = term.max(lost_to);
+                    quorum.read()?
+                }
+                // The files may be those of a later publisher than the reading showed.
+                Err(error) if error.is_about_freshness() => {
+                    let reading = quorum.read_all()?;
+                    if publisher(&reading.1) <= publisher(&newest) {
+                        return Err(error);
+                    }
+                    reading
+                }
                 Err(error) => return Err(error),
-            }
+            };
+            (term, newest) = (term.max(read_term), read);
         }
         Err(Error::fenced())
     }
@@ -74,56 +86,69 @@ impl Gate<'_> {
         newest: Option<Published>,
     ) -> Result<Result<Admitted, u64>> {
         let enrolls = newest.is_none();
-        let old = match intent {
-            Intent::Enroll { from: Some(old), .. } if enrolls => Some(self.connect(old)?),
+        let mut old = match intent {
+            Intent::Enroll { from: Some(set), .. } if enrolls => Some(read_old(quorum, set)?),
             Intent::Enroll { .. } => None,
             _ if enrolls => return Err(self.never_published()),
             _ => None,
         };
-        let (old_term, old_newest) = old.as_ref().map_or(Ok((0, None)), |old| old.read())?;
-        if old.is_some() && old_newest.is_none() {
-            return Err(no_heartbeat());
+        let with = |old: &Option<OldRegister>| -> Vec<_> {
+            newest.iter().chain(old.as_ref().map(|old| &old.newest)).cloned().collect()
+        };
+        let mut found = self.check(intent, &with(&old))?;
+        if let Some(set) = left_by_rotation(&quorum.set, intent, &found)? {
+            old = Some(read_old(quorum, &set)?);
+            found = self.check(intent, &with(&old))?;
         }
-        let found = self.check(intent, &[newest.clone(), old_newest.clone()])?;
-        let epoch = next_epoch(&found, term.max(old_term));
+        let epoch = next_epoch(&found, term.max(old.as_ref().map_or(0, |old| old.term)))?;
         if self.options.read_only {
-            return Ok(Ok(Admitted { found, epoch, claim: None, retiring: None }));
+            let published = with(&old);
+            return Ok(Ok(Admitted { found, epoch, published, claim: None, retiring: None }));
         }
         drop(found);
 
-        // A claim shows no heartbeat if the only one so far never reached a quorum.
-        let (claim, newest) = match quorum.claim(epoch, enrolls)? {
-            Bid::Won(claim, shown) => (claim, shown.or(newest)),
+        // The old register goes first, so that an owner who stays there outranks this claim too.
+        let (mut published, mut retiring) = (Vec::new(), None);
+        if let Some(old) = old {
+            let (claim, shown) = match old.quorum.claim(epoch, false)? {
+                Bid::Won(claim, shown) => (claim, shown),
+                Bid::Lost(term) => return Ok(Err(term)),
+            };
+            published.extend(newer(shown, Some(old.newest)));
+            retiring = Some(claim);
+        }
+        let (claim, shown) = match quorum.claim(epoch, enrolls)? {
+            Bid::Won(claim, shown) => (claim, shown),
             Bid::Lost(term) => return Ok(Err(term)),
         };
-        let (retiring, old_newest) = match old.map(|old| old.claim(epoch, false)).transpose()? {
-            Some(Bid::Won(claim, shown)) => (Some(claim), shown.or(old_newest)),
-            Some(Bid::Lost(term)) => return Ok(Err(term)),
-            None => (None, None),
-        };
-        let found =
-            self.check(intent, &[newest, old_newest]).map_err(|error| claim.blame(error))?;
-        if found.manifest.state.lineage.current.number >= epoch {
+        published.extend(newer(shown, newest));
+        let found = self.check(intent, &published).map_err(|error| claim.blame(error))?;
+        if found.manifest.state.lineage.current.number >= epoch.number {
             return Err(Error::fenced());
         }
-        Ok(Ok(Admitted { found, epoch, claim: Some(claim), retiring }))
-    }
-
-    fn connect(&self, set: &Witnesses) -> Result<Arc<Quorum>> {
-        Quorum::connect(set, self.options).map(Arc::new)
+        // The second reading of the files may show a rotation that the first did not.
+        let left = left_by_rotation(&quorum.set, intent, &found)?.map(|set| set.id());
+        if left.is_some() && left != retiring.as_ref().map(|claim| claim.quorum.set.id()) {
+            return Ok(Err(epoch.number));
+        }
+        Ok(Ok(Admitted { found, epoch, published, claim: Some(claim), retiring }))
     }
 
     /// Reads the files, and holds them to all that the key file, the owner and the witnesses ask.
-    fn check(&self, intent: &Intent, published: &[Option<Published>]) -> Result<Found> {
+    fn check(&self, intent: &Intent, published: &[Published]) -> Result<Found> {
         let register = self.key.witnesses().map(Witnesses::id);
-        let published: Vec<_> = published.iter().flatten().cloned().collect();
-        if published.iter().any(|it| it.successor.is_some_and(|next| Some(next) != register)) {
-            let message = "the store has moved to other witnesses; use its newer key file";
-            return Err(Error::new(ErrorKind::WrongKey, message));
+        published.iter().try_for_each(|it| it.check_not_moved(register))?;
+        if let Intent::AcceptLoss(lost) | Intent::Restored(lost) = intent
+            && published.iter().any(|it| it.heartbeat != *lost)
+        {
+            return Err(Error::invalid("the witnesses hold another heartbeat than the one named"));
         }
+        // Only the owner's word lets files past the witnesses. It is never read from the files, or
+        // what a failed attempt has left behind would pass later.
         let found = match intent {
-            Intent::AcceptLoss(lost) => self.find_with_loss(lost, &published)?,
-            _ => self.find(&published)?,
+            Intent::AcceptLoss(lost) => self.find_with_loss(lost, published)?,
+            Intent::Restored(_) => self.find(&[])?,
+            _ => self.find(published)?,
         };
         let demanded = found.manifest.state.register;
         let may_leave = matches!(intent, Intent::Enroll { from, abandon }
@@ -150,18 +175,23 @@ impl Gate<'_> {
     }
 
     fn find_with_loss(&self, lost: &Heartbeat, published: &[Published]) -> Result<Found> {
-        if published.iter().any(|it| it.heartbeat != *lost) {
-            return Err(Error::invalid("the witnesses hold another heartbeat than the one named"));
-        }
-        let term = published.iter().map(|it| it.term).max().unwrap_or(0);
-        let named = Published { term, heartbeat: lost.clone(), successor: None };
-        match inspect(self.directory, self.key, &[named]) {
-            Ok(_) => return Err(Error::invalid("nothing is lost: the store opens as it is")),
-            Err(error) if error.is_about_freshness() => {}
-            Err(error) => return Err(error),
+        let nothing_is_lost = || Error::invalid("nothing is lost: the store opens as it is");
+        let is_witnessed = !published.is_empty();
+        if is_witnessed {
+            match inspect(self.directory, self.key, published) {
+                Ok(_) => return Err(nothing_is_lost()),
+                Err(error) if error.is_about_freshness() => {}
+                Err(error) => return Err(error),
+            }
         }
         let found = inspect(self.directory, self.key, &[])?;
-        Freshness::new(&found.manifest.state).check_origin(lost, !published.is_empty())?;
+        let freshness = Freshness::new(&found.manifest.state);
+        freshness.check_origin(lost, is_witnessed)?;
+        let is_settled = freshness.lineage.has_accepted_loss_of(lost)
+            || freshness.check(lost, found.last).is_ok();
+        if is_settled && !is_witnessed {
+            return Err(nothing_is_lost());
+        }
         Ok(found)
     }
 
@@ -184,6 +214,27 @@ impl Gate<'_> {
     }
 }
 
+fn read_old(current: &Quorum, set: &Witnesses) -> Result<OldRegister> {
+    let quorum = current.connect_to(set)?;
+    let (term, newest) = quorum.read()?;
+    Ok(OldRegister { quorum, term, newest: newest.ok_or_else(no_heartbeat)? })
+}
+
+/// The register that an unfinished key rotation was leaving, unless the owner gives that up.
+fn left_by_rotation(set: &Witnesses, intent: &Intent, found: &Found) -> Result<Option<Witnesses>> {
+    let state = &found.manifest.state;
+    match (&state.retiring, intent) {
+        (None, _) | (_, Intent::AcceptLoss(_) | Intent::Enroll { abandon: true, .. }) => Ok(None),
+        _ if state.register != Some(set.id()) => Err(Error::unfinished_rotation()),
+        (Some(secret), _) => Ok(Some(set.with_register(secret.clone()))),
+    }
+}
+
+/// A claim may miss what the reading before it saw, if that never reached a quorum.
+fn newer(shown: Option<Published>, read: Option<Published>) -> Option<Published> {
+    read.into_iter().chain(shown).max_by_key(Published::rank)
+}
+
 pub(super) fn wiped(directory: &Directory) -> Error {
     let message = format!(
         "the witnesses hold a heartbeat for this key file, but {} holds no store",
@@ -199,11 +250,9 @@ fn no_heartbeat() -> Error {
 }
 
 /// The first epoch after the store's own and `term` of which a crashed open has left no file.
-fn next_epoch(found: &Found, term: u64) -> u64 {
+fn next_epoch(found: &Found, term: u64) -> Result<Epoch> {
     let after = |epoch: u64| epoch.saturating_add(1);
     let first = after(term.max(found.manifest.state.lineage.current.number));
-    found
-        .files
-        .iter()
-        .fold(first, |epoch, name| if name.epoch == epoch { after(epoch) } else { epoch })
+    let taken = found.files.iter().map(|name| name.epoch);
+    Epoch::new(taken.fold(first, |epoch, taken| if taken == epoch { after(epoch) } else { epoch }))
 }

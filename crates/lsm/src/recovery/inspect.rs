@@ -29,12 +29,13 @@ pub(super) fn inspect(
     published: &[Published],
 ) -> Result<Found> {
     let (mut files, mut readings) = (directory.list()?.files, 1);
+    let may_change = key.witnesses().is_some() || directory.is_remote;
     loop {
         let error = match inspect_listed(directory, key, published, &files) {
-            Err(error) if key.witnesses().is_some() && readings < MAX_READINGS => error,
+            Err(error) if may_change && readings < MAX_READINGS => error,
             result => return result,
         };
-        // An instance that is not yet fenced may be at work here. Only a fault that stays is one.
+        // An instance that no lock keeps out may be at work here. Only a fault that stays is one.
         let earlier = std::mem::replace(&mut files, directory.list()?.files);
         if (readings > 1 && earlier == files) || error.kind() == ErrorKind::Io {
             return Err(error);
@@ -55,17 +56,23 @@ fn inspect_listed(
         published.iter().try_for_each(|it| freshness.check_published(it, found.last))?;
         Ok::<_, Error>(found)
     };
+    let first_to_pass = |names: &mut dyn Iterator<Item = FileName>| {
+        let mut loaded =
+            names.filter_map(|name| Manifest::load(directory, key.root(), name).ok()?);
+        loaded.find_map(|manifest| check(manifest).ok())
+    };
     let mut names = manifest_names(files);
-    let newest = newest_manifest(directory, key, &mut names)?
-        .ok_or_else(|| no_manifest(directory, files))?;
-    match check(newest) {
-        // An opener may have crashed before it published, while the instance that it had fenced got
-        // one more heartbeat to one witness. That instance's files are then all still here.
-        Err(error) if error.is_about_freshness() => {
-            let mut older =
-                names.filter_map(|name| Manifest::load(directory, key.root(), name).ok()?);
-            older.find_map(|older| check(older).ok()).ok_or(error)
+    let newest = match newest_manifest(directory, key, &mut names) {
+        // After a rotation that did not finish, an opener with the other key may have crashed.
+        Err(error) if error.kind() == ErrorKind::WrongKey && !published.is_empty() => {
+            return first_to_pass(&mut manifest_names(files)).ok_or(error);
         }
+        newest => newest?.ok_or_else(|| no_manifest(directory, files))?,
+    };
+    match check(newest) {
+        // An opener may have crashed before it published, without having seen what one witness
+        // holds. Nothing has been removed since that was published, so its files are all still here.
+        Err(error) if error.is_about_freshness() => first_to_pass(&mut names).ok_or(error),
         result => result,
     }
 }

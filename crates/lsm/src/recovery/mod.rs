@@ -45,7 +45,7 @@ pub(crate) fn open(
             intent = Intent::Enroll { from: None, abandon: false };
         }
     }
-    let Admitted { found, epoch, claim, retiring } = gate.admit(&intent)?;
+    let Admitted { found, epoch, published, claim, retiring } = gate.admit(&intent)?;
     let Found { mut manifest, files, mut last, torn_bytes } = found;
 
     let logs = manifest.state.logs.clone();
@@ -54,10 +54,11 @@ pub(crate) fn open(
         directory.sync_existing(logs.iter().map(|log| log.name).chain([manifest.name]))?;
     } else {
         let state = &mut manifest.state;
-        state.lineage.begin(epoch, last)?;
+        state.lineage.begin(epoch, last, &published);
         if let Intent::AcceptLoss(lost) = &intent {
-            last = state.lineage.accept_loss(Some(lost), last);
+            last = state.lineage.accept_loss(Some(lost), last)?;
         }
+        state.retiring.take_if(|_| retiring.is_none());
         state.register = key.witnesses().map(Witnesses::id);
         state.compression = options.compression.unwrap_or(state.compression);
         state.logs.clear();
@@ -69,6 +70,7 @@ pub(crate) fn open(
     })?;
     engine.rounds = claim.map(|claim| engine.publish_first(claim, retiring, last)).transpose()?;
     if !engine.config.read_only {
+        engine.forget_old_register()?;
         engine.remove_dead_files(&files);
     }
     if torn_bytes > 0 {

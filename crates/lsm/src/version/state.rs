@@ -53,6 +53,8 @@ pub(crate) struct State {
     pub(crate) lineage: Lineage,
     /// The store opens only with a key file that names this register.
     pub(crate) register: Option<RegisterId>,
+    /// The secret of the register that a key rotation is leaving, which may not be retired yet.
+    pub(crate) retiring: Option<Secret>,
     /// Tables hold every commit up to here, and the logs go on from the next.
     pub(crate) flushed: Sequence,
     /// Oldest first.
@@ -69,6 +71,7 @@ pub(crate) enum Change {
     PlaceLog(Log),
     /// Drops the logs that end at or before this.
     Flushed(Sequence),
+    Retiring(Option<Secret>),
 }
 
 impl State {
@@ -84,6 +87,7 @@ impl State {
                 self.flushed = sequence;
                 self.logs.retain(|log| log.end.is_none_or(|(_, last)| last > sequence));
             }
+            Change::Retiring(secret) => self.retiring = secret,
         }
     }
 
@@ -112,6 +116,9 @@ impl State {
         self.lineage.encode(out);
         out.put_bytes(self.register.as_ref().map_or(&[], |register| register));
         Change::Flushed(self.flushed).encode(out);
+        if self.retiring.is_some() {
+            Change::Retiring(self.retiring.clone()).encode(out);
+        }
         self.logs.iter().for_each(|log| Change::PlaceLog(log.clone()).encode(out));
         for (level, meta) in self.tables.values() {
             Change::PlaceTable(*level, Arc::clone(meta)).encode(out);
@@ -140,6 +147,7 @@ impl State {
             compression,
             lineage,
             register: None,
+            retiring: None,
             flushed: 0,
             logs: Vec::new(),
             tables: BTreeMap::new(),
@@ -181,6 +189,11 @@ impl Change {
                 out.push(5);
                 out.put_varint(*sequence);
             }
+            Self::Retiring(Some(secret)) => {
+                out.push(7);
+                out.extend(secret.expose());
+            }
+            Self::Retiring(None) => out.push(8),
         }
     }
 
@@ -200,6 +213,8 @@ impl Change {
                 },
             }),
             5 => Self::Flushed(input.varint().filter(|&sequence| sequence < MAX_SEQUENCE / 2)?),
+            7 => Self::Retiring(Some(Secret::from_bytes(input.array()?))),
+            8 => Self::Retiring(None),
             _ => return None,
         })
     }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use authcrypto::random_bytes;
-
+use super::quorum::Tally;
 use super::record::{Ballot, Request};
 use super::{Published, Quorum, RegisterId};
+use crate::freshness::Epoch;
 use crate::{Error, Heartbeat, Result};
 
 /// How a claim ended.
@@ -25,7 +25,16 @@ pub(crate) struct Claim {
 impl Quorum {
     /// The highest term, and the newest heartbeat. That there is none takes every witness to say.
     pub(crate) fn read(&self) -> Result<(u64, Option<Published>)> {
-        let ask = || self.ask(Request::Read, |it| it.is_granted() && it.newest().is_some());
+        self.read_until(|tally| tally.is_granted() && tally.newest().is_some())
+    }
+
+    /// The same, with what a crash may have left at only the slowest witnesses.
+    pub(crate) fn read_all(&self) -> Result<(u64, Option<Published>)> {
+        self.read_until(|_| false)
+    }
+
+    fn read_until(&self, enough: fn(&Tally<'_>) -> bool) -> Result<(u64, Option<Published>)> {
+        let ask = || self.ask(Request::Read, enough);
         let mut tally = ask();
         if tally.is_refused() && tally.newest().is_some() {
             // Some may have answered just before a creator made the register.
@@ -39,8 +48,8 @@ impl Quorum {
         }
     }
 
-    pub(crate) fn claim(self: &Arc<Self>, term: u64, enroll: bool) -> Result<Bid> {
-        let ballot = Ballot { term, owner: random_bytes()? };
+    pub(crate) fn claim(self: &Arc<Self>, epoch: Epoch, enroll: bool) -> Result<Bid> {
+        let ballot = Ballot { term: epoch.number, owner: epoch.id };
         let request = if enroll { Request::Enroll(ballot) } else { Request::Claim(ballot) };
         let tally = self.ask(request, |tally| tally.is_decided());
         if tally.is_granted() {
@@ -61,7 +70,8 @@ impl Claim {
         heartbeat: Heartbeat,
         successor: Option<RegisterId>,
     ) -> Result<()> {
-        let published = Published { term: self.ballot.term, heartbeat, successor };
+        let Ballot { term, owner } = self.ballot;
+        let published = Published { term, publisher: Some(owner), heartbeat, successor };
         let tally = self.quorum.ask(Request::Publish(self.ballot, published), |it| it.is_decided());
         if tally.is_granted() {
             Ok(())

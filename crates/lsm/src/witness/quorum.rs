@@ -1,6 +1,6 @@
 //! Asking all witnesses at once, and counting their replies.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::member::{Job, Link, Member, Reply, trouble};
@@ -18,6 +18,7 @@ pub(crate) struct Quorum {
     timeout: Duration,
     /// Reads and claims wait for every witness, and so see the heartbeat that a survey shows.
     hears_all: bool,
+    options: Options,
 }
 
 /// The replies to one request, in the order of the witnesses.
@@ -50,12 +51,13 @@ impl Quorum {
             let link = Link { number, url, register, codec, witness, last_seen: None };
             members.push(Member::start(link, options.manual)?);
         }
-        let hears_all = matches!(options.intent, Intent::AcceptLoss(_));
-        Ok(Self { set: set.clone(), members, timeout, hears_all })
+        let hears_all = matches!(options.intent, Intent::AcceptLoss(_) | Intent::Restored(_));
+        Ok(Self { set: set.clone(), members, timeout, hears_all, options: options.clone() })
     }
 
-    pub(crate) fn hearing_all(self) -> Self {
-        Self { hears_all: true, ..self }
+    /// Reaches another register in the same way.
+    pub(crate) fn connect_to(&self, set: &Witnesses) -> Result<Arc<Self>> {
+        Self::connect(set, &self.options).map(Arc::new)
     }
 
     /// Keeps asking until the replies are `enough`, all have answered, or the time is up.

@@ -1,16 +1,19 @@
 //! What a register holds, and the rules by which it changes.
 //!
 //! ```text
-//! sw1 <flags> <term> <owner> [<publishing term> <heartbeat> [<successor>]] <MAC>
+//! sw1 <flags> <term> <owner> [<publishing term> [<publisher>] <heartbeat> [<successor>]] <MAC>
 //! ```
+//!
+//! The flags are 1 if the publisher is there, and otherwise 0.
 
 use authcrypto::MacKey;
 use hex::FromHex;
 
 use super::{RegisterId, Witnesses};
-use crate::Heartbeat;
+use crate::freshness::Epoch;
+use crate::{Error, ErrorKind, Heartbeat};
 
-/// One opener's right to the register.
+/// One opener's right to the register: the number and the id of the epoch that it begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Ballot {
     pub(super) term: u64,
@@ -20,15 +23,31 @@ pub(super) struct Ballot {
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Published {
     pub(crate) term: u64,
+    /// The id of the epoch that published it. Format 1 left that out.
+    pub(crate) publisher: Option<[u8; 16]>,
     pub(crate) heartbeat: Heartbeat,
-    /// The store has moved to this register, at other witnesses.
+    /// The store has moved to this register.
     pub(crate) successor: Option<RegisterId>,
 }
 
 impl Published {
     /// The higher is the newer. One term has one publisher, so its heartbeats lie on one line.
-    pub(super) fn rank(&self) -> (u64, u64, bool) {
+    pub(crate) fn rank(&self) -> (u64, u64, bool) {
         (self.term, self.heartbeat.sequence(), self.successor.is_some())
+    }
+
+    pub(crate) fn is_by(&self, epoch: Epoch) -> bool {
+        self.term == epoch.number && self.publisher.is_none_or(|id| id == epoch.id)
+    }
+
+    /// Fails if the store has left this register for any other than `own`.
+    pub(crate) fn check_not_moved(&self, own: Option<RegisterId>) -> crate::Result<()> {
+        if self.successor.is_some_and(|next| Some(next) != own) {
+            let message =
+                "the store has moved to another key or to other witnesses; use its newer key file";
+            return Err(Error::new(ErrorKind::WrongKey, message));
+        }
+        Ok(())
     }
 }
 
@@ -92,9 +111,12 @@ impl Codec {
     }
 
     pub(super) fn encode(&self, Record { ballot, published }: &Record) -> Vec<u8> {
-        let mut text = format!("sw1 0 {} {}", ballot.term, hex::encode(ballot.owner));
-        if let Some(Published { term, heartbeat, successor }) = published {
-            text += &format!(" {term} {heartbeat}");
+        let flags = u8::from(published.as_ref().is_some_and(|it| it.publisher.is_some()));
+        let mut text = format!("sw1 {flags} {} {}", ballot.term, hex::encode(ballot.owner));
+        if let Some(Published { term, publisher, heartbeat, successor }) = published {
+            text += &format!(" {term}");
+            text.extend(publisher.map(|id| format!(" {}", hex::encode(id))));
+            text += &format!(" {heartbeat}");
             text.extend(successor.map(|id| format!(" {}", hex::encode(id))));
         }
         format!("{text} {}", hex::encode(self.key.sign(&[text.as_bytes()]))).into_bytes()
@@ -115,18 +137,21 @@ impl Codec {
 }
 
 fn parse(fields: &[&str]) -> Option<Record> {
-    let ["sw1", "0", term, owner, rest @ ..] = fields else { return None };
+    let ["sw1", flags, term, owner, rest @ ..] = fields else { return None };
     let ballot = Ballot { term: term.parse().ok()?, owner: FromHex::from_hex(owner).ok()? };
-    let published = match rest {
-        [] => None,
-        [term, heartbeat, successor @ ..] if successor.len() <= 1 => Some(Published {
-            term: term.parse().ok()?,
-            heartbeat: heartbeat.parse().ok()?,
-            successor: successor.first().map(FromHex::from_hex).transpose().ok()?,
-        }),
+    let (term, publisher, rest) = match (*flags, rest) {
+        ("0", []) => return Some(Record { ballot, published: None }),
+        ("0", [term, rest @ ..]) => (term, None, rest),
+        ("1", [term, id, rest @ ..]) => (term, Some(FromHex::from_hex(id).ok()?), rest),
         _ => return None,
     };
-    Some(Record { ballot, published })
+    let (heartbeat, successor) = match rest {
+        [heartbeat] => (heartbeat, None),
+        [heartbeat, id] => (heartbeat, Some(FromHex::from_hex(id).ok()?)),
+        _ => return None,
+    };
+    let (term, heartbeat) = (term.parse().ok()?, heartbeat.parse().ok()?);
+    Some(Record { ballot, published: Some(Published { term, publisher, heartbeat, successor }) })
 }
 
 #[cfg(test)]

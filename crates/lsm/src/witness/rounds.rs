@@ -24,7 +24,8 @@ const IDLE: Duration = Duration::from_secs(1);
 const GATHER: Duration = Duration::from_millis(2);
 
 pub(crate) struct Rounds {
-    pub(crate) claim: Claim,
+    /// It changes only in a key rotation, and between two rounds.
+    claim: Mutex<Arc<Claim>>,
     /// A quorum holds a heartbeat for this.
     pub(crate) stable: AtomicU64,
     pub(crate) succeeded: AtomicU64,
@@ -52,13 +53,17 @@ struct Waiter {
 impl Rounds {
     pub(crate) fn new(claim: Claim, stable: Sequence) -> Self {
         Self {
-            claim,
+            claim: Mutex::new(Arc::new(claim)),
             stable: AtomicU64::new(stable),
             succeeded: AtomicU64::new(0),
             line: Mutex::default(),
             joined: Condvar::new(),
             turn: Mutex::new(()),
         }
+    }
+
+    pub(crate) fn claim(&self) -> Arc<Claim> {
+        Arc::clone(&self.claim.lock())
     }
 
     /// Fails if the last round did.
@@ -156,6 +161,16 @@ impl Engine {
         }
     }
 
+    /// Retires the register, and runs all later rounds at that of `next`.
+    pub(crate) fn move_rounds(&self, next: Claim) -> Result<()> {
+        let rounds = self.rounds()?;
+        let _turn = rounds.turn.lock();
+        let heartbeat = self.freshness.issue(self.synced.load(Acquire))?;
+        rounds.claim().publish(heartbeat, Some(next.quorum.set.id()))?;
+        *rounds.claim.lock() = Arc::new(next);
+        Ok(())
+    }
+
     pub(crate) fn round(&self) -> Result<()> {
         let Some(rounds) = &self.rounds else { return Ok(()) };
         let _turn = rounds.turn.lock();
@@ -173,7 +188,7 @@ impl Engine {
         let sync = if is_synced { Ok(()) } else { self.sync_log() };
         let sequence = self.synced.load(Acquire);
         let published =
-            self.freshness.issue(sequence).and_then(|beat| rounds.claim.publish(beat, None));
+            self.freshness.issue(sequence).and_then(|beat| rounds.claim().publish(beat, None));
 
         if let Err(error) = &published {
             let is_fenced = error.kind() == ErrorKind::Fenced;

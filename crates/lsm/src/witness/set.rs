@@ -61,7 +61,7 @@ impl fmt::Debug for Address {
 /// A set of witnesses, and the one register that a store has at each of them.
 #[derive(Debug, Clone)]
 pub struct Witnesses {
-    /// Names the register and authenticates its records. It outlives the root key.
+    /// Names the register and authenticates its records.
     pub(crate) secret: Secret,
     addresses: Vec<Address>,
     liars: usize,
@@ -96,6 +96,17 @@ impl Witnesses {
             return Err(Error::invalid(format!("the witness {} is named twice", repeated.url())));
         }
         Ok(Self { secret, addresses, liars })
+    }
+
+    /// The register of `secret` at the same witnesses.
+    pub(crate) fn with_register(&self, secret: Secret) -> Self {
+        Self { secret, ..self.clone() }
+    }
+
+    /// Whether `other` is at the same URLs and has the same quorum. Their certificates may differ.
+    pub(crate) fn has_members_of(&self, other: &Self) -> bool {
+        let urls = self.addresses.iter().map(Address::url);
+        self.liars == other.liars && urls.eq(other.addresses.iter().map(Address::url))
     }
 
     /// Where they are.

@@ -12,7 +12,7 @@ pub struct Survey {
     pub readings: Vec<Reading>,
     /// The newest heartbeat that any of them holds.
     pub heartbeat: Option<Heartbeat>,
-    /// Whether the store has moved on to other witnesses.
+    /// Whether the store has moved on to another register.
     pub retired: bool,
     /// Whether enough of them answer, with the register, to make a quorum.
     pub has_quorum: bool,

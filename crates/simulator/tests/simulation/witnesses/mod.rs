@@ -1,5 +1,7 @@
 //! Stores under witnesses.
 
+mod forks;
+mod leaked_key;
 mod owner;
 mod protocol_model;
 mod races;
