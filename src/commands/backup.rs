@@ -1,5 +1,7 @@
 //! `backup`, `verify-backup` and `restore`.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::num::NonZero;
 use std::path::PathBuf;
 
@@ -14,12 +16,15 @@ use crate::store::local::{self, Location};
 use crate::store::{Access, Remote, place};
 use crate::{output, size};
 
+/// How often a backup begins anew because a running server has removed a file from its bucket.
+const MAX_ATTEMPTS: usize = 5;
+
 #[derive(Args)]
 pub struct BackupArgs {
     /// The directory, or s3://BUCKET/PREFIX, that holds this store's backups
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
-    /// Afterwards, remove all but this many
+    /// Verify all of the new backup, and then remove all but this many
     #[arg(long, value_name = "N")]
     keep: Option<NonZero<usize>>,
 }
@@ -52,52 +57,75 @@ pub struct RestoreArgs {
     as_new: bool,
 }
 
-pub fn back_up(mut store: StoreArgs, args: &BackupArgs) -> Result<()> {
+pub fn back_up(store: StoreArgs, args: &BackupArgs) -> Result<()> {
     let mut progress = Progress::new("Copying");
     let report = |step: lsm::Progress| progress.bytes(step.done, step.total);
-    let backups = |store: &StoreArgs| place::open(&args.to, store, true).map(Backups::new);
-    let (backups, Added { number, bytes, bytes_copied, .. }) = match store.endpoint.clone() {
-        Some(endpoint) => {
-            let key = store.key_file.take().as_deref().map(local::key).transpose()?;
-            if key.is_none() && args.keep.is_some() {
-                return Err(Failure::usage(
-                    "--keep needs --key-file, so that no backup is removed for an unverified one",
-                ));
-            }
-            let server = Remote::connect(&endpoint, &store)?;
-            let (mut export, backups) = (server.wait(server.client.export())?, backups(&store)?);
-            let catalog = export.catalog().to_vec();
-            let added = backups.add(
-                &catalog,
-                key.as_ref(),
-                |file, at| server.wait(export.read(file, at)),
-                report,
-            )?;
-            if key.is_none() {
-                output::note("Not verified, for want of --key-file; `verify-backup` does that.");
-            }
-            (backups, added)
-        }
-        None => {
-            let location = Location::from_args(&store)?;
-            let mut db = location.open(Access::Read)?;
-            // A crashed store's log must go into tables first.
-            if db.export().is_err_and(|error| error.kind() == ErrorKind::ReadOnly) {
-                db.close()?;
-                db = location.open(Access::Write)?;
-            }
-            let backups = backups(&store)?;
-            let added = db.back_up(&backups, report)?;
-            db.close().map(|()| (backups, added))?
-        }
-    };
+    let Added { number, bytes, bytes_copied, .. } = match store.endpoint.clone() {
+        Some(endpoint) => from_server(&endpoint, store, args, report),
+        None => from_files(&store, args, report),
+    }?;
     drop(progress);
-    args.keep.into_iter().try_for_each(|keep| backups.prune(keep.get()))?;
     output::line(format_args!(
         "Backup {number}: {}, of which {} new.",
         size::display(bytes),
         size::display(bytes_copied)
     ))
+}
+
+fn from_server(
+    endpoint: &str,
+    mut store: StoreArgs,
+    args: &BackupArgs,
+    report: impl FnMut(lsm::Progress),
+) -> Result<Added> {
+    let key = store.key_file.take().as_deref().map(local::key).transpose()?;
+    if key.is_none() && args.keep.is_some() {
+        return Err(Failure::usage(
+            "--keep needs --key-file, so that no backup is removed for an unverified one",
+        ));
+    }
+    let server = Remote::connect(endpoint, &store)?;
+    let mut export = server.wait(server.client.export())?;
+    let catalog = export.catalog().to_vec();
+    let read = |file: &str, offset| server.wait(export.read(file, offset));
+    let added = destination(&store, args)?.add(&catalog, key.as_ref(), read, report)?;
+    if key.is_none() {
+        output::note("Not verified, for want of --key-file; `verify-backup` does that.");
+    }
+    Ok(added)
+}
+
+/// A bucket has no lock, so a server may be at work in it. A file that it removes is no damage.
+fn from_files(
+    store: &StoreArgs,
+    args: &BackupArgs,
+    mut report: impl FnMut(lsm::Progress),
+) -> Result<Added> {
+    let location = Location::from_args(store)?;
+    let names = || location.storage.list().ok().map(BTreeSet::from_iter);
+    for _ in 0..MAX_ATTEMPTS {
+        let before = location.storage.is_remote().then(names).flatten();
+        let added = match location.open(Access::Read) {
+            Ok(db) => db.back_up(&destination(store, args)?, &mut report),
+            Err(error) => Err(error),
+        };
+        let may_be_gone = |error: &lsm::Error| {
+            error.kind() == ErrorKind::Tampered || error.io_kind() == Some(io::ErrorKind::NotFound)
+        };
+        match (added, before) {
+            (Err(error), Some(before))
+                if may_be_gone(&error) && names().is_some_and(|now| !now.is_superset(&before)) => {}
+            (added, _) => return Ok(added?),
+        }
+    }
+    Err(Failure::other(
+        "the store's files change faster than they can be copied; back it up with --endpoint",
+    ))
+}
+
+fn destination(store: &StoreArgs, args: &BackupArgs) -> Result<Backups> {
+    let backups = Backups::new(place::open(&args.to, store, true)?);
+    Ok(args.keep.map(NonZero::get).into_iter().fold(backups, Backups::keeping))
 }
 
 pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {

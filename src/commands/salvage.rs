@@ -51,12 +51,25 @@ pub fn salvage(store: &StoreArgs, args: &SalvageArgs) -> Result<()> {
     let count = found.salvage(
         Location { storage: place::open(&args.to, store, true)?, key, options }.create()?,
     )?;
+    let mut summary = format!("Salvaged {count} records into {}.", args.to.display());
     if !found.damage.is_empty() || found.stale.is_some() {
-        output::line(report(&found))?;
+        summary = format!("{}\n{summary}", report(&found));
     }
-    output::line(format_args!("Salvaged {count} records into {}.", args.to.display()))?;
-    let warning = "The new store is there, but any key in it may be out of date.";
-    found.stale.map_or(Ok(()), |why| Err(Failure::from(why).with_note(warning)))
+    let printed = output::line(summary);
+    verdict(found).and(printed)
+}
+
+/// Only a salvage that has lost nothing is a success.
+fn verdict(found: Assessment) -> Result<()> {
+    if let Some(why) = found.stale {
+        let warning = "The new store is there, but any key in it may be out of date.";
+        return Err(Failure::from(why).with_note(warning));
+    }
+    if !found.at_risk.is_empty() {
+        let warning = "the new store is there, but keys may be missing from the ranges listed";
+        return Err(Failure::new(Status::Tampered, warning));
+    }
+    Ok(())
 }
 
 fn assess(Location { storage, key, options }: Location) -> Result<Assessment> {

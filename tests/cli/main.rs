@@ -19,5 +19,6 @@ mod readme;
 mod real_data;
 mod records;
 mod released;
+mod revisions;
 mod serve;
 mod witnesses;

@@ -7,14 +7,10 @@
 //! The clear part lets a machine without the key copy and prune. The log's HMAC covers it. The
 //! checksum tells that machine a catalog which a crash has torn.
 
-use std::io;
-use std::sync::Arc;
-
 use authcrypto::RootKey;
-use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::storage::AppendFile;
+use super::buffer::Buffer;
 use crate::table::TableMeta;
 use crate::version::State;
 use crate::{Error, ErrorKind, Result};
@@ -38,15 +34,10 @@ pub(super) fn seal(state: &State, key: &RootKey) -> Result<Vec<u8>> {
     let lines = state.tables.values().map(|(_, meta)| format!("{} {}\n", file_of(meta), meta.size));
     let store = hex::encode(state.identity.store);
     let clear = format!("{MAGIC}1 {store}\n{}\n", lines.collect::<String>());
-    let bytes = Arc::new(Mutex::new(clear.clone().into_bytes()));
-    hashchain::write_closed(
-        Box::new(Buffer(Arc::clone(&bytes))),
-        key.secret(),
-        &clear,
-        &state.encode(),
-    )
-    .map_err(|cause| Error::in_log("a catalog", cause))?;
-    let mut catalog = std::mem::take(&mut *bytes.lock());
+    let log = Buffer::default();
+    hashchain::write_closed(Box::new(log.clone()), key.secret(), &clear, &state.encode())
+        .map_err(|cause| Error::in_log("a catalog", cause))?;
+    let mut catalog = [clear.into_bytes(), log.take()].concat();
     catalog.extend(xxh3_64(&catalog).to_le_bytes());
     Ok(catalog)
 }
@@ -98,17 +89,4 @@ pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
     state
         .filter(|_| clear.starts_with(&format!("{MAGIC}1 ")))
         .ok_or_else(|| Error::newer_format(name))
-}
-
-struct Buffer(Arc<Mutex<Vec<u8>>>);
-
-impl AppendFile for Buffer {
-    fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        self.0.lock().extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Ok(())
-    }
 }

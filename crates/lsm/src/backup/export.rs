@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
+use super::buffer::Buffer;
 use super::{Added, Backups, CHUNK, catalog};
 use crate::engine::Engine;
-use crate::table::Table;
-use crate::{Db, Error, ErrorKind, Heartbeat, KeyFile, Progress, Result};
+use crate::memtable::MemTable;
+use crate::range_delete::RangeDelete;
+use crate::storage::{FileKind, FileName};
+use crate::table::{Table, TableBuilder, TableMeta};
+use crate::version::Change;
+use crate::{Db, Error, Heartbeat, KeyFile, Progress, Result};
 
 /// A store at one moment, as sealed bytes that can be sent anywhere. While it lives, its tables
 /// stay on the disk.
@@ -15,13 +20,22 @@ pub struct Export {
     engine: Arc<Engine>,
     catalog: Vec<u8>,
     heartbeat: Heartbeat,
-    tables: BTreeMap<String, Arc<Table>>,
+    tables: BTreeMap<String, Source>,
     key: KeyFile,
+}
+
+enum Source {
+    Stored(Arc<Table>),
+    /// A table of commits that a read-only store has only in its logs.
+    InMemory(Vec<u8>),
 }
 
 impl Db {
     /// Adds a backup of all that has been written so far. Writes go on meanwhile. Only the tables
     /// that `backups` lacks are copied, and those are verified where they have landed.
+    ///
+    /// A read-only store is not written to. What is only in its logs becomes tables in memory, which
+    /// take up to the logs' size beyond the budget.
     pub fn back_up(&self, backups: &Backups, report: impl FnMut(Progress)) -> Result<Added> {
         let export = self.export()?;
         backups.add(
@@ -44,24 +58,47 @@ impl Db {
         let (mut state, key, view) =
             (manifest.state.clone(), manifest.key().clone(), engine.view.load_full());
         drop(manifest);
-        if engine.config.read_only && state.flushed < engine.visible.load(Acquire) {
-            let message =
-                "the store was not closed, so it must be open for writing to be backed up";
-            return Err(Error::new(ErrorKind::ReadOnly, message));
+        let stored =
+            |table: &Arc<Table>| (catalog::file_of(&table.meta), Source::Stored(table.clone()));
+        let mut tables: BTreeMap<_, _> = view.version.tables().map(stored).collect();
+        if engine.config.read_only {
+            let epoch = state.lineage.current.number;
+            let mut number = state.files().map(|name| name.number).max().unwrap_or(0);
+            for memtable in view.memtables().filter(|it| it.last_sequence().is_some()) {
+                number = number.saturating_add(1);
+                let name = FileName { epoch, number, kind: FileKind::Table };
+                let (meta, bytes) = engine.read(|| table_of(&engine, memtable, name))?;
+                tables.insert(catalog::file_of(&meta), Source::InMemory(bytes));
+                state.apply(Change::PlaceTable(0, Arc::new(meta)));
+            }
+            state.flushed = engine.visible.load(Acquire);
         }
         state.logs.clear();
+        state.retiring = None;
         Ok(Export {
             catalog: catalog::seal(&state, &key)?,
             heartbeat: engine.freshness.issue(state.flushed)?,
-            tables: view
-                .version
-                .tables()
-                .map(|table| (catalog::file_of(&table.meta), Arc::clone(table)))
-                .collect(),
+            tables,
             key: KeyFile::from(&key),
             engine,
         })
     }
+}
+
+/// Seals the newest version of each key, and every range delete, under a fresh key.
+fn table_of(engine: &Engine, memtable: &MemTable, name: FileName) -> Result<(TableMeta, Vec<u8>)> {
+    let (file, mut last_key) = (Buffer::default(), Vec::new());
+    let mut table = TableBuilder::new(&engine.tables, Box::new(file.clone()), name, engine.layout)?;
+    memtable.for_each(|key, stamp, value| {
+        if key == last_key {
+            return Ok(());
+        }
+        key.clone_into(&mut last_key);
+        table.add(key, stamp, value)
+    })?;
+    let deletes: Vec<_> =
+        memtable.range_deletes().iter().map(|it| RangeDelete::clone(it)).collect();
+    Ok((table.finish(&deletes)?, file.take()))
 }
 
 impl Export {
@@ -77,9 +114,15 @@ impl Export {
 
     /// Up to 2 MiB of a table that the catalog lists.
     pub fn read(&self, file: &str, offset: u64) -> Result<Vec<u8>> {
-        let table =
-            self.tables.get(file).ok_or_else(|| Error::invalid("the backup has no such file"))?;
-        let mut bytes = vec![0; table.meta.size.saturating_sub(offset).min(CHUNK) as usize];
-        self.engine.read(|| table.read(offset, &mut bytes)).map(|()| bytes)
+        match self.tables.get(file).ok_or_else(|| Error::invalid("the backup has no such file"))? {
+            Source::Stored(table) => {
+                let mut bytes = vec![0; table.meta.size.saturating_sub(offset).min(CHUNK) as usize];
+                self.engine.read(|| table.read(offset, &mut bytes)).map(|()| bytes)
+            }
+            Source::InMemory(bytes) => {
+                let rest = bytes.get(offset as usize..).unwrap_or_default();
+                Ok(rest.get(..CHUNK as usize).unwrap_or(rest).to_vec())
+            }
+        }
     }
 }

@@ -21,9 +21,11 @@
 //! # }
 //! ```
 
+mod buffer;
 mod catalog;
 mod export;
 mod place;
+mod prune;
 mod restore;
 
 pub use self::export::Export;

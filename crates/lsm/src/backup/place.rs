@@ -3,11 +3,12 @@
 //! A catalog is written only once all its tables are synced. So a table that any catalog lists is
 //! whole, and any other may be what a crash left.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::catalog;
+use crate::error::tampering;
 use crate::freshness::Freshness;
 use crate::storage::{Directory, FileKind, FileName, Storage};
 use crate::table::{Table, TableMeta};
@@ -22,8 +23,9 @@ const ANY_NAME: FileName = FileName { epoch: 0, number: 0, kind: FileKind::Manif
 
 /// The backups of one store, numbered from 1.
 pub struct Backups {
-    storage: Arc<dyn Storage>,
+    pub(super) storage: Arc<dyn Storage>,
     pub(super) directory: Directory,
+    pub(super) keep: Option<usize>,
 }
 
 /// A new backup.
@@ -53,7 +55,7 @@ pub struct Checked {
 impl Backups {
     /// The backups in `storage`, which holds nothing else.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { directory: Directory::new(Arc::clone(&storage)), storage }
+        Self { directory: Directory::new(Arc::clone(&storage)), storage, keep: None }
     }
 
     /// Their numbers, oldest first. The last may be of a backup that did not finish.
@@ -70,53 +72,53 @@ impl Backups {
         mut read: impl FnMut(&str, u64) -> Result<Vec<u8>, E>,
         mut report: impl FnMut(Progress),
     ) -> Result<Added, E> {
+        if self.keep.is_some() && key.is_none() {
+            return Err(
+                Error::invalid("no backup is removed for one that no key has verified").into()
+            );
+        }
         let _lock = self.directory.lock(false)?;
         let state = key.map(|key| catalog::open(catalog, "this backup", key.root())).transpose()?;
-        let files = self.files()?;
-        if files.iter().any(|file| FileName::parse(file).is_some()) {
-            let message = format!(
-                "{} holds a store; backups need a place of their own",
-                self.directory.label
-            );
-            return Err(Error::invalid(message).into());
-        }
-        let (numbers, mut whole) = (numbers(&files), BTreeSet::new());
-        for &number in &numbers {
-            let earlier = self.read_catalog(number)?;
-            if catalog::looks_whole(&earlier) && catalog::store(&earlier) != catalog::store(catalog)
-            {
-                let message = format!("{} holds another store's backups", self.directory.label);
-                return Err(Error::invalid(message).into());
-            }
-            whole.extend(tables_of(&earlier));
-        }
-        let is_missing = |&(file, size): &(&str, u64)| {
-            !(whole.contains(file) && files.contains(file) && self.reaches(file, size))
+        let metas = state.iter().flat_map(|state| state.tables.values());
+        let metas: BTreeMap<_, _> = metas.map(|(_, meta)| (catalog::file_of(meta), meta)).collect();
+        let verify = |file: &str| match state.as_ref().zip(metas.get(file)) {
+            Some((state, meta)) => self.table(state, meta)?.verify(),
+            None => Ok(()),
         };
-        let missing: Vec<_> = catalog::listed(catalog).filter(is_missing).collect();
-        let (mut done, total) = (0, total_size(missing.iter().copied()));
-        for (file, size) in missing {
-            let copied = self.copy(file, size, files.contains(file), |offset| {
-                report(Progress { done: done + offset, total });
-                read(file, offset)
-            });
-            let verify = || {
-                state.iter().try_for_each(|state| {
-                    self.verify_tables(state, |meta| catalog::file_of(meta) == file)
-                })
-            };
-            // An older catalog may list it, and would then vouch for what is left here.
-            copied.and_then(|()| Ok(verify()?)).inspect_err(|_| drop(self.storage.remove(file)))?;
+        let files = self.files()?;
+        let whole = self.listed_before(catalog, &files)?;
+        let is_there = |&(file, size): &(&str, u64)| {
+            whole.contains(file) && files.contains(file) && self.reaches(file, size)
+        };
+        let (there, mut work): (Vec<_>, Vec<_>) = catalog::listed(catalog).partition(is_there);
+        let missing = work.len();
+        // These may have been copied without a key, or have been damaged since. They come last,
+        // because a server ends an export that is left alone.
+        work.extend(there.into_iter().filter(|_| self.keep.is_some()));
+        let (total, mut done, mut bytes_copied) = (total_size(work.iter().copied()), 0, 0);
+        for (index, (file, size)) in work.into_iter().enumerate() {
+            report(Progress { done, total });
+            if index < missing || tampering(verify(file))?.is_some() {
+                let copied = self.copy(file, size, files.contains(file), |offset| {
+                    report(Progress { done: done + offset, total });
+                    read(file, offset)
+                });
+                // An older catalog may list it, and would then vouch for what is left here.
+                let verified = copied.and_then(|()| Ok(verify(file)?));
+                verified.inspect_err(|_| drop(self.storage.remove(file)))?;
+                bytes_copied += size;
+            }
             done += size;
         }
         self.directory.sync_names()?;
-        let number = numbers.last().map_or(1, |last| last.saturating_add(1));
+        let number = numbers(&files).last().map_or(1, |last| last.saturating_add(1));
         self.copy(&catalog_file(number), catalog.len() as u64, false, |_| {
             Ok::<_, Error>(catalog.to_vec())
         })
         .inspect_err(|_| drop(self.storage.remove(&catalog_file(number))))?;
         self.directory.sync_names()?;
-        Ok(Added { number, bytes: total_size(catalog::listed(catalog)), bytes_copied: total })
+        self.keep.map_or(Ok(()), |keep| self.remove_old(keep, Some(number)))?;
+        Ok(Added { number, bytes: total_size(catalog::listed(catalog)), bytes_copied })
     }
 
     /// Reads and authenticates all of a backup, by default the newest.
@@ -128,42 +130,16 @@ impl Backups {
     ) -> Result<Checked> {
         let (number, state) = self.open(number, &key.into())?;
         let (mut done, total) = (0, state.tables.values().map(|(_, meta)| meta.size).sum());
-        self.verify_tables(&state, |meta| {
+        for (_, meta) in state.tables.values() {
             report(Progress { done, total });
             done += meta.size;
-            true
-        })?;
+            self.table(&state, meta)?.verify()?;
+        }
         Ok(Checked {
             number,
             bytes: total,
             heartbeat: Freshness::new(&state).issue(state.flushed)?,
         })
-    }
-
-    /// Removes all but the newest `keep` backups, and the tables that only those needed. One that
-    /// did not finish does not count.
-    pub fn prune(&self, keep: usize) -> Result<()> {
-        let (_lock, files) = (self.directory.lock(false)?, self.files()?);
-        let (numbers, mut needed) = (numbers(&files), BTreeSet::new());
-        let (mut old, mut kept) = (Vec::new(), 0);
-        for &number in numbers.iter().rev() {
-            if kept < keep.max(1) {
-                let catalog = self.read_catalog(number)?;
-                kept += usize::from(catalog::looks_whole(&catalog));
-                needed.extend(tables_of(&catalog));
-            } else {
-                old.push(number);
-            }
-        }
-        let remove = |file: &String| {
-            self.storage.remove(file).map_err(|cause| Error::io("remove", file, &cause))
-        };
-        old.iter().try_for_each(|&number| remove(&catalog_file(number)))?;
-        self.directory.sync_names()?;
-        files
-            .iter()
-            .filter(|file| catalog::is_table(file) && !needed.contains(*file))
-            .try_for_each(remove)
     }
 
     pub(super) fn open(&self, number: Option<u64>, key: &KeyFile) -> Result<(u64, State)> {
@@ -179,13 +155,23 @@ impl Backups {
         Ok((number, catalog::open(&self.read_catalog(number)?, &catalog_file(number), key.root())?))
     }
 
-    fn verify_tables(
-        &self,
-        state: &State,
-        mut is_wanted: impl FnMut(&TableMeta) -> bool,
-    ) -> Result<()> {
-        let mut wanted = state.tables.values().filter(|(_, meta)| is_wanted(meta));
-        wanted.try_for_each(|(_, meta)| self.table(state, meta)?.verify())
+    /// The tables that earlier backups have listed. Fails if this is no place for `catalog`.
+    fn listed_before(&self, catalog: &[u8], files: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+        let label = &self.directory.label;
+        if files.iter().any(|file| FileName::parse(file).is_some()) {
+            let message = format!("{label} holds a store; backups need a place of their own");
+            return Err(Error::invalid(message));
+        }
+        let mut listed = BTreeSet::new();
+        for number in numbers(files) {
+            let earlier = self.read_catalog(number)?;
+            if catalog::looks_whole(&earlier) && catalog::store(&earlier) != catalog::store(catalog)
+            {
+                return Err(Error::invalid(format!("{label} holds another store's backups")));
+            }
+            listed.extend(tables_of(&earlier));
+        }
+        Ok(listed)
     }
 
     pub(super) fn table(&self, state: &State, meta: &Arc<TableMeta>) -> Result<Arc<Table>> {
@@ -228,8 +214,9 @@ impl Backups {
         matches!(last, Ok(1))
     }
 
-    fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {
+    pub(super) fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {
         let (name, mut bytes) = (catalog_file(number), Vec::new());
+        self.storage.uncache(&name);
         let file = self.directory.with_alias(&name).open(ANY_NAME)?;
         file.take(MAX_CATALOG_LEN)
             .read_to_end(&mut bytes)
@@ -237,22 +224,22 @@ impl Backups {
         Ok(bytes)
     }
 
-    fn files(&self) -> Result<BTreeSet<String>> {
+    pub(super) fn files(&self) -> Result<BTreeSet<String>> {
         let files =
             self.storage.list().map_err(|cause| Error::io("list", &self.directory.label, &cause));
         files.map(BTreeSet::from_iter)
     }
 }
 
-fn tables_of(catalog: &[u8]) -> impl Iterator<Item = String> {
+pub(super) fn tables_of(catalog: &[u8]) -> impl Iterator<Item = String> {
     catalog::listed(catalog).map(|(file, _)| file.to_owned())
 }
 
-fn catalog_file(number: u64) -> String {
+pub(super) fn catalog_file(number: u64) -> String {
     format!("{number:06}{CATALOG_SUFFIX}")
 }
 
-fn numbers(files: &BTreeSet<String>) -> Vec<u64> {
+pub(super) fn numbers(files: &BTreeSet<String>) -> Vec<u64> {
     let number = |file: &String| {
         file.strip_suffix(CATALOG_SUFFIX)?.parse().ok().filter(|&it| catalog_file(it) == *file)
     };

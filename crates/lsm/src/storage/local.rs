@@ -26,7 +26,22 @@ impl LocalStorage {
     pub fn make_directory(&self) -> io::Result<()> {
         let missing = self.path.ancestors().take_while(|path| !path.exists()).count();
         fs::create_dir_all(&self.path)?;
-        self.path.ancestors().skip(1).take(missing).try_for_each(|dir| File::open(dir)?.sync_all())
+        // Whoever made the others may not have synced them, but they need not all allow it.
+        use io::ErrorKind::{
+            InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem, Unsupported,
+        };
+        for (height, parent) in self.path.ancestors().skip(1).enumerate() {
+            if let Err(error) = File::open(parent).and_then(|parent| parent.sync_all()) {
+                let is_barred = matches!(
+                    error.kind(),
+                    InvalidInput | NotFound | PermissionDenied | ReadOnlyFilesystem | Unsupported
+                );
+                if height < missing || !is_barred {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
     }
 }
 

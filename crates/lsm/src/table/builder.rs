@@ -56,12 +56,22 @@ impl TableBuilder {
     pub(crate) const MEMORY: usize = 2 * WRITE_SIZE;
 
     pub(crate) fn create(shared: &Arc<Tables>, name: FileName, layout: Layout) -> Result<Self> {
+        Self::new(shared, shared.directory.create(name)?, name, layout)
+    }
+
+    /// Writes to `file`, which is new and empty, wherever that is.
+    pub(crate) fn new(
+        shared: &Arc<Tables>,
+        file: Box<dyn AppendFile>,
+        name: FileName,
+        layout: Layout,
+    ) -> Result<Self> {
         let mut sealer = Sealer::random()?;
         let mac_key = sealer.key().mac_key();
         let out = envelope::header(&mac_key);
         sealer.skip(out.len())?;
         Ok(Self {
-            file: shared.directory.create(name)?,
+            file,
             shared: Arc::clone(shared),
             layout,
             meta: TableMeta {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lsm::backup::{Backups, Restore};
 use lsm::{Db, ErrorKind, KeyFile};
-use simulator::{Answers, Contents, Disk, Fault, Files, Host};
+use simulator::{Answers, Contents, Disk, Fault, Files, Host, Platform};
 
 use crate::machine::{Machine, at_every_step};
 use crate::seeds;
@@ -207,4 +207,43 @@ fn pruning_does_not_count_a_catalog_that_is_torn_in_the_middle() {
     place.replace(files);
     backups(&place).prune(1).unwrap();
     assert!(machine.restores_to(&place, 1, &first));
+}
+
+#[test]
+fn a_crashed_store_is_backed_up_with_its_logs_and_without_a_write() {
+    seeds::each(60, |seed| {
+        let (mut machine, db) = Machine::with_store(seed);
+        machine.work(&db, 10 + seed as usize);
+        machine.put(&db, 1, lsm::Durability::Synced).unwrap();
+        let held = machine.history.current().clone();
+        let heartbeat = db.heartbeat().unwrap();
+        machine.kill();
+
+        let (before, place) = (machine.disk.files(), machine.disk_with(Files::new()));
+        machine.open(true, true).unwrap().back_up(&backups(&place), |_| {}).unwrap();
+        assert!(machine.disk.files() == before);
+        assert_eq!(
+            backups(&place).verify(None, &machine.key, |_| {}).unwrap().heartbeat,
+            heartbeat
+        );
+        assert!(machine.restores_to(&place.cut_power(), 1, &held));
+    });
+}
+
+#[test]
+fn a_crash_in_a_backup_that_removes_older_ones_leaves_a_whole_backup() {
+    at_every_step(|mut machine, db, step| {
+        let (place, first) = machine.back_up(&db);
+        let second = machine.history.current().clone();
+        place.plan(Fault::Crash, step);
+        let is_done = db.back_up(&backups(&place).keeping(1), |_| {}).is_ok();
+        let (struck, place) = (place.struck().is_some(), place.cut_power());
+        assert!(is_done != struck);
+        if is_done && machine.platform == Platform::Posix {
+            assert_eq!(backups(&place).numbers().unwrap(), [2]);
+        }
+        let has_second = machine.restores_to(&place, 2, &second);
+        assert!(has_second || !is_done && machine.restores_to(&place, 1, &first));
+        struck
+    });
 }
