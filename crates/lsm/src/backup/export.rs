@@ -64,10 +64,11 @@ impl Db {
         if engine.config.read_only {
             let epoch = state.lineage.current.number;
             let mut number = state.files().map(|name| name.number).max().unwrap_or(0);
-            for memtable in view.memtables().filter(|it| it.last_sequence().is_some()) {
+            for memtable in view.memtables() {
                 number = number.saturating_add(1);
                 let name = FileName { epoch, number, kind: FileKind::Table };
-                let (meta, bytes) = engine.read(|| table_of(&engine, memtable, name))?;
+                let table = engine.read(|| table_of(&engine, memtable, name))?;
+                let Some((meta, bytes)) = table else { continue };
                 tables.insert(catalog::file_of(&meta), Source::InMemory(bytes));
                 state.apply(Change::PlaceTable(0, Arc::new(meta)));
             }
@@ -85,8 +86,13 @@ impl Db {
     }
 }
 
-/// Seals the newest version of each key, and every range delete, under a fresh key.
-fn table_of(engine: &Engine, memtable: &MemTable, name: FileName) -> Result<(TableMeta, Vec<u8>)> {
+/// Seals the newest version of each key, and every range delete, under a fresh key. There may be
+/// none, as the delete of an empty range is a commit too.
+fn table_of(
+    engine: &Engine,
+    memtable: &MemTable,
+    name: FileName,
+) -> Result<Option<(TableMeta, Vec<u8>)>> {
     let (file, mut last_key) = (Buffer::default(), Vec::new());
     let mut table = TableBuilder::new(&engine.tables, Box::new(file.clone()), name, engine.layout)?;
     memtable.for_each(|key, stamp, value| {
@@ -98,7 +104,10 @@ fn table_of(engine: &Engine, memtable: &MemTable, name: FileName) -> Result<(Tab
     })?;
     let deletes: Vec<_> =
         memtable.range_deletes().iter().map(|it| RangeDelete::clone(it)).collect();
-    Ok((table.finish(&deletes)?, file.take()))
+    if last_key.is_empty() && deletes.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some((table.finish(&deletes)?, file.take())))
 }
 
 impl Export {

@@ -247,3 +247,15 @@ fn a_crash_in_a_backup_that_removes_older_ones_leaves_a_whole_backup() {
         struck
     });
 }
+
+#[test]
+fn a_log_whose_commits_change_nothing_is_backed_up() {
+    let (mut machine, db) = Machine::with_store(0);
+    db.delete_range("a".."a").unwrap();
+    let heartbeat = db.heartbeat().unwrap();
+    assert_eq!(heartbeat.sequence(), 1);
+    machine.kill();
+    let place = machine.disk_with(Files::new());
+    machine.open(true, false).unwrap().back_up(&backups(&place), |_| {}).unwrap();
+    assert_eq!(backups(&place).verify(None, &machine.key, |_| {}).unwrap().heartbeat, heartbeat);
+}
