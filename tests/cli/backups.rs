@@ -150,11 +150,13 @@ fn a_salvage_that_no_witness_vouches_for_says_so_in_its_status() {
     salvage("old", "key", "stale").fails(4, "out of date");
     assert_eq!(sandbox.run("get k --dir stale --key-file plain").ok(), "old\n");
 
-    // The old register still holds a heartbeat that this copy satisfies.
-    sandbox.local().run("witness set --new-key-file moved --witness file:trusted").ok();
+    // The old register still holds a heartbeat that these copies satisfy.
     sandbox.copy("store", "before");
+    sandbox.local().run("witness set --new-key-file moved --witness file:trusted").ok();
+    sandbox.copy("store", "after");
     sandbox.run("put k newer --dir store --key-file moved").ok();
     salvage("before", "key", "retired").fails(4, "no witness vouches");
+    salvage("after", "key", "foreign").fails(4, "no witness vouches");
     let text = fs::read_to_string(sandbox.path("key")).unwrap();
     sandbox.write("bare", text.split_once("register").unwrap().0);
     salvage("before", "bare", "unasked").fails(4, "no witness vouches");
