@@ -20,6 +20,7 @@ mod readme;
 mod real_data;
 mod records;
 mod released;
+mod revisions;
 mod s3_settings;
 mod serve;
 mod witnesses;
