@@ -220,15 +220,12 @@ impl Vault {
         let transport =
             Transport::mutual_tls(certificate, tls_key.as_bytes(), ca, owner).map_err(invalid)?;
         let etcd = request.etcd_api.map(etcd_settings);
-        let expected = request::expected(&request)?;
-        let opening = request::opening(self.options.clone(), request, &expected)?;
+        let opening = request::opening(self.options.clone(), request)?;
         let mut opened = self.opened.lock();
         let taken =
             || Failure::new(Reason::AlreadyExists, "someone else has just unsealed the server");
         opened.as_ref().ok_or_else(taken)?;
         let db = (self.open)(opening).map_err(invalid)??;
-        // The open has checked the newest, which covers the others unless the history has forked.
-        expected.iter().try_for_each(|heartbeat| db.check_heartbeat(heartbeat))?;
         let heartbeat = db.heartbeat()?.to_string();
         let _ = opened.take().ok_or_else(taken)?.send((db, transport, etcd));
         Ok(heartbeat)

@@ -74,7 +74,7 @@ pub(crate) enum Intent {
 pub struct Options {
     pub(crate) suite: Suite,
     pub(crate) compression: Option<Compression>,
-    pub(crate) expected: Option<Heartbeat>,
+    pub(crate) expected: Vec<Heartbeat>,
     pub(crate) manual: bool,
     pub(crate) read_only: bool,
     pub(crate) connector: Option<Connector>,
@@ -102,7 +102,15 @@ impl Options {
 
     /// Refuses to open a store that has lost anything which `heartbeat` covers.
     pub fn expect(self, heartbeat: Heartbeat) -> Self {
-        Self { expected: Some(heartbeat), ..self }
+        Self { expected: vec![heartbeat], ..self }
+    }
+
+    /// Like [`expect`](Self::expect), and keeps the heartbeats that were given before. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn also_expect(mut self, heartbeat: Heartbeat) -> Self {
+        self.expected.push(heartbeat);
+        self
     }
 
     /// Opens without changing any file, beside other readers but no writer.
@@ -184,7 +192,7 @@ impl Options {
 
     /// Checks the settings, and divides the budget.
     pub(crate) fn resolve(&self, creating: bool) -> Result<Config> {
-        if creating && (self.read_only || self.expected.is_some()) {
+        if creating && (self.read_only || !self.expected.is_empty()) {
             return Err(Error::invalid(
                 "a new store can neither be read-only nor satisfy a heartbeat",
             ));

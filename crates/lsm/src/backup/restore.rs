@@ -74,7 +74,7 @@ impl Backups {
             ));
         }
         let (_, backup) = self.open(restore.number, restore.backup_key.as_ref().unwrap_or(&key))?;
-        if let Some(expected) = options.expected.take() {
+        for expected in std::mem::take(&mut options.expected) {
             Freshness::new(&backup).check(&expected, backup.flushed)?;
         }
         let lock = directory.lock(false)?;

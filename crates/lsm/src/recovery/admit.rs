@@ -158,7 +158,7 @@ impl Gate<'_> {
                 "the store has witnesses that this key file does not name; use its newer one";
             return Err(Error::new(ErrorKind::WrongKey, message));
         }
-        if let Some(heartbeat) = &self.options.expected {
+        for heartbeat in &self.options.expected {
             Freshness::new(&found.manifest.state).check(heartbeat, found.last)?;
         }
         Ok(found)

@@ -71,3 +71,15 @@ fn foreign_forged_and_newer_heartbeats_are_told_apart() {
         );
     }
 }
+
+#[test]
+fn a_fork_that_fails_any_of_several_heartbeats_is_refused_unchanged() {
+    let dir = new_store();
+    let fork = dir.copy();
+    let of_the_store = write(&dir, 1);
+    let of_the_fork = write(&fork, 2);
+    let before = fork.files();
+    let options = tiny().expect(of_the_store).also_expect(of_the_fork);
+    assert_eq!(kind(fork.open(options)), Some(ErrorKind::Forked));
+    assert_eq!(fork.files(), before);
+}

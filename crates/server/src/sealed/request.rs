@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use lsm::{Heartbeat, KeyFile, Options};
+use lsm::{KeyFile, Options};
 use objects::Bucket;
 use sealstone_proto::v1::unseal_request::{self, EtcdApi};
 use sealstone_proto::v1::{Reason, UnsealRequest};
@@ -12,24 +12,14 @@ use super::Opening;
 use crate::EtcdSettings;
 use crate::error::Failure;
 
-/// The heartbeats that the store must satisfy, by rising sequence number.
-pub(super) fn expected(request: &UnsealRequest) -> Result<Vec<Heartbeat>, Failure> {
-    let tokens = request.expect.iter().chain(&request.also_expect);
-    let mut all: Vec<Heartbeat> =
-        tokens.map(|token| token.parse().map_err(invalid)).collect::<Result<_, _>>()?;
-    all.sort_by_key(Heartbeat::sequence);
-    Ok(all)
-}
-
-pub(super) fn opening(
-    mut options: Options,
-    request: UnsealRequest,
-    expected: &[Heartbeat],
-) -> Result<Opening, Failure> {
+pub(super) fn opening(mut options: Options, request: UnsealRequest) -> Result<Opening, Failure> {
     let key_file = |text: String| KeyFile::parse(&Zeroizing::new(text));
+    let expected: Vec<_> = request.expect.into_iter().chain(request.also_expect).collect();
     // Whoever holds a heartbeat has seen a store here, and an empty one would hide its loss.
     let create = request.create.is_some() && expected.is_empty();
-    options = expected.iter().cloned().fold(options, Options::expect);
+    for token in expected {
+        options = set(options, Some(token), Options::also_expect)?;
+    }
     options = set(options, request.create, Options::suite)?;
     options = set(options, request.compression, Options::compression)?;
     options = set(options, request.accept_loss, Options::accept_loss)?;
