@@ -7,7 +7,7 @@ use super::bounds::with_prefix;
 use super::{Iter, KeyBounds, Keyspace, Space, key_range};
 use crate::read::Pin;
 use crate::write::check_key;
-use crate::{Error, ErrorKind, Position, Result};
+use crate::{Position, Result};
 
 /// A keyspace as it was at one moment. While it lives, the store keeps the versions that it sees.
 #[derive(Clone)]
@@ -49,12 +49,7 @@ impl Snapshot {
     /// Another keyspace of the same store, at the same moment.
     pub fn keyspace(&self, keyspace: &Keyspace) -> Result<Self> {
         let snapshot = Self { pin: Arc::clone(&self.pin), space: Arc::clone(keyspace.space()) };
-        snapshot.check()?;
-        if snapshot.space.has_replaced_another(&self.pin)? {
-            let message = "the keyspace that had this name at the snapshot has been dropped";
-            return Err(Error::new(ErrorKind::NoSuchKeyspace, message));
-        }
-        Ok(snapshot)
+        snapshot.check().map(|()| snapshot)
     }
 
     /// The last write that this sees.

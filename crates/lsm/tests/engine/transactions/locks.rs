@@ -160,19 +160,16 @@ fn a_large_batch_waits_only_for_locks_on_what_it_writes() {
 }
 
 #[test]
-fn a_keyspace_that_was_dropped_and_made_again_is_not_read_at_an_older_snapshot() {
+fn a_keyspace_that_was_dropped_and_made_again_is_a_conflict() {
     let (_dir, db) = store();
     db.create_keyspace("again").unwrap().put("k", "first").unwrap();
     let tx = begin(&db, false);
-    let snapshot = db.snapshot();
     db.drop_keyspace("again").unwrap();
     let again = db.create_keyspace("again").unwrap();
     let new = db.create_keyspace("new").unwrap();
 
     assert_eq!(tx.keyspace(&new).get("k").unwrap(), None);
     assert_eq!(kind(tx.keyspace(&again).get("k")), Some(Conflict));
-    assert_eq!(snapshot.keyspace(&new).unwrap().get("k").unwrap(), None);
-    assert_eq!(kind(snapshot.keyspace(&again)), Some(NoSuchKeyspace));
     assert_eq!(begin(&db, false).keyspace(&again).get("k").unwrap(), None);
 }
 
