@@ -12,6 +12,7 @@ mod span;
 mod store;
 mod watch;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rpc::Share;
@@ -62,6 +63,10 @@ pub enum Right {
 pub trait Caller: Send + Sync {
     /// Whether it now has `right` on all of `span`, or with no span, on any key.
     fn may(&self, right: Right, span: Option<&Span>) -> bool;
+
+    /// To be kept from before a write's rights are checked until it is published. A change of the
+    /// caller's rights waits for it.
+    fn begin_write(&self) -> Option<Arc<()>>;
 
     /// The call's memory.
     fn share(&self) -> &Share;

@@ -5,27 +5,32 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use etcd::Etcd;
-use rpc::{Account, Exchange, Party, Patience, Pool};
+use rpc::{Account, Exchange, Party, Pool};
 use tonic::{Code, Status};
 
 use crate::access::{ClientId, Rule};
+use crate::listener::{Connection, Probation};
 use crate::{Transport, call::Call, engine::Engine, etcd_caller::EtcdCaller};
-use crate::{listener::Connection, metrics::Metrics, service::Service};
+use crate::{metrics::Metrics, service::Service};
 
 pub(crate) struct Admission {
     pub service: Service,
     pub etcd: Option<Etcd>,
     pub engine: Arc<Engine>,
     pub metrics: Arc<Metrics>,
-    pub memory: Pool,
-    pub patience: Patience,
+    pub account: Account,
     pub connections: Pool,
     /// Numbers the connections that show no certificate. Each counts as a client.
     pub anonymous: AtomicU64,
 }
 
 impl Admission {
-    pub async fn serve(self: Arc<Self>, connection: Connection, transport: Transport) {
+    pub async fn serve(
+        self: Arc<Self>,
+        connection: Connection,
+        probation: Probation,
+        transport: Transport,
+    ) {
         let _counted = self.metrics.count_connection();
         let Some(peer) = connection.greet(transport).await else { return };
         let client = peer.client;
@@ -37,8 +42,8 @@ impl Admission {
             Ok(slot) => slot,
             Err(refusal) => return peer.refuse(refusal).await,
         };
-        let account = Account { memory: self.memory.clone(), party, patience: self.patience };
-        peer.serve(account, |exchange| self.clone().admit(client, exchange)).await;
+        drop(probation);
+        peer.serve(self.account.of(party), |exchange| self.clone().admit(client, exchange)).await;
     }
 
     async fn admit(

@@ -72,8 +72,8 @@ impl Call {
         let task = tokio::task::spawn_blocking(move || {
             // Held here, because the thread stays busy even if the caller goes away.
             let _turn = turn;
-            let rights = call.rights();
-            let _writing = matches!(lane, Lane::Write | Lane::Decision).then(|| rights.writing());
+            let writes = matches!(lane, Lane::Write | Lane::Decision);
+            let _writing = writes.then(|| call.access.begin_write(call.client));
             check(&call.db, &expected)?;
             work(&call.db, &call)
         });

@@ -12,7 +12,7 @@ use crate::limits::{DECIDERS, MAINTAINERS, READERS, WRITERS};
 use crate::{Error, error::Failure, health::Health, prepared::Prepared};
 
 /// Each kind of work has its own share of the threads, so that none starves another.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Lane {
     Read,
     Write,

@@ -1,6 +1,7 @@
 //! A call to etcd's API, under the same rights and the same budget as any other.
 
 use std::ops::Bound::Included;
+use std::sync::Arc;
 
 use etcd::{Caller, Span};
 use hyper::Uri;
@@ -28,6 +29,10 @@ impl Caller for EtcdCaller {
         let covers =
             |prefix: &[u8]| prefix.is_empty() || span.is_none_or(|span| is_within(prefix, span));
         self.call.rights().has(ETCD_KEYSPACE, right, covers)
+    }
+
+    fn begin_write(&self) -> Option<Arc<()>> {
+        self.call.access.begin_write(self.call.client)
     }
 
     fn share(&self) -> &Share {

@@ -71,8 +71,8 @@ pub(crate) fn prepared(engine_budget: usize) -> Quota {
 /// How many connections there may be.
 pub(crate) struct Sockets {
     pub served: Quota,
-    /// With those that are in their handshake or are being refused. Further ones wait in the
-    /// system's queue.
+    /// With those that are in their handshake or are being refused. At this number, the oldest of
+    /// those gives way.
     pub open: usize,
 }
 

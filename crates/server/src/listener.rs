@@ -1,13 +1,16 @@
 //! Accepts connections, speaks TLS and HTTP/2 on them, and ends them at shutdown.
 
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use hyper::{Request, Response};
-use rpc::{Account, Exchange, Party, Patience, Pool};
+use rpc::{Account, Exchange, Patience, Pool};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-use tokio::{sync::watch, task::JoinSet};
 use tonic::{Status, body::Body};
 
 use crate::access::ClientId;
@@ -57,6 +60,17 @@ pub(crate) struct Connections {
 pub(crate) struct Connection {
     pub socket: TcpStream,
     stop: watch::Receiver<()>,
+    is_on_probation: Arc<AtomicBool>,
+}
+
+/// While this lives, its connection may be ended to make room for a newer one. So peers that never
+/// show who they are cannot keep out those who do.
+pub(crate) struct Probation(Arc<AtomicBool>);
+
+impl Drop for Probation {
+    fn drop(&mut self) {
+        self.0.store(false, Relaxed);
+    }
 }
 
 /// Serves up to `most` connections at a time, until `end` completes.
@@ -67,12 +81,24 @@ pub(crate) async fn accept_until<T, F: Future<Output = ()> + Send + 'static>(
     serve: impl Fn(Connection) -> F,
 ) -> (T, Connections) {
     let (mut tasks, stop, mut end) = (JoinSet::new(), watch::Sender::new(()), pin!(end));
+    let mut newcomers = VecDeque::<(Arc<AtomicBool>, AbortHandle)>::new();
     loop {
+        while newcomers.front().is_some_and(|(is_on_probation, _)| !is_on_probation.load(Relaxed)) {
+            newcomers.pop_front();
+        }
+        if tasks.len() >= most
+            && let Some((_, oldest)) = newcomers.pop_front()
+        {
+            oldest.abort();
+        }
         tokio::select! {
             output = &mut end => return (output, Connections { tasks, stop }),
             Some(_) = tasks.join_next() => {}
             socket = accept(listener), if tasks.len() < most => {
-                tasks.spawn(serve(Connection { socket, stop: stop.subscribe() }));
+                let flag = Arc::<AtomicBool>::default();
+                let stop = stop.subscribe();
+                let task = serve(Connection { socket, stop, is_on_probation: flag.clone() });
+                newcomers.push_back((flag, tasks.spawn(task)));
             }
         }
     }
@@ -115,9 +141,15 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 impl Connection {
+    /// To be called before the connection's task is started.
+    pub fn put_on_probation(&self) -> Probation {
+        self.is_on_probation.store(true, Relaxed);
+        Probation(self.is_on_probation.clone())
+    }
+
     /// `None` if the handshake fails.
     pub async fn greet(self, transport: Transport) -> Option<Peer> {
-        let Self { socket, stop } = self;
+        let Self { socket, stop, .. } = self;
         // Without it replies are slower, but still right.
         let _ = socket.set_nodelay(true);
         let Some(tls) = transport.tls else {
@@ -171,6 +203,5 @@ impl Peer {
 }
 
 fn strangers_account() -> Account {
-    let memory = Pool::new(limits::STRANGERS_MEMORY);
-    Account { memory, party: Party::Server, patience: Patience::default() }
+    Account::new(Pool::new(limits::STRANGERS_MEMORY), Patience::default())
 }

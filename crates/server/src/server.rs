@@ -3,12 +3,12 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use etcd::Etcd;
-use rpc::Pool;
+use rpc::{Account, Pool};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::admission::Admission;
 use crate::limits::Sockets;
-use crate::listener::{self, Listener, accept_until};
+use crate::listener::{self, Connection, Listener, accept_until};
 use crate::{Error, EtcdSettings, Limits, Transport};
 use crate::{engine::Engine, health::Health, metrics::Metrics, service::Service};
 
@@ -81,12 +81,14 @@ impl Server {
             etcd,
             engine,
             metrics: self.metrics,
-            memory,
-            patience: self.limits.patience,
+            account: Account::new(memory, self.limits.patience),
             connections: Pool::new(sockets.served),
             anonymous: 0.into(),
         });
-        let serve = |connection| admission.clone().serve(connection, transport.clone());
+        let serve = |connection: Connection| {
+            let probation = connection.put_on_probation();
+            admission.clone().serve(connection, probation, transport.clone())
+        };
         let end = async {
             tokio::select! {
                 () = shutdown => {}

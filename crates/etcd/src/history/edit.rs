@@ -120,11 +120,6 @@ impl<'a> Edit<'a> {
         })
     }
 
-    /// The first keys that are in `span` now: as many as are deleted at a time.
-    pub fn piece_of(&self, span: &Span) -> Result<Vec<(Vec<u8>, Version)>> {
-        first_keys(self.reader().versions(span, self.state.revision), |(key, _)| key.len())
-    }
-
     /// Deletes a key whose newest version is the live `previous`.
     pub fn delete(&mut self, key: Vec<u8>, previous: Version) -> Result<()> {
         let version = Version { place: self.next_place(), ..Version::default() };
@@ -229,6 +224,13 @@ impl<'a> Edit<'a> {
         record
             .map_or_else(|| view.delete(key), |record| view.put(key, record.encode_to_vec()))
             .map_err(from_store)
+    }
+}
+
+impl Reader<'_> {
+    /// The first keys that are in `span` now: as many as are deleted at a time.
+    pub fn piece_of(self, span: &Span) -> Result<Vec<(Vec<u8>, Version)>> {
+        first_keys(self.versions(span, self.state.revision), |(key, _)| key.len())
     }
 }
 

@@ -23,13 +23,13 @@ pub(crate) struct Reader<'a> {
     pub keyspaces: &'a Keyspaces,
     pub source: Source<'a>,
     pub state: State,
-    /// Is asked before each record is read, and ends work that is no longer wanted.
-    pub proceed: &'a dyn Fn() -> Result<()>,
+    /// Is told the size of each record that is read, and ends work that is no longer wanted.
+    pub proceed: &'a dyn Fn(usize) -> Result<()>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(keyspaces: &'a Keyspaces, source: Source<'a>, state: State) -> Self {
-        Self { keyspaces, source, state, proceed: &|| Ok(()) }
+        Self { keyspaces, source, state, proceed: &|_| Ok(()) }
     }
 
     pub fn stored_state(self) -> Result<Option<State>> {
@@ -148,16 +148,20 @@ impl<'a> Reader<'a> {
     }
 
     fn message<T: Message + Default>(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<T>> {
-        (self.proceed)()?;
         let bytes = match self.source {
             Source::Snapshot(snapshot) => snapshot.keyspace(keyspace).and_then(|it| it.get(key)),
             Source::Edit(tx) => tx.keyspace(keyspace).get(key),
         };
-        bytes.map_err(from_store)?.map(|bytes| T::decode(&*bytes).map_err(unreadable)).transpose()
+        let bytes = bytes.map_err(from_store)?;
+        (self.proceed)(bytes.as_ref().map_or(0, Vec::len))?;
+        bytes.map(|bytes| T::decode(&*bytes).map_err(unreadable)).transpose()
     }
 
     fn scan(self, keyspace: &Keyspace, bounds: Bounds<'_>) -> Entries<'a, (Vec<u8>, Vec<u8>)> {
-        let convert = move |entry: lsm::Result<_>| (self.proceed)().and(entry.map_err(from_store));
+        let convert = move |entry: lsm::Result<(Vec<u8>, Vec<u8>)>| {
+            let (key, value) = entry.map_err(from_store)?;
+            (self.proceed)(key.len() + value.len()).map(|()| (key, value))
+        };
         match self.source {
             Source::Snapshot(snapshot) => match snapshot.keyspace(keyspace) {
                 Ok(snapshot) => Box::new(snapshot.range(bounds).map(convert)),

@@ -83,7 +83,7 @@ impl History {
 fn change_at_random(edit: &mut Edit<'_>, contents: &mut Contents, random: &mut fastrand::Rng) {
     for _ in 0..random.usize(1..30) {
         let key = vec![random.u8(1..20)];
-        match edit.piece_of(&Span::key(&key)).unwrap().pop() {
+        match edit.reader().piece_of(&Span::key(&key)).unwrap().pop() {
             Some((key, version)) if random.bool() => {
                 contents.remove(&key);
                 edit.delete(key, version).unwrap();
@@ -153,7 +153,7 @@ fn a_read_at_an_old_revision_does_not_pass_through_the_later_ones() {
             .edit(|edit| keys.into_iter().try_for_each(|key| edit.put(vec![key], vec![round], 0)));
     }
     let reads = Cell::new(0);
-    let count = || {
+    let count = |_| {
         reads.set(reads.get() + 1);
         Ok(())
     };

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::cmp::Ordering;
 
+use prost::Message;
 use tonic::Status;
 
 use super::{Tally, bare_header, range};
@@ -12,26 +13,26 @@ use crate::history::{Edit, Reader, Source, State, Version};
 use crate::wire::compare::{CompareResult, CompareTarget, Operand};
 use crate::wire::{request_op::Request, response_op::Response, *};
 
-/// All other writes wait while a transaction that writes compares and lists keys.
-const MAX_RECORDS_READ: usize = 4_000_000;
+/// All other writes wait while a transaction reads, so it may read only so many records beside those
+/// that it deletes. A large record counts once more for each KiB.
+const MAX_RECORDS_READ: usize = 1_000_000;
 
 /// Carries requests out within one edit.
 pub(crate) struct Operations<'a, 'e> {
     edit: &'a mut Edit<'e>,
     tally: Tally<'a>,
-    records_read: Cell<usize>,
+    /// How many more records may be read. Only a transaction has a limit.
+    allowance: Cell<usize>,
 }
 
 impl<'a, 'e> Operations<'a, 'e> {
     pub fn new(edit: &'a mut Edit<'e>, tally: Tally<'a>) -> Self {
-        Self { edit, tally, records_read: Cell::new(0) }
+        Self { edit, tally, allowance: Cell::new(usize::MAX) }
     }
 
     pub fn put(&mut self, mut request: PutRequest) -> Result<PutResponse> {
         let (reader, mut prev_kv) = (self.edit.reader(), None);
-        if request.lease != 0 {
-            reader.lease(request.lease)?.ok_or_else(error::lease_not_found)?;
-        }
+        check_lease(reader, request.lease)?;
         if request.prev_kv || request.ignore_value || request.ignore_lease {
             let old = reader
                 .versions(&Span::key(&request.key), reader.state.revision)
@@ -59,7 +60,11 @@ impl<'a, 'e> Operations<'a, 'e> {
         let mut prev_kvs = Vec::new();
         let mut deleted = 0;
         while let Some(span) = rest {
-            let doomed = self.edit.piece_of(&span)?;
+            let proceed = |len| count_read(&self.allowance, len);
+            let doomed = Reader { proceed: &proceed, ..self.edit.reader() }.piece_of(&span)?;
+            let refund: usize =
+                doomed.iter().map(|(key, it)| cost(key.len() + it.encoded_len())).sum();
+            self.allowance.set(self.allowance.get().saturating_add(refund));
             rest = doomed.last().filter(|_| !span.is_key()).map(|(key, _)| span.after(key));
             for (key, version) in doomed {
                 if request.prev_kv {
@@ -74,14 +79,18 @@ impl<'a, 'e> Operations<'a, 'e> {
     }
 
     pub fn txn(&mut self, request: TxnRequest) -> Result<TxnResponse> {
-        let proceed = || count_read(&self.records_read);
+        self.allowance.set(MAX_RECORDS_READ);
+        let proceed = |len| count_read(&self.allowance, len);
         let branch = choose(Reader { proceed: &proceed, ..self.edit.reader() }, request)?;
+        if branch.deletes() {
+            check_ahead(self.edit.reader(), &branch)?;
+        }
         self.run(branch)
     }
 
     fn range(&mut self, request: &RangeRequest) -> Result<RangeResponse> {
         check_revision(self.edit.before, request.revision)?;
-        let proceed = || count_read(&self.records_read);
+        let proceed = |len| count_read(&self.allowance, len);
         let mut reader = Reader { proceed: &proceed, ..self.edit.reader() };
         // The past needs nothing of the edit, whose reads would each take memory.
         let snapshot = (request.revision > 0).then(|| self.edit.db.snapshot());
@@ -109,14 +118,41 @@ impl<'a, 'e> Operations<'a, 'e> {
     }
 }
 
-fn count_read(records: &Cell<usize>) -> Result<()> {
-    records.set(records.get() + 1);
-    if records.get() > MAX_RECORDS_READ {
-        return Err(Status::invalid_argument(format!(
-            "etcdserver: a txn that writes may read {MAX_RECORDS_READ} records; list them apart"
-        )));
-    }
-    Ok(())
+fn cost(record_len: usize) -> usize {
+    1 + (record_len >> 10)
+}
+
+fn count_read(allowance: &Cell<usize>, record_len: usize) -> Result<()> {
+    let left = allowance.get().checked_sub(cost(record_len)).ok_or_else(|| {
+        Status::invalid_argument(format!(
+            "etcdserver: a txn that writes may read {MAX_RECORDS_READ} records, or as many KiB; \
+             list them apart"
+        ))
+    });
+    left.map(|left| allowance.set(left))
+}
+
+/// Finds the step that would fail, before a delete of any size is made and has to be undone.
+fn check_ahead(reader: Reader<'_>, branch: &Branch) -> Result<()> {
+    branch.steps.iter().try_for_each(|step| match step {
+        Step::Range(request) => check_revision(reader.state, request.revision),
+        Step::Put(request) => {
+            check_lease(reader, request.lease)?;
+            if request.ignore_value || request.ignore_lease {
+                reader
+                    .piece_of(&Span::key(&request.key))?
+                    .first()
+                    .ok_or_else(error::key_not_found)?;
+            }
+            Ok(())
+        }
+        Step::Delete(_) => Ok(()),
+        Step::Nested(branch) => check_ahead(reader, branch),
+    })
+}
+
+fn check_lease(reader: Reader<'_>, id: i64) -> Result<()> {
+    if id == 0 || reader.lease(id)?.is_some() { Ok(()) } else { Err(error::lease_not_found()) }
 }
 
 /// Whether both branches, and all that are nested in them, hold only ranges.
@@ -166,6 +202,15 @@ fn check_revision(before: State, revision: i64) -> Result<()> {
 struct Branch {
     succeeded: bool,
     steps: Vec<Step>,
+}
+
+impl Branch {
+    fn deletes(&self) -> bool {
+        self.steps.iter().any(|step| match step {
+            Step::Nested(branch) => branch.deletes(),
+            step => matches!(step, Step::Delete(_)),
+        })
+    }
 }
 
 enum Step {

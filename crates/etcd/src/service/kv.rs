@@ -83,14 +83,18 @@ impl Call {
     pub async fn compact(self, request: CompactionRequest) -> Result<CompactionResponse> {
         let CompactionRequest { revision, physical } = request;
         self.allow(self.caller.require(Right::Admin, Some(&Span::all()))).await?;
-        let ((), now) = self.store.write(self.party(), move |edit| edit.compact(revision)).await?;
+        let compacted = self.edit(move |edit, caller| {
+            caller.require(Right::Admin, Some(&Span::all()))?;
+            edit.compact(revision)
+        });
+        let ((), header) = compacted.await?;
         let mut views = self.store.view.subscribe();
         let is_done = |state: State| state.discarded >= revision && state.is_clean;
         while physical && !is_done(views.borrow_and_update().state) {
             self.store.db.health().map_err(error::from_store)?;
             views.changed().await.map_err(|_| error::stopped())?;
         }
-        Ok(CompactionResponse { header: self.store.header(now) })
+        Ok(CompactionResponse { header })
     }
 
     async fn check(&self, request: &(impl Checked + Sync)) -> Result<()> {
@@ -119,13 +123,11 @@ impl Call {
         work: fn(&mut Operations<'_, '_>, R) -> Result<T>,
     ) -> Result<(T, Option<ResponseHeader>)> {
         kv::check_size(&request)?;
-        let caller = self.caller.clone();
-        let written = self.store.write(self.party(), move |edit| {
-            // The rights may have been revoked while the request waited for its turn.
-            request.check_rights(&*caller)?;
-            work(&mut Operations::new(edit, Tally::new(&*caller)), request)
-        });
-        written.await.map(|(output, revision)| (output, self.store.header(revision)))
+        self.edit(move |edit, caller| {
+            request.check_rights(caller)?;
+            work(&mut Operations::new(edit, Tally::new(caller)), request)
+        })
+        .await
     }
 }
 

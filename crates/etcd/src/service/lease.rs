@@ -31,23 +31,20 @@ impl Call {
                 .cast_signed();
         }
         let ttl = ttl.max(MIN_TTL);
-        let caller = self.caller.clone();
-        let granted = self.store.write(self.party(), move |edit| {
+        let granted = self.edit(move |edit, caller| {
             caller.require(Right::Write, None)?;
             edit.grant(id, ttl, slot)
         });
-        let ((), revision) = granted.await?;
-        Ok(LeaseGrantResponse { header: self.store.header(revision), id, ttl })
+        Ok(LeaseGrantResponse { header: granted.await?.1, id, ttl })
     }
 
     pub async fn lease_revoke(self, request: LeaseRevokeRequest) -> Result<LeaseRevokeResponse> {
         self.admit(Right::Write).await?;
-        let caller = self.caller.clone();
-        let may_delete = move |key: &[u8]| caller.require(Right::Write, Some(&Span::key(key)));
-        let revoked =
-            self.store.write(self.party(), move |edit| edit.revoke(request.id, may_delete));
-        let ((), revision) = revoked.await?;
-        Ok(LeaseRevokeResponse { header: self.store.header(revision) })
+        let revoked = self.edit(move |edit, caller| {
+            caller.require(Right::Write, None)?;
+            edit.revoke(request.id, |key| caller.require(Right::Write, Some(&Span::key(key))))
+        });
+        Ok(LeaseRevokeResponse { header: revoked.await?.1 })
     }
 
     pub async fn lease_keep_alive(self, exchange: Exchange) -> Result<()> {

@@ -12,6 +12,7 @@ use rpc::{Exchange, Party};
 use tonic::Status;
 
 use crate::error::{self, Result};
+use crate::history::Edit;
 use crate::store::Store;
 use crate::wire::ResponseHeader;
 use crate::{Caller, Right, Settings, watch};
@@ -106,6 +107,20 @@ impl Call {
     /// A denial is an answer, and must not be stale.
     async fn allow(&self, verdict: Result<()>) -> Result<()> {
         if verdict.is_ok() { verdict } else { self.store.fresh(verdict).await }
+    }
+
+    /// Makes an edit. `work` checks the caller's rights, which may have changed while it waited.
+    async fn edit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Edit<'_>, &(dyn Caller + 'static)) -> Result<T> + Send + 'static,
+    ) -> Result<(T, Option<ResponseHeader>)> {
+        let caller = self.caller.clone();
+        let edited = self.store.write(self.party(), move |edit| {
+            let writing = caller.begin_write();
+            Ok((work(edit, &*caller)?, writing))
+        });
+        let ((output, _writing), revision) = edited.await?;
+        Ok((output, self.store.header(revision)))
     }
 
     fn party(&self) -> Party {

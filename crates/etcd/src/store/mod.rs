@@ -123,7 +123,7 @@ impl Store {
         let view = view.clone();
         let (reply, replied) = oneshot::channel();
         let read = Box::new(move || {
-            let proceed = || if reply.is_closed() { Err(error::stopped()) } else { Ok(()) };
+            let proceed = |_| if reply.is_closed() { Err(error::stopped()) } else { Ok(()) };
             let reader =
                 Reader::new(&shared.keyspaces, Source::Snapshot(&view.snapshot), view.state);
             let output = work(Reader { proceed: &proceed, ..reader });

@@ -3,10 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use crate::Span;
 use crate::history::Changes;
 
 const MAX_BYTES: usize = 512 << 10;
 const ENTRY_BYTES: usize = 64;
+/// More are left to a thread that reads the log, as the connections wait meanwhile.
+const MAX_COMPARISONS: usize = 20_000;
 
 pub(crate) struct Recent {
     changes: VecDeque<(i64, Vec<u8>)>,
@@ -36,17 +39,33 @@ impl Recent {
         }
     }
 
-    /// False only if these revisions are known to have changed no key that `matters`.
-    pub fn may_have_changed(
+    /// False only if these revisions are known to have changed no key in any of `spans`.
+    pub fn may_have_changed<'a>(
         &self,
         revisions: RangeInclusive<i64>,
-        matters: impl Fn(&[u8]) -> bool,
+        spans: impl ExactSizeIterator<Item = &'a Span> + Clone,
     ) -> bool {
         let since =
             self.changes.iter().rev().take_while(|(revision, _)| revision >= revisions.start());
+        let most_keys = MAX_COMPARISONS / spans.len().max(1);
+        let matters = |key: &[u8]| spans.clone().any(|span| span.contains(key));
         *revisions.start() <= self.after
-            || since
-                .filter(|(revision, _)| revisions.contains(revision))
-                .any(|(_, key)| matters(key))
+            || since.enumerate().any(|(count, (revision, key))| {
+                count >= most_keys || (revisions.contains(revision) && matters(key))
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_answer_takes_a_bounded_number_of_comparisons() {
+        let mut recent = Recent::after(1);
+        recent.changes.extend((0..1000).map(|_| (2, b"changed".to_vec())));
+        let watched = vec![Span::key(b"watched"); 1000];
+        assert!(!recent.may_have_changed(2..=2, watched[..10].iter()));
+        assert!(recent.may_have_changed(2..=2, watched.iter()));
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpc::Paused;
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
@@ -63,8 +64,13 @@ impl From<Status> for Setback {
 impl Stream {
     /// Moves each watch on by at most one read of the log. Says whether any is still behind `revision`.
     pub(super) async fn advance(&mut self, revision: i64) -> Result<bool> {
+        if self.caught_up == Some(revision) {
+            return Ok(false);
+        }
         let mut behind = BTreeMap::<i64, Vec<i64>>::new();
         for (&id, watch) in &self.watches {
+            // Here and below, a stream with very many watches lets other calls run in between.
+            consume_budget().await;
             if let Some(next) = watch.next.filter(|&next| next <= revision) {
                 behind.entry(next).or_default().push(id);
             }
@@ -75,19 +81,28 @@ impl Stream {
                 self.give_up(&ids, revision, setback).await?;
             }
         }
-        Ok(self.watches.values().any(|watch| watch.next.is_some_and(|next| next <= revision)))
+        let is_behind =
+            self.watches.values().any(|it| it.next.is_some_and(|next| next <= revision));
+        self.caught_up = (!is_behind).then_some(revision);
+        Ok(is_behind)
     }
 
     /// For the watches `ids`, which all want revision `from` next.
     async fn deliver(&mut self, ids: &[i64], from: i64, revision: i64) -> Result<(), Setback> {
         let view = self.view_from(from)?;
-        let interests = || ids.iter().filter_map(|id| self.watches.get(id)).map(|it| &it.interest);
-        let matters = |key: &[u8]| interests().any(|interest| interest.span.contains(key));
-        if !self.store.recent.read().may_have_changed(from..=revision, matters) {
-            ids.iter().for_each(|&id| self.move_on(id, revision + 1));
+        let mut interests = Vec::with_capacity(ids.len());
+        for watch in ids.iter().filter_map(|id| self.watches.get(id)) {
+            consume_budget().await;
+            interests.push(watch.interest.clone());
+        }
+        let spans = interests.iter().map(|interest| &interest.span);
+        if !self.store.recent.read().may_have_changed(from..=revision, spans) {
+            for &id in ids {
+                self.move_on(id, revision + 1).await;
+            }
             return Ok(());
         }
-        let interests: Arc<[_]> = interests().cloned().collect();
+        let interests: Arc<[_]> = interests.into();
         let start = Place::start_of(from);
         let places = start..Place::start_of(revision + 1);
         let piece = self.read_piece(&view, places, interests.clone(), FRAGMENT_BYTES).await?;
@@ -105,7 +120,7 @@ impl Stream {
             } else {
                 events.iter().filter_map(|event| interest.select(Cow::Borrowed(event))).collect()
             };
-            self.move_on(id, next.revision);
+            self.move_on(id, next.revision).await;
             let delivery =
                 Delivery { id, interest, places: start..next, bytes, revision, fragment: false };
             if let Some(paused) = self.send(&delivery, own).await? {
@@ -132,7 +147,7 @@ impl Stream {
         let extents = self.read(&view, measure).await?;
         drop(view);
         for ((&id, interest), extent) in ids.iter().zip(&*interests).zip(extents) {
-            self.move_on(id, large + 1);
+            self.move_on(id, large + 1).await;
             let Some(extent) = extent else { continue };
             if let Err(setback) = self.deliver_extent(id, interest, extent, revision).await {
                 self.give_up(&[id], revision, setback).await.map_err(Setback::Failed)?;
@@ -281,13 +296,15 @@ impl Stream {
         if from < discarded { Err(Setback::Compacted(compacted)) } else { Ok(view) }
     }
 
-    fn move_on(&mut self, id: i64, next: i64) {
+    async fn move_on(&mut self, id: i64, next: i64) {
+        consume_budget().await;
         self.watches.entry(id).and_modify(|watch| watch.next = Some(next));
     }
 
     async fn give_up(&mut self, ids: &[i64], revision: i64, setback: Setback) -> Result<()> {
         drop(self.caller.share().take_reply());
         for &id in ids {
+            consume_budget().await;
             match &setback {
                 Setback::Compacted(compacted) => self.end_compacted(id, *compacted).await?,
                 Setback::NoMemory(reason) => self.cancel(id, revision, reason.clone()).await?,

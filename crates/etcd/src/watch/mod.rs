@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpc::{Charge, Replies, Requests};
+use tokio::task::{coop::consume_budget, yield_now};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use self::events::Interest;
@@ -42,6 +43,8 @@ struct Stream {
     watches: BTreeMap<i64, Watch>,
     /// For the watches themselves.
     memory: Charge,
+    /// Every watch is known to have had its events up to this revision.
+    caught_up: Option<i64>,
     next_id: i64,
     owes_progress: bool,
 }
@@ -64,6 +67,7 @@ pub(crate) async fn serve(
         caller,
         replies,
         watches: BTreeMap::new(),
+        caught_up: None,
         next_id: 0,
         owes_progress: false,
     };
@@ -75,7 +79,10 @@ pub(crate) async fn serve(
         let is_behind = stream.advance(revision).await?;
         if !is_behind && std::mem::take(&mut stream.owes_progress) {
             stream.report_to_all(revision).await?;
+            // That has looked at every watch, and the client may ask again at once.
+            yield_now().await;
         }
+        consume_budget().await;
         tokio::select! {
             request = requests.next(), if has_requests => match request? {
                 Some(WatchRequest { request }) => stream.answer(request).await?,
@@ -83,7 +90,7 @@ pub(crate) async fn serve(
             },
             _ = ticks.tick() => stream.report_to_idle(revision).await?,
             _ = views.changed() => {}
-            () = tokio::task::yield_now(), if is_behind => {}
+            () = yield_now(), if is_behind => {}
         }
     }
 }
@@ -156,6 +163,7 @@ impl Stream {
             id,
             Watch { interest, next: Some(start), start, fragment, progress_notify, is_idle: true },
         );
+        self.caught_up.take_if(|caught_up| start <= *caught_up);
         Ok(id)
     }
 

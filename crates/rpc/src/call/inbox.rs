@@ -42,17 +42,18 @@ impl Inbox {
         let state = State { bytes: VecDeque::new(), charge, paid_for: 0, end: None, reader: None };
         let state = Arc::new(Mutex::new(state));
         let window = stream.flow_control().clone();
-        let shared = state.clone();
+        let shared = Filler(state.clone());
         let (fill, filling) = abortable(async move {
+            let shared = shared;
             loop {
                 let frame = stream.data().await;
-                let mut state = shared.lock();
+                let mut state = shared.0.lock();
                 state.end = match frame {
                     Some(Ok(data)) => {
                         count(data.len());
                         state.append(&data).err().map(Err)
                     }
-                    Some(Err(_)) => Some(Err(Status::cancelled("the client has left"))),
+                    Some(Err(_)) => return,
                     None => Some(Ok(())),
                 };
                 state.reader.take().into_iter().for_each(Waker::wake);
@@ -106,6 +107,17 @@ impl State {
         self.bytes.extend(data);
         let unpaid = self.bytes.capacity().saturating_sub(SMALL + self.paid_for);
         self.charge.resize(unpaid).inspect_err(|_| self.bytes = VecDeque::new())
+    }
+}
+
+/// However the filling ends, also with its connection, the reader is told.
+struct Filler(Arc<Mutex<State>>);
+
+impl Drop for Filler {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        state.end.get_or_insert_with(|| Err(Status::cancelled("the client has left")));
+        state.reader.take().into_iter().for_each(Waker::wake);
     }
 }
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use sealstone_proto::v1::Reason;
 use tokio::time::{sleep, timeout};
 
-use crate::{Charge, Party, Pool, Result};
+use crate::{Charge, Party, Pool, Quota, Result};
 
 /// What any call takes: its task, its stream and its first [`SMALL`] bytes each way.
 const CALL: usize = 12 << 10;
@@ -40,14 +40,28 @@ impl Default for Patience {
 #[derive(Clone)]
 pub struct Account {
     /// Counts bytes.
-    pub memory: Pool,
+    pub(crate) memory: Pool,
+    /// Its one turn is for a step of decompression, which runs where the connections do.
+    pub(crate) inflating: Pool,
     /// Whose connection it is.
-    pub party: Party,
+    pub(crate) party: Party,
     /// When stalled calls end.
-    pub patience: Patience,
+    pub(crate) patience: Patience,
 }
 
 impl Account {
+    /// The server's own account with a pool of `memory`.
+    pub fn new(memory: Pool, patience: Patience) -> Self {
+        let inflating = Pool::new(Quota::new("decompressions", 1, 0));
+        Self { memory, inflating, party: Party::Server, patience }
+    }
+
+    /// Another party's account with the same pool.
+    #[must_use]
+    pub fn of(&self, party: Party) -> Self {
+        Self { party, ..self.clone() }
+    }
+
     pub(crate) fn charge(&self) -> Charge {
         self.memory.charge(self.party)
     }
@@ -118,7 +132,7 @@ impl Share {
     pub async fn wait_for_reply(&self, bytes: usize) -> Result<()> {
         let room = self.room_for(bytes)?;
         drop(self.take_reply());
-        let Account { memory, party, patience } = &self.account;
+        let Account { memory, party, patience, .. } = &self.account;
         let waited = timeout(patience.reading, memory.wait(*party, room, room)).await;
         *self.reply.lock() = waited.map_err(|_| {
             let time = patience.reading;

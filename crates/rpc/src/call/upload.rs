@@ -1,16 +1,16 @@
 //! Reading a call's messages, within its share and before any of them is decoded.
 
-use std::io::Read;
+use std::io::Write;
 use std::sync::Arc;
 
-use flate2::bufread::MultiGzDecoder;
+use flate2::write::MultiGzDecoder;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use sealstone_proto::{check_request_size, v1::Reason};
 use tokio::task::yield_now;
 use tonic::Status;
 
 use super::inbox::Inbox;
-use super::{PREFIX_LEN, Share};
+use super::{Account, PREFIX_LEN, Share};
 use crate::Result;
 
 /// A request exists twice at its peak: encoded and decoded, then decoded and as a batch.
@@ -18,8 +18,10 @@ const COPIES: usize = 2;
 /// Two bytes on the wire can decode to a structure this large, so fields are counted too.
 const FIELD_COST: usize = 128;
 const MAX_FIELDS: usize = 1 << 20;
-/// So much is inflated before other calls get a turn. The decompressor's own state is smaller.
-const INFLATE_STEP: usize = 64 << 10;
+/// So much input is inflated in one turn. It can take milliseconds, however little comes out.
+const INFLATE_STEP: usize = 512;
+/// The decompressor's own state and buffers.
+const INFLATER_SIZE: usize = 80 << 10;
 
 /// How large the requests of a method may be.
 #[derive(Clone, Copy)]
@@ -104,19 +106,25 @@ impl Upload {
 
     /// The limits apply to what comes out, and are checked as it does.
     async fn inflate(&mut self, compressed: Vec<u8>) -> Result<Vec<u8>> {
-        let mut message = Vec::new();
-        self.share.hold_request(compressed.len() + INFLATE_STEP)?;
-        let mut decoder = MultiGzDecoder::new(&*compressed);
-        loop {
-            let step = (&mut decoder).take(INFLATE_STEP as u64).read_to_end(&mut message);
-            if step.map_err(|_| invalid("the request is not valid gzip"))? < INFLATE_STEP {
-                message.shrink_to_fit();
-                return (self.limits.check_size)(message.len()).map(|()| message);
-            }
-            (self.limits.check_size)(message.len())?;
-            self.share.hold_request(compressed.len() + INFLATE_STEP + COPIES * message.len())?;
+        let bad = |_| invalid("the request is not valid gzip");
+        let Account { inflating, party, .. } = self.share.account();
+        let mut rest = &compressed[..];
+        self.share.hold_request(compressed.len() + INFLATER_SIZE)?;
+        let mut decoder = MultiGzDecoder::new(Vec::new());
+        while !rest.is_empty() {
+            let _turn = inflating.wait_for_one(*party).await;
             yield_now().await;
+            let step = rest.get(..INFLATE_STEP).unwrap_or(rest);
+            let taken =
+                decoder.write(step).ok().filter(|&taken| taken > 0).ok_or(()).map_err(bad)?;
+            rest = rest.get(taken..).unwrap_or_default();
+            let len = decoder.get_ref().len();
+            (self.limits.check_size)(len)?;
+            self.share.hold_request(compressed.len() + INFLATER_SIZE + COPIES * len)?;
         }
+        let mut message = decoder.finish().map_err(drop).map_err(bad)?;
+        message.shrink_to_fit();
+        (self.limits.check_size)(message.len()).map(|()| message)
     }
 }
 

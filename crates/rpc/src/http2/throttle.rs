@@ -92,7 +92,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
     use tokio::time::timeout;
 
-    use crate::{Account, Party, Pool, Quota};
+    use crate::{Account, Pool, Quota};
 
     /// A whole call to `/`, in a frame of headers from HPACK's fixed table.
     fn call(stream: u32) -> Vec<u8> {
@@ -103,7 +103,7 @@ mod tests {
     async fn a_peer_that_takes_no_answers_is_not_read_until_it_does() {
         let (mut peer, stream) = duplex(1024);
         let memory = Pool::new(Quota::new("bytes", 0, 0));
-        let account = Account { memory, party: Party::Server, patience: Default::default() };
+        let account = Account::new(memory, Default::default());
         tokio::spawn(crate::serve(stream, account, std::future::pending(), async |_| Ok(())));
         peer.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
 

@@ -36,8 +36,7 @@ impl Access {
     pub fn load(db: &Db, owner: Option<ClientId>) -> Result<Self, Failure> {
         let mut granted = HashMap::new();
         for record in if owner.is_some() { Self::list(db)? } else { Vec::new() } {
-            let rights = Rights::default().replaced_by(record.grants);
-            granted.insert(ClientId::parse(&record.client)?, Arc::new(rights));
+            granted.insert(ClientId::parse(&record.client)?, Arc::new(Rights::new(record.grants)));
         }
         let everything = Arc::new(Rights::everything());
         Ok(Self { owner, everything, granted: RwLock::new(granted), turn: Mutex::new(()) })
@@ -49,6 +48,12 @@ impl Access {
             return self.everything.clone();
         }
         client.and_then(|client| self.granted.read().get(&client).cloned()).unwrap_or_default()
+    }
+
+    /// To be kept from before a write's rights are checked until it has been applied. A change of
+    /// the client's rights waits for it.
+    pub fn begin_write(&self, client: Option<ClientId>) -> Option<Arc<()>> {
+        self.granted.read().get(&client?).map(|rights| rights.writes.clone())
     }
 
     /// Without mutual TLS everyone has all rights, but no one is known to be the owner.
@@ -102,14 +107,13 @@ impl Access {
             db.write(batch, Durability::Synced)
         };
         let written = write();
-        let before = self.of(Some(client));
         // If the outcome is unknown, so are the client's rights, and it is left with none.
-        match written.is_ok() && !record.grants.is_empty() {
-            true => self.granted.write().insert(client, before.replaced_by(record.grants).into()),
+        let before = match written.is_ok() && !record.grants.is_empty() {
+            true => self.granted.write().insert(client, Arc::new(Rights::new(record.grants))),
             false => self.granted.write().remove(&client),
         };
         drop(turn);
-        if caller != Some(client) {
+        if let Some(before) = before.filter(|_| caller != Some(client)) {
             before.wait_for_writes();
         }
         Ok(written?)

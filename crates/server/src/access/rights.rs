@@ -1,9 +1,9 @@
 //! One client's rights. A handler gets a keyspace only from here, by naming what it will do there.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lsm::{Db, Keyspace};
-use parking_lot::{RwLock, RwLockReadGuard};
 use sealstone_proto::v1::{Grant, KeyRange, Reason, Right};
 use tonic::Status;
 
@@ -15,33 +15,31 @@ pub(crate) const ETCD_KEYSPACE: &str = ".etcd";
 
 /// Twice as long as a write waits for a lock.
 const LONGEST_WRITE: Duration = Duration::from_secs(10);
+const WRITES_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct Rights {
     grants: Vec<Grant>,
-    /// Shared by the client's writes that are under way, under these rights or earlier ones.
-    writes: Arc<RwLock<()>>,
+    /// Each write that is under way with these rights has a clone.
+    pub(super) writes: Arc<()>,
 }
 
 impl Rights {
+    pub(super) fn new(grants: Vec<Grant>) -> Self {
+        Self { grants, writes: Arc::default() }
+    }
+
     pub(super) fn everything() -> Self {
-        let admin = Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() };
-        Self::default().replaced_by(vec![admin])
+        Self::new(vec![Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() }])
     }
 
-    /// The same client's next rights.
-    pub(super) fn replaced_by(&self, grants: Vec<Grant>) -> Self {
-        Self { grants, writes: self.writes.clone() }
-    }
-
-    /// To be held from before a write's rights are checked until it has been applied.
-    pub fn writing(&self) -> RwLockReadGuard<'_, ()> {
-        self.writes.read()
-    }
-
-    /// A write may wait for a lock after its rights were checked. This lets it end first.
+    /// A write may wait for a lock after its rights were checked. Once they have been replaced,
+    /// this lets it end.
     pub(super) fn wait_for_writes(&self) {
-        drop(self.writes.try_write_for(LONGEST_WRITE));
+        let start = Instant::now();
+        while Arc::strong_count(&self.writes) > 1 && start.elapsed() < LONGEST_WRITE {
+            std::thread::sleep(WRITES_POLL);
+        }
     }
 
     pub fn key(&self, db: &Db, name: &str, right: Right, key: &[u8]) -> Result<Keyspace, Failure> {

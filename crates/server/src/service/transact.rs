@@ -77,8 +77,7 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Reply
         };
         let expect = std::mem::take(&mut request.expect);
         let step = move |db: &Db, call: &Call| {
-            let rights = call.rights();
-            let _writing = (ends && lane == Lane::Locking).then(|| rights.writing());
+            let _writing = ends.then(|| call.access.begin_write(call.client));
             Ok((session.serve(db, call, request)?, session))
         };
         let outcome = call.execute(lane, expect, step).await;

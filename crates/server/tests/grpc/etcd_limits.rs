@@ -253,3 +253,55 @@ async fn a_call_that_requires_a_leader_ends_when_the_witnesses_are_cut_off() {
     etcd.put("k", "").await;
     assert_eq!(lenient.next().await.events.len(), 1);
 }
+
+#[tokio::test]
+async fn a_txn_that_would_hold_up_all_writes_is_refused_before_it_has_written() {
+    let (fixture, mut etcd) = small(64 << 20).await;
+    etcd.put_all(&keys("large", 12, 1), &[0; 1_000_000], 0).await;
+    etcd.put_all(&keys("a", 9000, 1), b"", 0).await;
+    let operation = |request| RequestOp { request: Some(request) };
+    let delete_all = operation(request_op::Request::DeleteRange(delete("a", false)));
+    let put = |lease| {
+        let put = PutRequest { key: "z".into(), lease, ..Default::default() };
+        operation(request_op::Request::Put(put))
+    };
+    let mut kv = etcd.kv();
+    let mut refusal = async |compare, success| {
+        let before = fixture.db().stats().sequence;
+        let status = kv.txn(TxnRequest { compare, success, failure: vec![] }).await.unwrap_err();
+        assert_eq!(fixture.db().stats().sequence, before);
+        status.message().to_owned()
+    };
+    assert!(refusal(vec![], vec![delete_all.clone(), put(99)]).await.contains("lease not found"));
+
+    let all_values_differ = Compare {
+        key: "large".into(),
+        range_end: "large~".into(),
+        target: compare::CompareTarget::Value.into(),
+        result: compare::CompareResult::NotEqual.into(),
+        operand: None,
+    };
+    assert!(refusal(vec![all_values_differ; 128], vec![put(0)]).await.contains("may read"));
+
+    etcd.kv().delete_range(delete("a", false)).await.unwrap();
+    assert!(refusal(vec![], vec![delete_all; 128]).await.contains("may read"));
+}
+
+#[tokio::test]
+async fn a_stream_of_very_many_watches_gets_its_events() {
+    let (fixture, mut etcd) = serve(|_| {}).await;
+    let mut watch = Etcd(fixture.channel().await).watch("k", |_| {}).await;
+    for key in keys("w", 20_000, 1) {
+        let create = WatchCreateRequest { key: key.into(), ..Default::default() };
+        watch.requests.send(WatchRequest { request: Some(Request::Create(create)) }).unwrap();
+    }
+    for _ in 0..20_000 {
+        assert!(watch.next().await.created);
+    }
+    let mut revision = 0;
+    etcd.put_all(&keys("k", 100, 1), b"", 0).await;
+    for _ in 0..3 {
+        revision = etcd.put("k", "").await;
+    }
+    while watch.next().await.events.last().unwrap().kv.as_ref().unwrap().mod_revision < revision {}
+}

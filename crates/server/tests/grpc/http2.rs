@@ -235,3 +235,43 @@ async fn connections_leave_descriptors_for_files_and_past_that_are_refused_by_na
     let is_served = async || fixture.client().await.get("k").await.is_ok();
     eventually("a new connection is served", is_served).await;
 }
+
+#[tokio::test]
+async fn streams_that_are_open_when_their_connection_ends_give_their_memory_back() {
+    let (fixture, _) = serve(|_| {}).await;
+    let socket = TcpStream::connect(fixture.address).await.unwrap();
+    let (calls, connection) = h2::client::handshake(socket).await.unwrap();
+    let connection = tokio::spawn(connection);
+    let calls = Connection(calls);
+    let mut open = Vec::new();
+    for path in [
+        "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+        "/etcdserverpb.Watch/Watch",
+        "/etcdserverpb.Lease/LeaseKeepAlive",
+        "/sealstone.v1.Store/Transact",
+    ] {
+        let (reply, requests) = calls.open(path, &[]).await;
+        open.push((reply.await.unwrap(), requests));
+    }
+    connection.abort();
+    fixture.memory_falls_to(0).await;
+}
+
+/// The test's runtime has one thread, so the status is answered only if the other call lets it.
+#[tokio::test]
+async fn a_gzip_request_that_is_slow_to_inflate_lets_other_calls_go_first() {
+    let (fixture, _) = serve(|_| {}).await;
+    let four_empty_blocks = [0x02, 0x08, 0x20, 0x80, 0x00];
+    let header = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+    let gzip = [&header[..], &four_empty_blocks.repeat(20_000), &[3, 0], &[0; 8]].concat();
+    let slow = Connection::to(&fixture).await;
+    let (mut reply, mut requests) = slow.open(PUT, &[("grpc-encoding", "gzip")]).await;
+    requests.send_data(frame(1, &gzip), true).unwrap();
+    let is_inflating = async || fixture.metric("traffic_bytes").await > 0;
+    eventually("it has arrived", is_inflating).await;
+
+    let other = Connection::to(&fixture).await;
+    let status = other.unary("/etcdserverpb.Maintenance/Status", &[], frame(0, &[])).await;
+    assert_eq!(status.code(), Code::Ok);
+    assert!(tokio::time::timeout(std::time::Duration::ZERO, &mut reply).await.is_err());
+}

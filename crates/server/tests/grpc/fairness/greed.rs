@@ -46,6 +46,7 @@ pub struct Greedy {
     /// They go on reading while the client is idle.
     readers: JoinSet<()>,
     watches: usize,
+    watched: Vec<u8>,
     watched_puts: usize,
 }
 
@@ -53,12 +54,13 @@ const MAX_WATCHES: usize = 40;
 const MAX_WATCHED_PUTS: usize = 3;
 
 impl Greedy {
-    pub async fn new(site: &Site, who: &Identity, random: fastrand::Rng) -> Self {
+    pub async fn new(site: &Site, who: &Identity, mut random: fastrand::Rng) -> Self {
         let client = site.connect(who).await;
         let etcd = Etcd(site.channel(Some(who)).await.unwrap());
         Self {
             client,
             etcd,
+            watched: format!("watched {}", random.u64(..)).into(),
             random,
             held: Vec::new(),
             readers: JoinSet::new(),
@@ -112,12 +114,12 @@ impl Greedy {
                 // There are only a few, so that the watchers can catch up in the end.
                 (self.watched_puts < MAX_WATCHED_PUTS).then_some(())?;
                 let put = PutRequest {
-                    key: "watched".into(),
+                    key: self.watched.clone(),
                     value: vec![0; size],
                     ..Default::default()
                 };
-                self.etcd.kv().put(put).await.ok()?;
                 self.watched_puts += 1;
+                self.etcd.kv().put(put).await.ok()?;
             }
             Greed::Leases => {
                 let lease = LeaseGrantRequest { id: 0, ttl: 2 };
@@ -164,7 +166,7 @@ impl Greedy {
 
     async fn watch(&mut self, greed: Greed) -> Option<()> {
         let create =
-            WatchCreateRequest { key: "watched".into(), prev_kv: true, ..Default::default() };
+            WatchCreateRequest { key: self.watched.clone(), prev_kv: true, ..Default::default() };
         let create = WatchRequest { request: Some(Request::Create(create)) };
         let requests = tokio_stream::once(create);
         let mut replies =

@@ -220,3 +220,18 @@ async fn writes_that_wait_for_a_lock_leave_threads_for_other_clients() {
     lock.rollback().await;
     assert!(waiting.join_all().await.iter().all(Result::is_ok));
 }
+
+#[tokio::test]
+async fn peers_that_never_finish_their_handshake_give_way_to_the_owner() {
+    let mut site = Site::new();
+    site.fixture.limits.open_files = 240;
+    site.fixture.restart_with_etcd(Default::default()).await;
+    let mut silent = Vec::new();
+    for _ in 0..100 {
+        silent.push(tokio::net::TcpStream::connect(site.fixture.address).await.unwrap());
+    }
+    site.owner().await.put("k", "v").await.unwrap();
+    // The owner has not waited for their timeouts, which would have ended the sixtieth too.
+    let is_open = |at: usize| silent[at].try_read(&mut [0]).is_err();
+    assert!(!is_open(0) && is_open(59));
+}
