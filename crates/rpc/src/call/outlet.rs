@@ -13,6 +13,9 @@ use tonic::{Code, Status};
 
 use crate::Result;
 
+/// A call asks for this much of its connection's window at a time, so that calls take turns.
+const MAX_RESERVED: usize = 64 << 10;
+
 pub(crate) struct Outlet {
     head: SendResponse<Bytes>,
     body: Option<SendStream<Bytes>>,
@@ -43,7 +46,7 @@ impl Outlet {
         bytes: &mut Bytes,
     ) -> Poll<Result<()>> {
         let body = self.begin()?;
-        ready!(poll_capacity(body, context, bytes.len().min(crate::http2::SEND_BUFFER)))?;
+        ready!(poll_capacity(body, context, bytes.len().min(MAX_RESERVED)))?;
         let front = bytes.split_to(body.capacity().min(bytes.len()));
         Poll::Ready(body.send_data(front, false).map_err(|_| gone()))
     }

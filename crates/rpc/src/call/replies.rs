@@ -16,6 +16,8 @@ use crate::{Charge, Result};
 
 /// What the HTTP/2 library keeps for a frame that waits for the socket.
 const FRAME_COST: usize = 256;
+/// A call waits for the socket each time it has sent this much.
+const SEND_BUFFER: usize = 64 << 10;
 /// Giving up a smaller reply would free nothing to speak of.
 const WORTH_GIVING_UP: usize = 16 << 10;
 /// A call that stalls in a reply of up to this size ends behind that reply. A larger one is cut
@@ -34,11 +36,13 @@ pub struct Replies {
     outlet: Arc<Mutex<Outlet>>,
     share: Arc<Share>,
     stalled: fn(&str) -> Status,
+    /// What has been sent since the call last waited for the socket.
+    buffered: usize,
 }
 
 impl Replies {
     pub(super) fn new(outlet: Arc<Mutex<Outlet>>, share: Arc<Share>) -> Self {
-        Self { outlet, share, stalled: |why| Reason::OutcomeUnknown.status(why) }
+        Self { outlet, share, stalled: |why| Reason::OutcomeUnknown.status(why), buffered: 0 }
     }
 
     /// Has `observe` told the status with which the reply begins.
@@ -103,7 +107,8 @@ impl Replies {
     }
 
     pub(super) async fn write(&mut self, frames: Vec<u8>) -> Result<()> {
-        let account = self.share.account();
+        let share = self.share.clone();
+        let account = share.account();
         let len = frames.len();
         let run_out = || async move {
             match len {
@@ -123,7 +128,7 @@ impl Replies {
     /// Sends `frames` but for their first `sent` bytes. If the client takes nothing until a
     /// `deadline`, returns them and how much of them it has got.
     async fn write_until<F: Future<Output = ()>>(
-        &self,
+        &mut self,
         frames: Vec<u8>,
         sent: usize,
         deadline: impl Fn() -> F,
@@ -132,7 +137,9 @@ impl Replies {
         let cost = frames.capacity() + FRAME_COST;
         // A client that is over its share gets one reply at a time, so it cannot pile them up.
         let is_over = charge.resize_in_transit(cost).is_err();
-        let (sender, has_left) = is_over.then(oneshot::channel::<()>).unzip();
+        self.buffered += cost;
+        let must_wait = is_over || self.buffered >= SEND_BUFFER;
+        let (sender, has_left) = must_wait.then(oneshot::channel::<()>).unzip();
         charge.set(cost);
         let frames = Bytes::from_owner(Unsent { frames, _charge: charge, _sender: sender });
         let mut unsent = frames.clone();
@@ -151,6 +158,7 @@ impl Replies {
         if let Some(has_left) = has_left {
             // Only the socket is waited for here, and a peer that blocks it fails its ping.
             let _ = has_left.await;
+            self.buffered = 0;
         }
         Ok(None)
     }

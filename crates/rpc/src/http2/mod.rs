@@ -23,8 +23,6 @@ use crate::{Account, Exchange, Result};
 const CALL_WINDOW: u32 = 128 << 10;
 /// What has arrived is charged, so this need not bound it, and no call holds up another.
 const CONNECTION_WINDOW: u32 = 1 << 30;
-/// What a call may have waiting for the socket.
-pub(crate) const SEND_BUFFER: usize = 64 << 10;
 /// Replies are gathered into writes of up to one TLS record.
 const WRITE_BUFFER: usize = 16 << 10;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
@@ -104,7 +102,8 @@ fn settings() -> Builder {
     settings
         .initial_window_size(CALL_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_send_buffer_size(SEND_BUFFER)
+        // Replies bound this themselves. The library's bound would cut them into ever smaller frames.
+        .max_send_buffer_size(u32::MAX as usize)
         .max_header_list_size(MAX_HEADER_BYTES)
         .max_concurrent_reset_streams(REMEMBERED_RESETS)
         // The throttle takes the place of these three.
