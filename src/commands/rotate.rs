@@ -81,7 +81,7 @@ fn successor(old: Option<&KeyFile>, file: &Path) -> Result<KeyFile> {
     let given = file.exists().then(|| local::key(file)).transpose()?;
     let key = old
         .into_iter()
-        .fold(given.clone().map_or_else(KeyFile::generate, Ok)?, KeyFile::succeeding);
+        .fold(given.clone().map_or_else(KeyFile::generate, Ok)?, KeyFile::moving_from);
     match given {
         _ if old.is_some_and(|old| old.to_text() == key.to_text()) => {
             return Err(Failure::usage("the new key file holds the same key as the old one"));

@@ -192,7 +192,7 @@ impl Db {
     /// failure or a crash, this key or the one before opens the store.
     ///
     /// `key` names the same witnesses. If it names another register there, as one from
-    /// [`KeyFile::succeeding`] does, the store moves to that, and every witness must answer.
+    /// [`KeyFile::moving_from`] does, the store moves to that, and every witness must answer.
     pub fn rotate_key(&self, key: impl Into<KeyFile>) -> Result<()> {
         self.engine().rotate_key(&key.into())
     }

@@ -48,11 +48,19 @@ impl KeyFile {
         Self { witnesses: Some(witnesses), ..self }
     }
 
-    /// This root key, with all that `old` requires of its store, for
-    /// [`rotate_key`](crate::Db::rotate_key). At the same witnesses it names a new register, which
-    /// follows from both keys, and which `old` can neither find nor write to.
+    /// This root key, with all that `old` requires of its store. For [`rotate_key`](crate::Db::rotate_key).
+    ///
+    /// The register stays the same, so `old` can still write to it. If `old` may have leaked, use
+    /// [`moving_from`](Self::moving_from).
     #[must_use]
     pub fn succeeding(self, old: &Self) -> Self {
+        Self { root: self.root, ..old.clone() }
+    }
+
+    /// Like [`succeeding`](Self::succeeding), but at the same witnesses it names a new register,
+    /// which follows from both keys, and which `old` can neither find nor write to.
+    #[must_use]
+    pub fn moving_from(self, old: &Self) -> Self {
         if self.root.secret().expose() == old.root.secret().expose() {
             return old.clone();
         }

@@ -36,6 +36,8 @@ impl Db {
     ///
     /// A read-only store is not written to. What is only in its logs becomes tables in memory, which
     /// take up to the logs' size beyond the budget.
+    ///
+    /// It is refused while a key rotation that failed has yet to retire the old register.
     pub fn back_up(&self, backups: &Backups, report: impl FnMut(Progress)) -> Result<Added> {
         let export = self.export()?;
         backups.add(
@@ -53,11 +55,20 @@ impl Db {
             engine.flush()?;
         }
         engine.check_readable()?;
+        let between_rotations = engine.rotating.lock();
         // Under this lock, the view has just the tables of the state.
         let manifest = engine.manifest.lock();
         let (mut state, key, view) =
             (manifest.state.clone(), manifest.key().clone(), engine.view.load_full());
         drop(manifest);
+        drop(between_rotations);
+        // A restore of such a backup would not know of the old register, and would leave it live.
+        if state.retiring.is_some() {
+            return Err(Error::invalid(
+                "the last key rotation did not finish; run that again, or open the store for \
+                 writing with the new key, and then back it up",
+            ));
+        }
         let stored =
             |table: &Arc<Table>| (catalog::file_of(&table.meta), Source::Stored(table.clone()));
         let mut tables: BTreeMap<_, _> = view.version.tables().map(stored).collect();
@@ -75,7 +86,6 @@ impl Db {
             state.flushed = engine.visible.load(Acquire);
         }
         state.logs.clear();
-        state.retiring = None;
         Ok(Export {
             catalog: catalog::seal(&state, &key)?,
             heartbeat: engine.freshness.issue(state.flushed)?,

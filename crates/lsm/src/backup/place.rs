@@ -87,10 +87,14 @@ impl Backups {
         };
         let files = self.files()?;
         let whole = self.listed_before(catalog, &files)?;
-        let is_there = |&(file, size): &(&str, u64)| {
-            whole.contains(file) && files.contains(file) && self.reaches(file, size)
-        };
-        let (there, mut work): (Vec<_>, Vec<_>) = catalog::listed(catalog).partition(is_there);
+        let (mut there, mut work) = (Vec::new(), Vec::new());
+        for (file, size) in catalog::listed(catalog) {
+            if whole.contains(file) && files.contains(file) && self.reaches(file, size)? {
+                there.push((file, size));
+            } else {
+                work.push((file, size));
+            }
+        }
         let missing = work.len();
         // These may have been copied without a key, or have been damaged since. They come last,
         // because a server ends an export that is left alone.
@@ -104,8 +108,12 @@ impl Backups {
                     read(file, offset)
                 });
                 // An older catalog may list it, and would then vouch for what is left here.
-                let verified = copied.and_then(|()| Ok(verify(file)?));
-                verified.inspect_err(|_| drop(self.storage.remove(file)))?;
+                copied.inspect_err(|_| drop(self.storage.remove(file)))?;
+                // A copy that cannot be read just now may be all that an older backup has.
+                if let Some(damage) = tampering(verify(file))? {
+                    drop(self.storage.remove(file));
+                    return Err(damage.into());
+                }
                 bytes_copied += size;
             }
             done += size;
@@ -207,11 +215,12 @@ impl Backups {
         Ok(out.sync().map_err(fail)?)
     }
 
-    /// A crash may have cut short the second copy of a table that had gone missing.
-    fn reaches(&self, file: &str, size: u64) -> bool {
-        let last =
-            self.storage.open(file).and_then(|it| it.read_at(size.saturating_sub(1), &mut [0]));
-        matches!(last, Ok(1))
+    /// A crash may have cut short the second copy of a table that had gone missing. A read
+    /// that fails says nothing about the table, so it is an error.
+    fn reaches(&self, file: &str, size: u64) -> Result<bool> {
+        let file = self.directory.with_alias(file).open(ANY_NAME);
+        let last = file.and_then(|it| it.read_exact_at(size.saturating_sub(1), &mut [0]));
+        Ok(tampering(last)?.is_none())
     }
 
     pub(super) fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {

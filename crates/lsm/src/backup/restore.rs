@@ -34,6 +34,8 @@ impl Restore {
     }
 
     /// The key that the store had when the backup was made, if it has another now.
+    ///
+    /// If it names another register, that must be retired. A key without witnesses waives this.
     pub fn backup_key(self, key: impl Into<KeyFile>) -> Self {
         Self { backup_key: Some(key.into()), ..self }
     }
@@ -79,7 +81,7 @@ impl Backups {
         }
         let lock = directory.lock(false)?;
         let term = check_witnesses(&backup, &key, &options, &restore)?;
-        let (newest_epoch, last) = check_target(&directory, &key, &restore)?;
+        let (newest_epoch, last) = check_target(&directory, &key, &options, &restore)?;
         let known_epoch = term.max(backup.lineage.current.number);
         // A name is the host's word, and must not use up the epochs.
         if newest_epoch.saturating_sub(known_epoch) > u64::from(u32::MAX) {
@@ -151,6 +153,12 @@ fn check_witnesses(
     let (term, newest) = Quorum::connect(set, options)?.read_all()?;
     if !restore.is_new {
         newest.iter().try_for_each(|held| held.check_not_moved(None))?;
+        let old = restore.backup_key.as_ref().and_then(KeyFile::witnesses);
+        if let Some(old) = old.filter(|old| old.id() != set.id()) {
+            let way_out = "give the backup's key file without its `witness`, `register` and \
+                           `liars` lines";
+            check_vacated(old, options, way_out)?;
+        }
     }
     match (term, newest) {
         (term, None) if restore.is_new => Ok(term),
@@ -171,14 +179,40 @@ fn check_witnesses(
     }
 }
 
+/// A rotation that did not finish leaves the `old` register live, and a store could go on there.
+/// Whoever has the old key can make it look so too, which is why there is a `way_out`.
+fn check_vacated(old: &Witnesses, options: &Options, way_out: &str) -> Result<()> {
+    let way_out = format!("if you are sure that no store goes on under the old key, {way_out}");
+    match Quorum::connect(old, options).and_then(|quorum| quorum.confirm_vacated()) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Error::invalid(format!(
+            "the old key's register is not retired, as after a rotation that did not finish; \
+             restore with the old key file, or {way_out}"
+        ))),
+        Err(cause) => {
+            // This says nothing about the freshness of the store that is restored.
+            let kind = if cause.is_about_freshness() { ErrorKind::NoQuorum } else { cause.kind() };
+            Err(cause
+                .leading_to(kind, &format!("the old key's register cannot be read ({way_out})")))
+        }
+    }
+}
+
 /// Returns the newest epoch of any file there, and the last sequence number that is in a table.
-fn check_target(directory: &Directory, key: &KeyFile, restore: &Restore) -> Result<(u64, u64)> {
+fn check_target(
+    directory: &Directory,
+    key: &KeyFile,
+    options: &Options,
+    restore: &Restore,
+) -> Result<(u64, u64)> {
     let (listing, label) = (directory.list()?, &directory.label);
-    let there = match newest_manifest(directory, key, &mut manifest_names(&listing.files)) {
-        Ok(manifest) => manifest.map(|manifest| manifest.state.flushed),
-        Err(error) if error.kind() == ErrorKind::Tampered => Some(0),
-        Err(error) => return Err(error),
-    };
+    let (there, retiring) =
+        match newest_manifest(directory, key, &mut manifest_names(&listing.files)) {
+            Ok(Some(manifest)) => (Some(manifest.state.flushed), manifest.state.retiring.clone()),
+            Ok(None) => (None, None),
+            Err(error) if error.kind() == ErrorKind::Tampered => (Some(0), None),
+            Err(error) => return Err(error),
+        };
     if there.is_some() && !restore.replaces {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("{label} already holds a store")));
     }
@@ -186,6 +220,9 @@ fn check_target(directory: &Directory, key: &KeyFile, restore: &Restore) -> Resu
         return Err(Error::invalid(format!(
             "{label} holds other files; a store needs its own directory"
         )));
+    }
+    if let Some((set, secret)) = key.witnesses().zip(retiring).filter(|_| !restore.is_new) {
+        check_vacated(&set.with_register(secret), options, "restore into an empty directory")?;
     }
     Ok((listing.files.last().map_or(0, |name| name.epoch), there.unwrap_or(0)))
 }

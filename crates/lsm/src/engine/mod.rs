@@ -69,7 +69,7 @@ pub(crate) struct Engine {
     pub(crate) signal: Arc<Signal>,
 
     health: Health,
-    rotating: Mutex<()>,
+    pub(crate) rotating: Mutex<()>,
     wants_sync: AtomicBool,
     next_file: AtomicU64,
 }

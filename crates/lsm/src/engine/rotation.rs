@@ -17,7 +17,7 @@ use crate::key::KeyspaceId;
 use crate::memtable::Footprint;
 use crate::storage::FileKind;
 use crate::version::Change;
-use crate::witness::{Bid, Claim, Witnesses};
+use crate::witness::{Bid, Claim, Published, Witnesses};
 use crate::write::Wal;
 use crate::{Batch, Durability, Error, ErrorKind, KeyFile, Result};
 
@@ -80,11 +80,16 @@ impl Engine {
             cause.leading_to(cause.kind(), "the new key's register needs every witness")
         };
         let quorum = current.quorum.connect_to(set)?;
-        if let (_, Some(held)) = quorum.read().map_err(explain)? {
-            self.freshness.check_origin(&held.heartbeat, true).map_err(|_| in_use())?;
-        }
+        // What an earlier attempt left lies in this store's past. Anything else is another copy's.
+        let check_leftover = |held: Option<Published>| {
+            let check =
+                |it: Published| self.freshness.check(&it.heartbeat, self.visible.load(Acquire));
+            held.map_or(Ok(()), check).map_err(|_| in_use())
+        };
+        check_leftover(quorum.read().map_err(explain)?.1)?;
         let bid = quorum.claim(self.freshness.lineage.current, true).map_err(explain)?;
-        let Bid::Won(claim, _) = bid else { return Err(in_use()) };
+        let Bid::Won(claim, shown) = bid else { return Err(in_use()) };
+        check_leftover(shown)?;
         claim.publish(self.freshness.issue(rounds.stable.load(Acquire))?, None)?;
         Ok(Some(claim))
     }

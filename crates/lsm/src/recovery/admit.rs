@@ -87,7 +87,9 @@ impl Gate<'_> {
     ) -> Result<Result<Admitted, u64>> {
         let enrolls = newest.is_none();
         let mut old = match intent {
-            Intent::Enroll { from: Some(set), .. } if enrolls => Some(read_old(quorum, set)?),
+            Intent::Enroll { from: Some(set), .. } if enrolls => {
+                Some(read_old(quorum, set, Quorum::read)?)
+            }
             Intent::Enroll { .. } => None,
             _ if enrolls => return Err(self.never_published()),
             _ => None,
@@ -97,7 +99,8 @@ impl Gate<'_> {
         };
         let mut found = self.check(intent, &with(&old))?;
         if let Some(set) = left_by_rotation(&quorum.set, intent, &found)? {
-            old = Some(read_old(quorum, &set)?);
+            // An accepted loss that crashed may have retired it at only the slowest witness.
+            old = Some(read_old(quorum, &set, Quorum::read_all)?);
             found = self.check(intent, &with(&old))?;
         }
         let epoch = next_epoch(&found, term.max(old.as_ref().map_or(0, |old| old.term)))?;
@@ -138,16 +141,11 @@ impl Gate<'_> {
     fn check(&self, intent: &Intent, published: &[Published]) -> Result<Found> {
         let register = self.key.witnesses().map(Witnesses::id);
         published.iter().try_for_each(|it| it.check_not_moved(register))?;
-        if let Intent::AcceptLoss(lost) | Intent::Restored(lost) = intent
-            && published.iter().any(|it| it.heartbeat != *lost)
-        {
-            return Err(Error::invalid("the witnesses hold another heartbeat than the one named"));
-        }
         // Only the owner's word lets files past the witnesses. It is never read from the files, or
         // what a failed attempt has left behind would pass later.
         let found = match intent {
             Intent::AcceptLoss(lost) => self.find_with_loss(lost, published)?,
-            Intent::Restored(_) => self.find(&[])?,
+            Intent::Restored(lost) => check_named(lost, published).and_then(|()| self.find(&[]))?,
             _ => self.find(published)?,
         };
         let demanded = found.manifest.state.register;
@@ -177,14 +175,21 @@ impl Gate<'_> {
     fn find_with_loss(&self, lost: &Heartbeat, published: &[Published]) -> Result<Found> {
         let nothing_is_lost = || Error::invalid("nothing is lost: the store opens as it is");
         let is_witnessed = !published.is_empty();
-        if is_witnessed {
-            match inspect(self.directory, self.key, published) {
-                Ok(_) => return Err(nothing_is_lost()),
-                Err(error) if error.is_about_freshness() => {}
-                Err(error) => return Err(error),
+        let (found, opens) = match inspect(self.directory, self.key, published) {
+            Ok(found) => (found, is_witnessed),
+            Err(error) if error.is_about_freshness() => {
+                (inspect(self.directory, self.key, &[])?, false)
             }
+            Err(error) => return Err(error),
+        };
+        // What is lost depends on the old register too. No bid wins before it has asked with both.
+        if found.manifest.state.retiring.is_some() && published.len() == 1 {
+            return Ok(found);
         }
-        let found = inspect(self.directory, self.key, &[])?;
+        check_named(lost, published)?;
+        if opens {
+            return Err(nothing_is_lost());
+        }
         let freshness = Freshness::new(&found.manifest.state);
         freshness.check_origin(lost, is_witnessed)?;
         let is_settled = freshness.lineage.has_accepted_loss_of(lost)
@@ -214,17 +219,37 @@ impl Gate<'_> {
     }
 }
 
-fn read_old(current: &Quorum, set: &Witnesses) -> Result<OldRegister> {
+fn read_old(
+    current: &Quorum,
+    set: &Witnesses,
+    read: impl FnOnce(&Quorum) -> Result<(u64, Option<Published>)>,
+) -> Result<OldRegister> {
     let quorum = current.connect_to(set)?;
-    let (term, newest) = quorum.read()?;
+    let (term, newest) = read(&quorum)?;
     Ok(OldRegister { quorum, term, newest: newest.ok_or_else(no_heartbeat)? })
+}
+
+/// The owner must name the newest heartbeat. In a rotation, either of two registers may hold that.
+fn check_named(lost: &Heartbeat, published: &[Published]) -> Result<()> {
+    let Some(newest) = published.iter().max_by_key(|it| it.rank()) else { return Ok(()) };
+    if published.iter().any(|it| it.rank() == newest.rank() && it.heartbeat == *lost) {
+        return Ok(());
+    }
+    let mut message = "the witnesses hold another heartbeat than the one named".to_owned();
+    if published.len() > 1 {
+        message += &format!(
+            "; this copy is in a key rotation, and the newest at its two registers is {}",
+            newest.heartbeat
+        );
+    }
+    Err(Error::invalid(message))
 }
 
 /// The register that an unfinished key rotation was leaving, unless the owner gives that up.
 fn left_by_rotation(set: &Witnesses, intent: &Intent, found: &Found) -> Result<Option<Witnesses>> {
     let state = &found.manifest.state;
     match (&state.retiring, intent) {
-        (None, _) | (_, Intent::AcceptLoss(_) | Intent::Enroll { abandon: true, .. }) => Ok(None),
+        (None, _) | (_, Intent::Enroll { abandon: true, .. }) => Ok(None),
         _ if state.register != Some(set.id()) => Err(Error::unfinished_rotation()),
         (Some(secret), _) => Ok(Some(set.with_register(secret.clone()))),
     }

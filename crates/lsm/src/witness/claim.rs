@@ -48,6 +48,22 @@ impl Quorum {
         }
     }
 
+    /// Whether no store can open under this register any more. A retirement that a crash left at
+    /// too few witnesses is first sent to the others, just as its publisher sent it.
+    pub(crate) fn confirm_vacated(&self) -> Result<bool> {
+        let is_retired = || self.ask(Request::Read, |tally| tally.is_retired()).is_retired();
+        let (_, Some(newest)) = self.read()? else { return Ok(true) };
+        if is_retired() {
+            return Ok(true);
+        }
+        // The first reading may have missed the only witness that has heard of it.
+        let newest = self.read_all()?.1.unwrap_or(newest);
+        let Some(owner) = newest.successor.and(newest.publisher) else { return Ok(false) };
+        let ballot = Ballot { term: newest.term, owner };
+        self.ask(Request::Publish(ballot, newest), |tally| tally.is_decided());
+        Ok(is_retired())
+    }
+
     pub(crate) fn claim(self: &Arc<Self>, epoch: Epoch, enroll: bool) -> Result<Bid> {
         let ballot = Ballot { term: epoch.number, owner: epoch.id };
         let request = if enroll { Request::Enroll(ballot) } else { Request::Claim(ballot) };

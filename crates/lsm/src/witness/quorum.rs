@@ -118,6 +118,12 @@ impl Tally<'_> {
         self.is_granted() || self.is_refused()
     }
 
+    /// Whether a quorum says that the store has moved on, so that every later claim learns of it.
+    pub(super) fn is_retired(&self) -> bool {
+        let published = self.records().filter_map(|record| record.published.as_ref());
+        published.filter(|it| it.successor.is_some()).count() >= self.quorum.set.quorum()
+    }
+
     /// Whether a witness refused because another opener got there first.
     pub(super) fn has_rival(&self) -> bool {
         self.records().count() > self.grants().count()

@@ -259,3 +259,32 @@ fn a_log_whose_commits_change_nothing_is_backed_up() {
     machine.open(true, false).unwrap().back_up(&backups(&place), |_| {}).unwrap();
     assert_eq!(backups(&place).verify(None, &machine.key, |_| {}).unwrap().heartbeat, heartbeat);
 }
+
+#[test]
+fn a_read_error_at_the_place_costs_no_earlier_backup() {
+    let (mut machine, db) = Machine::with_store(0);
+    machine.work(&db, 40);
+    let place = machine.disk_with(Files::new());
+    db.back_up(&backups(&place), |_| {}).unwrap();
+    let whole = place.files();
+    let mut damaged = whole.clone();
+    damaged.iter_mut().find(|(name, _)| name.ends_with(".table")).unwrap().1.pop();
+    let tables = |files: &Files| files.keys().filter(|name| name.ends_with(".table")).count();
+    for (files, keeps) in [(&whole, false), (&whole, true), (&damaged, false)] {
+        for reads in 0.. {
+            let place = machine.disk_with(files.clone());
+            place.plan(Fault::ReadError, reads);
+            let to = if keeps { backups(&place).keeping(2) } else { backups(&place) };
+            let added = db.back_up(&to, |_| {});
+            if place.struck().is_none() {
+                added.unwrap();
+                break;
+            }
+            assert_eq!(added.map(drop).map_err(|it| it.kind()), Err(ErrorKind::Io), "{reads}");
+            assert_eq!(tables(&place.files()), tables(&whole), "a table was removed");
+            if *files == whole {
+                backups(&place.kill()).verify(Some(1), &machine.key, |_| {}).unwrap();
+            }
+        }
+    }
+}

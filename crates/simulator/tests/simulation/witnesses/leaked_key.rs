@@ -34,7 +34,7 @@ impl Site {
 fn the_old_key_neither_fences_the_store_nor_locks_it_out() {
     let (mut site, _) = Site::with_history(0, key_with("abc", 0));
     let (old, before) = (site.key.clone(), site.disk.files());
-    site.key = KeyFile::generate().unwrap().succeeding(&old);
+    site.key = KeyFile::generate().unwrap().moving_from(&old);
     let db = rotate(&site.opener(), &old, &site.key).unwrap();
     let crashed = site.disk.files();
     site.take_over(&old, &before);
@@ -56,7 +56,7 @@ fn after_a_crash_in_a_rotation_either_key_may_go_on_but_never_both() {
         at_every_step(|seed, calls| {
             let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
             let old = site.key.clone();
-            let new = KeyFile::generate().unwrap().succeeding(&old);
+            let new = KeyFile::generate().unwrap().moving_from(&old);
             let died = site.crash_in(calls, |opener| rotate(opener, &old, &new));
 
             let copy = disk(site.disk.files());
@@ -85,7 +85,7 @@ fn crashes_and_lost_messages_in_a_rotation_and_after_it_lock_no_one_out() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
         let old = site.key.clone();
-        let new = KeyFile::generate().unwrap().succeeding(&old);
+        let new = KeyFile::generate().unwrap().moving_from(&old);
         for _ in 0..6 {
             site.world.network.lose([0, 10, 25][rng.usize(..3)]);
             let opener = site.world.spawn(&site.disk, rng.u32(30..200));
@@ -113,7 +113,7 @@ fn a_rotation_that_cannot_make_its_register_changes_nothing() {
     }
     write_stable(&other_store).unwrap();
 
-    let new = KeyFile::generate().unwrap().succeeding(&site.key);
+    let new = KeyFile::generate().unwrap().moving_from(&site.key);
     site.world.network.cut_off(&["c"]);
     assert_eq!(db.rotate_key(&new).unwrap_err().kind(), NoQuorum);
     write_stable(&db).unwrap();
@@ -126,9 +126,18 @@ fn a_rotation_that_cannot_make_its_register_changes_nothing() {
 fn a_rotation_may_keep_the_register_or_go_back_to_an_earlier_key_file() {
     let (site, _) = Site::with_history(0, key_with("abc", 0));
     let kept = KeyFile::generate().unwrap().with_witnesses(site.key.witnesses().unwrap().clone());
-    let moved = KeyFile::generate().unwrap().succeeding(&kept);
+    let moved = KeyFile::generate().unwrap().moving_from(&kept);
     let db = site.open().unwrap();
     [&kept, &moved, &site.key].into_iter().for_each(|key| db.rotate_key(key).unwrap());
     db.close().unwrap();
     assert_eq!(site.open().unwrap().get("k").unwrap().unwrap(), b"new");
+}
+
+#[test]
+fn a_succeeding_key_keeps_the_register() {
+    let (site, _) = Site::with_history(0, key_with("abc", 0));
+    let (old, root) = (&site.key, KeyFile::generate().unwrap());
+    let kept = root.clone().with_witnesses(old.witnesses().unwrap().clone());
+    rotate(&site.opener(), old, &kept).unwrap().close().unwrap();
+    write_stable(&site.opener().open(&root.succeeding(old)).unwrap()).unwrap();
 }

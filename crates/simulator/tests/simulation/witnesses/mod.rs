@@ -6,6 +6,7 @@ mod owner;
 mod protocol_model;
 mod races;
 mod site;
+mod unfinished_rotation;
 mod upkeep;
 
 use std::sync::Arc;

@@ -15,7 +15,7 @@ fn a_key_is_rotated_under_witnesses_whatever_step_fails() {
     at_every_step(|seed, calls| {
         let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
         let (old, before) = (site.key.clone(), site.disk.files());
-        let new = KeyFile::generate().unwrap().succeeding(&old);
+        let new = KeyFile::generate().unwrap().moving_from(&old);
         let rotate = |opener: &Opener| {
             let db = opener.open(&old)?;
             db.rotate_key(&new).map(|()| db)
