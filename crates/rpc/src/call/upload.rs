@@ -6,7 +6,7 @@ use std::sync::Arc;
 use flate2::write::MultiGzDecoder;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use sealstone_proto::{check_request_size, v1::Reason};
-use tokio::task::yield_now;
+use tokio::task::{JoinSet, yield_now};
 use tonic::Status;
 
 use super::inbox::Inbox;
@@ -104,28 +104,37 @@ impl Upload {
         }
     }
 
-    /// The limits apply to what comes out, and are checked as it does.
-    async fn inflate(&mut self, compressed: Vec<u8>) -> Result<Vec<u8>> {
-        let bad = |_| invalid("the request is not valid gzip");
-        let Account { inflating, party, .. } = self.share.account();
-        let mut rest = &compressed[..];
-        self.share.hold_request(compressed.len() + INFLATER_SIZE)?;
-        let mut decoder = MultiGzDecoder::new(Vec::new());
-        while !rest.is_empty() {
-            let _turn = inflating.wait_for_one(*party).await;
-            yield_now().await;
-            let step = rest.get(..INFLATE_STEP).unwrap_or(rest);
-            let taken =
-                decoder.write(step).ok().filter(|&taken| taken > 0).ok_or(()).map_err(bad)?;
-            rest = rest.get(taken..).unwrap_or_default();
-            let len = decoder.get_ref().len();
-            (self.limits.check_size)(len)?;
-            self.share.hold_request(compressed.len() + INFLATER_SIZE + COPIES * len)?;
-        }
-        let mut message = decoder.finish().map_err(drop).map_err(bad)?;
-        message.shrink_to_fit();
-        (self.limits.check_size)(message.len()).map(|()| message)
+    /// It runs as a task of its own. A handler may leave a request half read for as long as its
+    /// client takes over a reply, and must not keep the turn that all decompressions share.
+    async fn inflate(&self, compressed: Vec<u8>) -> Result<Vec<u8>> {
+        // Dropping the set ends the task.
+        let mut task = JoinSet::new();
+        task.spawn(inflate(compressed, self.share.clone(), self.limits));
+        let inflated = task.join_next().await.and_then(Result::ok);
+        inflated.ok_or_else(|| Status::cancelled("the decompression was interrupted"))?
     }
+}
+
+/// The limits apply to what comes out, and are checked as it does.
+async fn inflate(compressed: Vec<u8>, share: Arc<Share>, limits: RequestLimits) -> Result<Vec<u8>> {
+    let not_gzip = || invalid("the request is not valid gzip");
+    let Account { inflating, party, .. } = share.account();
+    let mut rest = &compressed[..];
+    share.hold_request(compressed.len() + INFLATER_SIZE)?;
+    let mut decoder = MultiGzDecoder::new(Vec::new());
+    while !rest.is_empty() {
+        let _turn = inflating.wait_for_one(*party).await;
+        yield_now().await;
+        let step = rest.get(..INFLATE_STEP).unwrap_or(rest);
+        let Ok(taken @ 1..) = decoder.write(step) else { return Err(not_gzip()) };
+        rest = rest.get(taken..).unwrap_or_default();
+        let len = decoder.get_ref().len();
+        (limits.check_size)(len)?;
+        share.hold_request(compressed.len() + INFLATER_SIZE + COPIES * len)?;
+    }
+    let mut message = decoder.finish().map_err(|_| not_gzip())?;
+    message.shrink_to_fit();
+    (limits.check_size)(message.len()).map(|()| message)
 }
 
 /// Bad encoding is the decoder's to report.

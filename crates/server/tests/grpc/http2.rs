@@ -55,6 +55,12 @@ fn frame(flag: u8, message: &[u8]) -> Bytes {
     [&[flag][..], &(message.len() as u32).to_be_bytes(), message].concat().into()
 }
 
+fn gzip(message: &[u8]) -> Bytes {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(message).unwrap();
+    frame(1, &encoder.finish().unwrap())
+}
+
 fn put(len: usize) -> Vec<u8> {
     PutRequest { key: "k".into(), value: vec![b'v'; len], ..Default::default() }.encode_to_vec()
 }
@@ -168,11 +174,6 @@ async fn calls_whose_input_waits_do_not_hold_up_their_connection() {
 async fn a_gzip_request_is_taken_within_the_same_limits() {
     let (fixture, mut etcd) = serve(|_| {}).await;
     let connection = Connection::to(&fixture).await;
-    let gzip = |message: &[u8]| {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(message).unwrap();
-        frame(1, &encoder.finish().unwrap())
-    };
     let send = async |path, encoding, body| {
         let status = connection.unary(path, &[("grpc-encoding", encoding)], body).await;
         (status.code(), status.message().to_owned())
@@ -274,4 +275,24 @@ async fn a_gzip_request_that_is_slow_to_inflate_lets_other_calls_go_first() {
     let status = other.unary("/etcdserverpb.Maintenance/Status", &[], frame(0, &[])).await;
     assert_eq!(status.code(), Code::Ok);
     assert!(tokio::time::timeout(std::time::Duration::ZERO, &mut reply).await.is_err());
+}
+
+#[tokio::test]
+async fn a_gzip_stream_whose_replies_go_unread_holds_up_no_other_gzip_request() {
+    let (fixture, _) = serve(|_| {}).await;
+    let socket = TcpStream::connect(fixture.address).await.unwrap();
+    let (calls, connection) =
+        Builder::new().initial_window_size(0).handshake(socket).await.unwrap();
+    tokio::spawn(connection);
+    let headers = [("grpc-encoding", "gzip")];
+    let (reply, mut requests) =
+        Connection(calls).open("/etcdserverpb.Lease/LeaseKeepAlive", &headers).await;
+    // The second is begun, and then left alone while the reply to the first waits.
+    let keep_alive = gzip(&LeaseKeepAliveRequest { id: 7 }.encode_to_vec());
+    requests.send_data(keep_alive.repeat(2).into(), false).unwrap();
+    let _unread = reply.await.unwrap();
+
+    let other = Connection::to(&fixture).await;
+    let status = soon("the put is answered", other.unary(PUT, &headers, gzip(&put(1)))).await;
+    assert_eq!(status.code(), Code::Ok);
 }
