@@ -7,6 +7,7 @@ mod background;
 mod health;
 mod rotation;
 mod signal;
+mod space;
 mod trash;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 pub use self::background::Task;
 use self::health::Health;
 use self::signal::Signal;
+use self::space::Space;
 pub(crate) use self::trash::Trash;
 use crate::api::Config;
 use crate::compaction::Sweeper;
@@ -69,6 +71,7 @@ pub(crate) struct Engine {
     pub(crate) signal: Arc<Signal>,
 
     health: Health,
+    space: Space,
     pub(crate) rotating: Mutex<()>,
     wants_sync: AtomicBool,
     next_file: AtomicU64,
@@ -140,6 +143,7 @@ impl Engine {
             level_zero_reads: Counter::default(),
             signal,
             health: Health::default(),
+            space: Space::default(),
             rotating: Mutex::new(()),
             wants_sync: AtomicBool::new(false),
             next_file: AtomicU64::new(1),
