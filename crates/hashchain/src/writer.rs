@@ -40,7 +40,7 @@ impl Writer {
             written: AtomicU64::new(end.len),
             synced: AtomicU64::new(0),
             poisoned: AtomicBool::new(false),
-            turn: Mutex::new(()),
+            has_failed: Mutex::new(false),
         });
         Ok(Self { syncer, marker: Marker::new(sealer.key()), sealer, end, buffer: Vec::new() })
     }
@@ -78,6 +78,13 @@ impl Writer {
         self.syncer.sync()
     }
 
+    /// Appends nothing more, and makes the whole records durable. This works after a failed append,
+    /// but not after a failed sync, which may have lost pages for good.
+    pub fn give_up(&self) -> Result<(), Error> {
+        self.syncer.poison();
+        self.syncer.sync_written(&mut self.syncer.has_failed.lock())
+    }
+
     /// A handle with which another thread can sync while this one appends.
     pub fn syncer(&self) -> Arc<Syncer> {
         Arc::clone(&self.syncer)
@@ -111,18 +118,29 @@ pub struct Syncer {
     written: AtomicU64,
     synced: AtomicU64,
     poisoned: AtomicBool,
-    /// The kernel reports a lost write to only one of two concurrent syncs, so they take turns.
-    turn: Mutex<()>,
+    /// The kernel reports a lost write to only one of two concurrent syncs, so they take turns
+    /// at this lock. It says whether one has failed.
+    has_failed: Mutex<bool>,
 }
 
 impl Syncer {
     /// Makes durable every record that was appended before the call.
     pub fn sync(&self) -> Result<(), Error> {
-        let _turn = self.turn.lock();
+        let mut has_failed = self.has_failed.lock();
         self.check()?;
+        self.sync_written(&mut has_failed)
+    }
+
+    fn sync_written(&self, has_failed: &mut bool) -> Result<(), Error> {
+        if *has_failed {
+            return Err(Error::Poisoned);
+        }
         let written = self.written.load(Ordering::Acquire);
         if written > self.synced.load(Ordering::Acquire) {
-            self.file.sync().inspect_err(|_| self.poison())?;
+            self.file.sync().inspect_err(|_| {
+                *has_failed = true;
+                self.poison();
+            })?;
             self.synced.store(written, Ordering::Release);
         }
         Ok(())

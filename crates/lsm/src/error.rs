@@ -39,7 +39,8 @@ pub enum ErrorKind {
     Io,
     /// The write failed on its way to the log or the witnesses. Later it is either whole or absent.
     OutcomeUnknown,
-    /// An earlier failure stopped all writes until the store is reopened. Reads go on.
+    /// An earlier failure stopped all writes until the store is reopened or, if it was an outage of
+    /// remote storage, until that is over. Reads go on.
     WritesHalted,
     /// A key, value, batch or name is too large. Nothing was written.
     LimitExceeded,
@@ -59,7 +60,12 @@ pub enum ErrorKind {
     ReadOnly,
     /// The store was closed.
     Closed,
+    /// The disk is full. Nothing was written. Reads, deletes, compaction and backups go on, and
+    /// writes do once there is room.
+    OutOfSpace,
 }
+
+const OUT_OF_SPACE: &str = "out of space; free some disk or delete data, and writes go on";
 
 /// A failed operation: a [`kind`](Self::kind), and a message that says what to do.
 #[derive(Clone)]
@@ -104,6 +110,24 @@ impl Error {
 
     pub(crate) fn fenced() -> Self {
         Self::new(ErrorKind::Fenced, "fenced: another instance has taken the store over")
+    }
+
+    pub(crate) fn out_of_space() -> Self {
+        let (kind, io) = (ErrorKind::OutOfSpace, Some(io::ErrorKind::StorageFull));
+        Self(Arc::new(Details { kind, message: OUT_OF_SPACE.into(), damage: None, io }))
+    }
+
+    /// Whether a full disk or quota is behind this.
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        matches!(self.0.io, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
+
+    /// Gives a failure of the host its own kind, if it is a lack of space.
+    pub(crate) fn naming_lack_of_space(self) -> Self {
+        if self.kind() == ErrorKind::Io && self.is_out_of_space() {
+            return self.leading_to(ErrorKind::OutOfSpace, OUT_OF_SPACE);
+        }
+        self
     }
 
     pub(crate) fn unfinished_rotation() -> Self {
@@ -183,9 +207,9 @@ impl Error {
                 Self::tampered(file, 0, "part of the file is missing")
             }
             Log::Io(cause) => Self::io("read or write", file, &cause),
-            Log::TooLong | Log::Poisoned | Log::Crypto(_) => {
-                Self::new(ErrorKind::Io, format!("{file}: {cause}"))
-            }
+            // Whoever met the failure itself tells the store what it was.
+            Log::Poisoned => Self::new(ErrorKind::WritesHalted, format!("{file}: {cause}")),
+            Log::TooLong | Log::Crypto(_) => Self::new(ErrorKind::Io, format!("{file}: {cause}")),
         }
     }
 }

@@ -95,7 +95,9 @@ impl Trouble {
     }
 
     fn kind(self) -> io::ErrorKind {
-        let Self::Refused(status, _) = self else { return io::ErrorKind::Other };
+        // The engine waits for the end of an outage, which it knows by this kind.
+        let other = if self.passes(true) { io::ErrorKind::TimedOut } else { io::ErrorKind::Other };
+        let Self::Refused(status, _) = self else { return other };
         match status {
             StatusCode::NOT_FOUND => io::ErrorKind::NotFound,
             // Services differ in how they refuse a conditional put.
@@ -103,7 +105,7 @@ impl Trouble {
                 io::ErrorKind::AlreadyExists
             }
             StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => io::ErrorKind::PermissionDenied,
-            _ => io::ErrorKind::Other,
+            _ => other,
         }
     }
 }

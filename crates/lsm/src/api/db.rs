@@ -213,7 +213,8 @@ impl Db {
         self.engine().verify(report)
     }
 
-    /// Fails if the store has found tampering, has halted writes, is fenced, or is closed.
+    /// Fails if the store has found tampering, has halted writes, is fenced, or is closed. It also
+    /// fails for as long as the store is out of space, or its storage fails to take what it writes.
     pub fn health(&self) -> Result<()> {
         self.engine().check_healthy()
     }

@@ -55,6 +55,10 @@ pub struct Stats {
     pub cache_misses: u64,
     /// Bytes that the open dropped from the torn tails of logs.
     pub torn_bytes_dropped: u64,
+    /// Whether new data is refused for lack of space.
+    pub out_of_space: bool,
+    /// The room that the store holds on its disk for when that is full. If read-only, 0.
+    pub reserve_bytes: u64,
 }
 
 /// The tables of one level.
@@ -126,6 +130,8 @@ impl Stats {
             cache_hits: tables.cache.hits.get(),
             cache_misses: tables.cache.misses.get(),
             torn_bytes_dropped: counters.torn_bytes.load(Relaxed),
+            out_of_space: engine.is_out_of_space(),
+            reserve_bytes: engine.space.reserve.held(),
         }
     }
 }

@@ -26,7 +26,7 @@ pub struct Export {
 
 enum Source {
     Stored(Arc<Table>),
-    /// A table of commits that a read-only store has only in its logs.
+    /// A table of commits that the store has only in its logs.
     InMemory(Vec<u8>),
 }
 
@@ -34,8 +34,8 @@ impl Db {
     /// Adds a backup of all that has been written so far. Writes go on meanwhile. Only the tables
     /// that `backups` lacks are copied, and those are verified where they have landed.
     ///
-    /// A read-only store is not written to. What is only in its logs becomes tables in memory, which
-    /// take up to the logs' size beyond the budget.
+    /// A read-only store is not written to, and neither is one that has no room for a flush. What is
+    /// only in its logs becomes tables in memory, which take up to the logs' size beyond the budget.
     ///
     /// It is refused while a key rotation that failed has yet to retire the old register.
     pub fn back_up(&self, backups: &Backups, report: impl FnMut(Progress)) -> Result<Added> {
@@ -51,11 +51,14 @@ impl Db {
     /// The first half of [`back_up`](Self::back_up), for when [`Backups::add`] runs elsewhere.
     pub fn export(&self) -> Result<Export> {
         let engine = Arc::clone(&self.engine);
-        if !engine.config.read_only {
-            engine.flush()?;
-        }
+        let is_flushed = match (!engine.config.read_only).then(|| engine.flush()) {
+            Some(Err(cause)) if cause.is_out_of_space() => false,
+            flushed => flushed.transpose()?.is_some(),
+        };
         engine.check_readable()?;
         let between_rotations = engine.rotating.lock();
+        // MemTables that go into the backup must stand still.
+        let no_writes = (!is_flushed).then(|| engine.wal.lock());
         // Under this lock, the view has just the tables of the state.
         let manifest = engine.manifest.lock();
         let (mut state, key, view) =
@@ -72,7 +75,7 @@ impl Db {
         let stored =
             |table: &Arc<Table>| (catalog::file_of(&table.meta), Source::Stored(table.clone()));
         let mut tables: BTreeMap<_, _> = view.version.tables().map(stored).collect();
-        if engine.config.read_only {
+        if !is_flushed {
             let epoch = state.lineage.current.number;
             let mut number = state.files().map(|name| name.number).max().unwrap_or(0);
             for memtable in view.memtables() {
@@ -85,6 +88,12 @@ impl Db {
             }
             state.flushed = engine.visible.load(Acquire);
         }
+        // A heartbeat is only for what is synced. After a failed log, the state may be ahead of that.
+        state.flushed = state.flushed.min(engine.visible.load(Acquire));
+        if state.flushed > engine.synced.load(Acquire) {
+            engine.sync_log().map_err(|cause| engine.interruption().unwrap_or(cause))?;
+        }
+        drop(no_writes);
         state.logs.clear();
         Ok(Export {
             catalog: catalog::seal(&state, &key)?,

@@ -10,7 +10,7 @@ mod retention;
 mod sweep;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use self::output::Output;
 use self::plan::Plan;
@@ -19,7 +19,6 @@ pub(crate) use self::sweep::Sweeper;
 use crate::Result;
 use crate::engine::Engine;
 use crate::key::{Direction, KeyRange};
-use crate::memtable::Footprint;
 use crate::read::{Cursor, Merge};
 use crate::table::{Purpose, RunCursor};
 use crate::version::{Change, Version, bytes};
@@ -31,18 +30,6 @@ const BYTES_PER_READ: u64 = 1024;
 const READS_PER_LOOK: u64 = 1 << 15;
 
 impl Engine {
-    /// Returns once tables hold every commit that was made before the call.
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.check_writable()?;
-        let last = self.visible.load(Acquire);
-        if let Some(wal) = &mut *self.wal.lock()
-            && self.view.load().active.last_sequence().is_some()
-        {
-            self.rotate(wal, Footprint::default())?;
-        }
-        self.wait_until(|view| view.frozen.iter().all(|full| full.last_sequence() > Some(last)))
-    }
-
     /// Writes the oldest frozen MemTable to level 0, and says whether there was one.
     pub(crate) fn flush_oldest(&self) -> Result<bool> {
         let _turn = self.flushing.lock();
@@ -64,9 +51,8 @@ impl Engine {
         Ok(true)
     }
 
-    /// Runs the most urgent compaction, and says whether there was one.
+    /// Runs the most urgent compaction, and says whether there was one. The caller holds `compacting`.
     pub(crate) fn compact_what_is_due(&self) -> Result<bool> {
-        let _turn = self.compacting.lock();
         let flood = self.flood.load(Relaxed);
         let plan = Plan::due(&self.version(), &self.config, flood);
         let Some(plan) =

@@ -1,6 +1,6 @@
 //! The state of an open store, which the write path, the read path and background work share.
 //!
-//! Locks are taken in this order: `rotating`, `wal`, `flushing` or `compacting`, `manifest`. Readers
+//! Locks are taken in this order: `rotating`, `wal`, `compacting`, `flushing`, `manifest`. Readers
 //! take none of them: they load the `view`.
 
 mod background;
@@ -60,7 +60,10 @@ pub(crate) struct Engine {
     pub(crate) wal: Mutex<Option<Wal>>,
     /// The same log, for threads that sync it without taking `wal`.
     pub(crate) open_log: Mutex<Option<(FileName, Arc<hashchain::Syncer>)>>,
+    /// An empty log that is to follow one which has failed.
+    pub(crate) spare_wal: Mutex<Option<Wal>>,
     pub(crate) manifest: Mutex<Manifest>,
+    pub(crate) space: Space,
     pub(crate) flushing: Mutex<()>,
     pub(crate) compacting: Mutex<()>,
     pub(crate) sweeper: Sweeper,
@@ -71,7 +74,6 @@ pub(crate) struct Engine {
     pub(crate) signal: Arc<Signal>,
 
     health: Health,
-    space: Space,
     pub(crate) rotating: Mutex<()>,
     wants_sync: AtomicBool,
     next_file: AtomicU64,
@@ -121,6 +123,7 @@ impl Engine {
         Ok(Self {
             instance: INSTANCES.fetch_add(1, Relaxed),
             layout: Layout { block_size: config.block_size, compression: state.compression },
+            space: Space::new(&tables.directory, &config, state),
             config,
             tables,
             host_memory,
@@ -135,6 +138,7 @@ impl Engine {
             queue: Queue::default(),
             wal: Mutex::new(None),
             open_log: Mutex::new(None),
+            spare_wal: Mutex::new(None),
             manifest: Mutex::new(manifest),
             flushing: Mutex::new(()),
             compacting: Mutex::new(()),
@@ -143,7 +147,6 @@ impl Engine {
             level_zero_reads: Counter::default(),
             signal,
             health: Health::default(),
-            space: Space::default(),
             rotating: Mutex::new(()),
             wants_sync: AtomicBool::new(false),
             next_file: AtomicU64::new(1),
@@ -161,24 +164,33 @@ impl Engine {
         let old = self.view.load_full();
         let mut view = View { generation: old.generation + 1, ..View::clone(&old) };
         if !changes.is_empty() {
-            // Both under the lock: after a failed rewrite, either of two files may be the MANIFEST.
-            self.failure().map_or(Ok(()), Err)?;
-            let halt = |cause: Error| self.halt(&cause);
-            if manifest.is_overgrown() {
-                let old = manifest.rewrite(self.new_name(FileKind::Manifest)).map_err(halt)?;
-                self.tables.trash.add(old);
+            let placed = changes.iter().filter_map(Change::placed_file).collect();
+            self.record(&mut manifest, changes).inspect_err(|_| manifest.note_unnamed(placed))?;
+            let version = old.version.next(&manifest.state, &self.tables);
+            view.version = Arc::new(version.map_err(|cause| self.halt(&cause))?);
+            self.space.note_state(&manifest.state);
+            if !manifest.is_detached() {
+                manifest.take_unnamed().into_iter().for_each(|name| self.tables.trash.add(name));
             }
-            let logs: Vec<_> = manifest.state.logs.iter().map(|log| log.name).collect();
-            manifest.commit(changes).map_err(halt)?;
-            view.version = Arc::new(old.version.next(&manifest.state, &self.tables).map_err(halt)?);
-            let is_dropped =
-                |name: &FileName| manifest.state.logs.iter().all(|log| log.name != *name);
-            logs.into_iter().filter(is_dropped).for_each(|name| self.tables.trash.add(name));
         }
         edit(&mut view);
         self.view.store(Arc::new(view));
         drop(manifest);
         self.signal.notify();
         Ok(())
+    }
+
+    /// All under the lock: after a failed rewrite, either of two files may be the MANIFEST.
+    fn record(&self, manifest: &mut Manifest, changes: Vec<Change>) -> Result<()> {
+        self.failure().map_or(Ok(()), Err)?;
+        if manifest.is_detached() && !changes.iter().all(Change::can_wait) {
+            return Err(self.interruption().unwrap_or_else(Error::closed));
+        }
+        let name = manifest.is_overgrown().then(|| self.new_name(FileKind::Manifest));
+        let rewritten = name.map_or(Ok(()), |name| manifest.supersede(name));
+        rewritten.and_then(|()| manifest.commit(changes)).map_err(|cause| {
+            manifest.detach();
+            self.interrupt(&cause)
+        })
     }
 }

@@ -14,7 +14,6 @@ use authcrypto::Secret;
 
 use super::{Engine, Task};
 use crate::key::KeyspaceId;
-use crate::memtable::Footprint;
 use crate::storage::FileKind;
 use crate::version::Change;
 use crate::witness::{Bid, Claim, Published, Witnesses};
@@ -27,7 +26,7 @@ const MARK: &[u8] = b"key rotated";
 impl Engine {
     pub(crate) fn rotate_key(&self, key: &KeyFile) -> Result<()> {
         let _turn = self.rotating.lock();
-        self.check_writable()?;
+        self.prepare_to_write()?;
         self.rounds.iter().try_for_each(|rounds| rounds.check())?;
         let is_switched = self.check_successor(key)?;
         let next = self.make_register(key)?;
@@ -35,8 +34,12 @@ impl Engine {
             let mut wal = self.wal.lock();
             let wal = wal.as_mut().ok_or_else(Error::closed)?;
             // This leaves the open log empty, so it can be dropped with its key.
-            self.rotate(wal, Footprint::default())?;
-            self.switch_key(wal, key).map_err(in_doubt)?;
+            self.flush_under(wal)?;
+            // A lack of space between two keys would leave both in doubt, so nothing else writes.
+            let _compacting = self.compacting.lock();
+            let next = self.with_room(|| self.create_wal())?;
+            self.make_leeway();
+            self.switch_key(wal, next, key).map_err(in_doubt)?;
         }
         self.finish_rotation(next).map_err(in_doubt)
     }
@@ -95,11 +98,10 @@ impl Engine {
     }
 
     /// Starts a MANIFEST, a log and a heartbeat key of which the old root key reveals nothing.
-    fn switch_key(&self, wal: &mut Wal, key: &KeyFile) -> Result<()> {
-        let (next, heartbeat_key) =
-            (self.create_wal().map_err(|it| self.halt(&it))?, Secret::random()?);
+    fn switch_key(&self, wal: &mut Wal, next: Wal, key: &KeyFile) -> Result<()> {
+        let heartbeat_key = Secret::random()?;
         let mut manifest = self.manifest.lock();
-        self.failure().map_or(Ok(()), Err)?;
+        self.failure().or_else(|| self.interruption()).map_or(Ok(()), Err)?;
         manifest.state.logs.retain(|log| log.name != wal.log.name);
         manifest.state.apply(Change::PlaceLog(next.log.clone()));
         manifest.state.identity.heartbeat_keys.push(heartbeat_key.clone());
@@ -123,7 +125,7 @@ impl Engine {
     fn finish_rotation(&self, next: Option<Claim>) -> Result<()> {
         next.map_or(Ok(()), |next| self.move_rounds(next))?;
         let mut batch = Batch::new();
-        batch.add(KeyspaceId::SYSTEM, MARK, Some(&[]));
+        batch.add(KeyspaceId::SYSTEM, MARK, Some(&[])).use_reserve();
         let durability =
             if self.rounds.is_some() { Durability::Stable } else { Durability::Synced };
         self.write(batch, durability)?;

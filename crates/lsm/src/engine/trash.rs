@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Signal;
+use super::{Engine, Signal};
 use crate::storage::{Directory, FileName};
 
 pub(crate) struct Trash {
@@ -62,5 +62,16 @@ impl Trash {
         let _turn = self.emptying.lock();
         let name = self.files.lock().free.pop_front();
         name.inspect(|&name| directory.discard(name)).is_some()
+    }
+}
+
+impl Engine {
+    /// Removes at once all that may be removed. If the witnesses are away, their files stay.
+    pub(crate) fn empty_trash(&self) {
+        let tables = &self.tables;
+        if tables.trash.held() > 0 {
+            let _ = self.confirm().wait();
+        }
+        while self.failure().is_none() && tables.trash.remove_one(&tables.directory) {}
     }
 }

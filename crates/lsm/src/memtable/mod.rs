@@ -70,6 +70,7 @@ pub(crate) struct MemTable {
     range_deletes: ArcSwap<RangeDeletes>,
     has_range_deletes: AtomicBool,
     index_size: AtomicUsize,
+    data_size: AtomicUsize,
     /// The most trusted memory that this may use.
     capacity: usize,
     last_sequence: AtomicU64,
@@ -93,6 +94,7 @@ impl MemTable {
             range_deletes: ArcSwap::default(),
             has_range_deletes: AtomicBool::new(false),
             index_size: AtomicUsize::new(index_size),
+            data_size: AtomicUsize::new(0),
             last_sequence: AtomicU64::new(0),
         })
     }
@@ -107,6 +109,12 @@ impl MemTable {
     /// Trusted memory in use.
     pub(crate) fn size(&self) -> usize {
         self.index_size.load(Relaxed) + self.arena.trusted_size_with(Footprint::default())
+    }
+
+    /// The footprint of all that this holds, wherever its values are.
+    #[inline]
+    pub(crate) fn data_size(&self) -> u64 {
+        self.data_size.load(Relaxed) as u64
     }
 
     /// The newest change that this holds.
@@ -136,7 +144,9 @@ impl MemTable {
                 }
                 Operation::DeleteRange { .. } => {}
             }
-            self.index_size.fetch_add(Footprint::of([operation].into_iter()).index, Relaxed);
+            let footprint = Footprint::of([operation].into_iter());
+            self.index_size.fetch_add(footprint.index, Relaxed);
+            self.data_size.store(self.data_size.load(Relaxed) + footprint.size(), Relaxed);
             self.last_sequence.store(sequence, Relaxed);
         }
         if !deletes.is_empty() {

@@ -10,25 +10,35 @@ use crate::{Error, ErrorKind, Result};
 impl Engine {
     /// Follows `begin_close`, once the background threads have ended.
     pub(crate) fn finish_close(&self) -> Result<()> {
+        if self.config.read_only {
+            return Ok(());
+        }
         // Waits for a commit or a compaction that is under way on a caller's thread.
-        let Some(wal) = self.wal.lock().take() else { return Ok(()) };
+        let wal = self.wal.lock().take();
         let _compacting = self.compacting.lock();
         // Even if the store has failed, what was acknowledged should reach the disk.
-        let synced = wal.writer.sync().map_err(|cause| Error::in_log(wal.log.name, cause));
-        self.failure().map_or(synced, Err)?;
+        let synced = wal.map_or(Ok(()), |wal| {
+            wal.writer.give_up().map_err(|cause| Error::in_log(wal.log.name, cause))
+        });
+        // If it is only interrupted, the tables that are written next take the log's place.
+        let is_synced = synced.inspect_err(|cause| drop(self.interrupt(cause))).is_ok();
+        self.failure().map_or(Ok(()), Err)?;
         let last = self.visible.load(Acquire);
-        self.synced.fetch_max(last, Release);
-
-        {
-            // A flush on a caller's thread must not drop a log by a change that is not yet durable.
-            let _flushing = self.flushing.lock();
-            let mut manifest = self.manifest.lock();
-            manifest.detach();
-            manifest.state.logs.clear();
+        if is_synced {
+            self.synced.fetch_max(last, Release);
         }
-        self.flush_all()?;
-        let name = self.new_name(FileKind::Manifest);
-        self.manifest.lock().close(name)?;
+        if self.is_interrupted() {
+            self.check_no_later_epoch()?;
+        }
+
+        self.detach_manifest();
+        self.manifest.lock().state.logs.clear();
+        let name = self.with_room(|| {
+            self.flush_all()?;
+            let name = self.new_name(FileKind::Manifest);
+            self.manifest.lock().close(name).map(|()| name)
+        })?;
+        self.synced.fetch_max(last, Release);
         if let Some(rounds) = &self.rounds
             && let Err(error) = rounds.check().and_then(|()| self.round())
         {
@@ -43,6 +53,7 @@ impl Engine {
         let mut files = self.tables.directory.list()?.files;
         files.retain(|file| *file < name);
         self.remove_dead_files(&files);
+        self.fit_reserve();
         self.tables.directory.sync_names()
     }
 
@@ -50,6 +61,7 @@ impl Engine {
     pub(crate) fn release(&self) {
         self.manifest.lock().detach();
         *self.open_log.lock() = None;
+        *self.spare_wal.lock() = None;
         self.rounds.iter().for_each(|rounds| rounds.end());
         if let Ok(empty) = crate::memtable::MemTable::new(0, Default::default(), None) {
             let _ = self.install(Vec::new(), |view| {

@@ -3,14 +3,15 @@
 //! - An open locks, checks format and key, verifies the logs, checks freshness, and only then writes.
 //! - It writes only new files, under a new epoch's names. They count from the moment at which the
 //!   new MANIFEST is whole, so recovery may itself crash any number of times.
-//! - It moves all that it replays into tables. No log outlives its epoch, so a tail that was hidden
-//!   from one recovery can never stand in for later writes.
+//! - It moves all that it replays into tables or, if there is no room for them yet, records where
+//!   each log ends. So a tail that was hidden from one recovery can never stand in for later writes.
 //! - A missing or emptied store is never made anew. Only `create` makes one.
 
 mod admit;
 mod close;
 mod inspect;
 mod replay;
+mod resume;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use crate::engine::Engine;
 use crate::freshness::Lineage;
 use crate::key::Sequence;
 use crate::storage::{Directory, FileKind, FileName};
-use crate::version::{Change, Identity, Log, Manifest, State};
+use crate::version::{Identity, Log, Manifest, State};
 use crate::witness::{Claim, Quorum, Rounds, Witnesses};
 use crate::{Error, ErrorKind, KeyFile, Options, Result};
 
@@ -49,9 +50,11 @@ pub(crate) fn open(
     let Found { mut manifest, files, mut last, torn_bytes } = found;
 
     let logs = manifest.state.logs.clone();
+    let live: BTreeSet<_> = manifest.state.files().chain([manifest.name]).collect();
+    let synced: Vec<_> = logs.iter().map(|log| log.name).chain([manifest.name]).collect();
     if config.read_only {
         // Its heartbeats must be for synced state, and a killed writer may have left some unsynced.
-        directory.sync_existing(logs.iter().map(|log| log.name).chain([manifest.name]))?;
+        directory.sync_existing(synced.iter().copied())?;
     } else {
         let state = &mut manifest.state;
         state.lineage.begin(epoch, last, &published);
@@ -61,17 +64,35 @@ pub(crate) fn open(
         state.retiring.take_if(|_| retiring.is_none());
         state.register = key.witnesses().map(Witnesses::id);
         state.compression = options.compression.unwrap_or(state.compression);
-        state.logs.clear();
     }
     let mut engine = Engine::new(directory.clone(), manifest, config)?;
-    engine.recover(&logs, last).map_err(|error| match &claim {
+    let recovered = match engine.recover(&logs, last) {
+        // An accepted loss jumps past the logs, so it cannot keep them.
+        Ok(Err(cause)) if !matches!(intent, Intent::AcceptLoss(_)) => {
+            // A later owner may need any of the files, until the witnesses hold this epoch.
+            let dead = claim.is_none().then(|| files.difference(&live).copied().collect());
+            engine.begin_without_room(&cause, &synced, dead.unwrap_or_default())
+        }
+        recovered => recovered.flatten(),
+    };
+    recovered.map_err(|error| match &claim {
         Some(claim) => claim.blame(error),
         None => error,
     })?;
     engine.rounds = claim.map(|claim| engine.publish_first(claim, retiring, last)).transpose()?;
     if !engine.config.read_only {
-        engine.forget_old_register()?;
-        engine.remove_dead_files(&files);
+        if engine.is_interrupted() {
+            engine.remove_dead_files(&files);
+            // If there is still no room, the store is open all the same, for reads.
+            let _ = engine.space.hold_base().and_then(|()| engine.resume(&mut engine.wal.lock()));
+            engine.check_not_halted()?;
+            engine.forget_old_register()?;
+        } else {
+            engine.forget_old_register()?;
+            engine.remove_dead_files(&files);
+        }
+        engine.fit_reserve();
+        engine.seek_room_if_out();
     }
     if torn_bytes > 0 {
         tracing::warn!(bytes = torn_bytes, "dropped the torn tail of a log, as a crash leaves it");
@@ -142,22 +163,43 @@ fn was_never_opened(found: &Found) -> bool {
 }
 
 impl Engine {
-    /// Replays the logs and, unless the store is read-only, begins its epoch at `last`.
-    fn recover(&self, logs: &[Log], last: Sequence) -> Result<()> {
+    /// Replays the logs and, unless the store is read-only, begins its epoch at `last`. The inner
+    /// error is a lack of space for that.
+    fn recover(&self, logs: &[Log], last: Sequence) -> Result<Result<()>> {
+        self.space.adopt_reserve()?;
         self.replay(logs).inspect_err(|_| self.discard_own_tables())?;
         self.visible.store(last, Release);
         self.synced.store(last, Release);
         if self.config.read_only {
-            return Ok(());
+            return Ok(Ok(()));
         }
-        let wal = self.create_wal()?;
-        let mut manifest = self.manifest.lock();
-        manifest.state.apply(Change::Flushed(last));
-        manifest.state.apply(Change::PlaceLog(wal.log.clone()));
-        manifest.rewrite(self.new_name(FileKind::Manifest))?;
-        drop(manifest);
-        *self.open_log.lock() = Some((wal.log.name, wal.writer.syncer()));
-        *self.wal.lock() = Some(wal);
+        let flushed = self.with_room(|| self.flush_all());
+        let begun = match flushed {
+            Err(cause) if !cause.is_out_of_space() => {
+                self.discard_own_tables();
+                return Err(cause);
+            }
+            Err(cause) => Err(cause),
+            Ok(()) => self.with_room(|| self.start_afresh(&mut self.wal.lock(), last)),
+        };
+        match begun {
+            Err(cause) if cause.is_out_of_space() => Ok(Err(cause)),
+            begun => begun.map(|()| Ok(drop(self.manifest.lock().take_unnamed()))),
+        }
+    }
+
+    /// Begins the epoch with no more than a MANIFEST, which keeps the logs. Writes stay interrupted
+    /// until those are flushed. `dead` files go first, once what dropped them is `synced`.
+    fn begin_without_room(
+        &self,
+        cause: &Error,
+        synced: &[FileName],
+        dead: Vec<FileName>,
+    ) -> Result<()> {
+        self.tables.directory.sync_existing(synced.iter().copied())?;
+        self.discard_all(dead);
+        self.record_state().map_err(Error::naming_lack_of_space)?;
+        self.interrupt(cause);
         Ok(())
     }
 
@@ -189,9 +231,12 @@ impl Engine {
     fn remove_dead_files(&self, files: &BTreeSet<FileName>) {
         let manifest = self.manifest.lock();
         let live: BTreeSet<_> = manifest.state.files().chain([manifest.name]).collect();
-        // MANIFESTs go first, so that none is left behind without its files.
-        let mut dead: Vec<_> = files.difference(&live).collect();
+        self.discard_all(files.difference(&live).copied().collect());
+    }
+
+    /// MANIFESTs go first, so that none is left behind without its files.
+    fn discard_all(&self, mut dead: Vec<FileName>) {
         dead.sort_by_key(|name| name.kind);
-        dead.into_iter().for_each(|&name| self.tables.directory.discard(name));
+        dead.into_iter().for_each(|name| self.tables.directory.discard(name));
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Seq
     let (mut last, mut torn_bytes) = (state.flushed, 0);
     for log in &mut state.logs {
         let gap = || Error::tampered(log.name, 0, "commits are missing");
-        let (end, torn) = for_each_commit(directory, log, |commit| {
+        let (end, torn) = for_each_commit(directory, log, state.flushed, |commit| {
             last = (commit.first == last + 1).then_some(last + commit.count).ok_or_else(gap)?;
             Ok(())
         })?;
@@ -31,27 +31,32 @@ pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Seq
     Ok((last, torn_bytes))
 }
 
+/// Passes over the commits up to `flushed`, which tables hold.
 fn for_each_commit(
     directory: &Directory,
     log: &Log,
+    flushed: Sequence,
     mut visit: impl FnMut(&Commit<'_>) -> Result<()>,
 ) -> Result<(hashchain::End, u64)> {
     directory.read_log(log.name, &log.key, log.end.map(|(end, _)| end), |record| {
         let mut input = Decoder(record);
         while !input.is_empty() {
-            visit(&Commit::decode(&mut input).ok_or_else(|| Error::newer_format(log.name))?)?;
+            let commit = Commit::decode(&mut input).ok_or_else(|| Error::newer_format(log.name))?;
+            if commit.first > flushed {
+                visit(&commit)?;
+            }
         }
         Ok(())
     })
 }
 
 impl Engine {
-    /// Applies the logs: into tables, or if the store is read-only, into memory.
+    /// Applies the logs to MemTables. Unless the store is read-only, all but two are flushed.
     pub(super) fn replay(&self, logs: &[Log]) -> Result<()> {
-        for log in logs {
-            for_each_commit(&self.tables.directory, log, |commit| self.replay_commit(commit))?;
-        }
-        if self.config.read_only { Ok(()) } else { self.flush_all() }
+        let (directory, flushed) = (&self.tables.directory, self.visible.load(Acquire));
+        logs.iter().try_for_each(|log| {
+            for_each_commit(directory, log, flushed, |commit| self.replay_commit(commit)).map(drop)
+        })
     }
 
     /// Applies a log for as far as it is intact, and makes that visible.
@@ -62,7 +67,7 @@ impl Engine {
             }
             self.replay_commit(commit).map(|()| _ = self.visible.fetch_add(commit.count, Release))
         };
-        for_each_commit(&self.tables.directory, log, apply).map(drop)
+        for_each_commit(&self.tables.directory, log, self.visible.load(Acquire), apply).map(drop)
     }
 
     fn replay_commit(&self, commit: &Commit<'_>) -> Result<()> {
@@ -78,15 +83,19 @@ impl Engine {
         while self.flush_oldest()? {}
         if self.view.load().active.last_sequence().is_some() {
             self.set_aside(Footprint::default())?;
+            self.flush_oldest()?;
         }
         Ok(())
     }
 
     fn set_aside(&self, first: Footprint) -> Result<()> {
+        if !self.config.read_only && !self.view.load().frozen.is_empty() {
+            self.with_room(|| self.flush_oldest())?;
+        }
         let next = self.new_memtable(first)?;
         self.install(Vec::new(), |view| view.freeze(next))?;
         if !self.config.read_only {
-            return self.flush_oldest().map(drop);
+            return Ok(());
         }
         let held: usize = self.view.load().memtables().map(|memtable| memtable.size()).sum();
         if held > self.config.memory_budget / 4 * 3 {

@@ -35,6 +35,10 @@ impl Directory {
         Self { alias: Some(alias.into()), ..self.clone() }
     }
 
+    pub(super) fn storage(&self) -> Arc<dyn Storage> {
+        Arc::clone(&self.storage)
+    }
+
     pub(crate) fn stored_name(&self, name: FileName) -> String {
         self.alias.as_deref().map_or_else(|| name.to_string(), String::from)
     }
@@ -69,7 +73,7 @@ impl Directory {
 
     pub(crate) fn create_log(&self, name: FileName, key: &Secret) -> Result<hashchain::Writer> {
         hashchain::Writer::create(self.create(name)?, key, &name.to_string())
-            .map_err(|cause| Error::in_log(name, cause))
+            .map_err(|cause| self.abandon(name, Error::in_log(name, cause)))
     }
 
     /// Opens a file that the store needs, so that its absence is tampering.
@@ -109,6 +113,14 @@ impl Directory {
         {
             tracing::warn!(file = %name, %error, "cannot remove an obsolete file");
         }
+    }
+
+    /// Removes a new file that nothing refers to, if `cause` is that there was no room for it.
+    pub(crate) fn abandon(&self, name: FileName, cause: Error) -> Error {
+        if cause.is_out_of_space() {
+            self.discard(name);
+        }
+        cause
     }
 
     pub(crate) fn sync_names(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::{AppendFile, ReadFile, Storage};
 
@@ -13,13 +13,15 @@ use super::{AppendFile, ReadFile, Storage};
 pub struct LocalStorage {
     path: PathBuf,
     label: String,
+    has_created: AtomicBool,
 }
 
 impl LocalStorage {
     /// Uses the directory at `path`, which must exist.
     pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
         // Absolute, so that the process may change its working directory.
-        Ok(Self { path: std::path::absolute(&path)?, label: path.as_ref().display().to_string() })
+        let (path, label) = (std::path::absolute(&path)?, path.as_ref().display().to_string());
+        Ok(Self { path, label, has_created: false.into() })
     }
 
     /// Makes the directory, and its parents, durably.
@@ -66,7 +68,10 @@ impl Storage for LocalStorage {
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>> {
-        let file = File::create_new(self.path.join(name))?;
+        let was_allowed = self.has_created.load(Ordering::Relaxed);
+        let file = File::create_new(self.path.join(name))
+            .map_err(|error| if was_allowed { denied_as_full(error) } else { error })?;
+        self.has_created.store(true, Ordering::Relaxed);
         Ok(Box::new(NewFile { file, len: AtomicU64::new(0) }))
     }
 
@@ -87,6 +92,18 @@ impl Storage for LocalStorage {
     }
 }
 
+/// Gramine has no word for a full disk, and reports it as a denied access. Where access is known to
+/// be allowed, that is what it means.
+fn denied_as_full(error: io::Error) -> io::Error {
+    if error.kind() != io::ErrorKind::PermissionDenied {
+        return error;
+    }
+    io::Error::new(
+        io::ErrorKind::StorageFull,
+        format!("{error}, which is a full disk under Gramine"),
+    )
+}
+
 struct Lock(File);
 
 impl Drop for Lock {
@@ -103,11 +120,12 @@ struct NewFile {
 
 impl AppendFile for NewFile {
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, self.len.fetch_add(bytes.len() as u64, Ordering::Relaxed))
+        let offset = self.len.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.file.write_all_at(bytes, offset).map_err(denied_as_full)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
+        self.file.sync_data().map_err(denied_as_full)
     }
 }
 

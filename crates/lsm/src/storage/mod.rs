@@ -6,6 +6,7 @@
 mod directory;
 mod local;
 mod name;
+mod reserve;
 
 use std::io;
 
@@ -13,8 +14,13 @@ pub(crate) use directory::{Directory, File};
 pub use hashchain::AppendFile;
 pub use local::LocalStorage;
 pub(crate) use name::{FileKind, FileName};
+pub(crate) use reserve::Reserve;
 
 /// A flat set of named files.
+///
+/// A call that finds no room fails with [`io::ErrorKind::StorageFull`], and one that an outage of
+/// [remote](Self::is_remote) storage defeats with [`io::ErrorKind::TimedOut`]. The store comes back
+/// from both by itself.
 pub trait Storage: Send + Sync {
     /// Keeps other processes out until the result is dropped; a `shared` lock admits other shared
     /// ones. Fails with [`io::ErrorKind::WouldBlock`] if the lock is taken. This is a courtesy:

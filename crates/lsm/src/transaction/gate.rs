@@ -61,7 +61,7 @@ impl Engine {
 
     /// Keeps every other writer, and every pessimistic reader, out of `range`.
     pub(crate) fn lock_out(&self, range: KeyRange) -> Result<Locks> {
-        self.check_writable().and_then(|()| self.load_prepared())?;
+        self.prepare_to_write().and_then(|()| self.load_prepared())?;
         let new = || Locks::for_transaction(&self.transactions.table);
         self.lock_spans(&[Span::Range(range.into())], Mode::Exclusive, new)
     }

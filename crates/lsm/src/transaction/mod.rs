@@ -29,6 +29,7 @@ pub use self::handle::{Transaction, TransactionKeyspace};
 pub use self::iter::TransactionIter;
 use self::lock_table::LockTable;
 pub use self::once::Committed;
+pub(crate) use self::once::is_request;
 pub use self::options::TransactionOptions;
 use self::prepared::Registry;
 pub(crate) use self::reads::Reads;

@@ -107,6 +107,11 @@ impl Engine {
     }
 }
 
+/// Whether a key of the tree records a request id.
+pub(crate) fn is_request(key: &[u8]) -> bool {
+    key.strip_prefix(&KeyspaceId::SYSTEM.prefix()).is_some_and(|rest| rest.starts_with(PREFIX))
+}
+
 fn key(generation: u64, id: &[u8]) -> Vec<u8> {
     [&KeyspaceId::SYSTEM.prefix(), PREFIX, &generation.to_be_bytes(), id].concat()
 }

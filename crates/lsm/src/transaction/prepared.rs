@@ -211,7 +211,7 @@ impl Engine {
         commit: Option<Check<'_, E>>,
         durability: Durability,
     ) -> Result<Position, E> {
-        self.check_writable().and_then(|()| self.load_prepared())?;
+        self.prepare_to_write().and_then(|()| self.load_prepared())?;
         let (registry, key) = (&self.transactions.prepared, key(name)?);
         let slot = registry.slot(&key);
         let mut held = slot.lock();
@@ -227,7 +227,8 @@ impl Engine {
             Operation::decode_all(decode(&value)?.1).for_each(|operation| batch.push(operation));
             check(&batch)?;
         }
-        batch.push(Operation::Delete { key: &key });
+        // The promise holds on a full disk too.
+        batch.use_reserve().push(Operation::Delete { key: &key });
         let position = self.submit(batch, durability, None)?;
         registry.by_key.lock().remove(&key);
         *held = None;

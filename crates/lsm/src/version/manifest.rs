@@ -29,8 +29,11 @@ pub(crate) struct Manifest {
     directory: Directory,
     key: RootKey,
     end: End,
-    /// Absent while the store is opened or closed, when changes go into the next MANIFEST.
+    /// Absent while the store is opened or closed, and after a failure. Changes then go into the
+    /// next MANIFEST.
     writer: Option<hashchain::Writer>,
+    /// Files that the state does not name, but that the MANIFEST on the disk may.
+    unnamed: Vec<FileName>,
     rewrite_at: u64,
 }
 
@@ -44,8 +47,9 @@ impl Manifest {
     ) -> Result<()> {
         let file = directory.create(name)?;
         hashchain::write_closed(file, key.secret(), &name.to_string(), &state.encode())
-            .map_err(|cause| Error::in_log(name, cause))?;
-        directory.sync_names()
+            .map_err(|cause| Error::in_log(name, cause))
+            .and_then(|_| directory.sync_names())
+            .map_err(|cause| directory.abandon(name, cause))
     }
 
     /// Reads a MANIFEST. `None` if its first record is not whole, as a crash may leave it.
@@ -89,6 +93,7 @@ impl Manifest {
             key: key.clone(),
             end: reader.end(),
             writer: None,
+            unnamed: Vec::new(),
             rewrite_at: u64::MAX,
         }))
     }
@@ -117,8 +122,39 @@ impl Manifest {
             written.map_err(|cause| Error::in_log(self.name, cause))?;
             self.end = writer.end();
         }
+        let logs: Vec<_> = self.state.logs.iter().map(|log| log.name).collect();
         changes.into_iter().for_each(|change| self.state.apply(change));
+        self.note_unnamed(logs);
         Ok(())
+    }
+
+    /// Notes those of `files` that the state does not name, to be removed once that is durable.
+    pub(crate) fn note_unnamed(&mut self, files: Vec<FileName>) {
+        let State { tables, logs, .. } = &self.state;
+        let is_unnamed = |name: &FileName| {
+            !tables.contains_key(name) && logs.iter().all(|log| log.name != *name)
+        };
+        self.unnamed.extend(files.into_iter().filter(is_unnamed));
+    }
+
+    pub(crate) fn has_unnamed_files(&self) -> bool {
+        !self.unnamed.is_empty()
+    }
+
+    /// For a caller that has just made the state durable. MANIFESTs come first, so that none is
+    /// left behind without its files.
+    pub(crate) fn take_unnamed(&mut self) -> Vec<FileName> {
+        self.unnamed.sort_by_key(|name| name.kind);
+        std::mem::take(&mut self.unnamed)
+    }
+
+    pub(crate) fn drop_logs_but(&mut self, kept: FileName) {
+        let dropped = self.state.logs.extract_if(.., |log| log.name != kept);
+        self.unnamed.extend(dropped.map(|log| log.name));
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        self.writer.is_none()
     }
 
     pub(crate) fn is_overgrown(&self) -> bool {
@@ -130,13 +166,28 @@ impl Manifest {
         self.directory.sync_names()?;
         let mut writer = self.directory.create_log(name, self.key.secret())?;
         let written = writer.append(&self.state.encode()).and_then(|()| writer.sync());
-        written.map_err(|cause| Error::in_log(name, cause))?;
-        self.directory.sync_names()?;
+        // It holds no change that the one before lacks and that anyone was told of.
+        written
+            .map_err(|cause| Error::in_log(name, cause))
+            .and_then(|()| self.directory.sync_names())
+            .map_err(|cause| self.directory.abandon(name, cause))?;
         self.end = writer.end();
         let growth = if self.directory.is_remote { MIN_REMOTE_GROWTH } else { MIN_GROWTH };
         self.rewrite_at = self.end.len + self.end.len.max(growth);
         self.writer = Some(writer);
         Ok(std::mem::replace(&mut self.name, name))
+    }
+
+    /// Like [`rewrite`](Self::rewrite), and notes the old one as unnamed.
+    pub(crate) fn supersede(&mut self, name: FileName) -> Result<()> {
+        match self.rewrite(name) {
+            Ok(old) => self.unnamed.push(old),
+            Err(cause) => {
+                self.unnamed.extend((!cause.is_out_of_space()).then_some(name));
+                return Err(cause);
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn key(&self) -> &RootKey {

@@ -95,13 +95,19 @@ impl State {
         self.tables.keys().copied().chain(self.logs.iter().map(|log| log.name))
     }
 
-    /// Sized beforehand, since a buffer that grows leaves copies of keys behind.
-    pub(crate) fn encode(&self) -> Zeroizing<Vec<u8>> {
+    /// At least the length of what [`encode`](Self::encode) returns.
+    pub(crate) fn encoded_len(&self) -> u64 {
         let ranges =
             self.tables.values().map(|(_, meta)| meta.range.start.len() + meta.range.end.len());
-        let mut record = Zeroizing::new(Vec::with_capacity(
-            (256 << 10) + ranges.map(|len| len + 160).sum::<usize>(),
-        ));
+        let mut lineage = Vec::new();
+        self.lineage.encode(&mut lineage);
+        let keys = 32 * self.identity.heartbeat_keys.len() + 128 * self.logs.len();
+        (256 + lineage.len() + keys + ranges.map(|len| len + 160).sum::<usize>()) as u64
+    }
+
+    /// Sized beforehand, since a buffer that grows leaves copies of keys behind.
+    pub(crate) fn encode(&self) -> Zeroizing<Vec<u8>> {
+        let mut record = Zeroizing::new(Vec::with_capacity(self.encoded_len() as usize));
         self.encode_into(&mut record);
         record
     }
@@ -164,6 +170,19 @@ impl State {
 }
 
 impl Change {
+    /// Whether nothing is lost if this is applied now, and made durable only later.
+    pub(crate) fn can_wait(&self) -> bool {
+        matches!(self, Self::PlaceTable(..) | Self::Flushed(_))
+    }
+
+    pub(crate) fn placed_file(&self) -> Option<FileName> {
+        match self {
+            Self::PlaceTable(_, meta) => Some(meta.name),
+            Self::PlaceLog(log) => Some(log.name),
+            _ => None,
+        }
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::PlaceTable(level, meta) => {

@@ -7,6 +7,7 @@ use super::record::{Commit, Operation};
 use crate::api::{Space, key_range};
 use crate::key::{KeyRange, KeyspaceId, Sequence};
 use crate::memtable::NODE_SIZE;
+use crate::transaction::is_request;
 use crate::{Error, ErrorKind, KeyBounds, Keyspace, Result};
 
 /// The longest key, in bytes.
@@ -28,6 +29,7 @@ pub struct Batch {
     /// Keyspaces that must still exist at the commit.
     pub(crate) spaces: Vec<Arc<Space>>,
     error: Option<Error>,
+    uses_reserve: bool,
 }
 
 impl Batch {
@@ -87,6 +89,21 @@ impl Batch {
     /// The bytes of keys and values, which [`MAX_BATCH_SIZE`] limits.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// Has a store that is out of space take this as it takes deletes, whatever it puts. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn use_reserve(&mut self) -> &mut Self {
+        self.uses_reserve = true;
+        self
+    }
+
+    /// Whether a store that is out of space refuses this.
+    pub(super) fn adds_data(&self) -> bool {
+        let is_data =
+            |it: Operation<'_>| matches!(it, Operation::Put { key, .. } if !is_request(key));
+        !self.uses_reserve && self.operations().any(is_data)
     }
 
     /// A put, or with no value a delete.

@@ -3,10 +3,11 @@
 //! - Every change takes its sequence numbers here, with no gaps, in the order of the log.
 //! - A group is one record, so recovery finds all of a commit or none of it.
 //! - A commit becomes visible as a whole, and only once it is as durable as its writer asked.
-//! - After a failed write or sync, nothing more is acknowledged until the store is reopened.
+//! - After a failed write or sync, nothing more is acknowledged until the store is on new files.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::admit::too_many_deletes;
 use super::queue::Request;
 use super::{Batch, Commit, Durability, Position, Wal};
 use crate::engine::Engine;
@@ -18,6 +19,8 @@ use crate::{Error, ErrorKind, Result};
 /// The log is synced in the background each time it has grown this much, so that little is left
 /// to wait for when it is rotated.
 const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
+/// How often a group is offered to a log that has no room for it.
+const TRIES: usize = 2;
 
 impl Engine {
     pub(crate) fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {
@@ -38,7 +41,7 @@ impl Engine {
     }
 
     pub(crate) fn check_batch(&self, batch: &Batch) -> Result<()> {
-        self.check_writable()?;
+        self.prepare_to_write()?;
         batch.check(self.instance)?;
         batch.check_fits(self.config.memory_budget)
     }
@@ -88,13 +91,38 @@ impl Engine {
         Ok(position)
     }
 
+    /// A group that fails for space is tried again, or refused, once that attempt is undone.
     fn commit(&self, group: &mut [Request]) -> Result<()> {
         let mut wal = self.wal.lock();
+        let mut tries = 0;
+        loop {
+            let Err(error) = self.try_commit(&mut wal, group) else { return Ok(()) };
+            if !(self.is_out_of_space() && self.is_interrupted() && self.undo(&mut wal).is_ok()) {
+                return Err(error.naming_lack_of_space());
+            }
+            tries += 1;
+            if tries == TRIES {
+                return Err(too_many_deletes(Error::out_of_space()));
+            }
+        }
+    }
+
+    /// Leaves the failed files behind, so that what they hold can never come back unseen.
+    fn undo(&self, wal: &mut Option<Wal>) -> Result<()> {
+        self.resume(wal)?;
+        if self.rounds.is_some() { self.wait_stable(self.visible.load(Acquire)) } else { Ok(()) }
+    }
+
+    fn try_commit(&self, wal: &mut Option<Wal>, group: &mut [Request]) -> Result<()> {
         self.check_writable()?;
         let wal = wal.as_mut().ok_or_else(Error::closed)?;
+        let mut footprint = footprint_of(group);
+        let offered = accepted(group).count();
+        self.admit(wal, group, footprint.size() as u64)?;
         self.screen(group);
-        let footprint =
-            Footprint::of(accepted(group).flat_map(|request| request.batch.operations()));
+        if accepted(group).count() < offered {
+            footprint = footprint_of(group);
+        }
         self.make_room(wal, footprint)?;
 
         let mut last = self.visible.load(Acquire);
@@ -107,8 +135,9 @@ impl Engine {
             request.outcome = Ok(Position(last));
         }
         let sync = accepted(group).any(|request| request.durability != Durability::Buffered);
+        wal.last_offered = last;
         self.log_and_apply(wal, group, sync).map_err(|cause| {
-            self.halt(&cause);
+            self.interrupt(&cause);
             cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not survive a reopen")
         })?;
         self.visible.store(last, Release);
@@ -157,6 +186,10 @@ impl Engine {
     pub(crate) fn apply(&self, memtable: &MemTable, commit: &Commit<'_>) -> Result<()> {
         memtable.apply(commit.first, commit.operations(), |key| self.tables.hash(key))
     }
+}
+
+fn footprint_of(group: &[Request]) -> Footprint {
+    Footprint::of(accepted(group).flat_map(|request| request.batch.operations()))
 }
 
 fn accepted(group: &[Request]) -> impl Iterator<Item = &Request> {

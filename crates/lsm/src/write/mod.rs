@@ -1,5 +1,6 @@
 //! The write path: a [`Batch`] queues, a leader commits it to the log, and then to the MemTable.
 
+mod admit;
 mod batch;
 mod commit;
 mod queue;

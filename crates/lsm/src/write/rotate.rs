@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use authcrypto::Secret;
 
 use crate::engine::Engine;
+use crate::key::Sequence;
 use crate::memtable::{Footprint, MemTable};
 use crate::storage::FileKind;
 use crate::version::{Change, Log, View};
@@ -26,6 +27,8 @@ const MAX_REMOTE_SYNCS: u64 = 1024;
 pub(crate) struct Wal {
     pub(crate) log: Log,
     pub(crate) writer: hashchain::Writer,
+    /// The last sequence number that was offered to it, whether that commit succeeded or not.
+    pub(crate) last_offered: Sequence,
     pub(super) record: Vec<u8>,
     /// Delay that back-pressure has imposed, and no writer has yet served.
     owed: Duration,
@@ -38,8 +41,10 @@ impl Engine {
     pub(crate) fn create_wal(&self) -> Result<Wal> {
         let log = Log { name: self.new_name(FileKind::Wal), key: Secret::random()?, end: None };
         let writer = self.tables.directory.create_log(log.name, &log.key)?;
-        writer.sync().map_err(|cause| Error::in_log(log.name, cause))?;
-        Ok(Wal { log, writer, record: Vec::new(), owed: Duration::ZERO, overslept: Duration::ZERO })
+        let synced = writer.sync().map_err(|cause| Error::in_log(log.name, cause));
+        synced.map_err(|cause| self.tables.directory.abandon(log.name, cause))?;
+        let (owed, overslept) = (Duration::ZERO, Duration::ZERO);
+        Ok(Wal { log, writer, last_offered: 0, record: Vec::new(), owed, overslept })
     }
 
     pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
@@ -64,10 +69,36 @@ impl Engine {
 
     /// Freezes the MemTable, once the one before it is flushed, and starts one that `first` fits.
     pub(crate) fn rotate(&self, wal: &mut Wal, first: Footprint) -> Result<()> {
-        self.wait_until(can_rotate)?;
+        self.wait_until(View::can_rotate)?;
         let memtable = self.new_memtable(first)?;
         self.counters.log_syncs.store(0, Relaxed);
-        self.switch(wal, memtable).map_err(|cause| self.halt(&cause))
+        self.switch(wal, memtable)
+    }
+
+    /// Returns once tables hold every commit that was made before the call.
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.prepare_to_write()?;
+        let last = self.visible.load(Acquire);
+        let frozen = self.wal.lock().as_mut().map_or(Ok(()), |wal| self.freeze(wal));
+        let is_flushed = |view: &View| view.frozen.iter().all(|it| it.last_sequence() > Some(last));
+        match frozen.and_then(|()| self.wait_until(is_flushed)) {
+            // Moving onto new files flushes too.
+            Err(_) if self.is_interrupted() => self.prepare_to_write(),
+            result => result,
+        }
+    }
+
+    /// Like [`flush`](Self::flush), for the holder of the log.
+    pub(crate) fn flush_under(&self, wal: &mut Wal) -> Result<()> {
+        self.freeze(wal)?;
+        self.wait_until(|view| view.frozen.is_empty())
+    }
+
+    fn freeze(&self, wal: &mut Wal) -> Result<()> {
+        if self.view.load().active.last_sequence().is_none() {
+            return Ok(());
+        }
+        self.rotate(wal, Footprint::default())
     }
 
     /// Waits until level 0 can take another table, as a close will add one. Without this, processes
@@ -80,7 +111,7 @@ impl Engine {
     pub(crate) fn try_rotate(&self) -> Result<bool> {
         // The lock's holder may itself be waiting for the caller.
         match self.wal.try_lock_for(Duration::from_millis(100)).as_deref_mut() {
-            Some(Some(wal)) if can_rotate(&self.view.load()) => {
+            Some(Some(wal)) if self.view.load().can_rotate() => {
                 self.rotate(wal, Footprint::default()).map(|()| true)
             }
             _ => Ok(false),
@@ -94,9 +125,9 @@ impl Engine {
             return self.install(Vec::new(), |view| view.freeze(memtable));
         }
         let last = self.visible.load(Acquire);
-        wal.writer.sync().map_err(|cause| Error::in_log(wal.log.name, cause))?;
+        wal.writer.sync().map_err(|cause| self.interrupt(&Error::in_log(wal.log.name, cause)))?;
         self.synced.fetch_max(last, Release);
-        let next = self.create_wal()?;
+        let next = self.with_room(|| self.create_wal())?;
         let ended = Log { end: Some((wal.writer.end(), last)), ..wal.log.clone() };
         let changes = vec![Change::PlaceLog(ended), Change::PlaceLog(next.log.clone())];
         self.install(changes, |view| view.freeze(memtable))?;
@@ -117,6 +148,9 @@ impl Engine {
     }
 }
 
-fn can_rotate(view: &View) -> bool {
-    view.frozen.is_empty() && view.version.level_zero_len() < STOP_AT
+impl View {
+    /// Whether the MemTable can be frozen with no wait for background work.
+    pub(crate) fn can_rotate(&self) -> bool {
+        self.frozen.is_empty() && self.version.level_zero_len() < STOP_AT
+    }
 }

@@ -132,9 +132,10 @@ impl Machine {
 
     /// On an honest host, an error must come from a fault, and must not cry tampering.
     pub fn excuse<T>(&self, result: lsm::Result<T>) -> Option<T> {
-        use ErrorKind::{Io, OutcomeUnknown, WritesHalted};
+        use ErrorKind::{Io, OutOfSpace, OutcomeUnknown, WritesHalted};
         let check = |error: &lsm::Error| {
-            let is_accident = matches!(audit::error(error), Io | OutcomeUnknown | WritesHalted);
+            let is_accident =
+                matches!(audit::error(error), Io | OutcomeUnknown | OutOfSpace | WritesHalted);
             assert!(is_accident && self.disk.struck().is_some(), "false alarm: {error}");
         };
         result.inspect_err(check).ok()

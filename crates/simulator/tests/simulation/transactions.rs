@@ -113,8 +113,11 @@ fn transaction(db: &Db, id: u32, rng: &mut Rng, kind: Run) -> Option<Observed> {
             Some(false)
         }
         Err(error) => {
-            use ErrorKind::{Io, OutcomeUnknown, WritesHalted};
-            assert!(matches!(error.kind(), Io | OutcomeUnknown | WritesHalted), "{error}");
+            use ErrorKind::{Io, OutOfSpace, OutcomeUnknown, WritesHalted};
+            assert!(
+                matches!(error.kind(), Io | OutcomeUnknown | OutOfSpace | WritesHalted),
+                "{error}"
+            );
             None
         }
     };

@@ -1,0 +1,129 @@
+//! Files of filler, which hold room on the disk for the day when it is full.
+//!
+//! They are really written, as an enclave can neither ask how much is free nor have it set aside.
+//! Nothing refers to them, and what they hold means nothing, so they are not synced.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use authcrypto::{Kind, Sealer};
+use parking_lot::Mutex;
+
+use super::{Directory, Storage};
+use crate::{Error, Result};
+
+const PREFIX: &str = ".reserve-";
+/// The largest file, in units.
+const MAX_UNITS: u64 = 128;
+const CHUNK: u64 = 256 << 10;
+
+pub(crate) struct Reserve {
+    storage: Arc<dyn Storage>,
+    /// The size of the first file.
+    pub(crate) unit: u64,
+    /// The numbers of the files that are whole.
+    files: Mutex<BTreeSet<u16>>,
+    held: AtomicU64,
+}
+
+impl Reserve {
+    pub(crate) fn new(directory: &Directory, unit: u64) -> Self {
+        Self { storage: directory.storage(), unit, files: Mutex::default(), held: 0.into() }
+    }
+
+    /// Takes over what earlier processes have left.
+    pub(crate) fn adopt(&self) -> Result<()> {
+        let names = self.storage.list().map_err(|cause| Error::io("list", PREFIX, &cause))?;
+        let mut files = self.files.lock();
+        for number in names.iter().filter_map(|name| name.strip_prefix(PREFIX)?.parse().ok()) {
+            let (name, size) = (name(number), self.size_of(number));
+            let last = self.storage.open(&name).and_then(|file| file.read_at(size - 1, &mut [0]));
+            if !last.is_ok_and(|count| count > 0) {
+                let _ = self.storage.remove(&name);
+            } else if files.insert(number) {
+                self.held.fetch_add(size, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn held(&self) -> u64 {
+        self.held.load(Relaxed)
+    }
+
+    /// Adds files until they hold `bytes`. After a failure it keeps those that are whole.
+    #[inline]
+    pub(crate) fn grow_to(&self, bytes: u64) -> Result<()> {
+        while self.held() < bytes {
+            self.add_file(bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the files that are not needed to hold `bytes`.
+    pub(crate) fn shrink_to(&self, bytes: u64) {
+        self.remove_while(|size| self.held() - size >= bytes);
+    }
+
+    /// Removes files until `bytes` are free, as far as the rest still hold `floor`.
+    pub(crate) fn give(&self, bytes: u64, floor: u64) {
+        let goal = self.held().saturating_sub(bytes);
+        self.remove_while(|size| self.held() > goal && self.held() - size >= floor);
+    }
+
+    /// Adds one file, unless the others hold `bytes`.
+    pub(crate) fn add_file(&self, bytes: u64) -> Result<()> {
+        let mut files = self.files.lock();
+        if self.held() >= bytes {
+            return Ok(());
+        }
+        let number = (0..=u16::MAX).find(|number| !files.contains(number));
+        let number = number.ok_or_else(|| Error::invalid("the reserve has too many files"))?;
+        let (name, size) = (name(number), self.size_of(number));
+        // No file system can compress this.
+        let mut filler = vec![0; size.min(CHUNK) as usize];
+        Sealer::random()?.seal(Kind::Values, &[], &mut filler)?;
+        let write = || {
+            let file = self.storage.create(&name)?;
+            (0..size.div_ceil(CHUNK)).try_for_each(|_| file.append(&filler))
+        };
+        match write() {
+            // Where no lock keeps it out, another instance has made it.
+            Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {}
+            Err(cause) => {
+                let _ = self.storage.remove(&name);
+                return Err(Error::io("write", name, &cause));
+            }
+            Ok(()) => {}
+        }
+        files.insert(number);
+        self.held.fetch_add(size, Relaxed);
+        Ok(())
+    }
+
+    /// Goes from the largest file down. `is_spare` is told the size of each.
+    fn remove_while(&self, is_spare: impl Fn(u64) -> bool) {
+        let mut files = self.files.lock();
+        let before = files.len();
+        while let Some(&number) = files.last().filter(|&&number| is_spare(self.size_of(number))) {
+            files.pop_last();
+            self.held.fetch_sub(self.size_of(number), Relaxed);
+            let _ = self.storage.remove(&name(number));
+        }
+        if files.len() < before {
+            // Some file systems hand the room out only once the removal is durable.
+            let _ = self.storage.sync_names();
+        }
+    }
+
+    /// Sizes double with every third file, so that few are needed and none is a large share.
+    fn size_of(&self, number: u16) -> u64 {
+        self.unit << u32::from(number / 3).min(MAX_UNITS.ilog2())
+    }
+}
+
+fn name(number: u16) -> String {
+    format!("{PREFIX}{number}")
+}
