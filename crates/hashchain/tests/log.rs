@@ -133,4 +133,17 @@ fn no_later_sync_vouches_for_a_failed_one() {
     file.failing.store(false, Ordering::Relaxed);
     assert!(matches!(writer.sync(), Err(Error::Poisoned)));
     assert!(matches!(writer.append(b"more"), Err(Error::Poisoned)));
+    assert!(matches!(writer.give_up(), Err(Error::Poisoned)));
+}
+
+#[test]
+fn a_log_that_is_given_up_is_synced_and_takes_no_more() {
+    let file = File::default();
+    let mut writer = Writer::create(Box::new(file.clone()), &key(), "log").unwrap();
+    writer.append(b"whole").unwrap();
+    writer.give_up().unwrap();
+    assert!(matches!(writer.append(b"more"), Err(Error::Poisoned)));
+    // Nothing is left to sync, or this would fail.
+    file.failing.store(true, Ordering::Relaxed);
+    writer.give_up().unwrap();
 }

@@ -83,6 +83,11 @@ impl History {
         self.states.push(next);
     }
 
+    /// The store has moved onto new files, so no commit that failed can come back.
+    pub fn rule_out(&mut self) {
+        self.abandoned.extend(self.states.drain(self.acknowledged + 1..));
+    }
+
     /// All that was acknowledged was also promised to be durable.
     pub fn sync(&mut self) {
         self.synced = self.acknowledged;

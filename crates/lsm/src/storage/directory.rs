@@ -68,7 +68,8 @@ impl Directory {
     }
 
     pub(crate) fn create(&self, name: FileName) -> Result<Box<dyn AppendFile>> {
-        self.storage.create(&name.to_string()).map_err(|cause| Error::io("create", name, &cause))
+        let created = self.storage.create(&name.to_string());
+        created.map_err(|cause| self.abandon(name, Error::io("create", name, &cause)))
     }
 
     pub(crate) fn create_log(&self, name: FileName, key: &Secret) -> Result<hashchain::Writer> {

@@ -48,14 +48,15 @@ impl Dir {
         Db::open(self.path(), &key(), options)
     }
 
-    /// An open store removes obsolete files in the background, so one that is listed may be gone.
+    /// All but the reserve. An open store removes obsolete files in the background, so one that is
+    /// listed may be gone.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let paths = fs::read_dir(self.path()).unwrap().map(|entry| entry.unwrap().path());
         let read = |path: PathBuf| match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             bytes => Some((path, bytes.unwrap())),
         };
-        paths.filter_map(read).collect()
+        paths.filter(|path| path.extension().is_some()).filter_map(read).collect()
     }
 
     pub fn file(&self, extension: &str) -> PathBuf {

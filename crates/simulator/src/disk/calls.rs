@@ -111,6 +111,9 @@ impl Storage for Disk {
         if state.names.contains_key(name) {
             return Err(ErrorKind::AlreadyExists.into());
         }
+        if !state.take_room_for_a_name() {
+            return Err(error(Fault::Full));
+        }
         let id = if state.takes_effect(&outcome) { state.add(name) } else { 0 };
         outcome?;
         Ok(Box::new(Handle { disk: self.clone(), id }))
@@ -155,8 +158,9 @@ impl AppendFile for Handle {
         } else {
             state.rng.usize(..=bytes.len())
         };
-        state.inodes.entry(self.id).or_default().bytes.extend_from_slice(&bytes[..len]);
-        outcome
+        let fits = state.take_room(len);
+        state.inodes.entry(self.id).or_default().bytes.extend_from_slice(&bytes[..fits]);
+        outcome.and(if fits < len { Err(error(Fault::Full)) } else { Ok(()) })
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -1,7 +1,8 @@
-//! An in-memory disk that fails, loses power and lies when it is told to.
+//! An in-memory disk that fills up, fails, loses power and lies when it is told to.
 
 mod calls;
 mod inode;
+mod space;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -33,7 +34,7 @@ pub enum Fault {
     WriteError,
     /// One read, open or listing fails.
     ReadError,
-    /// Nothing more can be created, written or synced.
+    /// Nothing more can be created, written or synced, whatever is removed, until it is mended.
     Full,
 }
 
@@ -58,6 +59,7 @@ pub struct Disk(Arc<Mutex<State>>);
 struct State {
     platform: Platform,
     rng: Rng,
+    size: Option<usize>,
     inodes: BTreeMap<usize, Inode>,
     names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
@@ -86,6 +88,7 @@ impl Disk {
         let mut state = State {
             platform,
             rng: Rng::with_seed(seed),
+            size: None,
             inodes: BTreeMap::new(),
             names: BTreeMap::new(),
             durable_names: BTreeMap::new(),
@@ -103,6 +106,13 @@ impl Disk {
     /// The fault that has struck this process.
     pub fn struck(&self) -> Option<Fault> {
         self.0.lock().process.struck
+    }
+
+    /// Ends a [`Fault::Full`], and lets no other fault strike.
+    pub fn mend(&self) {
+        let process = &mut self.0.lock().process;
+        process.planned = None;
+        process.struck.take_if(|fault| *fault == Fault::Full);
     }
 
     /// Tells this lie from now on.
@@ -128,12 +138,13 @@ impl Disk {
         distinct.into_iter().map(|(start, end)| start..end).collect()
     }
 
-    /// The files as reads see them.
+    /// The files as reads see them, but for a store's reserve, which holds no data.
     pub fn files(&self) -> Files {
         let state = self.0.lock();
         state
             .names
             .iter()
+            .filter(|(name, _)| !name.starts_with(".reserve-"))
             .map(|(name, id)| (name.clone(), state.inodes[id].bytes.clone()))
             .collect()
     }

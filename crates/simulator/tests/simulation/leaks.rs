@@ -38,7 +38,7 @@ fn bad_input_and_debug_output_show_no_secret() {
 
         machine.disk.plan(Fault::Full, 0);
         assert!(kind(db.put(&KEYS[0], MARKER)).is_some());
-        assert!(audit::log().contains("stopped writing"), "the audit does not see the log");
+        assert!(audit::log().contains("out of space"), "the audit does not see the log");
     });
 }
 

@@ -1,5 +1,6 @@
 //! One store on one simulated disk, through the lives of many processes, beside its model.
 
+use std::io::ErrorKind::StorageFull;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -136,7 +137,11 @@ impl Machine {
         let check = |error: &lsm::Error| {
             let is_accident =
                 matches!(audit::error(error), Io | OutcomeUnknown | OutOfSpace | WritesHalted);
-            assert!(is_accident && self.disk.struck().is_some(), "false alarm: {error}");
+            let is_full = self.disk.size().is_some() && error.io_kind() == Some(StorageFull);
+            assert!(
+                is_accident && (is_full || self.disk.struck().is_some()),
+                "false alarm: {error}"
+            );
         };
         result.inspect_err(check).ok()
     }

@@ -10,6 +10,7 @@ mod workload;
 mod attacks;
 mod backups;
 mod crashes;
+mod full_disk;
 mod guards;
 mod host_memory;
 mod hostile;

@@ -114,6 +114,10 @@ impl Machine {
         durability: Durability,
         result: lsm::Result<T>,
     ) -> lsm::Result<()> {
+        // Only a lack of space passes. After any other failure, no write may follow.
+        if result.is_ok() && self.disk.size().is_some() {
+            self.history.rule_out();
+        }
         match &result {
             Ok(_) => self.history.acknowledge(next),
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {

@@ -1,6 +1,7 @@
 //! Stores under witnesses.
 
 mod forks;
+mod full_disk;
 mod leaked_key;
 mod owner;
 mod protocol_model;

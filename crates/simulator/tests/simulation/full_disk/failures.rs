@@ -1,0 +1,113 @@
+//! What follows a write that has failed: new files after a lack of space, and another try after a
+//! table that nothing refers to.
+
+use lsm::Durability::{Buffered, Synced};
+use lsm::ErrorKind;
+use lsm::testing::Task;
+use simulator::{Fault, KEYS};
+
+use super::ENOUGH;
+use crate::attacks::{kind, names, roomy};
+use crate::machine::{Machine, at_every_step};
+use crate::seeds;
+
+/// A sync that fails loses pages for good, and the next one would succeed without them.
+#[test]
+fn after_a_lack_of_space_at_any_call_the_store_goes_on_and_loses_nothing() {
+    at_every_step(|mut machine, db, step| {
+        machine.disk.resize(ENOUGH);
+        machine.disk.plan(Fault::Full, step);
+        for durability in [Buffered, Synced, Buffered, Buffered] {
+            let written = machine.write(&db, durability);
+            machine.excuse(written);
+        }
+        machine.excuse(db.compact());
+        let struck = machine.disk.struck().is_some();
+        machine.disk.mend();
+        machine.put(&db, 1, Synced).unwrap();
+        db.health().and(db.verify()).unwrap();
+        if step % 2 == 0 {
+            // Nothing that the failure has left stays behind.
+            db.wait_for_compaction().unwrap();
+            assert_eq!(db.verify().unwrap().files, machine.disk.files().len() as u64);
+        }
+        machine.cut_power();
+        machine.recover(false).unwrap();
+        struck
+    });
+}
+
+#[test]
+fn the_move_onto_new_files_may_crash_at_any_step() {
+    at_every_step(|mut machine, db, step| {
+        machine.disk.resize(ENOUGH);
+        machine.disk.plan(Fault::Full, step % 2);
+        assert!(machine.put(&db, 1, Synced).is_err());
+        machine.disk.mend();
+        machine.disk.plan(Fault::Crash, step / 2);
+        let written = machine.put(&db, 2, Synced);
+        machine.excuse(written);
+        let struck = machine.disk.struck().is_some();
+        machine.cut_power();
+        machine.recover(false).unwrap();
+        struck
+    });
+}
+
+/// The old log holds the commit whose sync failed, and is authentic.
+#[test]
+fn a_failed_commit_cannot_stand_in_for_the_one_that_followed() {
+    seeds::each(4, |seed| {
+        let (mut machine, db) = roomy(seed);
+        machine.disk.resize(ENOUGH);
+        machine.disk.plan(Fault::Full, 1);
+        assert_eq!(kind(machine.put(&db, 0, Synced)), Some(ErrorKind::OutcomeUnknown));
+        let with_the_failed_commit = machine.disk.files();
+        machine.disk.mend();
+        db.step(Task::Tidy).unwrap();
+        let without_it = db.heartbeat().unwrap();
+        machine.put(&db, 1, Synced).unwrap();
+
+        machine.disk = machine.disk_with(with_the_failed_commit);
+        assert!(machine.open(true, false).unwrap().get(&KEYS[0]).unwrap().is_some());
+        for heartbeat in [without_it, db.heartbeat().unwrap()] {
+            machine.heartbeat = Some(heartbeat);
+            assert_eq!(kind(machine.open(true, true)), Some(ErrorKind::RolledBack));
+        }
+    });
+}
+
+#[test]
+fn a_store_that_another_instance_has_opened_meanwhile_does_not_go_on() {
+    // On these seeds the disk has no locks.
+    seeds::each(2, |seed| {
+        let (mut machine, db) = roomy(seed + 2);
+        machine.disk.plan(Fault::Full, 0);
+        assert!(machine.put(&db, 0, Synced).is_err());
+        machine.disk.mend();
+        let _other = machine.open(false, false).unwrap();
+        let files = machine.disk.files();
+        assert_eq!(kind(machine.put(&db, 0, Synced)), Some(ErrorKind::Fenced));
+        assert_eq!(kind(db.close()), Some(ErrorKind::Fenced));
+        assert!(machine.disk.files() == files);
+    });
+}
+
+#[test]
+fn a_table_that_fails_is_removed_and_halts_nothing() {
+    seeds::each(8, |seed| {
+        let (mut machine, db) = Machine::with_store(seed);
+        machine.disk.resize(ENOUGH);
+        (0..KEYS.len()).for_each(|at| machine.put(&db, at, Synced).unwrap());
+        db.compact().unwrap();
+        let tables = names(&machine.disk.files(), ".sst");
+        machine.disk.plan([Fault::WriteError, Fault::Full][seed as usize / 4], 1);
+        let failure = [ErrorKind::Io, ErrorKind::OutOfSpace][seed as usize / 4];
+        assert_eq!(kind(db.rekey(|_| {})), Some(failure));
+        assert_eq!(names(&machine.disk.files(), ".sst"), tables);
+
+        machine.disk.mend();
+        machine.put(&db, 0, Synced).unwrap();
+        db.rekey(|_| {}).and(db.health()).unwrap();
+    });
+}
