@@ -199,8 +199,7 @@ impl Assessment {
             .filter(|it| range.contains(it));
         let edges: BTreeSet<_> = edges.chain([&range.start, &range.end]).collect();
         for (start, end) in edges.iter().zip(edges.iter().skip(1)) {
-            let (part, Version { runs, has_range_deletes }) =
-                (KeyRange::new(start, end), &*self.version);
+            let (part, runs) = (KeyRange::new(start, end), &self.version.runs);
             let first_hole = self
                 .holes
                 .iter()
@@ -208,7 +207,7 @@ impl Assessment {
                 .map(|(_, place)| *place)
                 .min();
             let runs = runs.iter().take(first_hole.unwrap_or(usize::MAX)).cloned().collect();
-            let version = Arc::new(Version { runs, has_range_deletes: *has_range_deletes });
+            let version = Arc::new(Version::of(runs));
             self.engine.install(Vec::new(), |view| view.version = version)?;
             let (mut scan, at) = (Scan::new(Direction::Forward), self.engine.visible.load(Acquire));
             while let Some(value) = scan.next(&self.engine, &part, at)? {

@@ -119,7 +119,7 @@ impl Catalog {
         space.dropped.store(true, Ordering::Release);
         drop(locks);
         self.known.write().remove(name);
-        engine.note_waste(space.id.range(), position.0, u64::MAX);
+        engine.flush_soon(position.0);
         Ok(position)
     }
 

@@ -175,7 +175,8 @@ impl Options {
         Self { memtable_size: Some(bytes), ..self }
     }
 
-    /// The size at which compaction starts a new table. Default: 64 MiB.
+    /// The size at which a new table is started, in a large store; a small one has smaller tables.
+    /// One merge reads at most four times as much. Default: 64 MiB.
     pub fn table_size(self, bytes: usize) -> Self {
         Self { table_size: Some(bytes), ..self }
     }

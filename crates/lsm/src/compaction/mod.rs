@@ -1,33 +1,44 @@
 //! Turning MemTables into tables, and merging tables down the levels.
 //!
-//! New tables are synced before the MANIFEST names them, and old ones are removed only after it
-//! has dropped them. Everything that is read is verified, even what is then thrown away, so that
-//! damage is never laundered.
+//! - New tables are synced before the MANIFEST names them, and old ones are removed only after it
+//!   has dropped them. A step that fails removes what it wrote, and can be tried again.
+//! - Everything that is read is verified, even what is then thrown away, so that damage is never
+//!   laundered.
+//! - Every merge is bounded, and what it may rewrite follows what it brings down or frees.
 
+mod below;
+mod cutter;
+mod due;
+mod garbage;
+mod limits;
+mod merge;
 mod output;
 mod plan;
+mod planner;
 mod retention;
+mod shape;
+mod stacks;
 mod sweep;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
+use self::below::Below;
+use self::cutter::Cutter;
+use self::limits::Limits;
 use self::output::Output;
 use self::plan::Plan;
+use self::planner::Planner;
 use self::retention::Retention;
+use self::shape::Shape;
+use self::sweep::Looked;
 pub(crate) use self::sweep::Sweeper;
 use crate::Result;
 use crate::engine::Engine;
-use crate::key::{Direction, KeyRange};
-use crate::memtable::Footprint;
-use crate::read::{Cursor, Merge};
-use crate::table::{Purpose, RunCursor};
-use crate::version::{Change, Version, bytes};
+use crate::key::Sequence;
+use crate::memtable::{Footprint, MemTable};
+use crate::version::{Change, Version};
 
-/// A compaction reports, and looks whether the store is closing, each time it has read this much.
-const REPORT_BYTES: u64 = 4 << 20;
-/// Each read that searches level 0 earns it this many bytes of an early merge.
-const BYTES_PER_READ: u64 = 1024;
 const READS_PER_LOOK: u64 = 1 << 15;
 
 impl Engine {
@@ -46,15 +57,8 @@ impl Engine {
     /// Writes the oldest frozen MemTable to level 0, and says whether there was one.
     pub(crate) fn flush_oldest(&self) -> Result<bool> {
         let _turn = self.flushing.lock();
-        let view = self.view.load_full();
-        let (memtable, below) = (view.frozen.last().cloned(), view.version.runs.clone());
-        drop(view);
-        let Some(memtable) = memtable else { return Ok(false) };
-
-        let deletes = memtable.range_deletes();
-        self.note_range_deletes(&deletes, &below);
-        let retention = Retention::new(self.snapshots.list(), below, deletes);
-        let mut output = Output::new(self, retention, u64::MAX, None);
+        let Some(memtable) = self.view.load().frozen.last().cloned() else { return Ok(false) };
+        let mut output = self.output_for(&memtable)?;
         memtable.for_each(|key, stamp, value| output.add(key, stamp, value))?;
         let mut changes = output.finish(0, &self.counters.flush_bytes)?;
         changes.extend(memtable.last_sequence().map(Change::Flushed));
@@ -64,24 +68,82 @@ impl Engine {
         Ok(true)
     }
 
-    /// Runs the most urgent compaction, and says whether there was one.
-    pub(crate) fn compact_what_is_due(&self) -> Result<bool> {
-        let _turn = self.compacting.lock();
-        let flood = self.flood.load(Relaxed);
-        let plan = Plan::due(&self.version(), &self.config, flood);
-        let Some(plan) =
-            plan.or_else(|| self.plan_for_readers().filter(|_| !flood && !self.config.is_remote))
-        else {
-            return self.sweep();
-        };
-        self.run(plan?, &mut |_| {})?;
-        Ok(true)
+    fn output_for(&self, memtable: &MemTable) -> Result<Output<'_>> {
+        let (version, size) = (self.version(), memtable.size() as u64);
+        let mut limits = Limits::new(&self.config, version.bytes + size, self.is_short_of_space());
+        // Several tables of level 0 must fit one merge.
+        limits.table = limits.table.min(limits.merge.div_ceil(8).max(limits.table / 2));
+        let fences = Planner { limits, ..self.planner(&version) }.flush_fences();
+        let cutter = Cutter::new(limits, size, version.runs.clone(), Vec::new(), fences);
+        let (below, deletes) = (Below::unread(version.runs.clone()), memtable.range_deletes());
+        Output::new(self, Retention::new(self.snapshots.list(), below, deletes), cutter)
     }
 
-    /// Counts reads that level 0 slows down, and now and then has compaction look at the count.
+    /// Runs the most urgent step of compaction, and says whether there was one.
+    pub(crate) fn compact_what_is_due(&self) -> Result<bool> {
+        let _turn = self.compacting.lock();
+        let plan = match self.plan_what_is_due()? {
+            None if self.sweep()? => return Ok(true),
+            None if self.is_out_of_space() => {
+                let version = self.version();
+                self.planner(&version).for_space(&self.snapshots_over(&version))?
+            }
+            plan => plan,
+        };
+        plan.map_or(Ok(false), |plan| self.run(plan, &mut |_| {}).map(|()| true))
+    }
+
+    fn plan_what_is_due(&self) -> Result<Option<Plan>> {
+        if let Some(plan) = self.plan_drop()? {
+            return Ok(Some(plan));
+        }
+        let (version, flood) = (self.version(), self.flood.load(Relaxed));
+        if let Some(plan) = self.planner(&version).due(flood)? {
+            return Ok(Some(plan));
+        }
+        let reads = self.level_zero_reads.get();
+        if reads >= READS_PER_LOOK
+            && !(flood || self.config.is_remote)
+            && let Some(plan) = self.planner(&version).for_readers(reads)?
+        {
+            return Ok(Some(plan));
+        }
+        self.look(&self.sweeper.no_garbage, |version, snapshots| {
+            self.planner(version).for_garbage(snapshots)
+        })
+    }
+
+    fn plan_drop(&self) -> Result<Option<Plan>> {
+        self.look(&self.sweeper.none_hidden, garbage::drop_hidden)
+    }
+
+    /// Runs `search`, unless it found nothing last time and no table or snapshot has gone since.
+    fn look(
+        &self,
+        looked: &Looked,
+        search: impl FnOnce(&Version, &[Sequence]) -> Result<Option<Plan>>,
+    ) -> Result<Option<Plan>> {
+        let now = Some((self.view.load().generation, self.sweeper.releases.load(SeqCst)));
+        if *looked.lock() == now {
+            return Ok(None);
+        }
+        let version = self.version();
+        let plan = search(&version, &self.snapshots_over(&version))?;
+        *looked.lock() = now.filter(|_| plan.is_none());
+        Ok(plan)
+    }
+
+    /// The snapshots. Compaction is woken when one ends that may hold garbage of `version`.
+    fn snapshots_over(&self, version: &Version) -> Vec<Sequence> {
+        let garbage = version.tables().filter(|table| table.meta.has_garbage());
+        self.sweeper.await_snapshots_before(garbage.map(|it| it.meta.newest).max().unwrap_or(0));
+        self.snapshots.list()
+    }
+
+    /// Counts reads that have several runs to search, and now and then has compaction look at that.
     #[inline]
     pub(crate) fn note_reads(&self, version: &Version, count: u64) {
-        if version.runs.len() > 1 && version.runs.first().is_some_and(|run| run.level == 0) {
+        if version.runs.len() > 1 {
             let before = self.level_zero_reads.add(count);
             if before / READS_PER_LOOK != (before + count) / READS_PER_LOOK {
                 self.signal.notify();
@@ -89,61 +151,16 @@ impl Engine {
         }
     }
 
-    /// Merges level 0 before it is full, if enough reads have had to search it.
-    fn plan_for_readers(&self) -> Option<Result<Plan>> {
-        let reads = Some(self.level_zero_reads.get()).filter(|&reads| reads >= READS_PER_LOOK)?;
-        let is_paid_for = |plan: &Plan| reads >= bytes(plan.tables()) / BYTES_PER_READ;
-        let plan = Plan::for_level_zero(&self.version(), &self.config);
-        plan.filter(|plan| plan.as_ref().map_or(true, is_paid_for))
-    }
-
     fn version(&self) -> Arc<Version> {
         Arc::clone(&self.view.load().version)
     }
 
-    /// The caller holds `compacting`. `report` is told of the bytes that are read.
-    fn run(&self, plan: Plan, report: &mut dyn FnMut(u64)) -> Result<()> {
-        // A compaction that waited for its turn may find the store closed.
-        self.check_writable()?;
-        let changes = if plan.is_move(&self.config) {
-            plan.tables()
-                .map(|table| Change::PlaceTable(plan.target, Arc::clone(&table.meta)))
-                .collect()
-        } else {
-            self.merge(&plan, report)?
-        };
-        self.install(changes, |_| {})
+    fn limits(&self, version: &Version) -> Limits {
+        Limits::new(&self.config, version.bytes, self.is_short_of_space())
     }
 
-    fn merge(&self, plan: &Plan, report: &mut dyn FnMut(u64)) -> Result<Vec<Change>> {
-        let _charge = self.tables.memory.charge(plan.inputs.len() * RunCursor::MEMORY);
-        let (mut merge, all) = (Merge::new(Direction::Forward), Arc::new(KeyRange::all()));
-        for run in &plan.inputs {
-            merge.add(RunCursor::new(
-                Arc::clone(run),
-                Arc::clone(&all),
-                Direction::Forward,
-                Purpose::Pass,
-            )?);
-        }
-        let retention =
-            Retention::new(self.snapshots.list(), plan.below.clone(), plan.range_deletes()?);
-        let mut output =
-            Output::new(self, retention, self.config.table_size, plan.below.first().cloned());
-        let (mut key, mut unreported) = (Vec::new(), 0);
-        while let Some((head, stamp)) = merge.head() {
-            head.clone_into(&mut key);
-            let value = merge.value()?;
-            output.add(&key, stamp, value)?;
-            unreported += (key.len() + value.len()) as u64;
-            if unreported >= REPORT_BYTES {
-                self.check_writable()?;
-                report(std::mem::take(&mut unreported));
-            }
-            merge.advance()?;
-        }
-        let mut changes = output.finish(plan.target, &self.counters.compaction_bytes)?;
-        changes.extend(plan.tables().map(|table| Change::RemoveTable(table.meta.name)));
-        Ok(changes)
+    fn planner<'a>(&self, version: &'a Version) -> Planner<'a> {
+        let (limits, shape) = (self.limits(version), Shape::of(version, &self.config));
+        Planner { version, limits, shape, price: Some(due::PRICE) }
     }
 }

@@ -1,10 +1,11 @@
 //! The tables that a flush or compaction writes. They are cut only between keys.
 
-use std::collections::VecDeque;
+use std::iter::Peekable;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Retention;
+use super::cutter::Cutter;
+use super::retention::Retention;
 use crate::Result;
 use crate::engine::Engine;
 use crate::key::{KeyRange, Stamp};
@@ -12,17 +13,27 @@ use crate::memory::Charge;
 use crate::range_delete::RangeDelete;
 use crate::storage::{FileKind, FileName};
 use crate::table::{TableBuilder, TableMeta};
-use crate::version::{Change, Run};
+use crate::version::Change;
+
+/// A table's range deletes are loaded as one, so they may take only this part of the pool.
+const POOL_PER_TABLE: usize = 32;
+/// What a loaded range delete takes beside its keys.
+const DELETE_MEMORY: usize = 320;
 
 pub(super) struct Output<'a> {
     engine: &'a Engine,
     retention: Retention,
-    table_size: u64,
-    /// The next level down. A table that ends where one of its tables does is cheaper to merge.
-    next_level: Option<Arc<Run>>,
+    cutter: Cutter,
     last_key: Vec<u8>,
-    /// What is left of the range deletes, in the order of their starts.
-    deletes: VecDeque<RangeDelete>,
+    /// Whether a version of `last_key` was kept.
+    has_last_key: bool,
+    /// The range deletes that start after the last key, in order.
+    waiting: Peekable<std::vec::IntoIter<RangeDelete>>,
+    /// Those of the open table. The first `carried` began in an earlier one.
+    deletes: Vec<RangeDelete>,
+    carried: usize,
+    /// The size of the others' keys.
+    delete_bytes: usize,
     builder: Option<TableBuilder>,
     tables: Vec<TableMeta>,
     /// Removed again unless `finish` succeeds.
@@ -33,34 +44,37 @@ pub(super) struct Output<'a> {
 impl<'a> Output<'a> {
     pub(super) fn new(
         engine: &'a Engine,
-        retention: Retention,
-        table_size: u64,
-        next_level: Option<Arc<Run>>,
-    ) -> Self {
-        Self {
+        mut retention: Retention,
+        cutter: Cutter,
+    ) -> Result<Self> {
+        Ok(Self {
             engine,
-            deletes: retention.kept_deletes().collect(),
+            _charge: engine.tables.memory.charge(TableBuilder::MEMORY + retention.memory()),
+            waiting: retention.kept_deletes()?.into_iter().peekable(),
             retention,
-            table_size,
-            next_level,
+            cutter,
             last_key: Vec::new(),
+            has_last_key: false,
+            deletes: Vec::new(),
+            carried: 0,
+            delete_bytes: 0,
             builder: None,
             tables: Vec::new(),
             created: Vec::new(),
-            _charge: engine.tables.memory.charge(TableBuilder::MEMORY),
-        }
+        })
     }
 
     pub(super) fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
         let is_newest = key != self.last_key;
         if is_newest {
-            if self.should_cut_before(key) {
-                let deletes = self.take_deletes_before(key);
-                self.finish_table(&deletes)?;
-            }
             key.clone_into(&mut self.last_key);
+            self.has_last_key = false;
         }
-        if self.retention.keeps(key, is_newest, stamp) {
+        if self.retention.keeps(key, is_newest, stamp)? {
+            if !std::mem::replace(&mut self.has_last_key, true) {
+                self.add_deletes_up_to(key)?;
+                self.move_to(key)?;
+            }
             self.builder()?.add(key, stamp, value)?;
         }
         Ok(())
@@ -68,31 +82,61 @@ impl<'a> Output<'a> {
 
     /// Returns the changes that put the tables into `level`, and adds their size to `written`.
     pub(super) fn finish(mut self, level: usize, written: &AtomicU64) -> Result<Vec<Change>> {
-        let deletes = Vec::from(std::mem::take(&mut self.deletes));
-        self.finish_table(&deletes)?;
+        let end = KeyRange::all().end;
+        self.add_deletes_up_to(&end)?;
+        self.move_to(&end)?;
+        self.cut(&end)?;
         self.created.clear();
         written.fetch_add(self.tables.iter().map(|meta| meta.size).sum(), Relaxed);
         Ok(self.tables.drain(..).map(|meta| Change::PlaceTable(level, Arc::new(meta))).collect())
     }
 
-    fn should_cut_before(&self, key: &[u8]) -> bool {
-        let size = self.builder.as_ref().map_or(0, TableBuilder::size);
-        let crosses_end =
-            |run: &Arc<Run>| run.tables_before(key) > run.tables_before(&self.last_key);
-        size >= self.table_size
-            || (size > self.table_size / 2 && self.next_level.as_ref().is_some_and(crosses_end))
+    fn add_deletes_up_to(&mut self, key: &[u8]) -> Result<()> {
+        while let Some(delete) = self.waiting.next_if(|delete| *delete.range.start <= *key) {
+            let KeyRange { start, end } = &delete.range;
+            self.move_to(start)?;
+            if self.is_full_of_deletes() {
+                self.cut(start)?;
+            }
+            self.delete_bytes += start.len() + end.len();
+            self.deletes.push(delete);
+        }
+        Ok(())
     }
 
-    /// Splits the range deletes at `key`, so that neighbouring tables do not overlap.
-    fn take_deletes_before(&mut self, key: &[u8]) -> Vec<RangeDelete> {
-        let count = self.deletes.partition_point(|delete| *delete.range.start < *key);
-        let mut taken: Vec<_> = self.deletes.drain(..count).collect();
-        for delete in taken.iter_mut().filter(|delete| *delete.range.end > *key) {
+    /// A cut copies the deletes that span it, so it waits until as many new ones have come.
+    fn is_full_of_deletes(&self) -> bool {
+        let new = self.deletes.len() - self.carried;
+        new > self.carried
+            && new * DELETE_MEMORY + self.delete_bytes
+                > self.engine.config.pool_size / POOL_PER_TABLE
+    }
+
+    /// Ends the open table if it should not hold `key`.
+    fn move_to(&mut self, key: &[u8]) -> Result<()> {
+        while let Some(wall) = self.cutter.wall_up_to(key) {
+            self.cut(&wall)?;
+        }
+        let size = self.builder.as_ref().map_or(0, TableBuilder::size) + self.delete_bytes as u64;
+        if self.cutter.cuts_before(key, size) { self.cut(key) } else { Ok(()) }
+    }
+
+    /// Ends the open table before `key`, and splits its range deletes there.
+    fn cut(&mut self, key: &[u8]) -> Result<()> {
+        let (mut before, after): (Vec<_>, _) =
+            self.deletes.drain(..).partition(|delete| *delete.range.start < *key);
+        self.deletes = after;
+        for delete in before.iter_mut().filter(|delete| *delete.range.end > *key) {
             let end = std::mem::replace(&mut delete.range.end, key.to_vec());
             let range = KeyRange { start: key.to_vec(), end };
-            self.deletes.push_front(RangeDelete { range, sequence: delete.sequence });
+            self.deletes.push(RangeDelete { range, sequence: delete.sequence });
         }
-        taken
+        (self.carried, self.delete_bytes) = (self.deletes.len(), 0);
+        if !before.is_empty() {
+            self.builder()?;
+        }
+        self.tables.extend(self.builder.take().map(|builder| builder.finish(&before)).transpose()?);
+        Ok(())
     }
 
     fn builder(&mut self) -> Result<&mut TableBuilder> {
@@ -106,18 +150,11 @@ impl<'a> Output<'a> {
             }
         }
     }
-
-    fn finish_table(&mut self, deletes: &[RangeDelete]) -> Result<()> {
-        if !deletes.is_empty() {
-            self.builder()?;
-        }
-        self.tables.extend(self.builder.take().map(|builder| builder.finish(deletes)).transpose()?);
-        Ok(())
-    }
 }
 
 impl Drop for Output<'_> {
     fn drop(&mut self) {
+        self.builder = None;
         self.created.iter().for_each(|&name| self.engine.tables.directory.discard(name));
     }
 }

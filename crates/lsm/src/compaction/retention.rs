@@ -1,60 +1,72 @@
 //! Which versions a flush or compaction keeps: those that a snapshot, or a reader of the present,
 //! can see, and the deletes that still have something to hide.
 
-use std::sync::Arc;
-
-use crate::key::{MAX_SEQUENCE, Sequence, Stamp};
+use super::below::Below;
+use crate::Result;
+use crate::key::{KeyRange, MAX_SEQUENCE, Sequence, Stamp};
 use crate::range_delete::{RangeDelete, RangeDeletes};
-use crate::version::Run;
 
 pub(super) struct Retention {
     /// Ascending.
     snapshots: Vec<Sequence>,
     /// The runs that hold older versions than the input does.
-    below: Vec<Arc<Run>>,
-    deletes: Arc<RangeDeletes>,
+    below: Below,
+    deletes: RangeDeletes,
     /// The first reader of the last version that was offered.
     last_reader: Sequence,
+    /// The key of the last tombstone, kept for its buffers.
+    deleted: KeyRange,
 }
 
 impl Retention {
-    pub(super) fn new(
-        snapshots: Vec<Sequence>,
-        below: Vec<Arc<Run>>,
-        deletes: Arc<RangeDeletes>,
-    ) -> Self {
-        Self { snapshots, below, deletes, last_reader: 0 }
+    pub(super) fn new(snapshots: Vec<Sequence>, below: Below, deletes: RangeDeletes) -> Self {
+        Self { snapshots, below, deletes, last_reader: 0, deleted: KeyRange::default() }
     }
 
     /// Is offered each version in order.
-    pub(super) fn keeps(&mut self, key: &[u8], is_newest: bool, stamp: Stamp) -> bool {
+    pub(super) fn keeps(&mut self, key: &[u8], is_newest: bool, stamp: Stamp) -> Result<bool> {
         let sequence = stamp.sequence();
-        let reader = self.first_reader(sequence);
+        let reader = first_reader(&self.snapshots, sequence);
         let shadowed = std::mem::replace(&mut self.last_reader, reader) == reader && !is_newest;
         if shadowed || self.deletes.newest(key, reader) > sequence {
-            return false;
+            return Ok(false);
         }
-        stamp.is_value()
-            || !self.all_see(sequence)
-            || self.below.iter().any(|run| run.table_for(key).is_some())
+        if stamp.is_value() || !self.all_see(sequence) {
+            return Ok(true);
+        }
+        key.clone_into(&mut self.deleted.start);
+        key.clone_into(&mut self.deleted.end);
+        self.deleted.end.push(0);
+        self.below.may_hold(&self.deleted)
     }
 
-    /// In the order of their starts.
-    pub(super) fn kept_deletes(&self) -> impl Iterator<Item = RangeDelete> {
-        let is_needed = |delete: &&Arc<RangeDelete>| {
-            !self.all_see(delete.sequence)
-                || self.below.iter().any(|run| !run.overlapping(&delete.range).is_empty())
-        };
-        self.deletes.iter().filter(is_needed).map(|delete| RangeDelete::clone(delete))
+    /// In the order of their starts. Two overlap only if a snapshot lies between them.
+    pub(super) fn kept_deletes(&mut self) -> Result<Vec<RangeDelete>> {
+        let reader = |delete: &RangeDelete| first_reader(&self.snapshots, delete.sequence);
+        let mut kept = Vec::new();
+        for stripe in self.deletes.iter().as_slice().chunk_by(|a, b| reader(a) == reader(b)) {
+            for fragment in RangeDeletes::new(stripe.iter().cloned()).fragments() {
+                if !self.all_see(fragment.sequence) || self.below.may_hold(&fragment.range)? {
+                    kept.push(fragment);
+                }
+            }
+        }
+        kept.sort_by(|a, b| a.range.start.cmp(&b.range.start));
+        Ok(kept)
     }
 
-    /// The oldest snapshot that sees `sequence`, or else the present.
-    fn first_reader(&self, sequence: Sequence) -> Sequence {
-        let blind = self.snapshots.partition_point(|&snapshot| snapshot < sequence);
-        self.snapshots.get(blind).copied().unwrap_or(MAX_SEQUENCE)
+    /// The range deletes, and their fragments.
+    pub(super) fn memory(&self) -> usize {
+        2 * self.deletes.memory()
     }
 
     fn all_see(&self, sequence: Sequence) -> bool {
         self.snapshots.first().is_none_or(|&oldest| sequence <= oldest)
     }
+}
+
+/// The oldest of the ascending `snapshots` that sees `sequence`, or else the present.
+pub(super) fn first_reader(snapshots: &[Sequence], sequence: Sequence) -> Sequence {
+    let blind = snapshots.partition_point(|&snapshot| snapshot < sequence);
+    snapshots.get(blind).copied().unwrap_or(MAX_SEQUENCE)
 }

@@ -1,17 +1,17 @@
 //! Taking a range of keys down to the bottom level, which clears away all that is dead in it.
 //!
 //! The owner may ask for that. The engine does it by itself where scans have wasted about as much
-//! time on dead entries as a sweep takes, and where a range delete has left whole tables dead.
+//! time on dead entries as a sweep takes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::Plan;
+use super::plan::Plan;
+use super::planner::Planner;
 use crate::engine::Engine;
 use crate::key::{KeyRange, Sequence};
-use crate::range_delete::RangeDeletes;
 use crate::storage::{FileKind, FileName};
 use crate::table::Table;
 use crate::version::{BOTTOM, Run, bytes};
@@ -27,12 +27,33 @@ const MAX_WISHES: usize = 8;
 pub(crate) struct Sweeper {
     wishes: Mutex<Vec<Wish>>,
     running: Mutex<Option<Sweep>>,
-    waits_for_readers: AtomicBool,
+    /// The changes up to here are wanted in tables.
+    flush_up_to: AtomicU64,
+    /// Work may be waiting for the snapshots before this.
+    held_before: AtomicU64,
+    /// How many of those have ended.
+    pub(super) releases: AtomicU64,
+    /// When it was last found that no table is hidden, and that no garbage is worth clearing.
+    pub(super) none_hidden: Looked,
+    pub(super) no_garbage: Looked,
 }
 
+/// The moment of a search that found nothing, and need not be repeated until something changes.
+pub(super) type Looked = Mutex<Option<(u64, u64)>>;
+
 impl Sweeper {
-    pub(crate) fn was_waiting_for_readers(&self) -> bool {
-        self.waits_for_readers.load(SeqCst) && self.waits_for_readers.swap(false, SeqCst)
+    /// Notes that the last snapshot at `at` has ended, and says whether work may have waited for that.
+    pub(crate) fn note_release(&self, at: Sequence) -> bool {
+        let was_awaited = at < self.held_before.load(SeqCst);
+        if was_awaited {
+            self.releases.fetch_add(1, SeqCst);
+        }
+        was_awaited
+    }
+
+    /// Comes before a look at the snapshots, so that the end of none is missed.
+    pub(super) fn await_snapshots_before(&self, sequence: Sequence) {
+        self.held_before.fetch_max(sequence, SeqCst);
     }
 }
 
@@ -49,8 +70,17 @@ struct Sweep {
     up_to: Sequence,
     /// Tables from this name on were written since the sweep began.
     first_new: FileName,
-    /// Whether a table with no garbage is rewritten too.
-    rewrites_all: bool,
+    scope: Scope,
+}
+
+/// Which tables a sweep takes.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Scope {
+    /// Those with garbage.
+    Garbage,
+    /// Also all that are above the bottom.
+    UpperLevels,
+    All,
 }
 
 impl Engine {
@@ -77,28 +107,26 @@ impl Engine {
         }
     }
 
-    pub(super) fn note_range_deletes(&self, deletes: &RangeDeletes, runs: &[Arc<Run>]) {
-        for delete in deletes.iter() {
-            let mut tables = runs.iter().flat_map(|run| run.tables_in(&delete.range));
-            if tables.any(|table| delete.range.covers(&table.meta.range)) {
-                self.note_waste(delete.range.clone(), delete.sequence, u64::MAX);
-            }
-        }
+    /// Asks for a flush of the changes up to `sequence`, as a delete frees nothing before that.
+    pub(crate) fn flush_soon(&self, sequence: Sequence) {
+        self.sweeper.flush_up_to.fetch_max(sequence, SeqCst);
+        self.signal.notify();
     }
 
     /// Takes one step of the engine's own sweep, and says whether there was one.
     pub(super) fn sweep(&self) -> Result<bool> {
         let mut running = self.sweeper.running.lock();
         *running = running.take().or_else(|| self.grant_wish());
-        let Some(sweep) = &*running else { return Ok(false) };
-        if self.manifest.lock().state.flushed < sweep.up_to {
+        let wanted = self.sweeper.flush_up_to.load(SeqCst);
+        let up_to = running.as_ref().map_or(wanted, |sweep| sweep.up_to.max(wanted));
+        if self.manifest.lock().state.flushed < up_to {
             let is_frozen =
-                self.view.load().frozen.iter().any(|it| it.last_sequence() >= Some(sweep.up_to));
+                self.view.load().frozen.iter().any(|it| it.last_sequence() >= Some(up_to));
             return if is_frozen { Ok(false) } else { self.try_rotate() };
         }
-        match self.next_step(sweep) {
-            Some(plan) => self.run(plan?, &mut |_| {})?,
-            None => *running = None,
+        let Some(sweep) = &*running else { return Ok(false) };
+        if !self.sweep_step(sweep, &mut |_| {})? {
+            *running = None;
         }
         Ok(true)
     }
@@ -108,27 +136,28 @@ impl Engine {
         let is_due = |wish: &Wish| {
             let cost = bytes(version.runs.iter().flat_map(|run| run.tables_in(&wish.range)));
             wish.dead_entries >= MIN_DEAD_ENTRIES.max(cost / BYTES_PER_DEAD_ENTRY) && {
-                self.sweeper.waits_for_readers.store(true, SeqCst);
+                self.sweeper.await_snapshots_before(wish.up_to);
                 !self.snapshots.any_before(wish.up_to)
             }
         };
         let mut wishes = self.sweeper.wishes.lock();
         let due = wishes.iter().position(is_due)?;
         let Wish { range, up_to, .. } = wishes.remove(due);
-        Some(Sweep { range, up_to, first_new: self.new_name(FileKind::Table), rewrites_all: false })
+        Some(Sweep {
+            range,
+            up_to,
+            first_new: self.new_name(FileKind::Table),
+            scope: Scope::Garbage,
+        })
     }
 
-    fn next_step(&self, sweep: &Sweep) -> Option<Result<Plan>> {
-        let version = self.version();
-        let is_swept = |table: &Table| {
-            table.meta.oldest <= sweep.up_to && table.meta.range.overlaps(&sweep.range)
+    /// Says whether anything was left to do. The caller holds `compacting`.
+    fn sweep_step(&self, sweep: &Sweep, report: &mut dyn FnMut(u64)) -> Result<bool> {
+        let plan = match self.plan_drop()? {
+            None => sweep.next_step(self.planner(&self.version()))?,
+            plan => plan,
         };
-        Plan::for_first(&version, &self.config, is_swept).or_else(|| {
-            let mut old =
-                version.tables_at(BOTTOM).filter(|table| table.meta.name < sweep.first_new);
-            old.find(|table| is_swept(table) && (sweep.rewrites_all || table.meta.has_garbage()))
-                .map(Plan::in_place)
-        })
+        plan.map_or(Ok(false), |plan| self.run(plan, report).map(|()| true))
     }
 
     /// Sweeps the whole store on this thread.
@@ -138,7 +167,8 @@ impl Engine {
         mut report: impl FnMut(Progress),
     ) -> Result<()> {
         let (up_to, first_new) = (self.visible.load(Acquire), self.new_name(FileKind::Table));
-        let sweep = Sweep { range: KeyRange::all(), up_to, first_new, rewrites_all };
+        let scope = if rewrites_all { Scope::All } else { Scope::UpperLevels };
+        let sweep = Sweep { range: KeyRange::all(), up_to, first_new, scope };
         self.flush()?;
         // An estimate: each table is read once, and those above the bottom level twice.
         let estimate =
@@ -150,13 +180,46 @@ impl Engine {
         };
         loop {
             let turn = self.compacting.lock();
-            let Some(plan) = self.next_step(&sweep) else { break };
-            plan.and_then(|plan| self.run(plan, &mut advance))
-                .map_err(|cause| self.halt(&cause))?;
+            if !self.merge_with_room(|| self.sweep_step(&sweep, &mut advance))? {
+                break;
+            }
             // Level 0 must not starve while writes go on.
             parking_lot::MutexGuard::unlock_fair(turn);
         }
         advance(total);
         self.settle()
+    }
+}
+
+impl Sweep {
+    /// For the uppermost table that it has yet to take.
+    fn next_step(&self, planner: Planner<'_>) -> Result<Option<Plan>> {
+        let runs = planner.version.runs.iter();
+        let mut tables =
+            runs.flat_map(|run| run.tables_in(&self.range).iter().map(|it| (run.level, it)));
+        let Some((level, table)) = tables.find(|(level, table)| self.takes(*level, table)) else {
+            return Ok(None);
+        };
+        let range = &table.meta.range;
+        if self.scope != Scope::Garbage {
+            planner.at_any_price().down(level, table)
+        } else if (1..BOTTOM).contains(&level)
+            && !self.range.covers(range)
+            && planner.at_any_price().overlap(level, range) > table.meta.size
+        {
+            // Nothing has paid for taking the rest of the table down.
+            let walls = vec![self.range.start.clone(), self.range.end.clone()];
+            Plan::merge(planner.version, std::slice::from_ref(table), level, walls)
+        } else {
+            planner.clear(level, table)
+        }
+        .map(Some)
+    }
+
+    fn takes(&self, level: usize, table: &Table) -> bool {
+        let least = if level == BOTTOM { Scope::All } else { Scope::UpperLevels };
+        table.meta.oldest <= self.up_to
+            && (level < BOTTOM || table.meta.name < self.first_new)
+            && (self.scope >= least || table.meta.has_garbage())
     }
 }

@@ -25,6 +25,6 @@ impl Engine {
 
     /// Plans and runs one merge, and does both again if that failed for space and there is more now.
     pub(crate) fn merge_with_room<T>(&self, mut merge: impl FnMut() -> Result<T>) -> Result<T> {
-        merge()
+        merge().map_err(|cause| self.halt(&cause))
     }
 }

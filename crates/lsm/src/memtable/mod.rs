@@ -4,6 +4,7 @@
 
 mod arena;
 mod cursor;
+mod deletes;
 mod key;
 
 use std::ops::Bound;
@@ -15,6 +16,7 @@ use crossbeam_skiplist::SkipMap;
 
 use self::arena::{Arena, Place};
 pub(crate) use self::cursor::MemCursor;
+use self::deletes::Deletes;
 use self::key::MemKey;
 use crate::Result;
 use crate::key::{KeyRange, Sequence, Stamp};
@@ -25,7 +27,7 @@ use crate::write::Operation;
 
 /// A skip-list node with its tower and the allocator's header, on average.
 pub(crate) const NODE_SIZE: usize = 80;
-/// Adding one rebuilds the set, so a MemTable with this many counts as full.
+/// Range deletes slow reads and free nothing until they are flushed, so this many fill a MemTable.
 const MAX_RANGE_DELETES: usize = 1024;
 
 /// The room that some writes take.
@@ -50,7 +52,7 @@ impl Footprint {
                 }
                 Operation::Delete { key } => total.index += MemKey::heap_size(key),
                 Operation::DeleteRange { start, end } => {
-                    total.index += NODE_SIZE + start.len() + end.len();
+                    total.index += 4 * NODE_SIZE + start.len() + end.len();
                 }
             }
         }
@@ -67,7 +69,7 @@ pub(crate) struct MemTable {
     arena: Arena,
     /// A Bloom filter with all bits of a key in one word. Most lookups end here.
     filter: Box<[AtomicU64]>,
-    range_deletes: ArcSwap<RangeDeletes>,
+    range_deletes: ArcSwap<Deletes>,
     has_range_deletes: AtomicBool,
     index_size: AtomicUsize,
     /// The most trusted memory that this may use.
@@ -101,7 +103,7 @@ impl MemTable {
         let index = self.index_size.load(Relaxed) + more.index;
         index + self.arena.trusted_size_with(more) <= self.capacity
             && self.arena.has_room(more)
-            && !(self.has_range_deletes() && self.range_deletes().iter().len() >= MAX_RANGE_DELETES)
+            && !(self.has_range_deletes() && self.range_deletes.load().len() >= MAX_RANGE_DELETES)
     }
 
     /// Trusted memory in use.
@@ -140,8 +142,7 @@ impl MemTable {
             self.last_sequence.store(sequence, Relaxed);
         }
         if !deletes.is_empty() {
-            let earlier = self.range_deletes();
-            let all = RangeDeletes::new(earlier.iter().cloned().chain(deletes));
+            let all = self.range_deletes.load().with(deletes);
             self.range_deletes.store(Arc::new(all));
             self.has_range_deletes.store(true, Relaxed);
         }
@@ -192,12 +193,23 @@ impl MemTable {
     }
 
     #[inline]
-    pub(crate) fn has_range_deletes(&self) -> bool {
+    fn has_range_deletes(&self) -> bool {
         self.has_range_deletes.load(Relaxed)
     }
 
-    pub(crate) fn range_deletes(&self) -> Arc<RangeDeletes> {
-        self.range_deletes.load_full()
+    /// Builds one set of them all.
+    pub(crate) fn range_deletes(&self) -> RangeDeletes {
+        RangeDeletes::new(self.range_deletes.load().since(0).cloned())
+    }
+
+    /// Whether a range that was deleted after `sequence` is `wanted`.
+    pub(crate) fn has_deleted(
+        &self,
+        sequence: Sequence,
+        wanted: impl Fn(&KeyRange) -> bool,
+    ) -> bool {
+        self.has_range_deletes()
+            && self.range_deletes.load().since(sequence).any(|delete| wanted(&delete.range))
     }
 
     /// The newest range delete of `key` that a reader at `at` sees, or 0.

@@ -50,7 +50,7 @@ impl Drop for Pin {
             }
             pins.remove();
         }
-        if self.engine.sweeper.was_waiting_for_readers() {
+        if self.engine.sweeper.note_release(self.at) {
             self.engine.signal.notify();
         }
     }

@@ -124,16 +124,15 @@ impl Summary {
         };
         let (index, deletes) = decode(Decoder(&bytes))
             .ok_or_else(|| table.tampered(place.start, "the summary is malformed"))?;
-        let memory = size_of::<Self>()
-            + index.memory()
-            + 16 * index.ends.len()
-            + deletes.iter().map(|delete| delete.memory()).sum::<usize>();
+        let range_deletes = RangeDeletes::new(deletes.into_iter());
+        let memory =
+            size_of::<Self>() + index.memory() + 16 * index.ends.len() + range_deletes.memory();
         Ok(Self {
             partitions: Slots::new(index.ends.len()),
             index,
             opener,
             record_key: table.shared.suite.macs_each_record().then_some(mac_key),
-            range_deletes: RangeDeletes::new(deletes.into_iter()),
+            range_deletes,
             _charge: table.shared.memory.charge(memory),
         })
     }

@@ -20,6 +20,7 @@ mod filter;
 mod index;
 mod key_block;
 mod meta;
+mod survey;
 mod unit;
 
 use std::cell::RefCell;
@@ -38,7 +39,7 @@ pub(crate) use self::meta::TableMeta;
 use crate::engine::Trash;
 use crate::key::Sequence;
 use crate::memory::{BlockCache, Charge, Pool, Slots};
-use crate::range_delete::RangeDelete;
+use crate::range_delete::RangeDeletes;
 use crate::read::{Found, Lookup};
 use crate::storage::{Directory, File};
 use crate::{Error, Result};
@@ -111,8 +112,11 @@ impl Table {
         self.with_summary(|summary| Ok(summary.range_deletes.newest(key, at)))
     }
 
-    pub(crate) fn range_deletes(&self) -> Result<Vec<Arc<RangeDelete>>> {
-        self.with_summary(|summary| Ok(summary.range_deletes.iter().cloned().collect()))
+    pub(crate) fn with_range_deletes<R>(&self, read: impl FnOnce(&RangeDeletes) -> R) -> Result<R> {
+        if self.meta.range_deletes == 0 {
+            return Ok(read(&RangeDeletes::default()));
+        }
+        self.with_summary(|summary| Ok(read(&summary.range_deletes)))
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Acquire;
 use crate::engine::Engine;
 use crate::key::{Direction, KeyRange, MAX_SEQUENCE, Sequence};
 use crate::memtable::{MemCursor, MemTable};
-use crate::range_delete::RangeDelete;
+use crate::range_delete::RangeDeletes;
 use crate::read::{Cursor, Lookup};
 use crate::table::{Purpose, RunCursor, Table};
 use crate::version::Run;
@@ -91,7 +91,7 @@ impl Reads {
     fn has_changed_in_memory(&self, engine: &Engine, memtable: &Arc<MemTable>) -> Result<bool> {
         let is_newer = |key| memtable.newest(&latest(engine, key)) > self.since;
         if self.keys.iter().any(|key| is_newer(key))
-            || (memtable.has_range_deletes() && self.is_deleted(memtable.range_deletes().iter()))
+            || memtable.has_deleted(self.since, |range| self.meets(range))
         {
             return Ok(true);
         }
@@ -106,8 +106,11 @@ impl Reads {
                 return Ok(true);
             }
         }
-        if table.meta.range_deletes > 0 && self.is_deleted(table.range_deletes()?.iter()) {
+        if table.with_range_deletes(|deletes| self.is_deleted(deletes))? {
             return Ok(true);
+        }
+        if !self.scans().any(|range| range.overlaps(&table.meta.range)) {
+            return Ok(false);
         }
         self.has_changed_in_scans(|range| {
             let run = Run::new(0, vec![Arc::clone(table)])?;
@@ -115,8 +118,8 @@ impl Reads {
         })
     }
 
-    fn is_deleted<'a>(&self, mut deletes: impl Iterator<Item = &'a Arc<RangeDelete>>) -> bool {
-        deletes.any(|delete| delete.sequence > self.since && self.meets(&delete.range))
+    fn is_deleted(&self, deletes: &RangeDeletes) -> bool {
+        deletes.since(self.since).any(|delete| self.meets(&delete.range))
     }
 
     fn has_changed_in_scans<C: Cursor>(

@@ -1,10 +1,10 @@
 //! Which files make up the store: in memory as a [`Version`], on disk as the MANIFEST.
 
+mod level_zero;
 mod manifest;
 mod run;
 mod state;
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ pub(crate) use self::manifest::Manifest;
 pub(crate) use self::run::Run;
 pub(crate) use self::state::{Change, Identity, Log, State};
 use crate::Result;
+use crate::key::KeyRange;
 use crate::memtable::MemTable;
 use crate::table::{Table, Tables};
 
@@ -47,9 +48,15 @@ impl View {
 /// The tables at one moment.
 #[derive(Default)]
 pub(crate) struct Version {
-    /// Each table of level 0, newest first, and then each deeper level that has tables.
+    /// The sub-levels of level 0, and then each deeper level that has tables. Of any one key, each
+    /// run holds newer versions than those after it.
     pub(crate) runs: Vec<Arc<Run>>,
     pub(crate) has_range_deletes: bool,
+    /// The size of all tables.
+    pub(crate) bytes: u64,
+    /// The size of the two largest.
+    pub(crate) largest_pair: u64,
+    backlog: usize,
 }
 
 impl Version {
@@ -59,15 +66,28 @@ impl Version {
         let mut levels = BTreeMap::<_, Vec<_>>::new();
         for (name, (level, meta)) in &state.tables {
             let table = old.remove(name).cloned();
-            let run = (*level, Reverse(if *level == 0 { meta.newest } else { 0 }));
             let table = table.unwrap_or_else(|| Table::new(Arc::clone(meta), shared));
-            levels.entry(run).or_default().push(table);
+            levels.entry(*level).or_default().push(table);
         }
-        let runs = levels.into_iter().map(|((level, _), tables)| Run::new(level, tables));
-        let runs = runs.collect::<Result<_>>()?;
+        let mut runs = level_zero::sub_levels(levels.remove(&0).unwrap_or_default())?;
+        for (level, tables) in levels {
+            runs.push(Run::new(level, tables)?);
+        }
         old.values().for_each(|table| table.retire());
-        let has_range_deletes = state.tables.values().any(|(_, meta)| meta.range_deletes > 0);
-        Ok(Self { runs, has_range_deletes })
+        Ok(Self::of(runs))
+    }
+
+    pub(crate) fn of(runs: Vec<Arc<Run>>) -> Self {
+        let tables = runs.iter().flat_map(|run| &run.tables);
+        let sizes = tables.clone().map(|table| table.meta.size);
+        let (first, second) = sizes.fold((0, 0), |(a, b), size| (size.max(a), size.min(a).max(b)));
+        Self {
+            has_range_deletes: tables.clone().any(|table| table.meta.range_deletes > 0),
+            bytes: bytes(tables),
+            largest_pair: first + second,
+            backlog: level_zero::backlog(&runs),
+            runs,
+        }
     }
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> + Clone {
@@ -82,12 +102,21 @@ impl Version {
         self.runs_at(level).flat_map(|run| &run.tables)
     }
 
+    /// How long level 0 is, in sub-levels or what weighs as much.
     pub(crate) fn level_zero_len(&self) -> usize {
-        self.runs.partition_point(|run| run.level == 0)
+        self.backlog
     }
 }
 
 /// The size of some tables' files.
 pub(crate) fn bytes<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> u64 {
     tables.into_iter().map(|table| table.meta.size).sum()
+}
+
+/// The least range that holds some tables.
+pub(crate) fn hull<'a, I>(tables: I) -> KeyRange
+where
+    I: IntoIterator<Item = &'a Arc<Table>, IntoIter: Clone>,
+{
+    KeyRange::hull(tables.into_iter().map(|table| &table.meta.range)).unwrap_or_default()
 }

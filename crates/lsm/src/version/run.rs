@@ -11,6 +11,8 @@ pub(crate) struct Run {
     pub(crate) level: usize,
     pub(crate) tables: Vec<Arc<Table>>,
     ends: Fences,
+    /// For each table, and for the end, the size of the tables before it.
+    offsets: Vec<u64>,
 }
 
 impl Run {
@@ -22,7 +24,12 @@ impl Run {
         let ends = Fences::new(&ends).filter(|_| disjoint);
         let ends =
             ends.ok_or_else(|| Error::tampered("MANIFEST", 0, "tables of a level overlap"))?;
-        Ok(Arc::new(Self { level, tables, ends }))
+        let sums = tables.iter().scan(0, |sum, table| {
+            *sum += table.meta.size;
+            Some(*sum)
+        });
+        let offsets = std::iter::once(0).chain(sums).collect();
+        Ok(Arc::new(Self { level, tables, ends, offsets }))
     }
 
     /// The one table that may hold `key`.
@@ -45,5 +52,11 @@ impl Run {
 
     pub(crate) fn tables_in(&self, range: &KeyRange) -> &[Arc<Table>] {
         self.tables.get(self.overlapping(range)).unwrap_or_default()
+    }
+
+    /// The size of the tables that overlap `range`.
+    pub(crate) fn bytes_in(&self, range: &KeyRange) -> u64 {
+        let Range { start, end } = self.overlapping(range);
+        self.offsets.get(end).zip(self.offsets.get(start)).map_or(0, |(end, start)| end - start)
     }
 }

@@ -12,7 +12,7 @@ use crate::storage::FileKind;
 use crate::version::{Change, Log, View};
 use crate::{Error, Result};
 
-/// From this many tables in level 0, writers are slowed, more with each further one.
+/// From this many sub-levels in level 0, writers are slowed, more with each further one.
 const SLOW_AT: usize = 20;
 /// At this many they wait for compaction.
 const STOP_AT: usize = 36;

@@ -1,0 +1,120 @@
+//! Where one new table ends and the next begins.
+//!
+//! A table should overlap little below it, and hold keys that will be changed or dropped together.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::limits::Limits;
+use crate::key::{KeyRange, KeyspaceId, compare};
+use crate::version::Run;
+
+/// How many small tables one flush or merge may make, to set far keys apart from the rest.
+const MAX_SPARE_CUTS: u64 = 8;
+/// About what a table takes beside its entries.
+const MIN_TABLE: u64 = 256;
+
+pub(super) struct Cutter {
+    limits: Limits,
+    /// Ascending keys that no table may span.
+    walls: VecDeque<Vec<u8>>,
+    /// Ascending keys that only a crumb may span.
+    fences: VecDeque<Vec<u8>>,
+    below: Vec<Arc<Run>>,
+    /// No key before this one leaps over tables below.
+    horizon: Vec<u8>,
+    spare_cuts: u64,
+    last_key: Vec<u8>,
+}
+
+impl Cutter {
+    /// For at most about `bytes` of output.
+    pub(super) fn new(
+        limits: Limits,
+        bytes: u64,
+        below: Vec<Arc<Run>>,
+        walls: Vec<Vec<u8>>,
+        fences: Vec<Vec<u8>>,
+    ) -> Self {
+        let limits = Limits { crumb: limits.crumb.max(MIN_TABLE), ..limits };
+        Self {
+            limits,
+            walls: walls.into(),
+            fences: fences.into(),
+            below,
+            horizon: Vec::new(),
+            spare_cuts: (bytes / (4 * limits.crumb)).min(MAX_SPARE_CUTS),
+            last_key: Vec::new(),
+        }
+    }
+
+    /// The next key, up to `key`, at which a table must end.
+    pub(super) fn wall_up_to(&mut self, key: &[u8]) -> Option<Vec<u8>> {
+        self.walls.front().filter(|wall| compare(wall, key).is_le())?;
+        self.walls.pop_front()
+    }
+
+    /// Is offered each key in order, with the size of the open table, which may be 0.
+    pub(super) fn cuts_before(&mut self, key: &[u8], size: u64) -> bool {
+        if key == self.last_key {
+            return false;
+        }
+        let (passes_fence, leaps) = (self.passes_fence(key), self.leaps_to(key));
+        let Limits { table, crumb, .. } = self.limits;
+        let passes_end = |run: &Arc<Run>| {
+            run.level > 0 && run.tables_before(key) > run.tables_before(&self.last_key)
+        };
+        let cuts = size >= table
+            || (passes_fence && size >= crumb)
+            || (leaps && size >= crumb.max(table / 16))
+            || (size > table / 2 && self.below.first().is_some_and(passes_end));
+        key.clone_into(&mut self.last_key);
+        if !cuts && leaps && size > 0 && self.spare_cuts > 0 {
+            self.spare_cuts -= 1;
+            return true;
+        }
+        cuts
+    }
+
+    fn passes_fence(&mut self, key: &[u8]) -> bool {
+        let count = self.fences.len();
+        while self.fences.front().is_some_and(|fence| compare(fence, key).is_le()) {
+            self.fences.pop_front();
+        }
+        self.fences.len() < count
+    }
+
+    /// Whether `key` is in another keyspace than the last, or whole tables below lie between them.
+    fn leaps_to(&mut self, key: &[u8]) -> bool {
+        let keyspace = <[u8]>::first_chunk::<{ KeyspaceId::LEN }>;
+        let mut leaps = keyspace(key) != keyspace(&self.last_key);
+        if compare(key, &self.horizon).is_ge() {
+            leaps |= *key >= *self.horizon_of(&self.last_key);
+            self.horizon = self.horizon_of(key);
+        }
+        leaps
+    }
+
+    /// In a long run it takes several tables to make a leap, or any sparse flush would be full of them.
+    fn horizon_of(&self, key: &[u8]) -> Vec<u8> {
+        let ends = self.below.iter().filter_map(|run| {
+            let next = run.tables.partition_point(|table| *table.meta.range.start <= *key);
+            Some(&run.tables.get(next + run.tables.len() / 64)?.meta.range.end)
+        });
+        ends.min().cloned().unwrap_or_else(|| KeyRange::all().end)
+    }
+}
+
+/// Gathers ascending `parts`, each an end and a size, into groups of at most `limit` bytes or one
+/// part. Returns where each group but the last ends.
+pub(super) fn fences<'a>(parts: impl Iterator<Item = (&'a [u8], u64)>, limit: u64) -> Vec<Vec<u8>> {
+    let (mut fences, mut last_end, mut bytes) = (Vec::new(), None, 0);
+    for (end, size) in parts {
+        bytes += size;
+        if let Some(last_end) = last_end.replace(end).filter(|_| bytes > limit) {
+            fences.push(last_end.to_vec());
+            bytes = size;
+        }
+    }
+    fences
+}

@@ -1,0 +1,109 @@
+//! Choosing what to take down next, to keep the tree in shape.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::plan::Plan;
+use super::planner::Planner;
+use super::shape::LEVEL_ZERO_DEPTH;
+use super::stacks::Stack;
+use crate::Result;
+use crate::table::Table;
+use crate::version::{BOTTOM, Run, bytes, hull};
+
+/// The most bytes that are rewritten to take one byte down, unless a level is over its size.
+pub(super) const PRICE: u64 = 12;
+/// The same, once reads have paid for it.
+const READERS_PRICE: u64 = 128;
+/// Each read that searches several runs earns this many bytes of an early merge.
+const BYTES_PER_READ: u64 = 1024;
+/// Under a flood of writes a stack may grow this deep, as each merge rewrites the level below.
+const DEPTH_IN_FLOOD: usize = 10;
+
+impl<'a> Planner<'a> {
+    /// For the fullest level that is due.
+    pub(super) fn due(&self, flood: bool) -> Result<Option<Plan>> {
+        let stack = self.fullest_stack(flood || self.limits.is_remote);
+        let fullest = self.fullest_level();
+        match (stack.filter(|(full, _)| *full >= 1.0), fullest) {
+            (Some((full, stack)), other) if other.is_none_or(|(other, ..)| full >= other) => {
+                self.down_from_level_zero(&stack.tables).map(Some)
+            }
+            (_, other) => other.map(|(_, level, table)| self.down(level, table)).transpose(),
+        }
+    }
+
+    /// Empties the levels above the top early, if enough `reads` have had to search them.
+    pub(super) fn for_readers(&self, reads: u64) -> Result<Option<Plan>> {
+        let runs = self.version.runs.iter();
+        let upper = runs.clone().filter(|run| run.level < self.shape.top);
+        let range = hull(upper.flat_map(|run| &run.tables));
+        let cost = runs.filter(|run| run.level <= self.shape.top).map(|run| run.bytes_in(&range));
+        if reads < cost.sum::<u64>() / BYTES_PER_READ {
+            return Ok(None);
+        }
+        let generous = Self { price: Some(READERS_PRICE), ..*self };
+        match self.stacks().first() {
+            Some(stack) => generous.down_from_level_zero(&stack.tables).map(Some),
+            None => generous.due(false),
+        }
+    }
+
+    fn fullest_stack(&self, flood: bool) -> Option<(f64, Stack)> {
+        let mut ages: Vec<_> = self.version.tables_at(0).map(|table| table.meta.oldest).collect();
+        ages.sort_by_key(|&oldest| Reverse(oldest));
+        let recent = ages.get(LEVEL_ZERO_DEPTH - 2).copied().unwrap_or(0);
+        let fullness = |stack: &Stack| {
+            let depth = if stack.bytes < self.limits.crumb {
+                stack.tables.len()
+            } else {
+                self.version.runs_at(0).filter(|run| run.bytes_in(&stack.range) > 0).count()
+            };
+            let is_patient = flood && stack.bytes + stack.bytes / 8 < self.overlap(0, &stack.range);
+            let limit = if is_patient { DEPTH_IN_FLOOD } else { LEVEL_ZERO_DEPTH };
+            // A stack that later flushes pass by would never grow deep.
+            let is_passed = stack.tables.iter().all(|table| table.meta.newest < recent);
+            (depth as f64 / limit as f64).max(if is_passed { 1.0 } else { 0.0 })
+        };
+        let stacks = self.stacks().into_iter().map(|stack| (fullness(&stack), stack));
+        let (full, stack) = stacks.rev().max_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some((full.max(self.version.level_zero_len() as f64 / DEPTH_IN_FLOOD as f64), stack))
+    }
+
+    /// The fullest of the deeper levels that are due, and its table that is cheapest to take down.
+    fn fullest_level(&self) -> Option<(f64, usize, &'a Arc<Table>)> {
+        let runs = self.version.runs.iter().filter(|run| (1..BOTTOM).contains(&run.level));
+        let due = runs.filter_map(|run| {
+            let is_ready = |table: &&Arc<Table>| {
+                run.level >= self.shape.top || {
+                    let (upper, lower) = self.sizes(run, table);
+                    self.is_worth(upper, lower)
+                }
+            };
+            let ready = run.tables.iter().filter(is_ready);
+            let full = Some(self.shape.fullness(run.level, bytes(ready.clone())));
+            let cost = |table: &&Arc<Table>| {
+                let (upper, lower) = self.sizes(run, table);
+                lower * 1024 / upper.max(1)
+            };
+            Some((full.filter(|&full| full >= 1.0)?, run.level, ready.min_by_key(cost)?))
+        });
+        due.max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    /// About how much would go down with `table`, and how much lies below that.
+    fn sizes(&self, run: &Run, table: &Table) -> (u64, u64) {
+        let range = &table.meta.range;
+        match self.tables_in(self.target(run.level, range), range) {
+            // Many small tables may lie over one large one.
+            [only] => {
+                let others = run.tables_in(&only.meta.range);
+                let edges = others.first().into_iter().chain(others.last());
+                let outside = bytes(edges.filter(|it| !only.meta.range.covers(&it.meta.range)));
+                let inside = run.bytes_in(&only.meta.range).saturating_sub(outside);
+                (inside.max(table.meta.size), only.meta.size)
+            }
+            _ => (table.meta.size, self.overlap(run.level, range)),
+        }
+    }
+}

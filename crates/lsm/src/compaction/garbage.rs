@@ -1,0 +1,153 @@
+//! Freeing the space of what has been deleted.
+//!
+//! All of this is decided from the tables alone, so it goes on after the store is reopened.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::plan::Plan;
+use super::planner::Planner;
+use super::retention::first_reader;
+use crate::Result;
+use crate::key::{KeyRange, Sequence};
+use crate::table::{Table, TableMeta};
+use crate::version::{BOTTOM, Run, Version, bytes};
+
+/// What a table's range deletes hide is estimated from this many of them.
+const SAMPLES: usize = 64;
+/// The least that a delete takes in a table.
+const DELETE_BYTES: u64 = 8;
+
+/// What taking a table to the bottom would free, and what it would read. Both are estimates.
+struct Garbage<'a> {
+    level: usize,
+    table: &'a Arc<Table>,
+    freed: u64,
+    read: u64,
+}
+
+impl Garbage<'_> {
+    /// The part that is freed, in percent.
+    fn share(&self) -> u64 {
+        100 * self.freed / self.read.max(1)
+    }
+}
+
+/// Drops the tables that range deletes hide wholly, from every reader who could see any of them.
+///
+/// A transaction that began before such a table was written still finds its conflict, in the delete.
+pub(super) fn drop_hidden(version: &Version, snapshots: &[Sequence]) -> Result<Option<Plan>> {
+    let mut hidden = BTreeMap::new();
+    for (place, run) in version.runs.iter().enumerate() {
+        for upper in run.tables.iter().filter(|table| table.meta.range_deletes > 0) {
+            let lower = version.runs.iter().skip(place + 1);
+            for table in lower.flat_map(|run| run.tables_in(&upper.meta.range)) {
+                if upper.meta.range.contains(&table.meta.range.start)
+                    && hides(run, &table.meta, first_reader(snapshots, table.meta.oldest))?
+                {
+                    hidden.insert(table.meta.name, Arc::clone(table));
+                }
+            }
+        }
+    }
+    Ok((!hidden.is_empty()).then(|| Plan::Drop(hidden.into_values().collect())))
+}
+
+/// Whether the range deletes of `run` hide all of `table` from a reader at `at`.
+fn hides(run: &Run, table: &TableMeta, at: Sequence) -> Result<bool> {
+    let mut reached = &table.range.start;
+    for upper in run.tables_in(&table.range) {
+        let end = (&upper.meta.range.end).min(&table.range.end);
+        let part = KeyRange::new(reached, end);
+        if !upper.with_range_deletes(|deletes| deletes.hide(&part, table.newest, at))? {
+            return Ok(false);
+        }
+        reached = end;
+    }
+    Ok(*reached == table.range.end)
+}
+
+impl<'a> Planner<'a> {
+    /// For the table whose garbage is most worth clearing away, if any is.
+    ///
+    /// A little is put up with. The oldest table of a time series, which is partly deleted, will soon
+    /// be dropped unread.
+    pub(super) fn for_garbage(&self, snapshots: &[Sequence]) -> Result<Option<Plan>> {
+        let all = self.garbage(snapshots)?;
+        let allowance = (2 * self.limits.table).min(self.version.bytes / 8);
+        let is_much = all.iter().map(|garbage| garbage.freed).sum::<u64>() >= allowance;
+        let best = all.into_iter().max_by_key(Garbage::share);
+        let best = best.filter(|best| best.share() >= if is_much { 25 } else { 90 });
+        best.map(|best| self.clear(best.level, best.table)).transpose()
+    }
+
+    /// For whatever may free any space at all: deletes first, and then overwrites.
+    pub(super) fn for_space(&self, snapshots: &[Sequence]) -> Result<Option<Plan>> {
+        let eager = self.at_any_price();
+        if let Some(best) = self.garbage(snapshots)?.into_iter().max_by_key(Garbage::share) {
+            return eager.down(best.level, best.table).map(Some);
+        }
+        let mut costs = Vec::new();
+        for (place, run) in self.version.runs.iter().enumerate().filter(|it| it.1.level < BOTTOM) {
+            // The tables that a held range delete covers are better dropped once it is let go.
+            for table in run.tables.iter().filter(|table| table.meta.range_deletes == 0) {
+                let lower = self.version.runs.iter().skip(place + 1);
+                let overlap: u64 = lower.map(|run| run.bytes_in(&table.meta.range)).sum();
+                if overlap > 0 {
+                    costs.push((overlap * 1024 / table.meta.size.max(1), run.level, table));
+                }
+            }
+        }
+        let best = costs.into_iter().min_by_key(|(cost, ..)| *cost);
+        best.map(|(_, level, table)| eager.down(level, table)).transpose()
+    }
+
+    /// One step towards clearing the garbage of `table`. From level 0 that is an ordinary one, which
+    /// shows whether its deletes hide anything.
+    pub(super) fn clear(&self, level: usize, table: &Arc<Table>) -> Result<Plan> {
+        if level == 0 { *self } else { self.at_any_price() }.down(level, table)
+    }
+
+    /// Of each table that has garbage which no snapshot can need.
+    fn garbage(&self, snapshots: &[Sequence]) -> Result<Vec<Garbage<'a>>> {
+        let is_free = |table: &&Arc<Table>| {
+            table.meta.has_garbage() && snapshots.first().is_none_or(|&at| at >= table.meta.newest)
+        };
+        let mut all = Vec::new();
+        for (place, run) in self.version.runs.iter().enumerate() {
+            let below = self.version.runs.get(place + 1..).unwrap_or_default();
+            for table in run.tables.iter().filter(is_free) {
+                let lower = below.iter().flat_map(|run| run.tables_in(&table.meta.range));
+                let entries: u64 = lower.clone().map(|table| table.meta.entries).sum();
+                let (lower_bytes, meta) = (bytes(lower), &table.meta);
+                let by_tombstones = lower_bytes / entries.max(1) * meta.tombstones.min(entries);
+                let freed = own_garbage(meta) + by_tombstones + under_range_deletes(table, below)?;
+                let read = meta.size + lower_bytes;
+                all.push(Garbage { level: run.level, table, freed: freed.min(read), read });
+            }
+        }
+        Ok(all)
+    }
+}
+
+fn own_garbage(table: &TableMeta) -> u64 {
+    if table.tombstones >= table.entries {
+        return table.size;
+    }
+    table.size / table.entries * table.shadowed.min(table.entries)
+        + DELETE_BYTES * (table.tombstones + table.range_deletes)
+}
+
+fn under_range_deletes(table: &Arc<Table>, below: &[Arc<Run>]) -> Result<u64> {
+    let step = (table.meta.range_deletes as usize).div_ceil(SAMPLES).max(1);
+    let samples =
+        table.with_range_deletes(|all| Vec::from_iter(all.iter().step_by(step).cloned()))?;
+    let mut hidden = 0u64;
+    for delete in samples {
+        let lower = below.iter().flat_map(|run| run.tables_in(&delete.range));
+        for older in lower.chain([table]).filter(|table| table.meta.oldest < delete.sequence) {
+            hidden += older.bytes_in(&delete.range)?;
+        }
+    }
+    Ok(hidden.saturating_mul(step as u64).min(u64::MAX / 4))
+}

@@ -1,0 +1,85 @@
+//! How large tables and merges may be.
+//!
+//! A merge needs free disk for all that it writes. So both grow with the store, up to what
+//! `table_size` allows, and a store needs only a tenth of its size to spare.
+
+use std::sync::Arc;
+
+use crate::api::Config;
+use crate::engine::Engine;
+use crate::table::Table;
+
+/// However small the store, a merge may read this much.
+const MIN_MERGE: u64 = 4 << 20;
+/// Smaller tables are mostly overhead, and four of them too little for a merge.
+const MIN_TABLE_SIZE: u64 = 2 << 10;
+/// On remote storage there are fewer and larger files, by this factor.
+const REMOTE_FACTOR: u64 = 8;
+/// For the headers, footers and summaries that cutting adds.
+const CUTTING_OVERHEAD: u64 = 16 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// The size at which a new table is started.
+    pub(super) table: u64,
+    /// The most that one merge reads, unless that is only a table and one below it.
+    pub(super) merge: u64,
+    /// The most range deletes that one merge holds in memory, with the same exception.
+    pub(super) range_deletes: u64,
+    /// A smaller table is hardly worth a file of its own.
+    pub(super) crumb: u64,
+    pub(super) is_remote: bool,
+}
+
+/// What some tables ask of a merge.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    pub(super) bytes: u64,
+    range_deletes: u64,
+}
+
+impl Load {
+    pub(super) fn of<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Self {
+        Self::default().and(tables)
+    }
+
+    pub(super) fn and<'a>(self, tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Self {
+        tables.into_iter().fold(self, |load, table| Self {
+            bytes: load.bytes + table.meta.size,
+            range_deletes: load.range_deletes + table.meta.range_deletes,
+        })
+    }
+}
+
+impl Limits {
+    /// For a store whose tables take `bytes`.
+    pub(super) fn new(config: &Config, bytes: u64, is_short_of_space: bool) -> Self {
+        let factor = if config.is_remote { REMOTE_FACTOR } else { 1 };
+        let share = (bytes / 11).max(factor * MIN_MERGE);
+        let largest = 4 * config.table_size.max(MIN_TABLE_SIZE);
+        Self {
+            table: (share / 5 * 2).min(config.table_size),
+            // Larger merges let a flush be cut into fewer tables.
+            merge: (share * if is_short_of_space { 1 } else { 3 }).min(largest),
+            range_deletes: config.pool_size as u64 / 1024,
+            crumb: factor * config.table_size.min(config.memtable_size as u64) / 128,
+            is_remote: config.is_remote,
+        }
+    }
+
+    pub(super) fn allow(&self, load: Load) -> bool {
+        load.bytes <= self.merge && load.range_deletes <= self.range_deletes
+    }
+}
+
+impl Engine {
+    /// The most that one merge writes while the store is short of space. Only tables that were
+    /// compressed, and are rewritten without compression, can come to more.
+    #[allow(dead_code, reason = "the reserve of free space is sized by it")]
+    pub(crate) fn merge_room(&self) -> u64 {
+        let version = &self.view.load().version;
+        let limit = Limits::new(&self.config, version.bytes, true).merge;
+        let read = limit.max(version.largest_pair).min(version.bytes);
+        read + read / 32 + CUTTING_OVERHEAD.min(4 * read)
+    }
+}

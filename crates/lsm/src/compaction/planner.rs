@@ -1,0 +1,199 @@
+//! Taking tables down a level, within the limits of one merge.
+//!
+//! - A lower table that no key or delete touches is left alone.
+//! - A table that touches too much is first split where it is.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::limits::{Limits, Load};
+use super::plan::Plan;
+use super::shape::Shape;
+use crate::Result;
+use crate::key::KeyRange;
+use crate::table::Table;
+use crate::version::{BOTTOM, Run, Version, bytes, hull};
+
+/// A crumb is joined to a merge that is at least this fraction of its size.
+const JOIN_RATIO: u64 = 4;
+/// A split makes no more pieces than this. They can be split again.
+const MAX_PIECES: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Planner<'a> {
+    pub(super) version: &'a Version,
+    pub(super) limits: Limits,
+    pub(super) shape: Shape,
+    /// The most bytes that are worth rewriting for each that goes down. With none, tables go as far
+    /// down as they can, whatever it costs.
+    pub(super) price: Option<u64>,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn at_any_price(self) -> Self {
+        Self { price: None, ..self }
+    }
+
+    pub(super) fn is_worth(&self, upper_bytes: u64, lower_bytes: u64) -> bool {
+        self.price.is_none_or(|price| lower_bytes <= upper_bytes.saturating_mul(price))
+    }
+
+    /// The tables of a level below level 0.
+    pub(super) fn run_at(&self, level: usize) -> Option<&'a Arc<Run>> {
+        self.version.runs.iter().find(|run| run.level == level)
+    }
+
+    pub(super) fn tables_in(&self, level: usize, range: &KeyRange) -> &'a [Arc<Table>] {
+        self.run_at(level).map_or(&[], |run| run.tables_in(range))
+    }
+
+    /// The level to which `range` goes from `level`. It passes no table that it overlaps.
+    pub(super) fn target(&self, level: usize, range: &KeyRange) -> usize {
+        let mut lower = self.version.runs.iter().filter(|run| run.level > level);
+        let first = lower.find(|run| run.bytes_in(range) > 0).map_or(BOTTOM, |run| run.level);
+        if self.price.is_some() { first.min(self.shape.top).max(level + 1) } else { first }
+    }
+
+    /// The size of the tables that `range` overlaps in its target.
+    pub(super) fn overlap(&self, level: usize, range: &KeyRange) -> u64 {
+        self.run_at(self.target(level, range)).map_or(0, |run| run.bytes_in(range))
+    }
+
+    /// One step towards taking `table` down from `level`. At the bottom, it is rewritten in place.
+    pub(super) fn down(&self, level: usize, table: &Arc<Table>) -> Result<Plan> {
+        match level {
+            0 => self.down_from_level_zero(&self.stack_of(table)),
+            BOTTOM => self.merge(level, &[], &[Arc::clone(table)], BOTTOM),
+            _ => {
+                let target = self.target(level, &table.meta.range);
+                let upper = self.with_neighbours(level, table, target);
+                self.merge_or_split(level, &upper, &self.touched(&upper, target)?, target)
+            }
+        }
+    }
+
+    /// `table`, and those beside it that can go along without any more being rewritten.
+    fn with_neighbours(&self, level: usize, table: &Arc<Table>, target: usize) -> Vec<Arc<Table>> {
+        let lower = self.tables_in(target, &table.meta.range);
+        let (room, mut load) = (hull(lower), Load::of(lower).and([table]));
+        let mut upper = vec![Arc::clone(table)];
+        for other in self.tables_in(level, &room) {
+            let both = hull([table, other]);
+            if !Arc::ptr_eq(table, other)
+                && self.limits.allow(load.and([other]))
+                && self.tables_in(target, &both).len() == lower.len()
+                && self.target(level, &both) == target
+            {
+                load = load.and([other]);
+                upper.push(Arc::clone(other));
+            }
+        }
+        upper
+    }
+
+    /// The tables of `target` in which `upper` has a key or a delete.
+    pub(super) fn touched(&self, upper: &[Arc<Table>], target: usize) -> Result<Vec<Arc<Table>>> {
+        let mut touched = Vec::new();
+        for lower in self.tables_in(target, &hull(upper)) {
+            for table in upper {
+                if table.touches(&lower.meta.range)? {
+                    touched.push(Arc::clone(lower));
+                    break;
+                }
+            }
+        }
+        Ok(touched)
+    }
+
+    /// Whether they can be merged: within the limits, or else as the least that a merge can be.
+    pub(super) fn fit(&self, upper: &[Arc<Table>], lower: &[Arc<Table>]) -> bool {
+        self.limits.allow(Load::of(upper).and(lower)) || (upper.len() <= 1 && lower.len() <= 1)
+    }
+
+    /// If they do not fit, `upper` is one table.
+    pub(super) fn merge_or_split(
+        &self,
+        level: usize,
+        upper: &[Arc<Table>],
+        lower: &[Arc<Table>],
+        target: usize,
+    ) -> Result<Plan> {
+        if self.fit(upper, lower) {
+            return self.merge(level, upper, lower, target);
+        }
+        let (mut walls, mut load) = (Vec::new(), Load::of(upper).and(lower.first()));
+        for table in lower.iter().skip(1) {
+            load = load.and([table]);
+            if !self.limits.allow(load) {
+                walls.push(table.meta.range.start.clone());
+                load = Load::of(upper).and([table]);
+            }
+        }
+        let step = walls.len() / MAX_PIECES + 1;
+        Plan::merge(self.version, upper, level, walls.into_iter().step_by(step).collect())
+    }
+
+    /// Merges `upper` with the `lower` tables that it touches, and with crumbs among and beside them.
+    pub(super) fn merge(
+        &self,
+        level: usize,
+        upper: &[Arc<Table>],
+        lower: &[Arc<Table>],
+        target: usize,
+    ) -> Result<Plan> {
+        let mut inputs = [upper, lower].concat();
+        let (tables, Range { start, end }) = match self.run_at(target) {
+            Some(run) => (&*run.tables, run.overlapping(&hull(&inputs))),
+            None => (&[][..], 0..0),
+        };
+        // Garbage is looked at as it leaves level 0, and again before it is out of sight at the bottom.
+        let is_fit = |it: &Arc<Table>| !(it.meta.has_garbage() && (level == 0 || target == BOTTOM));
+        let can_move =
+            start == end && upper.iter().all(is_fit) && Run::new(target, upper.to_vec()).is_ok();
+        if can_move && upper.iter().all(|table| table.meta.size >= self.limits.crumb) {
+            return Ok(Plan::Move(inputs, target));
+        }
+
+        let mut load = Load::of(&inputs);
+        let mut join = |table: &Arc<Table>| {
+            let joins = table.meta.size < self.limits.crumb.min(JOIN_RATIO * load.bytes)
+                && self.limits.allow(load.and([table]));
+            if joins {
+                load = load.and([table]);
+                inputs.push(Arc::clone(table));
+            }
+            joins
+        };
+        let touched: BTreeSet<_> = lower.iter().map(|table| table.meta.name).collect();
+        let among = tables.iter().take(end).skip(start);
+        let left_alone = among.filter(|table| !touched.contains(&table.meta.name) && !join(table));
+        let mut walls: Vec<_> = left_alone.map(|table| table.meta.range.start.clone()).collect();
+        tables.iter().take(start).rev().all(&mut join);
+        tables.iter().skip(end).all(&mut join);
+        if can_move && inputs.len() == 1 {
+            return Ok(Plan::Move(inputs, target));
+        }
+        walls.extend(self.edges(upper, lower)?);
+        Plan::merge(self.version, &inputs, target, walls)
+    }
+
+    /// The ends of `upper` beyond which much of a lower table lies. Writes tend to come back to the
+    /// same keys, and a cut there keeps that part out of later merges.
+    fn edges(&self, upper: &[Arc<Table>], lower: &[Arc<Table>]) -> Result<Vec<Vec<u8>>> {
+        let (range, all, mut edges) = (hull(upper), KeyRange::all(), Vec::new());
+        if upper.is_empty() || self.price.is_none() || bytes(upper) < self.limits.crumb {
+            return Ok(edges);
+        }
+        let before = (lower.first(), KeyRange::new(&all.start, &range.start), &range.start);
+        let after = (lower.last(), KeyRange::new(&range.end, &all.end), &range.end);
+        for (table, beyond, edge) in [before, after] {
+            if let Some(table) = table
+                && table.bytes_in(&beyond)? > self.limits.crumb.max(table.meta.size / 4)
+            {
+                edges.push(edge.clone());
+            }
+        }
+        Ok(edges)
+    }
+}

@@ -1,0 +1,121 @@
+//! Level 0 as stacks: sets of tables that overlap each other, and no other table of that level.
+//!
+//! Flushes are cut where the stacks end, so that each stays small enough for one merge.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::cutter::fences;
+use super::limits::Load;
+use super::plan::Plan;
+use super::planner::Planner;
+use crate::Result;
+use crate::key::KeyRange;
+use crate::table::Table;
+use crate::version::{bytes, hull};
+
+pub(super) struct Stack {
+    pub(super) tables: Vec<Arc<Table>>,
+    pub(super) range: KeyRange,
+    pub(super) bytes: u64,
+}
+
+/// In key order. Neighbours that together are smaller than `crumb` count as one.
+fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, crumb: u64) -> Vec<Stack> {
+    let mut tables: Vec<_> = tables.collect();
+    tables.sort_by_key(|table| &table.meta.range.start);
+    let mut stacks = Vec::<Stack>::new();
+    for table in tables {
+        let (range, bytes) = (&table.meta.range, table.meta.size);
+        match stacks.last_mut() {
+            Some(stack) if stack.range.overlaps(range) || stack.bytes + bytes < crumb => {
+                stack.tables.push(Arc::clone(table));
+                stack.range.end = (&stack.range.end).max(&range.end).clone();
+                stack.bytes += bytes;
+            }
+            _ => {
+                stacks.push(Stack { tables: vec![Arc::clone(table)], range: range.clone(), bytes })
+            }
+        }
+    }
+    stacks
+}
+
+impl Planner<'_> {
+    pub(super) fn stacks(&self) -> Vec<Stack> {
+        stacks(self.version.tables_at(0), self.limits.crumb)
+    }
+
+    /// The tables of the stack that `table` is in.
+    pub(super) fn stack_of(&self, table: &Arc<Table>) -> Vec<Arc<Table>> {
+        let stack = self.stacks().into_iter().find(|stack| stack.range.covers(&table.meta.range));
+        stack.map(|stack| stack.tables).unwrap_or_default()
+    }
+
+    /// Where to cut a flush: between the stacks that level 0 makes with the level that it goes to.
+    /// Each piece starts out over a third of a merge, which leaves room for those that follow.
+    pub(super) fn flush_fences(&self) -> Vec<Vec<u8>> {
+        let is_narrow = |table: &&Arc<Table>| {
+            table.meta.size >= self.limits.crumb
+                && bytes(self.tables_in(self.shape.top, &table.meta.range)) <= self.limits.merge
+        };
+        let upper = self.version.tables_at(0).filter(is_narrow);
+        let stacks = stacks(upper.chain(self.version.tables_at(self.shape.top)), 0);
+        fences(stacks.iter().map(|stack| (&*stack.range.end, stack.bytes)), self.limits.merge / 3)
+    }
+
+    /// Takes down as much of `stack` as fits one merge. If that is not worth what it would rewrite,
+    /// it stops in the level above, where nothing overlaps it.
+    pub(super) fn down_from_level_zero(&self, stack: &[Arc<Table>]) -> Result<Plan> {
+        let most = slice(stack, |tables| self.limits.allow(Load::of(tables)));
+        let first = self.target(0, &hull(&most));
+        let lower = self.touched(&most, first)?;
+        if first == 1 || self.is_worth(bytes(&most), bytes(&lower)) {
+            if self.fit(&most, &lower) {
+                return self.merge(0, &most, &lower, first);
+            }
+            let fewer = slice(stack, |tables| {
+                let range = hull(tables);
+                let lower = self.tables_in(self.target(0, &range), &range);
+                self.limits.allow(Load::of(tables).and(lower))
+            });
+            let target = self.target(0, &hull(&fewer));
+            let lower = self.touched(&fewer, target)?;
+            if first == 1 || (self.fit(&fewer, &lower) && 2 * bytes(&fewer) >= bytes(&most)) {
+                return self.merge_or_split(0, &fewer, &lower, target);
+            }
+        }
+        self.merge(0, &most, &[], first - 1)
+    }
+}
+
+/// The oldest table of `stack`, and newer ones while they `fit`. None goes down without every older
+/// one that it overlaps.
+fn slice(stack: &[Arc<Table>], fit: impl Fn(&[Arc<Table>]) -> bool) -> Vec<Arc<Table>> {
+    let mut stack = stack.to_vec();
+    if fit(&stack) {
+        return stack;
+    }
+    stack.sort_by_key(|table| table.meta.newest);
+    let mut taken = Vec::from_iter(stack.first().cloned());
+    let mut range = hull(&taken);
+    for (place, table) in stack.iter().enumerate().skip(1) {
+        if !table.meta.range.overlaps(&range) {
+            continue;
+        }
+        let names: BTreeSet<_> = taken.iter().map(|table| table.meta.name).collect();
+        let (count, mut reach) = (taken.len(), table.meta.range.clone());
+        for older in stack.iter().take(place + 1).rev() {
+            if older.meta.range.overlaps(&reach) && !names.contains(&older.meta.name) {
+                reach = KeyRange::hull([&reach, &older.meta.range].into_iter()).unwrap_or_default();
+                taken.push(Arc::clone(older));
+            }
+        }
+        if fit(&taken) {
+            range = hull(&taken);
+        } else {
+            taken.truncate(count);
+        }
+    }
+    taken
+}

@@ -1,0 +1,53 @@
+//! What compaction asks of a table before it decides to rewrite anything.
+
+use std::sync::Arc;
+
+use super::index::Partition;
+use super::{Purpose, RunCursor, Table};
+use crate::Result;
+use crate::key::{Direction, KeyRange};
+use crate::read::Cursor;
+use crate::version::Run;
+
+impl Table {
+    /// Whether one of its keys or range deletes lies in `range`.
+    pub(crate) fn touches(self: &Arc<Self>, range: &KeyRange) -> Result<bool> {
+        Ok(range.overlaps(&self.meta.range)
+            && (range.contains(&self.meta.range.start)
+                || self.with_range_deletes(|deletes| deletes.overlap(range))?
+                || self.first_key_from(&range.start)?.is_some_and(|key| key < range.end)))
+    }
+
+    /// Its least key that is not below `start`.
+    pub(crate) fn first_key_from(self: &Arc<Self>, start: &[u8]) -> Result<Option<Vec<u8>>> {
+        let (run, rest) =
+            (Run::new(0, vec![Arc::clone(self)])?, KeyRange::new(start, &self.meta.range.end));
+        let cursor = RunCursor::new(run, Arc::new(rest), Direction::Forward, Purpose::Scan)?;
+        Ok(cursor.head().map(|(key, _)| key.to_vec()))
+    }
+
+    /// How much of the file holds keys of `range`, to within a block.
+    pub(crate) fn bytes_in(&self, range: &KeyRange) -> Result<u64> {
+        Ok(self.offset_of(&range.end)?.saturating_sub(self.offset_of(&range.start)?))
+    }
+
+    fn offset_of(&self, key: &[u8]) -> Result<u64> {
+        if *key <= *self.meta.range.start {
+            return Ok(0);
+        }
+        if *key >= *self.meta.range.end {
+            return Ok(self.meta.size);
+        }
+        self.with_summary(|summary| {
+            let number = summary.index.fences.find(key);
+            if number == summary.index.fences.len() {
+                return Ok(self.meta.size);
+            }
+            let load = || Partition::load(self, summary, number);
+            summary.partitions.with(number, &self.shared.memory, load, |partition| {
+                let block = partition.index.span(partition.index.fences.find(key));
+                Ok(block.map_or(self.meta.size, |block| block.start))
+            })
+        })
+    }
+}
