@@ -207,11 +207,6 @@ impl Engine {
         self.space.reserve.shrink_to(self.space.base());
     }
 
-    /// Stands in until merges are bounded.
-    fn merge_room(&self) -> u64 {
-        crate::version::bytes(self.view.load().version.tables())
-    }
-
     /// Plans and runs one merge. If that fails for space it tries a small one, and then a small one
     /// on the reserve. The caller holds `compacting`.
     pub(crate) fn merge_with_room<T>(&self, mut merge: impl FnMut() -> Result<T>) -> Result<T> {
