@@ -171,7 +171,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         new_key_file: PathBuf,
     },
-    /// Add a backup, copying only what is not there yet
+    /// Add a backup, copying only what is not there yet, or prune old ones
     Backup(BackupArgs),
     /// Check a backup, and print the heartbeat that covers it
     VerifyBackup(BackupChoice),

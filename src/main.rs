@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod etcd;
 mod failure;
+mod files;
 mod output;
 mod progress;
 mod size;

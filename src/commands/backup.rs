@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::Args;
-use lsm::backup::{Added, Backups, Restore};
+use clap::{Args, Subcommand};
+use lsm::backup::{Added, Backups, Newest, Restore};
 use lsm::{ErrorKind, Heartbeat};
 
+use super::prune::{self, PruneArgs};
 use crate::args::{StoreArgs, parse_heartbeat};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
@@ -20,12 +21,27 @@ use crate::{output, size};
 const MAX_ATTEMPTS: usize = 5;
 
 #[derive(Args)]
+#[command(subcommand_negates_reqs = true)]
 pub struct BackupArgs {
+    #[command(subcommand)]
+    command: Option<BackupCommand>,
     /// The directory, or s3://BUCKET/PREFIX, that holds this store's backups
-    #[arg(long, value_name = "DIR")]
-    to: PathBuf,
+    #[arg(long, value_name = "DIR", required = true)]
+    to: Option<PathBuf>,
     /// Verify all of the new backup, and then remove all but this many
     #[arg(long, value_name = "N")]
+    keep: Option<NonZero<usize>>,
+}
+
+#[derive(Subcommand)]
+enum BackupCommand {
+    /// Remove old backups, and what unfinished ones have left; this needs no free space
+    Prune(PruneArgs),
+}
+
+/// Where a backup goes, and how many stay there.
+struct Destination<'a> {
+    to: &'a Path,
     keep: Option<NonZero<usize>>,
 }
 
@@ -34,7 +50,7 @@ pub struct BackupChoice {
     /// The directory, or s3://BUCKET/PREFIX, that holds the backups
     #[arg(long, value_name = "DIR")]
     from: PathBuf,
-    /// Which backup [default: the newest]
+    /// Which backup [default: the newest that has finished]
     #[arg(long, value_name = "N")]
     number: Option<u64>,
 }
@@ -57,7 +73,15 @@ pub struct RestoreArgs {
     as_new: bool,
 }
 
-pub fn back_up(store: StoreArgs, args: &BackupArgs) -> Result<()> {
+pub fn run(store: StoreArgs, args: BackupArgs) -> Result<()> {
+    match (args.command, args.to, args.keep) {
+        (None, Some(to), keep) => back_up(store, &Destination { to: &to, keep }),
+        (Some(BackupCommand::Prune(args)), None, None) => prune::prune(&store, &args),
+        _ => Err(Failure::usage("--to and --keep go after `prune`")),
+    }
+}
+
+fn back_up(store: StoreArgs, args: &Destination) -> Result<()> {
     let mut progress = Progress::new("Copying");
     let report = |step: lsm::Progress| progress.bytes(step.done, step.total);
     let Added { number, bytes, bytes_copied, .. } = match store.endpoint.clone() {
@@ -75,7 +99,7 @@ pub fn back_up(store: StoreArgs, args: &BackupArgs) -> Result<()> {
 fn from_server(
     endpoint: &str,
     mut store: StoreArgs,
-    args: &BackupArgs,
+    args: &Destination,
     report: impl FnMut(lsm::Progress),
 ) -> Result<Added> {
     let key = store.key_file.take().as_deref().map(local::key).transpose()?;
@@ -98,7 +122,7 @@ fn from_server(
 /// A bucket has no lock, so a server may be at work in it. A file that it removes is no damage.
 fn from_files(
     store: &StoreArgs,
-    args: &BackupArgs,
+    args: &Destination,
     mut report: impl FnMut(lsm::Progress),
 ) -> Result<Added> {
     let location = Location::from_args(store)?;
@@ -123,8 +147,8 @@ fn from_files(
     ))
 }
 
-fn destination(store: &StoreArgs, args: &BackupArgs) -> Result<Backups> {
-    let backups = Backups::new(place::open(&args.to, store, true)?);
+fn destination(store: &StoreArgs, args: &Destination) -> Result<Backups> {
+    let backups = Backups::new(place::open(args.to, store, true)?);
     Ok(args.keep.map(NonZero::get).into_iter().fold(backups, Backups::keeping))
 }
 
@@ -136,8 +160,9 @@ pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
     }
     let (backups, key) =
         (Backups::new(place::open(&choice.from, store, false)?), local::named_key(store)?);
+    let number = choose(&backups, choice)?;
     let mut progress = Progress::new("Verifying");
-    let checked = backups.verify(choice.number, &key, |step| progress.bytes(step.done, step.total));
+    let checked = backups.verify(Some(number), &key, |step| progress.bytes(step.done, step.total));
     drop(progress);
     let checked = checked.map_err(|error| with_choices(error, &backups))?;
     output::line(format_args!(
@@ -154,7 +179,8 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     if backups.numbers()?.is_empty() {
         return Err(Failure::other(format!("{} holds no backup", args.backup.from.display())));
     }
-    let mut restore = args.backup.number.into_iter().fold(Restore::default(), Restore::number);
+    let number = choose(&backups, &args.backup)?;
+    let mut restore = Restore::default().number(number);
     restore = args
         .backup_key_file
         .as_deref()
@@ -183,8 +209,26 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     })?;
     let resumed = db.stats().sequence;
     db.close()?;
-    output::note(format_args!("Restored. The store goes on from sequence {resumed}."));
+    output::note(format_args!(
+        "Restored backup {number}. The store goes on from sequence {resumed}."
+    ));
     Ok(())
+}
+
+/// The backup that is named, or else the newest. None is passed over in silence.
+fn choose(backups: &Backups, choice: &BackupChoice) -> Result<u64> {
+    if let Some(number) = choice.number {
+        return Ok(number);
+    }
+    let Newest { number, skipped, .. } = backups.newest()?;
+    for skipped in skipped {
+        output::note(format_args!(
+            "sealstone: warning: skipped backup {skipped}, which did not finish or has been cut \
+             short, and took the older backup {number}. If backup {skipped} was ever reported as \
+             done, it has been damaged since."
+        ));
+    }
+    Ok(number)
 }
 
 fn with_choices(error: lsm::Error, backups: &Backups) -> Failure {

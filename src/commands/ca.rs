@@ -1,16 +1,13 @@
 //! `ca`: the owner's certificates, as a directory.
 
-use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use owner::{Authority, Identity};
 
 use crate::failure::{Failure, Result};
-use crate::output;
 use crate::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, read_text};
+use crate::{files, output};
 
 const ENCLAVE_CA: [&str; 2] = ["enclave-ca.pem", "enclave-ca.key"];
 const CLIENT_CA: [&str; 2] = ["client-ca.pem", "client-ca.key"];
@@ -21,7 +18,7 @@ const OWNER: &str = "owner";
 pub enum CaCommand {
     /// Make a directory with two new CAs, and the owner's own certificate in its `owner`
     Init {
-        /// Where; it must not exist
+        /// Where; it must be empty or not exist
         #[arg(value_name = "DIR")]
         ca: PathBuf,
     },
@@ -39,12 +36,11 @@ pub fn run(command: CaCommand) -> Result<()> {
     match command {
         CaCommand::Init { ca } => {
             let authority = Authority::generate()?;
-            write_directory(
-                &ca,
-                &[files(ENCLAVE_CA, &authority.enclave_ca), files(CLIENT_CA, &authority.client_ca)]
-                    .concat(),
-            )?;
-            write_client(&ca.join(OWNER), &authority, &authority.owner)?;
+            let mut all = Vec::from(pair(ENCLAVE_CA, &authority.enclave_ca));
+            all.extend(pair(CLIENT_CA, &authority.client_ca));
+            let owner = client_files(&authority, &authority.owner);
+            all.extend(owner.map(|(name, text)| (Path::new(OWNER).join(name), text)));
+            files::create_directory(&ca, &all)?;
             output::note(format_args!("Wrote {}. Keep it secret, and off the host.", ca.display()));
         }
         CaCommand::Client { ca, name } => {
@@ -56,7 +52,8 @@ pub fn run(command: CaCommand) -> Result<()> {
                 ));
             }
             let (authority, dir) = (load(&ca)?, ca.join(&name));
-            write_client(&dir, &authority, &authority.issue_client(&name)?)?;
+            let client = authority.issue_client(&name)?;
+            files::create_directory(&dir, &client_files(&authority, &client))?;
             output::note(format_args!(
                 "Wrote {0}. Next: sealstone access grant {0} read",
                 dir.display()
@@ -82,31 +79,11 @@ pub(super) fn load(dir: &Path) -> Result<Authority> {
     })
 }
 
-fn write_client(dir: &Path, authority: &Authority, client: &Identity) -> Result<()> {
-    write_directory(
-        dir,
-        &[&files(CLIENT, client)[..], &[(CA_FILE, &authority.enclave_ca.certificate)]].concat(),
-    )
+fn client_files<'a>(authority: &'a Authority, client: &'a Identity) -> [(PathBuf, &'a str); 3] {
+    let [certificate, key] = pair(CLIENT, client);
+    [certificate, key, (CA_FILE.into(), &authority.enclave_ca.certificate)]
 }
 
-fn files<'a>([certificate, key]: [&'a str; 2], identity: &'a Identity) -> [(&'a str, &'a str); 2] {
-    [(certificate, &identity.certificate), (key, &identity.key)]
-}
-
-fn write_directory(dir: &Path, files: &[(&str, &str)]) -> Result<()> {
-    let write = || {
-        DirBuilder::new().mode(0o700).create(dir)?;
-        for (name, text) in files {
-            let mut file =
-                File::options().write(true).create_new(true).mode(0o600).open(dir.join(name))?;
-            file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
-        }
-        File::open(dir)?.sync_all()
-    };
-    write().map_err(|error: io::Error| match error.kind() {
-        io::ErrorKind::AlreadyExists => {
-            Failure::usage(format_args!("{} exists, and a key is never overwritten", dir.display()))
-        }
-        _ => Failure::other(format_args!("cannot write {}: {error}", dir.display())),
-    })
+fn pair<'a>([certificate, key]: [&str; 2], identity: &'a Identity) -> [(PathBuf, &'a str); 2] {
+    [(certificate.into(), &identity.certificate), (key.into(), &identity.key)]
 }

@@ -7,6 +7,7 @@ mod ca;
 mod development;
 mod import;
 mod manage;
+mod prune;
 mod records;
 mod rotate;
 mod salvage;
@@ -14,9 +15,8 @@ mod serve;
 mod unseal;
 mod witness;
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 pub use self::backup::{BackupArgs, BackupChoice, RestoreArgs};
@@ -40,7 +40,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Verify => manage::verify(&store).map_err(|it| salvage::explain(&store, it)),
         Command::Compact { rekey } => manage::compact(&store, rekey),
         Command::RotateKey { new_key_file } => rotate::rotate_key(store, &new_key_file),
-        Command::Backup(args) => backup::back_up(store, &args),
+        Command::Backup(args) => backup::run(store, args),
         Command::VerifyBackup(choice) => backup::verify(&store, &choice),
         Command::Restore(args) => backup::restore(&store, *args),
         Command::Salvage(args) => salvage::salvage(&store, &args),
@@ -66,22 +66,4 @@ fn open_input(path: &Path) -> Result<Box<dyn Read>> {
         return Ok(Box::new(io::stdin().lock()));
     }
     Ok(Box::new(File::open(path).map_err(|error| Failure::unreadable(path, error))?))
-}
-
-/// Replaces a small file in one step, durably. Only its owner can read it.
-fn replace_file(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let mut next = path.as_os_str().to_owned();
-        next.push(".new");
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
-        file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
-        fs::rename(&next, path)?;
-        File::open(
-            path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new(".")),
-        )?
-        .sync_all()
-    };
-    write()
-        .map_err(|error| Failure::other(format_args!("cannot write {}: {error}", path.display())))
 }

@@ -8,9 +8,9 @@ use sealstone_client::Reason;
 
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
-use crate::output;
 use crate::store::local::{self, Location};
 use crate::store::{Access, Remote};
+use crate::{files, output};
 
 pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
     let old = store.key_file.as_deref().map(local::key).transpose()?;
@@ -49,8 +49,8 @@ fn advice_on_witnesses(old: Option<&KeyFile>, new: &KeyFile) -> &'static str {
 fn in_directory(mut location: Location, file: &Path) -> Result<()> {
     let db = match location.open(Access::Write) {
         // An earlier run may have got that far.
-        Err(refusal) if refusal.kind() == ErrorKind::WrongKey && file.exists() => {
-            location.key = local::key(file)?;
+        Err(refusal) if refusal.kind() == ErrorKind::WrongKey && files::has_contents(file) => {
+            location.key = local::saved_key(file)?;
             return Ok(location.open(Access::Write).map_err(|_| refusal)?.close()?);
         }
         db => db?,
@@ -62,7 +62,7 @@ fn in_directory(mut location: Location, file: &Path) -> Result<()> {
 fn on_server(server: &Remote, old: Option<&KeyFile>, file: &Path) -> Result<()> {
     let has_witnesses =
         server.wait(server.client.status())?.stats.is_some_and(|stats| stats.witnesses > 0);
-    if has_witnesses && old.is_none() && !file.exists() {
+    if has_witnesses && old.is_none() && !files::has_contents(file) {
         return Err(Failure::usage(
             "the store has witnesses; give --key-file too, so that they are carried over",
         ));
@@ -78,7 +78,7 @@ fn on_server(server: &Remote, old: Option<&KeyFile>, file: &Path) -> Result<()> 
 
 /// The key in `file`, or a new one, saved there with the witnesses of `old`.
 fn successor(old: Option<&KeyFile>, file: &Path) -> Result<KeyFile> {
-    let given = file.exists().then(|| local::key(file)).transpose()?;
+    let given = files::has_contents(file).then(|| local::saved_key(file)).transpose()?;
     let key = old
         .into_iter()
         .fold(given.clone().map_or_else(KeyFile::generate, Ok)?, KeyFile::moving_from);
@@ -90,7 +90,7 @@ fn successor(old: Option<&KeyFile>, file: &Path) -> Result<KeyFile> {
         Some(given) if given.to_text() == key.to_text() => {}
         // The store may have this file already, so it stays as it is. The store checks its witnesses.
         Some(given) if given.witnesses().is_some() => return Ok(given),
-        Some(_) => super::replace_file(file, &key.to_text())?,
+        Some(_) => files::replace(file, &key.to_text())?,
     }
     Ok(key)
 }

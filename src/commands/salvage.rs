@@ -46,11 +46,8 @@ pub fn salvage(store: &StoreArgs, args: &SalvageArgs) -> Result<()> {
         }
     };
     let found = assess(location)?;
-    let options =
-        local::options(&StoreArgs { expect: None, ..store.clone() })?.suite(found.suite());
-    let count = found.salvage(
-        Location { storage: place::open(&args.to, store, true)?, key, options }.create()?,
-    )?;
+    let options = local::options(&StoreArgs { expect: None, ..store.clone() })?;
+    let count = found.salvage_into(place::open(&args.to, store, true)?, &key, options)?;
     let mut summary = format!("Salvaged {count} records into {}.", args.to.display());
     if !found.damage.is_empty() || found.stale.is_some() {
         summary = format!("{}\n{summary}", report(&found));

@@ -7,10 +7,10 @@ use lsm::{Heartbeat, KeyFile};
 
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result, Status};
-use crate::output;
 use crate::store::Access;
 use crate::store::local::{self, Location};
 use crate::witnesses::WitnessArgs;
+use crate::{files, output};
 
 pub fn status(store: &StoreArgs) -> Result<()> {
     let key = local::named_key(store)?;
@@ -52,7 +52,7 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
     let old = local::named_key(store)?;
     let witnesses = args.witnesses()?;
     let witnesses = witnesses.ok_or_else(|| Failure::usage("name at least one --witness URL"))?;
-    let key = if file.exists() {
+    let key = if files::has_contents(file) {
         resume(file, &old, &witnesses)?
     } else {
         let key = old.clone().with_witnesses(witnesses);
@@ -81,7 +81,7 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
 }
 
 fn resume(file: &Path, old: &KeyFile, wanted: &Witnesses) -> Result<KeyFile> {
-    let key = local::key(file)?;
+    let key = local::saved_key(file)?;
     let shape = |set: &Witnesses| {
         (set.addresses().iter().map(|it| it.url().to_owned()).collect::<Vec<_>>(), set.liars())
     };

@@ -11,8 +11,8 @@ use super::report::{Figures, Verified, figures};
 use super::{Access, Records, Store, place};
 use crate::args::{self, CreationArgs, StoreArgs};
 use crate::failure::{Failure, Result};
-use crate::output;
 use crate::progress::Progress;
+use crate::{files, output};
 
 const DEFAULT_HOST_MEMORY: usize = 1 << 30;
 
@@ -89,6 +89,12 @@ pub fn key(file: &Path) -> Result<KeyFile> {
         ErrorKind::Io => Failure::usage(error).with_note("`sealstone keygen FILE` makes a key."),
         _ => error.into(),
     })
+}
+
+/// A key that a store is about to move to. The run that wrote it may have been killed before its sync.
+pub fn saved_key(file: &Path) -> Result<KeyFile> {
+    let key = key(file)?;
+    files::settle(file).map(|()| key)
 }
 
 pub fn named_key(args: &StoreArgs) -> Result<KeyFile> {

@@ -19,6 +19,14 @@ const FIELDS_LEN: usize = 8 + 2 + 2 + 8 + 32 + 16;
 const MAGIC: [u8; 8] = *b"SEALLOG\n";
 const VERSION: u16 = 1;
 
+/// The length that the header of `log` gives for the whole file, if it gives one and its checksum
+/// holds. This takes no key, and so authenticates nothing.
+pub fn closed_len(log: &[u8]) -> Option<u64> {
+    let (summed, checksum) = log.get(..HEADER_LEN)?.split_last_chunk::<8>()?;
+    let len = u64::from_le_bytes(*summed.get(MAGIC.len() + 4..)?.first_chunk()?);
+    (xxh3_64(summed).to_le_bytes() == *checksum && len != 0).then_some(len)
+}
+
 /// An authenticated header.
 pub(crate) struct Header {
     pub(crate) key: FileKey,

@@ -18,7 +18,7 @@ mod writer;
 use std::io;
 
 pub use error::Error;
-pub use header::HEADER_LEN;
+pub use header::{HEADER_LEN, closed_len};
 pub use reader::Reader;
 pub use writer::{Syncer, Writer, write_closed};
 

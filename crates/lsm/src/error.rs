@@ -33,6 +33,8 @@ pub enum ErrorKind {
     NotAStore,
     /// The store, key file or prepared transaction to be created is already there.
     AlreadyExists,
+    /// A restore, a salvage or a backup did not finish. Running it again does.
+    Unfinished,
     /// A later release wrote this.
     NewerFormat,
     /// The host reported a failure.

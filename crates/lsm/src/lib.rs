@@ -20,6 +20,7 @@
 //! ```
 
 mod api;
+mod assembly;
 pub mod backup;
 mod codec;
 mod compaction;

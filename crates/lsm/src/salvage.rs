@@ -3,23 +3,22 @@
 //! Where part of a table is lost, it may have held a newer version of any key in its range. So in
 //! that range only newer tables and the logs count, and a key that they do not know is left out.
 
+mod copy;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Acquire;
 
-use crate::api::{LAST_KEYSPACE, NAME_PREFIX};
+use crate::api::NAME_PREFIX;
 use crate::engine::Engine;
 use crate::error::tampering;
-use crate::key::{Direction, KeyRange, KeyspaceId, Sequence};
+use crate::key::{Direction, KeyRange, KeyspaceId};
 use crate::read::Scan;
 use crate::recovery::{manifest_names, newest_manifest, no_manifest};
-use crate::storage::{Directory, FileKind, Storage};
-use crate::version::{self, Change, Version};
+use crate::storage::{Directory, Storage};
+use crate::version::{self, Version};
 use crate::witness::{Quorum, RegisterId, Witnesses};
-use crate::write::Operation;
-use crate::{Batch, Db, Durability, Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
-
-const BATCH_BYTES: usize = 1 << 20;
+use crate::{Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
 
 /// A store that has been read whole, whatever was wrong with it. It changes no file.
 pub struct Assessment {
@@ -137,37 +136,6 @@ fn staleness(
 }
 
 impl Assessment {
-    /// Copies all that is known to be current, as far as [`stale`](Self::stale) allows, into a new,
-    /// empty store, and closes that. Returns the number of records. A keyspace whose name is lost
-    /// is called `salvaged-` and a number. Sequence numbers jump forward, as in a restore.
-    pub fn salvage(&self, into: Db) -> Result<u64> {
-        let target = into.engine();
-        if target.visible.load(Acquire) > 0 {
-            return Err(Error::invalid("a salvage goes into a new, empty store"));
-        }
-        jump_past(target, self.engine.visible.load(Acquire))?;
-        let (mut batch, mut count, mut ids) = (Batch::new(), 0, BTreeSet::new());
-        self.for_each(&KeyRange::all(), |key, value| {
-            ids.insert(id_of(key));
-            count += u64::from(id_of(key) != KeyspaceId::SYSTEM.0);
-            batch.push(Operation::Put { key, value });
-            if batch.encoded().len() >= BATCH_BYTES {
-                target.write(std::mem::take(&mut batch), Durability::Buffered)?;
-            }
-            Ok(())
-        })?;
-
-        let names = self.keyspace_names()?;
-        for id in ids.iter().filter(|id| !names.contains_key(id) && **id != KeyspaceId::SYSTEM.0) {
-            let entry = format!("{NAME_PREFIX}{}", lost_name(*id));
-            batch.add(KeyspaceId::SYSTEM, entry.as_bytes(), Some(&id.to_be_bytes()));
-        }
-        let last = ids.iter().chain(names.keys()).max().copied().unwrap_or_default();
-        batch.add(KeyspaceId::SYSTEM, LAST_KEYSPACE.as_bytes(), Some(&last.to_be_bytes()));
-        target.write(batch, Durability::Synced)?;
-        into.close().map(|()| count)
-    }
-
     /// The damaged store's suite.
     pub fn suite(&self) -> Suite {
         self.engine.tables.suite
@@ -217,20 +185,6 @@ impl Assessment {
         }
         Ok(())
     }
-}
-
-/// Has an empty store go on past `last`, so that it repeats none of the damaged one's numbers.
-fn jump_past(engine: &Engine, last: Sequence) -> Result<()> {
-    engine.check_writable()?;
-    let _wal = engine.wal.lock();
-    let mut manifest = engine.manifest.lock();
-    let resumed = manifest.state.lineage.accept_loss(None, last)?;
-    manifest.state.apply(Change::Flushed(resumed));
-    let old = manifest.rewrite(engine.new_name(FileKind::Manifest));
-    engine.tables.trash.add(old.map_err(|cause| engine.halt(&cause))?);
-    engine.visible.store(resumed, Release);
-    engine.synced.store(resumed, Release);
-    Ok(())
 }
 
 /// Splits a range of the tree's keys by keyspace.

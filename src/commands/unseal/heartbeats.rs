@@ -55,7 +55,7 @@ impl Heartbeats {
         self.latest = Some(newest.clone());
         match &self.file {
             Some(file) if self.read_file()?.as_ref() != Some(&newest) => {
-                crate::commands::replace_file(file, &format!("{newest}\n"))
+                crate::files::replace(file, &format!("{newest}\n"))
             }
             _ => Ok(()),
         }

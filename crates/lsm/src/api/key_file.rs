@@ -11,15 +11,14 @@
 //!
 //! Every field must be understood, except those whose names start with `x-`.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use authcrypto::{RootKey, SECRET_LEN, Secret};
 use zeroize::Zeroizing;
 
-use super::key_text;
+use super::{key_text, new_file};
 use crate::freshness::StoreId;
 use crate::witness::Witnesses;
 use crate::{Error, ErrorKind, Result};
@@ -167,7 +166,8 @@ impl KeyFile {
         key.map_err(|error| error.leading_to(error.kind(), &path.display().to_string()))
     }
 
-    /// Writes and syncs a new file that only its owner can read. It never overwrites one.
+    /// Writes and syncs a new file that only its owner can read. It appears whole or not at all,
+    /// and takes the place of no file but an empty one. It removes what a killed call has left.
     pub fn save_new(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let fail = |cause: io::Error| match cause.kind() {
@@ -178,15 +178,7 @@ impl KeyFile {
             }
             _ => Error::io("write the key file", path.display(), &cause),
         };
-        let mut file =
-            File::options().write(true).create_new(true).mode(0o600).open(path).map_err(fail)?;
-        let parent =
-            path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        file.write_all(self.to_text().as_bytes())
-            .and_then(|()| file.sync_all())
-            .and_then(|()| File::open(parent)?.sync_all())
-            .inspect_err(|_| drop(fs::remove_file(path)))
-            .map_err(fail)
+        new_file::write(path, self.to_text().as_bytes()).map_err(fail)
     }
 
     pub(crate) fn root(&self) -> &RootKey {

@@ -7,6 +7,7 @@ mod iter;
 mod key_file;
 mod key_text;
 mod keyspace;
+mod new_file;
 mod options;
 mod snapshot;
 mod stats;

@@ -60,6 +60,24 @@ pub(super) fn looks_whole(catalog: &[u8]) -> bool {
     split(catalog).is_some()
 }
 
+/// Whether one that is not whole is the start of a catalog, which is what a kill leaves. A power
+/// cut may add zeros. Unauthenticated.
+pub(super) fn is_cut_short(catalog: &[u8]) -> bool {
+    let end = catalog.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    let (written, _) = catalog.split_at(end);
+    let Some(lines) = written.windows(2).position(|pair| pair == b"\n\n") else {
+        return written.is_ascii();
+    };
+    let (_, log) = written.split_at(lines + 2);
+    log.len() < hashchain::HEADER_LEN
+        || hashchain::closed_len(log).is_some_and(|len| (log.len() as u64) < len.saturating_add(8))
+}
+
+/// Whether a later release wrote it, so that it may need more than it is seen to list.
+pub(super) fn is_newer_format(catalog: &[u8]) -> bool {
+    catalog.strip_prefix(MAGIC.as_bytes()).is_some_and(|rest| !rest.starts_with(b"1 "))
+}
+
 fn split(catalog: &[u8]) -> Option<(&[u8], &[u8])> {
     let is_sound = |(summed, sum): &(&[u8], &[u8; 8])| xxh3_64(summed).to_le_bytes() == **sum;
     let (catalog, _) = catalog.split_last_chunk().filter(is_sound)?;
@@ -68,8 +86,7 @@ fn split(catalog: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// `name` is for errors.
 pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
-    let damaged =
-        || Error::tampered(name, 0, "the catalog is damaged, or its backup did not finish");
+    let damaged = || Error::tampered(name, 0, "the catalog is damaged");
     let (clear, log) = split(catalog).ok_or_else(damaged)?;
     let clear = str::from_utf8(clear).map_err(|_| damaged())?;
     let fail = |cause| match cause {

@@ -21,15 +21,19 @@
 //! # }
 //! ```
 
+mod add;
 mod buffer;
 mod catalog;
 mod export;
 mod place;
 mod prune;
 mod restore;
+mod running;
 
+pub use self::add::Added;
 pub use self::export::Export;
-pub use self::place::{Added, Backups, Checked};
+pub use self::place::{Backups, Checked, Newest};
+pub use self::prune::Pruned;
 pub use self::restore::Restore;
 
 /// Tables are copied in pieces of this size.

@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use super::{Backups, CHUNK};
 use crate::api::Intent;
+use crate::assembly::{self, Assembly};
 use crate::freshness::{Epoch, Freshness, Lineage};
 use crate::recovery::{manifest_names, newest_manifest};
-use crate::storage::{Directory, FileKind, FileName, Storage};
+use crate::storage::{Directory, FileKind, FileName, Listing, Storage};
 use crate::table::{Table, TableMeta};
-use crate::version::{Change, Identity, Manifest, State};
+use crate::version::{Change, Identity, State};
 use crate::witness::{Quorum, Witnesses};
 use crate::{Db, Error, ErrorKind, Heartbeat, KeyFile, Options, Progress, Result};
 
-/// What to restore, and as what. The default is the newest backup, as the same store, where there is none.
+/// What to restore, and as what. The default is the [newest](Backups::newest) backup, as the
+/// same store, where there is none.
 #[derive(Debug, Default, Clone)]
 #[non_exhaustive]
 #[must_use]
@@ -61,6 +63,9 @@ impl Restore {
 impl Backups {
     /// Restores a backup into `target`, under `key`, and opens it. Sequence numbers jump forward. An
     /// [expected](Options::expect) heartbeat is checked against the backup.
+    ///
+    /// A crash leaves the store that was there, the restored one, or a directory that is refused as
+    /// [unfinished](ErrorKind::Unfinished). The same call then starts afresh.
     pub fn restore(
         &self,
         target: Arc<dyn Storage>,
@@ -81,48 +86,29 @@ impl Backups {
         }
         let lock = directory.lock(false)?;
         let term = check_witnesses(&backup, &key, &options, &restore)?;
-        let (newest_epoch, last) = check_target(&directory, &key, &options, &restore)?;
+        let listing = directory.list()?;
+        let last = check_target(&directory, &listing, &key, &options, &restore)?;
         let known_epoch = term.max(backup.lineage.current.number);
-        // A name is the host's word, and must not use up the epochs.
-        if newest_epoch.saturating_sub(known_epoch) > u64::from(u32::MAX) {
-            return Err(Error::tampered(&directory.label, 0, "a file has an impossible epoch"));
-        }
-        let epoch = known_epoch.max(newest_epoch).saturating_add(1);
-        let mut state = restored_state(&backup, &key, &restore, epoch, last)?;
+        let mut assembly =
+            Assembly::begin(&directory, &listing, &key, FileKind::Restoring, known_epoch)?;
+        let mut state = restored_state(&backup, &key, &restore, assembly.epoch(), last)?;
 
         let (mut done, total) = (0, backup.tables.values().map(|(_, meta)| meta.size).sum());
-        let name = |number, kind| FileName { epoch, number, kind };
-        let copied = backup.tables.values().zip(1..).try_for_each(|((level, meta), number)| {
+        for (level, meta) in backup.tables.values() {
             report(Progress { done, total });
             done += meta.size;
-            let copy = Arc::new(TableMeta {
-                name: name(number, FileKind::Table),
-                ..TableMeta::clone(meta)
-            });
+            let copy =
+                Arc::new(TableMeta { name: assembly.next_table(), ..TableMeta::clone(meta) });
             let source = self.table(&backup, meta)?;
-            let out = directory.create(copy.name)?;
             state.apply(Change::PlaceTable(*level, Arc::clone(&copy)));
-            write_copy(&source, &*out, copy.name)?;
+            write_copy(&source, &*directory.create(copy.name)?, copy.name)?;
             // If the copy is bad, the error should name the backup's file if that is bad too.
             let verified = Table::alone(directory.clone(), &backup.identity, copy)?.verify();
-            verified.map_err(|error| source.verify().err().unwrap_or(error))
-        });
-        copied
-            .and_then(|()| directory.sync_names())
-            .inspect_err(|_| state.files().for_each(|it| directory.discard(it)))?;
-        let manifest = name(backup.tables.len() as u64 + 1, FileKind::Manifest);
-        Manifest::create(&directory, key.root(), manifest, &state)?;
-        drop(lock);
-
-        if key.witnesses().is_some() {
-            options.intent = match restore.lost {
-                Some(lost) => Intent::Restored(lost),
-                None => Intent::Enroll { from: None, abandon: false },
-            };
+            verified.map_err(|error| source.verify().err().unwrap_or(error))?;
         }
-        // Or the open could settle for whatever else is there by now.
-        let restored = Freshness::new(&state).issue(state.flushed)?;
-        Db::open_in(target, &key, options.expect(restored))
+        assembly.finish(&key, &state)?;
+        drop(lock);
+        assembly::open(target, &key, options, &state, restore.lost)
     }
 }
 
@@ -198,16 +184,22 @@ fn check_vacated(old: &Witnesses, options: &Options, way_out: &str) -> Result<()
     }
 }
 
-/// Returns the newest epoch of any file there, and the last sequence number that is in a table.
+/// Returns the last sequence number that is in a table there.
 fn check_target(
     directory: &Directory,
+    listing: &Listing,
     key: &KeyFile,
     options: &Options,
     restore: &Restore,
-) -> Result<(u64, u64)> {
-    let (listing, label) = (directory.list()?, &directory.label);
+) -> Result<u64> {
+    let label = &directory.label;
+    // The register of a new store is known by now to hold no heartbeat.
+    let is_earlier_attempt = |state: &State| {
+        restore.is_new && assembly::unpublished(&listing.files, key, state).is_some()
+    };
     let (there, retiring) =
         match newest_manifest(directory, key, &mut manifest_names(&listing.files)) {
+            Ok(Some(manifest)) if is_earlier_attempt(&manifest.state) => (None, None),
             Ok(Some(manifest)) => (Some(manifest.state.flushed), manifest.state.retiring.clone()),
             Ok(None) => (None, None),
             Err(error) if error.kind() == ErrorKind::Tampered => (Some(0), None),
@@ -224,7 +216,7 @@ fn check_target(
     if let Some((set, secret)) = key.witnesses().zip(retiring).filter(|_| !restore.is_new) {
         check_vacated(&set.with_register(secret), options, "restore into an empty directory")?;
     }
-    Ok((listing.files.last().map_or(0, |name| name.epoch), there.unwrap_or(0)))
+    Ok(there.unwrap_or(0))
 }
 
 /// All but the tables. `last` is how far the store that is replaced had got.

@@ -11,7 +11,7 @@ use crate::api::Intent;
 use crate::freshness::{Epoch, Freshness};
 use crate::storage::Directory;
 use crate::witness::{Bid, Claim, Published, Quorum, Witnesses};
-use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result};
+use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result, assembly};
 
 /// A claim is lost to a racing opener, or to what a crashed one left at a witness that was not read.
 const MAX_BIDS: usize = 3;
@@ -207,7 +207,8 @@ impl Gate<'_> {
                 let message = "the store's creation did not finish; create it again";
                 Error::new(ErrorKind::NotAStore, message)
             }
-            Ok(_) => no_heartbeat(),
+            Ok(found) => assembly::unpublished(&found.files, self.key, &found.manifest.state)
+                .map_or_else(no_heartbeat, |mark| assembly::refusal(self.directory, mark)),
             Err(error) => error,
         }
     }

@@ -8,7 +8,7 @@ use crate::key::Sequence;
 use crate::storage::{Directory, FileKind, FileName};
 use crate::version::Manifest;
 use crate::witness::Published;
-use crate::{Error, ErrorKind, KeyFile, Result};
+use crate::{Error, ErrorKind, KeyFile, Result, assembly};
 
 /// How often files that change under an opener are read again.
 const MAX_READINGS: usize = 16;
@@ -104,6 +104,9 @@ pub(crate) fn manifest_names(files: &BTreeSet<FileName>) -> impl Iterator<Item =
 }
 
 pub(crate) fn no_manifest(directory: &Directory, files: &BTreeSet<FileName>) -> Error {
+    if let Some(mark) = assembly::unfinished(files) {
+        return assembly::refusal(directory, mark);
+    }
     if manifest_names(files).filter(|name| name.epoch == 0).count() == files.len() {
         return directory.not_a_store();
     }

@@ -103,7 +103,9 @@ fn create(gate: &Gate<'_>) -> Result<()> {
     let is_published = is_published.is_some_and(|(_, newest)| newest.is_some());
     let (listing, label) = (directory.list()?, &directory.label);
     match inspect(directory, key, &[]) {
-        Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+        Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Unfinished) => {
+            return Err(error);
+        }
         Err(error) if error.kind() == ErrorKind::NotAStore && is_published => {
             return Err(admit::wiped(directory));
         }

@@ -9,7 +9,7 @@ mod name;
 
 use std::io;
 
-pub(crate) use directory::{Directory, File};
+pub(crate) use directory::{Directory, File, Listing};
 pub use hashchain::AppendFile;
 pub use local::LocalStorage;
 pub(crate) use name::{FileKind, FileName};

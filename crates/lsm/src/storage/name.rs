@@ -9,6 +9,9 @@ pub(crate) enum FileKind {
     Manifest,
     Wal,
     Table,
+    /// These two mark an epoch whose store is being assembled.
+    Restoring,
+    Salvaging,
 }
 
 impl FileKind {
@@ -17,6 +20,8 @@ impl FileKind {
             Self::Manifest => "manifest",
             Self::Wal => "wal",
             Self::Table => "sst",
+            Self::Restoring => "restoring",
+            Self::Salvaging => "salvaging",
         }
     }
 }
@@ -34,7 +39,8 @@ impl FileName {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (epoch, rest) = text.split_once('-')?;
         let (number, extension) = rest.split_once('.')?;
-        let kinds = [FileKind::Manifest, FileKind::Wal, FileKind::Table];
+        use FileKind::{Manifest, Restoring, Salvaging, Table, Wal};
+        let kinds = [Manifest, Wal, Table, Restoring, Salvaging];
         let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
         let name = Self { epoch: epoch.parse().ok()?, number: number.parse().ok()?, kind };
         (name.to_string() == text).then_some(name)

@@ -9,13 +9,13 @@ use simulator::{Answers, Contents, Disk, Fault, Files, Host, Platform};
 use crate::machine::{Machine, at_every_step};
 use crate::seeds;
 
-fn backups(place: &Disk) -> Backups {
+pub fn backups(place: &Disk) -> Backups {
     Backups::new(Arc::new(place.clone()))
 }
 
 impl Machine {
     /// Returns a new place with one backup, and what that holds. Then goes on working.
-    fn back_up(&mut self, db: &Db) -> (Disk, Contents) {
+    pub fn back_up(&mut self, db: &Db) -> (Disk, Contents) {
         let (place, held) = (self.disk_with(Files::new()), self.history.current().clone());
         db.back_up(&backups(&place), |_| {}).unwrap();
         self.work(db, 15);
@@ -23,18 +23,18 @@ impl Machine {
         (place.cut_power(), held)
     }
 
-    fn restore(&self, place: &Disk, target: &Disk, how: Restore) -> lsm::Result<Db> {
+    pub fn restore(&self, place: &Disk, target: &Disk, how: Restore) -> lsm::Result<Db> {
         let (target, options) = (Arc::new(target.clone()), self.options.clone());
         backups(place).restore(target, &self.key, options, how, |_| {})
     }
 
-    fn holds(&mut self, db: &Db, contents: &Contents) -> bool {
+    pub fn holds(&mut self, db: &Db, contents: &Contents) -> bool {
         let answers = Answers::of(db, &mut self.rng);
         assert!(answers.error.is_none(), "{answers:?}");
         answers.fit(contents)
     }
 
-    fn restores_to(&mut self, place: &Disk, number: u64, contents: &Contents) -> bool {
+    pub fn restores_to(&mut self, place: &Disk, number: u64, contents: &Contents) -> bool {
         let target = self.disk_with(Files::new());
         let restored = self.restore(place, &target, Restore::default().number(number));
         restored.is_ok_and(|db| self.holds(&db, contents))

@@ -32,7 +32,10 @@ fn damage_and_salvage(machine: &mut Machine, mut files: Files) -> u64 {
     assert!(found.stale.is_none());
     assert!(matches!(&found.damage[..], [only] if only.to_string().contains(&name)));
     target.heartbeat = None;
-    found.salvage(target.create().unwrap()).unwrap();
+    match machine.rng.bool() {
+        true => found.salvage(target.create().unwrap()).unwrap(),
+        false => found.salvage_into(target.storage(), &target.key, target.options.clone()).unwrap(),
+    };
 
     let (saved, mut lost) = (target.open(true, false).unwrap(), 0);
     for (keyspace, entries) in machine.history.current() {

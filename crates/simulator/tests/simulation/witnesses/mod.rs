@@ -1,5 +1,6 @@
 //! Stores under witnesses.
 
+mod assembly;
 mod forks;
 mod leaked_key;
 mod owner;

@@ -1,0 +1,53 @@
+//! A salvage or a restore that makes a new store under witnesses, with a crash at every step.
+
+use std::sync::Arc;
+
+use lsm::backup::{Backups, Restore};
+use lsm::salvage::assess;
+use lsm::{ErrorKind, KeyFile};
+use simulator::{Disk, Files, Platform};
+
+use super::site::{Site, at_every_step};
+use super::{Opener, key_with};
+use crate::machine::root_key;
+
+/// `make` is given a store without witnesses, and the process and key for the new one.
+fn is_whole_or_finished_by_a_second_run(make: fn(&Site, &Opener, &KeyFile) -> lsm::Result<()>) {
+    at_every_step(|seed, calls| {
+        let (source, _) = Site::with_history(seed, KeyFile::from(&root_key()));
+        let mut site = Site::new(seed, key_with("abc", 0));
+        let key = site.key.clone();
+        let died = site.crash_in(calls, |it| make(&source, it, &key).and_then(|()| it.open(&key)));
+        let db = site.open().unwrap_or_else(|error| {
+            assert!(
+                matches!(error.kind(), ErrorKind::Unfinished | ErrorKind::NotAStore),
+                "{error}"
+            );
+            make(&source, &site.opener(), &key).unwrap();
+            site.open().unwrap()
+        });
+        assert_eq!(db.get("k").unwrap().unwrap(), b"new");
+        drop(db);
+        assert!(make(&source, &site.opener(), &key).is_err(), "a finished store was replaced");
+        died
+    });
+}
+
+#[test]
+fn a_salvage_that_no_witness_has_heard_of_is_unfinished() {
+    is_whole_or_finished_by_a_second_run(|source, opener, key| {
+        let (storage, options) = (Arc::new(source.disk.clone()), source.opener().options);
+        let found = assess(storage, &source.key, options, |_| {})?;
+        found.salvage_into(Arc::new(opener.process.clone()), key, opener.options.clone()).map(drop)
+    });
+}
+
+#[test]
+fn a_restore_as_a_new_store_that_no_witness_has_heard_of_is_unfinished() {
+    is_whole_or_finished_by_a_second_run(|source, opener, key| {
+        let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, 0, Files::new())));
+        source.open()?.back_up(&backups, |_| {})?;
+        let (target, how) = (Arc::new(opener.process.clone()), Restore::default().as_new_store());
+        backups.restore(target, key, opener.options.clone(), how, |_| {}).and_then(|db| db.close())
+    });
+}

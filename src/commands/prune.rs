@@ -1,0 +1,53 @@
+//! `backup prune`.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use clap::Args;
+use lsm::backup::{Backups, Pruned};
+
+use crate::args::StoreArgs;
+use crate::failure::{Failure, Result, Status};
+use crate::output;
+use crate::store::{local, place};
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
+    #[arg(long, visible_alias = "from", value_name = "DIR")]
+    to: PathBuf,
+    /// Remove all but this many; with --key-file, only once one of those is verified [default: all]
+    #[arg(long, value_name = "N")]
+    keep: Option<NonZero<usize>>,
+}
+
+pub fn prune(store: &StoreArgs, args: &PruneArgs) -> Result<()> {
+    if store.expect.is_some() {
+        return Err(Failure::usage("this command checks no heartbeat; `restore` takes --expect"));
+    }
+    let key = store.key_file.as_deref().map(local::key).transpose()?;
+    let backups = Backups::new(place::open(&args.to, store, false)?);
+    let Pruned { kept, removed, unfinished, damaged, verified, tables, .. } =
+        backups.prune_with(args.keep.map(NonZero::get), key.as_ref())?;
+    if !unfinished.is_empty() {
+        output::note(format_args!(
+            "Removed the backups {unfinished:?}, which did not finish or have been cut short."
+        ));
+    }
+    if !removed.is_empty() && verified.is_none() {
+        output::note(
+            "Those kept were not verified, for want of their key; `verify-backup` does that.",
+        );
+    }
+    let printed = output::line(format_args!(
+        "Kept the backups {kept:?}. Removed the backups {removed:?}, and unused tables: {tables}."
+    ));
+    if !damaged.is_empty() {
+        let message = format!(
+            "the backups {damaged:?} are damaged, and were not counted; `verify-backup --number` \
+             says where"
+        );
+        return Err(Failure::new(Status::Tampered, message));
+    }
+    printed
+}

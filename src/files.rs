@@ -1,0 +1,127 @@
+//! The owner's small files and directories. Each is written as a draft beside its place and then
+//! renamed, so it appears whole or not at all. The next run removes a draft that a kill has left.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use zeroize::Zeroizing;
+
+use crate::failure::{Failure, Result};
+
+/// Whether anything but an empty file is there. An earlier release leaves one if it is killed.
+pub fn has_contents(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|there| !there.is_file() || there.len() > 0)
+}
+
+/// Syncs a file that a killed run may have written, before anything comes to depend on it.
+pub fn settle(path: &Path) -> Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    let cannot_be_ours =
+        |kind| matches!(kind, InvalidInput | PermissionDenied | ReadOnlyFilesystem | Unsupported);
+    match sync(path).and_then(|()| sync(parent(path))) {
+        Err(error) if !cannot_be_ours(error.kind()) => Err(unwritable(path, error)),
+        _ => Ok(()),
+    }
+}
+
+/// Replaces a small file in one step, durably. Only its owner can read it.
+pub fn replace(path: &Path, text: &str) -> Result<()> {
+    remove_old_draft(path, text);
+    let draft = draft_of(path);
+    drop(fs::remove_file(&draft));
+    let replaced = write_new(&draft, text)
+        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| sync(parent(path)));
+    replaced.inspect_err(|_| drop(fs::remove_file(&draft))).map_err(|it| unwritable(path, it))
+}
+
+/// Makes a directory with these files, whose names may have one folder before them. Only its owner
+/// can read it. It takes the place of nothing but an empty directory.
+pub fn create_directory(dir: &Path, files: &[(PathBuf, &str)]) -> Result<()> {
+    let draft = draft_of(dir);
+    let create = || {
+        check_free(dir)?;
+        make_folder(&draft)?;
+        // The lock tells a draft that is being written from one that was left.
+        let lock = File::open(&draft)?;
+        lock.lock()?;
+        let created = check_free(dir)
+            .and_then(|()| fill(&draft, files))
+            .and_then(|()| fs::rename(&draft, dir));
+        created.inspect_err(|_| drop(fs::remove_dir_all(&draft)))?;
+        sync(parent(dir))
+    };
+    create().map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty => {
+            Failure::usage(format_args!("{} exists, and a key is never overwritten", dir.display()))
+        }
+        _ => unwritable(dir, error),
+    })
+}
+
+fn check_free(dir: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Ok(there) if there.is_dir() && fs::read_dir(dir)?.next().is_none() => Ok(()),
+        there => there.and(Err(ErrorKind::AlreadyExists.into())),
+    }
+}
+
+/// Leaves just `files` in `dir`, synced.
+fn fill(dir: &Path, files: &[(PathBuf, &str)]) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let remove = if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
+        remove(entry.path())?;
+    }
+    for (name, text) in files {
+        let path = dir.join(name);
+        make_folder(parent(&path))?;
+        write_new(&path, text)?;
+        sync(parent(&path))?;
+    }
+    sync(dir)
+}
+
+/// One that is there will do, but not a link to one.
+fn make_folder(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(_) if fs::symlink_metadata(path).is_ok_and(|there| there.is_dir()) => Ok(()),
+        made => made,
+    }
+}
+
+fn write_new(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
+}
+
+/// An earlier release calls its draft `FILE.new`. A user may too, so only a copy of `text` goes.
+fn remove_old_draft(path: &Path, text: &str) {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".new");
+    if fs::read(&draft).map(Zeroizing::new).is_ok_and(|it| text.as_bytes().starts_with(&it)) {
+        drop(fs::remove_file(draft));
+    }
+}
+
+fn draft_of(path: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.extend([path.file_name().unwrap_or_default(), ".unfinished".as_ref()]);
+    parent(path).join(name)
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+fn unwritable(path: &Path, error: io::Error) -> Failure {
+    Failure::other(format_args!("cannot write {}: {error}", path.display()))
+}

@@ -1,0 +1,46 @@
+//! `backup prune`.
+
+use std::fs::File;
+
+use crate::support::{S3, Sandbox, has};
+
+fn prunes(sandbox: &Sandbox, place: &str) {
+    sandbox.run("keygen key").ok();
+    sandbox.local().run("init").ok();
+    for value in 1..=4 {
+        sandbox.local().run(&format!("put k {value}")).ok();
+        sandbox.local().run("compact").ok();
+        sandbox.local().run(&format!("backup --to {place}")).ok();
+    }
+    let prune = |more: &str| sandbox.run(&format!("backup prune --to {place} {more}"));
+    assert!(prune("").ok().contains("Kept the backups [1, 2, 3, 4]"));
+    let unverified = prune("--keep 3");
+    assert!(unverified.stderr().contains("not verified"));
+    assert!(unverified.ok().contains("Removed the backups [1], and unused tables: 1"));
+    let verified = prune("--keep 1 --key-file key");
+    assert_eq!(verified.stderr(), "");
+    assert!(verified.ok().contains("Kept the backups [4]"));
+    sandbox.run(&format!("restore --from {place} --dir copy --key-file key")).ok();
+    assert_eq!(sandbox.run("get k --dir copy --key-file key").ok(), "4\n");
+}
+
+#[test]
+fn a_directory_is_pruned_unless_a_backup_holds_it() {
+    let sandbox = Sandbox::new();
+    prunes(&sandbox, "backups");
+    sandbox.run("backup prune --to store").fails(2, "holds a store");
+    sandbox.run("backup prune --to nowhere").fails(6, "nowhere");
+    sandbox.run("backup prune --to backups --keep 0").fails(2, "--keep");
+    sandbox.run("backup --keep 1 prune --to backups").fails(2, "after `prune`");
+    sandbox.local().run("backup").fails(2, "--to");
+
+    let lock = File::open(sandbox.path("backups")).unwrap();
+    lock.lock().unwrap();
+    sandbox.run("backup prune --to backups").fails(6, "in use");
+}
+
+#[test]
+fn a_bucket_is_pruned() {
+    let Some(s3) = has("weed").then(S3::start) else { return };
+    prunes(&Sandbox::new().reaching(&s3), "s3://bucket/backups");
+}
