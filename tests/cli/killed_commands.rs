@@ -7,9 +7,10 @@ use std::process::{Command, Stdio};
 use crate::support::{BINARY, LOCAL, Run, Sandbox, has};
 
 /// The groups are counted apart. A name with a question mark is missing on some processors.
-const CALLS: [&str; 5] = [
+const CALLS: [&str; 6] = [
     "write,pwrite64",
     "fsync",
+    "fdatasync",
     "?rename,?renameat,renameat2",
     "?unlink,unlinkat",
     "?mkdir,mkdirat",
@@ -183,6 +184,37 @@ fn a_killed_salvage_or_restore_is_whole_or_says_that_it_did_not_finish() {
             assert_eq!(copy.run("get k").ok(), "v\n");
         });
     }
+}
+
+#[test]
+fn a_killed_init_or_backup_is_finished_by_the_next() {
+    let with_key = || {
+        let sandbox = Sandbox::new();
+        sandbox.run("keygen key").ok();
+        sandbox
+    };
+    killed_at_every_call(with_key, &format!("init {LOCAL}"), |sandbox| {
+        let verified = sandbox.local().run("verify");
+        if !verified.0.status.success() {
+            verified.fails(6, "no store");
+            sandbox.local().run("init").ok();
+        }
+        sandbox.local().run("put k v").ok();
+    });
+
+    let backed_up = || {
+        let sandbox = store();
+        for command in ["backup --to backups", "compact --rekey"] {
+            sandbox.local().run(command).ok();
+        }
+        sandbox
+    };
+    let command = format!("backup --to backups --keep 1 {LOCAL}");
+    killed_at_every_call(backed_up, &command, |sandbox| {
+        sandbox.run("verify-backup --from backups --key-file key").ok();
+        sandbox.run(&command).ok();
+        assert_eq!(sandbox.files("backups").len(), 2, "{}", names(sandbox, "backups"));
+    });
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A salvage or a restore that makes a new store under witnesses, with a crash at every step.
+//! A salvage or a restore under witnesses, with a crash at every step.
 
 use std::sync::Arc;
 
@@ -49,5 +49,28 @@ fn a_restore_as_a_new_store_that_no_witness_has_heard_of_is_unfinished() {
         source.open()?.back_up(&backups, |_| {})?;
         let (target, how) = (Arc::new(opener.process.clone()), Restore::default().as_new_store());
         backups.restore(target, key, opener.options.clone(), how, |_| {}).and_then(|db| db.close())
+    });
+}
+
+#[test]
+fn a_restore_that_accepts_a_loss_is_whole_or_finished_by_a_second_run() {
+    at_every_step(|seed, calls| {
+        let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
+        let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, 0, Files::new())));
+        site.open().unwrap().back_up(&backups, |_| {}).unwrap();
+        site.open().unwrap().put("k", "lost").unwrap();
+        let (key, lost) = (site.key.clone(), site.survey().heartbeat.unwrap());
+        site.disk.replace(Files::new());
+        let restore = |it: &Opener| {
+            let how = Restore::default().accept_loss(lost.clone());
+            backups.restore(Arc::new(it.process.clone()), &key, it.options.clone(), how, |_| {})
+        };
+        let died = site.crash_in(calls, restore);
+        let db = site.open().unwrap_or_else(|error| {
+            assert_ne!(error.kind(), ErrorKind::Tampered, "{error}");
+            restore(&site.opener()).unwrap()
+        });
+        assert_eq!(db.get("k").unwrap().unwrap(), b"new");
+        died
     });
 }
