@@ -6,9 +6,10 @@ use std::process::{Command, Stdio};
 
 use crate::support::{BINARY, LOCAL, Run, Sandbox, has};
 
-/// The groups are counted apart. A name with a question mark is missing on some processors.
-const CALLS: [&str; 6] = [
-    "write,pwrite64",
+/// A name with a question mark is missing on some processors.
+const CALLS: [&str; 7] = [
+    "write",
+    "pwrite64",
     "fsync",
     "fdatasync",
     "?rename,?renameat,renameat2",

@@ -1,8 +1,9 @@
 //! `backup prune`.
 
 use std::fs::File;
+use std::thread;
 
-use crate::support::{S3, Sandbox, has};
+use crate::support::{Run, S3, Sandbox, has};
 
 fn prunes(sandbox: &Sandbox, place: &str) {
     sandbox.run("keygen key").ok();
@@ -42,5 +43,21 @@ fn a_directory_is_pruned_unless_a_backup_holds_it() {
 #[test]
 fn a_bucket_is_pruned() {
     let Some(s3) = has("weed").then(S3::start) else { return };
-    prunes(&Sandbox::new().reaching(&s3), "s3://bucket/backups");
+    let sandbox = Sandbox::new().reaching(&s3);
+    prunes(&sandbox, "s3://bucket/backups");
+
+    // Neither raises an alarm or spoils a backup when they run side by side.
+    let ends_well = |run: Run| match run.0.status.success() {
+        true => run.ok(),
+        false => run.fails(6, "prun"),
+    };
+    for _ in 0..10 {
+        sandbox.local().run("compact --rekey").ok();
+        thread::scope(|scope| {
+            scope
+                .spawn(|| ends_well(sandbox.run("backup prune --to s3://bucket/backups --keep 1")));
+            ends_well(sandbox.local().run("backup --to s3://bucket/backups"));
+        });
+        sandbox.run("verify-backup --from s3://bucket/backups --key-file key").ok();
+    }
 }

@@ -96,6 +96,8 @@ fn damage(place: &Disk, number: u64) {
 fn a_backup_that_fails_leaves_nothing_behind() {
     at_every_step(|mut machine, db, step| {
         let (place, _) = machine.back_up(&db);
+        // Under Gramine, the power cut may have brought the first backup's mark back.
+        backups(&place).prune(1).unwrap();
         let before = place.files();
         place.plan(Fault::Full, step);
         let is_done = db.back_up(&backups(&place), |_| {}).is_ok();
