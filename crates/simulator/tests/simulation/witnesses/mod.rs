@@ -1,5 +1,6 @@
 //! Stores under witnesses.
 
+mod assembly;
 mod forks;
 mod full_disk;
 mod leaked_key;
