@@ -186,7 +186,8 @@ impl Engine {
         if manifest.is_detached() && !changes.iter().all(Change::can_wait) {
             return Err(self.interruption().unwrap_or_else(Error::closed));
         }
-        let name = manifest.is_overgrown().then(|| self.new_name(FileKind::Manifest));
+        let is_overgrown = manifest.is_overgrown(self.is_out_of_space());
+        let name = is_overgrown.then(|| self.new_name(FileKind::Manifest));
         let rewritten = name.map_or(Ok(()), |name| manifest.supersede(name));
         rewritten.and_then(|()| manifest.commit(changes)).map_err(|cause| {
             manifest.detach();

@@ -180,7 +180,7 @@ impl Engine {
         self.empty_trash();
         let (space, whole) = (&self.space, self.whole_reserve(incoming));
         // The margin keeps the store from running out again at once.
-        if let Err(cause) = space.hold(whole + whole / 4 + space.leeway() + incoming) {
+        if let Err(cause) = space.hold(whole + whole / 16 + space.leeway() + incoming) {
             self.make_leeway();
             return Err(cause);
         }

@@ -34,7 +34,8 @@ pub(crate) struct Manifest {
     writer: Option<hashchain::Writer>,
     /// Files that the state does not name, but that the MANIFEST on the disk may.
     unnamed: Vec<FileName>,
-    rewrite_at: u64,
+    /// Its length up to the end of the first record.
+    first_len: u64,
 }
 
 impl Manifest {
@@ -94,7 +95,7 @@ impl Manifest {
             end: reader.end(),
             writer: None,
             unnamed: Vec::new(),
-            rewrite_at: u64::MAX,
+            first_len: 0,
         }))
     }
 
@@ -157,8 +158,11 @@ impl Manifest {
         self.writer.is_none()
     }
 
-    pub(crate) fn is_overgrown(&self) -> bool {
-        self.writer.is_some() && self.end.len >= self.rewrite_at
+    /// Out of space, it counts as overgrown as soon as it has doubled.
+    pub(crate) fn is_overgrown(&self, is_out_of_space: bool) -> bool {
+        let least = if self.directory.is_remote { MIN_REMOTE_GROWTH } else { MIN_GROWTH };
+        let growth = self.first_len.max(if is_out_of_space { 0 } else { least });
+        self.writer.is_some() && self.end.len >= self.first_len + growth
     }
 
     /// Moves to a new MANIFEST that begins with the whole state. Returns the old one's name.
@@ -172,8 +176,7 @@ impl Manifest {
             .and_then(|()| self.directory.sync_names())
             .map_err(|cause| self.directory.abandon(name, cause))?;
         self.end = writer.end();
-        let growth = if self.directory.is_remote { MIN_REMOTE_GROWTH } else { MIN_GROWTH };
-        self.rewrite_at = self.end.len + self.end.len.max(growth);
+        self.first_len = self.end.len;
         self.writer = Some(writer);
         Ok(std::mem::replace(&mut self.name, name))
     }

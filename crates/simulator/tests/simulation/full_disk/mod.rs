@@ -1,6 +1,7 @@
 //! A disk that fills up. Stores that fill it themselves are in `witnesses::full_disk`.
 
 mod failures;
+mod rule;
 mod threads;
 
 use std::sync::Arc;
