@@ -23,8 +23,12 @@ struct History {
 impl History {
     /// With the leases 1 and 2.
     fn new(piece_bytes: usize) -> Self {
+        Self::with(piece_bytes, Options::default())
+    }
+
+    fn with(piece_bytes: usize, options: Options) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let db = Db::create(&dir, &RootKey::from_bytes([7; 32]), Options::default()).unwrap();
+        let db = Db::create(&dir, &RootKey::from_bytes([7; 32]), options).unwrap();
         let keyspaces = Keyspaces { piece_bytes, ..Keyspaces::create(&db).unwrap() };
         let state = State { indexed_from: 2, ..State::NEW };
         let mut history = Self { db, keyspaces, state, _dir: dir };
@@ -74,9 +78,11 @@ impl History {
     fn clean_up_to(&mut self, horizon: i64) {
         self.state =
             State { compacted: horizon, discarded: horizon, is_clean: false, ..self.state };
+        let mut cleaned = 0;
         while !self.state.is_clean {
-            self.edit(|edit| edit.clean());
+            self.edit(|edit| edit.clean().map(|bytes| cleaned += bytes));
         }
+        self.keyspaces.reclaim(self.state.uncleaned, cleaned);
     }
 }
 
@@ -164,4 +170,32 @@ fn a_read_at_an_old_revision_does_not_pass_through_the_later_ones() {
         assert_eq!((old.len(), reads.get()), (10, 40));
         assert!(old.iter().all(|(_, version)| reader.value(*version).unwrap() == [0]));
     });
+}
+
+/// What compaction writes while twenty of `cold` keys change all the time.
+fn cost_of_cleaning_beside(cold: u32) -> u64 {
+    let options = Options::default().memtable_size(128 << 10).table_size(128 << 10);
+    let (mut history, mut random) = (History::with(1 << 20, options), fastrand::Rng::with_seed(1));
+    let put = |edit: &mut Edit<'_>, key: u32| edit.put(key.to_be_bytes().into(), vec![1; 1000], 0);
+    for first in (0..cold).step_by(50) {
+        history.edit(|edit| (first..first + 50).try_for_each(|key| put(edit, key)));
+    }
+    history.clean_up_to(history.state.revision);
+    history.db.compact().unwrap();
+    let before = history.db.stats().compaction_bytes_written;
+    for round in 1..=500 {
+        history.edit(|edit| (0..10).try_for_each(|_| put(edit, cold / 20 * random.u32(..20))));
+        if round % 50 == 0 {
+            history.clean_up_to(history.state.revision - 30);
+        }
+        history.db.wait_for_compaction().unwrap();
+    }
+    history.db.stats().compaction_bytes_written - before
+}
+
+#[test]
+fn cleaning_beside_ten_times_the_cold_data_costs_at_most_twice_as_much() {
+    let [small, large] = [1000, 10_000].map(cost_of_cleaning_beside);
+    println!("{small} and {large} bytes");
+    assert!(small > 0 && large <= 2 * small, "{small} and {large} bytes");
 }

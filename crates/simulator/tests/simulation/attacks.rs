@@ -75,7 +75,7 @@ fn hide(seed: u64, change: fn(&Db) -> lsm::Result<lsm::Position>, expected: Opti
 fn a_scan_that_is_cut_short_ends_in_an_error() {
     seeds::each(2, |seed| {
         let mut machine = Machine::new(seed);
-        machine.options = machine.options.block_size(1).memtable_size(1 << 16);
+        machine.options = machine.options.block_size(1).memtable_size(1 << 16).table_size(1 << 16);
         let db = machine.create().unwrap();
         (0..KEYS.len()).for_each(|at| machine.put(&db, at, Synced).unwrap());
         db.flush().unwrap();

@@ -4,6 +4,7 @@
 mod audit;
 mod bucket;
 mod machine;
+mod merges;
 mod seeds;
 mod workload;
 
