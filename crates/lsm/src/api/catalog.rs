@@ -79,7 +79,8 @@ impl Catalog {
         self.find(name)?.ok_or_else(no_such_keyspace)
     }
 
-    pub(super) fn create(&self, name: &str) -> Result<Keyspace> {
+    /// The new keyspace is listed by `batch`, which is empty.
+    pub(super) fn create(&self, name: &str, mut batch: Batch) -> Result<Keyspace> {
         // Looking first spares most callers the wait for a drop that someone's locks hold up.
         if let Some(keyspace) = self.find(name)? {
             return Ok(keyspace);
@@ -95,7 +96,7 @@ impl Catalog {
                 "the store has used up its keyspace ids",
             ));
         }
-        let (id, mut batch) = (KeyspaceId(id), Batch::new());
+        let id = KeyspaceId(id);
         batch.put_in(&self.system, LAST_KEYSPACE, id.prefix()).put_in(
             &self.system,
             entry(name)?,

@@ -149,7 +149,15 @@ impl Db {
 
     /// The keyspace `name`, which is created, durably, if it does not exist.
     pub fn create_keyspace(&self, name: &str) -> Result<Keyspace> {
-        self.catalog.create(name)
+        self.catalog.create(name, Batch::new())
+    }
+
+    /// The same, also when the store is out of space. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn create_keyspace_on_reserve(&self, name: &str) -> Result<Keyspace> {
+        let mut batch = Batch::new();
+        batch.use_reserve();
+        self.catalog.create(name, batch)
     }
 
     /// The existing keyspace `name`. The default one is called `default`.
@@ -217,6 +225,14 @@ impl Db {
     /// fails for as long as the store is out of space, or its storage fails to take what it writes.
     pub fn health(&self) -> Result<()> {
         self.engine().check_healthy()
+    }
+
+    /// Like [`health`](Self::health), for the faults that last until the store is reopened. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn lasting_health(&self) -> Result<()> {
+        self.engine().check_readable()?;
+        self.engine().failure().map_or(Ok(()), Err)
     }
 
     /// The store's sizes and counters.

@@ -84,6 +84,12 @@ impl Transaction {
         self.shared.0.lock().as_ref().map_or(0, |state| state.memory.used())
     }
 
+    /// Like [`Batch::use_reserve`]. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn use_reserve(&self) {
+        self.shared.0.lock().iter_mut().for_each(|state| state.uses_reserve = true);
+    }
+
     /// Applies all writes or none. An optimistic transaction fails with
     /// [`Conflict`](crate::ErrorKind::Conflict) if it writes, and what it read has changed.
     pub fn commit(self) -> Result<Position> {

@@ -24,6 +24,7 @@ pub(super) struct State {
     pub(super) control: Control,
     pub(super) writes: Writes,
     pub(super) memory: Memory,
+    pub(super) uses_reserve: bool,
     spaces: Vec<Arc<Space>>,
     ranges: usize,
 }
@@ -45,7 +46,7 @@ impl State {
             Control::Optimistic { reads: Reads { since: pin.at, ..Reads::default() }, pin }
         };
         let (engine, writes, spaces) = (Arc::clone(engine), Writes::default(), Vec::new());
-        Ok(Self { engine, options, control, writes, memory, spaces, ranges: 0 })
+        Ok(Self { engine, options, control, writes, memory, uses_reserve: false, spaces, ranges: 0 })
     }
 
     /// Notes a keyspace that must still exist at the commit.
@@ -177,6 +178,9 @@ impl State {
     pub(super) fn take_batch(&mut self) -> Batch {
         let mut batch = std::mem::take(&mut self.writes).into_batch();
         batch.spaces = std::mem::take(&mut self.spaces);
+        if self.uses_reserve {
+            batch.use_reserve();
+        }
         batch
     }
 
