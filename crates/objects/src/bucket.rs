@@ -39,6 +39,9 @@ pub struct Bucket {
     pub endpoint: Option<String>,
     /// The PEM CAs to trust, in place of the public ones.
     pub ca: Option<String>,
+    /// How long an outage is ridden out. For tests; no part of the stable API.
+    #[doc(hidden)]
+    pub retry_for: Duration,
 }
 
 impl Bucket {
@@ -54,6 +57,7 @@ impl Bucket {
             region: None,
             endpoint: None,
             ca: None,
+            retry_for: retry::RETRY_FOR,
         }
     }
 
@@ -93,7 +97,7 @@ impl Bucket {
             .with_endpoint(endpoint)
             // The library's own retries leave out several kinds of failure.
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
-            .with_http_connector(retry::Connector);
+            .with_http_connector(retry::Connector { retry_for: self.retry_for });
         if !token.is_empty() {
             builder = builder.with_token(token);
         }

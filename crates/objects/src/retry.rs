@@ -19,7 +19,7 @@ use crate::SEGMENT;
 use crate::trouble::{Code, Trouble};
 
 /// The last try begins after this long, well within the 15 minutes for which a signature holds.
-const RETRY_FOR: Duration = Duration::from_secs(90);
+pub(crate) const RETRY_FOR: Duration = Duration::from_secs(90);
 const TRY_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
@@ -29,17 +29,21 @@ const WARN_AFTER: Duration = Duration::from_secs(2);
 const MAX_REPLY: usize = 2 * SEGMENT;
 
 #[derive(Debug)]
-pub(crate) struct Connector;
+pub(crate) struct Connector {
+    pub retry_for: Duration,
+}
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Retrying::new(ReqwestConnector::default().connect(options)?)))
+        let retrying = Retrying::new(ReqwestConnector::default().connect(options)?);
+        Ok(HttpClient::new(Retrying { retry_for: self.retry_for, ..retrying }))
     }
 }
 
 #[derive(Debug)]
 struct Retrying {
     client: HttpClient,
+    retry_for: Duration,
     has_answered: AtomicBool,
     /// Lets all the requests that wait share one warning.
     is_out: AtomicBool,
@@ -54,14 +58,14 @@ impl HttpService for Retrying {
 
 impl Retrying {
     fn new(client: HttpClient) -> Self {
-        Self { client, has_answered: false.into(), is_out: false.into() }
+        Self { client, retry_for: RETRY_FOR, has_answered: false.into(), is_out: false.into() }
     }
 
     async fn persist(&self, request: HttpRequest) -> Result<HttpResponse, Trouble> {
         let start = Instant::now();
         let mut pause = FIRST_PAUSE;
         loop {
-            let is_last = start.elapsed() >= RETRY_FOR;
+            let is_last = start.elapsed() >= self.retry_for;
             let outcome = timeout(TRY_TIMEOUT, self.send(request.clone())).await;
             let trouble = match outcome.unwrap_or(Err(Trouble::Silent)) {
                 Ok(reply) => {
@@ -74,7 +78,7 @@ impl Retrying {
                 return Err(trouble);
             }
             if start.elapsed() >= WARN_AFTER && !self.is_out.swap(true, Relaxed) {
-                tracing::warn!("trying again for {} seconds: {trouble}", RETRY_FOR.as_secs());
+                tracing::warn!("trying again for {} seconds: {trouble}", self.retry_for.as_secs());
             }
             // A random share of the pause keeps requests that failed together apart.
             sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;

@@ -20,6 +20,8 @@ pub struct ObjectStorage {
     shared: Arc<Shared>,
     label: String,
     files: Mutex<HashMap<String, Arc<File>>>,
+    /// The files whose removal an outage has defeated, in the order in which it was asked for.
+    unremoved: Mutex<Vec<String>>,
 }
 
 pub(crate) struct Shared {
@@ -32,6 +34,8 @@ pub(crate) struct File {
     /// Names its pages in the cache. A new one leaves the old pages to be evicted.
     pub id: AtomicU64,
     pub segments: RwLock<Segments>,
+    /// The offset of a segment whose upload an outage has cut off, and which may be there.
+    pub in_doubt: Mutex<Option<u64>>,
 }
 
 impl File {
@@ -64,6 +68,7 @@ impl ObjectStorage {
             shared: Arc::new(Shared { remote, cache }),
             label: label.into(),
             files: Mutex::default(),
+            unremoved: Mutex::default(),
         })
     }
 
@@ -74,7 +79,8 @@ impl ObjectStorage {
 
     fn file(&self, name: &str) -> Arc<File> {
         let new = || {
-            Arc::new(File { name: name.into(), id: new_id().into(), segments: RwLock::default() })
+            let (segments, in_doubt) = Default::default();
+            Arc::new(File { name: name.into(), id: new_id().into(), segments, in_doubt })
         };
         self.files.lock().entry(name.into()).or_insert_with(new).clone()
     }
@@ -92,6 +98,24 @@ impl ObjectStorage {
     fn known(&self, name: &str) -> Option<Arc<File>> {
         self.files.lock().get(name).filter(|file| !file.segments.read().is_empty()).cloned()
     }
+
+    fn try_to_remove(&self, name: &str) -> io::Result<()> {
+        let Some(file) = self.files.lock().get(name).cloned() else { return Ok(()) };
+        let mut offsets: Vec<_> = file.segments.read().keys().copied().collect();
+        offsets.extend(*file.in_doubt.lock());
+        offsets.dedup();
+        // The first goes first, so that what a crash leaves cannot pass for a shorter file.
+        for part in
+            [offsets.get(..1), offsets.get(1..)].into_iter().flatten().filter(|it| !it.is_empty())
+        {
+            self.shared.remote.delete(name, part).inspect_err(|cause| {
+                let is_outage = cause.kind() == io::ErrorKind::TimedOut;
+                self.unremoved.lock().extend(is_outage.then(|| name.to_owned()));
+            })?;
+        }
+        self.files.lock().remove(name);
+        Ok(())
+    }
 }
 
 impl Storage for ObjectStorage {
@@ -101,7 +125,10 @@ impl Storage for ObjectStorage {
 
     fn list(&self) -> io::Result<Vec<String>> {
         // A missing bucket is a mistake in the settings, and not an empty store.
-        self.refresh(None).map_err(io::Error::other)
+        self.refresh(None).map_err(|cause| match cause.kind() {
+            io::ErrorKind::TimedOut => cause,
+            _ => io::Error::other(cause),
+        })
     }
 
     /// A name that is taken unknown to this process fails at the first upload.
@@ -122,19 +149,14 @@ impl Storage for ObjectStorage {
         )))
     }
 
+    /// One that succeeds also makes up for those that an outage has defeated.
     fn remove(&self, name: &str) -> io::Result<()> {
-        let offsets: Vec<_> = self
-            .known(name)
-            .iter()
-            .flat_map(|it| Vec::from_iter(it.segments.read().keys().copied()))
-            .collect();
-        // The first goes first, so that what a crash leaves cannot pass for a shorter file.
-        for part in
-            [offsets.get(..1), offsets.get(1..)].into_iter().flatten().filter(|it| !it.is_empty())
-        {
-            self.shared.remote.delete(name, part)?;
+        self.try_to_remove(name)?;
+        let unremoved = std::mem::take(&mut *self.unremoved.lock());
+        let mut names = unremoved.into_iter();
+        if names.any(|name| self.try_to_remove(&name).is_err()) {
+            self.unremoved.lock().extend(names);
         }
-        self.files.lock().remove(name);
         Ok(())
     }
 

@@ -96,8 +96,10 @@ impl Trouble {
 
     fn kind(self) -> io::ErrorKind {
         // The engine waits for the end of an outage, which it knows by this kind.
-        let other = if self.passes(true) { io::ErrorKind::TimedOut } else { io::ErrorKind::Other };
-        let Self::Refused(status, _) = self else { return other };
+        if self.passes(true) {
+            return io::ErrorKind::TimedOut;
+        }
+        let Self::Refused(status, _) = self else { return io::ErrorKind::Other };
         match status {
             StatusCode::NOT_FOUND => io::ErrorKind::NotFound,
             // Services differ in how they refuse a conditional put.
@@ -105,7 +107,7 @@ impl Trouble {
                 io::ErrorKind::AlreadyExists
             }
             StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => io::ErrorKind::PermissionDenied,
-            _ => other,
+            _ => io::ErrorKind::Other,
         }
     }
 }

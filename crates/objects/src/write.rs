@@ -20,8 +20,8 @@ pub(crate) struct Writer {
     shared: Arc<Shared>,
     file: Arc<File>,
     held: Mutex<Vec<u8>>,
-    /// Locked during an upload. `None` after one has failed, as the file then has a gap.
-    progress: Mutex<Option<Progress>>,
+    /// Locked during an upload. After one has failed the file has a gap, and all fail as it did.
+    progress: Mutex<Result<Progress, io::ErrorKind>>,
 }
 
 struct Progress {
@@ -31,15 +31,19 @@ struct Progress {
 
 impl Writer {
     pub fn new(shared: Arc<Shared>, file: Arc<File>) -> Self {
-        let progress = Mutex::new(Some(Progress { uploaded: 0, checked: Instant::now() }));
+        let progress = Mutex::new(Ok(Progress { uploaded: 0, checked: Instant::now() }));
         Self { shared, file, held: Mutex::default(), progress }
     }
 
     /// Uploads whole segments, and with `all` the rest of what is held now.
     fn upload(&self, all: bool) -> io::Result<()> {
         let mut turn = self.progress.lock();
-        let mut progress =
-            turn.take().ok_or_else(|| io::Error::other("an earlier upload has failed"))?;
+        let progress =
+            turn.as_mut().map_err(|kind| io::Error::new(*kind, "an earlier upload has failed"))?;
+        self.advance(progress, all).inspect_err(|cause| *turn = Err(cause.kind()))
+    }
+
+    fn advance(&self, progress: &mut Progress, all: bool) -> io::Result<()> {
         let mut held = self.held.lock();
         let len = if all { held.len() } else { held.len() / SEGMENT * SEGMENT };
         let rest = held.split_off(len);
@@ -61,12 +65,15 @@ impl Writer {
             })?;
             progress.checked = Instant::now();
         }
-        *turn = Some(progress);
         Ok(())
     }
 
     fn put(&self, offset: u64, segment: &Bytes) -> io::Result<()> {
-        self.shared.remote.put(&self.file.name, offset, segment.clone())?;
+        let put = self.shared.remote.put(&self.file.name, offset, segment.clone());
+        if put.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::TimedOut) {
+            *self.file.in_doubt.lock() = Some(offset);
+        }
+        put?;
         self.file.segments.write().insert(offset, segment.len() as u64);
         // A new table is about to be read, and a log is not.
         if self.file.is_table() && offset.is_multiple_of(PAGE) {
