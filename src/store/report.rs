@@ -19,6 +19,11 @@ macro_rules! figures {
     ($stats:expr; $($field:ident)*) => {{
         let stats = $stats;
         let mut figures = vec![$((stringify!($field).to_owned(), stats.$field.to_string())),*];
+        // Only a store that is open for writing on a disk knows these.
+        if stats.out_of_space || stats.reserve_bytes > 0 {
+            figures.push(("out_of_space".to_owned(), stats.out_of_space.to_string()));
+            figures.push(("reserve_bytes".to_owned(), stats.reserve_bytes.to_string()));
+        }
         if stats.witnesses > 0 {
             let counts = [
                 ("witnesses", stats.witnesses),

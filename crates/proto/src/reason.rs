@@ -38,7 +38,7 @@ impl Reason {
             Self::NoSuchKeyspace | Self::NotPrepared => Code::NotFound,
             Self::AlreadyExists => Code::AlreadyExists,
             Self::PermissionDenied => Code::PermissionDenied,
-            Self::Busy => Code::ResourceExhausted,
+            Self::Busy | Self::OutOfSpace => Code::ResourceExhausted,
             Self::ScanStalled | Self::Conflict | Self::LockTimeout | Self::TransactionIdle => {
                 Code::Aborted
             }

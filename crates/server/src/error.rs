@@ -67,6 +67,7 @@ impl From<lsm::Error> for Failure {
             ErrorKind::WrongKey => Reason::WrongKey,
             ErrorKind::ReadOnly => Reason::ReadOnly,
             ErrorKind::OutOfMemory => Reason::Busy,
+            ErrorKind::OutOfSpace => Reason::OutOfSpace,
             ErrorKind::Io => Reason::Io,
             ErrorKind::OutcomeUnknown => Reason::OutcomeUnknown,
             ErrorKind::WritesHalted => Reason::WritesHalted,

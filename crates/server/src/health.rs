@@ -1,27 +1,54 @@
 //! Keeps the standard health service in step with the store.
+//!
+//! The server as a whole serves until only a restart can help. The store's service serves only
+//! while it takes every write.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::{convert::Infallible, time::Duration};
 
+use lsm::{Db, ErrorKind};
 use sealstone_proto::v1::store_server::SERVICE_NAME;
-use tonic_health::ServingStatus;
+use tokio::sync::Mutex;
+use tonic_health::ServingStatus::{NotServing, Serving};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
-/// Background compaction can meet tampering while no call does.
+/// Background work can meet tampering, or find room again, while no call does.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The name that stands for the server as a whole.
+const SERVER: &str = "";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Condition {
+    Serving,
+    OutOfSpace,
+    /// The storage fails to take what is written, and the store keeps trying.
+    StorageFailing,
+    /// There is no way back from this until the store is reopened.
+    Failed,
+}
+
+impl Condition {
+    pub fn of(db: &Db) -> Self {
+        match db.health() {
+            Ok(()) => Self::Serving,
+            Err(_) if db.lasting_health().is_err() => Self::Failed,
+            Err(error) if error.kind() == ErrorKind::OutOfSpace => Self::OutOfSpace,
+            Err(_) => Self::StorageFailing,
+        }
+    }
+}
 
 pub(crate) struct Health {
-    db: Arc<lsm::Db>,
+    db: Arc<Db>,
     reporter: HealthReporter,
-    stopped: AtomicBool,
+    /// Held while it is found and reported, so that an older finding never replaces a newer one.
+    reported: Mutex<Option<Condition>>,
 }
 
 impl Health {
-    pub async fn new(db: Arc<lsm::Db>) -> Arc<Self> {
-        let health = Self { db, reporter: HealthReporter::new(), stopped: AtomicBool::new(false) };
-        health.report(ServingStatus::Serving).await;
+    pub async fn new(db: Arc<Db>) -> Arc<Self> {
+        let health = Self { db, reporter: HealthReporter::new(), reported: Mutex::default() };
         health.refresh().await;
         Arc::new(health)
     }
@@ -38,23 +65,31 @@ impl Health {
     }
 
     pub async fn refresh(&self) {
-        if !self.stopped.load(Ordering::Relaxed)
-            && let Err(error) = self.db.health()
-        {
-            tracing::error!(%error, "the store is unhealthy");
-            self.stop_serving().await;
+        let mut reported = self.reported.lock().await;
+        let condition = Condition::of(&self.db);
+        if *reported == Some(Condition::Failed) || *reported == Some(condition) {
+            return;
         }
+        // The engine logs the faults that pass, and their end.
+        if let Err(error) = self.db.lasting_health() {
+            tracing::error!(%error, "the store is unhealthy");
+        }
+        self.report(condition).await;
+        *reported = Some(condition);
     }
 
-    /// There is no way back: the store's faults last until it is reopened.
+    /// For the shutdown.
     pub async fn stop_serving(&self) {
-        self.report(ServingStatus::NotServing).await;
-        self.stopped.store(true, Ordering::Relaxed);
+        let mut reported = self.reported.lock().await;
+        self.report(Condition::Failed).await;
+        *reported = Some(Condition::Failed);
     }
 
-    async fn report(&self, status: ServingStatus) {
-        // The empty name stands for the server as a whole.
-        for service in ["", SERVICE_NAME] {
+    async fn report(&self, condition: Condition) {
+        let services =
+            [(SERVER, condition != Condition::Failed), (SERVICE_NAME, condition == Condition::Serving)];
+        for (service, serves) in services {
+            let status = if serves { Serving } else { NotServing };
             self.reporter.set_service_status(service, status).await;
         }
     }

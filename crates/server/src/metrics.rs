@@ -20,6 +20,7 @@ use prometheus_client::registry::Registry;
 use rpc::Pool;
 use tokio::time::timeout;
 
+use crate::health::Condition;
 use crate::listener::{Connection, HANDSHAKE_TIMEOUT, Listener, accept_until};
 
 const MAX_SCRAPERS: usize = 8;
@@ -96,15 +97,11 @@ impl Metrics {
 
     fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
         let db = self.store.get().and_then(|watched| watched.db.upgrade());
-        let (status, format, text) = match (request.uri().path(), db.as_ref().map(|db| db.health()))
-        {
-            ("/metrics", _) => (StatusCode::OK, FORMAT, self.render(db.as_deref())),
-            ("/healthz", Some(Ok(()))) => (StatusCode::OK, "text/plain", "serving\n".into()),
-            ("/healthz", Some(Err(_))) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "failed\n".into())
-            }
-            ("/healthz", None) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "sealed\n".into())
+        let (status, format, text) = match request.uri().path() {
+            "/metrics" => (StatusCode::OK, FORMAT, self.render(db.as_deref())),
+            "/healthz" => {
+                let (status, text) = liveness(db.as_deref());
+                (status, "text/plain", text.into())
             }
             _ => (StatusCode::NOT_FOUND, "text/plain", "try /metrics or /healthz\n".into()),
         };
@@ -139,12 +136,25 @@ impl Metrics {
     }
 }
 
+/// A restart mends neither a full disk nor an outage, so a probe must not ask for one.
+fn liveness(db: Option<&Db>) -> (StatusCode, &'static str) {
+    match db.map(Condition::of) {
+        Some(Condition::Serving) => (StatusCode::OK, "serving\n"),
+        Some(Condition::OutOfSpace) => (StatusCode::OK, "out of space\n"),
+        Some(Condition::StorageFailing) => (StatusCode::OK, "storage failing\n"),
+        Some(Condition::Failed) => (StatusCode::SERVICE_UNAVAILABLE, "failed\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "sealed\n"),
+    }
+}
+
 fn register_store(registry: &mut Registry, db: &Db, watched: &Watched) {
     let stats = db.stats();
     let stable_lag =
         if db.is_witnessed() { stats.sequence.saturating_sub(stats.stable_sequence) } else { 0 };
     let gauges = [
-        ("healthy", "0 after tampering, a failed write or fencing", db.health().is_ok().into()),
+        ("healthy", "0 while new data is refused, for any cause", db.health().is_ok().into()),
+        ("out_of_space", "1 while the disk is full", stats.out_of_space.into()),
+        ("reserve_bytes", "Held on the disk for when it is full", stats.reserve_bytes),
         ("sequence", "The number of the last change", stats.sequence),
         ("stable_lag", "Changes that the witnesses do not cover yet", stable_lag),
         (

@@ -99,7 +99,9 @@ impl Access {
         }
 
         let write = || {
-            let (keyspace, mut batch) = (db.create_keyspace(KEYSPACE)?, Batch::new());
+            let (keyspace, mut batch) = (db.create_keyspace_on_reserve(KEYSPACE)?, Batch::new());
+            // A full disk must not keep a right in force, or an operator from getting one.
+            batch.use_reserve();
             match record.grants.is_empty() {
                 true => batch.delete_in(&keyspace, &record.client),
                 false => batch.put_in(&keyspace, &record.client, record.encode_to_vec()),
@@ -107,6 +109,9 @@ impl Access {
             db.write(batch, Durability::Synced)
         };
         let written = write();
+        if !record.grants.is_empty() && written.as_ref().is_err_and(changed_nothing) {
+            return Ok(written?);
+        }
         // If the outcome is unknown, so are the client's rights, and it is left with none.
         let before = match written.is_ok() && !record.grants.is_empty() {
             true => self.granted.write().insert(client, Arc::new(Rights::new(record.grants))),
@@ -118,4 +123,9 @@ impl Access {
         }
         Ok(written?)
     }
+}
+
+/// These refusals can pass with no restart, after which the stored rights must still be in force.
+fn changed_nothing(error: &lsm::Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutOfSpace | ErrorKind::WritesHalted | ErrorKind::Io)
 }

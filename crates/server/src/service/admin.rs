@@ -139,5 +139,7 @@ fn wire_stats(stats: lsm::Stats) -> v1::Stats {
         witnesses: stats.witnesses,
         witnesses_failing: stats.witnesses_failing,
         witness_rounds: stats.witness_rounds,
+        out_of_space: stats.out_of_space,
+        reserve_bytes: stats.reserve_bytes,
     }
 }
