@@ -25,6 +25,7 @@ errors! {
     compacted: OutOfRange "mvcc: required revision has been compacted";
     future_revision: OutOfRange "mvcc: required revision is a future revision";
     too_many_requests: ResourceExhausted "too many requests";
+    no_space: ResourceExhausted "mvcc: database space exceeded";
     lease_not_found: NotFound "requested lease not found";
     lease_exists: FailedPrecondition "lease already exists";
     ttl_too_large: OutOfRange "too large lease TTL";
@@ -53,8 +54,13 @@ pub(crate) fn from_store(error: lsm::Error) -> Status {
         ErrorKind::Closed => stopped(),
         ErrorKind::LimitExceeded => too_large(),
         ErrorKind::OutOfMemory => too_many_requests(),
+        ErrorKind::OutOfSpace => no_space(),
         _ => Status::internal(error.to_string()),
     }
+}
+
+pub(crate) fn is_no_space(refusal: &Status) -> bool {
+    refusal.message() == no_space().message()
 }
 
 pub(crate) fn unreadable(_: impl Sized) -> Status {

@@ -3,6 +3,9 @@
 //! An edit of any size takes bounded memory, as a large one is committed in pieces. No reader sees
 //! those, because a snapshot is published only between edits. If the edit then fails, or the
 //! process dies, they are [undone](super::undo).
+//!
+//! To the engine even a delete is a put, of a change and of the state. So an edit that adds no key
+//! or lease asks for the reserve, and goes through on a full disk.
 
 use lsm::{Db, Keyspace, Transaction, TransactionOptions};
 use prost::Message;
@@ -57,6 +60,7 @@ pub(crate) struct Edit<'a> {
     pub state: State,
     /// Whether a piece may have been committed.
     pub has_pieces: bool,
+    adds_data: bool,
     changes: Changes,
     lease_event: Option<LeaseEvent>,
 }
@@ -70,6 +74,7 @@ impl<'a> Edit<'a> {
             before: state,
             state,
             has_pieces: false,
+            adds_data: false,
             changes: Changes::default(),
             lease_event: None,
         })
@@ -84,7 +89,7 @@ impl<'a> Edit<'a> {
         if self.state != self.before {
             self.set(&self.keyspaces.state, &[], Some(&self.state))?;
         }
-        self.tx.commit().map_err(from_store)?;
+        commit(self.tx, self.adds_data)?;
         Ok((self.state, self.changes, self.lease_event))
     }
 
@@ -98,7 +103,7 @@ impl<'a> Edit<'a> {
         self.set(&self.keyspaces.state, &[], Some(&State { is_unfinished: true, ..self.before }))?;
         // The next transaction must begin after this commit, to see it.
         let piece = std::mem::replace(&mut self.tx, transaction(self.db)?);
-        piece.commit().map_err(from_store)?;
+        commit(piece, self.adds_data)?;
         self.tx = transaction(self.db)?;
         Ok(())
     }
@@ -107,6 +112,7 @@ impl<'a> Edit<'a> {
         if key.len() > MAX_KEY_LEN {
             return Err(error::too_large());
         }
+        self.adds_data = true;
         let place = self.next_place();
         let previous = self.reader().newest(&key)?;
         let (created, count) = previous
@@ -160,6 +166,7 @@ impl<'a> Edit<'a> {
         if self.reader().lease(id)?.is_some() {
             return Err(error::lease_exists());
         }
+        self.adds_data = true;
         self.lease_event = Some(LeaseEvent::Granted { id, ttl, slot });
         self.set(&self.keyspaces.leases, &lease_key(id, &[]), Some(&ttl))
     }
@@ -238,6 +245,13 @@ impl Reader<'_> {
 /// It takes nothing from the memory that clients can fill.
 fn transaction(db: &Db) -> Result<Transaction> {
     db.begin(TransactionOptions::default().outside_budget()).map_err(from_store)
+}
+
+fn commit(tx: Transaction, adds_data: bool) -> Result<()> {
+    if !adds_data {
+        tx.use_reserve();
+    }
+    tx.commit().map(drop).map_err(from_store)
 }
 
 fn first_keys<T>(

@@ -41,7 +41,7 @@ pub(crate) struct Keyspaces {
 impl Keyspaces {
     pub fn create(db: &Db) -> lsm::Result<Self> {
         let [keys, log, leases, state, past] = ["keys", "log", "leases", "state", "past"]
-            .map(|name| db.create_keyspace(&format!(".etcd.{name}")));
+            .map(|name| db.create_keyspace_on_reserve(&format!(".etcd.{name}")));
         let past = match past {
             // A store of format 1 lacks it. The state's keyspace has no such keys either.
             Err(error) if error.kind() == ErrorKind::ReadOnly => state.clone(),
@@ -64,6 +64,13 @@ impl Keyspaces {
     /// Tells the engine that cleaning has deleted `bytes` of the log before `place`.
     pub fn reclaim(&self, place: Place, bytes: usize) {
         self.log.reclaim(..place.key(), bytes as u64);
+    }
+
+    /// Has the engine free all that has been deleted, however little that is.
+    pub fn reclaim_all(&self) {
+        for keyspace in [&self.keys, &self.log, &self.past, &self.leases] {
+            keyspace.reclaim(.., u64::MAX);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ mod write;
 
 pub(crate) use self::check::{Checked, check_size, count_operations};
 pub(crate) use self::range::{PAGE_BYTES, is_in_key_order, page, range};
-pub(crate) use self::write::{Operations, is_read_only, read_only_txn};
+pub(crate) use self::write::{Operations, is_read_only, may_put, read_only_txn};
 use crate::Caller;
 use crate::error::Result;
 use crate::wire::{KeyValue, ResponseHeader};

@@ -164,6 +164,15 @@ pub(crate) fn is_read_only(txn: &TxnRequest) -> bool {
     })
 }
 
+/// Whether either branch has a put, however deep.
+pub(crate) fn may_put(txn: &TxnRequest) -> bool {
+    txn.success.iter().chain(&txn.failure).any(|operation| match &operation.request {
+        Some(Request::Put(_)) => true,
+        Some(Request::Txn(nested)) => may_put(nested),
+        _ => false,
+    })
+}
+
 /// For a transaction that [`is_read_only`].
 pub(crate) fn read_only_txn(
     reader: Reader<'_>,

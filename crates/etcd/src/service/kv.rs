@@ -56,6 +56,7 @@ impl Call {
 
     pub async fn put(self, request: PutRequest) -> Result<PutResponse> {
         self.check(&request).await?;
+        self.check_room()?;
         let (reply, header) = self.write(request, |it, request| it.put(request)).await?;
         Ok(PutResponse { header, ..reply })
     }
@@ -68,6 +69,9 @@ impl Call {
 
     pub async fn txn(self, request: TxnRequest) -> Result<TxnResponse> {
         self.check(&request).await?;
+        if kv::may_put(&request) {
+            self.check_room()?;
+        }
         let (reply, header) = if kv::is_read_only(&request) {
             let serializable = is_serializable(&request);
             self.read(serializable, false, |reader, tally| {
@@ -91,7 +95,7 @@ impl Call {
         let mut views = self.store.view.subscribe();
         let is_done = |state: State| state.discarded >= revision && state.is_clean;
         while physical && !is_done(views.borrow_and_update().state) {
-            self.store.db.health().map_err(error::from_store)?;
+            self.store.db.lasting_health().map_err(error::from_store)?;
             views.changed().await.map_err(|_| error::stopped())?;
         }
         Ok(CompactionResponse { header })

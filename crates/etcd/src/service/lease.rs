@@ -23,6 +23,7 @@ impl Call {
         if ttl > MAX_TTL {
             return Err(error::ttl_too_large());
         }
+        self.check_room()?;
         let slot = self.store.lease_slots.take(self.party(), 1).map_err(|refusal| {
             Status::resource_exhausted(format!("etcdserver: {}", refusal.message()))
         })?;
@@ -75,6 +76,10 @@ impl Call {
         let view = self.store.current();
         let caller = self.caller.clone();
         let list = move |reader: Reader<'_>| {
+            // Pieces that there is no room to undo have moved keys between leases.
+            if reader.state.is_unfinished {
+                return Err(error::no_space());
+            }
             let mut size = 0;
             let allowed = |key: Result<Vec<u8>>| {
                 let key = key?;

@@ -1,5 +1,6 @@
 //! What clients ask about the cluster, which is one member that leads itself.
 
+use lsm::ErrorKind;
 use tonic::Status;
 
 use super::Call;
@@ -27,15 +28,15 @@ impl Call {
         let header = self.header().unwrap_or_default();
         if request.action != i32::from(AlarmAction::Get) {
             return Err(Status::unimplemented(
-                "alarms can only be listed; one lasts until a restart",
+                "alarms can only be listed; NOSPACE ends once there is room, and CORRUPT at a restart",
             ));
         }
-        let is_corrupt =
-            self.store.db.health().is_err_and(|error| error.kind() == lsm::ErrorKind::Tampered);
-        let alarm = is_corrupt.then_some(AlarmMember {
-            member_id: header.member_id,
-            alarm: AlarmType::Corrupt.into(),
-        });
+        let alarm = match self.store.db.health().map_err(|fault| fault.kind()) {
+            Err(ErrorKind::Tampered) => Some(AlarmType::Corrupt),
+            Err(ErrorKind::OutOfSpace) => Some(AlarmType::Nospace),
+            _ => None,
+        };
+        let alarm = alarm.map(|it| AlarmMember { member_id: header.member_id, alarm: it.into() });
         Ok(AlarmResponse { header: Some(header), alarms: alarm.into_iter().collect() })
     }
 
@@ -43,7 +44,9 @@ impl Call {
         self.admit(Right::Read).await?;
         let header = self.header().unwrap_or_default();
         let stats = self.store.db.stats();
-        let fault = self.store.db.health().and_then(|()| self.store.db.check_quorum()).err();
+        let fault = self.store.fault();
+        let alarm = (self.store.is_out_of_space())
+            .then(|| format!("memberID:{} alarm:NOSPACE", header.member_id));
         let size = (stats.memtable_bytes
             + stats.levels.iter().map(|level| level.bytes).sum::<u64>())
         .cast_signed();
@@ -57,7 +60,7 @@ impl Call {
             raft_term: header.raft_term,
             raft_index: stats.sequence,
             raft_applied_index: stats.sequence,
-            errors: fault.iter().map(ToString::to_string).collect(),
+            errors: fault.iter().map(ToString::to_string).chain(alarm).collect(),
         })
     }
 }

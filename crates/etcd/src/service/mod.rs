@@ -104,6 +104,11 @@ impl Call {
         self.allow(self.caller.require(right, None)).await
     }
 
+    /// Refuses new data on a full disk before it takes the writer's time.
+    fn check_room(&self) -> Result<()> {
+        if self.store.is_out_of_space() { Err(error::no_space()) } else { Ok(()) }
+    }
+
     /// A denial is an answer, and must not be stale.
     async fn allow(&self, verdict: Result<()>) -> Result<()> {
         if verdict.is_ok() { verdict } else { self.store.fresh(verdict).await }

@@ -48,8 +48,8 @@ impl Chores {
         }
         if is_tick {
             self.last_tick = Instant::now();
-            // A failure wakes the watches, which then end.
-            if writer.shared.check_leader().is_err() && writer.shared.db.health().is_err() {
+            // A failure that lasts wakes the watches, which then end.
+            if writer.shared.check_leader().is_err() && writer.shared.db.lasting_health().is_err() {
                 writer.shared.view.send_modify(|_| {});
             }
         }
@@ -119,6 +119,7 @@ impl Chores {
     fn clean(&mut self, writer: &mut Writer) -> Result<bool> {
         if !writer.state.is_clean {
             self.cleaned_bytes += writer.edit(|edit| edit.clean())?.0;
+            writer.shared.reclaim_if_full();
         }
         Ok(!writer.state.is_clean)
     }

@@ -9,7 +9,7 @@ mod writer;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 
-use lsm::{Db, Snapshot};
+use lsm::{Db, ErrorKind, Snapshot};
 use parking_lot::{Mutex, RwLock};
 use rpc::{Party, Pool, Quota};
 use tokio::sync::{oneshot, watch};
@@ -25,7 +25,8 @@ use crate::error::{self, Result, from_store};
 use crate::history::{Edit, Keyspaces, Reader, Source, State, undo};
 use crate::wire::ResponseHeader;
 
-/// A state that is durable, and with witnesses stable.
+/// A state that is durable, and with witnesses stable. On a full disk it may hold the pieces of an
+/// unfinished edit, which ranges and watches pass over as they do any later revision.
 pub(crate) struct View {
     snapshot: Snapshot,
     pub state: State,
@@ -168,9 +169,31 @@ impl Store {
 }
 
 impl Shared {
-    /// Fails if this instance cannot write, or cannot tell whether another has taken its place.
+    /// Whether puts and new leases are refused, as under etcd's alarm `NOSPACE`.
+    pub fn is_out_of_space(&self) -> bool {
+        self.db.health().is_err_and(|fault| fault.kind() == ErrorKind::OutOfSpace)
+    }
+
+    /// On a full disk, what has been deleted is worth freeing at any cost.
+    fn reclaim_if_full(&self) {
+        if self.is_out_of_space() {
+            self.keyspaces.reclaim_all();
+        }
+    }
+
+    /// Why this instance cannot even delete, or cannot tell whether another has taken its place.
+    pub fn fault(&self) -> Option<lsm::Error> {
+        let fault = self.db.health().err().filter(|fault| fault.kind() != ErrorKind::OutOfSpace);
+        fault.or_else(|| self.db.check_quorum().err())
+    }
+
+    /// Fails if there is a [`fault`](Self::fault).
     pub fn check_leader(&self) -> Result<()> {
-        let verdict = self.db.health().and_then(|()| self.db.check_quorum()).map_err(from_store);
+        let verdict = match self.fault() {
+            Some(fault) if fault.kind() == ErrorKind::Io => Err(error::no_leader()),
+            Some(fault) => Err(from_store(fault)),
+            None => Ok(()),
+        };
         let leads = verdict.is_ok();
         self.has_leader.send_if_modified(|led| std::mem::replace(led, leads) != leads);
         verdict
@@ -188,7 +211,11 @@ fn recover(db: &Db, keyspaces: &Keyspaces, restored_at: i64) -> Result<State> {
     let stored =
         Reader::new(keyspaces, Source::Snapshot(&db.snapshot()), State::NEW).stored_state();
     let mut state = match stored? {
-        Some(state) if state.is_unfinished => undo(db, keyspaces, state)?,
+        Some(state) if state.is_unfinished => match undo(db, keyspaces, state) {
+            // The writer tries again. It finds the pieces by the revision, which must then stay.
+            Err(refusal) if error::is_no_space(&refusal) && restored_at <= state.revision => state,
+            undone => undone?,
+        },
         Some(state) => state,
         // After a salvage. Starting again from revision 1 would bring old versions back.
         None if keyspaces.hold_any_key().map_err(from_store)? => {

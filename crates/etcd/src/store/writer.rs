@@ -76,7 +76,7 @@ impl Writer {
         let mut edit = Edit::begin(&self.shared.db, &self.shared.keyspaces, self.state)?;
         let output = work(&mut edit);
         // A commit that succeeds replaces this state. Otherwise its pieces are undone before
-        // anything else is written or shown.
+        // anything else is written.
         self.state.is_unfinished = edit.has_pieces;
         let output = output?;
         let before = edit.before;
@@ -90,7 +90,9 @@ impl Writer {
 
     fn undo_unfinished(&mut self) -> Result<()> {
         if self.state.is_unfinished {
-            self.state = undo(&self.shared.db, &self.shared.keyspaces, self.state)?;
+            let undone = undo(&self.shared.db, &self.shared.keyspaces, self.state);
+            self.shared.reclaim_if_full();
+            self.state = undone?;
         }
         Ok(())
     }
@@ -102,7 +104,8 @@ impl Writer {
     /// With witnesses it runs a round even if nothing has changed, because a failed comparison or a
     /// refusal must not be stale either.
     fn publish(&mut self) -> Result<()> {
-        self.undo_unfinished()?;
+        // Without room to undo, the view still moves on, as an old one would keep disk in use.
+        self.undo_unfinished().or_else(|it| if error::is_no_space(&it) { Ok(()) } else { Err(it) })?;
         let db = &self.shared.db;
         match db.is_witnessed() {
             true => db.confirm().wait(),

@@ -74,7 +74,7 @@ pub(crate) async fn serve(
     // A client may close its side, and go on listening.
     let mut has_requests = true;
     loop {
-        stream.store.db.health().map_err(error::from_store)?;
+        stream.store.db.lasting_health().map_err(error::from_store)?;
         let revision = views.borrow_and_update().state.revision;
         let is_behind = stream.advance(revision).await?;
         if !is_behind && std::mem::take(&mut stream.owes_progress) {
