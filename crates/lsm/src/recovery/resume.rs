@@ -30,7 +30,8 @@ impl Engine {
         if !self.is_interrupted() {
             return Ok(());
         }
-        if let Err(cause) = self.try_to_resume(wal) {
+        // An instance that has opened the store in the meantime knows nothing of the new log.
+        if let Err(cause) = self.try_to_resume(wal).and_then(|()| self.check_no_later_epoch()) {
             let cause = self.interrupt(&cause);
             return self.check_writable().and(Err(cause));
         }
