@@ -21,6 +21,7 @@ mod real_data;
 mod records;
 mod released;
 mod revisions;
+mod s3_outages;
 mod s3_settings;
 mod serve;
 mod witnesses;

@@ -86,8 +86,10 @@ impl Health {
     }
 
     async fn report(&self, condition: Condition) {
-        let services =
-            [(SERVER, condition != Condition::Failed), (SERVICE_NAME, condition == Condition::Serving)];
+        let services = [
+            (SERVER, condition != Condition::Failed),
+            (SERVICE_NAME, condition == Condition::Serving),
+        ];
         for (service, serves) in services {
             let status = if serves { Serving } else { NotServing };
             self.reporter.set_service_status(service, status).await;

@@ -1,112 +1,149 @@
 //! A real, small file system that fills up.
 
+mod commands;
+mod etcd_api;
+mod restarts;
+mod serving;
+
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use sealstone_client::Reason;
+use sealstone_client::{Batch, Client, ConnectOptions, Reason, Scan};
 
-use crate::support::{Process, Sandbox, Workload, skip};
+use crate::support::{Process, Sandbox, Server, Store, free_address, skip};
 
 const STORE: &str = "--dir disk/store --key-file key --memory-budget 8M";
+const FULL: &str = "out of space";
 
-/// Mounts a tmpfs at `disk`. It lives in the returned process's namespace, and so ends with it.
+/// A sandbox with a key, and a tmpfs at `disk`.
+struct Site {
+    sandbox: Sandbox,
+    metrics: String,
+    /// The tmpfs lives in its namespace, and so ends with it.
+    _holder: Process,
+}
+
+impl Site {
+    fn new() -> Option<Self> {
+        let site = Self::without_store()?;
+        site.store().run("init").ok();
+        Some(site)
+    }
+
+    fn without_store() -> Option<Self> {
+        let sandbox = Sandbox::new();
+        let Some(holder) = mount_disk(&sandbox) else {
+            skip("this user may not mount a tmpfs with `unshare --map-root-user --mount`");
+            return None;
+        };
+        sandbox.run("keygen key").ok();
+        Some(Self { sandbox, metrics: free_address(), _holder: holder })
+    }
+
+    fn store(&self) -> Store<'_> {
+        self.sandbox.store(STORE)
+    }
+
+    fn serve(&self, options: &str) -> Server {
+        self.sandbox.serve(&format!("{STORE} --metrics-listen {} {options}", self.metrics))
+    }
+
+    /// Has a file that is not the store's take all but `bytes` of what is free.
+    fn leave_free(&self, bytes: u64) {
+        let path = self.sandbox.path("disk/ballast");
+        let mut ballast = File::options().create(true).append(true).open(path).unwrap();
+        let full = io::copy(&mut io::repeat(1).take(1 << 30), &mut ballast).unwrap_err();
+        assert_eq!(full.kind(), io::ErrorKind::StorageFull);
+        ballast.set_len(ballast.metadata().unwrap().len() - bytes).unwrap();
+    }
+
+    fn free_the_disk(&self) {
+        fs::remove_file(self.sandbox.path("disk/ballast")).unwrap();
+    }
+
+    fn http(&self, path: &str) -> String {
+        let mut socket = TcpStream::connect(&self.metrics).unwrap();
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        io::read_to_string(socket).unwrap()
+    }
+
+    fn metric(&self, name: &str) -> u64 {
+        let (text, prefix) = (self.http("/metrics"), format!("sealstone_{name} "));
+        text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
+    }
+
+    /// No write prompts this: the store looks for room by itself.
+    async fn has_room_again(&self) {
+        eventually("there is room again", async || self.metric("out_of_space") == 0).await;
+    }
+}
+
 fn mount_disk(sandbox: &Sandbox) -> Option<Process> {
     let mount_point = sandbox.path("mount");
     fs::create_dir(&mount_point).unwrap();
     let script = r#"mount -t tmpfs -o size=64m tmpfs "$0" && cd "$0" && echo mounted && exec cat"#;
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(&mount_point);
-    let holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map(Process);
-    let mounted = holder.ok().and_then(|mut holder| {
-        BufReader::new(holder.0.stdout.take()?).lines().next()?.ok()?;
-        symlink(format!("/proc/{}/cwd", holder.0.id()), sandbox.path("disk")).unwrap();
-        fs::read_dir(sandbox.path("disk")).ok().map(|_| holder)
-    });
-    if mounted.is_none() {
-        skip("this user may not mount a tmpfs with `unshare --map-root-user --mount`");
-    }
-    mounted
+    let mut holder = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok()?);
+    BufReader::new(holder.0.stdout.take()?).lines().next()?.ok()?;
+    symlink(format!("/proc/{}/cwd", holder.0.id()), sandbox.path("disk")).unwrap();
+    fs::read_dir(sandbox.path("disk")).ok().map(|_| holder)
 }
 
-fn leave_free(sandbox: &Sandbox, bytes: u64) {
-    let mut ballast = File::create(sandbox.path("disk/ballast")).unwrap();
-    let full = io::copy(&mut io::repeat(1).take(1 << 30), &mut ballast).unwrap_err();
-    assert_eq!(full.kind(), io::ErrorKind::StorageFull);
-    ballast.set_len(ballast.metadata().unwrap().len() - bytes).unwrap();
+async fn connect(server: &Server) -> Client {
+    let client = Client::connect(&server.url, ConnectOptions::default()).await.unwrap();
+    // A server has its store's metrics by the time that it answers.
+    client.status().await.unwrap();
+    client
 }
 
-fn free_the_disk(sandbox: &Sandbox) {
-    fs::remove_file(sandbox.path("disk/ballast")).unwrap();
+/// Keys follow no order, so that tables overlap and must be merged.
+fn key(number: u64) -> String {
+    format!("{:016x}", fastrand::Rng::with_seed(number).u64(..))
 }
 
-#[test]
-fn a_server_whose_disk_fills_keeps_reading_and_loses_nothing() {
-    let sandbox = Sandbox::new();
-    let Some(_disk) = mount_disk(&sandbox) else { return };
-    sandbox.run("keygen key").ok();
-    let store = sandbox.store(STORE);
-    store.run("init").ok();
-    let mut workload = Workload::new();
+fn value(number: u64) -> Vec<u8> {
+    number.to_le_bytes().repeat(500)
+}
 
-    // The space runs out in the log, in a flush or in a compaction, depending on how much is left.
-    for free_kib in [0, 100, 1500, 3000, 5000] {
-        let server = sandbox.serve(STORE);
-        workload.check(&server);
-        leave_free(&sandbox, free_kib << 10);
-        let failures = workload.write(&server.url, 0, || {});
-        assert!(!failures.is_empty(), "{free_kib} KiB did not fill");
-        for failure in failures {
-            let reasons = [Reason::Io, Reason::OutcomeUnknown, Reason::WritesHalted].map(Some);
-            assert!(reasons.contains(&failure.reason()), "{failure:?}");
+/// Writes records from `count` on until the store refuses them by name, and stays full. Returns how
+/// many there are then.
+async fn fill(client: &Client, mut count: u64) -> u64 {
+    let mut refusals = 0;
+    // Merges that are under way may free some room.
+    while refusals < 5 {
+        let mut batch = Batch::new();
+        (count..count + 10).for_each(|number| _ = batch.put(key(number), value(number)));
+        match client.write(batch).await {
+            Ok(_) => (count, refusals) = (count + 10, 0),
+            Err(error) => {
+                assert_eq!(error.reason(), Some(Reason::OutOfSpace), "{error}");
+                refusals += 1;
+            }
         }
-        workload.check_running(&server);
-        server.kill();
-
-        store.run("verify").ok();
-        free_the_disk(&sandbox);
     }
-
-    let server = sandbox.serve(STORE);
-    workload.check(&server);
-    let failures = workload.write(&server.url, 0, || {});
-    assert!(failures.is_empty(), "{failures:?}");
-    workload.check(&server);
+    count
 }
 
-#[test]
-fn commands_fail_on_a_full_disk_and_work_once_there_is_room() {
-    let sandbox = Sandbox::new();
-    let Some(_disk) = mount_disk(&sandbox) else { return };
-    sandbox.run("keygen key").ok();
-    let store = sandbox.store(STORE);
-    let line = |n| format!("{{\"key\":\"{n:04}\",\"value\":\"{}\"}}\n", "v".repeat(1000));
-    let records: String = (0..2000).map(line).collect();
+/// Requires exactly the first `count` records: every acknowledged one, and no refused one.
+async fn check(client: &Client, count: u64) {
+    let found = client.scan(Scan::all()).await.unwrap().collect().await.unwrap();
+    let mut written: Vec<_> = (0..count).map(|n| (key(n).into_bytes(), value(n))).collect();
+    written.sort();
+    assert!(found == written, "{} records of {count}, or other ones", found.len());
+}
 
-    leave_free(&sandbox, 0);
-    sandbox.run("keygen disk/key").fails(6, "No space");
-    store.run("init").fails(6, "No space");
-    free_the_disk(&sandbox);
-    sandbox.run("keygen disk/key").ok();
-    store.run("init").ok();
-
-    leave_free(&sandbox, 1 << 20);
-    store.feed("import -", &records).fails(6, "No space");
-    let partial = store.run("export").ok();
-    assert!(!partial.is_empty() && records.starts_with(&partial));
-    free_the_disk(&sandbox);
-    store.feed("import -", &records).ok();
-
-    for (free_kib, command) in [(0, "put lost write"), (500, "compact")] {
-        leave_free(&sandbox, free_kib << 10);
-        store.run(command).fails(6, "No space");
-        assert!(store.run("export").ok() == records);
-        free_the_disk(&sandbox);
+/// Waits far longer than anything takes that is not stuck.
+async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    store.run("compact").ok();
-    store.run("verify").ok();
-    assert!(store.run("export").ok() == records);
 }
 
 #[test]

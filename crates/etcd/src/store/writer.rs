@@ -105,7 +105,8 @@ impl Writer {
     /// refusal must not be stale either.
     fn publish(&mut self) -> Result<()> {
         // Without room to undo, the view still moves on, as an old one would keep disk in use.
-        self.undo_unfinished().or_else(|it| if error::is_no_space(&it) { Ok(()) } else { Err(it) })?;
+        self.undo_unfinished()
+            .or_else(|it| if error::is_no_space(&it) { Ok(()) } else { Err(it) })?;
         let db = &self.shared.db;
         match db.is_witnessed() {
             true => db.confirm().wait(),

@@ -46,7 +46,16 @@ impl State {
             Control::Optimistic { reads: Reads { since: pin.at, ..Reads::default() }, pin }
         };
         let (engine, writes, spaces) = (Arc::clone(engine), Writes::default(), Vec::new());
-        Ok(Self { engine, options, control, writes, memory, uses_reserve: false, spaces, ranges: 0 })
+        Ok(Self {
+            engine,
+            options,
+            control,
+            writes,
+            memory,
+            uses_reserve: false,
+            spaces,
+            ranges: 0,
+        })
     }
 
     /// Notes a keyspace that must still exist at the commit.
