@@ -3,6 +3,7 @@
 mod admit;
 mod batch;
 mod commit;
+mod headroom;
 mod queue;
 mod record;
 mod rotate;
