@@ -5,7 +5,8 @@
 //! process dies, they are [undone](super::undo).
 //!
 //! To the engine even a delete is a put, of a change and of the state. So an edit that adds no key
-//! or lease asks for the reserve, and goes through on a full disk.
+//! or lease asks for the reserve, and goes through on a full disk. Deletes free nothing until the
+//! history is cleaned, so they must leave room for that.
 
 use lsm::{Db, Keyspace, Transaction, TransactionOptions};
 use prost::Message;
@@ -89,7 +90,8 @@ impl<'a> Edit<'a> {
         if self.state != self.before {
             self.set(&self.keyspaces.state, &[], Some(&self.state))?;
         }
-        commit(self.tx, self.adds_data)?;
+        self.ask_for_room()?;
+        self.tx.commit().map_err(from_store)?;
         Ok((self.state, self.changes, self.lease_event))
     }
 
@@ -98,12 +100,24 @@ impl<'a> Edit<'a> {
         self.tx.memory() >= self.keyspaces.piece_bytes
     }
 
+    fn ask_for_room(&self) -> Result<()> {
+        if self.adds_data {
+            return Ok(());
+        }
+        if self.changes.count > 0 {
+            self.db.check_headroom(self.tx.memory()).map_err(from_store)?;
+        }
+        self.tx.use_reserve();
+        Ok(())
+    }
+
     fn commit_piece(&mut self) -> Result<()> {
+        self.ask_for_room()?;
         self.has_pieces = true;
         self.set(&self.keyspaces.state, &[], Some(&State { is_unfinished: true, ..self.before }))?;
         // The next transaction must begin after this commit, to see it.
         let piece = std::mem::replace(&mut self.tx, transaction(self.db)?);
-        commit(piece, self.adds_data)?;
+        piece.commit().map_err(from_store)?;
         self.tx = transaction(self.db)?;
         Ok(())
     }
@@ -245,13 +259,6 @@ impl Reader<'_> {
 /// It takes nothing from the memory that clients can fill.
 fn transaction(db: &Db) -> Result<Transaction> {
     db.begin(TransactionOptions::default().outside_budget()).map_err(from_store)
-}
-
-fn commit(tx: Transaction, adds_data: bool) -> Result<()> {
-    if !adds_data {
-        tx.use_reserve();
-    }
-    tx.commit().map(drop).map_err(from_store)
 }
 
 fn first_keys<T>(

@@ -65,13 +65,6 @@ impl Keyspaces {
     pub fn reclaim(&self, place: Place, bytes: usize) {
         self.log.reclaim(..place.key(), bytes as u64);
     }
-
-    /// Has the engine free all that has been deleted, however little that is.
-    pub fn reclaim_all(&self) {
-        for keyspace in [&self.keys, &self.log, &self.past, &self.leases] {
-            keyspace.reclaim(.., u64::MAX);
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

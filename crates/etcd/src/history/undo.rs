@@ -18,6 +18,10 @@ pub(crate) fn undo(db: &Db, keyspaces: &Keyspaces, state: State) -> Result<State
     for entry in keyspaces.log.range((Included(start), Excluded(end))).rev() {
         if edit.is_full() {
             edit.commit()?;
+            if db.stats().out_of_space {
+                // Merging frees what the last piece has undone. If it fails, the next may still fit.
+                let _ = db.wait_for_compaction();
+            }
             edit = Edit::begin(db, keyspaces, unfinished)?;
         }
         edit.revert(&Change::decode(&*entry.map_err(from_store)?.1).map_err(unreadable)?)?;

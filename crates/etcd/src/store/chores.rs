@@ -61,7 +61,9 @@ impl Chores {
             self.attempt(writer, "compacting", Self::compact);
         }
         let has_leases = self.expire_leases(writer);
-        let has_history = self.attempt(writer, "cleaning", Self::clean) == Some(true);
+        // On a full disk cleaning waits for the next tick, so that merges keep up with its deletes.
+        let has_history = self.attempt(writer, "cleaning", Self::clean) == Some(true)
+            && !writer.shared.is_out_of_space();
         if self.attempt(writer, "publishing", |_, writer| writer.publish_if_dirty()).is_none() {
             return;
         }
@@ -119,7 +121,6 @@ impl Chores {
     fn clean(&mut self, writer: &mut Writer) -> Result<bool> {
         if !writer.state.is_clean {
             self.cleaned_bytes += writer.edit(|edit| edit.clean())?.0;
-            writer.shared.reclaim_if_full();
         }
         Ok(!writer.state.is_clean)
     }

@@ -174,13 +174,6 @@ impl Shared {
         self.db.health().is_err_and(|fault| fault.kind() == ErrorKind::OutOfSpace)
     }
 
-    /// On a full disk, what has been deleted is worth freeing at any cost.
-    fn reclaim_if_full(&self) {
-        if self.is_out_of_space() {
-            self.keyspaces.reclaim_all();
-        }
-    }
-
     /// Why this instance cannot even delete, or cannot tell whether another has taken its place.
     pub fn fault(&self) -> Option<lsm::Error> {
         let fault = self.db.health().err().filter(|fault| fault.kind() != ErrorKind::OutOfSpace);

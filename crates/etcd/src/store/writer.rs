@@ -90,9 +90,7 @@ impl Writer {
 
     fn undo_unfinished(&mut self) -> Result<()> {
         if self.state.is_unfinished {
-            let undone = undo(&self.shared.db, &self.shared.keyspaces, self.state);
-            self.shared.reclaim_if_full();
-            self.state = undone?;
+            self.state = undo(&self.shared.db, &self.shared.keyspaces, self.state)?;
         }
         Ok(())
     }
