@@ -87,7 +87,7 @@ fn a_crash_or_an_error_while_an_overgrown_manifest_is_replaced() {
             let (key, mut before) = ([b'k'; 65_000], 0);
             let start = machine.disk.changes();
             machine.disk.plan(fault, call);
-            while machine.disk.files().contains_key(&first[0]) {
+            while machine.disk.files().contains_key(&first[0]) && machine.disk.struck().is_none() {
                 before = machine.disk.changes();
                 if machine.excuse(db.put(key, [flushes]).and_then(|_| db.flush())).is_none() {
                     break;

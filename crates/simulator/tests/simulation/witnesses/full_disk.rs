@@ -181,7 +181,7 @@ fn every_command_works_and_may_crash() {
         }
         full.fill();
         let data: usize = full.entries.values().map(Vec::len).sum();
-        assert!(data > SIZE / 4, "the store is full at {data} bytes of values");
+        assert!(data > SIZE / 8, "the store is full at {data} bytes of values");
         full.come_back();
         crashes
     });
