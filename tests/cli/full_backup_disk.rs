@@ -1,35 +1,14 @@
 //! Backups on a real, small file system that fills up.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::fs::symlink;
-use std::process::{Command, Stdio};
+use std::fs::File;
+use std::io::{self, Read};
 
-use crate::support::{Process, Sandbox, skip};
-
-/// Mounts a tmpfs at `disk`. It lives in the returned process's namespace, and so ends with it.
-fn mount_disk(sandbox: &Sandbox) -> Option<Process> {
-    let script =
-        r#"mount -t tmpfs -o size=3500k tmpfs "$0" && cd "$0" && echo mounted && exec cat"#;
-    fs::create_dir(sandbox.path("mount")).unwrap();
-    let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(sandbox.path("mount"));
-    let holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map(Process);
-    let mounted = holder.ok().and_then(|mut holder| {
-        BufReader::new(holder.0.stdout.take()?).lines().next()?.ok()?;
-        symlink(format!("/proc/{}/cwd", holder.0.id()), sandbox.path("disk")).unwrap();
-        fs::read_dir(sandbox.path("disk")).ok().map(|_| holder)
-    });
-    if mounted.is_none() {
-        skip("this user may not mount a tmpfs with `unshare --map-root-user --mount`");
-    }
-    mounted
-}
+use crate::support::Sandbox;
 
 #[test]
 fn a_full_disk_is_freed_by_keeping_fewer_or_by_pruning() {
     let sandbox = Sandbox::with_store("");
-    let Some(_disk) = mount_disk(&sandbox) else { return };
+    let Some(_disk) = sandbox.mount_disk("3500k") else { return };
     let store = sandbox.local();
     // Each backup takes a megabyte, so the disk has room for three.
     store.feed("put k --value-file -", vec![1; 1_000_000]).ok();

@@ -168,23 +168,33 @@ async fn deleting_and_compacting_frees_the_disk_with_no_restart_or_after_a_kill(
     }
 }
 
-/// Deleting a key with no value first takes more disk than the key has.
+/// Until the history is compacted, deleting a key with a small value takes more disk than it has.
 #[tokio::test]
-async fn a_delete_that_outgrows_the_reserve_changes_nothing_and_smaller_ones_go_on() {
+async fn deletes_never_take_the_room_that_compacting_them_needs() {
     let Some(site) = Site::new() else { return };
-    site.leave_free(8 << 20);
-    let mut server = site.serve("--etcd-api");
-    let count = Etcd::of(&server).fill(0).await;
-    assert_no_space(Etcd::of(&server).purge("big/").await);
-    assert_eq!(Etcd::of(&server).count("big/").await, count);
-    server.kill();
-
-    server = site.serve("--etcd-api");
+    site.leave_free(5 << 20);
+    let server = site.serve("--etcd-api");
     let etcd = Etcd::of(&server);
+    let count = etcd.fill(100).await;
+    assert_no_space(etcd.kv().delete_range(delete("big/")).await);
     assert_eq!(etcd.count("big/").await, count);
-    for thousand in 0..=(count - 1) / 1000 {
-        let prefix = format!("big/{thousand:05}");
-        eventually("a small delete fits", async || etcd.purge(&prefix).await.is_ok()).await;
+
+    let (mut hundreds, mut revision) = (0, 0);
+    let refusal = loop {
+        assert!(hundreds < count / 100, "every delete has fitted");
+        match etcd.kv().delete_range(delete(&format!("big/{hundreds:06}"))).await {
+            Ok(reply) => revision = reply.get_ref().header.unwrap().revision,
+            refusal => break refusal,
+        }
+        hundreds += 1;
+    };
+    assert_no_space(refusal);
+    assert!(hundreds > 0);
+    etcd.kv().compact(CompactionRequest { revision, physical: true }).await.unwrap();
+    while hundreds < count / 100 + 10 {
+        let prefix = format!("big/{:05}", hundreds / 10);
+        eventually("the next delete fits", async || etcd.purge(&prefix).await.is_ok()).await;
+        hundreds += 10;
     }
     assert_eq!(etcd.count("big/").await, 0);
     eventually("the alarm ends", async || etcd.alarms().await.is_empty()).await;

@@ -6,15 +6,14 @@ mod restarts;
 mod serving;
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::os::unix::fs::symlink;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use sealstone_client::{Batch, Client, ConnectOptions, Reason, Scan};
 
-use crate::support::{Process, Sandbox, Server, Store, free_address, skip};
+use crate::support::{Process, Sandbox, Server, Store, free_address};
 
 const STORE: &str = "--dir disk/store --key-file key --memory-budget 8M";
 const FULL: &str = "out of space";
@@ -23,7 +22,6 @@ const FULL: &str = "out of space";
 struct Site {
     sandbox: Sandbox,
     metrics: String,
-    /// The tmpfs lives in its namespace, and so ends with it.
     _holder: Process,
 }
 
@@ -36,10 +34,7 @@ impl Site {
 
     fn without_store() -> Option<Self> {
         let sandbox = Sandbox::new();
-        let Some(holder) = mount_disk(&sandbox) else {
-            skip("this user may not mount a tmpfs with `unshare --map-root-user --mount`");
-            return None;
-        };
+        let holder = sandbox.mount_disk("64m")?;
         sandbox.run("keygen key").ok();
         Some(Self { sandbox, metrics: free_address(), _holder: holder })
     }
@@ -80,18 +75,6 @@ impl Site {
     async fn has_room_again(&self) {
         eventually("there is room again", async || self.metric("out_of_space") == 0).await;
     }
-}
-
-fn mount_disk(sandbox: &Sandbox) -> Option<Process> {
-    let mount_point = sandbox.path("mount");
-    fs::create_dir(&mount_point).unwrap();
-    let script = r#"mount -t tmpfs -o size=64m tmpfs "$0" && cd "$0" && echo mounted && exec cat"#;
-    let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(&mount_point);
-    let mut holder = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok()?);
-    BufReader::new(holder.0.stdout.take()?).lines().next()?.ok()?;
-    symlink(format!("/proc/{}/cwd", holder.0.id()), sandbox.path("disk")).unwrap();
-    fs::read_dir(sandbox.path("disk")).ok().map(|_| holder)
 }
 
 async fn connect(server: &Server) -> Client {

@@ -15,7 +15,6 @@ async fn a_server_that_is_killed_when_full_starts_with_no_more_disk() {
     let count = fill(&connect(&server).await, 0).await;
     for _ in 0..3 {
         server.kill();
-        site.leave_free(0);
         server = site.serve("");
         let client = connect(&server).await;
         check(&client, count).await;

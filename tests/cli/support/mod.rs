@@ -1,5 +1,6 @@
 //! What the scenarios share.
 
+mod disk;
 mod etcd;
 mod http;
 mod run;

@@ -64,7 +64,9 @@ impl Store {
         let lease_slots = Pool::new(quota.with_owner(most_leases / 100));
         let reader = Reader::new(&keyspaces, Source::Snapshot(&snapshot), state);
         let leases = Leases::load(reader, &lease_slots)?;
-        db.sync().map_err(from_store)?;
+        if !state.is_unfinished {
+            db.sync().map_err(from_store)?;
+        }
 
         let shared = Arc::new(Shared {
             db,

@@ -56,7 +56,10 @@ impl Fixture {
     }
 
     pub fn serve(&mut self, db: Db) {
-        let db = Arc::new(db);
+        self.serve_shared(Arc::new(db));
+    }
+
+    fn serve_shared(&mut self, db: Arc<Db>) {
         let server =
             Server::bind(self.address).unwrap().etcd_api(self.etcd.clone()).limits(self.limits);
         let (address, metrics) = server.bind_metrics(([127, 0, 0, 1], 0).into()).unwrap();
@@ -103,11 +106,22 @@ impl Fixture {
     }
 
     pub async fn stop(&mut self) {
+        self.stop_serving().await.close().unwrap();
+    }
+
+    /// Starts a new server on the store as it is, with whatever fault it has.
+    pub async fn restart_without_closing(&mut self) {
+        let db = self.stop_serving().await;
+        eventually("the server lets go of the store", async || Arc::strong_count(&db) == 1).await;
+        self.serve_shared(db);
+    }
+
+    async fn stop_serving(&mut self) -> Arc<Db> {
         let Running { db, metrics, stop, task } = self.running.take().unwrap();
         metrics.1.abort();
         stop.send(()).unwrap();
         task.await.unwrap().unwrap();
-        db.close().unwrap();
+        db
     }
 
     pub async fn restart_with_etcd(&mut self, settings: EtcdSettings) {

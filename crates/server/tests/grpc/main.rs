@@ -10,6 +10,7 @@ mod fixture;
 mod freshness;
 mod http2;
 mod limits;
+mod no_room;
 mod real_data;
 mod scans;
 mod stock_client;
