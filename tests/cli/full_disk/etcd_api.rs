@@ -31,12 +31,13 @@ impl Etcd {
     }
 
     /// Puts keys under `big/` until that is refused and stays so, and returns how many.
-    async fn fill(&self, value_len: usize) -> i64 {
+    async fn fill(&self, key_len: usize, value_len: usize) -> i64 {
         let mut count = 0;
-        let puts = |first| {
-            let put = |n| PutRequest { value: vec![7; value_len], ..put(&format!("big/{n:08}")) };
-            (first..first + 100).map(put).map(Request::Put).collect()
+        let put = |n: i64| {
+            let key = format!("{:-<key_len$}", format!("big/{n:08}"));
+            Request::Put(PutRequest { value: vec![7; value_len], ..put(&key) })
         };
+        let puts = |first| (first..first + 100).map(put).collect();
         loop {
             match self.txn(puts(count), Vec::new()).await {
                 Ok(()) => count += 100,
@@ -112,7 +113,7 @@ async fn a_full_disk_raises_the_alarm_and_stops_only_what_adds_data() {
     }
     let mut watch = etcd.watch("k/").await;
     site.leave_free(1 << 20);
-    let count = etcd.fill(1000).await;
+    let count = etcd.fill(20, 1000).await;
 
     assert_no_space(etcd.kv().put(put("k/new")).await);
     assert_no_space(etcd.leases().lease_grant(LeaseGrantRequest { id: 3, ttl: 60 }).await);
@@ -153,7 +154,7 @@ async fn deleting_and_compacting_frees_the_disk_with_no_restart_or_after_a_kill(
     site.leave_free(20 << 20);
     let mut server = site.serve("--etcd-api");
     for is_killed in [false, true] {
-        let count = Etcd::of(&server).fill(4000).await;
+        let count = Etcd::of(&server).fill(20, 4000).await;
         assert!(count >= 1000, "{count}");
         if is_killed {
             server.kill();
@@ -168,14 +169,14 @@ async fn deleting_and_compacting_frees_the_disk_with_no_restart_or_after_a_kill(
     }
 }
 
-/// Until the history is compacted, deleting a key with a small value takes more disk than it has.
+/// Until the history is compacted, deleting a long key takes about as much disk again as it has.
 #[tokio::test]
 async fn deletes_never_take_the_room_that_compacting_them_needs() {
     let Some(site) = Site::new() else { return };
-    site.leave_free(5 << 20);
+    site.leave_free(14 << 20);
     let server = site.serve("--etcd-api");
     let etcd = Etcd::of(&server);
-    let count = etcd.fill(100).await;
+    let count = etcd.fill(1000, 0).await;
     assert_no_space(etcd.kv().delete_range(delete("big/")).await);
     assert_eq!(etcd.count("big/").await, count);
 
