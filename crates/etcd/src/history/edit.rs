@@ -3,6 +3,10 @@
 //! An edit of any size takes bounded memory, as a large one is committed in pieces. No reader sees
 //! those, because a snapshot is published only between edits. If the edit then fails, or the
 //! process dies, they are [undone](super::undo).
+//!
+//! To the engine even a delete is a put, of a change and of the state. So an edit that adds no key
+//! or lease asks for the reserve, and goes through on a full disk. Deletes free nothing until the
+//! history is cleaned, so they must leave room for that.
 
 use lsm::{Db, Keyspace, Transaction, TransactionOptions};
 use prost::Message;
@@ -57,6 +61,7 @@ pub(crate) struct Edit<'a> {
     pub state: State,
     /// Whether a piece may have been committed.
     pub has_pieces: bool,
+    adds_data: bool,
     changes: Changes,
     lease_event: Option<LeaseEvent>,
 }
@@ -70,6 +75,7 @@ impl<'a> Edit<'a> {
             before: state,
             state,
             has_pieces: false,
+            adds_data: false,
             changes: Changes::default(),
             lease_event: None,
         })
@@ -84,6 +90,7 @@ impl<'a> Edit<'a> {
         if self.state != self.before {
             self.set(&self.keyspaces.state, &[], Some(&self.state))?;
         }
+        self.ask_for_room()?;
         self.tx.commit().map_err(from_store)?;
         Ok((self.state, self.changes, self.lease_event))
     }
@@ -93,7 +100,19 @@ impl<'a> Edit<'a> {
         self.tx.memory() >= self.keyspaces.piece_bytes
     }
 
+    fn ask_for_room(&self) -> Result<()> {
+        if self.adds_data {
+            return Ok(());
+        }
+        if self.changes.count > 0 {
+            self.db.check_headroom(self.tx.memory()).map_err(from_store)?;
+        }
+        self.tx.use_reserve();
+        Ok(())
+    }
+
     fn commit_piece(&mut self) -> Result<()> {
+        self.ask_for_room()?;
         self.has_pieces = true;
         self.set(&self.keyspaces.state, &[], Some(&State { is_unfinished: true, ..self.before }))?;
         // The next transaction must begin after this commit, to see it.
@@ -107,6 +126,7 @@ impl<'a> Edit<'a> {
         if key.len() > MAX_KEY_LEN {
             return Err(error::too_large());
         }
+        self.adds_data = true;
         let place = self.next_place();
         let previous = self.reader().newest(&key)?;
         let (created, count) = previous
@@ -160,6 +180,7 @@ impl<'a> Edit<'a> {
         if self.reader().lease(id)?.is_some() {
             return Err(error::lease_exists());
         }
+        self.adds_data = true;
         self.lease_event = Some(LeaseEvent::Granted { id, ttl, slot });
         self.set(&self.keyspaces.leases, &lease_key(id, &[]), Some(&ttl))
     }

@@ -41,7 +41,7 @@ pub(crate) struct Keyspaces {
 impl Keyspaces {
     pub fn create(db: &Db) -> lsm::Result<Self> {
         let [keys, log, leases, state, past] = ["keys", "log", "leases", "state", "past"]
-            .map(|name| db.create_keyspace(&format!(".etcd.{name}")));
+            .map(|name| db.create_keyspace_on_reserve(&format!(".etcd.{name}")));
         let past = match past {
             // A store of format 1 lacks it. The state's keyspace has no such keys either.
             Err(error) if error.kind() == ErrorKind::ReadOnly => state.clone(),

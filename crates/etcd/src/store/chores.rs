@@ -48,8 +48,8 @@ impl Chores {
         }
         if is_tick {
             self.last_tick = Instant::now();
-            // A failure wakes the watches, which then end.
-            if writer.shared.check_leader().is_err() && writer.shared.db.health().is_err() {
+            // A failure that lasts wakes the watches, which then end.
+            if writer.shared.check_leader().is_err() && writer.shared.db.lasting_health().is_err() {
                 writer.shared.view.send_modify(|_| {});
             }
         }
@@ -61,7 +61,9 @@ impl Chores {
             self.attempt(writer, "compacting", Self::compact);
         }
         let has_leases = self.expire_leases(writer);
-        let has_history = self.attempt(writer, "cleaning", Self::clean) == Some(true);
+        // On a full disk cleaning waits for the next tick, so that merges keep up with its deletes.
+        let has_history = self.attempt(writer, "cleaning", Self::clean) == Some(true)
+            && !writer.shared.is_out_of_space();
         if self.attempt(writer, "publishing", |_, writer| writer.publish_if_dirty()).is_none() {
             return;
         }
