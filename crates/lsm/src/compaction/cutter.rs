@@ -24,6 +24,8 @@ pub(super) struct Cutter {
     /// No key before this one leaps over tables below.
     horizon: Vec<u8>,
     spare_cuts: u64,
+    /// Whether the last table was cut for its size. What is left of it ends at the next fence.
+    is_remainder: bool,
     last_key: Vec<u8>,
 }
 
@@ -44,6 +46,7 @@ impl Cutter {
             below,
             horizon: Vec::new(),
             spare_cuts: (bytes / (4 * limits.crumb)).min(MAX_SPARE_CUTS),
+            is_remainder: false,
             last_key: Vec::new(),
         }
     }
@@ -65,9 +68,10 @@ impl Cutter {
             run.level > 0 && run.tables_before(key) > run.tables_before(&self.last_key)
         };
         let cuts = size >= table
-            || (passes_fence && size >= crumb)
+            || (passes_fence && (size >= crumb || self.is_remainder))
             || (leaps && size >= crumb.max(table / 16))
             || (size > table / 2 && self.below.first().is_some_and(passes_end));
+        self.is_remainder = !passes_fence && (self.is_remainder || size >= table);
         key.clone_into(&mut self.last_key);
         if !cuts && leaps && size > 0 && self.spare_cuts > 0 {
             self.spare_cuts -= 1;

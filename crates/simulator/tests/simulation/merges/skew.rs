@@ -5,7 +5,7 @@ use fastrand::Rng;
 use lsm::{Db, Options, Snapshot};
 use simulator::Disk;
 
-use super::{KIB, cold_key, create, fill, open, options, tables, work, written};
+use super::{KIB, cold_key, create, fill, open, options, tables, written};
 
 const STEPS: usize = 3000;
 
@@ -52,7 +52,7 @@ impl Site {
 }
 
 fn written_beside(cold: usize, options: &Options, load: fn(&mut Site, usize)) -> u64 {
-    let (disk, db) = create(options.clone());
+    let (disk, db) = create(options.clone().memtable_size(1 << 20));
     fill(&db, cold);
     db.flush().unwrap();
     db.compact().unwrap();
@@ -65,7 +65,7 @@ fn written_beside(cold: usize, options: &Options, load: fn(&mut Site, usize)) ->
         load(&mut site, i);
         if i % 10 == 9 {
             let before = written(&site.db);
-            work(&site.db);
+            site.db.wait_for_compaction().unwrap();
             total += written(&site.db) - before;
         }
     }
@@ -75,14 +75,14 @@ fn written_beside(cold: usize, options: &Options, load: fn(&mut Site, usize)) ->
 
 /// In stores of one, two and three levels, with tables of a fixed size and with ones that grow.
 fn check(load: fn(&mut Site, usize)) {
-    let stores = [(1000, 256, 64 << 10), (400, 64, 64), (1000, 16, 32)];
-    for (cold, memtable, table) in stores {
+    let stores = [(400, 128, 64 << 10), (400, 64, 64), (800, 16, 64)];
+    let costs = stores.map(|(cold, memtable, table)| {
         let options = options(memtable * KIB, table * KIB);
-        let [small, large] = [cold, 10 * cold].map(|cold| written_beside(cold, &options, load));
-        println!("MemTables of {memtable} KiB: {small} and {large} bytes");
-        assert!(small > 0, "the load has caused no compaction");
-        assert!(large <= 2 * small, "{small} and {large} bytes, with MemTables of {memtable} KiB");
-    }
+        [cold, 10 * cold].map(|cold| written_beside(cold, &options, load))
+    });
+    println!("bytes written: {costs:?}");
+    assert!(costs.iter().all(|&[small, _]| small > 0), "the load has caused no compaction");
+    assert!(costs.iter().all(|&[small, large]| large <= 2 * small));
 }
 
 #[test]
