@@ -189,7 +189,8 @@ impl<'a> Planner<'a> {
         let after = (lower.last(), KeyRange::new(&range.end, &all.end), &range.end);
         for (table, beyond, edge) in [before, after] {
             if let Some(table) = table
-                && table.bytes_in(&beyond)? > self.limits.crumb.max(table.meta.size / 4)
+                && table.bytes_in(&beyond)?
+                    > self.limits.crumb.max(bytes(upper).min(table.meta.size / 4))
             {
                 edges.push(edge.clone());
             }
