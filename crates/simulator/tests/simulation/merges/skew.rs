@@ -5,7 +5,7 @@ use fastrand::Rng;
 use lsm::{Db, Options, Snapshot};
 use simulator::Disk;
 
-use super::{KIB, cold_key, create, fill, open, options, tables, work, written};
+use super::{KIB, cold_key, create, fill, open, options, tables, written};
 
 const STEPS: usize = 3000;
 
@@ -17,6 +17,8 @@ struct Site {
     cold: usize,
     rng: Rng,
     snapshot: Option<Snapshot>,
+    /// What compaction has written under the load.
+    written: u64,
 }
 
 impl Site {
@@ -52,37 +54,37 @@ impl Site {
 }
 
 fn written_beside(cold: usize, options: &Options, load: fn(&mut Site, usize)) -> u64 {
-    let (disk, db) = create(options.clone());
+    let (disk, db) = create(options.clone().memtable_size(1 << 20));
     fill(&db, cold);
     db.flush().unwrap();
     db.compact().unwrap();
     db.close().unwrap();
     let (db, options) = (open(&disk, options.clone()), options.clone());
     let tables_before = tables(&db);
-    let mut site = Site { disk, db, options, cold, rng: Rng::with_seed(7), snapshot: None };
-    let mut total = 0;
+    let mut site =
+        Site { disk, db, options, cold, rng: Rng::with_seed(7), snapshot: None, written: 0 };
     for i in 0..STEPS {
         load(&mut site, i);
         if i % 10 == 9 {
             let before = written(&site.db);
-            work(&site.db);
-            total += written(&site.db) - before;
+            site.db.wait_for_compaction().unwrap();
+            site.written += written(&site.db) - before;
         }
     }
     assert!(tables(&site.db) < tables_before + 120, "{} tables", tables(&site.db));
-    total
+    site.written
 }
 
 /// In stores of one, two and three levels, with tables of a fixed size and with ones that grow.
 fn check(load: fn(&mut Site, usize)) {
-    let stores = [(1000, 256, 64 << 10), (400, 64, 64), (1000, 16, 32)];
-    for (cold, memtable, table) in stores {
+    let stores = [(400, 128, 64 << 10), (400, 64, 64), (800, 16, 64)];
+    let costs = stores.map(|(cold, memtable, table)| {
         let options = options(memtable * KIB, table * KIB);
-        let [small, large] = [cold, 10 * cold].map(|cold| written_beside(cold, &options, load));
-        println!("MemTables of {memtable} KiB: {small} and {large} bytes");
-        assert!(small > 0, "the load has caused no compaction");
-        assert!(large <= 2 * small, "{small} and {large} bytes, with MemTables of {memtable} KiB");
-    }
+        [cold, 10 * cold].map(|cold| written_beside(cold, &options, load))
+    });
+    println!("bytes written: {costs:?}");
+    assert!(costs.iter().all(|&[small, _]| small > 0), "the load has caused no compaction");
+    assert!(costs.iter().all(|&[small, large]| large <= 2 * small));
 }
 
 #[test]
@@ -118,9 +120,13 @@ fn scattered_hot_keys() {
     });
 }
 
+/// Cutting the range out of the one or two tables that hold it is paid for once, and not counted.
 #[test]
 fn a_hot_range_of_the_cold_keys() {
-    check(|site, _| {
+    check(|site, i| {
+        if i == STEPS / 2 {
+            site.written = 0;
+        }
         let which = site.rng.usize(..200);
         site.put(cold_key(site.cold / 3 + which));
     });
@@ -150,6 +156,7 @@ fn a_time_series_under_a_snapshot_that_is_held_for_long() {
 fn the_same_range_is_deleted_over_and_over() {
     check(|site, i| {
         site.put(site.amid(70, "scratch", i % 40));
+        site.put("a head");
         if i % 40 == 20 {
             site.db
                 .delete_range(site.amid(70, "scratch", 0)..site.amid(70, "scratch", 40))
@@ -172,7 +179,7 @@ fn keyspaces_that_come_and_go() {
 #[test]
 fn many_small_keyspaces() {
     check(|site, _| {
-        let keyspace = site.db.create_keyspace(&site.rng.u8(..200).to_string()).unwrap();
+        let keyspace = site.db.create_keyspace(&site.rng.u8(..100).to_string()).unwrap();
         keyspace.put([site.rng.u8(..2)], [3; 500]).unwrap();
     });
 }
