@@ -71,7 +71,8 @@ fn written_beside(cold: usize, options: &Options, load: fn(&mut Site, usize)) ->
             site.written += written(&site.db) - before;
         }
     }
-    assert!(tables(&site.db) < tables_before + 120, "{} tables", tables(&site.db));
+    // A hundred busy keyspaces may each have a table in two levels.
+    assert!(tables(&site.db) < tables_before + 200, "{} tables", tables(&site.db));
     site.written
 }
 
