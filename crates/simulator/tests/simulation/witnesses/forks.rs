@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use lsm::ErrorKind::{Forked, NotAStore, Restored, RolledBack, Tampered};
+use lsm::ErrorKind::{Forked, NotAStore, Restored, RolledBack, Tampered, Unfinished};
 use lsm::backup::{Backups, Restore};
 use lsm::{Db, KeyFile};
 use simulator::{Disk, Files, Platform};
@@ -46,7 +46,10 @@ impl Site {
             let opened = opener.open_with(&self.key, |options| options.read_only(read_only));
             let error = opened.expect_err("the witnesses accept a second history");
             assert!(
-                matches!(error.kind(), RolledBack | Forked | Restored | NotAStore | Tampered),
+                matches!(
+                    error.kind(),
+                    RolledBack | Forked | Restored | NotAStore | Unfinished | Tampered
+                ),
                 "{error}"
             );
         }
