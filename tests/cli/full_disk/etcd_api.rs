@@ -192,10 +192,9 @@ async fn deletes_never_take_the_room_that_compacting_them_needs() {
     assert_no_space(refusal);
     assert!(hundreds > 0);
     etcd.kv().compact(CompactionRequest { revision, physical: true }).await.unwrap();
-    while hundreds < count / 100 + 10 {
-        let prefix = format!("big/{:05}", hundreds / 10);
+    for hundreds in hundreds..count / 100 {
+        let prefix = format!("big/{hundreds:06}");
         eventually("the next delete fits", async || etcd.purge(&prefix).await.is_ok()).await;
-        hundreds += 10;
     }
     assert_eq!(etcd.count("big/").await, 0);
     eventually("the alarm ends", async || etcd.alarms().await.is_empty()).await;
