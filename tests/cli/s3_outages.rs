@@ -57,7 +57,7 @@ impl Proxy {
     fn start(s3: &S3, prefix: &str) -> (Arc<Self>, Arc<ObjectStorage>) {
         let (listener, mut bucket) = (TcpListener::bind("127.0.0.1:0").unwrap(), s3.bucket(prefix));
         bucket.endpoint = Some(format!("http://{}", listener.local_addr().unwrap()));
-        bucket.retry_for = Duration::ZERO;
+        bucket.retry_for(Duration::ZERO);
         let rule = Mutex::new(Box::new(|_: &str| Fate::Served) as Rule);
         let proxy = Arc::new(Self { address: s3.address.clone(), rule, late: Mutex::default() });
         let shared = proxy.clone();

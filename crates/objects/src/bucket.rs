@@ -39,9 +39,7 @@ pub struct Bucket {
     pub endpoint: Option<String>,
     /// The PEM CAs to trust, in place of the public ones.
     pub ca: Option<String>,
-    /// How long an outage is ridden out. For tests; no part of the stable API.
-    #[doc(hidden)]
-    pub retry_for: Duration,
+    retry_for: Duration,
 }
 
 impl Bucket {
@@ -77,6 +75,12 @@ impl Bucket {
             ca: variable(&[CA_BUNDLE], read_ca)?,
             ..Self::new(url, &id, &secret)
         })
+    }
+
+    /// Sets how long an outage is ridden out. For tests; no part of the stable API.
+    #[doc(hidden)]
+    pub fn retry_for(&mut self, time: Duration) {
+        self.retry_for = time;
     }
 
     pub(crate) fn connect(&self) -> io::Result<(Arc<dyn ObjectStore>, Path)> {
