@@ -240,7 +240,7 @@ fn a_takeover_stops_the_store(s3: &S3, is_during_the_move: bool) {
 
 fn etcds_clients_go_on_afterwards(s3: &S3) {
     let (proxy, storage) = Proxy::start(s3, "served");
-    let db = Db::create_in(storage, &KeyFile::generate().unwrap(), Options::default()).unwrap();
+    let db = Db::create_in(storage, KeyFile::generate().unwrap(), Options::default()).unwrap();
     let db = Arc::new(db);
     let server = Server::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("http://{}", server.local_addr());

@@ -180,7 +180,11 @@ async fn deletes_never_take_the_room_that_compacting_them_needs() {
     assert_no_space(etcd.kv().delete_range(delete("big/")).await);
     assert_eq!(etcd.count("big/").await, count);
 
-    let (mut hundreds, mut revision) = (0, 0);
+    // What was undone takes room until it is merged.
+    let first_fits = async || etcd.kv().delete_range(delete("big/000000")).await.is_ok();
+    eventually("a small delete fits", first_fits).await;
+    let reply = etcd.kv().delete_range(delete("absent")).await.unwrap();
+    let (mut hundreds, mut revision) = (1, reply.get_ref().header.unwrap().revision);
     let refusal = loop {
         assert!(hundreds < count / 100, "every delete has fitted");
         match etcd.kv().delete_range(delete(&format!("big/{hundreds:06}"))).await {
@@ -190,7 +194,6 @@ async fn deletes_never_take_the_room_that_compacting_them_needs() {
         hundreds += 1;
     };
     assert_no_space(refusal);
-    assert!(hundreds > 0);
     etcd.kv().compact(CompactionRequest { revision, physical: true }).await.unwrap();
     for hundreds in hundreds..count / 100 {
         let prefix = format!("big/{hundreds:06}");
