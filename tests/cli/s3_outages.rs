@@ -57,7 +57,7 @@ impl Proxy {
     fn start(s3: &S3, prefix: &str) -> (Arc<Self>, Arc<ObjectStorage>) {
         let (listener, mut bucket) = (TcpListener::bind("127.0.0.1:0").unwrap(), s3.bucket(prefix));
         bucket.endpoint = Some(format!("http://{}", listener.local_addr().unwrap()));
-        bucket.retry_for = Duration::ZERO;
+        bucket.retry_for(Duration::ZERO);
         let rule = Mutex::new(Box::new(|_: &str| Fate::Served) as Rule);
         let proxy = Arc::new(Self { address: s3.address.clone(), rule, late: Mutex::default() });
         let shared = proxy.clone();
@@ -240,7 +240,7 @@ fn a_takeover_stops_the_store(s3: &S3, is_during_the_move: bool) {
 
 fn etcds_clients_go_on_afterwards(s3: &S3) {
     let (proxy, storage) = Proxy::start(s3, "served");
-    let db = Db::create_in(storage, &KeyFile::generate().unwrap(), Options::default()).unwrap();
+    let db = Db::create_in(storage, KeyFile::generate().unwrap(), Options::default()).unwrap();
     let db = Arc::new(db);
     let server = Server::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("http://{}", server.local_addr());
