@@ -125,6 +125,15 @@ impl Engine {
         space.hold(needed)
     }
 
+    /// Whether the logs stay within the leeway, with deletes of `incoming` bytes added.
+    pub(crate) fn are_few_deletes(&self, incoming: u64) -> bool {
+        self.flush_room(incoming) <= self.space.leeway()
+    }
+
+    pub(crate) fn reserve_covers(&self, incoming: u64) -> bool {
+        self.space.reserve.held() >= self.reserve_floor(incoming)
+    }
+
     /// Makes the reserve cover deletes of `incoming` bytes.
     pub(crate) fn cover_deletes(&self, incoming: u64) -> Result<()> {
         self.space.hold(self.reserve_floor(incoming))

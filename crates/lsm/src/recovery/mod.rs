@@ -186,7 +186,12 @@ impl Engine {
         };
         match begun {
             Err(cause) if cause.is_out_of_space() => Ok(Err(cause)),
-            begun => begun.map(|()| Ok(drop(self.manifest.lock().take_unnamed()))),
+            Err(cause) => Err(cause),
+            Ok(()) => {
+                // The open removes these along with all else that is dead.
+                self.manifest.lock().take_unnamed();
+                Ok(Ok(()))
+            }
         }
     }
 

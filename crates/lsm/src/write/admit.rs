@@ -2,9 +2,9 @@
 
 use super::Wal;
 use super::queue::Request;
-use crate::engine::Engine;
+use crate::engine::{Engine, Task};
 use crate::memtable::Footprint;
-use crate::{Error, ErrorKind, Result};
+use crate::{Db, Error, ErrorKind, Result};
 
 impl Engine {
     /// Refuses the requests that there is no room for. The reserve then covers the others.
@@ -31,13 +31,34 @@ impl Engine {
         }
         let deletes = group.iter().filter(|request| request.outcome.is_ok());
         let size = Footprint::of(deletes.flat_map(|it| it.batch.operations())).size() as u64;
-        if size == 0 || self.cover_deletes(size).is_ok() {
+        if size == 0 || (self.are_few_deletes(size) && self.cover_deletes(size).is_ok()) {
+            return Ok(());
+        }
+        self.make_headroom(wal, size, self.are_few_deletes(size))
+    }
+
+    /// Deletes make a store larger until they are merged. So all but `few` must leave half the room
+    /// for a merge, and wait for merges until they do.
+    fn make_headroom(&self, wal: &mut Wal, size: u64, few: bool) -> Result<()> {
+        let wanted = || size + if few { 0 } else { self.merge_room() / 2 };
+        if self.reserve_covers(wanted()) {
+            return Ok(());
+        }
+        let cover = || {
+            let _compacting = self.compacting.lock();
+            self.empty_trash();
+            self.cover_deletes(wanted()).map_err(too_many_deletes)
+        };
+        if cover().is_ok() {
             return Ok(());
         }
         self.flush_under(wal)?;
-        let _compacting = self.compacting.lock();
-        self.empty_trash();
-        self.cover_deletes(size).map_err(too_many_deletes)
+        loop {
+            let covered = cover();
+            if covered.is_ok() || !self.step(Task::Compact)? {
+                return covered;
+            }
+        }
     }
 
     /// Flushes, so that deletes take effect and logs are freed, and then looks whether `incoming`
@@ -45,6 +66,21 @@ impl Engine {
     pub(crate) fn seek_room(&self, wal: &mut Wal, incoming: u64) -> Result<()> {
         self.flush_under(wal)?;
         self.look_for_room(incoming)
+    }
+}
+
+impl Db {
+    /// For deletes that are puts to the engine. Fails if the store is out of space, and `bytes` more
+    /// would leave less than half the room for a merge. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn check_headroom(&self, bytes: usize) -> Result<()> {
+        let engine = self.engine();
+        if !engine.is_out_of_space() {
+            return Ok(());
+        }
+        engine.prepare_to_write()?;
+        let mut wal = engine.wal.lock();
+        engine.make_headroom(wal.as_mut().ok_or_else(Error::closed)?, bytes as u64, false)
     }
 }
 

@@ -3,7 +3,6 @@
 mod admit;
 mod batch;
 mod commit;
-mod headroom;
 mod queue;
 mod record;
 mod rotate;

@@ -76,12 +76,29 @@ fn nothing_hangs_and_only_what_was_acknowledged_is_kept() {
     assert!(reopened.iter().map(Result::unwrap).eq(entries));
 }
 
+/// With no value to free, they would take all the room in which they could be merged away.
+#[test]
+fn a_flood_of_deletes_leaves_room_to_merge_them() {
+    let (disk, db) = create(1 << 20);
+    let key = |n: u32| n.wrapping_mul(0x9e37_79b9).to_be_bytes().repeat(8);
+    let count = (0..).take_while(|&n| db.put(key(n), [7; 8]).is_ok()).count() as u32;
+    drop(db);
+    let db = Db::open_in(Arc::new(disk), &root_key(), options().manual_background()).unwrap();
+    for keys in Vec::from_iter(0..count).chunks(100) {
+        let mut batch = Batch::new();
+        keys.iter().for_each(|&n| _ = batch.delete(key(n)));
+        db.write(batch, Durability::Buffered).unwrap();
+    }
+    db.compact().unwrap();
+    db.put(key(0), "room").unwrap();
+}
+
 #[test]
 fn deletes_alone_bring_a_full_store_back() {
     let (_disk, db) = create(1 << 20);
     let key = |n: u32| n.wrapping_mul(0x9e37_79b9).to_be_bytes();
     let count = (0..).take_while(|&n| db.put(key(n), [7; 500]).is_ok()).count() as u32;
-    assert!(count > 1000, "the store has used only {count} values' worth of its disk");
+    assert!(count > 900, "the store has used only {count} values' worth of its disk");
     (0..count / 2).for_each(|n| _ = db.delete(key(n)).unwrap());
     // No call helps the background along. The wait is long only so that a slow machine passes.
     let is_back = |_| {

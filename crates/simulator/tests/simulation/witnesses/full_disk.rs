@@ -64,6 +64,8 @@ impl Full {
     /// Writes until the store refuses, and then closes it or cuts the power.
     fn fill(&mut self) {
         let db = self.site.open().unwrap();
+        // A drop that was cut off may have left its tables.
+        db.wait_for_compaction().unwrap();
         let mut put = || {
             let (key, value) = (self.rng.u32(..).to_be_bytes(), vec![7; self.rng.usize(..400)]);
             let mut batch = Batch::new();
@@ -108,8 +110,8 @@ impl Full {
     fn come_back(&mut self) {
         let db = self.site.open().unwrap();
         if let Ok(bulk) = db.keyspace("bulk") {
-            let gone = Vec::from_iter(self.entries.extract_if(.., |_, _| self.rng.bool()));
-            gone.iter().for_each(|(key, _)| _ = bulk.delete(key).unwrap());
+            self.entries
+                .retain(|key, _| self.rng.bool() || bulk.delete(key).map(|_| false).unwrap());
         }
         db.compact().unwrap();
         db.put("back", "again").and(db.health()).and(db.close()).unwrap();
@@ -139,8 +141,10 @@ fn act(
             }
         }
         Command::Delete => {
-            let gone = next.extract_if(.., |_, _| rng.bool()).take(10);
-            gone.for_each(|(key, _)| _ = batch.delete_in(&bulk, key));
+            for key in rng.choose_multiple(next.keys().cloned(), 10) {
+                next.remove(&key);
+                batch.delete_in(&bulk, key);
+            }
             db.write(batch, durability(db)).and_then(|_| db.wait_for_compaction())
         }
         Command::DeleteRange => {
