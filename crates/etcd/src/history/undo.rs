@@ -13,21 +13,29 @@ use crate::error::{Result, from_store, unreadable};
 /// It may itself be cut short, and is then run again.
 pub(crate) fn undo(db: &Db, keyspaces: &Keyspaces, state: State) -> Result<State> {
     let unfinished = State { is_unfinished: true, ..state };
-    let [start, end] = [1, 2].map(|later| Place::start_of(state.revision + later).key());
-    let mut edit = Edit::begin(db, keyspaces, unfinished)?;
-    for entry in keyspaces.log.range((Included(start), Excluded(end))).rev() {
-        if edit.is_full() {
-            edit.commit()?;
-            if db.stats().out_of_space {
-                // Merging frees what the last piece has undone. If it fails, the next may still fit.
-                let _ = db.wait_for_compaction();
+    let [start, mut end] =
+        [1, 2].map(|later| Place::start_of(state.revision + later).key().to_vec());
+    loop {
+        let mut edit = Edit::begin(db, keyspaces, unfinished)?;
+        // Each piece has an iterator of its own, as one that stayed would keep what is undone.
+        for entry in keyspaces.log.range((Included(start.clone()), Excluded(end.clone()))).rev() {
+            let (place, change) = entry.map_err(from_store)?;
+            edit.revert(&Change::decode(&*change).map_err(unreadable)?)?;
+            end = place;
+            if edit.is_full() {
+                break;
             }
-            edit = Edit::begin(db, keyspaces, unfinished)?;
         }
-        edit.revert(&Change::decode(&*entry.map_err(from_store)?.1).map_err(unreadable)?)?;
+        edit.state.is_unfinished = edit.is_full();
+        let (state, ..) = edit.commit()?;
+        if !state.is_unfinished {
+            return Ok(state);
+        }
+        if db.stats().out_of_space {
+            // Merging frees what this piece has undone. If it fails, the next may still fit.
+            let _ = db.wait_for_compaction();
+        }
     }
-    edit.state.is_unfinished = false;
-    Ok(edit.commit()?.0)
 }
 
 impl Edit<'_> {
