@@ -68,6 +68,20 @@ fn the_launcher_allows_and_locks_backups_and_file_witnesses() {
 }
 
 #[test]
+fn the_launcher_allows_a_key_files_draft_and_keeps_others_from_a_pruning() {
+    if !has("python3") || !has("flock") {
+        return;
+    }
+    let sandbox = host(500, "flock -sn store true || echo held");
+    for command in ["keygen keys/new", &format!("rotate-key {LOCAL} --new-key-file keys/new")] {
+        assert!(run(&sandbox, &launch(command)).stderr().contains("/keys\""), "{command}");
+    }
+    assert!(run(&sandbox, &launch("backup prune --from store")).ok().ends_with("held\n"));
+    run(&sandbox, &launch("backup prune --to nowhere")).ok();
+    assert!(!sandbox.path("nowhere").exists());
+}
+
+#[test]
 fn both_manifests_have_a_hosts_file() {
     for name in ["manifest.template", "development.manifest.template"] {
         let template = fs::read_to_string(format!("{SCRIPTS}/{name}")).unwrap();
