@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use zeroize::Zeroizing;
@@ -44,7 +44,7 @@ pub fn create_directory(dir: &Path, files: &[(PathBuf, &str)]) -> Result<()> {
     let draft = draft_of(dir);
     let create = || {
         check_free(dir)?;
-        make_folder(&draft)?;
+        make_draft_folder(&draft)?;
         // The lock tells a draft that is being written from one that was left.
         let lock = File::open(&draft)?;
         lock.lock()?;
@@ -79,19 +79,24 @@ fn fill(dir: &Path, files: &[(PathBuf, &str)]) -> io::Result<()> {
     }
     for (name, text) in files {
         let path = dir.join(name);
-        make_folder(parent(&path))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(parent(&path))?;
         write_new(&path, text)?;
         sync(parent(&path))?;
     }
     sync(dir)
 }
 
-/// One that is there will do, but not a link to one.
-fn make_folder(path: &Path) -> io::Result<()> {
+/// One that an earlier run has left will do, but none that another user can read or replace.
+fn make_draft_folder(path: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
-        Err(_) if fs::symlink_metadata(path).is_ok_and(|there| there.is_dir()) => Ok(()),
-        made => made,
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+        made => return made,
     }
+    let (there, user) = (fs::symlink_metadata(path)?, rustix::process::geteuid().as_raw());
+    if there.is_dir() && there.uid() == user && there.mode() & 0o077 == 0 {
+        return Ok(());
+    }
+    Err(io::Error::other(format!("{} is in the way, and is not yours alone", path.display())))
 }
 
 fn write_new(path: &Path, text: &str) -> io::Result<()> {

@@ -166,6 +166,16 @@ fn certificates_appear_all_together_or_not_at_all() {
 }
 
 #[test]
+fn a_draft_that_others_can_enter_gets_no_key() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path(".ca.unfinished")).unwrap();
+    let open = std::os::unix::fs::PermissionsExt::from_mode(0o777);
+    std::fs::set_permissions(sandbox.path(".ca.unfinished"), open).unwrap();
+    sandbox.run("ca init ca").fails(6, "not yours alone");
+    assert_eq!(names(&sandbox, ".ca.unfinished"), "");
+}
+
+#[test]
 fn a_killed_salvage_or_restore_is_whole_or_says_that_it_did_not_finish() {
     let backed_up = || {
         let sandbox = store();
