@@ -35,9 +35,7 @@ pub fn prune(store: &StoreArgs, args: &PruneArgs) -> Result<()> {
         ));
     }
     if !removed.is_empty() && verified.is_none() {
-        output::note(
-            "Those kept were not verified, for want of their key; `verify-backup` does that.",
-        );
+        output::note("Those kept were not verified; --key-file or `verify-backup` does that.");
     }
     let printed = output::line(format_args!(
         "Kept the backups {kept:?}. Removed the backups {removed:?}, and unused tables: {tables}."

@@ -69,9 +69,9 @@ impl Backups {
             let files = self.files()?;
             number = numbers(&files).last().map_or(0, |last| last.saturating_add(1)).max(number);
             let mut attempt = Attempt::new(self, catalog, key, number)?;
-            let whole = self.listed_before(catalog, &files)?;
+            self.listed_before(catalog, &files)?;
             attempt.begin(&files)?;
-            match attempt.write(&whole, &mut read, &mut report) {
+            match attempt.write(&mut read, &mut report) {
                 Ok(added) if attempt.is_undisturbed()? => return Ok(attempt.finish(added)?),
                 Err(error) if !attempt.has_lost_its_mark() => {
                     attempt.clean_up();
@@ -138,14 +138,19 @@ impl<'a> Attempt<'a> {
         self.place.directory.sync_names().inspect_err(|_| self.clean_up())
     }
 
-    /// Writes all but the tables that are `whole` and there, and then the catalog.
+    /// Writes all but the tables that are whole and there, and then the catalog.
     fn write<E: From<Error>>(
         &mut self,
-        whole: &BTreeSet<String>,
         read: &mut impl FnMut(&str, u64) -> Result<Vec<u8>, E>,
         report: &mut impl FnMut(Progress),
     ) -> Result<Added, E> {
         let (place, files) = (self.place, self.place.files()?);
+        // Where there is no lock, what was listed before the mark was set may be long gone.
+        if numbers(&files).last().is_some_and(|&last| last >= self.number) {
+            place.remove(&self.mark)?;
+            return Err(Error::new(ErrorKind::InUse, "another backup has come first").into());
+        }
+        let whole = place.listed_before(self.catalog, &files)?;
         let (mut there, mut work) = (Vec::new(), Vec::new());
         for (file, size) in catalog::listed(self.catalog) {
             if whole.contains(file) && files.contains(file) && place.reaches(file, size)? {

@@ -37,6 +37,9 @@ pub(super) struct Pruning<'a> {
     pub(super) key: Option<&'a KeyFile>,
     /// A backup that is known to be intact. It stays, whatever others have been added since.
     pub(super) verified: Option<u64>,
+    /// Whether a catalog that is cut short goes even though no mark explains it. It may be the sign
+    /// of damage, so that is only for a caller who reports it.
+    pub(super) removes_all_cut: bool,
     /// The mark and the tables of the backup that asks for this.
     pub(super) own_mark: Option<&'a str>,
     pub(super) spared: BTreeSet<String>,
@@ -59,27 +62,35 @@ impl Backups {
 
     /// Removes all but the newest `keep` backups, those that did not finish, and every table that no
     /// backup needs. One that lacks a table does not count. With a `key`, no backup goes until a
-    /// newer one has been verified, or has been found to need another key.
+    /// newer one has been verified, and it is an error if all need another key.
     ///
     /// It needs no free space. A backup that is running either keeps it out or begins anew.
     pub fn prune_with(&self, keep: Option<usize>, key: Option<&KeyFile>) -> Result<Pruned> {
         self.check_holds_no_store(&self.files()?)?;
         let _lock = self.directory.lock(false)?;
-        Pruning { keep, key, ..Pruning::of(self) }.run()
+        Pruning { keep, key, removes_all_cut: true, ..Pruning::of(self) }.run()
     }
 }
 
 impl<'a> Pruning<'a> {
     /// One that keeps every backup.
     pub(super) fn of(place: &'a Backups) -> Self {
-        Self { place, keep: None, key: None, verified: None, own_mark: None, spared: [].into() }
+        Self {
+            place,
+            keep: None,
+            key: None,
+            verified: None,
+            removes_all_cut: false,
+            own_mark: None,
+            spared: BTreeSet::new(),
+        }
     }
 
     pub(super) fn run(mut self) -> Result<Pruned> {
         let mut pruned = Pruned::default();
-        self.remove_marks(&mut pruned)?;
+        let marked = self.remove_marks(&mut pruned)?;
         let files = self.place.files()?;
-        self.choose(&files, &mut pruned)?;
+        self.choose(&files, &marked, &mut pruned)?;
         for &number in pruned.unfinished.iter().chain(&pruned.removed) {
             self.place.remove(&catalog_file(number))?;
         }
@@ -96,8 +107,9 @@ impl<'a> Pruning<'a> {
     }
 
     /// From here on, no backup that had begun will count. A catalog that only its mark shows to be
-    /// unfinished goes first. That is never one which is still being written.
-    fn remove_marks(&self, pruned: &mut Pruned) -> Result<()> {
+    /// unfinished goes first. That is never one which is still being written. Returns the numbers
+    /// that had a mark.
+    fn remove_marks(&self, pruned: &mut Pruned) -> Result<BTreeSet<u64>> {
         let files = self.place.files()?;
         for number in numbers(&files).into_iter().filter(|&it| running::is_marked(&files, it)) {
             let Some(catalog) = self.place.read_catalog_if_there(number)? else { continue };
@@ -107,17 +119,23 @@ impl<'a> Pruning<'a> {
                 pruned.unfinished.push(number);
             }
         }
-        self.other_marks(&files).try_for_each(|mark| self.place.remove(mark))
+        self.other_marks(&files).try_for_each(|mark| self.place.remove(mark))?;
+        Ok(files.iter().filter_map(|file| running::number_of(file)).collect())
     }
 
     /// Sorts the backups into `pruned`, and spares the tables of those that stay.
-    fn choose(&mut self, files: &BTreeSet<String>, pruned: &mut Pruned) -> Result<()> {
+    fn choose(
+        &mut self,
+        files: &BTreeSet<String>,
+        marked: &BTreeSet<u64>,
+        pruned: &mut Pruned,
+    ) -> Result<()> {
         let (numbers, keep) = (numbers(files), self.keep.unwrap_or(usize::MAX).max(1));
         let mut must_verify = self.key.filter(|_| numbers.len() > keep);
-        let mut good = 0;
+        let (mut good, mut wrong_key) = (0, None);
         for number in numbers.into_iter().rev() {
             let is_verified = Some(number) == self.verified;
-            if good >= keep && !is_verified {
+            if good >= keep && must_verify.is_none() && !is_verified {
                 pruned.removed.push(number);
                 continue;
             }
@@ -129,7 +147,10 @@ impl<'a> Pruning<'a> {
                 return Err(Error::newer_format(name));
             } else if !is_whole && is_verified {
                 return Err(Error::tampered(name, 0, "the catalog is damaged"));
-            } else if !is_whole && catalog::is_cut_short(&catalog) {
+            } else if !is_whole
+                && catalog::is_cut_short(&catalog)
+                && (self.removes_all_cut || marked.contains(&number))
+            {
                 pruned.unfinished.push(number);
                 continue;
             }
@@ -139,7 +160,7 @@ impl<'a> Pruning<'a> {
                     Ok(_) => (pruned.verified, must_verify) = (Some(number), None),
                     Err(error) if error.kind() == ErrorKind::Tampered => is_good = false,
                     // It is from before a rotation, and must be taken as it looks.
-                    Err(error) if error.kind() == ErrorKind::WrongKey => {}
+                    Err(error) if error.kind() == ErrorKind::WrongKey => wrong_key = Some(error),
                     Err(error) => return Err(error),
                 }
             }
@@ -147,6 +168,11 @@ impl<'a> Pruning<'a> {
             pruned.kept.push(number);
             pruned.damaged.extend((!is_good).then_some(number));
             self.spared.extend(tables_of(&catalog));
+        }
+        // A backup that only looks for room has no use for this.
+        if let Some(error) = wrong_key.filter(|_| must_verify.is_some() && self.own_mark.is_none())
+        {
+            return Err(error);
         }
         let Pruned { kept, removed, unfinished, damaged, .. } = pruned;
         [kept, removed, unfinished, damaged].into_iter().for_each(|list| list.sort_unstable());

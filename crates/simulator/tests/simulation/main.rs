@@ -22,4 +22,5 @@ mod rotation;
 mod salvage;
 mod transactions;
 mod unfinished;
+mod watched;
 mod witnesses;

@@ -6,50 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lsm::ErrorKind;
 use lsm::backup::Backups;
-use lsm::storage::{AppendFile, ReadFile, Storage};
+use lsm::storage::Storage;
 use simulator::{Disk, Fault, Files, Platform};
 
 use crate::backups::backups;
 use crate::machine::{Machine, at_every_step};
-
-/// A disk that asks `before` about each call: what it does, and to which file.
-struct Watched<F> {
-    disk: Disk,
-    before: F,
-}
+use crate::watched::watch;
 
 fn watched(
     disk: &Disk,
     before: impl Fn(&str, &str) -> io::Result<()> + Send + Sync + 'static,
 ) -> Backups {
-    Backups::new(Arc::new(Watched { disk: disk.clone(), before }))
-}
-
-impl<F: Fn(&str, &str) -> io::Result<()> + Send + Sync> Storage for Watched<F> {
-    /// Like a bucket, it has no lock.
-    fn lock(&self, _shared: bool) -> io::Result<Box<dyn Send + Sync>> {
-        Ok(Box::new(()))
-    }
-
-    fn list(&self) -> io::Result<Vec<String>> {
-        (self.before)("list", "").and_then(|()| self.disk.list())
-    }
-
-    fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>> {
-        (self.before)("create", name).and_then(|()| self.disk.create(name))
-    }
-
-    fn open(&self, name: &str) -> io::Result<Box<dyn ReadFile>> {
-        (self.before)("open", name).and_then(|()| self.disk.open(name))
-    }
-
-    fn remove(&self, name: &str) -> io::Result<()> {
-        (self.before)("remove", name).and_then(|()| self.disk.remove(name))
-    }
-
-    fn sync_names(&self) -> io::Result<()> {
-        (self.before)("sync", "").and_then(|()| self.disk.sync_names())
-    }
+    Backups::new(watch(disk, before))
 }
 
 /// A place that has room for no more files than it has now, and `more`.
@@ -194,5 +162,48 @@ fn a_pruning_stops_for_a_backup_that_has_begun_meanwhile() {
         if !has_begun {
             break;
         }
+    }
+}
+
+#[test]
+fn a_key_that_opens_no_backup_removes_none() {
+    let (machine, db, place) = three_backups(0);
+    let other = lsm::KeyFile::generate().unwrap();
+    let refusal = backups(&place).prune_with(Some(1), Some(&other)).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::WrongKey);
+    db.rotate_key(&other).unwrap();
+    assert!(db.back_up(&with_room_for(0, &place).keeping(1), |_| {}).is_err());
+    assert_eq!(verify_all(&machine, &place), [1, 2, 3]);
+}
+
+#[test]
+fn a_backup_leaves_the_sign_that_a_finished_catalog_was_cut() {
+    let (_machine, db, place) = three_backups(0);
+    let mut files = place.files();
+    files.get_mut("000003.backup").unwrap().pop();
+    place.replace(files.clone());
+    db.back_up(&backups(&place).keeping(9), |_| {}).unwrap();
+    assert!(files.keys().all(|name| place.files().contains_key(name)));
+    assert_eq!(backups(&place).prune_with(None, None).unwrap().unfinished, [3]);
+}
+
+#[test]
+fn a_backup_that_another_overtakes_at_any_call_has_a_number_of_its_own() {
+    for step in 0.. {
+        let (machine, db, place) = three_backups(2);
+        let (calls, disk, db) = (Arc::new(AtomicU64::new(0)), place.clone(), Arc::new(db));
+        let (counted, other) = (calls.clone(), db.clone());
+        let to = watched(&place, move |_, _| {
+            if counted.fetch_add(1, Relaxed) == step {
+                other.back_up(&backups(&disk), |_| {}).unwrap();
+            }
+            Ok(())
+        });
+        let added = db.back_up(&to, |_| {}).unwrap();
+        if calls.load(Relaxed) <= step {
+            break;
+        }
+        let numbers = verify_all(&machine, &place);
+        assert!(numbers.len() >= 5 && numbers.contains(&added.number), "{step}: {numbers:?}");
     }
 }
