@@ -111,20 +111,31 @@ pub(crate) fn open(
 /// For `files` without a MANIFEST: the newest mark, if they are all from attempts that left one.
 pub(crate) fn unfinished(files: &BTreeSet<FileName>) -> Option<FileName> {
     let is_from_creation = |name: &FileName| name.epoch == 0 && name.kind == FileKind::Manifest;
-    let is_explained = |name: &FileName| is_marked(files, name.epoch) || is_from_creation(name);
+    // Only a store that has been opened has a log.
+    let is_explained = |name: &FileName| {
+        (is_marked(files, name.epoch) && name.kind != FileKind::Wal) || is_from_creation(name)
+    };
     marks(files).next_back().filter(|_| files.iter().all(is_explained))
 }
 
 /// For a store whose witnesses hold no heartbeat: its mark, if it was assembled for them and has
 /// had no write since.
 pub(crate) fn unpublished(
+    directory: &Directory,
     files: &BTreeSet<FileName>,
     key: &KeyFile,
     state: &State,
-) -> Option<FileName> {
+) -> Result<Option<FileName>> {
     let is_for_them =
         key.witnesses().map(Witnesses::id).is_some_and(|id| state.register == Some(id));
-    marks(files).next_back().filter(|_| is_for_them && state.flushed == state.lineage.restored_at())
+    let is_unwritten = is_for_them && state.flushed == state.lineage.restored_at();
+    let Some(mark) = marks(files).next_back().filter(|_| is_unwritten) else { return Ok(None) };
+    for &log in files.iter().filter(|name| name.kind == FileKind::Wal) {
+        if directory.open(log)?.is_longer_than(hashchain::HEADER_LEN as u64)? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(mark))
 }
 
 /// Why the directory with this `mark` does not open.

@@ -195,11 +195,12 @@ fn check_target(
     let label = &directory.label;
     // The register of a new store is known by now to hold no heartbeat.
     let is_earlier_attempt = |state: &State| {
-        restore.is_new && assembly::unpublished(&listing.files, key, state).is_some()
+        let mark = assembly::unpublished(directory, &listing.files, key, state)?;
+        Ok::<_, Error>(restore.is_new && mark.is_some())
     };
     let (there, retiring) =
         match newest_manifest(directory, key, &mut manifest_names(&listing.files)) {
-            Ok(Some(manifest)) if is_earlier_attempt(&manifest.state) => (None, None),
+            Ok(Some(manifest)) if is_earlier_attempt(&manifest.state)? => (None, None),
             Ok(Some(manifest)) => (Some(manifest.state.flushed), manifest.state.retiring.clone()),
             Ok(None) => (None, None),
             Err(error) if error.kind() == ErrorKind::Tampered => (Some(0), None),

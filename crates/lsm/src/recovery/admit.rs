@@ -165,6 +165,10 @@ impl Gate<'_> {
     fn find(&self, published: &[Published]) -> Result<Found> {
         inspect(self.directory, self.key, published).map_err(|error| match error.kind() {
             ErrorKind::NotAStore if !published.is_empty() => wiped(self.directory),
+            // A mark is the host's word, and must not make a lost store look harmless.
+            ErrorKind::Unfinished if !published.is_empty() => {
+                error.leading_to(ErrorKind::RolledBack, &wiped(self.directory).to_string())
+            }
             _ if error.is_about_freshness() => {
                 error.leading_to(error.kind(), "the witnesses refuse this copy of the store")
             }
@@ -207,8 +211,13 @@ impl Gate<'_> {
                 let message = "the store's creation did not finish; create it again";
                 Error::new(ErrorKind::NotAStore, message)
             }
-            Ok(found) => assembly::unpublished(&found.files, self.key, &found.manifest.state)
-                .map_or_else(no_heartbeat, |mark| assembly::refusal(self.directory, mark)),
+            Ok(Found { files, manifest, .. }) => {
+                match assembly::unpublished(self.directory, &files, self.key, &manifest.state) {
+                    Ok(Some(mark)) => assembly::refusal(self.directory, mark),
+                    Ok(None) => no_heartbeat(),
+                    Err(error) => error,
+                }
+            }
             Err(error) => error,
         }
     }

@@ -154,7 +154,7 @@ fn check_target(
         Ok(None) if no_manifest(directory, files).kind() == ErrorKind::NotAStore => None,
         Ok(None) => Some(assembly::unfinished(files).ok_or_else(taken)?),
         Ok(Some(manifest)) if published.is_none() => {
-            Some(assembly::unpublished(files, key, &manifest.state).ok_or_else(taken)?)
+            Some(assembly::unpublished(directory, files, key, &manifest.state)?.ok_or_else(taken)?)
         }
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),
         _ => return Err(taken()),

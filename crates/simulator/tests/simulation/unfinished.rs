@@ -123,6 +123,10 @@ fn a_salvage_clears_nothing_but_an_unfinished_salvage() {
         (tables.clone(), ErrorKind::AlreadyExists),
         (with(&tables, "000002-000000.salvaging"), ErrorKind::AlreadyExists),
         (with(&tables, "000001-000000.restoring"), ErrorKind::Unfinished),
+        (
+            with(&with(&tables, "000001-000000.salvaging"), "000001-000900.wal"),
+            ErrorKind::AlreadyExists,
+        ),
         (with(&with(&tables, "000001-000000.salvaging"), "notes"), ErrorKind::InvalidInput),
     ] {
         let target = machine.copy(files.clone());

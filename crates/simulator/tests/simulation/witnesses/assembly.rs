@@ -74,3 +74,35 @@ fn a_restore_that_accepts_a_loss_is_whole_or_finished_by_a_second_run() {
         died
     });
 }
+
+#[test]
+fn a_planted_mark_does_not_hide_that_the_store_is_gone() {
+    let (site, _) = Site::with_history(0, key_with("abc", 0));
+    for mark in ["000009-000000.salvaging", "000009-000000.restoring"] {
+        site.disk.replace([(mark.to_owned(), vec![1])].into());
+        assert_eq!(site.open().unwrap_err().kind(), ErrorKind::RolledBack);
+    }
+}
+
+#[test]
+fn a_planted_mark_does_not_give_up_writes_that_are_only_in_the_log() {
+    let (source, _) = Site::with_history(0, KeyFile::from(&root_key()));
+    let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, 0, Files::new())));
+    source.open().unwrap().back_up(&backups, |_| {}).unwrap();
+    let restore = |site: &Site| {
+        let (Opener { process, options }, how) = (site.opener(), Restore::default().as_new_store());
+        let how = how.backup_key(&source.key);
+        backups.restore(Arc::new(process), &site.key, options, how, |_| {})
+    };
+    let first = Site::new(0, key_with("abc", 0));
+    let db = restore(&first).unwrap();
+    db.put("k", "logged").and(db.sync()).unwrap();
+    let mut files = first.disk.files();
+    files.insert("000001-000000.restoring".into(), vec![1]);
+
+    // The witnesses of this site have never heard of the store, as if they were wiped.
+    let site = Site::new(0, first.key.clone());
+    site.disk.replace(files);
+    assert_eq!(site.open().unwrap_err().kind(), ErrorKind::RolledBack);
+    assert_eq!(restore(&site).unwrap_err().kind(), ErrorKind::AlreadyExists);
+}
