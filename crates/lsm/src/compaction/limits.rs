@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use super::output::DELETE_MEMORY;
 use crate::api::Config;
 use crate::engine::Engine;
-use crate::table::Table;
+use crate::table::{Table, TableMeta};
 
 /// However small the store, a merge may read this much.
 const MIN_MERGE: u64 = 4 << 20;
@@ -24,8 +25,8 @@ pub(super) struct Limits {
     pub(super) table: u64,
     /// The most that one merge reads, unless that is only a table and one below it.
     pub(super) merge: u64,
-    /// The most range deletes that one merge holds in memory, with the same exception.
-    pub(super) range_deletes: u64,
+    /// The most memory that the range deletes of one merge take, with the same exception.
+    pub(super) delete_memory: u64,
     /// A smaller table is hardly worth a file of its own.
     pub(super) crumb: u64,
     pub(super) is_remote: bool,
@@ -35,7 +36,7 @@ pub(super) struct Limits {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
     pub(super) bytes: u64,
-    range_deletes: u64,
+    delete_memory: u64,
 }
 
 impl Load {
@@ -46,9 +47,15 @@ impl Load {
     pub(super) fn and<'a>(self, tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Self {
         tables.into_iter().fold(self, |load, table| Self {
             bytes: load.bytes + table.meta.size,
-            range_deletes: load.range_deletes + table.meta.range_deletes,
+            delete_memory: load.delete_memory + delete_memory(&table.meta),
         })
     }
+}
+
+/// An estimate, which takes the table's bounds to be as long as the keys of its range deletes.
+fn delete_memory(table: &TableMeta) -> u64 {
+    let keys = (table.range.start.len() + table.range.end.len()) as u64;
+    table.range_deletes * DELETE_MEMORY as u64 + (table.range_deletes * keys).min(table.size)
 }
 
 impl Limits {
@@ -61,14 +68,14 @@ impl Limits {
             table: (share / 5 * 2).min(config.table_size),
             // Larger merges let a flush be cut into fewer tables.
             merge: (share * if is_short_of_space { 1 } else { 3 }).min(largest),
-            range_deletes: config.pool_size as u64 / 1024,
+            delete_memory: config.pool_size as u64 / 3,
             crumb: factor * config.table_size.min(config.memtable_size as u64) / 128,
             is_remote: config.is_remote,
         }
     }
 
     pub(super) fn allow(&self, load: Load) -> bool {
-        load.bytes <= self.merge && load.range_deletes <= self.range_deletes
+        load.bytes <= self.merge && load.delete_memory <= self.delete_memory
     }
 }
 

@@ -18,7 +18,7 @@ use crate::version::Change;
 /// A table's range deletes are loaded as one, so they may take only this part of the pool.
 const POOL_PER_TABLE: usize = 32;
 /// What a loaded range delete takes beside its keys.
-const DELETE_MEMORY: usize = 320;
+pub(super) const DELETE_MEMORY: usize = 320;
 
 pub(super) struct Output<'a> {
     engine: &'a Engine,

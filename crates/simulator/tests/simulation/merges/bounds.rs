@@ -76,3 +76,21 @@ fn a_compaction_leaves_alone_the_tables_between_two_new_keys() {
     assert_eq!(before.difference(&table_names(&disk)).count(), 3);
     assert_eq!(db.stats().levels[6].entries, 3000);
 }
+
+/// A merge holds all its range deletes in memory.
+#[test]
+fn range_deletes_with_long_keys_are_merged_within_the_budget() {
+    let (_disk, db) = create(options(1 << 20, 64 << 20).memory_budget(8 << 20));
+    let key = |i: usize, letter: &str| cold_key(i) + &letter.repeat(4000);
+    (0..2000).for_each(|i| _ = db.put(cold_key(i) + "m", "").unwrap());
+    let _snapshot = db.snapshot();
+    let (mut order, mut most) = (Vec::from_iter(0..2000), 0);
+    fastrand::Rng::with_seed(1).shuffle(&mut order);
+    db.compact().unwrap();
+    for i in order {
+        db.delete_range(key(i, "a")..key(i, "z")).unwrap();
+        most = most.max(work(&db));
+    }
+    most = most.max(most_in(&db, |report| db.compact_with(report)));
+    assert!((1 << 20..3 << 20).contains(&most), "{most} bytes");
+}
