@@ -70,13 +70,17 @@ impl Engine {
     /// Runs the most urgent step of compaction, and says whether there was one. The caller holds
     /// `compacting`.
     pub(crate) fn compact_what_is_due(&self) -> Result<bool> {
-        let plan = match self.plan_what_is_due()? {
-            None if self.sweep()? => return Ok(true),
-            None if self.is_out_of_space() => {
-                let version = self.version();
-                self.planner(&version).for_space(&self.snapshots_over(&version))?
-            }
-            plan => plan,
+        match self.plan_what_is_due()? {
+            Some(plan) => self.run(plan, &mut |_| {}).map(|()| true),
+            None => Ok(self.sweep()? || (self.is_out_of_space() && self.merge_for_space()?)),
+        }
+    }
+
+    /// Like [`compact_what_is_due`](Self::compact_what_is_due), for whatever may free any space.
+    pub(crate) fn merge_for_space(&self) -> Result<bool> {
+        let plan = {
+            let version = self.version();
+            self.planner(&version).for_space(&self.snapshots_over(&version))?
         };
         plan.map_or(Ok(false), |plan| self.run(plan, &mut |_| {}).map(|()| true))
     }

@@ -48,6 +48,7 @@ impl Engine {
             });
             threads.push(thread.map_err(|cause| Error::io("start", "a thread", &cause))?);
         }
+        self.rounds.iter().for_each(|rounds| rounds.has_thread.store(true, Release));
         Ok(())
     }
 
@@ -142,6 +143,14 @@ impl Engine {
 
     /// Lends this thread to the background work until none is left.
     pub(crate) fn settle(&self) -> Result<()> {
+        match self.try_to_settle() {
+            // The MANIFEST has found the disk full, and the work goes on with new files.
+            Err(_) if self.is_interrupted() => self.try_to_settle(),
+            result => result,
+        }
+    }
+
+    fn try_to_settle(&self) -> Result<()> {
         self.prepare_to_write()?;
         // Deletes free nothing while they are in memory.
         if self.is_out_of_space() {

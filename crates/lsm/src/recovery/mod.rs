@@ -66,12 +66,19 @@ pub(crate) fn open(
         state.compression = options.compression.unwrap_or(state.compression);
     }
     let mut engine = Engine::new(directory.clone(), manifest, config)?;
-    let recovered = match engine.recover(&logs, last) {
+    // For an open that finds no room. Dead files go only once what dropped them is synced.
+    let make_room = || {
+        directory.sync_existing(synced.iter().copied())?;
+        // A later owner may need any of the files, until the witnesses hold this epoch.
+        if claim.is_none() {
+            discard_all_but(directory, &files, &live);
+        }
+        Ok(())
+    };
+    let recovered = match engine.recover(&logs, last, make_room) {
         // An accepted loss jumps past the logs, so it cannot keep them.
         Ok(Err(cause)) if !matches!(intent, Intent::AcceptLoss(_)) => {
-            // A later owner may need any of the files, until the witnesses hold this epoch.
-            let dead = claim.is_none().then(|| files.difference(&live).copied().collect());
-            engine.begin_without_room(&cause, &synced, dead.unwrap_or_default())
+            make_room().and_then(|()| engine.begin_without_room(&cause))
         }
         recovered => recovered.flatten(),
     };
@@ -167,9 +174,14 @@ fn was_never_opened(found: &Found) -> bool {
 impl Engine {
     /// Replays the logs and, unless the store is read-only, begins its epoch at `last`. The inner
     /// error is a lack of space for that.
-    fn recover(&self, logs: &[Log], last: Sequence) -> Result<Result<()>> {
+    fn recover(
+        &self,
+        logs: &[Log],
+        last: Sequence,
+        make_room: impl Fn() -> Result<()>,
+    ) -> Result<Result<()>> {
         self.space.adopt_reserve()?;
-        self.replay(logs).inspect_err(|_| self.discard_own_tables())?;
+        self.replay(logs, make_room).inspect_err(|_| self.discard_own_tables())?;
         self.visible.store(last, Release);
         self.synced.store(last, Release);
         if self.config.read_only {
@@ -196,15 +208,8 @@ impl Engine {
     }
 
     /// Begins the epoch with no more than a MANIFEST, which keeps the logs. Writes stay interrupted
-    /// until those are flushed. `dead` files go first, once what dropped them is `synced`.
-    fn begin_without_room(
-        &self,
-        cause: &Error,
-        synced: &[FileName],
-        dead: Vec<FileName>,
-    ) -> Result<()> {
-        self.tables.directory.sync_existing(synced.iter().copied())?;
-        self.discard_all(dead);
+    /// until those are flushed.
+    fn begin_without_room(&self, cause: &Error) -> Result<()> {
         self.record_state().map_err(Error::naming_lack_of_space)?;
         self.interrupt(cause);
         Ok(())
@@ -238,12 +243,13 @@ impl Engine {
     fn remove_dead_files(&self, files: &BTreeSet<FileName>) {
         let manifest = self.manifest.lock();
         let live: BTreeSet<_> = manifest.state.files().chain([manifest.name]).collect();
-        self.discard_all(files.difference(&live).copied().collect());
+        discard_all_but(&self.tables.directory, files, &live);
     }
+}
 
-    /// MANIFESTs go first, so that none is left behind without its files.
-    fn discard_all(&self, mut dead: Vec<FileName>) {
-        dead.sort_by_key(|name| name.kind);
-        dead.into_iter().for_each(|name| self.tables.directory.discard(name));
-    }
+/// MANIFESTs go first, so that none is left behind without its files.
+fn discard_all_but(directory: &Directory, files: &BTreeSet<FileName>, live: &BTreeSet<FileName>) {
+    let mut dead: Vec<_> = files.difference(live).copied().collect();
+    dead.sort_by_key(|name| name.kind);
+    dead.into_iter().for_each(|name| directory.discard(name));
 }

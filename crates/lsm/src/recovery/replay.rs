@@ -50,13 +50,27 @@ fn for_each_commit(
     })
 }
 
+fn too_large_to_hold(cause: Error) -> Error {
+    if !cause.is_out_of_space() {
+        return cause;
+    }
+    let what = "the log fits neither the disk nor this memory budget; open the store with the \
+                budget that it had, or free some disk";
+    cause.leading_to(ErrorKind::OutOfSpace, what)
+}
+
 impl Engine {
-    /// Applies the logs to MemTables. Unless the store is read-only, all but two are flushed.
-    pub(super) fn replay(&self, logs: &[Log]) -> Result<()> {
+    /// Applies the logs to MemTables. Unless the store is read-only, all but two are flushed, which
+    /// is needed only if the logs were written under a larger budget.
+    pub(super) fn replay(&self, logs: &[Log], make_room: impl Fn() -> Result<()>) -> Result<()> {
         let (directory, flushed) = (&self.tables.directory, self.visible.load(Acquire));
-        logs.iter().try_for_each(|log| {
-            for_each_commit(directory, log, flushed, |commit| self.replay_commit(commit)).map(drop)
-        })
+        let apply = |commit: &Commit<'_>| match self.replay_commit(commit) {
+            Err(cause) if cause.is_out_of_space() => {
+                make_room().and_then(|()| self.replay_commit(commit)).map_err(too_large_to_hold)
+            }
+            applied => applied,
+        };
+        logs.iter().try_for_each(|log| for_each_commit(directory, log, flushed, apply).map(drop))
     }
 
     /// Applies a log for as far as it is intact, and makes that visible.

@@ -35,8 +35,14 @@ impl Engine {
             let cause = self.interrupt(&cause);
             return self.check_writable().and(Err(cause));
         }
-        self.manifest.lock().take_unnamed().into_iter().for_each(|it| self.tables.trash.add(it));
+        let mut manifest = self.manifest.lock();
+        // A merge that was under way may have failed on the new MANIFEST too. Its tables are in doubt.
+        if manifest.is_detached() {
+            return self.check_writable();
+        }
+        manifest.take_unnamed().into_iter().for_each(|name| self.tables.trash.add(name));
         self.set_interruption(None);
+        drop(manifest);
         tracing::info!("the store has moved onto new files");
         self.empty_trash();
         Ok(())

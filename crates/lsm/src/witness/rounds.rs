@@ -4,8 +4,8 @@
 //! fresh, and frees for deletion the files that were dropped before it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -29,6 +29,8 @@ pub(crate) struct Rounds {
     /// A quorum holds a heartbeat for this.
     pub(crate) stable: AtomicU64,
     pub(crate) succeeded: AtomicU64,
+    /// Without one, as during an open, whoever needs a round runs it.
+    pub(crate) has_thread: AtomicBool,
     line: Mutex<Line>,
     joined: Condvar,
     turn: Mutex<()>,
@@ -56,6 +58,7 @@ impl Rounds {
             claim: Mutex::new(Arc::new(claim)),
             stable: AtomicU64::new(stable),
             succeeded: AtomicU64::new(0),
+            has_thread: AtomicBool::new(false),
             line: Mutex::default(),
             joined: Condvar::new(),
             turn: Mutex::new(()),
@@ -130,7 +133,7 @@ impl Engine {
         line.waiters.push(Waiter { sequence, needs_own_round, outcome: Arc::clone(&outcome) });
         drop(line);
         rounds.joined.notify_one();
-        if self.config.manual {
+        if !rounds.has_thread.load(Acquire) {
             let _ = self.round();
         }
         Ok(Confirmation(outcome))

@@ -31,32 +31,53 @@ impl Engine {
         }
         let deletes = group.iter().filter(|request| request.outcome.is_ok());
         let size = Footprint::of(deletes.flat_map(|it| it.batch.operations())).size() as u64;
-        if size == 0 || (self.are_few_deletes(size) && self.cover_deletes(size).is_ok()) {
-            return Ok(());
-        }
-        self.make_headroom(wal, size, self.are_few_deletes(size))
+        if size == 0 { Ok(()) } else { self.admit_deletes(wal, size) }
     }
 
-    /// Deletes make a store larger until they are merged. So all but `few` must leave half the room
-    /// for a merge, and wait for merges until they do.
-    fn make_headroom(&self, wal: &mut Wal, size: u64, few: bool) -> Result<()> {
-        let wanted = || size + if few { 0 } else { self.merge_room() / 2 };
-        if self.reserve_covers(wanted()) {
-            return Ok(());
+    fn admit_deletes(&self, wal: &mut Wal, size: u64) -> Result<()> {
+        let few = self.are_few_deletes(size);
+        let need_not_wait = self.has_credit(size) || (few && !self.have_deletes_added_up(size));
+        if !(need_not_wait && self.cover_deletes(size).is_ok()) {
+            match self.make_headroom(wal, size) {
+                // A range delete or a drop must get through even where no merge does.
+                Err(cause) if few && cause.is_out_of_space() => {
+                    self.merge_until(wal, || self.cover_deletes(size))?;
+                    self.make_leeway();
+                }
+                made => made?,
+            }
         }
-        let cover = || {
+        self.spend_credit(size);
+        self.check_writable()
+    }
+
+    /// Deletes make a store larger until they are merged, so they must leave room for a merge.
+    fn make_headroom(&self, wal: &mut Wal, size: u64) -> Result<()> {
+        // Room for more than these saves the next ones the search.
+        let ample = size.max(self.room_for_deletes() / 8 * 3);
+        match self.merge_until(wal, || self.earn_credit(ample)) {
+            Err(cause) if cause.is_out_of_space() && size < ample => {
+                self.merge_until(wal, || self.earn_credit(size))
+            }
+            made => made,
+        }
+    }
+
+    /// Flushes and merges for as long as `reserve` finds no room, and there is anything to merge.
+    fn merge_until(&self, wal: &mut Wal, reserve: impl Fn() -> Result<()>) -> Result<()> {
+        let reserve = || {
             let _compacting = self.compacting.lock();
             self.empty_trash();
-            self.cover_deletes(wanted()).map_err(too_many_deletes)
+            reserve().map_err(too_many_deletes)
         };
-        if cover().is_ok() {
+        if reserve().is_ok() {
             return Ok(());
         }
         self.flush_under(wal)?;
         loop {
-            let covered = cover();
-            if covered.is_ok() || !self.step(Task::Compact)? {
-                return covered;
+            let reserved = reserve();
+            if reserved.is_ok() || !self.step(Task::Compact)? {
+                return reserved;
             }
         }
     }
@@ -71,16 +92,16 @@ impl Engine {
 
 impl Db {
     /// For deletes that are puts to the engine. Fails if the store is out of space, and `bytes` more
-    /// would leave less than half the room for a merge. For the server; no part of the stable API.
+    /// would leave no room for a merge. For the server; no part of the stable API.
     #[doc(hidden)]
     pub fn check_headroom(&self, bytes: usize) -> Result<()> {
         let engine = self.engine();
-        if !engine.is_out_of_space() {
+        if !engine.is_out_of_space() || engine.has_credit(bytes as u64) {
             return Ok(());
         }
         engine.prepare_to_write()?;
         let mut wal = engine.wal.lock();
-        engine.make_headroom(wal.as_mut().ok_or_else(Error::closed)?, bytes as u64, false)
+        engine.make_headroom(wal.as_mut().ok_or_else(Error::closed)?, bytes as u64)
     }
 }
 

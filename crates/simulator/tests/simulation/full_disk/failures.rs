@@ -1,15 +1,20 @@
 //! What follows a write that has failed: new files after a lack of space, and another try after a
 //! table that nothing refers to.
 
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
+use std::thread;
+
 use lsm::Durability::{Buffered, Synced};
-use lsm::ErrorKind;
 use lsm::testing::Task;
+use lsm::{Db, ErrorKind};
 use simulator::{Fault, KEYS};
 
 use super::ENOUGH;
 use crate::attacks::{kind, names, roomy};
 use crate::machine::{Machine, at_every_step};
 use crate::seeds;
+use crate::watched::watch;
 
 /// A sync that fails loses pages for good, and the next one would succeed without them.
 #[test]
@@ -109,5 +114,56 @@ fn a_table_that_fails_is_removed_and_halts_nothing() {
         machine.disk.mend();
         machine.put(&db, 0, Synced).unwrap();
         db.rekey(|_| {}).and(db.health()).unwrap();
+    });
+}
+
+/// The new MANIFEST may hold the merge's record, so its tables must stay.
+#[test]
+fn a_merge_that_fails_just_as_the_store_has_new_files_keeps_its_tables() {
+    seeds::each(8, |seed| {
+        let (mut machine, db) = roomy(4 * seed);
+        machine.disk.resize(ENOUGH);
+        for _ in 0..4 {
+            (0..KEYS.len()).for_each(|at| machine.put(&db, at, Synced).unwrap());
+            db.flush().unwrap();
+        }
+        machine.close(&db);
+        // The merge waits at its first table, until the move's last look at the directory.
+        let (stage, meeting) = (Arc::new(AtomicU8::new(0)), Arc::new(Barrier::new(2)));
+        let (at, both, disk) = (stage.clone(), meeting.clone(), machine.disk.clone());
+        let storage = watch(&machine.disk, move |call, _| {
+            match (at.load(SeqCst), call) {
+                (1, "create") | (4, "list") => {
+                    at.fetch_add(1, SeqCst);
+                    (0..2).for_each(|_| _ = both.wait());
+                }
+                (3, "list") => at.store(4, SeqCst),
+                (5, "sync") => {
+                    at.store(6, SeqCst);
+                    disk.plan(Fault::Full, 2);
+                }
+                _ => {}
+            }
+            Ok(())
+        });
+        let db = Db::open_in(storage, &machine.key, machine.options.clone()).unwrap();
+        stage.store(1, SeqCst);
+        let disk = machine.disk.clone();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let merged = db.step(Task::Compact);
+                disk.mend();
+                meeting.wait();
+                assert_eq!(kind(merged), Some(ErrorKind::OutOfSpace));
+            });
+            meeting.wait();
+            disk.plan(Fault::Full, 0);
+            assert!(machine.put(&db, 0, Synced).is_err());
+            disk.mend();
+            stage.store(3, SeqCst);
+            assert_eq!(kind(db.step(Task::Tidy)), Some(ErrorKind::OutOfSpace));
+        });
+        machine.disk = machine.disk.kill();
+        machine.recover(false).unwrap().verify().unwrap();
     });
 }

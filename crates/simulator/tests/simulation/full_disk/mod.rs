@@ -153,6 +153,24 @@ fn tables_that_a_killed_merge_has_left_make_room_for_the_next_open() {
 }
 
 #[test]
+fn they_do_so_too_where_a_smaller_budget_cannot_hold_the_log() {
+    let (mut machine, db) = roomy(0);
+    (0..400).for_each(|_| machine.write(&db, Synced).unwrap());
+    let mut files = machine.disk.files();
+    machine.options = machine.options.memtable_size(4 << 10);
+    machine.disk = machine.disk_with(files.clone());
+    machine.disk.fill();
+    let refusal = machine.open(false, false).unwrap_err().to_string();
+    assert!(refusal.contains("the budget that it had"), "{refusal}");
+    assert!(machine.disk.files() == files);
+
+    files.insert("000001-000900.sst".into(), vec![0; 500_000]);
+    machine.disk = machine.disk_with(files);
+    machine.disk.fill();
+    machine.recover(false).unwrap();
+}
+
+#[test]
 fn a_promise_is_kept_and_a_delete_with_a_request_id_is_taken() {
     seeds::each(2, |seed| {
         let (mut machine, db) = roomy(seed);

@@ -79,18 +79,22 @@ fn nothing_hangs_and_only_what_was_acknowledged_is_kept() {
 /// With no value to free, they would take all the room in which they could be merged away.
 #[test]
 fn a_flood_of_deletes_leaves_room_to_merge_them() {
-    let (disk, db) = create(1 << 20);
-    let key = |n: u32| n.wrapping_mul(0x9e37_79b9).to_be_bytes().repeat(8);
-    let count = (0..).take_while(|&n| db.put(key(n), [7; 8]).is_ok()).count() as u32;
-    drop(db);
-    let db = Db::open_in(Arc::new(disk), &root_key(), options().manual_background()).unwrap();
-    for keys in Vec::from_iter(0..count).chunks(100) {
-        let mut batch = Batch::new();
-        keys.iter().for_each(|&n| _ = batch.delete(key(n)));
-        db.write(batch, Durability::Buffered).unwrap();
+    for (mebibytes, memtable, table) in [(1, 16, 16), (8, 256, 256), (8, 2048, 64 << 10)] {
+        let disk = Disk::new(Platform::Posix, 0, Files::new());
+        disk.resize(mebibytes << 20);
+        // No merge runs unless a writer waits for it.
+        let options = options().memtable_size(memtable << 10).table_size(table << 10);
+        let db = Db::create_in(Arc::new(disk), &root_key(), options.manual_background()).unwrap();
+        let key = |n: u32| n.wrapping_mul(0x9e37_79b9).to_be_bytes().repeat(32);
+        let count = (0..).take_while(|&n| db.put(key(n), [7; 8]).is_ok()).count() as u32;
+        for keys in Vec::from_iter(0..count).chunks(100) {
+            let mut batch = Batch::new();
+            keys.iter().for_each(|&n| _ = batch.delete(key(n)));
+            db.write(batch, Durability::Buffered).unwrap();
+        }
+        db.compact().unwrap();
+        db.put(key(0), "room").unwrap();
     }
-    db.compact().unwrap();
-    db.put(key(0), "room").unwrap();
 }
 
 #[test]

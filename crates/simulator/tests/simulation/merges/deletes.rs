@@ -2,6 +2,8 @@
 
 use lsm::{Batch, Durability, ErrorKind, TransactionOptions};
 
+use simulator::{Disk, Platform};
+
 use super::{KIB, cold_key, create, fill, open, options, size, tables, work, written};
 
 #[test]
@@ -109,4 +111,24 @@ fn overlapping_deletes_with_a_snapshot_after_each_take_linear_space() {
         assert!(size(&db) < 200 * COUNT as u64, "{} bytes", size(&db));
         snapshots.iter().for_each(|(at, key, value)| assert_eq!(at.get(key).unwrap(), *value));
     }
+}
+
+/// Someone else has taken the room of the reserve.
+#[test]
+fn a_merge_that_does_not_fit_makes_way_for_one_that_frees_space() {
+    let (disk, db) = create(options(256 * KIB, 64 * KIB));
+    fill(&db, 1000);
+    db.compact().unwrap();
+    (0..1000).step_by(20).for_each(|i| _ = db.delete_range(cold_key(i)..cold_key(i + 19)).unwrap());
+    db.flush().unwrap();
+    for round in 0..5 {
+        (0..100).for_each(|i| _ = db.put(format!("new/{i:03}/{round}"), [2; KIB]).unwrap());
+        db.flush().unwrap();
+    }
+    db.close().unwrap();
+    let disk = Disk::new(Platform::Posix, 0, disk.files());
+    disk.resize(disk.used() + 110 * KIB);
+    let db = open(&disk, options(256 * KIB, 64 * KIB));
+    db.wait_for_compaction().unwrap();
+    assert!(size(&db) < 700 * KIB as u64);
 }

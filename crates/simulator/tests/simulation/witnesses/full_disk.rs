@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use lsm::backup::Backups;
-use lsm::{Batch, Db, Durability, ErrorKind, KeyFile};
+use lsm::{Batch, Db, Durability, ErrorKind, KeyFile, Options};
 use simulator::{Disk, Files, Platform};
 
 use super::site::Site;
@@ -14,7 +14,7 @@ use super::{IMMORTAL, key_with};
 use crate::machine::root_key;
 use crate::seeds;
 
-const SIZE: usize = 100 << 10;
+const SIZE: usize = 128 << 10;
 
 type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -106,12 +106,12 @@ impl Full {
         died
     }
 
-    /// Deletes half of what is there, which must make room.
+    /// Deletes two thirds of what is there, which must make room.
     fn come_back(&mut self) {
         let db = self.site.open().unwrap();
         if let Ok(bulk) = db.keyspace("bulk") {
             self.entries
-                .retain(|key, _| self.rng.bool() || bulk.delete(key).map(|_| false).unwrap());
+                .retain(|key, _| self.rng.u8(..3) == 0 || bulk.delete(key).map(|_| false).unwrap());
         }
         db.compact().unwrap();
         db.put("back", "again").and(db.health()).and(db.close()).unwrap();
@@ -189,4 +189,22 @@ fn every_command_works_and_may_crash() {
         full.come_back();
         crashes
     });
+}
+
+/// The old log may go only after a round, and the thread for those has not started yet.
+#[test]
+fn a_store_with_threads_makes_room_while_it_opens() {
+    let (mut site, _) = Site::with_history(0, key_with("abc", 0));
+    let roomy = |options: Options| options.memtable_size(1 << 20);
+    let db = site.opener().open_with(&site.key, roomy).unwrap();
+    db.put("k", [7; 20_000]).and(db.confirm().wait()).unwrap();
+    let mut files = site.disk.files();
+    files.insert("000001-000900.sst".into(), vec![0; 2 << 20]);
+    site.disk = Disk::new(Platform::Posix, 0, files);
+    site.disk.resize(site.disk.used() + 2000);
+
+    let opener = site.world.spawn_with(Options::default(), &site.disk, IMMORTAL);
+    let reopened = opener.open_with(&site.key, roomy).unwrap();
+    assert_eq!(reopened.get("k").unwrap().unwrap(), [7; 20_000]);
+    reopened.put("k", "new").and(reopened.confirm().wait()).unwrap();
 }

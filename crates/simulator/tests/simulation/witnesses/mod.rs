@@ -47,9 +47,12 @@ impl World {
     }
 
     fn spawn(&self, disk: &Disk, calls: u32) -> Opener {
+        self.spawn_with(Options::default().manual_background(), disk, calls)
+    }
+
+    fn spawn_with(&self, options: Options, disk: &Disk, calls: u32) -> Opener {
         let process = Process::new(disk, &self.scheduler, calls);
-        let options = Options::default()
-            .manual_background()
+        let options = options
             .memory_budget(8 << 20)
             .memtable_size(1024)
             .table_size(1024)

@@ -9,6 +9,8 @@
 //! From the first write that fails for space, new data is refused and other work may draw on the
 //! reserve. That ends once the reserve is whole again, and there is room beside it.
 
+mod deletes;
+
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -30,6 +32,10 @@ pub(crate) struct Space {
     has_reserve: bool,
     manifest_len: AtomicU64,
     small_merges: AtomicU32,
+    /// The size of all small deletes that were made while out of space.
+    small_deletes: AtomicU64,
+    /// How many more bytes of deletes are known to leave room for a merge.
+    credit: AtomicU64,
     out: AtomicBool,
     /// The background has been asked to make the reserve grow.
     is_growing: AtomicBool,
@@ -42,6 +48,8 @@ impl Space {
             has_reserve: !config.is_remote && !config.read_only,
             manifest_len: state.encoded_len().into(),
             small_merges: 0.into(),
+            small_deletes: 0.into(),
+            credit: 0.into(),
             out: false.into(),
             is_growing: false.into(),
         }
@@ -90,6 +98,7 @@ impl Engine {
     #[cold]
     pub(crate) fn run_out_of_space(&self, cause: &Error) {
         if !self.space.out.swap(true, AcqRel) {
+            self.space.credit.store(0, Relaxed);
             tracing::warn!(%cause, "out of space; new data is refused until there is room");
             self.signal.notify();
         }
@@ -109,7 +118,8 @@ impl Engine {
 
     /// A flush frees a log as large as its tables, so a merge can use the same room after it.
     fn whole_reserve(&self, incoming: u64) -> u64 {
-        self.space.base() + self.space.leeway() + self.flush_room(incoming).max(self.merge_room())
+        let to_shrink = self.merge_room() + self.room_for_deletes();
+        self.space.base() + self.space.leeway() + self.flush_room(incoming).max(to_shrink)
     }
 
     /// Makes the reserve cover a write of `incoming` bytes to a store that is not out of space.
@@ -123,20 +133,6 @@ impl Engine {
             self.signal.notify();
         }
         space.hold(needed)
-    }
-
-    /// Whether the logs stay within the leeway, with deletes of `incoming` bytes added.
-    pub(crate) fn are_few_deletes(&self, incoming: u64) -> bool {
-        self.flush_room(incoming) <= self.space.leeway()
-    }
-
-    pub(crate) fn reserve_covers(&self, incoming: u64) -> bool {
-        self.space.reserve.held() >= self.reserve_floor(incoming)
-    }
-
-    /// Makes the reserve cover deletes of `incoming` bytes.
-    pub(crate) fn cover_deletes(&self, incoming: u64) -> Result<()> {
-        self.space.hold(self.reserve_floor(incoming))
     }
 
     /// Adds a file to the reserve before a writer has to, and says whether one was wanted.
@@ -170,7 +166,8 @@ impl Engine {
     }
 
     /// Frees room for some deletes, or for a MANIFEST that must not fail.
-    pub(super) fn make_leeway(&self) {
+    pub(crate) fn make_leeway(&self) {
+        self.space.credit.store(0, Relaxed);
         self.space.reserve.give(self.space.leeway(), self.reserve_floor(0));
     }
 
@@ -216,9 +213,10 @@ impl Engine {
         self.space.reserve.shrink_to(self.space.base());
     }
 
-    /// Plans and runs one merge. If that fails for space it tries a small one, and then a small one
-    /// on the reserve. The caller holds `compacting`.
-    pub(crate) fn merge_with_room<T>(&self, mut merge: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Plans and runs one merge, and says whether there was one. If that fails for space it tries a
+    /// small one, then a small one on the reserve, and last the one that frees most. The caller
+    /// holds `compacting`.
+    pub(crate) fn merge_with_room(&self, mut merge: impl FnMut() -> Result<bool>) -> Result<bool> {
         let mut outcome = merge();
         for draws in [false, true] {
             let Some(cause) = outcome.as_ref().err().filter(|it| it.is_out_of_space()) else {
@@ -236,6 +234,9 @@ impl Engine {
                 self.space.reserve.shrink_to(self.reserve_floor(0));
             }
             outcome = merge();
+        }
+        if outcome.as_ref().is_err_and(Error::is_out_of_space) {
+            outcome = self.merge_for_space().and_then(|ran| if ran { Ok(true) } else { outcome });
         }
         let _ = self.space.small_merges.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
         outcome.map_err(Error::naming_lack_of_space)
