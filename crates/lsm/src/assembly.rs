@@ -130,7 +130,7 @@ pub(crate) fn unpublished(
         key.witnesses().map(Witnesses::id).is_some_and(|id| state.register == Some(id));
     let is_unwritten = is_for_them && state.flushed == state.lineage.restored_at();
     let Some(mark) = marks(files).next_back().filter(|_| is_unwritten) else { return Ok(None) };
-    for &log in files.iter().filter(|name| name.kind == FileKind::Wal) {
+    for log in state.logs.iter().map(|log| log.name) {
         if directory.open(log)?.is_longer_than(hashchain::HEADER_LEN as u64)? {
             return Ok(None);
         }

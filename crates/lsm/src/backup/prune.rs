@@ -62,7 +62,7 @@ impl Backups {
 
     /// Removes all but the newest `keep` backups, those that did not finish, and every table that no
     /// backup needs. One that lacks a table does not count. With a `key`, no backup goes until a
-    /// newer one has been verified, and it is an error if all need another key.
+    /// newer one has been verified, and it is an error if only another key could do that.
     ///
     /// It needs no free space. A backup that is running either keeps it out or begins anew.
     pub fn prune_with(&self, keep: Option<usize>, key: Option<&KeyFile>) -> Result<Pruned> {
@@ -169,9 +169,9 @@ impl<'a> Pruning<'a> {
             pruned.damaged.extend((!is_good).then_some(number));
             self.spared.extend(tables_of(&catalog));
         }
-        // A backup that only looks for room has no use for this.
-        if let Some(error) = wrong_key.filter(|_| must_verify.is_some() && self.own_mark.is_none())
-        {
+        // A backup that only looks for room has no use for this, and damage is the graver news.
+        let is_news = must_verify.is_some() && self.own_mark.is_none() && pruned.damaged.is_empty();
+        if let Some(error) = wrong_key.filter(|_| is_news) {
             return Err(error);
         }
         let Pruned { kept, removed, unfinished, damaged, .. } = pruned;

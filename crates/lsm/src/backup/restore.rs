@@ -65,7 +65,8 @@ impl Backups {
     /// [expected](Options::expect) heartbeat is checked against the backup.
     ///
     /// A crash leaves the store that was there, the restored one, or a directory that is refused as
-    /// [unfinished](ErrorKind::Unfinished). The same call then starts afresh.
+    /// [unfinished](ErrorKind::Unfinished), or as rolled back while witnesses hold a heartbeat of
+    /// the lost store. The same call then starts afresh.
     pub fn restore(
         &self,
         target: Arc<dyn Storage>,

@@ -38,7 +38,7 @@ impl Engine {
             // A lack of space between two keys would leave both in doubt, so nothing else writes.
             let _compacting = self.compacting.lock();
             let next = self.with_room(|| self.create_wal())?;
-            self.make_leeway();
+            self.make_leeway(0);
             self.switch_key(wal, next, key).map_err(in_doubt)?;
         }
         self.finish_rotation(next).map_err(in_doubt)

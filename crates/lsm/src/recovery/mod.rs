@@ -130,12 +130,13 @@ fn create(gate: &Gate<'_>) -> Result<()> {
     let is_published = quorum.as_ref().map(|quorum| quorum.read()).transpose()?;
     let is_published = is_published.is_some_and(|(_, newest)| newest.is_some());
     let (listing, label) = (directory.list()?, &directory.label);
+    let is_absent = |kind| matches!(kind, ErrorKind::NotAStore | ErrorKind::Unfinished);
     match inspect(directory, key, &[]) {
+        Err(error) if is_absent(error.kind()) && is_published => {
+            return Err(admit::wiped(directory));
+        }
         Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Unfinished) => {
             return Err(error);
-        }
-        Err(error) if error.kind() == ErrorKind::NotAStore && is_published => {
-            return Err(admit::wiped(directory));
         }
         Err(error) if error.kind() == ErrorKind::NotAStore => {}
         Ok(found) if !is_published && was_never_opened(&found) => {}

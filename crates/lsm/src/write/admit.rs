@@ -35,14 +35,15 @@ impl Engine {
     }
 
     fn admit_deletes(&self, wal: &mut Wal, size: u64) -> Result<()> {
-        let few = self.are_few_deletes(size);
-        let need_not_wait = self.has_credit(size) || (few && !self.have_deletes_added_up(size));
+        let are_few = || self.are_few_deletes(size);
+        let need_not_wait =
+            self.has_credit(size) || (are_few() && !self.have_deletes_added_up(size));
         if !(need_not_wait && self.cover_deletes(size).is_ok()) {
             match self.make_headroom(wal, size) {
                 // A range delete or a drop must get through even where no merge does.
-                Err(cause) if few && cause.is_out_of_space() => {
+                Err(cause) if are_few() && cause.is_out_of_space() => {
                     self.merge_until(wal, || self.cover_deletes(size))?;
-                    self.make_leeway();
+                    self.make_leeway(size);
                 }
                 made => made?,
             }

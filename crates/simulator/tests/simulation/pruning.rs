@@ -174,6 +174,11 @@ fn a_key_that_opens_no_backup_removes_none() {
     db.rotate_key(&other).unwrap();
     assert!(db.back_up(&with_room_for(0, &place).keeping(1), |_| {}).is_err());
     assert_eq!(verify_all(&machine, &place), [1, 2, 3]);
+
+    db.back_up(&backups(&place), |_| {}).unwrap();
+    damage(&place, 4);
+    let pruned = backups(&place).prune_with(Some(1), Some(&other)).unwrap();
+    assert_eq!((pruned.kept, pruned.damaged), (vec![1, 2, 3, 4], vec![4]));
 }
 
 #[test]

@@ -30,7 +30,7 @@ impl Engine {
         let (space, floor) = (&self.space, self.reserve_floor(bytes));
         // The reserve is given up in whole files, so a part of the last stays with the floor.
         if let Err(cause) = space.hold(floor + bytes + self.merge_room() + space.base() / 2) {
-            self.make_leeway();
+            self.make_leeway(0);
             return Err(cause);
         }
         space.reserve.give(bytes + space.reserve.unit, floor);

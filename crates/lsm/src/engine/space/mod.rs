@@ -165,10 +165,11 @@ impl Engine {
         }
     }
 
-    /// Frees room for some deletes, or for a MANIFEST that must not fail.
-    pub(crate) fn make_leeway(&self) {
+    /// Frees room for some deletes, or for a MANIFEST that must not fail. The reserve still covers
+    /// a write of `incoming` bytes.
+    pub(crate) fn make_leeway(&self, incoming: u64) {
         self.space.credit.store(0, Relaxed);
-        self.space.reserve.give(self.space.leeway(), self.reserve_floor(0));
+        self.space.reserve.give(self.space.leeway(), self.reserve_floor(incoming));
     }
 
     /// Gives back what the reserve holds for writes that have long been flushed.
@@ -187,7 +188,7 @@ impl Engine {
         let (space, whole) = (&self.space, self.whole_reserve(incoming));
         // The margin keeps the store from running out again at once.
         if let Err(cause) = space.hold(whole + whole / 16 + space.leeway() + incoming) {
-            self.make_leeway();
+            self.make_leeway(0);
             return Err(cause);
         }
         space.reserve.shrink_to(whole);

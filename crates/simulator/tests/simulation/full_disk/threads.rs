@@ -98,6 +98,23 @@ fn a_flood_of_deletes_leaves_room_to_merge_them() {
 }
 
 #[test]
+fn deletes_that_are_taken_where_no_merge_fits_can_be_flushed() {
+    let options = || options().memtable_size(1 << 20).table_size(1 << 20).manual_background();
+    let disk = Disk::new(Platform::Posix, 0, Files::new());
+    let db = Db::create_in(Arc::new(disk.clone()), &root_key(), options()).unwrap();
+    db.put([0], vec![7; 900 << 10]).and(db.put([255], "")).and(db.close()).unwrap();
+    let is_taken = |free: &usize| {
+        let disk = Disk::new(Platform::Posix, 0, disk.files());
+        disk.resize(disk.used() + (free << 10));
+        let db = Db::open_in(Arc::new(disk), &root_key(), options()).unwrap();
+        let (mut rng, mut batch) = (Rng::with_seed(0), Batch::new());
+        (0..150).for_each(|_| _ = batch.delete(Vec::from_iter((0..1000).map(|_| rng.u8(1..255)))));
+        db.write(batch, Durability::Synced).inspect(|_| db.flush().unwrap()).is_ok()
+    };
+    assert!((1..20).contains(&(200..600).step_by(20).filter(is_taken).count()));
+}
+
+#[test]
 fn deletes_alone_bring_a_full_store_back() {
     let (_disk, db) = create(1 << 20);
     let key = |n: u32| n.wrapping_mul(0x9e37_79b9).to_be_bytes();

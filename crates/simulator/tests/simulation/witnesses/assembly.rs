@@ -81,6 +81,7 @@ fn a_planted_mark_does_not_hide_that_the_store_is_gone() {
     for mark in ["000009-000000.salvaging", "000009-000000.restoring"] {
         site.disk.replace([(mark.to_owned(), vec![1])].into());
         assert_eq!(site.open().unwrap_err().kind(), ErrorKind::RolledBack);
+        assert_eq!(site.opener().create(&site.key).unwrap_err().kind(), ErrorKind::RolledBack);
     }
 }
 
