@@ -35,8 +35,7 @@ async fn what_a_killed_merge_has_left_does_not_keep_the_server_from_starting() {
     let count = fill(&connect(&server).await, 0).await;
     server.kill();
     // A table that no MANIFEST names has taken all that is free, and the reserve too.
-    for name in site.sandbox.files("disk/store").keys().filter(|name| name.starts_with(".reserve"))
-    {
+    for name in site.sandbox.files("disk/store").keys().filter(|name| name.starts_with("reserve")) {
         fs::remove_file(site.sandbox.path("disk/store").join(name)).unwrap();
     }
     site.leave_free(0);

@@ -59,7 +59,10 @@ impl Directory {
     pub(crate) fn list(&self) -> Result<Listing> {
         let names = self.storage.list().map_err(|cause| self.failure("list", &cause))?;
         let is_foreign = |name: &String| {
-            FileName::parse(name).is_none() && !name.starts_with('.') && name != "lost+found"
+            FileName::parse(name).is_none()
+                && super::reserve::number_of(name).is_none()
+                && !name.starts_with('.')
+                && name != "lost+found"
         };
         Ok(Listing {
             files: names.iter().filter_map(|name| FileName::parse(name)).collect(),

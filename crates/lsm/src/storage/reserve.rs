@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Directory, Storage};
 use crate::{Error, Result};
 
-const PREFIX: &str = ".reserve-";
+const PREFIX: &str = "reserve-";
 /// The largest file, in units.
 const MAX_UNITS: u64 = 128;
 const CHUNK: u64 = 256 << 10;
@@ -36,7 +36,7 @@ impl Reserve {
     pub(crate) fn adopt(&self) -> Result<()> {
         let names = self.storage.list().map_err(|cause| Error::io("list", PREFIX, &cause))?;
         let mut files = self.files.lock();
-        for number in names.iter().filter_map(|name| name.strip_prefix(PREFIX)?.parse().ok()) {
+        for number in names.iter().filter_map(|name| number_of(name)) {
             let (name, size) = (name(number), self.size_of(number));
             let last = self.storage.open(&name).and_then(|file| file.read_at(size - 1, &mut [0]));
             if !last.is_ok_and(|count| count > 0) {
@@ -122,6 +122,11 @@ impl Reserve {
     fn size_of(&self, number: u16) -> u64 {
         self.unit << u32::from(number / 3).min(MAX_UNITS.ilog2())
     }
+}
+
+/// `None` for a file that is no part of a reserve.
+pub(super) fn number_of(file: &str) -> Option<u16> {
+    file.strip_prefix(PREFIX)?.parse().ok().filter(|&number| name(number) == file)
 }
 
 fn name(number: u16) -> String {

@@ -144,7 +144,7 @@ impl Disk {
         state
             .names
             .iter()
-            .filter(|(name, _)| !name.starts_with(".reserve-"))
+            .filter(|(name, _)| !name.starts_with("reserve-"))
             .map(|(name, id)| (name.clone(), state.inodes[id].bytes.clone()))
             .collect()
     }

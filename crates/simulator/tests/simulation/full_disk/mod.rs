@@ -212,12 +212,21 @@ fn a_reserve_that_is_damaged_or_gone_is_no_alarm_and_is_made_again() {
         let (mut machine, db) = Machine::with_store(seed);
         machine.close(&db);
         let disk = machine.disk.clone();
-        let reserve = disk.list().unwrap().into_iter().filter(|name| name.starts_with(".reserve"));
+        let reserve = disk.list().unwrap().into_iter().filter(|name| name.starts_with("reserve"));
         reserve.for_each(|name| disk.remove(&name).unwrap());
-        disk.create(".reserve-1").unwrap().append(b"short").unwrap();
+        disk.create("reserve-1").unwrap().append(b"short").unwrap();
         let db = machine.recover(false).unwrap();
         db.verify().unwrap();
-        assert!(disk.open(".reserve-1").unwrap().read_at(100, &mut [0]).unwrap() > 0);
+        assert!(disk.open("reserve-1").unwrap().read_at(100, &mut [0]).unwrap() > 0);
         assert!(db.stats().reserve_bytes > 0);
     });
+}
+
+#[test]
+fn a_reserve_that_is_left_alone_keeps_no_new_store_out() {
+    let (mut machine, db) = Machine::with_store(0);
+    machine.close(&db);
+    machine.disk.files().keys().for_each(|name| machine.disk.remove(name).unwrap());
+    assert!(machine.disk.used() > 0);
+    machine.create().unwrap();
 }
