@@ -55,7 +55,7 @@ fn too_large_to_hold(cause: Error) -> Error {
         return cause;
     }
     let what = "the log fits neither the disk nor this memory budget; open the store with the \
-                budget that it had, or free some disk";
+                budget and host memory that it had, or free some disk";
     cause.leading_to(ErrorKind::OutOfSpace, what)
 }
 

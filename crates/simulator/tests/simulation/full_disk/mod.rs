@@ -161,7 +161,7 @@ fn they_do_so_too_where_a_smaller_budget_cannot_hold_the_log() {
     machine.disk = machine.disk_with(files.clone());
     machine.disk.fill();
     let refusal = machine.open(false, false).unwrap_err().to_string();
-    assert!(refusal.contains("the budget that it had"), "{refusal}");
+    assert!(refusal.contains("that it had"), "{refusal}");
     assert!(machine.disk.files() == files);
 
     files.insert("000001-000900.sst".into(), vec![0; 500_000]);
