@@ -12,6 +12,7 @@ mod etcd_api;
 mod exit_status;
 mod full_backup_disk;
 mod full_disk;
+mod helpers;
 mod import;
 mod killed_commands;
 mod kills;

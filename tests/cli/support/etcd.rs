@@ -1,8 +1,10 @@
 //! Real etcd servers on loopback, each a cluster of one.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -81,9 +83,15 @@ impl Drop for Etcd {
     }
 }
 
-/// Below the ports that the system hands out, so that nothing takes one while its server is down.
+/// Returns a loopback address for a server that a test is about to start.
+///
+/// The port is below those that the system hands out, so that nothing takes it while its server is
+/// down. No port is returned twice, because one still looks free until its server has started.
 pub fn free_address() -> String {
-    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    let port = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).find(is_free).unwrap();
+    static TRIED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let mut tried = TRIED.lock().unwrap();
+    let port = std::iter::repeat_with(|| fastrand::u16(10_000..32_000))
+        .find(|&port| tried.insert(port) && TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap();
     format!("127.0.0.1:{port}")
 }
