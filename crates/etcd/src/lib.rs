@@ -11,6 +11,8 @@ mod service;
 mod span;
 mod store;
 mod watch;
+#[doc(hidden)]
+pub mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,15 +23,6 @@ use tonic::Status;
 pub use error::permission_denied;
 pub use service::Etcd;
 pub use span::Span;
-
-/// The messages and stubs of `proto/etcd.proto`. No part of the stable API.
-#[doc(hidden)]
-#[allow(missing_docs, clippy::all, reason = "generated")]
-pub mod wire {
-    include!(concat!(env!("OUT_DIR"), "/etcdserverpb.rs"));
-
-    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-}
 
 /// The most threads of the runtime's blocking pool that are used. One of its own comes on top.
 pub const READERS: usize = store::KEY_READERS.most() + store::RANGE_READERS.most();
