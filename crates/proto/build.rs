@@ -1,16 +1,24 @@
-//! Compiles the interface with `protox`, so that building needs no `protoc`.
+//! Compiles Sealstone's interface and etcd's with `protox`, so that building needs no `protoc`.
 
-use std::{env, error::Error, fs, path::Path};
+use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
+    compile("sealstone/v1/sealstone.proto", "descriptors.bin")?;
+    compile("etcdserverpb/etcd.proto", "etcd-descriptors.bin")
+}
+
+/// Generates the code for the file `proto`, and writes its descriptors to the file `descriptors`.
+fn compile(proto: &str, descriptors: &str) -> Result<(), Box<dyn Error>> {
     let mut compiler = protox::Compiler::new(["proto"])?;
-    // With the comments, so that reflection serves the documentation too.
-    compiler.include_source_info(true).open_file("sealstone/v1/sealstone.proto")?;
-    let descriptors = Path::new(&env::var("OUT_DIR")?).join("descriptors.bin");
-    fs::write(descriptors, compiler.encode_file_descriptor_set())?;
+    // The comments are kept, so that reflection serves the documentation too.
+    compiler.include_source_info(true).open_file(proto)?;
+
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out_dir.join(descriptors), compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
+        // These two requests hold the root key, which must never be printed.
         .skip_debug([".sealstone.v1.UnsealRequest", ".sealstone.v1.RotateKeyRequest"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())

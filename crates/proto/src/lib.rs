@@ -10,6 +10,18 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/sealstone.v1.rs"));
 }
 
+/// The part of etcd's v3 interface that Sealstone uses. The server answers these calls, and an etcd
+/// witness makes two of them. It is no part of the stable API.
+#[doc(hidden)]
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod etcd {
+    include!(concat!(env!("OUT_DIR"), "/etcdserverpb.rs"));
+
+    /// The encoded `FileDescriptorSet` of this module.
+    pub const DESCRIPTORS: &[u8] =
+        include_bytes!(concat!(env!("OUT_DIR"), "/etcd-descriptors.bin"));
+}
+
 /// The encoded `FileDescriptorSet` of [`v1`], for reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -1,19 +1,24 @@
 //! A register as one key of an etcd server, swapped by a transaction.
 
-mod wire;
-
 use std::io;
 use std::time::Duration;
 
 use prost::Message;
+use sealstone_proto::etcd::compare::{CompareResult, CompareTarget, Operand};
+use sealstone_proto::etcd::{
+    Compare, PutRequest, RangeRequest, RangeResponse, RequestOp, TxnRequest, TxnResponse,
+    request_op::Request, response_op::Response,
+};
 use tokio::runtime::{Builder, Runtime};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic_prost::ProstCodec;
 
-use self::wire::{Compare, PutRequest, RangeRequest, RangeResponse, RequestOp, TxnRequest};
 use crate::{Tls, invalid};
+
+const RANGE: &str = "/etcdserverpb.KV/Range";
+const TXN: &str = "/etcdserverpb.KV/Txn";
 
 /// A record is a few hundred bytes, and a witness may lie.
 const MAX_REPLY: usize = 16 << 10;
@@ -83,7 +88,7 @@ impl Etcd {
 
 impl lsm::witness::Witness for Etcd {
     fn read(&mut self, register: &str, timeout: Duration) -> io::Result<Option<Vec<u8>>> {
-        self.call(wire::RANGE, RangeRequest { key: register.into() }, timeout).map(value)
+        self.call(RANGE, get(register), timeout).map(value)
     }
 
     fn compare_and_swap(
@@ -93,23 +98,40 @@ impl lsm::witness::Witness for Etcd {
         new: &[u8],
         timeout: Duration,
     ) -> io::Result<Option<Vec<u8>>> {
-        let key = || register.as_bytes().to_vec();
-        let compare = Compare {
-            key: key(),
-            target: if expected.is_some() { wire::VALUE } else { wire::CREATE_REVISION },
-            create_revision: expected.is_none().then_some(0),
-            value: expected.map(Vec::from),
+        let put = PutRequest { key: register.into(), value: new.into(), ..PutRequest::default() };
+        let swap = TxnRequest {
+            compare: vec![holds(register, expected)],
+            success: vec![RequestOp { request: Some(Request::Put(put)) }],
+            failure: vec![RequestOp { request: Some(Request::Range(get(register))) }],
         };
-        let put =
-            RequestOp { put: Some(PutRequest { key: key(), value: new.into() }), range: None };
-        let get = RequestOp { range: Some(RangeRequest { key: key() }), put: None };
-        let swap = TxnRequest { compare: vec![compare], success: vec![put], failure: vec![get] };
-        let mut reply: wire::TxnResponse = self.call(wire::TXN, swap, timeout)?;
+        let mut reply: TxnResponse = self.call(TXN, swap, timeout)?;
         if reply.succeeded {
             return Ok(Some(new.into()));
         }
-        let held = reply.responses.pop().and_then(|response| response.range);
-        held.map(value).ok_or_else(|| io::Error::other("sent an incomplete reply"))
+        match reply.responses.pop().and_then(|operation| operation.response) {
+            Some(Response::Range(held)) => Ok(value(held)),
+            _ => Err(io::Error::other("sent an incomplete reply")),
+        }
+    }
+}
+
+/// A read of the register's key. etcd's reads are linearizable by default.
+fn get(register: &str) -> RangeRequest {
+    RangeRequest { key: register.into(), ..RangeRequest::default() }
+}
+
+/// The condition that the register holds `expected`, or for `None` that its key does not exist.
+fn holds(register: &str, expected: Option<&[u8]>) -> Compare {
+    let (target, operand) = match expected {
+        Some(value) => (CompareTarget::Value, Operand::Value(value.into())),
+        None => (CompareTarget::Create, Operand::CreateRevision(0)),
+    };
+    Compare {
+        result: CompareResult::Equal.into(),
+        target: target.into(),
+        key: register.into(),
+        range_end: Vec::new(),
+        operand: Some(operand),
     }
 }
 
