@@ -11,12 +11,14 @@
 mod call;
 mod http2;
 mod pool;
+mod routes;
 
 pub use self::call::{
     Account, Exchange, Patience, Paused, Replies, RequestLimits, Requests, Share,
 };
 pub use self::http2::serve;
 pub use self::pool::{Charge, Party, Pool, Quota, RoundRobin};
+pub use self::routes::Routes;
 
 /// The outcome of a call, or of a part of one.
 pub type Result<T, E = tonic::Status> = std::result::Result<T, E>;

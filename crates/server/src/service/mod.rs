@@ -12,10 +12,10 @@ mod transact;
 mod write;
 
 use futures_util::future::{BoxFuture, FutureExt};
-use rpc::{Exchange, Pool};
+use rpc::{Exchange, Pool, Routes};
 use sealstone_proto::DESCRIPTORS;
 use sealstone_proto::v1::Reason;
-use tonic::{Status, codegen::Service as _, service::Routes};
+use tonic::Status;
 
 use crate::{Error, call::Call, health::Health, limits};
 
@@ -39,11 +39,12 @@ impl Service {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let standard = Routes::new(health.service())
+        let standard = Routes::default()
+            .add_service(health.service())
             .add_service(reflection().build_v1().map_err(Error::start)?)
             .add_service(reflection().build_v1alpha().map_err(Error::start)?);
         Ok(Self {
-            standard: standard.prepare(),
+            standard,
             scans: Pool::new(limits::SCANS),
             backups: Pool::new(limits::BACKUPS),
             transactions: transact::Slots {
@@ -96,14 +97,10 @@ impl Service {
     }
 }
 
-async fn serve_standard(mut routes: Routes, mut exchange: Exchange) -> Reply<()> {
+async fn serve_standard(routes: Routes, mut exchange: Exchange) -> Reply<()> {
     exchange.limits().check_size = |size| match size {
         ..=MAX_SMALL_MESSAGE => Ok(()),
         _ => Err(Reason::LimitExceeded.status("a request for health or reflection may take 4 KiB")),
     };
-    let answer = async move |request| {
-        let Ok(response) = routes.call(request).await;
-        response
-    };
-    exchange.forward(answer).await
+    exchange.forward(|request| routes.answer(request)).await
 }
