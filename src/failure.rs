@@ -1,35 +1,27 @@
 //! Why a command ended early, and the exit status that says so.
 
-use std::fmt::Display;
+use std::error::Error;
+use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
-use lsm::ErrorKind;
+pub use enclave::Status;
 use sealstone_client::Reason;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
-/// Scripts rely on these numbers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Done = 0,
-    NotFound = 1,
-    BadInput = 2,
-    Tampered = 3,
-    NotFresh = 4,
-    WrongKey = 5,
-    Other = 6,
-}
-
+/// What the user is told, and the exit status. The message already describes the cause, so whoever
+/// prints a failure does not print its source too.
 #[derive(Debug)]
 pub struct Failure {
     pub status: Status,
     pub message: String,
+    cause: Option<Box<dyn Error + Send + Sync>>,
 }
 
 impl Failure {
     pub fn new(status: Status, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: message.to_string(), cause: None }
     }
 
     pub fn usage(message: impl Display) -> Self {
@@ -40,38 +32,66 @@ impl Failure {
         Self::new(Status::Other, message)
     }
 
+    /// A failure that says what `cause` says.
+    pub fn caused_by(status: Status, cause: impl Error + Send + Sync + 'static) -> Self {
+        Self { status, message: cause.to_string(), cause: Some(Box::new(cause)) }
+    }
+
+    /// Reports an error that the user's options or input have caused.
+    pub fn bad_input(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::caused_by(Status::BadInput, cause)
+    }
+
+    /// Reports an error that has no exit status of its own.
+    pub fn other_error(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::caused_by(Status::Other, cause)
+    }
+
     /// A file that the user named cannot be read.
     pub fn unreadable(path: &Path, error: io::Error) -> Self {
-        Self::usage(format_args!("cannot read {}: {error}", path.display()))
+        Self::usage(format_args!("cannot read {}", path.display())).because(error)
     }
 
     /// Standard output cannot be written. If its reader has left, this only ends the printing.
     pub fn output(error: io::Error) -> Self {
-        let left = error.kind() == io::ErrorKind::BrokenPipe;
-        let status = if left { Status::Done } else { Status::Other };
-        Self::new(status, format_args!("cannot write the output: {error}"))
+        let reader_left = error.kind() == io::ErrorKind::BrokenPipe;
+        let status = if reader_left { Status::Done } else { Status::Other };
+        Self::new(status, "cannot write the output").because(error)
+    }
+
+    /// Adds the cause, to the message and as the source.
+    pub fn because(self, cause: impl Error + Send + Sync + 'static) -> Self {
+        let message = format!("{}: {cause}", self.message);
+        Self { message, cause: Some(Box::new(cause)), ..self }
     }
 
     /// Adds a line that says where this leaves the user.
     pub fn with_note(self, note: impl Display) -> Self {
-        Self::new(self.status, format_args!("{}\n{note}", self.message))
+        Self { message: format!("{}\n{note}", self.message), ..self }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for Failure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.cause.as_deref()?)
     }
 }
 
 impl From<lsm::Error> for Failure {
     fn from(error: lsm::Error) -> Self {
-        let status = match error.kind() {
-            ErrorKind::InvalidInput | ErrorKind::LimitExceeded | ErrorKind::NoSuchKeyspace => {
-                Status::BadInput
-            }
-            ErrorKind::Tampered => Status::Tampered,
-            ErrorKind::RolledBack | ErrorKind::Forked | ErrorKind::Restored | ErrorKind::Fenced => {
-                Status::NotFresh
-            }
-            ErrorKind::WrongKey => Status::WrongKey,
-            _ => Status::Other,
-        };
-        Self::new(status, error)
+        Self::caused_by(error.kind().into(), error)
+    }
+}
+
+impl From<enclave::Error> for Failure {
+    fn from(error: enclave::Error) -> Self {
+        Self::caused_by(error.status(), error)
     }
 }
 
@@ -89,7 +109,7 @@ impl From<sealstone_client::Error> for Failure {
             None if matches!(error, sealstone_client::Error::Config(_)) => Status::BadInput,
             _ => Status::Other,
         };
-        Self::new(status, error)
+        Self::caused_by(status, error)
     }
 }
 
@@ -97,8 +117,21 @@ impl From<owner::Error> for Failure {
     fn from(error: owner::Error) -> Self {
         match error {
             owner::Error::Server(error) => error.into(),
-            owner::Error::Invalid(message) => Self::usage(message),
-            error => Self::other(error),
+            error @ owner::Error::Invalid(..) => Self::bad_input(error),
+            error => Self::other_error(error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_is_printed_once_and_stays_the_source() {
+        let failure = Failure::unreadable("key".as_ref(), io::Error::other("no disk"));
+        let failure = failure.with_note("Mount it.");
+        assert_eq!(failure.to_string(), "cannot read key: no disk\nMount it.");
+        assert!(failure.source().unwrap().is::<io::Error>());
     }
 }

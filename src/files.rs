@@ -1,9 +1,11 @@
-//! The owner's small files and directories. Each is written as a draft beside its place and then
-//! renamed, so it appears whole or not at all. The next run removes a draft that a kill has left.
+//! Reading the files that the user names, and writing the owner's small files and directories.
+//!
+//! Each is written as a draft beside its place and then renamed, so it appears whole or not at all.
+//! The next run removes a draft that a kill has left.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -11,13 +13,31 @@ use zeroize::Zeroizing;
 
 use crate::failure::{Failure, Result};
 
-/// Whether anything but an empty file is there. An earlier release leaves one if it is killed.
+/// Opens a file, or standard input for `-`.
+pub fn open_input(path: &Path) -> Result<Box<dyn Read>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(File::open(path).map_err(|error| Failure::unreadable(path, error))?))
+}
+
+/// Reads a file that may hold a key. The bytes are wiped when they are dropped.
+pub fn read_secret(path: &Path) -> Result<Zeroizing<Vec<u8>>> {
+    fs::read(path).map(Zeroizing::new).map_err(|error| Failure::unreadable(path, error))
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    fs::read_to_string(path).map_err(|error| Failure::unreadable(path, error))
+}
+
+/// Whether anything but an empty file is at `path`. An empty file counts as none, because an earlier
+/// release leaves one if it is killed.
 pub fn has_contents(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|there| !there.is_file() || there.len() > 0)
 }
 
 /// Syncs a file that a killed run may have written, before anything comes to depend on it.
-pub fn settle(path: &Path) -> Result<()> {
+pub fn make_durable(path: &Path) -> Result<()> {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
     let cannot_be_ours =
         |kind| matches!(kind, InvalidInput | PermissionDenied | ReadOnlyFilesystem | Unsupported);
@@ -70,7 +90,7 @@ fn check_free(dir: &Path) -> io::Result<()> {
     }
 }
 
-/// Leaves just `files` in `dir`, synced.
+/// Empties `dir`, and then writes and syncs `files` in it.
 fn fill(dir: &Path, files: &[(PathBuf, &str)]) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
@@ -86,13 +106,15 @@ fn fill(dir: &Path, files: &[(PathBuf, &str)]) -> io::Result<()> {
     sync(dir)
 }
 
-/// One that an earlier run has left will do, but none that another user can read or replace.
+/// Makes the folder of a draft. One that an earlier run has left is reused, unless another user can
+/// read or replace it.
 fn make_draft_folder(path: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         made => return made,
     }
-    let (there, user) = (fs::symlink_metadata(path)?, rustix::process::geteuid().as_raw());
+    let there = fs::symlink_metadata(path)?;
+    let user = rustix::process::geteuid().as_raw();
     if there.is_dir() && there.uid() == user && there.mode() & 0o077 == 0 {
         return Ok(());
     }
@@ -104,7 +126,8 @@ fn write_new(path: &Path, text: &str) -> io::Result<()> {
     file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
 }
 
-/// An earlier release calls its draft `FILE.new`. A user may too, so only a copy of `text` goes.
+/// Removes the draft `FILE.new` of an earlier release. A user's own file may have that name, so it is
+/// removed only if it holds the start of `text`.
 fn remove_old_draft(path: &Path, text: &str) {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".new");
@@ -128,5 +151,5 @@ fn sync(path: &Path) -> io::Result<()> {
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Failure {
-    Failure::other(format_args!("cannot write {}: {error}", path.display()))
+    Failure::other(format_args!("cannot write {}", path.display())).because(error)
 }

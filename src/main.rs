@@ -1,16 +1,16 @@
 //! The `sealstone` command line.
+//!
+//! The modules form layers, and each imports only from those below it: `commands`, `store`, `args`,
+//! then the helpers `files`, `output`, `progress` and `size`, and last `failure`.
 
 mod args;
 mod commands;
-mod etcd;
 mod failure;
 mod files;
 mod output;
 mod progress;
 mod size;
 mod store;
-mod tls;
-mod witnesses;
 
 use std::process::ExitCode;
 
@@ -19,14 +19,17 @@ use crate::failure::Status;
 
 fn main() -> ExitCode {
     let cli = Cli::read();
-    output::start_log(matches!(cli.command, None | Some(Command::Serve(_))));
+    match cli.command {
+        None | Some(Command::Serve(_)) => enclave::output::start_server_log(),
+        Some(_) => enclave::output::start_command_log(),
+    }
     match commands::run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             if failure.status != Status::Done {
-                output::note(format_args!("sealstone: {}", failure.message));
+                output::note(format_args!("sealstone: {failure}"));
             }
-            ExitCode::from(failure.status as u8)
+            failure.status.into()
         }
     }
 }

@@ -12,7 +12,7 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 /// Draws on standard error if that is a terminal, and clears its line when dropped.
 pub struct Progress {
     activity: &'static str,
-    /// `None` if nothing is to be drawn.
+    /// When the line is next drawn, or `None` if it never is.
     next_draw: Option<Instant>,
     drawn: bool,
 }
@@ -22,7 +22,8 @@ impl Progress {
         Self { activity, next_draw: io::stderr().is_terminal().then(Instant::now), drawn: false }
     }
 
-    /// For work that prints its result as it goes: the two must not share a screen.
+    /// For work that prints its result as it goes. The line is drawn only if that result goes to a
+    /// file, since the two must not share a screen.
     pub fn beside_output(activity: &'static str) -> Self {
         let mut progress = Self::new(activity);
         if !stdout_is_a_file() {

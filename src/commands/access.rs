@@ -1,45 +1,15 @@
 //! `access`: the rights of a server's clients.
 
-use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::{Subcommand, ValueEnum};
 use sealstone_client::{ClientAccess, Grant};
 
-use crate::args::StoreArgs;
+use crate::args::{AccessCommand, Right, StoreArgs, tls};
 use crate::failure::{Failure, Result};
+use crate::files;
 use crate::output::{self, Escaped};
 use crate::store::Remote;
-use crate::tls;
-
-#[derive(Subcommand)]
-pub enum AccessCommand {
-    /// Give a client a right, in --keyspace or else in every keyspace
-    Grant {
-        /// The client's directory or certificate, or its id
-        client: PathBuf,
-        /// Each includes those before it
-        right: Right,
-        /// Only on keys that start with this
-        #[arg(long)]
-        prefix: Option<OsString>,
-    },
-    /// Take all rights from a client, on its open connections too
-    Revoke {
-        /// The client's directory or certificate, or its id
-        client: PathBuf,
-    },
-    /// Print each right: id, label, right, keyspace and prefix
-    List,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Right {
-    Read,
-    Write,
-    Admin,
-}
 
 pub fn run(store: &StoreArgs, command: AccessCommand) -> Result<()> {
     let endpoint = store
@@ -69,15 +39,16 @@ pub fn run(store: &StoreArgs, command: AccessCommand) -> Result<()> {
     }
 }
 
-/// The certificate or id, and a label.
+/// Returns what the server knows a client by, which is its certificate or its id, and a label for it.
 fn identify(client: &Path) -> Result<(String, String)> {
     if let Some(id) = client.to_str().filter(|id| id.len() == 32 && hex::decode(id).is_ok()) {
         return Ok((id.into(), String::new()));
     }
     let file = if client.is_dir() { client.join(tls::CERTIFICATE_FILE) } else { client.into() };
     // Only the certificate is sent, even if its file holds the key too.
-    let text = zeroize::Zeroizing::new(tls::read_text(&file)?);
-    let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+    let text = zeroize::Zeroizing::new(files::read_text(&file)?);
+    let begin = "-----BEGIN CERTIFICATE-----";
+    let end = "-----END CERTIFICATE-----";
     let body = text.split_once(begin).and_then(|(_, rest)| rest.split_once(end));
     let (body, _) = body.ok_or_else(|| {
         Failure::usage(format_args!("{} is not a PEM certificate", file.display()))

@@ -3,74 +3,25 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::{Args, Subcommand};
+use lsm::ErrorKind;
 use lsm::backup::{Added, Backups, Newest, Restore};
-use lsm::{ErrorKind, Heartbeat};
 
-use super::prune::{self, PruneArgs};
-use crate::args::{StoreArgs, parse_heartbeat};
+use super::prune;
+use crate::args::{BackupArgs, BackupChoice, BackupCommand, RestoreArgs, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
-use crate::store::local::{self, Location};
-use crate::store::{Access, Remote, place};
+use crate::store::{Access, Location, Remote, local, place};
 use crate::{output, size};
 
 /// How often a backup begins anew because a running server has removed a file from its bucket.
 const MAX_ATTEMPTS: usize = 5;
 
-#[derive(Args)]
-#[command(subcommand_negates_reqs = true)]
-pub struct BackupArgs {
-    #[command(subcommand)]
-    command: Option<BackupCommand>,
-    /// The directory, or s3://BUCKET/PREFIX, that holds this store's backups
-    #[arg(long, value_name = "DIR", required = true)]
-    to: Option<PathBuf>,
-    /// Verify all of the new backup, and then remove all but this many
-    #[arg(long, value_name = "N")]
-    keep: Option<NonZero<usize>>,
-}
-
-#[derive(Subcommand)]
-enum BackupCommand {
-    /// Remove old backups, and what unfinished ones have left; this needs no free space
-    Prune(PruneArgs),
-}
-
 /// Where a backup goes, and how many stay there.
 struct Destination<'a> {
     to: &'a Path,
     keep: Option<NonZero<usize>>,
-}
-
-#[derive(Args)]
-pub struct BackupChoice {
-    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
-    #[arg(long, value_name = "DIR")]
-    from: PathBuf,
-    /// Which backup [default: the newest that has finished]
-    #[arg(long, value_name = "N")]
-    number: Option<u64>,
-}
-
-#[derive(Args)]
-pub struct RestoreArgs {
-    #[command(flatten)]
-    backup: BackupChoice,
-    /// The key that the store had when the backup was made [default: --key-file]
-    #[arg(long, value_name = "FILE")]
-    backup_key_file: Option<PathBuf>,
-    /// Replace the store that is there, and lose what it holds
-    #[arg(long)]
-    replace: bool,
-    /// The same, for a store with witnesses: the heartbeat that they hold
-    #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
-    accept_loss: Option<Heartbeat>,
-    /// Make another store with the same contents, and leave the first one's witnesses alone
-    #[arg(long, conflicts_with = "accept_loss")]
-    as_new: bool,
 }
 
 pub fn run(store: StoreArgs, args: BackupArgs) -> Result<()> {
@@ -119,13 +70,14 @@ fn from_server(
     Ok(added)
 }
 
-/// A bucket has no lock, so a server may be at work in it. A file that it removes is no damage.
+/// Backs up a store from its files. A bucket has no lock, so a server may be at work in it and remove
+/// a file meanwhile. That is no damage, and the backup begins anew.
 fn from_files(
     store: &StoreArgs,
     args: &Destination,
     mut report: impl FnMut(lsm::Progress),
 ) -> Result<Added> {
-    let location = Location::from_args(store)?;
+    let location = local::location(store)?;
     let names = || location.storage.list().ok().map(BTreeSet::from_iter);
     for _ in 0..MAX_ATTEMPTS {
         let before = location.storage.is_remote().then(names).flatten();
@@ -158,8 +110,8 @@ pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
             "this command prints the backup's heartbeat; `restore` takes --expect",
         ));
     }
-    let (backups, key) =
-        (Backups::new(place::open(&choice.from, store, false)?), local::named_key(store)?);
+    let backups = Backups::new(place::open(&choice.from, store, false)?);
+    let key = local::named_key(store)?;
     let number = choose(&backups, choice)?;
     let mut progress = Progress::new("Verifying");
     let checked = backups.verify(Some(number), &key, |step| progress.bytes(step.done, step.total));
@@ -175,7 +127,7 @@ pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
 
 pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     let backups = Backups::new(place::open(&args.backup.from, store, false)?);
-    // Before a directory is made for nothing.
+    // This check comes first, so that no directory is made for nothing.
     if backups.numbers()?.is_empty() {
         return Err(Failure::other(format!("{} holds no backup", args.backup.from.display())));
     }
@@ -192,8 +144,8 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     restore = if args.replace { restore.replace() } else { restore };
     restore = if args.as_new { restore.as_new_store() } else { restore };
 
-    let (Location { storage, key, options }, mut progress) =
-        (Location::creating(store)?, Progress::new("Restoring"));
+    let Location { storage, key, options } = local::new_location(store)?;
+    let mut progress = Progress::new("Restoring");
     let restored = backups
         .restore(storage, &key, options, restore, |step| progress.bytes(step.done, step.total));
     drop(progress);
@@ -215,7 +167,8 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     Ok(())
 }
 
-/// The backup that is named, or else the newest. None is passed over in silence.
+/// Returns the number of the backup that is named, or else of the newest. It warns of each newer one
+/// that it skips.
 fn choose(backups: &Backups, choice: &BackupChoice) -> Result<u64> {
     if let Some(number) = choice.number {
         return Ok(number);
@@ -231,6 +184,7 @@ fn choose(backups: &Backups, choice: &BackupChoice) -> Result<u64> {
     Ok(number)
 }
 
+/// Adds the numbers of the other backups to a report of damage.
 fn with_choices(error: lsm::Error, backups: &Backups) -> Failure {
     match backups.numbers() {
         Ok(numbers) if numbers.len() > 1 && error.kind() == ErrorKind::Tampered => {

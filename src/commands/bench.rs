@@ -29,6 +29,6 @@ pub fn bench(store: &StoreArgs, args: BenchArgs) -> Result<()> {
         Error::Store(error) => error.into(),
         Error::InvalidSetting(message) => Failure::usage(message),
         Error::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => Failure::output(error),
-        error => Failure::other(error),
+        error => Failure::other_error(error),
     })
 }

@@ -2,35 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::Subcommand;
 use owner::{Authority, Identity};
 
+use crate::args::CaCommand;
+use crate::args::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
 use crate::failure::{Failure, Result};
-use crate::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, read_text};
-use crate::{files, output};
+use crate::files::{self, read_text};
+use crate::output;
 
+// Each pair names the file of a certificate, and that of its key.
 const ENCLAVE_CA: [&str; 2] = ["enclave-ca.pem", "enclave-ca.key"];
 const CLIENT_CA: [&str; 2] = ["client-ca.pem", "client-ca.key"];
 const CLIENT: [&str; 2] = [CERTIFICATE_FILE, KEY_FILE];
 const OWNER: &str = "owner";
-
-#[derive(Subcommand)]
-pub enum CaCommand {
-    /// Make a directory with two new CAs, and the owner's own certificate in its `owner`
-    Init {
-        /// Where; it must be empty or not exist
-        #[arg(value_name = "DIR")]
-        ca: PathBuf,
-    },
-    /// Make a client's certificate, in DIR/NAME; it has no rights until they are granted
-    Client {
-        /// The directory that `ca init` made
-        #[arg(value_name = "DIR")]
-        ca: PathBuf,
-        /// Letters, digits, hyphens and underscores
-        name: String,
-    },
-}
 
 pub fn run(command: CaCommand) -> Result<()> {
     match command {
@@ -51,7 +35,8 @@ pub fn run(command: CaCommand) -> Result<()> {
                     "a client's name is 1 to 64 letters, digits, hyphens and underscores",
                 ));
             }
-            let (authority, dir) = (load(&ca)?, ca.join(&name));
+            let authority = load(&ca)?;
+            let dir = ca.join(&name);
             let client = authority.issue_client(&name)?;
             files::create_directory(&dir, &client_files(&authority, &client))?;
             output::note(format_args!(

@@ -1,18 +1,17 @@
-//! No command at all: a server to try things on, which sets itself up.
+//! The development server, which runs when no command is given and makes its own store and key.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::{env, io};
 
+use enclave::Listening;
 use lsm::KeyFile;
 use server::{Server, Transport};
 
-use super::serve::{self, Start};
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
-use crate::store::local::{self, Location};
-use crate::store::place;
+use crate::store::{Location, local};
 
 const HOME: &str = "sealstone-dev";
 const STORE: &str = "sealstone-dev/store";
@@ -30,18 +29,15 @@ pub fn serve(args: &StoreArgs) -> Result<()> {
     let options = local::options(args)?;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port()?));
     let server = Server::bind(address).map_err(|error| {
-        Failure::other(error).with_note(format_args!("Set {PORT_VARIABLE} to use another port."))
+        Failure::other_error(error)
+            .with_note(format_args!("Set {PORT_VARIABLE} to use another port."))
     })?;
-    let (key, storage) =
-        (key()?, place::directory(Path::new(STORE), true).map_err(Failure::other)?);
+    let key = key()?;
+    let storage =
+        enclave::store::directory(Path::new(STORE), true).map_err(Failure::other_error)?;
     let db = Location { storage, key, options }.open_or_create()?;
     let greeting = greeting(server.local_addr());
-    serve::run(
-        server,
-        Start::Open(Box::new(db), Transport::insecure_plaintext()),
-        &greeting,
-        async {},
-    )
+    Ok(Listening::new(server, None)?.serve(db, Transport::insecure_plaintext(), &greeting)?)
 }
 
 fn port() -> Result<u16> {
@@ -53,7 +49,8 @@ fn port() -> Result<u16> {
 /// Loads the key, making it first if need be. It gets its name only once it is whole, so a start
 /// that died halfway leaves nothing for the next to trip over.
 fn key() -> Result<KeyFile> {
-    let failed = |error: io::Error| Failure::other(format_args!("cannot set up {HOME}: {error}"));
+    let failed =
+        |error: io::Error| Failure::other(format_args!("cannot set up {HOME}")).because(error);
     fs::create_dir_all(HOME).map_err(failed)?;
     // Without the lock, two first starts could each put a key in place.
     let home = File::open(HOME).map_err(failed)?;

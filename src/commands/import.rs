@@ -9,15 +9,15 @@ use lsm::{Durability, MAX_KEY_LEN, MAX_VALUE_LEN};
 
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
-use crate::output;
 use crate::progress::Progress;
 use crate::store::{self, Access, Store};
+use crate::{files, output};
 
-/// Large enough to hide a round trip, small enough for the smallest memory budget.
+/// A batch is large enough to hide a round trip, and small enough for the smallest memory budget.
 const BATCH_BYTES: usize = 256 << 10;
 
 pub fn import(store: &StoreArgs, file: &Path) -> Result<()> {
-    let mut reader = Reader::new(super::open_input(file)?);
+    let mut reader = Reader::new(files::open_input(file)?);
     store::with(store, Access::Write, |store| {
         let mut loader = Loader { store, batch: Vec::new(), batch_bytes: 0, stored: 0 };
         let bad_line = loader.load(&mut reader).map_err(|failure| {
@@ -57,7 +57,8 @@ impl Loader<'_> {
         Ok(bad_line)
     }
 
-    /// Writes before it adds, so that the last batch, which carries the sync, is never empty.
+    /// Adds a record to the batch. A full batch is written first, so that the last one, which carries
+    /// the sync, is never empty.
     fn push(&mut self, record: Record) -> Result<()> {
         let bytes = size_of::<Record>() + record.key.len() + record.value.len();
         if self.batch_bytes + bytes > BATCH_BYTES {
@@ -79,9 +80,11 @@ impl Loader<'_> {
     }
 }
 
-/// Checks the limits here, where the line is known; the store would refuse the whole batch.
+/// Reads a record and checks its limits. The store would refuse the whole batch, and name no line.
 fn next_record(reader: &mut Reader<impl Read>) -> Result<Option<Record>> {
-    let Some(record) = reader.next().transpose().map_err(Failure::usage)? else { return Ok(None) };
+    let Some(record) = reader.next().transpose().map_err(Failure::bad_input)? else {
+        return Ok(None);
+    };
     let parts =
         [("key", record.key.len(), MAX_KEY_LEN), ("value", record.value.len(), MAX_VALUE_LEN)];
     match parts.into_iter().find(|(_, length, limit)| length > limit) {

@@ -4,14 +4,12 @@ use std::path::Path;
 
 use lsm::KeyFile;
 
-use crate::args::{CreationArgs, KeyspaceCommand, StoreArgs};
+use crate::args::{CreationArgs, KeyspaceCommand, StoreArgs, WitnessArgs};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Escaped};
 use crate::progress::Progress;
 use crate::size;
-use crate::store::local::Location;
-use crate::store::{self, Access};
-use crate::witnesses::WitnessArgs;
+use crate::store::{self, Access, local};
 
 pub fn keygen(file: &Path, witnesses: &WitnessArgs) -> Result<()> {
     let key = KeyFile::generate()?;
@@ -27,7 +25,9 @@ pub fn init(store: &StoreArgs, creation: &CreationArgs) -> Result<()> {
     if store.expect.is_some() {
         return Err(Failure::usage("a new store satisfies no heartbeat; leave out --expect"));
     }
-    Ok(Location::creating(store)?.with_creation(creation).create()?.close()?)
+    let mut location = local::new_location(store)?;
+    location.options = creation.apply(location.options);
+    Ok(location.create()?.close()?)
 }
 
 pub fn heartbeat(store: &StoreArgs) -> Result<()> {

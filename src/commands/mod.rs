@@ -1,4 +1,4 @@
-//! The commands.
+//! What each command does, once its arguments are parsed.
 
 mod access;
 mod backup;
@@ -15,15 +15,8 @@ mod serve;
 mod unseal;
 mod witness;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-
-pub use self::backup::{BackupArgs, BackupChoice, RestoreArgs};
-pub use self::salvage::SalvageArgs;
-pub use self::{access::AccessCommand, ca::CaCommand, serve::ServeArgs, unseal::UnsealArgs};
 use crate::args::{Cli, Command, WitnessCommand};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 
 pub fn run(Cli { command, store }: Cli) -> Result<()> {
     let Some(command) = command else { return development::serve(&store) };
@@ -58,12 +51,4 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Bench(args) => bench::bench(&store, args),
         Command::Serve(args) => serve::serve(&store, &args),
     }
-}
-
-/// Opens a file, or standard input for `-`.
-fn open_input(path: &Path) -> Result<Box<dyn Read>> {
-    if path == Path::new("-") {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    Ok(Box::new(File::open(path).map_err(|error| Failure::unreadable(path, error))?))
 }

@@ -1,25 +1,13 @@
-//! `backup prune`.
+//! `backup prune`: removes old backups, and what unfinished ones have left.
 
 use std::num::NonZero;
-use std::path::PathBuf;
 
-use clap::Args;
 use lsm::backup::{Backups, Pruned};
 
-use crate::args::StoreArgs;
+use crate::args::{PruneArgs, StoreArgs};
 use crate::failure::{Failure, Result, Status};
 use crate::output;
 use crate::store::{local, place};
-
-#[derive(Args)]
-pub struct PruneArgs {
-    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
-    #[arg(long, visible_alias = "from", value_name = "DIR")]
-    to: PathBuf,
-    /// Remove all but this many; with --key-file, only once one of those is verified [default: all]
-    #[arg(long, value_name = "N")]
-    keep: Option<NonZero<usize>>,
-}
 
 pub fn prune(store: &StoreArgs, args: &PruneArgs) -> Result<()> {
     if store.expect.is_some() {

@@ -11,8 +11,8 @@ use crate::args::{KeyArgs, PutArgs, ScanArgs, StoreArgs};
 use crate::failure::{Failure, Result, Status};
 use crate::output::{Escaped, unless_reader_left};
 use crate::progress::Progress;
-use crate::size;
 use crate::store::{self, Access};
+use crate::{files, size};
 
 pub fn put(store: &StoreArgs, args: PutArgs) -> Result<()> {
     let KeyArgs { key, hex } = args.key;
@@ -101,7 +101,7 @@ fn argument_bytes(argument: OsString, hex: bool) -> Result<Vec<u8>> {
 fn read_value(path: &Path) -> Result<Vec<u8>> {
     let limit = MAX_VALUE_LEN as u64;
     let mut value = Vec::new();
-    let mut input = super::open_input(path)?.take(limit + 1);
+    let mut input = files::open_input(path)?.take(limit + 1);
     input.read_to_end(&mut value).map_err(|error| Failure::unreadable(path, error))?;
     if value.len() > MAX_VALUE_LEN {
         return Err(Failure::usage(format_args!("a value is at most {}", size::display(limit))));

@@ -8,8 +8,7 @@ use sealstone_client::Reason;
 
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
-use crate::store::local::{self, Location};
-use crate::store::{Access, Remote};
+use crate::store::{Access, Location, Remote, local};
 use crate::{files, output};
 
 pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
@@ -19,7 +18,7 @@ pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
             store.key_file = None;
             on_server(&Remote::connect(&endpoint, &store)?, old.as_ref(), file)
         }
-        None => in_directory(Location::from_args(&store)?, file),
+        None => in_directory(local::location(&store)?, file),
     }?;
     output::note(format_args!(
         "The store now opens with {}. Earlier backups still need the old key. If that has leaked, \
@@ -30,7 +29,7 @@ pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// What the old key file can still do at the witnesses.
+/// Advises on what a leaked old key file could still do at the witnesses.
 fn advice_on_witnesses(old: Option<&KeyFile>, new: &KeyFile) -> &'static str {
     let Some(set) = new.witnesses() else { return "" };
     let is_secured = |address: &Address| address.settings().any(|(name, _)| name == "key");
@@ -48,7 +47,7 @@ fn advice_on_witnesses(old: Option<&KeyFile>, new: &KeyFile) -> &'static str {
 
 fn in_directory(mut location: Location, file: &Path) -> Result<()> {
     let db = match location.open(Access::Write) {
-        // An earlier run may have got that far.
+        // An earlier run may have moved the store to the new key already.
         Err(refusal) if refusal.kind() == ErrorKind::WrongKey && files::has_contents(file) => {
             location.key = local::saved_key(file)?;
             return Ok(location.open(Access::Write).map_err(|_| refusal)?.close()?);
@@ -76,7 +75,8 @@ fn on_server(server: &Remote, old: Option<&KeyFile>, file: &Path) -> Result<()> 
     })
 }
 
-/// The key in `file`, or a new one, saved there with the witnesses of `old`.
+/// Returns the key to move to: the one in `file`, or else a new one. It is saved in `file` with the
+/// witnesses of `old`.
 fn successor(old: Option<&KeyFile>, file: &Path) -> Result<KeyFile> {
     let given = files::has_contents(file).then(|| local::saved_key(file)).transpose()?;
     let key = old

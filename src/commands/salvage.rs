@@ -1,33 +1,19 @@
-//! After damage: the full report of `verify`, and `salvage`.
+//! The commands for a damaged store: the full report of `verify`, and `salvage`.
 
-use std::path::PathBuf;
-
-use clap::Args;
 use lsm::salvage::{Assessment, AtRisk};
 
-use crate::args::StoreArgs;
+use crate::args::{SalvageArgs, StoreArgs};
 use crate::failure::{Failure, Result, Status};
 use crate::output::{self, Escaped};
 use crate::progress::Progress;
-use crate::store::local::{self, Location};
-use crate::store::place;
+use crate::store::{Location, local, place};
 
-#[derive(Args)]
-pub struct SalvageArgs {
-    /// Where to make the new store
-    #[arg(long, value_name = "DIR")]
-    to: PathBuf,
-    /// Its key; needed if the damaged store has witnesses [default: --key-file]
-    #[arg(long, value_name = "FILE")]
-    new_key_file: Option<PathBuf>,
-}
-
-/// Adds all the damage to the first that `verify` has found.
+/// `verify` stops at the first damage. This replaces its failure with a report of all the damage.
 pub fn explain(store: &StoreArgs, failure: Failure) -> Failure {
     if failure.status != Status::Tampered || store.endpoint.is_some() {
         return failure;
     }
-    match Location::from_args(store).and_then(assess) {
+    match local::location(store).and_then(assess) {
         Ok(found) if !found.damage.is_empty() => Failure::new(Status::Tampered, report(&found))
             .with_note("Restore a backup, or save the rest with `salvage`."),
         _ => failure.with_note("Any key is at risk. Restore a backup."),
@@ -35,7 +21,7 @@ pub fn explain(store: &StoreArgs, failure: Failure) -> Failure {
 }
 
 pub fn salvage(store: &StoreArgs, args: &SalvageArgs) -> Result<()> {
-    let location = Location::from_args(store)?;
+    let location = local::location(store)?;
     let key = match &args.new_key_file {
         Some(file) => local::key(file)?,
         None if location.key.witnesses().is_none() => location.key.clone(),

@@ -5,11 +5,9 @@ use std::path::Path;
 use lsm::witness::{Reading, Witnesses};
 use lsm::{Heartbeat, KeyFile};
 
-use crate::args::StoreArgs;
+use crate::args::{StoreArgs, WitnessArgs};
 use crate::failure::{Failure, Result, Status};
-use crate::store::Access;
-use crate::store::local::{self, Location};
-use crate::witnesses::WitnessArgs;
+use crate::store::{Access, Location, local};
 use crate::{files, output};
 
 pub fn status(store: &StoreArgs) -> Result<()> {
@@ -65,7 +63,7 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
         );
         return Ok(());
     }
-    let Location { storage, options, .. } = Location::from_args(store)?;
+    let Location { storage, options, .. } = local::location(store)?;
     let options =
         if abandon_old { options.abandon_witnesses() } else { options.enroll(old.witnesses()) };
     let enrolled = Location { storage, key, options }.open(Access::Write).and_then(|db| db.close());
@@ -80,6 +78,7 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
     Ok(())
 }
 
+/// Loads the new key file of an earlier run of the same command, and refuses any other file.
 fn resume(file: &Path, old: &KeyFile, wanted: &Witnesses) -> Result<KeyFile> {
     let key = local::saved_key(file)?;
     let shape = |set: &Witnesses| {
@@ -98,7 +97,8 @@ fn resume(file: &Path, old: &KeyFile, wanted: &Witnesses) -> Result<KeyFile> {
 }
 
 pub fn accept_loss(store: &StoreArgs, heartbeat: Heartbeat) -> Result<()> {
-    let (mut location, lost) = (Location::from_args(store)?, heartbeat.sequence());
+    let mut location = local::location(store)?;
+    let lost = heartbeat.sequence();
     location.options = location.options.accept_loss(heartbeat);
     let db = location.open(Access::Write)?;
     let resumed = db.stats().sequence;

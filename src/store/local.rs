@@ -1,102 +1,60 @@
 //! A store in a directory or a bucket, opened by this process.
 
 use std::path::Path;
-use std::sync::Arc;
 
+use enclave::store::{Access, Location};
 use interchange::Record;
-use lsm::storage::Storage;
 use lsm::{Batch, Db, Durability, ErrorKind, KeyFile, Keyspace, Options};
 
+use super::interface::{Records, Store};
+use super::place;
 use super::report::{Figures, Verified, figures};
-use super::{Access, Records, Store, place};
-use crate::args::{self, CreationArgs, StoreArgs};
+use crate::args::{self, StoreArgs};
 use crate::failure::{Failure, Result};
+use crate::files;
 use crate::progress::Progress;
-use crate::{files, output};
 
-const DEFAULT_HOST_MEMORY: usize = 1 << 30;
-
-/// All that it takes to open or create a store.
-pub struct Location {
-    pub storage: Arc<dyn Storage>,
-    pub key: KeyFile,
-    pub options: Options,
+/// The store that `--dir` and `--key-file` name.
+pub fn location(args: &StoreArgs) -> Result<Location> {
+    locate(args, false)
 }
 
-impl Location {
-    pub fn from_args(args: &StoreArgs) -> Result<Self> {
-        Self::new(args, false)
-    }
+/// Like [`location`], for a store that may be created. A directory that is not there is made.
+pub fn new_location(args: &StoreArgs) -> Result<Location> {
+    locate(args, true)
+}
 
-    /// Makes the directory if it is not there.
-    pub fn creating(args: &StoreArgs) -> Result<Self> {
-        Self::new(args, true)
+fn locate(args: &StoreArgs, make: bool) -> Result<Location> {
+    if args.endpoint.is_some() {
+        return Err(Failure::usage("this command takes --dir and --key-file, not --endpoint"));
     }
-
-    fn new(args: &StoreArgs, make: bool) -> Result<Self> {
-        if args.endpoint.is_some() {
-            return Err(Failure::usage("this command takes --dir and --key-file, not --endpoint"));
-        }
-        let (Some(dir), Some(key_file)) = (&args.dir, &args.key_file) else {
-            return Err(Failure::usage(
-                "name a store with --dir DIR --key-file FILE, or a server with --endpoint URL",
-            ));
-        };
-        let (key, options) = (key(key_file)?, options(args)?);
-        Ok(Self { storage: place::open(dir, args, make)?, key, options })
-    }
-
-    pub fn with_creation(mut self, creation: &CreationArgs) -> Self {
-        if let Some(suite) = creation.suite {
-            self.options = self.options.suite(suite);
-        }
-        if let Some(compression) = creation.compression {
-            self.options = self.options.compression(compression);
-        }
-        self
-    }
-
-    pub fn create(&self) -> lsm::Result<Db> {
-        Db::create_in(self.storage.clone(), &self.key, self.options.clone())
-    }
-
-    pub fn open(&self, access: Access) -> lsm::Result<Db> {
-        let options = self.options.clone().read_only(access == Access::Read);
-        let db = Db::open_in(self.storage.clone(), &self.key, options)?;
-        match db.stats().torn_bytes_dropped {
-            0 => {}
-            torn => output::note(format_args!(
-                "sealstone: left out the last {torn} bytes of the log, a write that a crash cut off"
-            )),
-        }
-        Ok(db)
-    }
-
-    pub fn open_or_create(&self) -> lsm::Result<Db> {
-        match self.open(Access::Write) {
-            Err(error) if error.kind() == ErrorKind::NotAStore => {
-                let db = self.create()?;
-                output::note(format_args!("Created an empty store in {}", self.storage.label()));
-                Ok(db)
-            }
-            opened => opened,
-        }
-    }
+    let (Some(dir), Some(key_file)) = (&args.dir, &args.key_file) else {
+        return Err(Failure::usage(
+            "name a store with --dir DIR --key-file FILE, or a server with --endpoint URL",
+        ));
+    };
+    let key = key(key_file)?;
+    let options = options(args)?;
+    Ok(Location { storage: place::open(dir, args, make)?, key, options })
 }
 
 pub fn key(file: &Path) -> Result<KeyFile> {
     KeyFile::load(file).map_err(|error| match error.kind() {
-        ErrorKind::Io => Failure::usage(error).with_note("`sealstone keygen FILE` makes a key."),
+        ErrorKind::Io => {
+            Failure::bad_input(error).with_note("`sealstone keygen FILE` makes a key.")
+        }
         _ => error.into(),
     })
 }
 
-/// A key that a store is about to move to. The run that wrote it may have been killed before its sync.
+/// Loads and syncs a key file that a store is about to move to. The run that wrote the file may have
+/// been killed before its own sync.
 pub fn saved_key(file: &Path) -> Result<KeyFile> {
     let key = key(file)?;
-    files::settle(file).map(|()| key)
+    files::make_durable(file).map(|()| key)
 }
 
+/// Loads the file that `--key-file` names.
 pub fn named_key(args: &StoreArgs) -> Result<KeyFile> {
     key(args
         .key_file
@@ -105,21 +63,11 @@ pub fn named_key(args: &StoreArgs) -> Result<KeyFile> {
 }
 
 pub fn options(args: &StoreArgs) -> Result<Options> {
-    let mut options = Options::default().connector(witness::connect);
-    if let Some(timeout) = args.witness_timeout {
-        options = options.witness_timeout(timeout);
-    }
+    let mut options = args.resources().options()?;
     if let Some(heartbeat) = &args.expect {
         options = options.expect(heartbeat.clone());
     }
-    if let Some(bytes) = args.memory_budget {
-        options = options.memory_budget(bytes);
-    }
-    match (&args.host_memory, args.host_memory_size) {
-        (Some(file), size) => Ok(options.host_memory(file, size.unwrap_or(DEFAULT_HOST_MEMORY))),
-        (None, Some(_)) => Err(Failure::usage("--host-memory-size needs --host-memory FILE")),
-        (None, None) => Ok(options),
-    }
+    Ok(options)
 }
 
 pub(super) struct Local {
@@ -132,7 +80,7 @@ impl Local {
         if args.tls.is_given() {
             return Err(Failure::usage("the --tls options go with --endpoint or with `serve`"));
         }
-        let location = Location::from_args(args)?;
+        let location = location(args)?;
         // With witnesses, the open makes a read fresh and the close makes a write stable.
         let needs_witness = args.durability == Some(args::Durability::Stable)
             || args.freshness == Some(args::Freshness::Fresh);

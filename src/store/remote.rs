@@ -7,8 +7,8 @@ use lsm::Durability;
 use sealstone_client::{Batch, Client, Freshness, Scan};
 use tokio::runtime::{Builder, Runtime};
 
+use super::interface::{Records, Store};
 use super::report::{Figures, Verified, figures};
-use super::{Records, Store};
 use crate::args::{self, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
@@ -33,9 +33,9 @@ impl Remote {
         if let Some(heartbeat) = &args.expect {
             options = options.expect(heartbeat);
         }
-        // A thread of its own answers the server's pings while this one waits on a pipe.
+        // The runtime gets a thread of its own, which answers the server's pings while this one waits on a pipe.
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtime = runtime.map_err(Failure::other)?;
+        let runtime = runtime.map_err(Failure::other_error)?;
         let client = runtime.block_on(Client::connect(endpoint, options))?;
         let client = client.durability(match args.durability {
             None => sealstone_client::Durability::Unspecified,

@@ -9,7 +9,7 @@ pub struct Verified {
 /// Names and values, in the order in which they are printed.
 pub type Figures = Vec<(String, String)>;
 
-/// A macro, because the engine's and the protocol's statistics are two types with the same fields.
+/// Lists a store's statistics. It is a macro because the engine's and the protocol's statistics are two types with the same fields.
 macro_rules! figures {
     ($stats:expr) => {
         figures!($stats; store_id suite compression epoch sequence synced_sequence memtable_bytes

@@ -10,7 +10,8 @@ const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/gramine");
 /// More open files than Linux allows anyone.
 const TOO_MANY: u64 = 1 << 32;
 
-/// Gramine prints its limit on open files, and then runs `inside`. The manifest's values are printed.
+/// Makes a host with stand-ins for Gramine. `gramine-manifest` prints the values that it is given.
+/// `gramine-direct` prints its limit on open files, and then runs `inside`.
 fn host(open_files: u64, inside: &str) -> Sandbox {
     let sandbox = Sandbox::with_store("");
     let manifest = format!("[sys.fds]\nlimit = {open_files}\n\n[sgx]\nmax_threads = 100\n");
@@ -79,6 +80,36 @@ fn the_launcher_allows_a_key_files_draft_and_keeps_others_from_a_pruning() {
     assert!(run(&sandbox, &launch("backup prune --from store")).ok().ends_with("held\n"));
     run(&sandbox, &launch("backup prune --to nowhere")).ok();
     assert!(!sandbox.path("nowhere").exists());
+}
+
+#[test]
+fn either_program_is_packaged_under_its_own_name_and_no_other_is() {
+    if !has("python3") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let render = "[ \"$1\" = --no-check ] && echo 'dir = \"/nowhere\"' || echo \"$@\"";
+    let sign = "{ head -c 960 /dev/zero; printf %032d 0; head -c 816 /dev/zero; } >sealstone.sig";
+    for (name, script) in [
+        ("gramine-manifest", render),
+        ("gramine-sgx-sign", sign),
+        ("ldd", "true"),
+        ("small", "echo sealstone-enclave 0.1.0"),
+        ("stranger", "echo other 1.0"),
+    ] {
+        sandbox.write(name, format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(sandbox.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let package =
+        |binary, output| run(&sandbox, &format!("'{SCRIPTS}/package' '{binary}' {output}"));
+    for (binary, program) in [("small", "sealstone-enclave"), (BINARY, "sealstone")] {
+        let packaged = package(binary, program);
+        assert!(packaged.stderr().contains(&format!("-Dprogram={program} ")));
+        assert_eq!(packaged.ok(), "30".repeat(32) + "\n");
+        assert!(sandbox.path(format!("{program}/runtime/{program}")).exists());
+    }
+    package("stranger", "refused").fails(1, "neither");
+    assert!(!sandbox.path("refused").exists());
 }
 
 #[test]

@@ -39,7 +39,7 @@ mod transport;
 pub use error::Error;
 pub use etcd::Settings as EtcdSettings;
 pub use limits::Limits;
-pub use sealed::{Opening, OwnerCa, Unsealed};
+pub use sealed::{BucketSettings, Opening, OwnerCa, Unsealed};
 pub use server::Server;
 pub use threads::{MAX_THREADS, runtime};
 pub use transport::Transport;

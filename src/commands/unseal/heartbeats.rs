@@ -1,7 +1,7 @@
 //! The heartbeats that a store must satisfy: from `--expect`, from the file, and from the server.
 //!
-//! One is forgotten only for the reply to a call that expected it. The file is read anew for each
-//! call, as other processes may share it, and so it never moves backwards.
+//! A heartbeat is replaced only by the reply to a call that expected it. Other processes may share
+//! the file, so it is read anew for each call. That way it never moves backwards.
 
 use std::fs::{self, File};
 use std::io;
@@ -31,8 +31,8 @@ impl Heartbeats {
         self.latest = Some(reply);
     }
 
-    /// All of them, by rising sequence number. Where the owner gives up `lost`, the file's goes with
-    /// it, unless that is newer.
+    /// Returns all the heartbeats, by rising sequence number. If the owner has given up `lost`, the
+    /// file's heartbeat is left out too, unless it is newer than `lost`.
     pub fn expected(&self, lost: Option<&Heartbeat>) -> Result<Vec<Heartbeat>> {
         let is_kept = |it: &Heartbeat| lost.is_none_or(|lost| it.sequence() > lost.sequence());
         let mut all: Vec<_> = self.given.iter().chain(&self.latest).cloned().collect();
@@ -42,9 +42,9 @@ impl Heartbeats {
         Ok(all)
     }
 
-    /// Holds the server to all of them, and keeps its reply in their place.
+    /// Asks the server for a heartbeat that satisfies all of these, and keeps it in their place.
     pub async fn renew(&mut self, server: &mut Session, lost: Option<&Heartbeat>) -> Result<()> {
-        let _turn = self.file.as_deref().map(lock).transpose()?;
+        let _lock = self.file.as_deref().map(lock).transpose()?;
         let expected = self.expected(lost)?;
         let newest = server.heartbeat(expected.iter().map(Heartbeat::to_string).collect()).await?;
         let newest = parse_heartbeat(&newest)?;
@@ -76,6 +76,7 @@ fn lock(file: &Path) -> Result<File> {
     let mut path = file.as_os_str().to_owned();
     path.push(".lock");
     let lock = File::options().append(true).create(true).mode(0o600).open(&path);
-    lock.and_then(|lock| lock.lock().map(|()| lock))
-        .map_err(|error| Failure::other(format_args!("cannot lock {}: {error}", path.display())))
+    lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(|error| {
+        Failure::other(format_args!("cannot lock {}", path.display())).because(error)
+    })
 }

@@ -1,54 +1,43 @@
 //! A server that holds no key, and waits for its owner.
 //!
-//! Each connection gets a new TLS key, and one try. So a certificate that the owner issues for an
+//! Each connection gets a new TLS key, and one attempt. So a certificate that the owner issues for an
 //! attested key is of no use to anyone else who unseals the server, whichever of them comes first.
 
 mod owner_ca;
 mod request;
+mod tls_key;
 
 use std::sync::Arc;
 use std::{fs, io, time::Duration};
 
-use lsm::{Db, KeyFile, Options};
-use objects::Bucket;
+use lsm::{Db, Options};
 use parking_lot::Mutex;
-use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
+use rpc::Routes;
 use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
 use sealstone_proto::v1::{AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse};
 use tokio::sync::{oneshot, watch};
 use tokio::{task::spawn_blocking, time::timeout};
-use tonic::{Request, Response, Status, codegen::Service, service::Routes};
+use tonic::{Request, Response, Status};
 use zeroize::Zeroizing;
 
 pub use self::owner_ca::OwnerCa;
+pub use self::request::{BucketSettings, Opening};
 use self::request::{etcd_settings, invalid};
+use self::tls_key::TlsKey;
 use crate::error::Failure;
 use crate::listener::{Connection, Listener, accept_until};
 use crate::{Error, EtcdSettings, Server, Transport};
 
-/// Anyone may connect, so they are few and short.
+/// Anyone may connect to a sealed server, so its connections are few and short-lived.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_LIFE: Duration = Duration::from_secs(600);
 const MAX_MESSAGE: usize = 640 << 10;
 const CHALLENGE_LEN: usize = 32;
 
-/// What the owner has asked for.
-#[non_exhaustive]
-pub struct Opening {
-    /// The owner's key file.
-    pub key: KeyFile,
-    /// The server's own options, and the owner's on top.
-    pub options: Options,
-    /// Whether to create the store if there is none.
-    pub create: bool,
-    /// Where the store is, if not in the server's directory.
-    pub bucket: Option<Bucket>,
-}
-
-/// All that [`Server::serve`] takes.
+/// The result of an unsealing: all that [`Server::serve`] takes.
 #[non_exhaustive]
 pub struct Unsealed {
-    /// On the same socket.
+    /// The server, still listening on the same socket.
     pub server: Server,
     /// The open store.
     pub db: Db,
@@ -59,11 +48,12 @@ pub struct Unsealed {
 type Opener = dyn Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync;
 type Opened = (Db, Transport, Option<EtcdSettings>);
 
+/// The state that all connections to a sealed server share.
 struct Vault {
     owner: Option<OwnerCa>,
     options: Options,
     open: Box<Opener>,
-    /// Locked during a try, and empty after the one that succeeds.
+    /// Receives the open store. It is locked during an attempt, and empty once one has succeeded.
     opened: Mutex<Option<oneshot::Sender<Opened>>>,
     /// Closes once no more connections are accepted as a sealed server.
     accepting: watch::Sender<()>,
@@ -118,41 +108,38 @@ impl Server {
     }
 }
 
-struct Visit {
+/// The unsealing service of one connection.
+struct SealedConnection {
     vault: Arc<Vault>,
     fingerprint: [u8; 32],
-    /// PEM. The one try takes it.
+    /// The connection's private key, as PEM. The first attempt takes it, so there is no second.
     tls_key: Mutex<Option<Zeroizing<String>>>,
 }
 
+/// Serves one connection, under a TLS key that is made for it alone.
 async fn visit(connection: Connection, vault: Arc<Vault>) {
     let set_up = || -> Result<_, Error> {
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::start)?;
-        let certificate = CertificateParams::default().self_signed(&key).map_err(Error::start)?;
-        let pem = Zeroizing::new(key.serialize_pem());
-        let transport = Transport::tls(certificate.pem().as_bytes(), pem.as_bytes())?;
-        let fingerprint = authcrypto::fingerprint(&key.subject_public_key_info());
-        Ok((transport, Visit { vault, fingerprint, tls_key: Mutex::new(Some(pem)) }))
+        let key = TlsKey::generate().map_err(Error::start)?;
+        let transport = Transport::tls(key.certificate.as_bytes(), key.private_key.as_bytes())?;
+        Ok((transport, key))
     };
-    let (transport, visit) = match set_up() {
+    let (transport, TlsKey { private_key, fingerprint, .. }) = match set_up() {
         Ok(parts) => parts,
         Err(error) => return tracing::error!(%error, "cannot make a TLS key"),
     };
-    let routes = Routes::new(UnsealingServer::new(visit).max_decoding_message_size(MAX_MESSAGE));
-    // One call at a time, which bounds what a stranger can make the server hold.
-    let routes = Arc::new(tokio::sync::Mutex::new(routes));
+    let service = SealedConnection { vault, fingerprint, tls_key: Mutex::new(Some(private_key)) };
+    let service = UnsealingServer::new(service).max_decoding_message_size(MAX_MESSAGE);
+    // The lock admits one call at a time, which bounds what a stranger can make the server hold.
+    let routes = Arc::new(tokio::sync::Mutex::new(Routes::default().add_service(service)));
     let answer = move |_, request| {
         let routes = routes.clone();
-        async move {
-            let Ok(response) = routes.lock().await.call(request).await;
-            response
-        }
+        async move { routes.lock().await.answer(request).await }
     };
     connection.serve(transport, answer).await;
 }
 
 #[tonic::async_trait]
-impl Unsealing for Visit {
+impl Unsealing for SealedConnection {
     async fn attest(
         &self,
         request: Request<AttestRequest>,
@@ -179,10 +166,12 @@ impl Unsealing for Visit {
         request: Request<UnsealRequest>,
     ) -> Result<Response<UnsealResponse>, Status> {
         let spent = || Reason::InvalidInput.status("this connection has had its try; attest anew");
-        let (tls_key, vault) = (self.tls_key.lock().take().ok_or_else(spent)?, self.vault.clone());
-        let (request, fingerprint) = (request.into_inner(), self.fingerprint);
+        let tls_key = self.tls_key.lock().take().ok_or_else(spent)?;
+        let vault = self.vault.clone();
+        let request = request.into_inner();
+        let fingerprint = self.fingerprint;
         let unseal = move || {
-            vault.admit(&request, &fingerprint)?;
+            vault.check_owner(&request, &fingerprint)?;
             vault.unseal(request, &tls_key)
         };
         match spawn_blocking(unseal).await {
@@ -201,7 +190,8 @@ impl Unsealing for Visit {
 }
 
 impl Vault {
-    fn admit(&self, request: &UnsealRequest, fingerprint: &[u8; 32]) -> Result<(), Failure> {
+    /// Refuses the request if the server names an owner, and someone else has sent it.
+    fn check_owner(&self, request: &UnsealRequest, fingerprint: &[u8; 32]) -> Result<(), Failure> {
         if self
             .owner
             .as_ref()
@@ -214,6 +204,7 @@ impl Vault {
         Ok(())
     }
 
+    /// Opens the store and hands it to the server. Returns a heartbeat of the state that it found.
     fn unseal(&self, request: UnsealRequest, tls_key: &str) -> Result<String, Failure> {
         let [certificate, ca, owner] =
             [&request.certificate, &request.client_ca, &request.owner].map(String::as_bytes);
@@ -232,10 +223,11 @@ impl Vault {
     }
 }
 
-/// Gramine's quote for 64 bytes of report data. Outside an SGX enclave there is none, and none is made up.
+/// Gets Gramine's quote for 64 bytes of report data. Outside an SGX enclave the result is empty: a
+/// quote is never simulated.
 fn quote(report_data: &[u8]) -> io::Result<Vec<u8>> {
     use io::Write;
-    // The report data is one value for the whole process.
+    // Gramine keeps one report data for the whole process, so callers take turns.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     match fs::File::options().write(true).open("/dev/attestation/user_report_data") {

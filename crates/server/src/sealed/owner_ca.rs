@@ -15,7 +15,7 @@ use crate::Error;
 pub struct OwnerCa(RootCertStore);
 
 impl OwnerCa {
-    /// From one or more PEM certificates.
+    /// Reads the CA from one or more PEM certificates.
     pub fn from_pem(pem: &[u8]) -> Result<Self, Error> {
         let unusable = || Error::Tls("the owner's CA is not a PEM certificate".into());
         let mut roots = RootCertStore::empty();
@@ -62,7 +62,8 @@ mod tests {
 
     #[test]
     fn only_the_owners_certificate_for_this_connection_counts() {
-        let (owner, stranger) = (ca(), ca());
+        let owner = ca();
+        let stranger = ca();
         let [this, earlier] = [(); 2].map(|()| KeyPair::generate().unwrap());
         let certify = |key, ca| CertificateParams::default().signed_by(key, ca).unwrap().pem();
         let named = OwnerCa::from_pem(owner.pem().as_bytes()).unwrap();

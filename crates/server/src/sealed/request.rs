@@ -3,14 +3,44 @@
 use std::{str::FromStr, time::Duration};
 
 use lsm::{KeyFile, Options};
-use objects::Bucket;
 use sealstone_proto::v1::unseal_request::{self, EtcdApi};
 use sealstone_proto::v1::{Reason, UnsealRequest};
 use zeroize::Zeroizing;
 
-use super::Opening;
 use crate::EtcdSettings;
 use crate::error::Failure;
+
+/// The store that the owner has asked the server to open.
+#[non_exhaustive]
+pub struct Opening {
+    /// The owner's key file.
+    pub key: KeyFile,
+    /// The server's own options, with the owner's applied on top.
+    pub options: Options,
+    /// Whether to create the store if there is none.
+    pub create: bool,
+    /// Where the store is, if it is not in the server's directory.
+    pub bucket: Option<BucketSettings>,
+}
+
+/// A bucket as the owner has described it. This is plain data, so the server needs no S3 client.
+#[non_exhaustive]
+pub struct BucketSettings {
+    /// `s3://BUCKET` or `s3://BUCKET/PREFIX`.
+    pub url: String,
+    /// The access key's id.
+    pub access_key_id: String,
+    /// The access key.
+    pub secret_access_key: Zeroizing<String>,
+    /// The token that goes with temporary credentials.
+    pub session_token: Option<Zeroizing<String>>,
+    /// The region, if it is not the default one.
+    pub region: Option<String>,
+    /// The URL of the service, if it is not Amazon's.
+    pub endpoint: Option<String>,
+    /// The PEM CAs to trust, in place of the public ones.
+    pub ca: Option<String>,
+}
 
 pub(super) fn opening(mut options: Options, request: UnsealRequest) -> Result<Opening, Failure> {
     let key_file = |text: String| KeyFile::parse(&Zeroizing::new(text));
@@ -30,12 +60,16 @@ pub(super) fn opening(mut options: Options, request: UnsealRequest) -> Result<Op
     Ok(Opening { key, options, create, bucket: request.bucket.map(bucket) })
 }
 
-fn bucket(asked: unseal_request::Bucket) -> Bucket {
-    let mut bucket =
-        Bucket::new(&asked.url, &asked.access_key_id, &Zeroizing::new(asked.secret_access_key));
-    bucket.session_token = asked.session_token.map(Zeroizing::new);
-    (bucket.region, bucket.endpoint, bucket.ca) = (asked.region, asked.endpoint, asked.ca);
-    bucket
+fn bucket(asked: unseal_request::Bucket) -> BucketSettings {
+    BucketSettings {
+        url: asked.url,
+        access_key_id: asked.access_key_id,
+        secret_access_key: Zeroizing::new(asked.secret_access_key),
+        session_token: asked.session_token.map(Zeroizing::new),
+        region: asked.region,
+        endpoint: asked.endpoint,
+        ca: asked.ca,
+    }
 }
 
 pub(super) fn etcd_settings(asked: EtcdApi) -> EtcdSettings {
@@ -47,6 +81,7 @@ pub(super) fn etcd_settings(asked: EtcdApi) -> EtcdSettings {
     settings
 }
 
+/// Parses `text`, if there is any, and applies it to the options with `setter`.
 fn set<T: FromStr<Err: ToString>>(
     options: Options,
     text: Option<String>,

@@ -1,13 +1,30 @@
-//! Turns the witness options into a set of witnesses.
+//! The arguments about witnesses, and the set of witnesses that they name.
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, Subcommand};
 use lsm::witness::{Address, Witnesses};
 use witness::Tls;
 
 use crate::failure::{Failure, Result};
-use crate::{output, tls};
+use crate::{files, output};
+
+#[derive(Subcommand)]
+pub enum WitnessCommand {
+    /// Print what each witness of --key-file holds
+    Status,
+    /// Enroll a store with witnesses, or replace its witnesses; writes a new key file
+    Set {
+        /// Where to write the key file that opens the store from now on
+        #[arg(long, value_name = "FILE")]
+        new_key_file: PathBuf,
+        /// Do not ask the old witnesses, as most are lost for good; a rollback then goes unseen
+        #[arg(long)]
+        abandon_old: bool,
+        #[command(flatten)]
+        witnesses: WitnessArgs,
+    },
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Witnesses")]
@@ -30,7 +47,7 @@ pub struct WitnessArgs {
 }
 
 impl WitnessArgs {
-    /// A new register at the named witnesses, if there are any.
+    /// Returns the named witnesses with a new register, or `None` if none are named.
     pub fn witnesses(&self) -> Result<Option<Witnesses>> {
         let secure = self.urls.iter().filter(|url| is_secure(url)).count();
         for files in [&self.witness_ca, &self.witness_cert, &self.witness_key] {
@@ -41,10 +58,11 @@ impl WitnessArgs {
                 )));
             }
         }
-        let (mut addresses, mut turn) = (Vec::new(), 0);
+        let mut addresses = Vec::new();
+        let mut index = 0;
         for url in &self.urls {
-            addresses.push(self.address(url, turn)?);
-            turn += usize::from(is_secure(url));
+            addresses.push(self.address(url, index)?);
+            index += usize::from(is_secure(url));
         }
         if self.urls.iter().any(|url| url.starts_with("http://")) {
             output::note(
@@ -54,10 +72,11 @@ impl WitnessArgs {
         Ok((!addresses.is_empty()).then(|| Witnesses::new(addresses, self.liars)).transpose()?)
     }
 
-    fn address(&self, url: &str, turn: usize) -> Result<Address> {
-        let read = |files: &[PathBuf]| {
-            let file = files.get(turn).or(files.first()).filter(|_| is_secure(url));
-            file.map(|file| tls::read(file)).transpose()
+    /// `index` counts the `https://` witnesses before this one, and so picks its TLS files.
+    fn address(&self, url: &str, index: usize) -> Result<Address> {
+        let read = |paths: &[PathBuf]| {
+            let file = paths.get(index).or(paths.first()).filter(|_| is_secure(url));
+            file.map(|file| files::read_secret(file)).transpose()
         };
         let mut tls = Tls::default();
         if let Some(ca) = read(&self.witness_ca)? {
@@ -69,7 +88,7 @@ impl WitnessArgs {
             tls = tls.identity(certificate, key);
         }
         witness::address(url, &tls).map_err(|error| {
-            Failure::usage(format_args!("cannot use the witness {url:?}: {error}"))
+            Failure::usage(format_args!("cannot use the witness {url:?}")).because(error)
         })
     }
 }

@@ -11,7 +11,7 @@ use lsm::witness::{Address, Witness};
 use crate::output::{self, Escaped};
 
 const MAX_LOGGED: usize = 200;
-/// A word in a failure, and what the caller is told of it.
+/// Each entry is a word that a witness's error may contain, and what the caller is told in its place.
 const CAUSES: [(&str, &str); 5] = [
     ("refused", "refuses connections"),
     ("lookup", "its name does not resolve"),
@@ -20,14 +20,15 @@ const CAUSES: [(&str, &str); 5] = [
     ("alert", "TLS fails; the server's log says more"),
 ];
 
+/// A witness whose errors are replaced with fixed phrases.
 struct Discreet {
     witness: Box<dyn Witness>,
-    /// A failure that repeats is logged once.
-    logged: String,
+    /// The last failure that was logged, so that one which repeats is logged only once.
+    last_logged: String,
 }
 
-pub fn connect(address: &Address) -> io::Result<Box<dyn Witness>> {
-    Ok(Box::new(Discreet { witness: witness::connect(address)?, logged: String::new() }))
+pub(crate) fn connect(address: &Address) -> io::Result<Box<dyn Witness>> {
+    Ok(Box::new(Discreet { witness: witness::connect(address)?, last_logged: String::new() }))
 }
 
 impl Discreet {
@@ -35,9 +36,9 @@ impl Discreet {
         let text: String = error.to_string().chars().take(MAX_LOGGED).collect();
         let cause = CAUSES.iter().find(|(word, _)| text.contains(word));
         let cause = cause.map_or("fails; the server's log says why", |(_, cause)| cause);
-        if text != self.logged {
+        if text != self.last_logged {
             output::note(format_args!("A witness fails: {}", Escaped(text.as_bytes())));
-            self.logged = text;
+            self.last_logged = text;
         }
         match error.kind() {
             io::ErrorKind::Other => io::Error::other(cause),

@@ -1,15 +1,15 @@
-//! Turns the TLS options into settings for a client.
+//! The TLS options, and the settings for a client that they describe.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use sealstone_client::ConnectOptions;
 use zeroize::Zeroizing;
 
 use crate::failure::{Failure, Result};
+use crate::files::read_secret;
 
-/// The files in a client's directory.
+// These are the files in a client's directory, as `ca` makes it.
 pub const CA_FILE: &str = "ca.pem";
 pub const CERTIFICATE_FILE: &str = "client.pem";
 pub const KEY_FILE: &str = "client.key";
@@ -42,11 +42,11 @@ impl TlsArgs {
         let mut options = ConnectOptions::default();
         if let Some(dir) = &self.identity {
             let [ca, certificate, key] =
-                [CA_FILE, CERTIFICATE_FILE, KEY_FILE].map(|name| read(&dir.join(name)));
+                [CA_FILE, CERTIFICATE_FILE, KEY_FILE].map(|name| read_secret(&dir.join(name)));
             return Ok(options.ca(ca?).identity(certificate?, key?));
         }
         if let Some(ca) = &self.tls_ca {
-            options = options.ca(read(ca)?);
+            options = options.ca(read_secret(ca)?);
         } else if endpoint.starts_with("https://") {
             return Err(Failure::usage(
                 "https:// needs --identity DIR, or --tls-ca FILE, the server's CA",
@@ -60,17 +60,11 @@ impl TlsArgs {
 
     pub fn certificate_and_key(&self) -> Result<Option<(Pem, Pem)>> {
         match (&self.tls_cert, &self.tls_key) {
-            (Some(certificate), Some(key)) => Ok(Some((read(certificate)?, read(key)?))),
+            (Some(certificate), Some(key)) => {
+                Ok(Some((read_secret(certificate)?, read_secret(key)?)))
+            }
             (None, None) => Ok(None),
             _ => Err(Failure::usage("--tls-cert and --tls-key go together")),
         }
     }
-}
-
-pub fn read(path: &Path) -> Result<Pem> {
-    fs::read(path).map(Zeroizing::new).map_err(|error| Failure::unreadable(path, error))
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    fs::read_to_string(path).map_err(|error| Failure::unreadable(path, error))
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use clap::Args;
+use enclave::parse;
 use server::EtcdSettings;
-
-use crate::args::parse_seconds;
 
 #[derive(Args)]
 #[command(next_help_heading = "etcd")]
@@ -17,7 +16,7 @@ pub struct EtcdArgs {
     #[arg(long, value_name = "N", requires = "etcd_api")]
     etcd_keep_revisions: Option<u64>,
     /// How often an idle watch that asked for it is told of progress [default: 600]
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, requires = "etcd_api")]
+    #[arg(long, value_name = "SECONDS", value_parser = parse::seconds, requires = "etcd_api")]
     etcd_progress_interval: Option<Duration>,
 }
 

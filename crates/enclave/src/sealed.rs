@@ -1,0 +1,101 @@
+//! What a sealed server knows before its owner comes, and how it then opens the store.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use lsm::storage::Storage;
+use lsm::{Db, Options};
+use server::{BucketSettings, Opening, OwnerCa, Server, Unsealed};
+use zeroize::Zeroizing;
+
+use crate::error::{Error, Result};
+use crate::store::{self, Access, Location, Resources};
+use crate::{discreet, output};
+
+/// The settings of a sealed server. None of them is secret, since the host chooses or sees them all.
+pub struct Sealed {
+    owner: Option<OwnerCa>,
+    options: Options,
+    site: Site,
+}
+
+/// Where a sealed server keeps its files.
+struct Site {
+    /// This holds the store or, if the store is in a bucket, its cache.
+    dir: PathBuf,
+    #[cfg_attr(not(feature = "s3"), expect(dead_code, reason = "only a bucket has a cache"))]
+    resources: Resources,
+}
+
+impl Sealed {
+    /// Checks the settings, and tells the user that the server is sealed. Given the file of an
+    /// `owner_ca`, only the holder of that CA's key can unseal.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreadable`] or [`Error::OwnerCa`] for that file, and [`Error::Usage`] for `resources`.
+    pub fn new(dir: PathBuf, owner_ca: Option<&Path>, resources: Resources) -> Result<Self> {
+        let owner = owner_ca.map(read_owner_ca).transpose()?;
+        let options = resources.options()?.connector(discreet::connect);
+        output::note("Sealed: waiting for `sealstone unseal`.");
+        if owner.is_none() {
+            output::note(
+                "No --owner-ca: anyone who reaches the port can unseal, with a key of their own.",
+            );
+        }
+        Ok(Self { owner, options, site: Site { dir, resources } })
+    }
+
+    /// Waits until an owner has unsealed the server. Returns `None` if `stop` completes first.
+    pub(crate) async fn wait_for_owner(
+        self,
+        server: Server,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Option<Unsealed>> {
+        let Self { owner, options, site } = self;
+        let open = move |opening| site.open(opening);
+        Ok(server.wait_for_holder_of(owner, options, open, stop).await?)
+    }
+}
+
+impl Site {
+    /// The outer error is for storage that cannot be set up, and the inner one is the engine's.
+    fn open(&self, opening: Opening) -> io::Result<lsm::Result<Db>> {
+        let Opening { key, options, create, bucket, .. } = opening;
+        let storage = match bucket {
+            Some(settings) => self.bucket(settings)?,
+            None => store::directory(&self.dir, create)?,
+        };
+        let location = Location { storage, key, options };
+        Ok(if create { location.open_or_create() } else { location.open(Access::Write) })
+    }
+
+    #[cfg(feature = "s3")]
+    fn bucket(&self, settings: BucketSettings) -> io::Result<Arc<dyn Storage>> {
+        let BucketSettings { url, access_key_id, secret_access_key, .. } = &settings;
+        let mut bucket = objects::Bucket::new(url, access_key_id, secret_access_key);
+        bucket.session_token = settings.session_token;
+        bucket.region = settings.region;
+        bucket.endpoint = settings.endpoint;
+        bucket.ca = settings.ca;
+        // The cache goes into the server's directory, unless it has one of its own.
+        store::directory(&self.dir, true)?;
+        let (cache_dir, cache_size) = self.resources.cache(&self.dir);
+        Ok(Arc::new(objects::ObjectStorage::new(&bucket, cache_dir, cache_size)?))
+    }
+
+    #[cfg(not(feature = "s3"))]
+    fn bucket(&self, _: BucketSettings) -> io::Result<Arc<dyn Storage>> {
+        Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "this server was built without S3; leave out --bucket, or run a build with the `s3` feature",
+        ))
+    }
+}
+
+fn read_owner_ca(path: &Path) -> Result<OwnerCa> {
+    let pem = fs::read(path).map_err(|source| Error::Unreadable { path: path.into(), source })?;
+    // A private key may have been named by mistake, so the bytes are wiped.
+    OwnerCa::from_pem(&Zeroizing::new(pem)).map_err(Error::OwnerCa)
+}

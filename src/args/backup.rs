@@ -1,0 +1,76 @@
+//! The arguments of the commands that back up, restore and salvage.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use lsm::Heartbeat;
+
+use super::store::parse_heartbeat;
+
+#[derive(Args)]
+#[command(subcommand_negates_reqs = true)]
+pub struct BackupArgs {
+    #[command(subcommand)]
+    pub command: Option<BackupCommand>,
+    /// The directory, or s3://BUCKET/PREFIX, that holds this store's backups
+    #[arg(long, value_name = "DIR", required = true)]
+    pub to: Option<PathBuf>,
+    /// Verify all of the new backup, and then remove all but this many
+    #[arg(long, value_name = "N")]
+    pub keep: Option<NonZero<usize>>,
+}
+
+#[derive(Subcommand)]
+pub enum BackupCommand {
+    /// Remove old backups, and what unfinished ones have left; this needs no free space
+    Prune(PruneArgs),
+}
+
+#[derive(Args)]
+pub struct BackupChoice {
+    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
+    #[arg(long, value_name = "DIR")]
+    pub from: PathBuf,
+    /// Which backup [default: the newest that has finished]
+    #[arg(long, value_name = "N")]
+    pub number: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct RestoreArgs {
+    #[command(flatten)]
+    pub backup: BackupChoice,
+    /// The key that the store had when the backup was made [default: --key-file]
+    #[arg(long, value_name = "FILE")]
+    pub backup_key_file: Option<PathBuf>,
+    /// Replace the store that is there, and lose what it holds
+    #[arg(long)]
+    pub replace: bool,
+    /// The same, for a store with witnesses: the heartbeat that they hold
+    #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
+    pub accept_loss: Option<Heartbeat>,
+    /// Make another store with the same contents, and leave the first one's witnesses alone
+    #[arg(long, conflicts_with = "accept_loss")]
+    pub as_new: bool,
+}
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
+    #[arg(long, visible_alias = "from", value_name = "DIR")]
+    pub to: PathBuf,
+    /// Remove all but this many; with --key-file, only once one of those is verified [default: all]
+    #[arg(long, value_name = "N")]
+    pub keep: Option<NonZero<usize>>,
+}
+
+#[derive(Args)]
+pub struct SalvageArgs {
+    /// Where to make the new store
+    #[arg(long, value_name = "DIR")]
+    pub to: PathBuf,
+    /// Its key; needed if the damaged store has witnesses [default: --key-file]
+    #[arg(long, value_name = "FILE")]
+    pub new_key_file: Option<PathBuf>,
+}

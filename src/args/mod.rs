@@ -1,0 +1,23 @@
+//! What can be typed. The doc comments on the commands and options here are the text of `--help`.
+
+mod backup;
+mod cli;
+mod clients;
+mod etcd;
+mod records;
+mod serve;
+mod store;
+pub mod tls;
+mod unseal;
+mod witnesses;
+
+pub use self::backup::{
+    BackupArgs, BackupChoice, BackupCommand, PruneArgs, RestoreArgs, SalvageArgs,
+};
+pub use self::cli::{BenchArgs, Cli, Command, KeyspaceCommand};
+pub use self::clients::{AccessCommand, CaCommand, Right};
+pub use self::records::{KeyArgs, PutArgs, ScanArgs};
+pub use self::serve::ServeArgs;
+pub use self::store::{CreationArgs, Durability, Freshness, StoreArgs, parse_heartbeat};
+pub use self::unseal::{TcbUpdate, UnsealArgs};
+pub use self::witnesses::{WitnessArgs, WitnessCommand};

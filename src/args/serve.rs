@@ -1,0 +1,42 @@
+//! The arguments of `serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::Args;
+use enclave::parse;
+
+use super::etcd::EtcdArgs;
+use super::store::CreationArgs;
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// The IP address and port to listen on; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", value_parser = parse::address)]
+    pub listen: SocketAddr,
+    /// Start with no key and no certificate, and wait for `sealstone unseal`
+    #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression", "etcd_api"])]
+    pub sealed: bool,
+    /// Let only the holder of this CA's key unseal: the enclave-ca.pem that `ca init` made
+    #[arg(long, value_name = "FILE")]
+    pub owner_ca: Option<PathBuf>,
+    /// Admit only clients with a certificate from this CA (PEM), each with the rights granted to it
+    #[arg(long, value_name = "FILE", requires = "owner_cert")]
+    pub client_ca: Option<PathBuf>,
+    /// The certificate of the client that has every right (PEM)
+    #[arg(long, value_name = "FILE", requires = "client_ca")]
+    pub owner_cert: Option<PathBuf>,
+    /// Serve in plaintext, to anyone who can reach the port
+    #[arg(long, conflicts_with = "client_ca")]
+    pub insecure_no_tls: bool,
+    /// Also serve /metrics and /healthz here, in plain HTTP
+    #[arg(long, value_name = "ADDR", value_parser = parse::address)]
+    pub metrics_listen: Option<SocketAddr>,
+    /// Create the store if the directory holds none
+    #[arg(long)]
+    pub create: bool,
+    #[command(flatten)]
+    pub creation: CreationArgs,
+    #[command(flatten)]
+    pub etcd: EtcdArgs,
+}

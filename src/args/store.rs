@@ -1,0 +1,118 @@
+//! The options that name a store, and those with which one is created.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use enclave::parse;
+use enclave::store::Resources;
+use lsm::{Compression, Heartbeat, Options, Suite};
+
+use super::tls::TlsArgs;
+
+// Which store a command works on, and how. These go before or after the command's name.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Store")]
+pub struct StoreArgs {
+    /// The store's directory, or s3://BUCKET/PREFIX
+    #[arg(long, global = true)]
+    pub dir: Option<PathBuf>,
+    /// The store's key, made by `keygen`
+    #[arg(long, global = true, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+    /// A server to use in place of a directory: https://HOST:PORT, or http:// without TLS
+    #[arg(long, global = true, value_name = "URL")]
+    pub endpoint: Option<String>,
+    /// Refuse the store unless its history includes this heartbeat
+    #[arg(long, global = true, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
+    pub expect: Option<Heartbeat>,
+    /// The keyspace to read or write [default: default]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub keyspace: Option<String>,
+    /// When a write counts as done [default: stable with witnesses, or else synced]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub durability: Option<Durability>,
+    /// What a read is checked against [default: fresh with witnesses, or else local]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub freshness: Option<Freshness>,
+    /// How long to try to reach the witnesses [default: 5]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = parse::seconds)]
+    pub witness_timeout: Option<Duration>,
+    /// Trusted memory for the engine [default: 256MiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
+    pub memory_budget: Option<usize>,
+    /// A scratch file to map for sealed data that need not be in trusted memory
+    #[arg(long, global = true, value_name = "FILE")]
+    pub host_memory: Option<PathBuf>,
+    /// The size of that file [default: 1GiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
+    pub host_memory_size: Option<usize>,
+    /// Where to cache what is read from S3 [default: the temporary directory]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+    /// The size of that cache [default: 1GiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
+    pub cache_size: Option<usize>,
+    #[command(flatten)]
+    pub tls: TlsArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Durability {
+    /// Once it is on the disk
+    Synced,
+    /// Once the witnesses cover it
+    Stable,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Freshness {
+    /// Nothing but the server's own state
+    Local,
+    /// The witnesses
+    Fresh,
+}
+
+impl StoreArgs {
+    pub fn sets_memory(&self) -> bool {
+        self.memory_budget.or(self.host_memory_size).is_some() || self.host_memory.is_some()
+    }
+
+    pub fn resources(&self) -> Resources {
+        Resources {
+            memory_budget: self.memory_budget,
+            host_memory: self.host_memory.clone(),
+            host_memory_size: self.host_memory_size,
+            witness_timeout: self.witness_timeout,
+            cache_dir: self.cache_dir.clone(),
+            cache_size: self.cache_size,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct CreationArgs {
+    /// fast, or tweezer to add an HMAC to every record; fixed at creation [default: fast]
+    #[arg(long)]
+    pub suite: Option<Suite>,
+    /// none or lz4; with lz4, file sizes reveal how well the data compresses [default: none]
+    #[arg(long)]
+    pub compression: Option<Compression>,
+}
+
+impl CreationArgs {
+    /// Sets the suite and the compression, if they were given.
+    pub fn apply(&self, mut options: Options) -> Options {
+        if let Some(suite) = self.suite {
+            options = options.suite(suite);
+        }
+        if let Some(compression) = self.compression {
+            options = options.compression(compression);
+        }
+        options
+    }
+}
+
+pub fn parse_heartbeat(text: &str) -> Result<Heartbeat, lsm::Error> {
+    text.trim().parse()
+}

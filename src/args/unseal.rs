@@ -1,0 +1,74 @@
+//! The arguments of `unseal`.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, ValueEnum};
+use lsm::Heartbeat;
+use owner::Measurement;
+
+use super::etcd::EtcdArgs;
+use super::store::{CreationArgs, parse_heartbeat};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("trust").required(true).args(["mrenclave", "insecure_skip_attestation"])))]
+#[command(group(ArgGroup::new("source").args(["collateral", "pccs"])))]
+pub struct UnsealArgs {
+    /// The directory that `ca init` made
+    #[arg(long, value_name = "DIR")]
+    pub ca: PathBuf,
+    /// The measurement of a build to trust; repeat for more
+    #[arg(long, value_name = "HEX", requires = "source")]
+    pub mrenclave: Vec<Measurement>,
+    /// Intel's collateral for the host's platform, as JSON
+    #[arg(long, value_name = "FILE", requires = "mrenclave")]
+    pub collateral: Option<PathBuf>,
+    /// A PCCS to get that collateral from
+    #[arg(long, value_name = "URL", requires = "mrenclave")]
+    pub pccs: Option<String>,
+    /// The CA of its certificate if that is not a public one, or its self-signed certificate (PEM)
+    #[arg(long, value_name = "FILE", requires = "pccs")]
+    pub pccs_ca: Option<PathBuf>,
+    /// Which of Intel's TCB evaluations to ask it for [default: standard]
+    #[arg(long, value_name = "UPDATE", requires = "pccs", conflicts_with_all = ["collateral", "insecure_skip_attestation"])]
+    pub tcb_update: Option<TcbUpdate>,
+    /// Refuse collateral whose tcbEvaluationDataNumber is below this
+    #[arg(long, value_name = "N", conflicts_with = "insecure_skip_attestation")]
+    pub min_tcb_evaluation: Option<u32>,
+    /// A TCB status to accept beside UpToDate, such as SWHardeningNeeded; repeat for more
+    #[arg(long, value_name = "STATUS", requires = "mrenclave")]
+    pub accept_tcb: Vec<String>,
+    /// Send the key to whoever answers. Only for trying things out, as under gramine-direct
+    #[arg(long)]
+    pub insecure_skip_attestation: bool,
+    /// A name or address under which clients reach the server, beside the endpoint's; repeat for more
+    #[arg(long = "host", value_name = "NAME")]
+    pub hosts: Vec<String>,
+    /// Keep running, and unseal the server again after each restart
+    #[arg(long)]
+    pub watch: bool,
+    /// Expect the heartbeat in this file, beside any --expect, and keep the newest one there
+    #[arg(long, value_name = "FILE")]
+    pub heartbeat_file: Option<PathBuf>,
+    /// The store is at this s3:// URL; the enclave is sent the credentials in the AWS_ variables
+    #[arg(long, value_name = "URL")]
+    pub bucket: Option<String>,
+    /// Create the store if there is none, and no heartbeat is expected
+    #[arg(long)]
+    pub create: bool,
+    #[command(flatten)]
+    pub creation: CreationArgs,
+    /// Go on with a store that has lost what this heartbeat covers
+    #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat, conflicts_with_all = ["create", "old_key_file"])]
+    pub accept_loss: Option<Heartbeat>,
+    /// Move the store from the witnesses of this key file to those of --key-file
+    #[arg(long, value_name = "FILE", conflicts_with = "create")]
+    pub old_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub etcd: EtcdArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum TcbUpdate {
+    Standard,
+    Early,
+}

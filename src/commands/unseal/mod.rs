@@ -1,0 +1,218 @@
+//! `unseal`: attests a sealed server and sends it the key, once or after every restart.
+
+mod heartbeats;
+mod request;
+
+use std::path::Path;
+use std::time::Duration;
+
+use lsm::{Heartbeat, KeyFile};
+use owner::{Authority, Provision, Session, Signature};
+use sealstone_client::Reason;
+use tokio::time::sleep;
+
+use self::heartbeats::Heartbeats;
+use super::ca;
+use crate::args::{StoreArgs, UnsealArgs, parse_heartbeat};
+use crate::failure::{Failure, Result};
+use crate::store::local;
+use crate::{files, output};
+
+const POLL_EVERY: Duration = Duration::from_secs(1);
+/// A refusal may have cost a request to the PCCS, so it is not repeated at once.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+
+pub fn measurement(file: &Path) -> Result<()> {
+    let signature = Signature::parse(&files::read_secret(file)?)?;
+    if signature.is_debug {
+        output::note("This is a debug build, which `unseal` refuses.");
+    }
+    output::line(signature.measurement)
+}
+
+/// Unseals one server, and remembers what must carry over from one unsealing to the next.
+struct Unsealer<'a> {
+    endpoint: &'a str,
+    key_file: &'a Path,
+    authority: Authority,
+    provision: Provision,
+    heartbeats: Heartbeats,
+    /// What `--accept-loss` names, once a server has carried that out.
+    lost: Option<Heartbeat>,
+    args: UnsealArgs,
+}
+
+pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
+    let (Some(endpoint), Some(key_file), None) = (&store.endpoint, &store.key_file, &store.dir)
+    else {
+        return Err(Failure::usage(
+            "unseal takes --endpoint URL and --key-file FILE, and no --dir",
+        ));
+    };
+    if store.tls.is_given() || store.sets_memory() || store.keyspace.is_some() {
+        return Err(Failure::usage(
+            "unseal takes its certificates from --ca, and no options of the store's",
+        ));
+    }
+    let mut unsealer = Unsealer {
+        endpoint,
+        key_file,
+        provision: request::provision(&args)?,
+        authority: ca::load(&args.ca)?,
+        heartbeats: Heartbeats::new(store.expect.clone(), args.heartbeat_file.clone()),
+        lost: None,
+        args,
+    };
+    // The options are checked now, so that a mistake does not wait for the server's next restart.
+    request::trust(&unsealer.args)?;
+    let expects_nothing = unsealer.heartbeats.expected(None)?.is_empty();
+    let is_unguarded = unsealer.key()?.witnesses().is_none() && expects_nothing;
+    if unsealer.args.insecure_skip_attestation {
+        output::note(
+            "WARNING: attestation is OFF. Whoever answers gets the key, and a certificate as an enclave.",
+        );
+    } else if unsealer.args.min_tcb_evaluation.is_none() {
+        output::note(
+            "No --min-tcb-evaluation: collateral of any TCB evaluation would be accepted.",
+        );
+    }
+    if is_unguarded && !unsealer.args.create {
+        output::note("No witness and no heartbeat: an older copy of the store would be accepted.");
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Failure::other_error)?;
+    runtime.block_on(async {
+        if unsealer.args.watch {
+            unsealer.watch().await
+        } else {
+            unsealer.unseal_and_connect().await.map(drop)
+        }
+    })
+}
+
+impl Unsealer<'_> {
+    /// Loads the key file. It is read anew for each unsealing, so that the key can be rotated.
+    fn key(&self) -> Result<KeyFile> {
+        let key = local::key(self.key_file)?;
+        let mut witnesses = key.witnesses().into_iter().flat_map(|set| set.addresses());
+        if !self.args.insecure_skip_attestation
+            && witnesses.any(|it| !it.url().starts_with("https://"))
+        {
+            return Err(Failure::usage(
+                "an enclave's witnesses must be https://, as its host controls any other",
+            ));
+        }
+        Ok(key)
+    }
+
+    /// Unseals the server if it is sealed, and connects to it as its owner.
+    async fn unseal_and_connect(&mut self) -> Result<Session> {
+        let provision = self.next_provision()?;
+        let trust = request::trust(&self.args)?;
+        match owner::unseal(self.endpoint, &trust, &self.authority, provision).await {
+            Ok(unsealed) => {
+                if let Some(it) = unsealed.attested {
+                    output::note(format_args!(
+                        "Attested {}, with TCB status {} in evaluation {}.",
+                        it.measurement, it.tcb_status, it.tcb_evaluation
+                    ));
+                }
+                output::note("Unsealed.");
+                self.lost = self.accepted_loss().cloned();
+                self.clear_one_time_requests();
+                self.heartbeats.unsealed(parse_heartbeat(&unsealed.heartbeat)?);
+                let session = Session::connect(self.endpoint, &self.authority).await?;
+                self.check_freshness(session).await
+            }
+            Err(error) if may_be_unsealed(&error) => {
+                let session = match Session::connect(self.endpoint, &self.authority).await {
+                    Ok(session) => self.check_freshness(session).await?,
+                    Err(stranger @ owner::Error::Stranger) => return Err(stranger.into()),
+                    Err(cause) if matches!(error, owner::Error::NotSealed) => {
+                        return Err(cause.into());
+                    }
+                    Err(_) => return Err(error.into()),
+                };
+                self.clear_one_time_requests();
+                output::note("The server is unsealed already.");
+                Ok(session)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn next_provision(&self) -> Result<Provision> {
+        let mut provision = self.provision.clone();
+        let request = &mut provision.request;
+        let expected = self.heartbeats.expected(self.accepted_loss())?;
+        request.also_expect = expected.iter().map(Heartbeat::to_string).collect();
+        // An earlier release reads only this field, so it gets the newest.
+        request.expect = request.also_expect.pop();
+        request.key_file = self.key()?.to_text().to_string();
+        Ok(provision)
+    }
+
+    /// The loss that the next unsealing accepts, or that an earlier one has.
+    fn accepted_loss(&self) -> Option<&Heartbeat> {
+        match self.provision.request.accept_loss {
+            Some(_) => self.args.accept_loss.as_ref(),
+            None => self.lost.as_ref(),
+        }
+    }
+
+    /// Stops asking for a creation, an accepted loss or a change of witnesses. The owner means each of
+    /// them to happen once, so a restart must not repeat them.
+    fn clear_one_time_requests(&mut self) {
+        let request = &mut self.provision.request;
+        request.create = None;
+        request.accept_loss = None;
+        request.old_key_file = None;
+    }
+
+    async fn check_freshness(&mut self, mut session: Session) -> Result<Session> {
+        self.heartbeats.renew(&mut session, self.lost.as_ref()).await?;
+        Ok(session)
+    }
+
+    /// Unseals the server after each restart, for ever. A failure that repeats is reported once.
+    async fn watch(&mut self) -> Result<()> {
+        let mut last_reported = String::new();
+        loop {
+            let failure = match self.unseal_and_connect().await {
+                Ok(session) => {
+                    last_reported.clear();
+                    self.follow(session).await
+                }
+                Err(failure) => failure,
+            };
+            let is_down = failure.message.starts_with("no answer");
+            if failure.message != last_reported {
+                output::note(format_args!("sealstone: {failure}"));
+                last_reported = failure.message;
+            }
+            sleep(if is_down { POLL_EVERY } else { PAUSE_AFTER_REFUSAL }).await;
+        }
+    }
+
+    /// Keeps the server's heartbeats for as long as it gives them.
+    async fn follow(&mut self, mut session: Session) -> Failure {
+        loop {
+            sleep(POLL_EVERY).await;
+            if let Err(failure) = self.heartbeats.renew(&mut session, self.lost.as_ref()).await {
+                return failure;
+            }
+        }
+    }
+}
+
+/// Whether the server may be unsealed in spite of this error. It may say so itself, another `unseal`
+/// may have come first, or the reply may have been lost.
+fn may_be_unsealed(error: &owner::Error) -> bool {
+    match error {
+        owner::Error::NotSealed => true,
+        owner::Error::Server(error) => matches!(error.reason(), None | Some(Reason::AlreadyExists)),
+        _ => false,
+    }
+}

@@ -1,0 +1,72 @@
+//! Turns the options of `unseal` into what is demanded of a server, and what is sent to it.
+
+use lsm::Heartbeat;
+use owner::{Collateral, Policy, Provision, Trust};
+
+use crate::args::{TcbUpdate, UnsealArgs};
+use crate::failure::{Failure, Result};
+use crate::store::local;
+use crate::{files, output};
+
+/// What a server must show before it gets the key. This is made anew for each unsealing, so that a
+/// file of collateral can be renewed.
+pub fn trust(args: &UnsealArgs) -> Result<Trust> {
+    let collateral = match (&args.collateral, &args.pccs) {
+        _ if args.insecure_skip_attestation => return Ok(Trust::InsecureAnyone),
+        (Some(file), _) => Collateral::from_json(&files::read_secret(file)?)?,
+        (None, url) => {
+            let ca = args.pccs_ca.as_deref().map(files::read_secret).transpose()?;
+            let pccs = Collateral::from_pccs(
+                url.as_deref().unwrap_or_default(),
+                ca.as_ref().map(|pem| pem.as_slice()),
+            )?;
+            if args.tcb_update == Some(TcbUpdate::Early) { pccs.early() } else { pccs }
+        }
+    };
+    let policy = Policy::new(args.mrenclave.clone(), collateral)
+        .min_tcb_evaluation(args.min_tcb_evaluation.unwrap_or(0));
+    Ok(Trust::Attested(
+        args.accept_tcb.iter().try_fold(policy, |policy, it| policy.accept_tcb_status(it))?,
+    ))
+}
+
+/// What the server is sent, apart from the key and the heartbeats, which are read anew each time.
+pub fn provision(args: &UnsealArgs) -> Result<Provision> {
+    let mut provision = Provision::default();
+    provision.hosts.clone_from(&args.hosts);
+    let request = &mut provision.request;
+    request.create = args.create.then(|| args.creation.suite.unwrap_or_default().to_string());
+    request.compression = args.creation.compression.map(|it| it.to_string());
+    request.accept_loss = args.accept_loss.as_ref().map(Heartbeat::to_string);
+    request.old_key_file = args
+        .old_key_file
+        .as_deref()
+        .map(local::key)
+        .transpose()?
+        .map(|it| it.to_text().to_string());
+    if let Some(settings) = args.etcd.settings() {
+        let etcd = request.etcd_api.insert(Default::default());
+        etcd.keep_revisions = settings.keep_revisions;
+        etcd.progress_interval_ms =
+            settings.progress_interval.as_millis().max(1).try_into().unwrap_or(u32::MAX);
+    }
+    if let Some(url) = &args.bucket {
+        let given = objects::Bucket::from_env(url).map_err(Failure::bad_input)?;
+        if !args.insecure_skip_attestation
+            && given.endpoint.as_ref().is_some_and(|it| !it.starts_with("https://"))
+        {
+            output::note(
+                "The bucket's endpoint has no TLS, so the host can replay the enclave's requests.",
+            );
+        }
+        let sent = request.bucket.insert(Default::default());
+        sent.url = given.url;
+        sent.access_key_id = given.access_key_id;
+        sent.secret_access_key = given.secret_access_key.to_string();
+        sent.session_token = given.session_token.map(|token| token.to_string());
+        sent.region = given.region;
+        sent.endpoint = given.endpoint;
+        sent.ca = given.ca;
+    }
+    Ok(provision)
+}
