@@ -69,13 +69,15 @@ async fn main() {
 
 /// Each client gets and puts 1 KiB values, nine to one, a call at a time. Puts are synced.
 async fn measure(name: &str, clients: &[Client], server: &Server) {
-    let (start, mut tasks) = (Instant::now(), JoinSet::new());
+    let start = Instant::now();
+    let mut tasks = JoinSet::new();
     for client in clients {
         let client = client.clone();
         tasks.spawn(async move {
             let mut calls = Vec::new();
             while start.elapsed() < TIME {
-                let (key, sent) = (fastrand::u32(..KEYS).to_be_bytes(), Instant::now());
+                let key = fastrand::u32(..KEYS).to_be_bytes();
+                let sent = Instant::now();
                 let outcome = match fastrand::u8(..10) {
                     0 => client.put(key, [7; 1024]).await.map(drop),
                     _ => client.get(key).await.map(drop),
@@ -91,8 +93,8 @@ async fn measure(name: &str, clients: &[Client], server: &Server) {
     }
     let calls = tasks.join_all().await.concat();
     let mut times: Vec<_> = calls.iter().flatten().collect();
-    let (rate, refused) =
-        (times.len() as f64 / start.elapsed().as_secs_f64(), calls.len() - times.len());
+    let rate = times.len() as f64 / start.elapsed().as_secs_f64();
+    let refused = calls.len() - times.len();
     times.sort();
     let [p50, p99] =
         [50, 99].map(|percent| times.get(times.len() * percent / 100).unwrap().as_secs_f64() * 1e3);

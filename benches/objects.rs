@@ -23,12 +23,11 @@ fn main() {
     if std::process::Command::new("weed").arg("version").output().is_err() {
         return eprintln!("SKIPPED the object storage benchmark: it needs `weed` on the PATH");
     }
-    let (s3, key, data) =
-        (S3::start(), KeyFile::generate().unwrap(), Dataset::new(200_000, 1024).unwrap());
-    let (dir, bucket) = (
-        tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
-        Arc::new(s3.storage("store", 1 << 30)),
-    );
+    let s3 = S3::start();
+    let key = KeyFile::generate().unwrap();
+    let data = Dataset::new(200_000, 1024).unwrap();
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let bucket = Arc::new(s3.storage("store", 1 << 30));
     let stores = [
         Db::create(&dir, &key, Options::default()),
         Db::create_in(bucket.clone(), &key, Options::default()),
@@ -43,15 +42,16 @@ fn main() {
     println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for name in ["ycsb-c", "ycsb-b", "ycsb-a", "synced64"] {
         let workload = *workload::Workload::ALL.iter().find(|it| it.name() == name).unwrap();
-        let (before, mut outcomes) = (bucket.traffic(), [Vec::new(), Vec::new()]);
+        let before = bucket.traffic();
+        let mut outcomes = [Vec::new(), Vec::new()];
         for side in (0..2).cycle().take(2 * RUNS) {
             // Background work is counted, and does not run into the other side's turn.
             engines.iter().for_each(|engine| workload::Engine::settle(engine).unwrap());
             outcomes[side].push(drivers[side].run(workload, TIME).unwrap());
         }
         workload::Engine::settle(&engines[1]).unwrap();
-        let (after, operations) =
-            (bucket.traffic(), outcomes[1].iter().map(|it| it.operations).sum::<u64>());
+        let after = bucket.traffic();
+        let operations = outcomes[1].iter().map(|it| it.operations).sum::<u64>();
         let each = |count: u64| count as f64 / operations as f64;
         let [(local, local_p50), (remote, remote_p50)] = outcomes.map(|mut runs| {
             runs.sort_by(|a, b| a.rate().total_cmp(&b.rate()));

@@ -9,7 +9,8 @@ fn sealing(c: &mut Criterion) {
     for len in [128, 1024, 4096] {
         group.throughput(Throughput::Bytes(len as u64));
         let mut sealer = Sealer::random().unwrap();
-        let (opener, mac_key) = (sealer.key().opener().unwrap(), sealer.key().mac_key());
+        let opener = sealer.key().opener().unwrap();
+        let mac_key = sealer.key().mac_key();
         let mut text = vec![0; len];
         let tag = sealer.seal(Kind::Values, &[], &mut text).unwrap();
         let sealed = [text.as_slice(), &tag].concat();

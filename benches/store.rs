@@ -15,7 +15,7 @@ const VALUE: &[u8] = &[7; 1024];
 fn store(c: &mut Criterion) {
     for suite in [Suite::Fast, Suite::Tweezer] {
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        // Lazy, so that a run of other benchmarks does not wait for the load.
+        // The store is loaded lazily, so that a run of other benchmarks does not wait for it.
         let db = LazyCell::new(|| {
             let options = Options::default().suite(suite).memory_budget(MEMORY_BUDGET);
             load(Db::create(dir.path(), &RootKey::from_bytes([7; 32]), options).unwrap())

@@ -23,7 +23,8 @@ fn main() {
     if !Etcd::is_installed() {
         return eprintln!("SKIPPED the witness benchmark: it needs `etcd` on the PATH");
     }
-    let (etcd, data) = (Etcd::start("http", &[]), Dataset::new(1_000_000, 1024).unwrap());
+    let etcd = Etcd::start("http", &[]);
+    let data = Dataset::new(1_000_000, 1024).unwrap();
     let mut outcomes = CASES.map(|_| Vec::new());
     for _ in 0..RUNS {
         for (&(level, witnessed), outcomes) in CASES.iter().zip(&mut outcomes) {

@@ -17,13 +17,14 @@ fn main() -> Result<()> {
 
     thread::scope(|scope| {
         let tellers = [false, false, true, true].map(|pessimistic| {
-            let (db, options) = (&db, TransactionOptions::default().pessimistic(pessimistic));
+            let db = &db;
+            let options = TransactionOptions::default().pessimistic(pessimistic);
             scope.spawn(move || (0..1000).try_for_each(|_| transfer(db, options)))
         });
         tellers.into_iter().try_for_each(|teller| teller.join().map_err(|_| "a teller panicked")?)
     })?;
 
-    // The first phase of a two-phase commit. It would survive a crash, and keep its locks.
+    // This is the first phase of a two-phase commit. It would survive a crash, and keep its locks.
     let tx = db.begin(TransactionOptions::default())?;
     add(&tx, "savings", 5)?;
     tx.prepare("interest")?;

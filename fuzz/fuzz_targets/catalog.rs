@@ -24,9 +24,10 @@ fn with_checksum(bytes: &[u8]) -> Vec<u8> {
     [bytes, &xxh3_64(bytes).to_le_bytes()].concat()
 }
 
-/// A place with one backup of `store`, and its catalog's clear lines and log.
+/// Backs `store` up. Returns the backup's storage, and the plaintext lines and the log of its catalog.
 fn back_up(store: &Store) -> (Disk, Vec<u8>, Vec<u8>) {
-    let (place, db) = (Disk::default(), open(&store.disk, options().read_only(true)).unwrap());
+    let place = Disk::default();
+    let db = open(&store.disk, options().read_only(true)).unwrap();
     db.back_up(&backups(&place), |_| {}).unwrap();
     let catalog = place.ending_in(CATALOG).pop().unwrap().1.bytes().clone();
     let lines_len = catalog.windows(2).position(|pair| pair == b"\n\n").unwrap() + 2;
@@ -41,7 +42,8 @@ fn restore(place: &Disk, target: &Disk) -> Result<Db> {
 /// A catalog made without the key restores nothing, and has only tables and itself written.
 fn raw(mut input: Input<'_>) {
     let lines = format!("sealstone-backup 1 {0}\n{0}.table 100\n\n", "ab".repeat(16));
-    let (is_summed, mut catalog) = (input.flag(), Vec::new());
+    let is_summed = input.flag();
+    let mut catalog = Vec::new();
     if input.flag() {
         catalog.extend(lines.as_bytes());
         Edits::take(&mut input).apply(0, 1, &mut catalog);
@@ -49,7 +51,8 @@ fn raw(mut input: Input<'_>) {
     catalog.extend(input.0);
     let catalog = if is_summed { with_checksum(&catalog) } else { catalog };
 
-    let (place, target) = (Disk::default(), Disk::default());
+    let place = Disk::default();
+    let target = Disk::default();
     let read = |_: &str, offset| Ok::<_, lsm::Error>(vec![0; if offset < 200 { 100 } else { 0 }]);
     let _ = backups(&place).add(&catalog, None, read, |_| {});
     for (name, _) in place.ending_in("") {
@@ -64,7 +67,8 @@ fn raw(mut input: Input<'_>) {
 
 /// Any change is refused before anything is written, and does not harm the next backup.
 fn edited(mut input: Input<'_>) {
-    let (edits, repair) = (Edits::take(&mut input), input.flag());
+    let edits = Edits::take(&mut input);
+    let repair = input.flag();
     let store = Store::build(input);
     let (place, mut lines, mut log) = back_up(&store);
     let original = [&lines[..], &log].concat();
@@ -73,7 +77,8 @@ fn edited(mut input: Input<'_>) {
     if repair {
         repair_checksum(&mut log);
     }
-    let (catalog, target) = ([lines, log].concat(), Disk::default());
+    let catalog = [lines, log].concat();
+    let target = Disk::default();
     place.write(CATALOG, &with_checksum(&catalog));
 
     let changed = catalog != original;
@@ -96,7 +101,8 @@ fn edited(mut input: Input<'_>) {
 /// An authentic state that says anything gives an error, or only pairs that were once written.
 fn sealed(mut input: Input<'_>) {
     let edits = Edits::take(&mut input);
-    let (store, key) = (Store::build(input), root_key());
+    let store = Store::build(input);
+    let key = root_key();
     let (place, lines, log) = back_up(&store);
     let lines = String::from_utf8(lines).unwrap();
     let mut reader = hashchain::Reader::open(&*log, key.secret(), &lines, None).unwrap();

@@ -45,11 +45,15 @@ fn raw(input: Input<'_>) {
 
 /// Only a tail that nothing shows to have been synced may be dropped.
 fn edited(mut input: Input<'_>) {
-    let (edits, repair) = (Edits::take(&mut input), input.flag());
+    let edits = Edits::take(&mut input);
+    let repair = input.flag();
     let file = File::default();
     let mut writer = Writer::create(Box::new(file.clone()), &parent(), NAME).unwrap();
     // Record `i` lies between `ends[i]` and `ends[i + 1]`, and says that `marks[i]` was synced.
-    let (mut records, mut ends, mut marks, mut synced) = (vec![], vec![HEADER_LEN], vec![], 0);
+    let mut records = vec![];
+    let mut ends = vec![HEADER_LEN];
+    let mut marks = vec![];
+    let mut synced = 0;
     while !input.0.is_empty() && records.len() < 16 {
         let record = match input.bytes() {
             b"two frames" if records.is_empty() => vec![9; (256 << 10) + 1],
@@ -80,9 +84,10 @@ fn edited(mut input: Input<'_>) {
     assert_eq!(read(&log, None, &records).ok(), (!tampered).then_some(undamaged));
 }
 
-/// A log whose header gives its length bears no change at all.
+/// In a log whose header gives its length, any change at all is an error.
 fn edited_closed(mut input: Input<'_>) {
-    let (edits, file) = (Edits::take(&mut input), File::default());
+    let edits = Edits::take(&mut input);
+    let file = File::default();
     hashchain::write_closed(Box::new(file.clone()), &parent(), NAME, input.0).unwrap();
     let changed = edits.apply(0, 1, &mut file.bytes());
     assert_eq!(read(&file.bytes(), None, &[input.0.to_vec()]).ok(), (!changed).then_some(1));
@@ -90,13 +95,18 @@ fn edited_closed(mut input: Input<'_>) {
 
 /// A store opens exactly if a second parser accepts its authentic log, and holds what that found.
 fn sealed_commits(mut input: Input<'_>) {
-    let (edits, read_only) = (Edits::take(&mut input), input.flag());
-    let (mut records, mut probes) = (vec![Vec::new()], Vec::new());
+    let edits = Edits::take(&mut input);
+    let read_only = input.flag();
+    let mut records = vec![Vec::new()];
+    let mut probes = Vec::new();
     while !input.0.is_empty() && probes.len() < 24 {
-        let (first, count, mut operations) = (probes.len() + 1, input.below(4) + 1, Vec::new());
+        let first = probes.len() + 1;
+        let count = input.below(4) + 1;
+        let mut operations = Vec::new();
         for _ in 0..count {
-            let (kind, target, argument) =
-                (input.below(3) as u8 + 1, key(input.byte()), input.byte());
+            let kind = input.below(3) as u8 + 1;
+            let target = key(input.byte());
+            let argument = input.byte();
             let second = match kind {
                 1 => string(&value(probes.len(), argument)),
                 2 => Vec::new(),
@@ -126,11 +136,14 @@ fn sealed_commits(mut input: Input<'_>) {
 }
 
 fn replay(records: &[Vec<u8>]) -> Option<Model> {
-    let (mut tree, mut next) = (Model::new(), 1);
+    let mut tree = Model::new();
+    let mut next = 1;
     for mut record in records.iter().map(Vec::as_slice) {
         while let Some(&kind) = record.split_off_first() {
-            let (first, count) = (take_varint(&mut record)?, take_varint(&mut record)?);
-            let (metadata, mut operations) = (take_string(&mut record)?, take_string(&mut record)?);
+            let first = take_varint(&mut record)?;
+            let count = take_varint(&mut record)?;
+            let metadata = take_string(&mut record)?;
+            let mut operations = take_string(&mut record)?;
             (kind == 1 && first == next && metadata.is_empty()).then_some(())?;
             while let Some(&kind) = operations.split_off_first() {
                 let key = take_string(&mut operations)?;

@@ -12,7 +12,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| sealstone_fuzz::run(bytes, &[raw, edi
 
 /// Bytes made without the key are no store, under any file name, and a failed open writes nothing.
 fn raw(mut input: Input<'_>) {
-    let (disk, repair) = (Disk::default(), input.flag());
+    let disk = Disk::default();
+    let repair = input.flag();
     disk.write(&String::from_utf8_lossy(input.bytes()), input.0);
     let file = disk.write("000001-000002.manifest", input.0);
     if repair {
@@ -25,7 +26,9 @@ fn raw(mut input: Input<'_>) {
 
 /// With a heartbeat, a store whose MANIFEST was changed gives an error or all of its data.
 fn edited(mut input: Input<'_>) {
-    let (edits, repair, read_only) = (Edits::take(&mut input), input.flag(), input.flag());
+    let edits = Edits::take(&mut input);
+    let repair = input.flag();
+    let read_only = input.flag();
     let store = Store::build(input);
     let (_, file) = store.disk.ending_in(".manifest").pop().unwrap();
     let original = file.bytes().clone();
@@ -46,15 +49,18 @@ fn edited(mut input: Input<'_>) {
 
 /// Authentic records that say anything give an error, or only pairs that were once written.
 fn sealed(mut input: Input<'_>) {
-    let (edits, read_only) = (Edits::take(&mut input), input.flag());
+    let edits = Edits::take(&mut input);
+    let read_only = input.flag();
     let store = Store::build(input);
     let (name, file) = store.disk.ending_in(".manifest").pop().unwrap();
-    let (bytes, key) = (file.bytes().clone(), root_key());
+    let bytes = file.bytes().clone();
+    let key = root_key();
     let mut reader = hashchain::Reader::open(&*bytes, key.secret(), &name, None).unwrap();
     let mut records: Vec<_> =
         std::iter::from_fn(|| reader.next_record().unwrap().map(<[u8]>::to_vec)).collect();
     records.push(Vec::new());
-    let (parts, mut changed) = (records.len(), false);
+    let parts = records.len();
+    let mut changed = false;
     for (number, record) in records.iter_mut().enumerate() {
         changed |= edits.apply(number, parts, record);
     }

@@ -11,7 +11,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| sealstone_fuzz::run(bytes, &[edited, 
 
 /// No read is wrong, `verify` finds every change, and compaction launders none.
 fn edited(mut input: Input<'_>) {
-    let (edits, compact) = (Edits::take(&mut input), input.flag());
+    let edits = Edits::take(&mut input);
+    let compact = input.flag();
     let store = Store::build(input);
     let tables = store.disk.ending_in(".sst");
     let mut changed = false;
@@ -39,9 +40,10 @@ fn edited(mut input: Input<'_>) {
 
 /// Authentic units that say anything give an error, or answers that agree with each other.
 fn sealed(mut input: Input<'_>) {
-    let (edits, compact) = (Edits::take(&mut input), input.flag());
+    let edits = Edits::take(&mut input);
+    let compact = input.flag();
     let Forged { disk, model, probes, edited } = write_table_store(&edits, input);
-    // Tampering is sticky, so each way of reading gets an open of its own.
+    // A store that has found tampering fails every later read, so each way of reading opens it anew.
     let reopen = |read_only| open(&disk, options().read_only(read_only)).unwrap();
     if !edited {
         let db = reopen(true);

@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     sealstone_fuzz::run(bytes, &[key_file, heartbeat, import, round_trip]);
 });
 
-/// The rest of the input, or else `valid` with edits.
+/// Returns either the rest of the input, or `valid` with edits.
 fn raw_or_edited(mut input: Input<'_>, valid: &str) -> String {
     if input.flag() {
         return String::from_utf8_lossy(input.0).into_owned();
@@ -27,7 +27,8 @@ fn raw_or_edited(mut input: Input<'_>, valid: &str) -> String {
 
 /// The secret is one that the text holds, survives a round trip, and is never in an error.
 fn key_file(input: Input<'_>) {
-    let (secret, store) = ("c0ffee42".repeat(8), "ab".repeat(16));
+    let secret = "c0ffee42".repeat(8);
+    let store = "ab".repeat(16);
     let valid = format!("# note\nsealstone-key 1\nsecret = {secret}\nstore = {store}\nx-a = b\n");
     let text = raw_or_edited(input, &valid);
     match KeyFile::parse(&text) {
@@ -71,8 +72,11 @@ fn import(mut input: Input<'_>) {
 
 /// Any records come back from either format, in each encoding and with each line ending.
 fn round_trip(mut input: Input<'_>) {
-    let (as_dump, encoding, ending) = (input.flag(), input.below(3), input.below(3));
-    let (mark, mut records) = (if input.flag() { "\u{feff}" } else { "" }, Vec::new());
+    let as_dump = input.flag();
+    let encoding = input.below(3);
+    let ending = input.below(3);
+    let mark = if input.flag() { "\u{feff}" } else { "" };
+    let mut records = Vec::new();
     while !input.0.is_empty() {
         records.push(Record { key: input.bytes().to_vec(), value: input.bytes().to_vec() });
     }
@@ -87,7 +91,8 @@ fn round_trip(mut input: Input<'_>) {
 }
 
 fn read(source: impl Read) -> (Vec<Record>, Option<String>) {
-    let (mut records, mut error) = (Vec::new(), None);
+    let mut records = Vec::new();
+    let mut error = None;
     for item in Reader::new(source) {
         assert_eq!(error, None, "the reader went on after an error");
         match item {

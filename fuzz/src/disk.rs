@@ -51,7 +51,7 @@ impl Disk {
         self.files().clone().into_iter().filter(|(name, _)| name.ends_with(suffix)).collect()
     }
 
-    /// What a process that is killed now leaves.
+    /// Returns a copy of the files, as a process that is killed now would leave them.
     pub fn copy(&self) -> Self {
         let copy = Self::default();
         for (name, file) in self.files().iter() {

@@ -42,7 +42,8 @@ impl<'a> Edits<'a> {
 
 impl<'a> Edit<'a> {
     fn take(input: &mut Input<'a>) -> Self {
-        let (part, at) = (input.byte().into(), input.offset());
+        let part = input.byte().into();
+        let at = input.offset();
         let action = match input.below(8) {
             0 => Action::Flip(input.byte()),
             1 => Action::Truncate,

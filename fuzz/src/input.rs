@@ -19,7 +19,7 @@ impl<'a> Input<'a> {
         u16::from_le_bytes([self.byte(), self.byte()]).into()
     }
 
-    /// Up to 255 bytes.
+    /// Takes up to 255 bytes of the input.
     pub fn bytes(&mut self) -> &'a [u8] {
         let len = usize::from(self.byte()).min(self.0.len());
         self.0.split_off(..len).unwrap()

@@ -23,13 +23,13 @@ pub fn open(disk: &Disk, options: Options) -> Result<Db> {
     Db::open_in(Arc::new(disk.clone()), &root_key(), options)
 }
 
-/// One of 256 keys, of many lengths, some of which are prefixes of others.
+/// Returns one of 256 keys. They have many lengths, and some are prefixes of others.
 pub fn key(number: u8) -> Vec<u8> {
     let stem = &b"a shared beginning"[..6 * usize::from(number >> 6)];
     format!("{}{:o}", stem.escape_ascii(), number & 63).into_bytes()
 }
 
-/// A value that compresses, and that tells one write from another.
+/// Returns a value that compresses, and that tells one write from another.
 pub fn value(write: usize, len: u8) -> Vec<u8> {
     format!("{write},").bytes().cycle().take(len.into()).collect()
 }
@@ -38,34 +38,39 @@ pub fn value(write: usize, len: u8) -> Vec<u8> {
 pub struct Store {
     pub disk: Disk,
     pub model: Model,
-    /// Every pair that it ever held.
+    /// Every key and value that the store has ever held.
     pub history: BTreeSet<Pair>,
     pub heartbeat: Heartbeat,
 }
 
 impl Store {
-    /// Uses up the input. The store is left closed or killed.
+    /// Writes the store that the rest of the input describes. It is left either closed or killed.
     pub fn build(mut input: Input<'_>) -> Self {
         let options = options()
             .suite([Suite::Fast, Suite::Tweezer][input.below(2)])
             .compression([Compression::None, Compression::Lz4][input.below(2)])
             .block_size(1 << input.below(11))
             .table_size(256 << input.below(8));
-        let (disk, killed) = (Disk::default(), input.flag());
+        let disk = Disk::default();
+        let killed = input.flag();
         let db = Db::create_in(Arc::new(disk.clone()), &root_key(), options).unwrap();
-        let (mut model, mut history, mut snapshots) = (Model::new(), BTreeSet::new(), Vec::new());
+        let mut model = Model::new();
+        let mut history = BTreeSet::new();
+        let mut snapshots = Vec::new();
         for step in 0..24 {
             if input.0.is_empty() {
                 break;
             }
-            let (action, first, second) = (input.below(16), input.byte(), input.byte());
+            let action = input.below(16);
+            let first = input.byte();
+            let second = input.byte();
             let mut put = |key: Vec<u8>, value: Vec<u8>| {
                 db.put(&key, &value).unwrap();
                 history.insert((key.clone(), value.clone()));
                 model.insert(key, value);
             };
             match action {
-                // Enough blocks for a second partition.
+                // This writes enough blocks for the index to need a second partition.
                 7 if step == 0 && first == 0 => (0..140).for_each(|n| put(key(n), value(0, 1))),
                 0..=8 => put(key(first), value(step, second)),
                 9 | 10 => {
@@ -89,7 +94,7 @@ impl Store {
         Self { disk: disk.copy(), model, history, heartbeat }
     }
 
-    /// Keys to ask for: some that were written, and some that may not have been.
+    /// Returns keys to ask for: some that were written, and some that may not have been.
     pub fn probes(&self) -> Vec<Vec<u8>> {
         let written = self.history.iter().step_by(self.history.len() / 16 + 1);
         written.map(|(key, _)| key.clone()).chain([0, 100, 255].map(key)).collect()

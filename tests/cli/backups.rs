@@ -15,10 +15,8 @@ fn backups_are_incremental_and_restore_elsewhere() {
         assert!(store.run("backup --to backups").ok().contains("of which 0 B new"));
         store.run("put k second").ok();
         store.run("backup --to backups").ok();
-        let (server, kept) = (
-            store.command("").get_args().any(|it| it == "--endpoint"),
-            "backup --to backups --keep 3",
-        );
+        let server = store.command("").get_args().any(|it| it == "--endpoint");
+        let kept = "backup --to backups --keep 3";
         if server {
             store.run(kept).fails(2, "--key-file");
         }
@@ -49,7 +47,8 @@ fn backups_are_incremental_and_restore_elsewhere() {
 
 #[test]
 fn a_running_server_is_backed_up_rekeyed_and_rotated() {
-    let (sandbox, mut workload) = (Sandbox::with_store(""), Workload::new());
+    let sandbox = Sandbox::with_store("");
+    let mut workload = Workload::new();
     let server = sandbox.serve(LOCAL);
     let remote = sandbox.remote(&server);
     let failures = workload.write(&server.url, 200, || {
@@ -97,7 +96,8 @@ fn a_rotation_keeps_heartbeats_and_can_be_repeated() {
 #[test]
 fn verify_names_what_is_at_risk_and_salvage_leaves_it_out() {
     let sandbox = Sandbox::with_store("");
-    let (store, saved) = (sandbox.local(), sandbox.store("--dir saved --key-file key"));
+    let store = sandbox.local();
+    let saved = sandbox.store("--dir saved --key-file key");
     for command in [
         "put kept v",
         "put overwritten old",
@@ -119,7 +119,7 @@ fn verify_names_what_is_at_risk_and_salvage_leaves_it_out() {
     saved.run("get overwritten").fails(1, "");
 }
 
-/// A store that holds `k = old`, under a witness in the directory `trusted`.
+/// Makes a store that holds `k = old`, under a witness in the directory `trusted`.
 fn witnessed_store() -> Sandbox {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("trusted")).unwrap();
@@ -301,7 +301,8 @@ fn a_server_keeps_its_bucket_and_its_writes_while_that_is_backed_up() {
     let sandbox = Sandbox::new().reaching(&s3);
     sandbox.run("keygen key").ok();
     let options = "--dir s3://bucket/live --key-file key";
-    let (bucket, server) = (sandbox.store(options), sandbox.serve(&format!("{options} --create")));
+    let bucket = sandbox.store(options);
+    let server = sandbox.serve(&format!("{options} --create"));
     let remote = sandbox.remote(&server);
     remote.run("put before 1").ok();
     bucket.run("backup --to backups").ok();

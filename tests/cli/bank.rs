@@ -14,14 +14,17 @@ const KILLS: i64 = 10;
 
 #[test]
 fn transfers_keep_their_total_and_apply_exactly_once_across_kills() {
-    let (sandbox, runtime) = (Sandbox::with_store(""), tokio::runtime::Runtime::new().unwrap());
+    let sandbox = Sandbox::with_store("");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let serve = format!("serve {LOCAL} --listen {} --insecure-no-tls", free_address());
     let mut server = Server::start(sandbox.command(&serve));
     let connect =
         || runtime.block_on(Client::connect(&server.url, ConnectOptions::default())).unwrap();
-    let (done, stop) = (Arc::new(AtomicI64::new(0)), Arc::new(AtomicBool::new(false)));
+    let done = Arc::new(AtomicI64::new(0));
+    let stop = Arc::new(AtomicBool::new(false));
     let start = |number| runtime.spawn(teller(connect(), number, done.clone(), stop.clone()));
-    let (tellers, auditor): (Vec<_>, _) = ((0..CLIENTS).map(start).collect(), connect());
+    let tellers: Vec<_> = (0..CLIENTS).map(start).collect();
+    let auditor = connect();
     let audit = |prefix: &'static str| {
         let entries = runtime
             .block_on(auditor.transact(|tx| async move { tx.scan(Scan::prefix(prefix)).await }));
@@ -51,8 +54,9 @@ async fn teller(client: Client, teller: u8, done: Arc<AtomicI64>, stop: Arc<Atom
     let options = TransactionOptions::default().pessimistic(teller % 2 == 1);
     let mut count = 0;
     while count == 0 || !stop.load(SeqCst) {
-        let (from, to, amount) =
-            (fastrand::u8(..ACCOUNTS), fastrand::u8(..ACCOUNTS), fastrand::i64(1..100));
+        let from = fastrand::u8(..ACCOUNTS);
+        let to = fastrand::u8(..ACCOUNTS);
+        let amount = fastrand::i64(1..100);
         let transfer = |tx: Transaction| async move {
             add(&tx, format!("account{from}"), -amount).await?;
             add(&tx, format!("account{to}"), amount).await?;

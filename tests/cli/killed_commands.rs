@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::support::{BINARY, LOCAL, Run, Sandbox, has};
 
-/// A name with a question mark is missing on some processors.
+/// The system calls that change a file. A question mark tells `strace` that some processors lack the call.
 const CALLS: [&str; 7] = [
     "write",
     "pwrite64",
@@ -17,7 +17,8 @@ const CALLS: [&str; 7] = [
     "?mkdir,mkdirat",
 ];
 
-/// Kills `command` at each of its main thread's calls, in a new sandbox each time, and checks that.
+/// Kills `command` at each of its main thread's calls, in a new sandbox each time, and has `check` look
+/// at what is left.
 fn killed_at_every_call(prepare: fn() -> Sandbox, command: &str, check: impl Fn(&Sandbox)) {
     if !has("strace") {
         return;
@@ -25,7 +26,8 @@ fn killed_at_every_call(prepare: fn() -> Sandbox, command: &str, check: impl Fn(
     let mut kills = 0;
     for calls in CALLS {
         for nth in 1.. {
-            let (sandbox, mut strace) = (prepare(), Command::new("strace"));
+            let sandbox = prepare();
+            let mut strace = Command::new("strace");
             strace.current_dir(sandbox.path("")).args(["-o", "/dev/null", "-e"]);
             strace.arg(format!("inject={calls}:signal=KILL:when={nth}"));
             let run = Run::of(strace.arg(BINARY).args(command.split(' ')), b"");
@@ -54,7 +56,7 @@ fn store() -> Sandbox {
     sandbox
 }
 
-/// The same under a witness, with a key file `new` that names none.
+/// Makes a store under a witness, and a key file `new` that names no witness.
 fn witnessed_store() -> Sandbox {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("trusted")).unwrap();

@@ -1,4 +1,4 @@
-//! SIGKILL under sixteen concurrent writers, again and again. `SEALSTONE_KILLS` says how often.
+//! A server with sixteen concurrent writers is killed again and again. `SEALSTONE_KILLS` says how often.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,7 +13,8 @@ fn a_killed_server_loses_no_acknowledged_write() {
     let kills = env::var("SEALSTONE_KILLS").map_or(8, |count| count.parse().unwrap());
     let sandbox = Sandbox::with_store("");
     let mut workload = Workload::new();
-    let (mut flushed, mut compacted) = (false, false);
+    let mut flushed = false;
+    let mut compacted = false;
 
     for kill in 0..kills {
         let host_memory =

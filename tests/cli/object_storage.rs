@@ -10,25 +10,15 @@ use lsm::storage::Storage;
 use lsm::{Db, KeyFile, Options};
 use objects::ObjectStorage;
 
-use crate::support::{Run, S3, Sandbox, Workload, has};
+use crate::support::{Run, S3, Sandbox, Workload, shared_s3};
 
-/// The server takes seconds to start, so the scenarios share one.
 #[test]
-fn in_seaweedfs() {
-    let Some(s3) = has("weed").then(S3::start) else { return };
-    another_machine_takes_over_with_every_synced_write(&s3);
-    a_rolled_back_bucket_is_refused(&s3);
-    backups_go_there_and_come_back(&s3);
-    a_cold_get_fetches_two_ranges_at_most(&s3);
-    listings_are_paged(&s3);
-    a_lost_reply_is_no_failure_and_a_taken_name_is(&s3);
-    a_store_writes_on_through_an_outage(&s3);
-}
-
-fn another_machine_takes_over_with_every_synced_write(s3: &S3) {
+fn another_machine_takes_over_with_every_synced_write() {
+    let Some(s3) = &shared_s3() else { return };
     const STORE: &str =
         "--dir s3://bucket/taken --key-file key --cache-dir . --memory-budget 16MiB";
-    let (key, mut workload) = (KeyFile::generate().unwrap(), Workload::new().all_synced());
+    let key = KeyFile::generate().unwrap();
+    let mut workload = Workload::new().all_synced();
     for life in 0..4 {
         let machine = Sandbox::new().reaching(s3);
         key.save_new(machine.path("key")).unwrap();
@@ -41,7 +31,9 @@ fn another_machine_takes_over_with_every_synced_write(s3: &S3) {
 }
 
 fn read(storage: &dyn Storage, name: &str) -> Vec<u8> {
-    let (file, mut bytes, mut buffer) = (storage.open(name).unwrap(), Vec::new(), [0; 1 << 16]);
+    let file = storage.open(name).unwrap();
+    let mut bytes = Vec::new();
+    let mut buffer = [0; 1 << 16];
     while let count @ 1.. = file.read_at(bytes.len() as u64, &mut buffer).unwrap() {
         bytes.extend(&buffer[..count]);
     }
@@ -53,7 +45,9 @@ fn write(storage: &dyn Storage, name: &str, bytes: &[u8]) -> io::Result<()> {
     file.append(bytes).and_then(|()| file.sync())
 }
 
-fn a_rolled_back_bucket_is_refused(s3: &S3) {
+#[test]
+fn a_rolled_back_bucket_is_refused() {
+    let Some(s3) = &shared_s3() else { return };
     let sandbox = Sandbox::new().reaching(s3);
     fs::create_dir(sandbox.path("witness")).unwrap();
     sandbox.run(&format!("keygen key --witness file://{}", sandbox.path("witness").display())).ok();
@@ -73,7 +67,9 @@ fn a_rolled_back_bucket_is_refused(s3: &S3) {
     store.run("get k").fails(4, "rolled back");
 }
 
-fn backups_go_there_and_come_back(s3: &S3) {
+#[test]
+fn backups_go_there_and_come_back() {
+    let Some(s3) = &shared_s3() else { return };
     let sandbox = Sandbox::with_store("").reaching(s3);
     sandbox.local().run("put k v").ok();
     sandbox.local().run("backup --to s3://bucket/backups").ok();
@@ -90,8 +86,11 @@ fn backups_go_there_and_come_back(s3: &S3) {
     Run::of(stranger.env_remove("AWS_ACCESS_KEY_ID"), b"").fails(2, "no other source");
 }
 
-fn a_cold_get_fetches_two_ranges_at_most(s3: &S3) {
-    let (key, name) = (KeyFile::generate().unwrap(), |number: u32| format!("{number:06}"));
+#[test]
+fn a_cold_get_fetches_two_ranges_at_most() {
+    let Some(s3) = &shared_s3() else { return };
+    let key = KeyFile::generate().unwrap();
+    let name = |number: u32| format!("{number:06}");
     let db = Db::create_in(Arc::new(s3.storage("cold", 0)), &key, Options::default()).unwrap();
     (0..6000).for_each(|number| _ = db.put(name(number), [7; 1000]).unwrap());
     db.compact().and_then(|()| db.close()).unwrap();
@@ -111,7 +110,9 @@ fn a_cold_get_fetches_two_ranges_at_most(s3: &S3) {
     assert!(storage.traffic().requests - start.requests > 10, "the gets were not cold");
 }
 
-fn listings_are_paged(s3: &S3) {
+#[test]
+fn listings_are_paged() {
+    let Some(s3) = &shared_s3() else { return };
     let file = s3.storage("paged", 0).create("file").unwrap();
     let bytes: Vec<_> = (0..1100).map(|at| at as u8).collect();
     bytes.iter().for_each(|&byte| file.append(&[byte]).and_then(|()| file.sync()).unwrap());
@@ -121,14 +122,19 @@ fn listings_are_paged(s3: &S3) {
     assert!(storage.list().unwrap().is_empty());
 }
 
-fn a_lost_reply_is_no_failure_and_a_taken_name_is(s3: &S3) {
-    let (proxy, mut bucket) = (TcpListener::bind("127.0.0.1:0").unwrap(), s3.bucket("lossy"));
+#[test]
+fn a_lost_reply_is_no_failure_and_a_taken_name_is() {
+    let Some(s3) = &shared_s3() else { return };
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut bucket = s3.bucket("lossy");
     bucket.endpoint = Some(format!("http://{}", proxy.local_addr().unwrap()));
-    let (address, has_lost) = (s3.address.clone(), Arc::new(AtomicBool::new(false)));
+    let address = s3.address.clone();
+    let has_lost = Arc::new(AtomicBool::new(false));
     let losing = has_lost.clone();
     thread::spawn(move || {
         for client in proxy.incoming() {
-            let (client, server) = (client.unwrap(), TcpStream::connect(&address).unwrap());
+            let client = client.unwrap();
+            let server = TcpStream::connect(&address).unwrap();
             let [mut from, mut to] = [&client, &server].map(|it| it.try_clone().unwrap());
             thread::spawn(move || io::copy(&mut from, &mut to));
             if losing.swap(true, SeqCst) {
@@ -146,20 +152,25 @@ fn a_lost_reply_is_no_failure_and_a_taken_name_is(s3: &S3) {
     assert_eq!(read(&s3.storage("lossy", 0), "file"), b"ours");
 }
 
-/// `crates/objects` has outages of a whole minute, on a clock of its own.
-fn a_store_writes_on_through_an_outage(s3: &S3) {
-    let (proxy, mut bucket) = (TcpListener::bind("127.0.0.1:0").unwrap(), s3.bucket("outage"));
+/// These outages are short. The tests in `crates/objects` cover a whole minute, on a simulated clock.
+#[test]
+fn a_store_writes_on_through_an_outage() {
+    let Some(s3) = &shared_s3() else { return };
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut bucket = s3.bucket("outage");
     bucket.endpoint = Some(format!("http://{}", proxy.local_addr().unwrap()));
-    let (address, faults_left) = (s3.address.clone(), Arc::new(AtomicU32::new(0)));
+    let address = s3.address.clone();
+    let faults_left = Arc::new(AtomicU32::new(0));
     let faults = faults_left.clone();
     thread::spawn(move || {
         for client in proxy.incoming() {
-            let (address, faults) = (address.clone(), faults.clone());
+            let address = address.clone();
+            let faults = faults.clone();
             thread::spawn(move || relay(client?, &address, &faults));
         }
     });
-    let (key, storage) =
-        (KeyFile::generate().unwrap(), ObjectStorage::new(&bucket, std::env::temp_dir(), 0));
+    let key = KeyFile::generate().unwrap();
+    let storage = ObjectStorage::new(&bucket, std::env::temp_dir(), 0);
     let db = Db::create_in(Arc::new(storage.unwrap()), &key, Options::default()).unwrap();
     faults_left.store(8, SeqCst);
     for key in ["during", "after"] {
@@ -175,7 +186,8 @@ fn a_store_writes_on_through_an_outage(s3: &S3) {
 /// Passes every request on. While faults are left, it loses, replaces or cuts the reply, in turn.
 fn relay(mut client: TcpStream, address: &str, faults_left: &AtomicU32) -> io::Result<()> {
     let mut server = TcpStream::connect(address)?;
-    let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+    let mut from = client.try_clone()?;
+    let mut to = server.try_clone()?;
     thread::spawn(move || io::copy(&mut from, &mut to));
     let mut reply = [0; 1 << 16];
     while let count @ 1.. = server.read(&mut reply)? {

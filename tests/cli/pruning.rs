@@ -1,4 +1,4 @@
-//! `backup prune`.
+//! `backup prune` removes old backups, and harms none that it keeps.
 
 use std::fs::File;
 use std::thread;
@@ -46,7 +46,7 @@ fn a_bucket_is_pruned() {
     let sandbox = Sandbox::new().reaching(&s3);
     prunes(&sandbox, "s3://bucket/backups");
 
-    // Neither raises an alarm or spoils a backup when they run side by side.
+    // A backup and a pruning that run side by side raise no alarm, and spoil no backup.
     let ends_well = |run: Run| match run.0.status.success() {
         true => run.ok(),
         false => run.fails(6, "prun"),

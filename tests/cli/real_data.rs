@@ -8,7 +8,7 @@ use crate::support::{LOCAL, Run, Sandbox, Store, skip_without};
 
 type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 
-/// Each character's code point, and the rest of its line.
+/// Returns each character's code point, and the rest of its line.
 fn unicode_data() -> Option<Vec<(String, String)>> {
     let Ok(text) = fs::read_to_string("/usr/share/unicode/UnicodeData.txt") else {
         skip_without("unicode-data");
@@ -40,7 +40,7 @@ fn a_rocksdb_database_dumped_by_ldb() {
         return skip_without("rocksdb-tools");
     }
     let Some(rows) = unicode_data() else { return };
-    // Binary keys, and as values the decompositions, most of which are empty.
+    // The keys are binary. The values are the decompositions, most of which are empty.
     let record = |(code, rest): (String, String)| {
         let key = u32::from_str_radix(&code, 16).unwrap().to_be_bytes().to_vec();
         let parts = rest.split(';').nth(4).unwrap().split(' ');

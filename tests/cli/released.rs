@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::support::{LOCAL, Sandbox};
 
-/// Raise it when a format changes, and run the ignored test once.
+/// The newest format version. Raise it when a format changes, and run the ignored test once.
 const CURRENT: &str = "1";
 const STORES: [(&str, &str); 3] =
     [("fast", "--compression lz4"), ("tweezer", "--suite tweezer"), ("crashed", "")];
-/// Tables on two levels, a keyspace, both kinds of deletion, and a tail in the log.
+/// Gives the store tables on two levels, a keyspace, both kinds of deletion, and a tail in the log.
 const HISTORY: [&str; 9] = [
     "put a old",
     "put b deleted",
@@ -30,8 +30,8 @@ fn released() -> PathBuf {
 fn every_released_format_opens_whole() {
     assert!(released().join(CURRENT).exists());
     for release in fs::read_dir(released()).unwrap().map(|entry| entry.unwrap().path()) {
-        let (sandbox, path) =
-            (Sandbox::new(), |name: &str| release.join(name).display().to_string());
+        let sandbox = Sandbox::new();
+        let path = |name: &str| release.join(name).display().to_string();
         let text = |name: &str| fs::read_to_string(path(name)).unwrap();
         lsm::KeyFile::parse(&text("test.key")).unwrap().save_new(sandbox.path("key")).unwrap();
         let witnessed = lsm::KeyFile::parse(&text("witnessed.key")).unwrap();
@@ -56,7 +56,8 @@ fn every_released_format_opens_whole() {
 #[test]
 #[ignore = "writes the fixtures of a new format version"]
 fn write_the_current_fixtures() {
-    let (out, key) = (released().join(CURRENT), lsm::KeyFile::generate().unwrap());
+    let out = released().join(CURRENT);
+    let key = lsm::KeyFile::generate().unwrap();
     fs::create_dir_all(released()).and_then(|()| fs::create_dir(&out)).unwrap();
     let path = |name: &str| out.join(name).display().to_string();
     key.save_new(path("test.key")).unwrap();

@@ -16,37 +16,22 @@ use objects::ObjectStorage;
 use server::{EtcdSettings, Server, Transport};
 use tonic::transport::Channel;
 
-use crate::support::{S3, has};
-
-/// The server takes seconds to start, so the scenarios share one.
-#[test]
-fn in_seaweedfs() {
-    let Some(s3) = has("weed").then(S3::start) else { return };
-    every_failure_is_known_as_an_outage(&s3);
-    what_an_outage_has_left_is_removed(&s3);
-    for fate in [Fate::Refused, Fate::Unanswered, Fate::Late] {
-        a_store_comes_back_by_itself(&s3, fate);
-    }
-    for is_during_the_move in [false, true] {
-        a_takeover_stops_the_store(&s3, is_during_the_move);
-    }
-    etcds_clients_go_on_afterwards(&s3);
-}
+use crate::support::{S3, shared_s3};
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
     Served,
     Refused,
-    /// It is carried out, and reported as failed.
+    /// The request is carried out, and reported as failed.
     Unanswered,
-    /// It is reported as failed, and carried out when the test says so.
+    /// The request is reported as failed, and carried out when the test says so.
     Late,
 }
 
 type Rule = Box<dyn FnMut(&str) -> Fate + Send>;
 
-/// Stands before S3, and asks a rule about the first line of each request.
+/// A proxy in front of S3. A rule decides the fate of each request, from its first line.
 struct Proxy {
     address: String,
     rule: Mutex<Rule>,
@@ -55,7 +40,8 @@ struct Proxy {
 
 impl Proxy {
     fn start(s3: &S3, prefix: &str) -> (Arc<Self>, Arc<ObjectStorage>) {
-        let (listener, mut bucket) = (TcpListener::bind("127.0.0.1:0").unwrap(), s3.bucket(prefix));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut bucket = s3.bucket(prefix);
         bucket.endpoint = Some(format!("http://{}", listener.local_addr().unwrap()));
         bucket.retry_for(Duration::ZERO);
         let rule = Mutex::new(Box::new(|_: &str| Fate::Served) as Rule);
@@ -97,7 +83,8 @@ impl Proxy {
     }
 
     fn send(&self, request: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut server, mut reply) = (TcpStream::connect(&self.address)?, Vec::new());
+        let mut server = TcpStream::connect(&self.address)?;
+        let mut reply = Vec::new();
         server.write_all(request)?;
         server.read_to_end(&mut reply).map(|_| reply)
     }
@@ -135,7 +122,9 @@ fn keys(db: &Db) -> Vec<String> {
     db.iter().map(|entry| String::from_utf8(entry.unwrap().0).unwrap()).collect()
 }
 
-fn every_failure_is_known_as_an_outage(s3: &S3) {
+#[test]
+fn every_failure_is_known_as_an_outage() {
+    let Some(s3) = &shared_s3() else { return };
     let (proxy, storage) = Proxy::start(s3, "kinds");
     let file = storage.create("file").unwrap();
     file.append(b"first").and_then(|()| file.sync()).unwrap();
@@ -154,7 +143,9 @@ fn every_failure_is_known_as_an_outage(s3: &S3) {
     }
 }
 
-fn what_an_outage_has_left_is_removed(s3: &S3) {
+#[test]
+fn what_an_outage_has_left_is_removed() {
+    let Some(s3) = &shared_s3() else { return };
     let (proxy, storage) = Proxy::start(s3, "left");
     let write = |name| storage.create(name).and_then(|it| it.append(b"x").and(it.sync()));
     write("unremoved").and(write("later")).unwrap();
@@ -167,8 +158,17 @@ fn what_an_outage_has_left_is_removed(s3: &S3) {
     assert_eq!(s3.storage("left", 0).list().unwrap(), [""; 0]);
 }
 
-fn a_store_comes_back_by_itself(s3: &S3, fate: Fate) {
-    let (prefix, key) = (format!("back-{fate:?}"), KeyFile::generate().unwrap());
+#[test]
+fn a_store_comes_back_by_itself() {
+    let Some(s3) = &shared_s3() else { return };
+    for fate in [Fate::Refused, Fate::Unanswered, Fate::Late] {
+        come_back_after(s3, fate);
+    }
+}
+
+fn come_back_after(s3: &S3, fate: Fate) {
+    let prefix = format!("back-{fate:?}");
+    let key = KeyFile::generate().unwrap();
     let (proxy, storage) = Proxy::start(s3, &prefix);
     let db = Db::create_in(storage, &key, Options::default()).unwrap();
     let mut written = Vec::new();
@@ -201,7 +201,7 @@ fn a_store_comes_back_by_itself(s3: &S3, fate: Fate) {
         proxy.land_late_requests();
         assert_eq!(keys(&db), written);
     }
-    // What a crash would leave now.
+    // A read-only open sees what a crash would leave now.
     let options = Options::default().read_only(true).expect(db.heartbeat().unwrap());
     db.wait_for_compaction().unwrap();
     let reader = Db::open_in(Arc::new(s3.storage(&prefix, 0)), &key, options).unwrap();
@@ -210,15 +210,25 @@ fn a_store_comes_back_by_itself(s3: &S3, fate: Fate) {
     db.close().unwrap();
 }
 
-fn a_takeover_stops_the_store(s3: &S3, is_during_the_move: bool) {
-    let (prefix, key) = (format!("taken-{is_during_the_move}"), KeyFile::generate().unwrap());
+#[test]
+fn a_takeover_stops_the_store() {
+    let Some(s3) = &shared_s3() else { return };
+    for is_during_the_move in [false, true] {
+        take_over(s3, is_during_the_move);
+    }
+}
+
+fn take_over(s3: &S3, is_during_the_move: bool) {
+    let prefix = format!("taken-{is_during_the_move}");
+    let key = KeyFile::generate().unwrap();
     let (proxy, storage) = Proxy::start(s3, &prefix);
     let old = Db::create_in(storage, &key, Options::default()).unwrap();
     put(&old, "before").unwrap();
     proxy.set(Fate::Refused);
     put(&old, "lost").unwrap_err();
 
-    let (storage, (opened, has_opened)) = (s3.storage(&prefix, 0), std::sync::mpsc::channel());
+    let storage = s3.storage(&prefix, 0);
+    let (opened, has_opened) = std::sync::mpsc::channel();
     let mut takeover = Some(move || {
         opened.send(Db::open_in(Arc::new(storage), &key, Options::default()).unwrap()).unwrap();
     });
@@ -238,7 +248,9 @@ fn a_takeover_stops_the_store(s3: &S3, is_during_the_move: bool) {
     assert_eq!(keys(&new), ["before", "later"]);
 }
 
-fn etcds_clients_go_on_afterwards(s3: &S3) {
+#[test]
+fn etcds_clients_go_on_afterwards() {
+    let Some(s3) = &shared_s3() else { return };
     let (proxy, storage) = Proxy::start(s3, "served");
     let db = Db::create_in(storage, KeyFile::generate().unwrap(), Options::default()).unwrap();
     let db = Arc::new(db);

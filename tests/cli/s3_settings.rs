@@ -18,7 +18,8 @@ fn get_with(sandbox: &Sandbox, service: &Mock, name: &str, value: &[u8]) -> Run 
 
 #[test]
 fn white_space_around_a_value_is_dropped() {
-    let (sandbox, service) = (Sandbox::with_store(""), Mock::http("200 OK", EMPTY));
+    let sandbox = Sandbox::with_store("");
+    let service = Mock::http("200 OK", EMPTY);
     for (name, value, sent) in [
         ("AWS_ACCESS_KEY_ID", "tester\n", "Credential=tester/"),
         ("AWS_ACCESS_KEY_ID", "\u{feff}tester\r\n", "Credential=tester/"),
@@ -37,7 +38,8 @@ fn white_space_around_a_value_is_dropped() {
 
 #[test]
 fn a_malformed_value_is_named_and_never_shown() {
-    let (sandbox, service) = (Sandbox::with_store(""), Mock::http("200 OK", EMPTY));
+    let sandbox = Sandbox::with_store("");
+    let service = Mock::http("200 OK", EMPTY);
     let address = service.url.strip_prefix("http://").unwrap();
     let cases: [(&str, &[u8]); 15] = [
         ("AWS_ACCESS_KEY_ID", b"hunter2\nmore"),

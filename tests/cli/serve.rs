@@ -68,7 +68,8 @@ fn tls_checks_both_sides() {
     let server = Server::start(sandbox.local().command(&mutual));
     let store = sandbox.remote(&server);
     let identity = |name| format!("--tls-cert {name}.pem --tls-key {name}.key");
-    let (client, stranger) = (identity("client"), identity("stranger"));
+    let client = identity("client");
+    let stranger = identity("stranger");
 
     store.run(&format!("put k v --tls-ca server-ca.pem {client}")).ok();
     store.run("put k w").fails(2, "--tls-ca");

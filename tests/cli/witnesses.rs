@@ -22,7 +22,7 @@ fn flags<'a>(witnesses: impl IntoIterator<Item = &'a Etcd>) -> String {
     witnesses.into_iter().map(|etcd| format!(" --witness {}", etcd.url)).collect()
 }
 
-/// Three witnesses, and a store under them that holds `k = old`.
+/// Starts three witnesses, and makes a store under them that holds `k = old`.
 fn witnessed_store() -> Option<(Sandbox, [Etcd; 3])> {
     let witnesses = has_etcd().then(|| [(); 3].map(|()| Etcd::start("http", &[])))?;
     let sandbox = Sandbox::new();
@@ -45,7 +45,8 @@ fn an_old_copy_a_wiped_directory_and_a_wiped_quorum_are_refused() {
     let Some((sandbox, mut witnesses)) = witnessed_store() else { return };
     sandbox.copy("store", "old");
     sandbox.local().run("put k new").ok();
-    let (old, before) = (sandbox.store("--dir old --key-file key"), sandbox.files("old"));
+    let old = sandbox.store("--dir old --key-file key");
+    let before = sandbox.files("old");
     for command in ["get k", "put k v", "serve --listen 127.0.0.1:0 --insecure-no-tls"] {
         old.run(command).fails(4, "rolled back");
     }
@@ -80,7 +81,8 @@ fn of_two_servers_on_copies_only_the_later_one_answers() {
     let first = sandbox.serve(LOCAL);
     sandbox.remote(&first).run("put k first").ok();
     sandbox.copy("store", "copy");
-    let (files, second) = (sandbox.files("store"), sandbox.serve("--dir copy --key-file key"));
+    let files = sandbox.files("store");
+    let second = sandbox.serve("--dir copy --key-file key");
     sandbox.remote(&second).run("put k second").ok();
 
     let fenced = sandbox.remote(&first);
@@ -98,7 +100,7 @@ fn of_two_servers_on_copies_only_the_later_one_answers() {
     second.stop("TERM");
 }
 
-/// A directory as Gramine shows it.
+/// A directory whose lock excludes nobody, as under Gramine.
 struct Unlocked(LocalStorage);
 
 impl Storage for Unlocked {
@@ -131,14 +133,17 @@ fn instances_on_one_directory_without_locks_take_over_and_damage_nothing() {
         let options = Options::default().memory_budget(8 << 20).memtable_size(8 << 10);
         Db::open_in(storage, &key, options.connector(witness::connect)).unwrap()
     };
-    let (acknowledged, newest_instance) = (AtomicU64::new(0), AtomicU64::new(0));
+    let acknowledged = AtomicU64::new(0);
+    let newest_instance = AtomicU64::new(0);
     let count = |db: &Db| db.prefix("n").map(Result::unwrap).count() as u64;
     thread::scope(|scope| {
         for instance in 1..=6 {
-            let (db, before) = (open(), acknowledged.load(SeqCst));
+            let db = open();
+            let before = acknowledged.load(SeqCst);
             newest_instance.store(instance, SeqCst);
             assert!(count(&db) >= before);
-            let (acknowledged, newest_instance) = (&acknowledged, &newest_instance);
+            let acknowledged = &acknowledged;
+            let newest_instance = &newest_instance;
             scope.spawn(move || {
                 for n in count(&db).. {
                     let was_superseded = newest_instance.load(SeqCst) > instance;
@@ -164,7 +169,8 @@ fn instances_on_one_directory_without_locks_take_over_and_damage_nothing() {
 #[test]
 fn a_witness_dies_and_returns_under_load_and_so_does_a_quorum() {
     let Some((sandbox, mut witnesses)) = witnessed_store() else { return };
-    let (server, mut load) = (sandbox.serve(LOCAL), Workload::new());
+    let server = sandbox.serve(LOCAL);
+    let mut load = Workload::new();
     let failing = |load: &Workload| load.stats(&server).witnesses_failing;
     assert!(load.write(&server.url, 200, || witnesses[0].kill()).is_empty());
     eventually("the dead witness showed", || failing(&load) == 1);

@@ -41,9 +41,12 @@ pub fn write_log(disk: &Disk, name: &str, parent: &Secret, records: &[Vec<u8>]) 
 
 /// Writes the MANIFEST of a store in its first epoch, which holds what `changes` add.
 pub fn write_manifest(disk: &Disk, suite: Suite, changes: &[u8]) {
-    let (store, compression, filter_seed) = ([1; 16], 0, 0);
+    let store = [1; 16];
+    let compression = 0;
+    let filter_seed = 0;
     let identity = [&store[..], &[suite.id(), compression, filter_seed, 1], &[2; 32]].concat();
-    let (lineage, register) = ([&[1][..], &[3; 16], &[0, 0, 0]].concat(), vec![0]);
+    let lineage = [&[1][..], &[3; 16], &[0, 0, 0]].concat();
+    let register = vec![0];
     let state = [&identity, &lineage, &register, changes].concat();
     write_log(disk, "000001-000002.manifest", root_key().secret(), &[state]);
 }

@@ -12,7 +12,7 @@ use crate::input::Input;
 use crate::store::{Model, key, value};
 
 const MAX_WRITES: usize = 24;
-/// Edits aim at a unit by its number, before compression or after.
+/// How many parts an edit can aim at. A part is one sealed unit, either before compression or after.
 const PARTS: usize = 128;
 
 /// Each key's versions, newest first. `None` is a tombstone.
@@ -28,12 +28,18 @@ pub struct Forged {
 
 /// Uses up the input, and writes a store of one table.
 pub fn write_table_store(edits: &Edits<'_>, mut input: Input<'_>) -> Forged {
-    let (suite, lz4) = ([Suite::Fast, Suite::Tweezer][input.below(2)], input.flag());
-    let (keys_per_block, blocks_per_partition) = (input.below(6) + 1, input.below(4) + 1);
-    let (mut model, mut keys) = (Model::new(), BTreeMap::<_, Versions>::new());
-    let (mut deletes, mut probes) = (Vec::new(), Vec::new());
+    let suite = [Suite::Fast, Suite::Tweezer][input.below(2)];
+    let lz4 = input.flag();
+    let keys_per_block = input.below(6) + 1;
+    let blocks_per_partition = input.below(4) + 1;
+    let mut model = Model::new();
+    let mut keys = BTreeMap::<_, Versions>::new();
+    let mut deletes = Vec::new();
+    let mut probes = Vec::new();
     for sequence in 1..=MAX_WRITES {
-        let (action, key, argument) = (input.below(8), key(input.byte()), input.byte());
+        let action = input.below(8);
+        let key = key(input.byte());
+        let argument = input.byte();
         if action == 7 && key < self::key(argument) {
             let range = key.clone()..self::key(argument);
             model.retain(|key, _| !range.contains(key));
@@ -103,7 +109,8 @@ struct Writer<'a> {
 impl<'a> Writer<'a> {
     fn new(edits: &'a Edits<'a>, suite: Suite, lz4: bool) -> Self {
         let mut sealer = Sealer::random().unwrap();
-        let (mac_key, header) = (sealer.key().mac_key(), b"SEALSST\n\x01\0\0\0");
+        let mac_key = sealer.key().mac_key();
+        let header = b"SEALSST\n\x01\0\0\0";
         let file = [&header[..], &mac_key.sign(&[b"header", header])].concat();
         sealer.skip(file.len()).unwrap();
         Self { edits, suite, lz4, sealer, mac_key, file, units: 0, edited: false }
@@ -112,13 +119,16 @@ impl<'a> Writer<'a> {
     fn partition(&mut self, keys: &[(Vec<u8>, Versions)], keys_per_block: usize) -> Span {
         let start = self.file.len();
         let mut blocks: Vec<_> = keys.chunks(keys_per_block).map(|keys| self.block(keys)).collect();
-        let (body_len, filter) = (self.file.len() - start, string(&[0xff; 64]));
+        let body_len = self.file.len() - start;
+        let filter = string(&[0xff; 64]);
         let tail_len = self.seal(Kind::Partition, [index(&blocks), filter].concat());
         Span { fence: blocks.pop().unwrap().fence, body_len, tail_len }
     }
 
     fn block(&mut self, keys: &[(Vec<u8>, Versions)]) -> Span {
-        let (mut units, mut entries, mut previous) = (Vec::<Vec<u8>>::new(), Vec::new(), &[][..]);
+        let mut units = Vec::<Vec<u8>>::new();
+        let mut entries = Vec::new();
+        let mut previous = &[][..];
         let alone = self.suite.macs_each_record();
         for (key, versions) in keys {
             for (Reverse(sequence), value) in versions {
@@ -135,7 +145,8 @@ impl<'a> Writer<'a> {
                 unit.extend(alone.then(|| self.mac_key.sign(&[key, value])).iter().flatten());
             }
         }
-        let (start, mut key_block) = (self.file.len(), number(units.len()));
+        let start = self.file.len();
+        let mut key_block = number(units.len());
         key_block.extend(units.into_iter().flat_map(|unit| number(self.seal(Kind::Values, unit))));
         let body_len = self.file.len() - start;
         let tail_len = self.seal(Kind::Keys, [key_block, entries].concat());

@@ -6,7 +6,7 @@ use super::*;
 struct History {
     site: Site,
     older: String,
-    /// What the file `seen` holds.
+    /// The heartbeat in the file `seen`.
     newer: String,
     forked: String,
 }
@@ -70,7 +70,8 @@ fn the_file_does_not_hide_expect() {
 #[test]
 fn an_accepted_loss_gives_up_no_newer_heartbeat_than_it_names() {
     let history = History::new();
-    let (site, accept) = (&history.site, format!("--accept-loss {}", history.newer));
+    let site = &history.site;
+    let accept = format!("--accept-loss {}", history.newer);
     site.sandbox.copy("old", "replayed");
     let server = site.start("old");
     history.unseal(&accept).ok();

@@ -31,7 +31,8 @@ struct Side {
 
 impl Side {
     async fn connect(url: &str) -> Self {
-        let (channel, (requests, outgoing)) = (channel(url), mpsc::unbounded_channel());
+        let channel = channel(url);
+        let (requests, outgoing) = mpsc::unbounded_channel();
         // Progress is reported only while there is a watch, and etcd sends no headers before a reply.
         let quiet = WatchCreateRequest { key: "quiet".into(), ..Default::default() };
         requests.send(WatchRequest { request: Some(Request::Create(quiet)) }).unwrap();
@@ -116,8 +117,8 @@ fn text<T: std::fmt::Debug>(reply: Result<Response<T>, Status>) -> String {
 }
 
 async fn pages(side: &mut Side, request: RangeRequest) -> Result<Response<RangeResponse>, Status> {
-    let (mut pages, mut all) =
-        (side.kv.range_stream(request).await?.into_inner(), RangeResponse::default());
+    let mut pages = side.kv.range_stream(request).await?.into_inner();
+    let mut all = RangeResponse::default();
     while let Some(page) = pages.message().await? {
         let page = page.range_response.unwrap();
         all = RangeResponse { kvs: [all.kvs, page.kvs].concat(), ..page };
@@ -196,16 +197,17 @@ async fn replies_and_watches_equal_etcds() {
     let setting = |name, default| env::var(name).map_or(default, |number| number.parse().unwrap());
     let first = setting("ETCD_FIRST_SEED", 0);
     for seed in first..first + setting("ETCD_SEEDS", 2) {
-        let (etcd, site) =
-            (Etcd::start_program("etcd-3.7", "http", &["--unsafe-no-fsync".into()]), Site::new());
+        let etcd = Etcd::start_program("etcd-3.7", "http", &["--unsafe-no-fsync".into()]);
+        let site = Site::new();
         let server = site.start();
-        let (mut theirs, mut ours) =
-            (Side::connect(&etcd.url).await, Side::connect(&server.url).await);
+        let mut theirs = Side::connect(&etcd.url).await;
+        let mut ours = Side::connect(&server.url).await;
         let mut rng = fastrand::Rng::with_seed(seed);
         for number in 0..STEPS {
             let now =
                 theirs.kv.range(RangeRequest { key: "quiet".into(), ..Default::default() }).await;
-            let (revision, rng) = (now.unwrap().into_inner().header.unwrap().revision, rng.fork());
+            let revision = now.unwrap().into_inner().header.unwrap().revision;
+            let rng = rng.fork();
             let [mut a, mut b] = [(); 2].map(|()| Random { rng: rng.clone(), revision });
             let both = async { tokio::join!(step(&mut theirs, &mut a), step(&mut ours, &mut b)) };
             let ((request, expected), (_, found)) =

@@ -1,4 +1,4 @@
-//! The commands that people type.
+//! The `etcdctl` commands that people type work against Sealstone.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -30,8 +30,8 @@ fn etcdctl_works() {
     }
     let site = Site::new();
     let server = site.start();
-    let (url, run) =
-        (&server.url, |arguments: &str| Run::of(&mut command(&server.url, arguments), b""));
+    let url = &server.url;
+    let run = |arguments: &str| Run::of(&mut command(&server.url, arguments), b"");
     let (_watch, mut events) = follow(url, "watch --prefix k --rev 1");
     assert_eq!([run("put k1 a"), run("put k2 b")].map(Run::ok), ["OK\n"; 2]);
     assert_eq!(run("get --prefix k").ok(), "k1\na\nk2\nb\n");
@@ -73,7 +73,8 @@ fn data_moves_over_from_etcd() {
     if !has(ETCDCTL) || !has("etcd") {
         return;
     }
-    let (etcd, site) = (Etcd::start("http", &[]), Site::new());
+    let etcd = Etcd::start("http", &[]);
+    let site = Site::new();
     let server = site.start();
     Run::of(&mut command(&etcd.url, "put before 1"), b"").ok();
     let _mirror = follow(&etcd.url, &format!("make-mirror {}", server.url));

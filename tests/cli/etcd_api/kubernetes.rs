@@ -14,7 +14,9 @@ fn kubernetes_keeps_its_objects_across_a_restart_and_no_secret_shows_on_disk() {
     if !has("kube-apiserver") || !has("kubectl") {
         return;
     }
-    let (sandbox, store, api) = (Sandbox::new(), free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let store = free_address();
+    let api = free_address();
     for command in ["keygen key", "ca init ca", "ca client ca kubernetes"] {
         sandbox.run(command).ok();
     }
@@ -32,7 +34,8 @@ fn kubernetes_keeps_its_objects_across_a_restart_and_no_secret_shows_on_disk() {
         .ok();
 
     sandbox.write("tokens", "token,admin,1,system:masters\n");
-    let (client, port) = ("ca/kubernetes/client", api.split(':').nth(1).unwrap());
+    let client = "ca/kubernetes/client";
+    let port = api.split(':').nth(1).unwrap();
     let flags = format!(
         "--etcd-servers https://{store} --etcd-cafile ca/kubernetes/ca.pem --etcd-certfile {client}.pem \
          --etcd-keyfile {client}.key --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {port} \

@@ -18,7 +18,7 @@ enum Action {
     Read {
         found: Option<KeyValue>,
     },
-    /// If the key's revision is `expected`, when that is given.
+    /// A write. If `expected` is given, it succeeds only if the key has that revision.
     Write {
         value: Vec<u8>,
         expected: Option<i64>,
@@ -43,7 +43,8 @@ struct Progress {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn histories_with_kills_are_linearizable() {
-    let (site, progress) = (Site::new(), Arc::<Progress>::default());
+    let site = Site::new();
+    let progress = Arc::<Progress>::default();
     let mut server = site.start();
     let clients: Vec<_> =
         (0..8).map(|id| tokio::spawn(client(id, channel(&server.url), progress.clone()))).collect();
@@ -66,10 +67,11 @@ async fn histories_with_kills_are_linearizable() {
         history(channel(&server.url), calls.iter().map(|call| call.revision).max().unwrap()).await;
     assert_eq!(check(&calls, &history), None);
 
-    // The check can fail: on a stale read, and on a lost write.
+    // The check itself must be able to fail, so it is shown a stale read and a lost write.
     let mut stale =
         calls.iter().find(|call| matches!(call.action, Action::Read { .. })).unwrap().clone();
-    (stale.start, stale.end) = (Instant::now(), Instant::now());
+    stale.start = Instant::now();
+    stale.end = Instant::now();
     assert!(check(&[calls.clone(), vec![stale]].concat(), &history).is_some());
     assert!(
         check(&calls, &history.into_iter().filter(|(revision, _)| revision % 9 > 0).collect())
@@ -77,11 +79,14 @@ async fn histories_with_kills_are_linearizable() {
     );
 }
 
-/// A call that fails may or may not have taken effect. The history says.
+/// A call that fails may or may not have taken effect. The history shows which.
 async fn client(id: u8, channel: Channel, progress: Arc<Progress>) -> Vec<Call> {
-    let (mut kv, mut calls, mut seen) = (KvClient::new(channel), Vec::new(), [0; 3]);
+    let mut kv = KvClient::new(channel);
+    let mut calls = Vec::new();
+    let mut seen = [0; 3];
     for count in (0..).take_while(|_| !progress.stop.load(SeqCst)) {
-        let (key, start) = (fastrand::u8(..3), Instant::now());
+        let key = fastrand::u8(..3);
+        let start = Instant::now();
         let outcome = if fastrand::bool() {
             let reply = kv.range(RangeRequest { key: vec![key], ..Default::default() }).await;
             reply.map(tonic::Response::into_inner).map(|mut reply| {
@@ -89,10 +94,8 @@ async fn client(id: u8, channel: Channel, progress: Arc<Progress>) -> Vec<Call> 
                 (Action::Read { found: reply.kvs.pop() }, reply.header)
             })
         } else {
-            let (value, expected) = (
-                format!("{id}/{count}").into_bytes(),
-                fastrand::bool().then(|| seen[usize::from(key)]),
-            );
+            let value = format!("{id}/{count}").into_bytes();
+            let expected = fastrand::bool().then(|| seen[usize::from(key)]);
             let compare = expected.map(|revision| Compare {
                 key: vec![key],
                 target: CompareTarget::Mod.into(),
@@ -140,8 +143,8 @@ async fn history(channel: Channel, last: i64) -> BTreeMap<i64, KeyValue> {
     };
     let request =
         tokio_stream::once(WatchRequest { request: Some(watch_request::Request::Create(all)) });
-    let (mut replies, mut history) =
-        (WatchClient::new(channel).watch(request).await.unwrap().into_inner(), BTreeMap::new());
+    let mut replies = WatchClient::new(channel).watch(request).await.unwrap().into_inner();
+    let mut history = BTreeMap::new();
     while !history.contains_key(&last) {
         for event in replies.message().await.unwrap().unwrap().events {
             let change = event.kv.unwrap();
@@ -153,7 +156,7 @@ async fn history(channel: Channel, last: i64) -> BTreeMap<i64, KeyValue> {
     history
 }
 
-/// The first call that the history does not explain.
+/// Returns the first call that the history does not explain.
 fn check(calls: &[Call], history: &BTreeMap<i64, KeyValue>) -> Option<String> {
     let at = |key: u8, revision: i64| {
         history.range(..=revision).rev().map(|(_, it)| it).find(|it| it.key == [key])

@@ -35,7 +35,8 @@ fn channel(url: &str) -> Channel {
 
 #[test]
 fn one_server_is_anothers_witness() {
-    let (witness, sandbox) = (Site::new(), Sandbox::new());
+    let witness = Site::new();
+    let sandbox = Sandbox::new();
     let server = witness.start();
     sandbox.run(&format!("keygen key --witness {}", server.url)).ok();
     sandbox.local().run("init").ok();

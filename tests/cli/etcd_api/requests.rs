@@ -3,12 +3,12 @@
 use etcd::wire::{compare::Operand, request_op::Request, *};
 use fastrand::Rng;
 
-/// No more than twelve, as etcd's sort keeps the order of ties only up to that.
+/// There are no more than twelve keys, as etcd's sort keeps the order of ties only up to that number.
 const KEYS: [&[u8]; 10] = [b"\0", b"a", b"a\0", b"a/1", b"a/2", b"ab", b"b", b"b/1", b"c", b"\xff"];
 
 pub struct Random {
     pub rng: Rng,
-    /// The store's newest.
+    /// The store's newest revision.
     pub revision: i64,
 }
 
@@ -96,7 +96,7 @@ impl Random {
         let request = match self.rng.u8(..200) {
             0..70 => Request::Range(self.range()),
             70..140 => Request::Put(self.put()),
-            // With no end, etcd misses that a later put has lost its key, and panics.
+            // If a delete's range has no end, etcd misses that a later put has lost its key, and panics.
             140..170 => Request::DeleteRange(
                 Some(self.delete()).filter(|it| it.range_end != [0]).unwrap_or_default(),
             ),

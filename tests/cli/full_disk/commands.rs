@@ -10,7 +10,8 @@ fn records(count: usize) -> String {
 #[test]
 fn commands_fail_on_a_full_disk_and_work_once_there_is_room() {
     let Some(site) = Site::without_store() else { return };
-    let (store, records) = (site.store(), records(4000));
+    let store = site.store();
+    let records = records(4000);
 
     site.leave_free(0);
     site.sandbox.run("keygen disk/key").fails(6, "No space");
@@ -32,7 +33,8 @@ fn commands_fail_on_a_full_disk_and_work_once_there_is_room() {
 #[test]
 fn a_store_whose_disk_filled_while_it_was_closed_does_all_but_take_data() {
     let Some(site) = Site::new() else { return };
-    let (store, records) = (site.store(), records(4000));
+    let store = site.store();
+    let records = records(4000);
     store.run("keyspace create spare").ok();
     store.feed("import -", &records).ok();
     store.run("put gone soon").ok();

@@ -67,7 +67,7 @@ impl Etcd {
         reply.unwrap().get_ref().alarms.iter().map(AlarmMember::alarm).collect()
     }
 
-    /// It asks for a leader, as Kubernetes does.
+    /// Opens a watch that requires a leader, as those of Kubernetes do.
     async fn watch(&self, prefix: &str) -> Streaming<WatchResponse> {
         let DeleteRangeRequest { key, range_end, .. } = delete(prefix);
         let create = WatchCreateRequest { key, range_end, ..Default::default() };
@@ -184,7 +184,8 @@ async fn deletes_never_take_the_room_that_compacting_them_needs() {
     let first_fits = async || etcd.kv().delete_range(delete("big/000000")).await.is_ok();
     eventually("a small delete fits", first_fits).await;
     let reply = etcd.kv().delete_range(delete("absent")).await.unwrap();
-    let (mut hundreds, mut revision) = (1, reply.get_ref().header.unwrap().revision);
+    let mut hundreds = 1;
+    let mut revision = reply.get_ref().header.unwrap().revision;
     let refusal = loop {
         assert!(hundreds < count / 100, "every delete has fitted");
         match etcd.kv().delete_range(delete(&format!("big/{hundreds:06}"))).await {

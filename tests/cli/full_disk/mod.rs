@@ -67,11 +67,12 @@ impl Site {
     }
 
     fn metric(&self, name: &str) -> u64 {
-        let (text, prefix) = (self.http("/metrics"), format!("sealstone_{name} "));
+        let text = self.http("/metrics");
+        let prefix = format!("sealstone_{name} ");
         text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
     }
 
-    /// No write prompts this: the store looks for room by itself.
+    /// Waits for the store to find room again. It looks by itself, so no write has to prompt it.
     async fn has_room_again(&self) {
         eventually("there is room again", async || self.metric("out_of_space") == 0).await;
     }

@@ -69,7 +69,8 @@ async fn a_disk_that_filled_while_the_store_was_closed_is_served_with_or_without
 #[test]
 fn a_full_server_is_unsealed_and_changes_rights_and_its_key() {
     let Some(site) = Site::new() else { return };
-    let (sandbox, address) = (&site.sandbox, free_address());
+    let sandbox = &site.sandbox;
+    let address = free_address();
     for command in ["ca init ca", "ca client ca app", "keygen new-key"] {
         sandbox.run(command).ok();
     }

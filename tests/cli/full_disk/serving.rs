@@ -41,7 +41,8 @@ fn a_server_whose_disk_fills_keeps_reading_and_loses_nothing() {
 async fn a_full_server_refuses_new_data_by_name_and_does_all_else() {
     let Some(site) = Site::new() else { return };
     let server = site.serve("");
-    let (client, remote) = (connect(&server).await, site.sandbox.remote(&server));
+    let client = connect(&server).await;
+    let remote = site.sandbox.remote(&server);
     let spare = client.create_keyspace("spare").await.unwrap();
     for key in ["a", "b", "c", "d", "e", "f"] {
         spare.put(key, "v").await.unwrap();

@@ -29,18 +29,19 @@ impl Etcd {
     }
 
     pub fn start_program(program: &'static str, scheme: &str, flags: &[String]) -> Self {
-        let (url, peer_url) =
-            (format!("{scheme}://{}", free_address()), format!("http://{}", free_address()));
+        let url = format!("{scheme}://{}", free_address());
+        let peer_url = format!("http://{}", free_address());
         let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut etcd = Self { url, program, peer_url, flags: flags.into(), home, process: None };
         etcd.restart();
         etcd
     }
 
-    /// Returns once it is ready.
+    /// Starts the server, and returns once it is ready.
     pub fn restart(&mut self) {
         self.kill();
-        let (Self { url, peer_url, .. }, log) = (&self, self.home.path().join("log"));
+        let Self { url, peer_url, .. } = &self;
+        let log = self.home.path().join("log");
         let flags = format!(
             "--data-dir data --listen-client-urls {url} --advertise-client-urls {url} \
              --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} \
@@ -49,7 +50,8 @@ impl Etcd {
         let mut command = Command::new(self.program);
         command.current_dir(&self.home).args(flags.split_whitespace()).args(&self.flags);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).unwrap());
-        let (process, start) = (self.process.insert(command.spawn().unwrap()), Instant::now());
+        let process = self.process.insert(command.spawn().unwrap());
+        let start = Instant::now();
         loop {
             let text = fs::read_to_string(&log).unwrap();
             if text.contains("ready to serve client requests") {
@@ -69,7 +71,7 @@ impl Etcd {
         }
     }
 
-    /// Restarts it without its data.
+    /// Restarts the server without its data.
     pub fn wipe(&mut self) {
         self.kill();
         fs::remove_dir_all(self.home.path().join("data")).unwrap();

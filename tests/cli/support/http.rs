@@ -7,7 +7,7 @@ use std::thread;
 
 pub struct Mock {
     pub url: String,
-    /// Has one item for each request so far. In HTTP/1.1, that is its head.
+    /// Receives one item for each request. In HTTP/1.1, the item is the request's head.
     pub requests: mpsc::Receiver<String>,
 }
 
@@ -59,14 +59,15 @@ impl Mock {
         let (sender, requests) = mpsc::channel();
         thread::spawn(move || {
             for socket in listener.incoming() {
-                let (serve, sender) = (serve.clone(), sender.clone());
+                let serve = serve.clone();
+                let sender = sender.clone();
                 thread::spawn(move || serve(socket?, sender));
             }
         });
         Self { url, requests }
     }
 
-    /// The variables that lead a command here as to S3.
+    /// Returns the environment variables that make a command take this service for S3.
     pub fn as_s3(&self) -> [(&'static str, &str); 3] {
         [
             ("AWS_ACCESS_KEY_ID", "tester"),

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::{env, fs};
 
 use tempfile::TempDir;
@@ -69,7 +70,7 @@ impl Sandbox {
         }
     }
 
-    /// `sealstone` with these space-separated arguments.
+    /// Prepares `sealstone` with these space-separated arguments.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(BINARY);
         command.current_dir(&self.0).args(arguments.split_whitespace());
@@ -108,6 +109,19 @@ pub fn both_ways(scenario: impl Fn(&Store)) {
     let server = sandbox.serve(LOCAL);
     scenario(&sandbox.remote(&server));
     server.stop("TERM");
+}
+
+/// Returns the S3 server that other tests are using at this moment, or else a new one, which stops
+/// with its last user. Starting takes seconds, so tests share it, each under its own prefix. Without
+/// SeaweedFS, this skips the test and returns `None`.
+pub fn shared_s3() -> Option<Arc<S3>> {
+    static RUNNING: Mutex<Weak<S3>> = Mutex::new(Weak::new());
+    has("weed").then(|| {
+        let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+        let s3 = running.upgrade().unwrap_or_else(|| Arc::new(S3::start()));
+        *running = Arc::downgrade(&s3);
+        s3
+    })
 }
 
 /// Says that a test did not run, past the harness's capture of output. Where every test must run,

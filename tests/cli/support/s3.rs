@@ -24,8 +24,8 @@ impl S3 {
 
     /// Returns once `s3://bucket` can be written.
     pub fn start() -> Self {
-        let (home, address) =
-            (TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), free_address());
+        let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let address = free_address();
         let identities = format!(
             r#"{{"identities": [{{"name": "tester", "actions": ["Admin", "Read", "Write", "List"],
                 "credentials": [{{"accessKey": "{KEY_ID}", "secretKey": "{}"}}]}}]}}"#,
@@ -64,7 +64,8 @@ impl S3 {
             .stdout(Stdio::null())
             .stderr(log)
             .spawn();
-        let (mut s3, start) = (Self { address, process: process.unwrap(), home }, Instant::now());
+        let mut s3 = Self { address, process: process.unwrap(), home };
+        let start = Instant::now();
         // This server makes a bucket when an administrator first writes to it.
         let probe = |s3: &S3| {
             std::net::TcpStream::connect(&s3.address)?;
@@ -91,7 +92,7 @@ impl S3 {
         ObjectStorage::new(&self.bucket(prefix), &self.home, cache_bytes).unwrap()
     }
 
-    /// The variables that lead a command here.
+    /// Returns the environment variables that make a command use this server.
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         vec![
             ("AWS_ACCESS_KEY_ID", KEY_ID.into()),

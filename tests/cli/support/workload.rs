@@ -65,7 +65,7 @@ impl Workload {
         }
     }
 
-    /// The same for a server that has not restarted, whose failed writes are still undecided.
+    /// Checks the contents of a server that has not restarted, whose failed writes are still undecided.
     pub fn check_running(&self, server: &Server) {
         for writer in &self.writers {
             self.runtime.block_on(writer.check(&server.url));
@@ -86,7 +86,7 @@ impl Workload {
 struct Writer {
     id: u64,
     durability: Durability,
-    /// How many were acknowledged, or have been read back since.
+    /// How many batches were acknowledged, or have been read back since.
     batches: u64,
     /// The next batch was sent and failed, so it may or may not be there.
     in_doubt: bool,
@@ -143,7 +143,7 @@ impl Writer {
         format!("{:02}/{n:010}", self.id).into_bytes()
     }
 
-    /// Up to 4 KiB, and sometimes empty.
+    /// Makes a value of up to 4 KiB, which is sometimes empty.
     fn value(&self, n: u64) -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(n * WRITERS + self.id);
         random.u64(..).to_le_bytes().repeat(random.usize(..512))

@@ -50,7 +50,8 @@ impl Site {
     }
 
     fn http(&self, path: &str) -> String {
-        let (mut socket, mut text) = (TcpStream::connect(&self.metrics).unwrap(), String::new());
+        let mut socket = TcpStream::connect(&self.metrics).unwrap();
+        let mut text = String::new();
         socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         socket.read_to_string(&mut text).unwrap();
         text
@@ -144,7 +145,8 @@ fn a_watcher_unseals_after_each_restart() {
     let mut watch = site.unseal_command(&format!("--ca ca --key-file key {SKIP} --watch --create"));
     let _watcher = Process(watch.stderr(Stdio::null()).spawn().unwrap());
     for life in 0..3 {
-        let (server, start) = (site.start("store"), Instant::now());
+        let server = site.start("store");
+        let start = Instant::now();
         while !site.http("/healthz").ends_with("serving\n") {
             assert!(start.elapsed() < Duration::from_secs(60), "it stays sealed");
             thread::sleep(Duration::from_millis(50));
