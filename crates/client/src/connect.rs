@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
-use crate::error::{Error, Result, root_cause};
+use crate::error::{Error, Result, describe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -49,7 +49,7 @@ impl ConnectOptions {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .connect()
             .await
-            .map_err(|error| Error::Connection(format!("{url}: {}", root_cause(&error))))
+            .map_err(|error| Error::Connection(format!("{url}: {}", describe(&error))))
     }
 
     fn secure(&self, endpoint: Endpoint, url: &str) -> Result<Endpoint> {
@@ -68,7 +68,7 @@ impl ConnectOptions {
                     tls = tls.identity(identity.clone());
                 }
                 endpoint.tls_config(tls).map_err(|error| {
-                    Error::Config(format!("unusable TLS settings: {}", root_cause(&error)))
+                    Error::Config(format!("unusable TLS settings: {}", describe(&error)))
                 })
             }
             _ => Err(bad_url(url)),

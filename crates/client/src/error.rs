@@ -49,18 +49,15 @@ impl Error {
         let message = printable(status.message());
         match (Reason::of(&status), std::error::Error::source(&status)) {
             (Some(reason), _) => Self::Store { reason, message },
-            (None, Some(source)) => Self::Connection(root_cause(source)),
+            (None, Some(source)) => Self::Connection(describe(source)),
             (None, None) => Self::Connection(format!("{message} ({:?})", status.code())),
         }
     }
 }
 
-/// The outer layers of a transport error say no more than "transport error".
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    printable(&error.to_string())
+/// The text of the innermost cause of `error`, made safe for a terminal.
+pub(crate) fn describe(error: &dyn std::error::Error) -> String {
+    printable(&sealstone_proto::root_cause(error).to_string())
 }
 
 fn printable(text: &str) -> String {

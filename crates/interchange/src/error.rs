@@ -11,6 +11,7 @@ pub struct Error {
     /// The line's number, counted from 1, blank lines included.
     pub line: u64,
     /// What is wrong with it.
+    #[source]
     pub problem: Problem,
 }
 

@@ -9,7 +9,7 @@ use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig, path::P
 use zeroize::Zeroizing;
 
 use crate::retry;
-use crate::settings::{self, Check, invalid};
+use crate::settings::{self, Check, caused_by, invalid};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -105,9 +105,12 @@ impl Bucket {
         if !token.is_empty() {
             builder = builder.with_token(token);
         }
-        let store = builder.build().map_err(|cause| match self.ca {
-            Some(_) => invalid(format!("{CA_BUNDLE} has a certificate that is unusable: {cause}")),
-            None => invalid(cause.to_string()),
+        let store = builder.build().map_err(|cause| {
+            let message = match self.ca {
+                Some(_) => format!("{CA_BUNDLE} has a certificate that is unusable: {cause}"),
+                None => cause.to_string(),
+            };
+            caused_by(io::ErrorKind::InvalidInput, message, cause)
         })?;
         Ok((Arc::new(store), prefix))
     }
@@ -149,8 +152,9 @@ fn variable(names: &[&str], check: Check) -> io::Result<Option<String>> {
 }
 
 fn read_ca(name: &str, path: &str) -> io::Result<String> {
-    let pem = fs::read_to_string(settings::required_text(name, path)?)
-        .map_err(|cause| invalid(format!("cannot read {name}: {cause}")))?;
+    let pem = fs::read_to_string(settings::required_text(name, path)?).map_err(|cause| {
+        caused_by(io::ErrorKind::InvalidInput, format!("cannot read {name}: {cause}"), cause)
+    })?;
     settings::certificates(name, &pem)?;
     Ok(pem)
 }

@@ -88,3 +88,16 @@ fn is_name(text: &str) -> bool {
     text.contains(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
 }
+
+/// An I/O error of this `kind` whose text is `message`, and whose `source()` is `cause`.
+pub(crate) fn caused_by(
+    kind: io::ErrorKind,
+    message: String,
+    cause: impl std::error::Error + Send + Sync + 'static,
+) -> io::Error {
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Caused(String, #[source] Box<dyn std::error::Error + Send + Sync>);
+
+    io::Error::new(kind, Caused(message, Box::new(cause)))
+}

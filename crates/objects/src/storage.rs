@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::cache::Cache;
 use crate::remote::{Remote, Segments};
+use crate::settings::caused_by;
 use crate::{Bucket, Traffic, read::Reader, write::Writer};
 
 /// A store's files, or its backups, in a bucket. S3 has no locks: where two instances may run at
@@ -59,10 +60,8 @@ impl ObjectStorage {
 
     fn on(remote: Remote, label: &str, cache_dir: &Path, cache_bytes: u64) -> io::Result<Self> {
         let cache = Cache::new(cache_dir, cache_bytes).map_err(|cause| {
-            io::Error::new(
-                cause.kind(),
-                format!("cannot make a cache in {}: {cause}", cache_dir.display()),
-            )
+            let message = format!("cannot make a cache in {}: {cause}", cache_dir.display());
+            caused_by(cause.kind(), message, cause)
         })?;
         Ok(Self {
             shared: Arc::new(Shared { remote, cache }),

@@ -71,10 +71,7 @@ fn endpoint(url: &str) -> Result<(Endpoint, String)> {
     Ok((endpoint.connect_timeout(CONNECT_TIMEOUT), host))
 }
 
-/// The outer layers of a transport error say next to nothing.
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string().replace(char::is_control, " ")
+/// The text of the innermost cause of `error`, on one line.
+fn describe(error: &dyn std::error::Error) -> String {
+    sealstone_proto::root_cause(error).to_string().replace(char::is_control, " ")
 }

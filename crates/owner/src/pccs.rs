@@ -120,7 +120,7 @@ fn signed(json: &[u8], field: &str) -> Result<(String, Vec<u8>)> {
 }
 
 fn explain(error: &reqwest::Error) -> String {
-    let cause = crate::root_cause(error);
+    let cause = crate::describe(error);
     if cause.contains("certificate") {
         return format!("{cause}; give its CA, or a self-signed certificate itself, as --pccs-ca");
     }

@@ -54,15 +54,12 @@ async fn attempt(url: &str, authority: &Authority) -> Result<Attempt> {
     let endpoint = crate::endpoint(url)?.0.timeout(CALL_TIMEOUT);
     let endpoint = endpoint.tls_config_with_verifier(tls, verifier.clone());
     let endpoint = endpoint.map_err(|error| {
-        Error::invalid(format!(
-            "the owner's certificate is unusable: {}",
-            crate::root_cause(&error)
-        ))
+        Error::invalid(format!("the owner's certificate is unusable: {}", crate::describe(&error)))
     })?;
     match (endpoint.connect().await, verifier.foreign.get()) {
         (Ok(channel), _) => Ok(Attempt::Connected(Session(StoreClient::new(channel)))),
         (Err(_), Some(certificate)) => Ok(Attempt::Foreign(certificate.clone())),
-        (Err(error), None) => Err(no_answer(&format!("{url}: {}", crate::root_cause(&error)))),
+        (Err(error), None) => Err(no_answer(&format!("{url}: {}", crate::describe(&error)))),
     }
 }
 

@@ -38,3 +38,12 @@ pub fn check_request_size(size: usize) -> Result<(), tonic::Status> {
          keep a value within 16 MiB and a batch within 64 MiB"
     )))
 }
+
+/// The innermost cause of `error`. A transport error's outer layers say no more than "transport
+/// error", so this is the one to show.
+pub fn root_cause(mut error: &dyn std::error::Error) -> &dyn std::error::Error {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error
+}

@@ -1,5 +1,6 @@
 //! A register as one key of an etcd server, swapped by a transaction.
 
+use std::error::Error;
 use std::io;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use sealstone_proto::etcd::{
     Compare, PutRequest, RangeRequest, RangeResponse, RequestOp, TxnRequest, TxnResponse,
     request_op::Request, response_op::Response,
 };
+use sealstone_proto::root_cause;
 use tokio::runtime::{Builder, Runtime};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
@@ -43,7 +45,8 @@ impl Etcd {
             }
             Some("http") => endpoint,
             Some("https") => endpoint.tls_config(tls_config(tls)?).map_err(|error| {
-                invalid(format!("its certificates are unusable: {}", root_cause(&error)))
+                let message = format!("its certificates are unusable: {}", root_cause(&error));
+                caused_by(io::ErrorKind::InvalidInput, message, error)
             })?,
             _ => return Err(bad_url()),
         };
@@ -66,19 +69,15 @@ impl Etcd {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
                 None => {
-                    let channel =
-                        self.endpoint.connect().await.map_err(|error| root_cause(&error))?;
+                    let channel = self.endpoint.connect().await.map_err(transport_error)?;
                     Grpc::new(channel).max_decoding_message_size(MAX_REPLY)
                 }
             };
-            connection.ready().await.map_err(|error| root_cause(&error))?;
+            connection.ready().await.map_err(transport_error)?;
             let (request, method) =
                 (tonic::Request::new(request), PathAndQuery::from_static(method));
             let reply = connection.unary(request, method, ProstCodec::default()).await;
-            let reply = reply.map_err(|status| match std::error::Error::source(&status) {
-                Some(cause) => root_cause(cause),
-                None => io::Error::other(status.message().to_owned()),
-            })?;
+            let reply = reply.map_err(status_error)?;
             self.connection = Some(connection);
             Ok(reply.into_inner())
         };
@@ -155,10 +154,45 @@ fn tls_config(tls: &Tls) -> io::Result<ClientTlsConfig> {
     }
 }
 
-/// The outer layers of a transport error say no more than "transport error".
-fn root_cause(mut error: &dyn std::error::Error) -> io::Error {
-    while let Some(source) = error.source() {
-        error = source;
+/// Shows the innermost cause of a transport error, and keeps the whole error as the source.
+fn transport_error(error: impl Error + Send + Sync + 'static) -> io::Error {
+    caused_by(io::ErrorKind::Other, root_cause(&error).to_string(), error)
+}
+
+/// A status with no source is etcd's own answer, and one with a source is the transport's.
+fn status_error(status: tonic::Status) -> io::Error {
+    match status.source() {
+        Some(_) => transport_error(status),
+        None => caused_by(io::ErrorKind::Other, status.message().to_owned(), status),
     }
-    io::Error::other(error.to_string())
+}
+
+/// An I/O error of this `kind` whose text is `message`, and whose `source()` is `cause`.
+fn caused_by(
+    kind: io::ErrorKind,
+    message: String,
+    cause: impl std::error::Error + Send + Sync + 'static,
+) -> io::Error {
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Caused(String, #[source] Box<dyn std::error::Error + Send + Sync>);
+
+    io::Error::new(kind, Caused(message, Box::new(cause)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_shows_its_innermost_cause_and_keeps_its_source() {
+        let refused = io::Error::from(io::ErrorKind::ConnectionRefused);
+        let error = status_error(tonic::Status::from_error(Box::new(refused)));
+        assert_eq!(error.to_string(), "connection refused");
+        assert!(error.source().unwrap().is::<tonic::Status>());
+
+        let error = status_error(tonic::Status::unavailable("etcdserver: no leader"));
+        assert_eq!(error.to_string(), "etcdserver: no leader");
+        assert!(error.source().unwrap().is::<tonic::Status>());
+    }
 }

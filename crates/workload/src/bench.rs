@@ -84,11 +84,18 @@ fn write_row(out: &mut dyn Write, name: &str, outcome: &Outcome) -> io::Result<(
 /// A new directory that is removed on drop.
 struct Scratch(PathBuf);
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot create {}: {source}", dir.display())]
+struct CannotCreate {
+    dir: PathBuf,
+    source: io::Error,
+}
+
 impl Scratch {
     fn create_in(parent: &Path) -> io::Result<Self> {
         let dir = parent.join(format!("sealstone-bench-{:08x}", fastrand::u32(..)));
-        fs::create_dir_all(parent).and_then(|()| fs::create_dir(&dir)).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot create {}: {error}", dir.display()))
+        fs::create_dir_all(parent).and_then(|()| fs::create_dir(&dir)).map_err(|source| {
+            io::Error::new(source.kind(), CannotCreate { dir: dir.clone(), source })
         })?;
         Ok(Self(dir))
     }
