@@ -65,11 +65,14 @@ impl Etcd {
                 Builder::new_current_thread().max_blocking_threads(1).enable_all().build()?,
             ),
         };
+        let witness = self.endpoint.uri();
+        let was_connected = self.connection.is_some();
         let exchange = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
                 None => {
                     let channel = self.endpoint.connect().await.map_err(transport_error)?;
+                    tracing::debug!(%witness, "connected to a witness");
                     Grpc::new(channel).max_decoding_message_size(MAX_REPLY)
                 }
             };
@@ -81,7 +84,11 @@ impl Etcd {
             self.connection = Some(connection);
             Ok(reply.into_inner())
         };
-        runtime.block_on(async { tokio::time::timeout(timeout, exchange).await? })
+        let reply = runtime.block_on(async { tokio::time::timeout(timeout, exchange).await? });
+        if was_connected && reply.is_err() {
+            tracing::debug!(%witness, method, "a call has failed, so the next one will reconnect");
+        }
+        reply
     }
 }
 

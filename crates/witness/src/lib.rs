@@ -6,6 +6,9 @@
 //! | `http://HOST:PORT` | An etcd server without TLS. Whoever controls the network can forge its answers |
 //! | `file:DIRECTORY` | A directory on a disk that the owner trusts |
 //!
+//! The engine logs a witness that fails, with the cause, and logs its return. This crate adds only
+//! what the engine cannot see: at the debug level, each connection to etcd that it makes or drops.
+//!
 //! ```
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let (scratch, trusted) = (tempfile::tempdir()?, tempfile::tempdir()?);
