@@ -58,7 +58,7 @@ impl Outlet {
     /// Hands the library the `rest` of the call's last reply, for which the client has no room.
     pub(super) fn queue(&mut self, rest: Bytes) {
         let (sender, has_left) = oneshot::channel();
-        let rest = Bytes::from_owner(Queued { rest, _sender: sender });
+        let rest = with_guard(rest, sender);
         if self.begin().is_ok_and(|body| body.send_data(rest, false).is_ok()) {
             self.queued = Some(has_left);
         }
@@ -112,14 +112,23 @@ impl Outlet {
     }
 }
 
-struct Queued {
-    rest: Bytes,
-    _sender: oneshot::Sender<()>,
+/// Wraps `bytes` so that `guard` is dropped with the last part of them. The HTTP/2 library drops
+/// bytes once it has written them, which is the only sign that they have left.
+pub(super) fn with_guard(
+    bytes: impl AsRef<[u8]> + Send + 'static,
+    guard: impl Send + 'static,
+) -> Bytes {
+    Bytes::from_owner(Guarded { bytes, _guard: guard })
 }
 
-impl AsRef<[u8]> for Queued {
+struct Guarded<B, G> {
+    bytes: B,
+    _guard: G,
+}
+
+impl<B: AsRef<[u8]>, G> AsRef<[u8]> for Guarded<B, G> {
     fn as_ref(&self) -> &[u8] {
-        &self.rest
+        self.bytes.as_ref()
     }
 }
 

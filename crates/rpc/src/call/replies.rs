@@ -11,6 +11,7 @@ use sealstone_proto::v1::Reason;
 use tokio::{sync::oneshot, time::sleep};
 use tonic::{Code, Status};
 
+use super::outlet::with_guard;
 use super::{Outlet, PREFIX_LEN, Share};
 use crate::{Charge, Result};
 
@@ -141,7 +142,8 @@ impl Replies {
         let must_wait = is_over || self.buffered >= SEND_BUFFER;
         let (sender, has_left) = must_wait.then(oneshot::channel::<()>).unzip();
         charge.set(cost);
-        let frames = Bytes::from_owner(Unsent { frames, _charge: charge, _sender: sender });
+        // Once the last byte has left, the charge is released and then `has_left` completes.
+        let frames = with_guard(frames, (charge, sender));
         let mut unsent = frames.clone();
         unsent.advance(sent.min(frames.len()));
         while !unsent.is_empty() {
@@ -186,17 +188,4 @@ fn hash(frames: &[u8]) -> u64 {
 pub(super) fn prefix(len: usize) -> [u8; PREFIX_LEN] {
     let [a, b, c, d] = (len as u32).to_be_bytes();
     [0, a, b, c, d]
-}
-
-struct Unsent {
-    frames: Vec<u8>,
-    _charge: Charge,
-    /// Dropping it says that the last byte has left.
-    _sender: Option<oneshot::Sender<()>>,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.frames
-    }
 }
