@@ -52,8 +52,8 @@ func main() {
 func measure(name string) (put, get result) {
 	dir := must(os.MkdirTemp(".", "data-"))
 	defer os.RemoveAll(dir)
-	address := freeAddress()
-	server := start(name, dir, address)
+	address, peerAddress := freeAddresses()
+	server := start(name, dir, address, peerAddress)
 	defer func() { server.Process.Kill(); server.Wait() }()
 	client := must(clientv3.New(clientv3.Config{Endpoints: []string{address}, Logger: zap.NewNop()}))
 	defer client.Close()
@@ -75,9 +75,10 @@ func measure(name string) (put, get result) {
 	return put, get
 }
 
-// Both have their defaults: a put is synced, and a get is linearizable.
-func start(name, dir, address string) *exec.Cmd {
-	url, peer := "http://"+address, "http://"+freeAddress()
+// start runs either server with its defaults, under which a put is synced, and a get is linearizable.
+func start(name, dir, address, peerAddress string) *exec.Cmd {
+	url := "http://" + address
+	peer := "http://" + peerAddress
 	server := exec.Command(os.Args[1], "--data-dir", dir, "--listen-client-urls", url,
 		"--advertise-client-urls", url, "--listen-peer-urls", peer,
 		"--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
@@ -99,7 +100,8 @@ func timed(call func()) result {
 			latencies[caller] = append(latencies[caller], time.Since(sent))
 		}
 	})
-	elapsed, all := time.Since(start), slices.Concat(latencies[:]...)
+	elapsed := time.Since(start)
+	all := slices.Concat(latencies[:]...)
 	slices.Sort(all)
 	millis := func(percent int) float64 { return all[len(all)*percent/100].Seconds() * 1000 }
 	return result{float64(len(all)) / elapsed.Seconds(), millis(50), millis(99)}
@@ -113,10 +115,14 @@ func inParallel(work func(caller int)) {
 	group.Wait()
 }
 
-func freeAddress() string {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer listener.Close()
-	return listener.Addr().String()
+// freeAddresses returns two loopback addresses that are not in use. Both listeners are open at the
+// same time, because the kernel may hand out a port again as soon as it is closed.
+func freeAddresses() (string, string) {
+	first := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer first.Close()
+	second := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer second.Close()
+	return first.Addr().String(), second.Addr().String()
 }
 
 func must[T any](value T, err error) T {
