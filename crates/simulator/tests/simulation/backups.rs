@@ -6,7 +6,7 @@ use lsm::backup::{Backups, Restore};
 use lsm::{Db, ErrorKind, KeyFile};
 use simulator::{Answers, Contents, Disk, Fault, Files, Host, Platform};
 
-use crate::machine::{Machine, at_every_step};
+use crate::machine::{Machine, sweep_disk_calls};
 use crate::seeds;
 
 pub fn backups(place: &Disk) -> Backups {
@@ -43,7 +43,7 @@ impl Machine {
 
 #[test]
 fn a_crash_in_a_backup_or_in_pruning_leaves_a_whole_backup() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (place, first) = machine.back_up(&db);
         let second = machine.history.current().clone();
         place.plan(Fault::Crash, step);
@@ -64,7 +64,7 @@ fn a_crash_in_a_backup_or_in_pruning_leaves_a_whole_backup() {
 
 #[test]
 fn a_crash_of_the_store_in_a_backup_loses_nothing() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let place = machine.disk_with(Files::new());
         machine.disk.plan(Fault::Crash, step);
         let is_added = machine.excuse(db.back_up(&backups(&place), |_| {})).is_some();
@@ -76,7 +76,7 @@ fn a_crash_of_the_store_in_a_backup_loses_nothing() {
 
 #[test]
 fn a_crash_in_a_restore_leaves_the_old_store_or_the_new() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (place, held) = machine.back_up(&db);
         let (newer, last) = (machine.history.current().clone(), db.stats().sequence);
         machine.close(&db);
@@ -97,7 +97,7 @@ fn a_crash_in_a_restore_leaves_the_old_store_or_the_new() {
 
 #[test]
 fn a_restore_into_an_empty_directory_can_be_run_again_after_a_crash() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let ((place, held), target) = (machine.back_up(&db), machine.disk_with(Files::new()));
         target.plan(Fault::Crash, step);
         drop(machine.restore(&place, &target, Restore::default()));
@@ -232,7 +232,7 @@ fn a_crashed_store_is_backed_up_with_its_logs_and_without_a_write() {
 
 #[test]
 fn a_crash_in_a_backup_that_removes_older_ones_leaves_a_whole_backup() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (place, first) = machine.back_up(&db);
         let second = machine.history.current().clone();
         place.plan(Fault::Crash, step);

@@ -30,18 +30,16 @@ pub fn root_key() -> RootKey {
     RootKey::from_bytes(std::array::from_fn(|at| MARKER.as_bytes()[at % MARKER.len()]))
 }
 
-/// Runs `scenario` on a store with some history, for a crash after 0, 1, 2 and so on steps, until it
-/// says that none happened.
-pub fn at_every_step(scenario: fn(Machine, Db, u64) -> bool) {
+/// Runs `scenario` [at every step](seeds::at_every_step), each time on a new store with some
+/// history. A step is a call to the disk, at which the scenario plans its fault.
+pub fn sweep_disk_calls(scenario: fn(Machine, Db, u64) -> bool) {
     seeds::each(seeds::setting("SIM_SWEEPS").unwrap_or(4), move |seed| {
-        let crashes = |&step: &u64| {
+        seeds::at_every_step(5, |step| {
             let (mut machine, db) = Machine::with_store(seed);
             machine.work(&db, 40);
             machine.put(&db, 0, lsm::Durability::Buffered).unwrap();
-            scenario(machine, db, step)
-        };
-        let steps = (0..).take_while(crashes).count();
-        assert!(steps > 5, "only {steps} steps");
+            scenario(machine, db, step.into())
+        });
     });
 }
 

@@ -10,7 +10,7 @@ use lsm::storage::Storage;
 use simulator::{Disk, Fault, Files, Platform};
 
 use crate::backups::backups;
-use crate::machine::{Machine, at_every_step};
+use crate::machine::{Machine, sweep_disk_calls};
 use crate::watched::watch;
 
 fn watched(
@@ -62,7 +62,7 @@ fn damage(place: &Disk, number: u64) {
 
 #[test]
 fn a_backup_that_fails_leaves_nothing_behind() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (place, _) = machine.back_up(&db);
         // Under Gramine, the power cut may have brought the first backup's mark back.
         backups(&place).prune(1).unwrap();

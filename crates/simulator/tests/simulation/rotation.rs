@@ -3,16 +3,16 @@
 use lsm::{Db, ErrorKind, KeyFile};
 use simulator::Fault;
 
-use crate::machine::{Machine, at_every_step};
+use crate::machine::{Machine, sweep_disk_calls};
 
 #[test]
 fn after_a_crash_in_a_rotation_one_of_the_keys_opens_the_store_whole() {
-    at_every_step(|machine, db, step| rotate(machine, &db, Fault::Crash, step));
+    sweep_disk_calls(|machine, db, step| rotate(machine, &db, Fault::Crash, step));
 }
 
 #[test]
 fn so_it_does_after_a_failed_write() {
-    at_every_step(|machine, db, step| rotate(machine, &db, Fault::WriteError, step));
+    sweep_disk_calls(|machine, db, step| rotate(machine, &db, Fault::WriteError, step));
 }
 
 fn rotate(mut machine: Machine, db: &Db, fault: Fault, step: u64) -> bool {
@@ -40,7 +40,7 @@ fn rotate(mut machine: Machine, db: &Db, fault: Fault, step: u64) -> bool {
 
 #[test]
 fn a_rekey_leaves_no_old_table_and_survives_a_crash() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         db.compact().unwrap();
         machine.put(&db, 1, lsm::Durability::Synced).unwrap();
         let before = machine.disk.files();

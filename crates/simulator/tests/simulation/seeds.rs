@@ -62,3 +62,10 @@ pub fn until(goal: u64, unit: &'static str, scenario: impl Fn(u64) -> u64 + Send
         ),
     }
 }
+
+/// Runs `scenario` with a fault at step 0, 1, 2 and so on, until it returns false to say that it
+/// ended before the fault struck. It must take more than `min_steps`, or it would test too little.
+pub fn at_every_step(min_steps: usize, scenario: impl Fn(u32) -> bool) {
+    let steps = (0..).take_while(|&step| scenario(step)).count();
+    assert!(steps > min_steps, "only {steps} steps");
+}

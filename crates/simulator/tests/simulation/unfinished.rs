@@ -9,7 +9,7 @@ use lsm::{Db, ErrorKind};
 use simulator::{Contents, Fault, Files};
 
 use crate::backups::backups;
-use crate::machine::{Machine, at_every_step};
+use crate::machine::{Machine, sweep_disk_calls};
 
 impl Machine {
     /// Closes the store, and returns it assessed, what it holds, and a machine with an empty disk.
@@ -46,7 +46,7 @@ impl Machine {
 
 #[test]
 fn a_salvage_is_whole_or_unfinished_however_often_it_crashes() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (found, held, mut target) = machine.assess(&db);
         let mut struck = false;
         for step in [step, step / 2, u64::MAX] {
@@ -68,7 +68,7 @@ fn a_salvage_is_whole_or_unfinished_however_often_it_crashes() {
 
 #[test]
 fn a_salvage_or_a_restore_that_fills_the_disk_is_finished_once_there_is_room() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (place, backed_up) = machine.back_up(&db);
         let (found, held, _) = machine.assess(&db);
         let salvage = |target: &Machine| target.salvage(&found).map(drop);
@@ -91,7 +91,7 @@ fn a_salvage_or_a_restore_that_fills_the_disk_is_finished_once_there_is_room() {
 
 #[test]
 fn a_salvage_into_an_open_store_gives_it_all_or_nothing() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (found, held, mut target) = machine.assess(&db);
         let empty = target.create().unwrap();
         target.disk.plan(Fault::Crash, step);
@@ -137,7 +137,7 @@ fn a_salvage_clears_nothing_but_an_unfinished_salvage() {
 
 #[test]
 fn a_restore_into_an_empty_directory_is_whole_or_unfinished() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let ((place, held), mut target) = (machine.back_up(&db), machine.copy(Files::new()));
         target.disk.plan(Fault::Crash, step);
         drop(target.restore(&place, &target.disk, Restore::default()));
@@ -173,7 +173,7 @@ fn killed_restores_do_not_pile_up_beside_the_store_that_they_would_replace() {
 
 #[test]
 fn a_crash_in_a_backup_raises_no_alarm_and_the_next_leaves_nothing_of_it() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         let (place, first) = machine.back_up(&db);
         let second = machine.history.current().clone();
         place.plan(Fault::Crash, step);

@@ -12,14 +12,14 @@ use simulator::{Fault, KEYS};
 
 use super::ENOUGH;
 use crate::attacks::{kind, names, roomy};
-use crate::machine::{Machine, at_every_step};
+use crate::machine::{Machine, sweep_disk_calls};
 use crate::seeds;
 use crate::watched::watch;
 
 /// A sync that fails loses pages for good, and the next one would succeed without them.
 #[test]
 fn after_a_lack_of_space_at_any_call_the_store_goes_on_and_loses_nothing() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         machine.disk.resize(ENOUGH);
         machine.disk.plan(Fault::Full, step);
         for durability in [Buffered, Synced, Buffered, Buffered] {
@@ -44,7 +44,7 @@ fn after_a_lack_of_space_at_any_call_the_store_goes_on_and_loses_nothing() {
 
 #[test]
 fn the_move_onto_new_files_may_crash_at_any_step() {
-    at_every_step(|mut machine, db, step| {
+    sweep_disk_calls(|mut machine, db, step| {
         machine.disk.resize(ENOUGH);
         machine.disk.plan(Fault::Full, step % 2);
         assert!(machine.put(&db, 1, Synced).is_err());

@@ -7,13 +7,13 @@ use lsm::salvage::assess;
 use lsm::{ErrorKind, KeyFile};
 use simulator::{Disk, Files, Platform};
 
-use super::site::{Site, at_every_step};
+use super::site::{Site, sweep_process_calls};
 use super::{Opener, key_with};
 use crate::machine::root_key;
 
 /// `make` is given a store without witnesses, and the process and key for the new one.
 fn is_whole_or_finished_by_a_second_run(make: fn(&Site, &Opener, &KeyFile) -> lsm::Result<()>) {
-    at_every_step(|seed, calls| {
+    sweep_process_calls(|seed, calls| {
         let (source, _) = Site::with_history(seed, KeyFile::from(&root_key()));
         let mut site = Site::new(seed, key_with("abc", 0));
         let key = site.key.clone();
@@ -54,7 +54,7 @@ fn a_restore_as_a_new_store_that_no_witness_has_heard_of_is_unfinished() {
 
 #[test]
 fn a_restore_that_accepts_a_loss_is_whole_or_finished_by_a_second_run() {
-    at_every_step(|seed, calls| {
+    sweep_process_calls(|seed, calls| {
         let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
         let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, 0, Files::new())));
         site.open().unwrap().back_up(&backups, |_| {}).unwrap();

@@ -4,7 +4,7 @@ use lsm::ErrorKind::{InvalidInput, NoQuorum, WrongKey};
 use lsm::{Db, KeyFile};
 use simulator::{Disk, Files, Platform};
 
-use super::site::{Site, at_every_step};
+use super::site::{Site, sweep_process_calls};
 use super::{IMMORTAL, Opener, key_with};
 
 fn disk(files: Files) -> Disk {
@@ -53,7 +53,7 @@ fn the_old_key_neither_fences_the_store_nor_locks_it_out() {
 #[test]
 fn after_a_crash_in_a_rotation_either_key_may_go_on_but_never_both() {
     for prefers_new in [false, true] {
-        at_every_step(|seed, calls| {
+        sweep_process_calls(|seed, calls| {
             let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
             let old = site.key.clone();
             let new = KeyFile::generate().unwrap().moving_from(&old);

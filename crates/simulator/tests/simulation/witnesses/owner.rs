@@ -6,7 +6,7 @@ use lsm::witness::Reading;
 use lsm::{Batch, Db, Durability, KeyFile, Options};
 use simulator::{Disk, Platform};
 
-use super::site::{Site, at_every_step};
+use super::site::{Site, sweep_process_calls};
 use super::{IMMORTAL, Opener, key_with};
 use crate::machine::root_key;
 
@@ -26,7 +26,7 @@ fn put_stable(db: &Db, value: &str) -> lsm::Result<lsm::Position> {
 
 #[test]
 fn a_first_start_that_crashes_is_finished_by_the_second() {
-    at_every_step(|seed, calls| {
+    sweep_process_calls(|seed, calls| {
         let mut site = Site::new(seed, key_with("abc", 0));
         let key = site.key.clone();
         let died = site.crash_in(calls, |opener| opener.create(&key));
@@ -39,7 +39,7 @@ fn a_first_start_that_crashes_is_finished_by_the_second() {
 #[test]
 fn a_crash_in_an_open_or_a_stable_write_locks_no_one_out() {
     for (urls, liars) in [("abc", 0), ("abcd", 1)] {
-        at_every_step(|seed, calls| {
+        sweep_process_calls(|seed, calls| {
             let ((mut site, old), mut is_stable) =
                 (Site::with_history(seed, key_with(urls, liars)), false);
             let key = site.key.clone();
@@ -63,7 +63,7 @@ fn a_crash_in_an_open_or_a_stable_write_locks_no_one_out() {
 #[test]
 fn enrolling_and_replacing_witnesses_survive_a_crash_and_never_leave_two_keys_working() {
     for old_key in [KeyFile::from(&root_key()), key_with("abc", 0)] {
-        at_every_step(|seed, calls| {
+        sweep_process_calls(|seed, calls| {
             let ((mut site, old), new_key) =
                 (Site::with_history(seed, old_key.clone()), key_with("abd", 0));
             site.world.network.cut_off(&["c"]);
@@ -98,7 +98,7 @@ fn witnesses_are_not_replaced_for_an_old_copy() {
 
 #[test]
 fn a_loss_is_accepted_once_whatever_crashes() {
-    at_every_step(|seed, calls| {
+    sweep_process_calls(|seed, calls| {
         let (mut site, old) = Site::with_history(seed, key_with("abc", 0));
         let (key, lost, newest) =
             (site.key.clone(), site.survey().heartbeat.unwrap(), site.disk.files());

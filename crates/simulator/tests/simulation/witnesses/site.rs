@@ -4,6 +4,7 @@ use lsm::{Db, KeyFile};
 use simulator::{Disk, Files, Platform};
 
 use super::{IMMORTAL, Opener, World};
+use crate::seeds;
 
 pub(super) struct Site {
     pub(super) world: World,
@@ -53,10 +54,10 @@ impl Site {
     }
 }
 
-/// Runs `scenario` with a crash after 0, 1, 2 and so on calls, until it says that none happened.
-pub(super) fn at_every_step(scenario: impl Fn(u64, u32) -> bool) {
+/// Runs `scenario` [at every step](seeds::at_every_step), with one seed for each platform. A step is
+/// a call that a process makes to its disk or its witnesses.
+pub(super) fn sweep_process_calls(scenario: impl Fn(u64, u32) -> bool) {
     for seed in 0..2 {
-        let steps = (0..).take_while(|&calls| scenario(seed, calls)).count();
-        assert!(steps > 30, "only {steps} steps");
+        seeds::at_every_step(30, |calls| scenario(seed, calls));
     }
 }

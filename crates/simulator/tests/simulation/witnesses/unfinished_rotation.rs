@@ -9,7 +9,7 @@ use lsm::witness::{Survey, Witness};
 use lsm::{Db, Heartbeat, KeyFile};
 use simulator::{Disk, Files, Platform};
 
-use super::site::{Site, at_every_step};
+use super::site::{Site, sweep_process_calls};
 use super::{IMMORTAL, Opener, key_with};
 use crate::machine::root_key;
 
@@ -138,7 +138,7 @@ fn a_repeated_rotation_heeds_what_only_its_claim_shows() {
 
 #[test]
 fn a_restore_after_a_crash_in_a_rotation_leaves_one_store() {
-    at_every_step(|seed, calls| {
+    sweep_process_calls(|seed, calls| {
         let mut it = Rotation::new(seed);
         let died = it.crash(calls);
         let (old, new, target) = (&it.site.key, &it.new, disk(Files::new()));

@@ -7,12 +7,12 @@ use lsm::KeyFile;
 use lsm::backup::{Backups, Restore};
 use simulator::{Disk, Files, Platform};
 
-use super::site::{Site, at_every_step};
+use super::site::{Site, sweep_process_calls};
 use super::{Opener, key_with};
 
 #[test]
 fn a_key_is_rotated_under_witnesses_whatever_step_fails() {
-    at_every_step(|seed, calls| {
+    sweep_process_calls(|seed, calls| {
         let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
         let (old, before) = (site.key.clone(), site.disk.files());
         let new = KeyFile::generate().unwrap().moving_from(&old);
@@ -35,7 +35,7 @@ fn a_key_is_rotated_under_witnesses_whatever_step_fails() {
 
 #[test]
 fn a_restore_under_witnesses_needs_the_owners_word_and_works_once() {
-    at_every_step(|seed, calls| {
+    sweep_process_calls(|seed, calls| {
         let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
         let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, seed, Files::new())));
         let (db, key) = (site.open().unwrap(), site.key.clone());
