@@ -94,7 +94,8 @@ fn load(job: &Job, engine: &dyn Engine, driver: &Driver, data: &Dataset) -> Resu
 
 fn run_workloads(job: &Job, engine: &dyn Engine, driver: &Driver) -> Result<()> {
     let steps = job.scenario.workloads.iter().map(String::as_str);
-    let (mut warm, mut one_thread_rate) = (false, None);
+    let mut warm = false;
+    let mut one_thread_rate = None;
     for name in steps.filter(|&s| !matches!(s, "fillrandom" | "open" | "syscalls" | "recover")) {
         engine.settle()?;
         // Once is enough: whatever is written later goes through the page cache.

@@ -26,7 +26,8 @@ pub fn exact_peak<T>(phase: impl FnOnce() -> Result<T>) -> Result<(T, Peak)> {
 pub fn peak_beside_host<T>(phase: impl FnOnce() -> Result<T>) -> Result<(T, Peak)> {
     let (running, finished) = mpsc::channel::<()>();
     let sampler = thread::spawn(move || -> Result<Peak> {
-        let (mut own, mut host) = (0.0_f64, 0.0_f64);
+        let mut own = 0.0_f64;
+        let mut host = 0.0_f64;
         loop {
             let last = finished.recv_timeout(SAMPLE_PERIOD) != Err(RecvTimeoutError::Timeout);
             let status = fs::read_to_string("/proc/self/status")?;

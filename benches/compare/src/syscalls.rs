@@ -33,7 +33,8 @@ pub fn make_gets(driver: &Driver, data: &Dataset) -> Result<()> {
 }
 
 fn marked(name: &str, count: usize, gets: impl FnOnce() -> workload::Result<()>) -> Result<()> {
-    let (begin, end) = (format!("{MARKER}begin"), format!("{MARKER}{name}/{count}"));
+    let begin = format!("{MARKER}begin");
+    let end = format!("{MARKER}{name}/{count}");
     _ = fs::exists(&begin);
     gets()?;
     _ = fs::exists(&end);

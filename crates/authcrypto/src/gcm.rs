@@ -72,8 +72,10 @@ mod tests {
     /// ciphertext and tag.
     fn seal_with_both(key: [u8; 32], nonce: Nonce, aad: &[u8], plain: &[u8]) -> Vec<u8> {
         let key = Secret::from_bytes(key);
-        let (ring, pure) = (with_ring::Gcm::new(&key).unwrap(), pure::Gcm::new(&key).unwrap());
-        let (mut by_ring, mut by_pure) = (plain.to_vec(), plain.to_vec());
+        let ring = with_ring::Gcm::new(&key).unwrap();
+        let pure = pure::Gcm::new(&key).unwrap();
+        let mut by_ring = plain.to_vec();
+        let mut by_pure = plain.to_vec();
         let tag = ring.seal(nonce, aad, &mut by_ring).unwrap();
         assert_eq!(pure.seal(nonce, aad, &mut by_pure), Some(tag));
         assert_eq!(by_ring, by_pure);
@@ -119,7 +121,9 @@ mod tests {
     fn both_crates_write_the_same_bytes() {
         let mut rng = fastrand::Rng::with_seed(1);
         for len in (0..300).chain([1024, 4097, 70_000]) {
-            let (mut key, mut nonce, mut plain) = ([0; 32], [0; 12], vec![0; len]);
+            let mut key = [0; 32];
+            let mut nonce = [0; 12];
+            let mut plain = vec![0; len];
             rng.fill(&mut key);
             rng.fill(&mut nonce);
             rng.fill(&mut plain);

@@ -177,7 +177,8 @@ mod tests {
         let open = |key: &FileKey, kind, position, aad: &[u8]| {
             key.opener().unwrap().open(kind, position, aad, &mut sealed.clone()).map(|p| p.to_vec())
         };
-        let (key, other) = (sealer.key(), Sealer::random().unwrap());
+        let key = sealer.key();
+        let other = Sealer::random().unwrap();
         assert_eq!(open(key, Kind::Values, 10, b"aad").unwrap(), b"hello");
         assert_eq!(open(other.key(), Kind::Values, 10, b"aad"), Err(Unauthentic));
         assert_eq!(open(key, Kind::Keys, 10, b"aad"), Err(Unauthentic));

@@ -9,7 +9,8 @@ impl Client {
     /// Gives a right to the `client` with this PEM certificate or id. `label` is for people.
     pub async fn grant(&self, client: &str, label: &str, grant: Grant) -> Result<Position> {
         let (mut rpc, call) = self.call();
-        let (client, label) = (client.to_owned(), label.to_owned());
+        let client = client.to_owned();
+        let label = label.to_owned();
         let request =
             v1::GrantAccessRequest { client, label, grant: Some(grant), expect: call.expect() };
         call.position(received(rpc.grant_access(request).await)?)

@@ -19,7 +19,8 @@ pub struct Export {
 impl Client {
     /// Begins a backup, which takes the admin right on the store.
     pub async fn export(&self) -> Result<Export> {
-        let ((mut rpc, call), (requests, outgoing)) = (self.call(), mpsc::channel(1));
+        let (mut rpc, call) = self.call();
+        let (requests, outgoing) = mpsc::channel(1);
         let _ = requests.try_send(BackupRequest { expect: call.expect(), ..Default::default() });
         let mut replies = received(rpc.backup(ReceiverStream::new(outgoing)).await)?;
         let first = next_message(&mut replies).await?;

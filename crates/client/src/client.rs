@@ -73,7 +73,8 @@ impl Client {
 
     /// Reads one key.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        let (keyspace, key) = (self.keyspace.clone(), key.as_ref().to_vec());
+        let keyspace = self.keyspace.clone();
+        let key = key.as_ref().to_vec();
         let (mut rpc, call) = self.call();
         let request =
             v1::GetRequest { keyspace, key, freshness: self.freshness, expect: call.expect() };

@@ -56,7 +56,8 @@ impl Client {
     /// Says whether a write with this `id` has been applied. If not, none ever will be.
     pub async fn resolve_request(&self, id: impl AsRef<[u8]>) -> Result<bool> {
         let (mut rpc, call) = self.call();
-        let (request_id, durability) = (id.as_ref().to_vec(), self.durability.into());
+        let request_id = id.as_ref().to_vec();
+        let durability = self.durability.into();
         let request = v1::ResolveRequestRequest { request_id, durability, expect: call.expect() };
         let reply = received(rpc.resolve_request(request).await)?;
         call.observe(&reply.heartbeat).map(|_| reply.applied)

@@ -43,8 +43,8 @@ impl Client {
         F: Future<Output = std::result::Result<T, E>>,
     {
         let mut options = asked;
-        let (mut patience, mut conflicts) =
-            (Patience::new(options.retry_for.unwrap_or(RETRY_FOR)), 0);
+        let mut patience = Patience::new(options.retry_for.unwrap_or(RETRY_FOR));
+        let mut conflicts = 0;
         loop {
             let failure = match self.begin(options).await {
                 Ok(tx) => match (work(tx.clone()).await, tx.failure().await) {

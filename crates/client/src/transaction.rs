@@ -119,7 +119,8 @@ impl Transaction {
             for_update: self.exclusive_reads,
         });
         // Held throughout, as the server has one cursor for each transaction.
-        let (mut link, mut entries) = (self.link.lock().await, Vec::new());
+        let mut link = self.link.lock().await;
+        let mut entries = Vec::new();
         loop {
             let (page, _) = self.exchange(&mut link, Batch::new(), Some(step)).await?;
             entries.extend(page.entries.into_iter().map(|entry| (entry.key, entry.value)));
@@ -204,7 +205,8 @@ impl Transaction {
         // Taken out, so that a call which is dropped cannot leave its reply to the next.
         let link = std::mem::replace(slot, Err(ended()));
         let outcome = async {
-            let (mut link, (_, call)) = (link?, self.client.call());
+            let mut link = link?;
+            let (_, call) = self.client.call();
             let request = TransactRequest {
                 begin: None,
                 operations: batch.operations,

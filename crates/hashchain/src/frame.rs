@@ -60,7 +60,8 @@ impl<'a> Frame<'a> {
         let [synced @ .., 0, 0] = self.synced.to_le_bytes() else {
             return Err(CryptoError::CipherLimit);
         };
-        let (start, len) = (out.len(), self.payload.len() as u32);
+        let start = out.len();
+        let len = self.payload.len() as u32;
         // Growing later would leave a copy of the plaintext behind.
         out.reserve(self.payload.len() + OVERHEAD);
         out.extend(len.to_le_bytes());

@@ -174,7 +174,8 @@ mod tests {
     /// Only a holder of the key can seal such a frame, so no edit of a file reaches this check.
     #[test]
     fn an_authentic_frame_that_follows_another_history_breaks_the_chain() {
-        let (file, key) = (Arc::new(Mutex::new(Vec::new())), Secret::from_bytes([5; 32]));
+        let file = Arc::new(Mutex::new(Vec::new()));
+        let key = Secret::from_bytes([5; 32]);
         let mut writer = Writer::create(Box::new(Arc::clone(&file)), &key, "log").unwrap();
         writer.append(b"first").unwrap();
         let fork = writer.end.len;

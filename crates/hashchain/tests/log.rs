@@ -62,7 +62,8 @@ fn flipped(bytes: &[u8], at: usize) -> Vec<u8> {
 
 #[test]
 fn records_of_any_size_come_back() {
-    let (exact, long) = (vec![1; 256 << 10], vec![2; 700_000]);
+    let exact = vec![1; 256 << 10];
+    let long = vec![2; 700_000];
     let records: [&[u8]; 5] = [b"", b"a", &exact, &long, b"z"];
     let (bytes, ends) = write(&records, 0);
     assert_eq!(read(&bytes, None).unwrap(), records);

@@ -45,12 +45,10 @@ pub struct Bucket {
 impl Bucket {
     /// A bucket of Amazon's, in the default region.
     pub fn new(url: &str, access_key_id: &str, secret_access_key: &str) -> Self {
-        let (url, access_key_id, secret_access_key) =
-            (url.into(), access_key_id.into(), secret_access_key.to_owned().into());
         Self {
-            url,
-            access_key_id,
-            secret_access_key,
+            url: url.into(),
+            access_key_id: access_key_id.into(),
+            secret_access_key: secret_access_key.to_owned().into(),
             session_token: None,
             region: None,
             endpoint: None,

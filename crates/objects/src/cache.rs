@@ -52,7 +52,8 @@ impl Cache {
         let number = *index.slot_of.get(&key)?;
         let slot = index.slots.get_mut(number).filter(|slot| within < slot.len)?;
         slot.was_used = true;
-        let (_user, len) = (slot.users.clone(), buffer.len().min((slot.len - within) as usize));
+        let _user = slot.users.clone();
+        let len = buffer.len().min((slot.len - within) as usize);
         drop(index);
         self.file
             .read_exact_at(buffer.get_mut(..len)?, number as u64 * PAGE + within)
@@ -94,7 +95,8 @@ impl Index {
 
     fn fill(&mut self, number: usize, key: Key, len: u64) {
         if let Some(slot) = self.slots.get_mut(number) {
-            (slot.key, slot.len) = (key, len);
+            slot.key = key;
+            slot.len = len;
             self.slot_of.insert(key, number);
         }
     }

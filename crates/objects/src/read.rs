@@ -27,7 +27,9 @@ impl Reader {
 
     /// The parts of the segments that hold `range`, up to the first gap.
     fn parts(&self, range: &Range<u64>) -> Vec<(u64, Range<u64>)> {
-        let (segments, mut parts, mut at) = (self.file.segments.read(), Vec::new(), range.start);
+        let segments = self.file.segments.read();
+        let mut parts = Vec::new();
+        let mut at = range.start;
         while at < range.end
             && let Some((&start, &len)) = segments.range(..=at).next_back()
             && at - start < len
@@ -55,7 +57,8 @@ impl Reader {
 
 impl ReadFile for Reader {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let (key, within) = ((self.file.id.load(Relaxed), offset / PAGE), offset % PAGE);
+        let key = (self.file.id.load(Relaxed), offset / PAGE);
+        let within = offset % PAGE;
         if let Some(count) = self.shared.cache.read(key, within, buffer) {
             return Ok(count);
         }

@@ -70,11 +70,12 @@ impl Remote {
 
     /// The segments of all files, or of one. Any other object shows as a file with none.
     pub fn list(&self, file: Option<&str>) -> io::Result<BTreeMap<String, Segments>> {
-        let (store, prefix) = (self.store.clone(), self.prefix.clone());
+        let store = self.store.clone();
+        let prefix = self.prefix.clone();
         let under = file.map_or_else(|| prefix.clone(), |file| prefix.clone().join(file));
         self.run([1, 0, 0], async move {
-            let (mut objects, mut files) =
-                (store.list(Some(&under)).enumerate(), BTreeMap::<_, Segments>::new());
+            let mut objects = store.list(Some(&under)).enumerate();
+            let mut files = BTreeMap::<_, Segments>::new();
             while let Some((count, object)) = objects.next().await {
                 let object = object.map_err(to_io)?;
                 if count == MAX_LISTED {
@@ -110,8 +111,8 @@ impl Remote {
             .map(|(offset, range)| get(self.store.clone(), self.path(file, offset), range))
             .collect();
         self.run(counts, async move {
-            let (mut replies, mut bytes) =
-                (stream::iter(gets).buffered(PARALLEL_REQUESTS), Vec::with_capacity(len as usize));
+            let mut replies = stream::iter(gets).buffered(PARALLEL_REQUESTS);
+            let mut bytes = Vec::with_capacity(len as usize);
             while let Some((reply, is_whole)) = replies.try_next().await? {
                 bytes.extend(reply);
                 if !is_whole {
@@ -124,7 +125,9 @@ impl Remote {
 
     /// Creates a segment. If a reply is lost, the same bytes are sent again, and finding them there is success.
     pub fn put(&self, file: &str, offset: u64, bytes: Bytes) -> io::Result<()> {
-        let (store, path, len) = (self.store.clone(), self.path(file, offset), bytes.len() as u64);
+        let store = self.store.clone();
+        let path = self.path(file, offset);
+        let len = bytes.len() as u64;
         self.run([1, len, 0], async move {
             for tries in 1..=PUT_TRIES {
                 let put = store.put_opts(&path, bytes.clone().into(), PutMode::Create.into());
@@ -146,15 +149,14 @@ impl Remote {
     }
 
     pub fn check_exists(&self, file: &str, offset: u64) -> io::Result<()> {
-        let (store, path) = (self.store.clone(), self.path(file, offset));
+        let store = self.store.clone();
+        let path = self.path(file, offset);
         self.run([1, 0, 0], async move { store.head(&path).await.map(drop).map_err(to_io) })
     }
 
     pub fn delete(&self, file: &str, offsets: &[u64]) -> io::Result<()> {
-        let (store, paths) = (
-            self.store.clone(),
-            offsets.iter().map(|&it| Ok(self.path(file, it))).collect::<Vec<_>>(),
-        );
+        let store = self.store.clone();
+        let paths = offsets.iter().map(|&it| Ok(self.path(file, it))).collect::<Vec<_>>();
         self.run([offsets.len().div_ceil(1000) as u64, 0, 0], async move {
             let mut outcomes = store.delete_stream(stream::iter(paths).boxed());
             while let Some(outcome) = outcomes.next().await {
@@ -204,7 +206,8 @@ async fn get(
         .get_opts(&path, GetOptions { range: Some(range.into()), ..GetOptions::default() })
         .await
         .map_err(to_io)?;
-    let (mut chunks, mut bytes) = (reply.into_stream(), Vec::with_capacity(len));
+    let mut chunks = reply.into_stream();
+    let mut bytes = Vec::with_capacity(len);
     while bytes.len() <= len
         && let Some(chunk) = chunks.try_next().await.map_err(to_io)?
     {

@@ -78,8 +78,12 @@ impl ObjectStorage {
 
     fn file(&self, name: &str) -> Arc<File> {
         let new = || {
-            let (segments, in_doubt) = Default::default();
-            Arc::new(File { name: name.into(), id: new_id().into(), segments, in_doubt })
+            Arc::new(File {
+                name: name.into(),
+                id: new_id().into(),
+                segments: RwLock::default(),
+                in_doubt: Mutex::default(),
+            })
         };
         self.files.lock().entry(name.into()).or_insert_with(new).clone()
     }

@@ -72,10 +72,8 @@ impl Authority {
 }
 
 fn issue_client(ca: &Identity, name: &str) -> Result<Identity> {
-    let (key, params) = (
-        KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::invalid)?,
-        named(CertificateParams::default(), name),
-    );
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::invalid)?;
+    let params = named(CertificateParams::default(), name);
     let certificate = sign(params, ExtendedKeyUsagePurpose::ClientAuth, &key, CLIENTS, ca)?;
     Ok(Identity { certificate, key: key.serialize_pem().into() })
 }

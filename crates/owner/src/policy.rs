@@ -148,7 +148,8 @@ impl Policy {
         } else if !self.measurements.contains(&attested.measurement) {
             Err(Refusal::WrongMeasurement(attested.measurement))
         } else if attested.tcb_evaluation < self.min_tcb_evaluation {
-            let (found, least) = (attested.tcb_evaluation, self.min_tcb_evaluation);
+            let found = attested.tcb_evaluation;
+            let least = self.min_tcb_evaluation;
             Err(Refusal::OldEvaluation { found, least })
         } else if !self.statuses.contains(&attested.tcb_status) {
             Err(Refusal::TcbStatus {

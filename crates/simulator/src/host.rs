@@ -48,8 +48,10 @@ impl Host {
 
     fn edit_file(&self, files: &mut Files, name: &str, rng: &mut Rng) -> Option<String> {
         let bytes = files.get_mut(name).filter(|bytes| !bytes.is_empty())?;
-        let (span, other) = (self.span(name, bytes, rng)?, self.span(name, bytes, rng)?);
-        let (at, piece) = (span.clone(), bytes[other.clone()].to_vec());
+        let span = self.span(name, bytes, rng)?;
+        let other = self.span(name, bytes, rng)?;
+        let at = span.clone();
+        let piece = bytes[other.clone()].to_vec();
         let edit = match rng.usize(..10) {
             0 => {
                 bytes[rng.usize(at)] ^= 1 << rng.u8(..8);
@@ -109,7 +111,8 @@ impl Host {
                 "swap with another file"
             }
             2 => {
-                let (epoch, kind) = (name.split('-').next()?, name.rsplit('.').next()?);
+                let epoch = name.split('-').next()?;
+                let kind = name.rsplit('.').next()?;
                 let epoch = epoch.parse::<u64>().ok()? + rng.u64(..2);
                 files.insert(format!("{epoch:06}-000999.{kind}"), files[name].clone());
                 "duplicate under a newer name"

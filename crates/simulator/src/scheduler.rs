@@ -32,7 +32,8 @@ impl Scheduler {
     /// Runs `work` on `count` threads, and returns when all have ended.
     pub fn run(&self, count: usize, work: impl Fn(usize) + Sync) {
         let mut turns = self.0.0.lock();
-        (turns.running, turns.unfinished) = (0, (0..count).collect());
+        turns.running = 0;
+        turns.unfinished = (0..count).collect();
         drop(turns);
         thread::scope(|scope| {
             for id in 0..count {

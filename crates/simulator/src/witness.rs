@@ -94,9 +94,11 @@ impl Network {
         &self,
         process: &Process,
     ) -> impl Fn(&Address) -> io::Result<Box<dyn Witness>> + Send + Sync + use<> {
-        let (network, process) = (self.clone(), process.clone());
+        let network = self.clone();
+        let process = process.clone();
         move |address| {
-            let (network, process) = (network.clone(), process.clone());
+            let network = network.clone();
+            let process = process.clone();
             Ok(Box::new(Connection { network, process, url: address.url().into() }))
         }
     }

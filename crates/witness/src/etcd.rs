@@ -77,8 +77,8 @@ impl Etcd {
                 }
             };
             connection.ready().await.map_err(transport_error)?;
-            let (request, method) =
-                (tonic::Request::new(request), PathAndQuery::from_static(method));
+            let request = tonic::Request::new(request);
+            let method = PathAndQuery::from_static(method);
             let reply = connection.unary(request, method, ProstCodec::default()).await;
             let reply = reply.map_err(status_error)?;
             self.connection = Some(connection);

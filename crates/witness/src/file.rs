@@ -38,7 +38,8 @@ impl FileWitness {
     }
 
     fn lock(&self, timeout: Duration) -> io::Result<Locked> {
-        let (directory, start) = (File::open(&self.0)?, Instant::now());
+        let directory = File::open(&self.0)?;
+        let start = Instant::now();
         loop {
             match directory.try_lock() {
                 Err(TryLockError::WouldBlock) if start.elapsed() < timeout => {
@@ -84,7 +85,8 @@ impl Witness for FileWitness {
         new: &[u8],
         timeout: Duration,
     ) -> io::Result<Option<Vec<u8>>> {
-        let (directory, path) = (self.lock(timeout)?, self.path(register));
+        let directory = self.lock(timeout)?;
+        let path = self.path(register);
         let held = directory.read(&path)?;
         if held.as_deref() != expected {
             return Ok(held);
@@ -108,7 +110,8 @@ mod tests {
     fn racing_swaps_lose_no_increment() {
         let dir = tempfile::tempdir().unwrap();
         let increment = |id: u8| {
-            let (mut witness, mut seen) = (FileWitness(dir.path().into()), None::<Vec<u8>>);
+            let mut witness = FileWitness(dir.path().into());
+            let mut seen = None::<Vec<u8>>;
             loop {
                 let new = [seen.clone().unwrap_or_default(), vec![id]].concat();
                 seen = witness.compare_and_swap("a/b", seen.as_deref(), &new, TIMEOUT).unwrap();

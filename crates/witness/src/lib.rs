@@ -68,7 +68,8 @@ mod tests {
 
     #[test]
     fn a_bad_address_is_refused_with_its_cause() {
-        let (none, ca) = (Tls::default, |pem: &str| Tls::default().ca(pem));
+        let none = Tls::default;
+        let ca = |pem: &str| Tls::default().ca(pem);
         for (url, tls, cause) in [
             ("127.0.0.1:2379", none(), "https://HOST:PORT"),
             ("ftp://127.0.0.1:2379", none(), "https://HOST:PORT"),

@@ -80,7 +80,8 @@ impl<'a> Driver<'a> {
             }
             stop.store(true, Relaxed);
 
-            let (mut operations, mut latencies) = (0, Latencies::new());
+            let mut operations = 0;
+            let mut latencies = Latencies::new();
             for worker in workers? {
                 let (count, sample) = worker.join().unwrap_or_else(|p| panic::resume_unwind(p))?;
                 operations += count;
@@ -116,7 +117,8 @@ impl<'a> Driver<'a> {
 
     /// Scans up to `limit` records from `first` and checks their keys, values and number.
     pub fn scan(&self, first: u64, limit: usize) -> Result<()> {
-        let (mut next, mut right) = (first, true);
+        let mut next = first;
+        let mut right = true;
         self.engine.scan(&self.data.key(first), limit, &mut |key, value| {
             right &= key == self.data.key(next) && value == self.data.value(next);
             next += 1;
@@ -127,7 +129,8 @@ impl<'a> Driver<'a> {
 
     fn work(&self, workload: Workload, stop: &AtomicBool) -> Result<(u64, Latencies)> {
         let mut rng = Rng::with_seed(scatter(self.next_seed.fetch_add(1, Relaxed)));
-        let (mut operations, mut latencies) = (0, Latencies::new());
+        let mut operations = 0;
+        let mut latencies = Latencies::new();
         loop {
             let other = rng.u8(..100) < workload.other_percent;
             let operation = if other { workload.other } else { workload.usual };

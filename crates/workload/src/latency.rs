@@ -40,7 +40,8 @@ mod tests {
 
     #[test]
     fn percentiles_cover_all_merged_threads() {
-        let (mut fast, mut slow) = (Latencies::new(), Latencies::new());
+        let mut fast = Latencies::new();
+        let mut slow = Latencies::new();
         for micros in 1..=5000 {
             fast.record(Duration::from_micros(micros));
             slow.record(Duration::from_micros(5000 + micros));

@@ -32,7 +32,8 @@ pub(crate) struct Zipfian {
 
 impl Zipfian {
     pub(crate) fn new(count: u64) -> Self {
-        let (zeta, zeta_of_two) = (zeta(count), zeta(2));
+        let zeta_of_two = zeta(2);
+        let zeta = zeta(count);
         let eta = (1.0 - (2.0 / count as f64).powf(1.0 - THETA)) / (1.0 - zeta_of_two / zeta);
         Self { count, zeta, zeta_of_two, eta }
     }
@@ -78,7 +79,8 @@ mod tests {
     #[test]
     fn ranks_follow_zipfs_law() {
         let weight = |ranks| (1..=ranks).map(|rank| f64::from(rank).powf(-THETA)).sum::<f64>();
-        let (zipfian, mut rng) = (Zipfian::new(100_000), fastrand::Rng::with_seed(1));
+        let zipfian = Zipfian::new(100_000);
+        let mut rng = fastrand::Rng::with_seed(1);
         for top in [1, 100, 10_000] {
             let hits = (0..50_000).filter(|_| zipfian.rank(&mut rng) < top as u64).count();
             assert!((hits as f64 / 50_000.0 - weight(top) / weight(100_000)).abs() < 0.02);

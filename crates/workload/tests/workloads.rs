@@ -32,7 +32,8 @@ fn bench_runs_every_workload_and_removes_only_its_store() {
 fn wrong_answers_are_errors() {
     let dir = tempfile::tempdir().unwrap();
     let db = Db::create(dir.path(), &RootKey::from_bytes([7; 32]), Options::default()).unwrap();
-    let (engine, data) = (Sealstone::new(db, dir.path()), Dataset::new(10, 100).unwrap());
+    let engine = Sealstone::new(db, dir.path());
+    let data = Dataset::new(10, 100).unwrap();
     let driver = Driver::new(&engine, &data);
     let is_wrong = |result| matches!(result, Err(Error::WrongAnswer { .. }));
 

@@ -27,7 +27,8 @@ impl Report {
                 y += section.scenario.engines.len() * LINE;
             }
         }
-        let (width, height) = (2 * MARGIN + COLUMNS * PANEL_WIDTH, y + MARGIN);
+        let width = 2 * MARGIN + COLUMNS * PANEL_WIDTH;
+        let height = y + MARGIN;
         format!(
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">
 <style>text {{ font: 12px sans-serif; fill: #1f2328 }} .name, .title {{ font-weight: bold }} .title {{ font-size: 15px }}</style>
@@ -45,8 +46,10 @@ fn panel(section: &Section, row: &Row, x: usize, mut y: usize) -> String {
     let mut svg = text(x, y, "name", &row.name);
     for (engine, rate) in rates {
         y += LINE;
-        let (left, top) = (x + LABEL_WIDTH, y - 11);
-        let (width, fill) = ((LONGEST_BAR * rate / fastest).ceil() as usize, colour(engine));
+        let left = x + LABEL_WIDTH;
+        let top = y - 11;
+        let width = (LONGEST_BAR * rate / fastest).ceil() as usize;
+        let fill = colour(engine);
         svg += &text(x, y, "", &engine.to_string());
         svg +=
             &format!(r#"<rect x="{left}" y="{top}" width="{width}" height="14" fill="{fill}"/>"#);

@@ -97,7 +97,8 @@ fn measure(
 ) -> Result<f64> {
     let start = Instant::now() + time / 8;
     let client = |number: u64| {
-        let (mut rng, mut count) = (Rng::with_seed(number + THREADS * control as u64), 0);
+        let mut rng = Rng::with_seed(number + THREADS * control as u64);
+        let mut count = 0;
         while start.elapsed() < time {
             one(&mut rng)?;
             count += u64::from(!start.elapsed().is_zero());

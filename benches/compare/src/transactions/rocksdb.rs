@@ -128,7 +128,8 @@ impl<D> Tx for Open<'_, '_, D> {
     fn scan(&self, Scan { start, end, reverse, limit, .. }: Scan<'_>) -> Result<Vec<Entry>> {
         let mut options = read_options(self.tx, self.control);
         options.set_iterate_range(start..end);
-        let (mut cursor, mut entries) = (self.tx.raw_iterator_opt(options), Vec::new());
+        let mut cursor = self.tx.raw_iterator_opt(options);
+        let mut entries = Vec::new();
         while entries.len() < limit {
             match (entries.is_empty(), reverse) {
                 (true, false) => cursor.seek(start),

@@ -10,7 +10,8 @@ use lsm::{
 use super::{Control, Entry, Scan, Store, Tx, Work};
 
 pub(super) fn open(dir: &Path) -> Result<Box<dyn Store>> {
-    let (key, options) = (RootKey::from_bytes([7; 32]), Options::default());
+    let key = RootKey::from_bytes([7; 32]);
+    let options = Options::default();
     Ok(Box::new(if dir.exists() {
         Db::open(dir, &key, options)
     } else {

@@ -152,7 +152,8 @@ fn collateral_of_an_older_evaluation_than_the_least_is_refused() {
 fn the_older_of_the_two_evaluations_counts() {
     let sample: QuoteCollateralV3 = serde_json::from_slice(&SAMPLE.collateral).unwrap();
     let renew = |text: &str| text.replace("DataNumber\":17", "DataNumber\":20");
-    let (tcb_info, qe_identity) = (renew(&sample.tcb_info), renew(&sample.qe_identity));
+    let tcb_info = renew(&sample.tcb_info);
+    let qe_identity = renew(&sample.qe_identity);
     let platform = QuoteCollateralV3 { tcb_info, ..sample.clone() };
     let enclave = QuoteCollateralV3 { qe_identity: qe_identity.clone(), ..sample };
     let both = QuoteCollateralV3 { qe_identity, ..platform.clone() };

@@ -125,7 +125,8 @@ impl Watch {
 }
 
 pub async fn serve(set: impl FnOnce(&mut EtcdSettings)) -> (Fixture, Etcd) {
-    let (mut fixture, mut settings) = (Fixture::new(), EtcdSettings::default());
+    let mut fixture = Fixture::new();
+    let mut settings = EtcdSettings::default();
     set(&mut settings);
     fixture.restart_with_etcd(settings).await;
     let etcd = Etcd(fixture.channel().await);
@@ -158,7 +159,8 @@ async fn a_slow_watch_misses_nothing_and_progress_never_overtakes_it() {
 #[tokio::test]
 async fn a_watch_that_compaction_overtakes_is_told() {
     let (fixture, mut etcd) = serve(|_| {}).await;
-    let (mut watch, mut last) = (Etcd(fixture.channel().await).watch("k", |_| {}).await, 0);
+    let mut watch = Etcd(fixture.channel().await).watch("k", |_| {}).await;
+    let mut last = 0;
     for _ in 0..30 {
         last = etcd.put("k", vec![0; 1 << 20]).await;
     }
@@ -180,8 +182,8 @@ async fn a_large_revision_comes_in_fragments_and_a_large_range_in_pages() {
     }
     let range =
         RangeRequest { key: "k".into(), range_end: "l".into(), limit: 4, ..Default::default() };
-    let (mut pages, mut seen) =
-        (etcd.kv().range_stream(range).await.unwrap().into_inner(), Vec::new());
+    let mut pages = etcd.kv().range_stream(range).await.unwrap().into_inner();
+    let mut seen = Vec::new();
     while let Some(page) = pages.message().await.unwrap().and_then(|page| page.range_response) {
         seen.push((page.kvs[0].key[1], page.more, page.count));
     }
@@ -275,7 +277,8 @@ async fn after_an_accepted_loss_revisions_jump_forward_and_old_watches_are_compa
 #[tokio::test]
 async fn without_its_witness_nothing_is_acknowledged_or_revealed() {
     let (mut fixture, _) = serve(|_| {}).await;
-    let (trusted, away) = (fixture.path("trusted"), fixture.path("away"));
+    let trusted = fixture.path("trusted");
+    let away = fixture.path("away");
     fixture.restart_with_witness().await;
 
     let mut etcd = Etcd(fixture.channel().await);

@@ -81,7 +81,8 @@ async fn a_saved_token_protects_a_new_client() {
 #[tokio::test]
 async fn a_scan_dropped_early_still_advances_the_heartbeat() {
     let fixture = Fixture::new();
-    let (writer, reader) = (fixture.client().await, fixture.client().await);
+    let writer = fixture.client().await;
+    let reader = fixture.client().await;
     fill(&writer, 1_000, 1_000).await;
     reader.scan(Scan::all()).await.unwrap().next().await.unwrap().unwrap();
     assert_eq!(reader.last_heartbeat().unwrap(), writer.last_heartbeat().unwrap());

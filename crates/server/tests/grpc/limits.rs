@@ -11,7 +11,8 @@ use crate::fixture::{Fixture, fill, refusal};
 async fn the_largest_key_and_value_go_through_and_one_byte_more_does_not() {
     let fixture = Fixture::new();
     let client = fixture.client().await;
-    let (key, value) = (vec![1; MAX_KEY_LEN], vec![2; MAX_VALUE_LEN]);
+    let key = vec![1; MAX_KEY_LEN];
+    let value = vec![2; MAX_VALUE_LEN];
     client.put(&key, &value).await.unwrap();
     assert!(client.get(&key).await.unwrap().unwrap() == value);
 

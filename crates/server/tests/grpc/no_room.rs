@@ -26,7 +26,8 @@ async fn a_grant_that_is_refused_leaves_the_rights_as_they_were() {
     let mut site = Site::new();
     let disk = move_to_simulated_disk(&mut site.fixture).await;
     let who = site.client_with(Right::Write, None, "").await;
-    let (owner, client) = (site.owner().await, site.connect(&who).await);
+    let owner = site.owner().await;
+    let client = site.connect(&who).await;
     disk.plan(Fault::Full, 0);
     client.put("k", "v").await.unwrap_err();
 

@@ -44,7 +44,8 @@ async fn put(fixture: &Fixture, scheme: &str, options: ConnectOptions) -> Result
 #[tokio::test]
 async fn a_client_accepts_only_its_ca_and_the_right_name() {
     let ca = Ca::new();
-    let (fixture, misnamed) = (ca.serve("127.0.0.1"), ca.serve("other.invalid"));
+    let fixture = ca.serve("127.0.0.1");
+    let misnamed = ca.serve("other.invalid");
     for refused in [
         put(&fixture, "https", Ca::new().trusted()).await,
         put(&misnamed, "https", ca.trusted()).await,
@@ -58,7 +59,8 @@ async fn a_client_accepts_only_its_ca_and_the_right_name() {
 
 #[tokio::test]
 async fn a_client_never_falls_back_to_plaintext() {
-    let (fixture, ca) = (Fixture::new(), Ca::new());
+    let fixture = Fixture::new();
+    let ca = Ca::new();
     for (scheme, options) in
         [("http", ca.trusted()), ("https", ConnectOptions::default()), ("grpc", ca.trusted())]
     {
@@ -70,8 +72,10 @@ async fn a_client_never_falls_back_to_plaintext() {
 #[test]
 fn unusable_pem_is_named() {
     let ca = Ca::new();
-    let ((certificate, key), (_, other_key)) = (ca.issue("a"), ca.issue("b"));
-    let (good, junk) = (&certificate, &String::new());
+    let (certificate, key) = ca.issue("a");
+    let (_, other_key) = ca.issue("b");
+    let good = &certificate;
+    let junk = &String::new();
     for (parts, cause) in [
         ([&key, &key, good, good], "TLS certificate is not"),
         ([good, good, good, good], "TLS key is not"),

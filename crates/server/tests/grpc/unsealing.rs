@@ -16,7 +16,8 @@ fn bind() -> (Server, String) {
 /// A connection made upon such a reply could be given a sealed server's certificate.
 #[tokio::test]
 async fn success_is_not_reported_while_connections_are_still_accepted_as_sealed() {
-    let ((server, url), dir) = (bind(), tempfile::tempdir().unwrap());
+    let (server, url) = bind();
+    let dir = tempfile::tempdir().unwrap();
     let (opened, mut has_opened) = mpsc::unbounded_channel();
     let (go_on, may_go_on) = std::sync::mpsc::channel();
     let may_go_on = parking_lot::Mutex::new(may_go_on);
@@ -47,7 +48,8 @@ async fn success_is_not_reported_while_connections_are_still_accepted_as_sealed(
 
 #[tokio::test]
 async fn a_server_that_is_sealed_or_gone_is_not_blamed_on_a_stranger() {
-    let ((server, url), authority) = (bind(), Authority::generate().unwrap());
+    let (server, url) = bind();
+    let authority = Authority::generate().unwrap();
     let connect = async || match Session::connect(&url, &authority).await {
         Err(Error::Server(error)) => error.to_string(),
         outcome => panic!("{:?}", outcome.err()),

@@ -38,7 +38,8 @@ impl State {
         };
         match process.planned {
             Some((fault, 0)) if strikes(fault) => {
-                (process.planned, process.struck) = (None, Some(fault));
+                process.planned = None;
+                process.struck = Some(fault);
                 return Ok(Err(error(fault)));
             }
             Some((fault, calls)) if strikes(fault) => process.planned = Some((fault, calls - 1)),

@@ -13,7 +13,8 @@ fn every_flipped_byte_of_a_closed_store_is_tampering() {
         machine.work(&db, 16);
         machine.put(&db, 0, Synced).unwrap();
         machine.close(&db);
-        let (files, mut flipped) = (machine.disk.files(), 0);
+        let files = machine.disk.files();
+        let mut flipped = 0;
         for (name, bytes) in &files {
             for at in 0..bytes.len() {
                 let bit = 1 << machine.rng.u8(..8);

@@ -16,7 +16,8 @@ pub fn backups(place: &Disk) -> Backups {
 impl Machine {
     /// Returns a new place with one backup, and what that holds. Then goes on working.
     pub fn back_up(&mut self, db: &Db) -> (Disk, Contents) {
-        let (place, held) = (self.disk_with(Files::new()), self.history.current().clone());
+        let place = self.disk_with(Files::new());
+        let held = self.history.current().clone();
         db.back_up(&backups(&place), |_| {}).unwrap();
         self.work(db, 15);
         self.put(db, 2, lsm::Durability::Synced).unwrap();
@@ -24,7 +25,8 @@ impl Machine {
     }
 
     pub fn restore(&self, place: &Disk, target: &Disk, how: Restore) -> lsm::Result<Db> {
-        let (target, options) = (Arc::new(target.clone()), self.options.clone());
+        let target = Arc::new(target.clone());
+        let options = self.options.clone();
         backups(place).restore(target, &self.key, options, how, |_| {})
     }
 
@@ -49,7 +51,8 @@ fn a_crash_in_a_backup_or_in_pruning_leaves_a_whole_backup() {
         place.plan(Fault::Crash, step);
         let is_added = db.back_up(&backups(&place), |_| {}).is_ok();
         assert!(is_added && backups(&place).prune(1).is_ok() || place.struck().is_some());
-        let (struck, place) = (place.struck().is_some(), place.cut_power());
+        let struck = place.struck().is_some();
+        let place = place.cut_power();
 
         backups(&place).prune(1).unwrap();
         let is_added = is_added || machine.restores_to(&place, 2, &second);
@@ -78,7 +81,8 @@ fn a_crash_of_the_store_in_a_backup_loses_nothing() {
 fn a_crash_in_a_restore_leaves_the_old_store_or_the_new() {
     sweep_disk_calls(|mut machine, db, step| {
         let (place, held) = machine.back_up(&db);
-        let (newer, last) = (machine.history.current().clone(), db.stats().sequence);
+        let newer = machine.history.current().clone();
+        let last = db.stats().sequence;
         machine.close(&db);
         machine.cut_power();
         machine.disk.plan(Fault::Crash, step);
@@ -98,7 +102,8 @@ fn a_crash_in_a_restore_leaves_the_old_store_or_the_new() {
 #[test]
 fn a_restore_into_an_empty_directory_can_be_run_again_after_a_crash() {
     sweep_disk_calls(|mut machine, db, step| {
-        let ((place, held), target) = (machine.back_up(&db), machine.disk_with(Files::new()));
+        let (place, held) = machine.back_up(&db);
+        let target = machine.disk_with(Files::new());
         target.plan(Fault::Crash, step);
         drop(machine.restore(&place, &target, Restore::default()));
         let struck = target.struck().is_some();
@@ -115,14 +120,16 @@ fn an_edited_backup_is_refused_before_anything_is_overwritten() {
     seeds::until(400, "backups refused", |seed| {
         let (mut machine, db) = Machine::with_store(seed);
         machine.work(&db, 40);
-        let ((place, held), mut host) = (machine.back_up(&db), Host::default());
+        let (place, held) = machine.back_up(&db);
+        let mut host = Host::default();
         // Tables of the same store, to swap in.
         host.remember(machine.disk.files());
         machine.close(&db);
         let store = machine.disk.files();
         let trial = |_: &u32| {
             let (files, what) = host.edit(&place.files(), &mut machine.rng);
-            let (edited, target) = (machine.disk_with(files), machine.disk_with(store.clone()));
+            let edited = machine.disk_with(files);
+            let target = machine.disk_with(store.clone());
             let verified = backups(&edited).verify(None, &machine.key, |_| {});
             match machine.restore(&edited, &target, Restore::default().replace()) {
                 Ok(db) => assert!(machine.holds(&db, &held), "{what}"),
@@ -139,7 +146,8 @@ fn a_backup_needs_the_key_of_its_time_and_a_restored_store_fails_later_heartbeat
     let (mut machine, db) = Machine::with_store(0);
     machine.work(&db, 40);
     let before = db.heartbeat().unwrap();
-    let ((place, held), old_key) = (machine.back_up(&db), machine.key.clone());
+    let (place, held) = machine.back_up(&db);
+    let old_key = machine.key.clone();
     let after = db.heartbeat().unwrap();
     machine.key = KeyFile::generate().unwrap();
     db.rotate_key(&machine.key).unwrap();
@@ -219,7 +227,8 @@ fn a_crashed_store_is_backed_up_with_its_logs_and_without_a_write() {
         let heartbeat = db.heartbeat().unwrap();
         machine.kill();
 
-        let (before, place) = (machine.disk.files(), machine.disk_with(Files::new()));
+        let before = machine.disk.files();
+        let place = machine.disk_with(Files::new());
         machine.open(true, true).unwrap().back_up(&backups(&place), |_| {}).unwrap();
         assert!(machine.disk.files() == before);
         assert_eq!(
@@ -237,7 +246,8 @@ fn a_crash_in_a_backup_that_removes_older_ones_leaves_a_whole_backup() {
         let second = machine.history.current().clone();
         place.plan(Fault::Crash, step);
         let is_done = db.back_up(&backups(&place).keeping(1), |_| {}).is_ok();
-        let (struck, place) = (place.struck().is_some(), place.cut_power());
+        let struck = place.struck().is_some();
+        let place = place.cut_power();
         assert!(is_done != struck);
         if is_done && machine.platform == Platform::Posix {
             assert_eq!(backups(&place).numbers().unwrap(), [2]);

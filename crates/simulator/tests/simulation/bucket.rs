@@ -40,7 +40,8 @@ impl Bucket {
 
     /// A file is cut into segments where it was before, or else at random.
     pub fn replace(&self, files: &Files, rng: &mut Rng) {
-        let (before, mut objects) = (self.objects(), Files::new());
+        let before = self.objects();
+        let mut objects = Files::new();
         for (name, bytes) in files {
             let mut start = 0;
             while start < bytes.len() {
@@ -57,7 +58,8 @@ impl Bucket {
     pub fn edit_an_object(&self, rng: &mut Rng) -> String {
         let mut objects = self.objects();
         let [path, other] = [(); 2].map(|()| rng.choice(objects.keys()).unwrap().clone());
-        let (mut bytes, others) = (objects[&path].clone(), objects[&other].clone());
+        let mut bytes = objects[&path].clone();
+        let others = objects[&other].clone();
         let what = match rng.usize(..5) {
             0 => {
                 bytes.clear();

@@ -83,7 +83,8 @@ fn scribbled_and_replayed_memory_gives_no_wrong_answer() {
         let outcome = (0..12).try_for_each(|_| {
             (0..8).try_for_each(|_| machine.operate(&db))?;
             machine.read(&db)?;
-            let (mut bytes, rng) = (memory.read(WATCHED), &mut machine.rng);
+            let mut bytes = memory.read(WATCHED);
+            let rng = &mut machine.rng;
             copies.push(bytes.clone());
             let used: Vec<_> = (0..WATCHED - 128).filter(|&at| bytes[at] != 0).collect();
             let [at, other] = [(); 2].map(|()| rng.choice(&used).copied().unwrap_or(0));

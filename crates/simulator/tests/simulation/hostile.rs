@@ -115,7 +115,8 @@ impl Scene {
 
     fn attack_stopped(&mut self) -> bool {
         let (what, edited) = self.attack();
-        let (read_only, fresh) = (self.machine.rng.usize(..3) > 0, self.machine.rng.bool());
+        let read_only = self.machine.rng.usize(..3) > 0;
+        let fresh = self.machine.rng.bool();
         if let Some(answers) = self.machine.question(read_only, fresh) {
             let allowed = if fresh {
                 self.history.is_fresh(&answers)
@@ -173,7 +174,8 @@ impl Scene {
         let (mut files, mut what) = self.host.edit(&disk.files(), rng);
         if rng.usize(..5) == 0 && !files.is_empty() {
             let (again, second) = self.host.edit(&files, rng);
-            (files, what) = (again, format!("{what}; {second}"));
+            files = again;
+            what = format!("{what}; {second}");
         }
         if rng.usize(..6) == 0 {
             disk.replace_after(rng.u64(..20), files);

@@ -83,8 +83,10 @@ fn a_crash_or_an_error_while_an_overgrown_manifest_is_replaced() {
         // A MANIFEST holds each table's first and last key, so long keys fill it quickly.
         let grow = |fault, call| {
             let (mut machine, db) = roomy(seed * 2);
-            let (first, mut flushes) = (names(&machine.disk.files(), ".manifest"), 0);
-            let (key, mut before) = ([b'k'; 65_000], 0);
+            let first = names(&machine.disk.files(), ".manifest");
+            let mut flushes = 0;
+            let key = [b'k'; 65_000];
+            let mut before = 0;
             let start = machine.disk.changes();
             machine.disk.plan(fault, call);
             while machine.disk.files().contains_key(&first[0]) && machine.disk.struck().is_none() {
@@ -224,7 +226,8 @@ fn a_failed_open_changes_nothing() {
             assert_eq!(kind(machine.open(false, true)), Some(expected));
             assert_eq!(machine.disk.changes(), 0);
         }
-        let (disk, wrong_key) = (machine.disk_with(files), RootKey::from_bytes([1; 32]));
+        let disk = machine.disk_with(files);
+        let wrong_key = RootKey::from_bytes([1; 32]);
         let opened = Db::open_in(Arc::new(disk.clone()), &wrong_key, machine.options.clone());
         assert_eq!((kind(opened), disk.changes()), (Some(ErrorKind::WrongKey), 0));
     });

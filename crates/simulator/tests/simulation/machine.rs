@@ -58,7 +58,8 @@ impl Machine {
             .max_open_files([2, 512][rng.usize(..2)]);
         let platform = [Platform::Posix, Platform::Gramine][seed as usize / 2 % 2];
         let disk = Disk::new(platform, rng.u64(..), Files::new());
-        let (history, key) = (History::default(), KeyFile::from(&root_key()));
+        let history = History::default();
+        let key = KeyFile::from(&root_key());
         Self {
             rng,
             platform,

@@ -22,7 +22,8 @@ fn watched(
 
 /// A place that has room for no more files than it has now, and `more`.
 fn with_room_for(more: usize, disk: &Disk) -> Backups {
-    let (limit, seen) = (disk.files().len() + more, disk.clone());
+    let limit = disk.files().len() + more;
+    let seen = disk.clone();
     watched(disk, move |call, _| match call {
         "create" if seen.files().len() >= limit => Err(io::ErrorKind::StorageFull.into()),
         _ => Ok(()),
@@ -124,7 +125,8 @@ fn a_pruning_at_any_call_of_a_backup_spoils_no_backup() {
     for step in 0.. {
         let (machine, db, place) = three_backups(2);
         assert_eq!(machine.platform, Platform::Gramine);
-        let (calls, disk) = (Arc::new(AtomicU64::new(0)), place.clone());
+        let calls = Arc::new(AtomicU64::new(0));
+        let disk = place.clone();
         let counted = calls.clone();
         let to = watched(&place, move |_, _| {
             if counted.fetch_add(1, Relaxed) == step {
@@ -147,7 +149,8 @@ fn a_pruning_stops_for_a_backup_that_has_begun_meanwhile() {
         // The store's tables are there already, and no catalog lists them.
         db.back_up(&backups(&place), |_| {}).unwrap();
         place.remove("000004.backup").unwrap();
-        let (calls, disk) = (Arc::new(AtomicU64::new(0)), place.clone());
+        let calls = Arc::new(AtomicU64::new(0));
+        let disk = place.clone();
         let counted = calls.clone();
         // Without a lock, nothing can stop the removal of a table that is already on its way.
         let pruning = watched(&place, move |_, file| {
@@ -196,8 +199,11 @@ fn a_backup_leaves_the_sign_that_a_finished_catalog_was_cut() {
 fn a_backup_that_another_overtakes_at_any_call_has_a_number_of_its_own() {
     for step in 0.. {
         let (machine, db, place) = three_backups(2);
-        let (calls, disk, db) = (Arc::new(AtomicU64::new(0)), place.clone(), Arc::new(db));
-        let (counted, other) = (calls.clone(), db.clone());
+        let calls = Arc::new(AtomicU64::new(0));
+        let disk = place.clone();
+        let db = Arc::new(db);
+        let counted = calls.clone();
+        let other = db.clone();
         let to = watched(&place, move |_, _| {
             if counted.fetch_add(1, Relaxed) == step {
                 other.back_up(&backups(&disk), |_| {}).unwrap();

@@ -17,7 +17,8 @@ fn so_it_does_after_a_failed_write() {
 
 fn rotate(mut machine: Machine, db: &Db, fault: Fault, step: u64) -> bool {
     machine.take_heartbeat(db).unwrap();
-    let (old, new) = (machine.key.clone(), KeyFile::generate().unwrap());
+    let old = machine.key.clone();
+    let new = KeyFile::generate().unwrap();
     machine.disk.plan(fault, step);
     let is_done = machine.excuse(db.rotate_key(&new)).is_some();
     let struck = machine.disk.struck().is_some();

@@ -27,7 +27,8 @@ fn damage_and_salvage(machine: &mut Machine, mut files: Files) -> u64 {
         1 => bytes.truncate(at),
         _ => bytes[at] ^= 1,
     }
-    let (damaged, mut target) = (machine.copy(files), machine.copy(Files::new()));
+    let damaged = machine.copy(files);
+    let mut target = machine.copy(Files::new());
     let found = assess(damaged.storage(), &damaged.key, damaged.options.clone(), |_| {}).unwrap();
     assert!(found.stale.is_none());
     assert!(matches!(&found.damage[..], [only] if only.to_string().contains(&name)));
@@ -37,14 +38,16 @@ fn damage_and_salvage(machine: &mut Machine, mut files: Files) -> u64 {
         false => found.salvage_into(target.storage(), &target.key, target.options.clone()).unwrap(),
     };
 
-    let (saved, mut lost) = (target.open(true, false).unwrap(), 0);
+    let saved = target.open(true, false).unwrap();
+    let mut lost = 0;
     for (keyspace, entries) in machine.history.current() {
         let Ok(there) = saved.keyspace(keyspace) else {
             assert!(found.at_risk.iter().any(|range| range.keyspace.is_none()));
             continue;
         };
         for key in KEYS.iter() {
-            let (got, current) = (there.get(key).unwrap(), entries.get(key.as_str()));
+            let got = there.get(key).unwrap();
+            let current = entries.get(key.as_str());
             if got.as_deref() != current.map(|value| &**value) {
                 let covers = |AtRisk { keyspace: name, start, end, .. }: &AtRisk| {
                     name.as_deref() == Some(keyspace)

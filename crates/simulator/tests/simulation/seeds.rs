@@ -33,7 +33,9 @@ pub fn until(goal: u64, unit: &'static str, scenario: impl Fn(u64) -> u64 + Send
     };
     let (begun, progress) = mpsc::channel();
     let worker = thread::spawn(move || {
-        let (mut seed, mut count, mut seals) = (first, 0, 0);
+        let mut seed = first;
+        let mut count = 0;
+        let mut seals = 0;
         loop {
             begun.send(seed).unwrap();
             seals += audit::run(seed, || count += scenario(seed));

@@ -68,8 +68,9 @@ fn run(seed: u64, kind: Run) -> (Vec<Anomaly>, Vec<Observed>) {
         }
         thread::scope(|scope| {
             let client = |number| {
-                let (db, mut rng, first) =
-                    (&db, rng.fork(), (life * THREADS + number) * PER_THREAD);
+                let db = &db;
+                let mut rng = rng.fork();
+                let first = (life * THREADS + number) * PER_THREAD;
                 let play = move |id| transaction(db, id, &mut rng, kind);
                 scope.spawn(move || (first..first + PER_THREAD).map_while(play).collect::<Vec<_>>())
             };
@@ -126,7 +127,8 @@ fn transaction(db: &Db, id: u32, rng: &mut Rng, kind: Run) -> Option<Observed> {
 
 fn step(tx: &Transaction, seen: &mut Observed, rng: &mut Rng) -> lsm::Result<()> {
     thread::yield_now();
-    let (key, id) = (rng.u8(..KEYS), seen.id);
+    let key = rng.u8(..KEYS);
+    let id = seen.id;
     let others = |value: &[u8]| decode(value).into_iter().filter(|&other| other != id).collect();
     if rng.usize(..4) == 0 {
         let mut lists: Lists = (key..key + 4).map(|key| (key, Vec::new())).collect();

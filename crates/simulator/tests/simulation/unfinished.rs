@@ -138,7 +138,8 @@ fn a_salvage_clears_nothing_but_an_unfinished_salvage() {
 #[test]
 fn a_restore_into_an_empty_directory_is_whole_or_unfinished() {
     sweep_disk_calls(|mut machine, db, step| {
-        let ((place, held), mut target) = (machine.back_up(&db), machine.copy(Files::new()));
+        let (place, held) = machine.back_up(&db);
+        let mut target = machine.copy(Files::new());
         target.disk.plan(Fault::Crash, step);
         drop(target.restore(&place, &target.disk, Restore::default()));
         let struck = target.disk.struck().is_some();
@@ -158,10 +159,12 @@ fn killed_restores_do_not_pile_up_beside_the_store_that_they_would_replace() {
     machine.work(&db, 40);
     let (place, _) = machine.back_up(&db);
     machine.close(&db);
-    let (held, own) = (machine.history.current().clone(), machine.tables());
+    let held = machine.history.current().clone();
+    let own = machine.tables();
     for _ in 0..5 {
         // The disk stops taking calls once the first table is there.
-        let (disk, how) = (machine.disk.clone(), Restore::default().replace());
+        let disk = machine.disk.clone();
+        let how = Restore::default().replace();
         let report = |_| disk.plan(Fault::Crash, 2);
         let options = machine.options.clone();
         backups(&place).restore(machine.storage(), &machine.key, options, how, report).unwrap_err();
@@ -180,7 +183,8 @@ fn a_crash_in_a_backup_raises_no_alarm_and_the_next_leaves_nothing_of_it() {
         let is_done = db.back_up(&backups(&place), |_| {}).is_ok();
         let place = place.cut_power();
 
-        let (newest, target) = (backups(&place).newest().unwrap(), machine.disk_with(Files::new()));
+        let newest = backups(&place).newest().unwrap();
+        let target = machine.disk_with(Files::new());
         assert_eq!(
             backups(&place).verify(None, &machine.key, |_| {}).unwrap().number,
             newest.number
@@ -192,7 +196,8 @@ fn a_crash_in_a_backup_raises_no_alarm_and_the_next_leaves_nothing_of_it() {
         // No table of the killed backup is of use to the next.
         db.rekey(|_| {}).unwrap();
         db.back_up(&backups(&place), |_| {}).unwrap();
-        let (files, pruned) = (place.files(), backups(&place).prune_with(None, None).unwrap());
+        let files = place.files();
+        let pruned = backups(&place).prune_with(None, None).unwrap();
         assert!(
             pruned.unfinished.is_empty() && pruned.damaged.is_empty() && place.files() == files
         );
@@ -205,7 +210,8 @@ fn a_catalog_that_is_cut_is_named_as_skipped_and_one_that_is_changed_is_tamperin
     let (mut machine, db) = Machine::with_store(0);
     let (place, _) = machine.back_up(&db);
     db.back_up(&backups(&place), |_| {}).unwrap();
-    let (files, heartbeat) = (place.files(), db.heartbeat().unwrap());
+    let files = place.files();
+    let heartbeat = db.heartbeat().unwrap();
     let mut edited = |edit: &dyn Fn(&mut Vec<u8>)| {
         let mut files = files.clone();
         edit(files.get_mut("000002.backup").unwrap());
@@ -213,7 +219,8 @@ fn a_catalog_that_is_cut_is_named_as_skipped_and_one_that_is_changed_is_tamperin
     };
     for at in 0..files["000002.backup"].len() {
         let (place, target, Machine { key, options, .. }) = edited(&|bytes| bytes.truncate(at));
-        let (place, options) = (backups(&place), options.expect(heartbeat.clone()));
+        let place = backups(&place);
+        let options = options.expect(heartbeat.clone());
         let newest = place.newest().unwrap();
         assert_eq!((newest.number, newest.skipped), (1, vec![2]));
         assert_eq!(place.verify(Some(2), &key, |_| {}).unwrap_err().kind(), ErrorKind::Unfinished);

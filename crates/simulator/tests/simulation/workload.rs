@@ -37,10 +37,12 @@ impl Machine {
 
     /// Writes a random batch.
     pub fn write(&mut self, db: &Db, durability: Durability) -> lsm::Result<()> {
-        let (mut batch, mut next) = (Batch::new(), self.history.current().clone());
+        let mut batch = Batch::new();
+        let mut next = self.history.current().clone();
         for _ in 0..self.rng.usize(1..4) {
             let name = *self.rng.choice(next.keys()).unwrap();
-            let (keyspace, entries) = (db.keyspace(name)?, next.get_mut(name).unwrap());
+            let keyspace = db.keyspace(name)?;
+            let entries = next.get_mut(name).unwrap();
             let at = self.rng.usize(..KEYS.len());
             let key = KEYS[at].as_str();
             match self.rng.usize(..16) {
@@ -65,7 +67,8 @@ impl Machine {
 
     /// Puts a new value at `KEYS[at]` in the default keyspace.
     pub fn put(&mut self, db: &Db, at: usize, durability: Durability) -> lsm::Result<()> {
-        let (mut batch, mut next) = (Batch::new(), self.history.current().clone());
+        let mut batch = Batch::new();
+        let mut next = self.history.current().clone();
         let value = format!("{MARKER}{:016x}", self.rng.u64(..)).into_bytes();
         batch.put(&KEYS[at], &value);
         next.get_mut(KEYSPACES[0]).unwrap().insert(&KEYS[at], value.into());
@@ -86,7 +89,8 @@ impl Machine {
 
     /// A snapshot must outlast writes and the compaction of what it sees.
     fn read_snapshot(&mut self, db: &Db) -> lsm::Result<()> {
-        let (snapshot, held) = (db.snapshot(), self.history.current()[KEYSPACES[0]].clone());
+        let snapshot = db.snapshot();
+        let held = self.history.current()[KEYSPACES[0]].clone();
         self.write(db, Durability::Buffered)?;
         db.flush()?;
         db.wait_for_compaction()?;
@@ -97,7 +101,8 @@ impl Machine {
     }
 
     fn toggle_keyspace(&mut self, db: &Db) -> lsm::Result<()> {
-        let (name, mut next) = (KEYSPACES[self.rng.usize(1..3)], self.history.current().clone());
+        let name = KEYSPACES[self.rng.usize(1..3)];
+        let mut next = self.history.current().clone();
         let result = if next.remove(name).is_some() {
             db.drop_keyspace(name).map(drop)
         } else {

@@ -20,7 +20,8 @@ pub(in crate::transactions) fn check(store: &dyn Store) -> Result<()> {
 /// Returns the district's takings.
 fn check_district(tx: &dyn Tx, w: u32, d: u32) -> Result<i64> {
     let all = |table: Table| table.under(tx, &[w, d], Which::All);
-    let ([ytd, _, next, _], orders) = (DISTRICT.get(tx, &[w, d])?, all(ORDER)?);
+    let [ytd, _, next, _] = DISTRICT.get(tx, &[w, d])?;
+    let orders = all(ORDER)?;
     let new: Vec<_> = all(NEW_ORDER)?.into_iter().map(|(o, _)| i64::from(o)).collect();
     let undelivered =
         orders.iter().filter(|(_, [.., carrier, _])| *carrier == 0).map(|it| i64::from(it.0));

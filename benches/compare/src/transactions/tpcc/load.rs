@@ -40,15 +40,16 @@ impl Loader<'_> {
             self.add(BY_NAME, &[w, d, name, c], Row::default())?;
             self.add(HISTORY, &[w, d, 0, c], [1000, 0, 0, 0])?;
 
-            let (lines, delivered) = (self.rng.u32(5..=15), i64::from(o < FIRST_NEW));
+            let lines = self.rng.u32(5..=15);
+            let delivered = i64::from(o < FIRST_NEW);
             self.add(ORDER, &[w, d, o], [c.into(), lines.into(), delivered, 0])?;
             self.add(BY_CUSTOMER, &[w, d, c, o], Row::default())?;
             if o >= FIRST_NEW {
                 self.add(NEW_ORDER, &[w, d, o], Row::default())?;
             }
             for line in 0..lines {
-                let (item, amount) =
-                    (self.rng.u32(..ITEMS), (1 - delivered) * self.rng.i64(1..1_000_000));
+                let item = self.rng.u32(..ITEMS);
+                let amount = (1 - delivered) * self.rng.i64(1..1_000_000);
                 self.add(ORDER_LINE, &[w, d, o, line], [item.into(), 5, amount, delivered])?;
             }
         }

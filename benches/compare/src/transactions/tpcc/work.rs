@@ -30,7 +30,9 @@ pub(in crate::transactions) fn run_one(
         92..96 => (order_status, Control::Snapshot),
         _ => (stock_level, Control::Snapshot),
     };
-    let (w, d, seed) = (rng.u32(..WAREHOUSES), rng.u32(..DISTRICTS), rng.u64(..));
+    let w = rng.u32(..WAREHOUSES);
+    let d = rng.u32(..DISTRICTS);
+    let seed = rng.u64(..);
     let outcome =
         store.transact(control, &mut |tx| transaction(tx, w, d, &mut Rng::with_seed(seed)));
     outcome.or_else(|error| error.downcast::<NoSuchItem>().map(drop))
@@ -52,7 +54,8 @@ fn new_order(tx: &dyn Tx, w: u32, d: u32, rng: &mut Rng) -> Result<()> {
     NEW_ORDER.put(tx, &[w, d, o], Row::default())?;
     for (line, item) in (0..).zip(items) {
         let [price, ..] = ITEM.find(tx, &[item], false)?.context(NoSuchItem)?;
-        let (supplier, quantity) = (home_or_remote(w, 1, rng), rng.i64(1..=10));
+        let supplier = home_or_remote(w, 1, rng);
+        let quantity = rng.i64(1..=10);
         STOCK.update(tx, &[supplier, item], |[left, ytd, orders, remote]| {
             let left = left - quantity + if left < quantity + 10 { 91 } else { 0 };
             [left, ytd + quantity, orders + 1, remote + i64::from(supplier != w)]
@@ -63,7 +66,8 @@ fn new_order(tx: &dyn Tx, w: u32, d: u32, rng: &mut Rng) -> Result<()> {
 }
 
 fn payment(tx: &dyn Tx, w: u32, d: u32, rng: &mut Rng) -> Result<()> {
-    let (amount, home) = (rng.i64(100..=500_000), home_or_remote(w, 15, rng));
+    let amount = rng.i64(100..=500_000);
+    let home = home_or_remote(w, 15, rng);
     let receive = |[ytd, tax, next, _]: Row| [ytd + amount, tax, next, 0];
     WAREHOUSE.update(tx, &[w], receive)?;
     DISTRICT.update(tx, &[w, d], receive)?;
@@ -113,7 +117,8 @@ fn order_status(tx: &dyn Tx, w: u32, d: u32, rng: &mut Rng) -> Result<()> {
 }
 
 fn stock_level(tx: &dyn Tx, w: u32, d: u32, rng: &mut Rng) -> Result<()> {
-    let ([.., next, _], threshold) = (DISTRICT.get(tx, &[w, d])?, rng.i64(10..=20));
+    let [.., next, _] = DISTRICT.get(tx, &[w, d])?;
+    let threshold = rng.i64(10..=20);
     let lines =
         ORDER_LINE.between(tx, &[w, d, next as u32 - 20], &[w, d, next as u32], Which::All)?;
     let mut low = 0;

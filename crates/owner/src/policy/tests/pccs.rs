@@ -69,7 +69,8 @@ fn answer(mut socket: impl Read + Write, asked: &mpsc::Sender<String>) -> io::Re
         "rootcacrl" => ("No", String::new(), hex::encode(it.root_ca_crl).into()),
         path => panic!("unexpected request for {path}"),
     };
-    let (chain, len) = (utf8_percent_encode(&chain, NON_ALPHANUMERIC), body.len());
+    let chain = utf8_percent_encode(&chain, NON_ALPHANUMERIC);
+    let len = body.len();
     let head = format!(
         "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {len}\r\n{issuer}-Issuer-Chain: {chain}\r\n\r\n"
     );
@@ -96,11 +97,17 @@ fn first_version(key: &KeyPair) -> Vec<u8> {
         };
         [vec![tag], len, body].concat()
     }
-    let (integer, bits, oid, time, sequence) = (0x02, 0x03, 0x06, 0x17, 0x30);
+    let integer = 0x02;
+    let bits = 0x03;
+    let oid = 0x06;
+    let time = 0x17;
+    let sequence = 0x30;
     let ecdsa_with_sha256 = der(sequence, &[&der(oid, &[b"\x2a\x86\x48\xce\x3d\x04\x03\x02"])]);
-    let (serial, name) = (der(integer, &[&[1]]), der(sequence, &[]));
+    let serial = der(integer, &[&[1]]);
+    let name = der(sequence, &[]);
     let [from, until] = [b"250101000000Z", b"490101000000Z"].map(|it| der(time, &[it]));
-    let (validity, public_key) = (der(sequence, &[&from, &until]), key.subject_public_key_info());
+    let validity = der(sequence, &[&from, &until]);
+    let public_key = key.subject_public_key_info();
     let body = der(sequence, &[&serial, &ecdsa_with_sha256, &name, &validity, &name, &public_key]);
     der(sequence, &[&body, &ecdsa_with_sha256, &der(bits, &[&[0], &key.sign(&body).unwrap()])])
 }
@@ -113,7 +120,8 @@ fn pem(der: &[u8]) -> String {
 fn a_pccs_is_asked_for_the_standard_evaluation_or_the_early_one() {
     let (url, paths) = start(None);
     let collateral = Collateral::from_pccs(&format!("{url}/sgx/certification/v4/"), None).unwrap();
-    let (list, tcb) = ("pckcrl?ca=processor&encoding=der", "tcb?fmspc=00A067110000");
+    let list = "pckcrl?ca=processor&encoding=der";
+    let tcb = "tcb?fmspc=00A067110000";
     verify_by(collateral.clone()).unwrap();
     assert_eq!(Vec::from_iter(paths.try_iter()), [list, tcb, "qe/identity", "rootcacrl"]);
     verify_by(collateral.early()).unwrap();

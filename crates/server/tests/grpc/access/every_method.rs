@@ -40,10 +40,12 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
             )
         ),*]};
     }
-    let (key, inside, wider) =
-        ("in/k", || KeyRange::prefix("in/"), || KeyRange::new("in/"..="in0"));
+    let key = "in/k";
+    let inside = || KeyRange::prefix("in/");
+    let wider = || KeyRange::new("in/"..="in0");
     let change = |change| [Operation { keyspace: String::new(), change: Some(change) }];
-    let (begin, locking) = (Begin::default(), Begin { pessimistic: true, ..Begin::default() });
+    let begin = Begin::default();
+    let locking = Begin { pessimistic: true, ..Begin::default() };
     let get = || Step::Get(step::Get { key: key.into(), ..Default::default() });
     let scan = |range| {
         Step::Scan(step::Scan {
@@ -52,8 +54,8 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
         })
     };
     let prepare = Step::Prepare(step::Prepare { name: "p".into() });
-    let (nobody, grant) =
-        (|| "0".repeat(32), Grant { right: Right::Read.into(), ..Default::default() });
+    let nobody = || "0".repeat(32);
+    let grant = Grant { right: Right::Read.into(), ..Default::default() };
     #[allow(clippy::needless_update, clippy::useless_conversion)]
     let mut cases = store! {
         Reader Get(GetRequest { key: key })
@@ -204,7 +206,8 @@ async fn each_method_admits_just_the_clients_that_it_should() {
         (Admin, site.client_with(Right::Admin, None, "").await),
         (Owner, site.authority.owner.clone()),
     ];
-    let (owner, foreigner) = (site.owner().await, Authority::generate().unwrap().owner);
+    let owner = site.owner().await;
+    let foreigner = Authority::generate().unwrap().owner;
     owner.revoke(&clients[0].1.certificate).await.unwrap();
     let read =
         Grant { right: Right::Read.into(), keyspace: Some("default".into()), prefix: "in/".into() };

@@ -23,7 +23,8 @@ impl Site {
     pub fn new() -> Self {
         let authority = Authority::generate().unwrap();
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-        let (certificate, key) = (own.cert.pem(), own.signing_key.serialize_pem());
+        let certificate = own.cert.pem();
+        let key = own.signing_key.serialize_pem();
         let parts =
             [&certificate, &key, &authority.client_ca.certificate, &authority.owner.certificate];
         let [a, b, c, d] = parts.map(String::as_bytes);
@@ -76,8 +77,10 @@ impl Site {
 #[tokio::test]
 async fn revocation_reaches_open_scans_and_transactions_and_survives_a_restart() {
     let mut site = Site::new();
-    let (owner, who) = (site.owner().await, site.client_with(Right::Write, None, "").await);
-    let (client, kept) = (site.connect(&who).await, site.client_with(Right::Read, None, "").await);
+    let owner = site.owner().await;
+    let who = site.client_with(Right::Write, None, "").await;
+    let client = site.connect(&who).await;
+    let kept = site.client_with(Right::Read, None, "").await;
     fill(&owner, 2000, 10_000).await;
     let scan = client.scan(Scan::all()).await.unwrap();
     let tx = client.begin(TransactionOptions::default()).await.unwrap();
@@ -141,7 +144,8 @@ async fn a_client_sees_and_settles_only_what_is_its_own() {
 #[tokio::test]
 async fn the_rights_themselves_are_out_of_reach() {
     let site = Site::new();
-    let (owner, _) = (site.owner().await, site.client_with(Right::Read, None, "").await);
+    let owner = site.owner().await;
+    let _ = site.client_with(Right::Read, None, "").await;
     assert_eq!(owner.keyspaces().await.unwrap(), ["default"]);
     let refused = [
         refusal(owner.keyspace(".access").put("k", "v").await),

@@ -129,8 +129,11 @@ fn a_merge_that_fails_just_as_the_store_has_new_files_keeps_its_tables() {
         }
         machine.close(&db);
         // The merge waits at its first table, until the move's last look at the directory.
-        let (stage, meeting) = (Arc::new(AtomicU8::new(0)), Arc::new(Barrier::new(2)));
-        let (at, both, disk) = (stage.clone(), meeting.clone(), machine.disk.clone());
+        let stage = Arc::new(AtomicU8::new(0));
+        let meeting = Arc::new(Barrier::new(2));
+        let at = stage.clone();
+        let both = meeting.clone();
+        let disk = machine.disk.clone();
         let storage = watch(&machine.disk, move |call, _| {
             match (at.load(SeqCst), call) {
                 (1, "create") | (4, "list") => {

@@ -31,7 +31,8 @@ impl Machine {
     fn back_up_elsewhere(&mut self, db: &Db) {
         let backups = Backups::new(Arc::new(self.disk_with(Files::new())));
         db.back_up(&backups, |_| {}).unwrap();
-        let (to, options) = (Arc::new(self.disk_with(Files::new())), self.options.clone());
+        let to = Arc::new(self.disk_with(Files::new()));
+        let options = self.options.clone();
         let restored = backups.restore(to, &self.key, options, Restore::default(), |_| {}).unwrap();
         let answers = Answers::of(&restored, &mut self.rng);
         assert!(answers.error.is_none() && answers.fit(self.history.current()), "{answers:?}");

@@ -21,7 +21,8 @@ fn ration(disk: &Disk, db: &Db) {
 
 #[test]
 fn six_memtables_16_mib_and_a_tenth_of_the_tables_are_enough() {
-    let (disk, mut rng) = (Disk::new(Platform::Posix, 0, Files::new()), Rng::with_seed(0));
+    let disk = Disk::new(Platform::Posix, 0, Files::new());
+    let mut rng = Rng::with_seed(0);
     let options = Options::default().manual_background().memtable_size(MEMTABLE);
     let open = |disk: &Disk| Db::open_in(Arc::new(disk.clone()), &root_key(), options.clone());
     let db = Db::create_in(Arc::new(disk.clone()), &root_key(), options.clone()).unwrap();

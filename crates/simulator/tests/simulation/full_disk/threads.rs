@@ -28,9 +28,12 @@ fn create(size: usize) -> (Disk, Db) {
 
 /// Returns what the writer's keys must hold, and how often it was refused.
 fn write(db: &Db, writer: u8) -> (Entries, usize) {
-    let (mut rng, mut entries, mut refusals) = (Rng::with_seed(writer.into()), Entries::new(), 0);
+    let mut rng = Rng::with_seed(writer.into());
+    let mut entries = Entries::new();
+    let mut refusals = 0;
     for round in 0..1500_u32 {
-        let (key, mut batch) = (vec![rng.u8(..), writer], Batch::new());
+        let key = vec![rng.u8(..), writer];
+        let mut batch = Batch::new();
         let value = (rng.usize(..4) > 0).then(|| round.to_be_bytes().repeat(rng.usize(..100)));
         match &value {
             Some(value) => batch.put(&key, value),
@@ -52,11 +55,14 @@ fn write(db: &Db, writer: u8) -> (Entries, usize) {
 
 #[test]
 fn nothing_hangs_and_only_what_was_acknowledged_is_kept() {
-    let ((disk, db), done) = (create(400 << 10), AtomicBool::new(false));
+    let (disk, db) = create(400 << 10);
+    let done = AtomicBool::new(false);
     let written: Vec<_> = thread::scope(|scope| {
-        let (db, mut rng) = (&db, Rng::with_seed(0));
+        let db = &db;
+        let mut rng = Rng::with_seed(0);
         let writers = Vec::from_iter((0..3).map(|writer| scope.spawn(move || write(db, writer))));
-        let (disk, done) = (&disk, &done);
+        let disk = &disk;
+        let done = &done;
         scope.spawn(move || {
             while !done.load(Relaxed) {
                 disk.resize(rng.usize(150 << 10..500 << 10));
@@ -107,7 +113,8 @@ fn deletes_that_are_taken_where_no_merge_fits_can_be_flushed() {
         let disk = Disk::new(Platform::Posix, 0, disk.files());
         disk.resize(disk.used() + (free << 10));
         let db = Db::open_in(Arc::new(disk), &root_key(), options()).unwrap();
-        let (mut rng, mut batch) = (Rng::with_seed(0), Batch::new());
+        let mut rng = Rng::with_seed(0);
+        let mut batch = Batch::new();
         (0..150).for_each(|_| _ = batch.delete(Vec::from_iter((0..1000).map(|_| rng.u8(1..255)))));
         db.write(batch, Durability::Synced).inspect(|_| db.flush().unwrap()).is_ok()
     };

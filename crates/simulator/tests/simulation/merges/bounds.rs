@@ -13,7 +13,8 @@ const BOUND: u64 = 4 * TABLE as u64 * 17 / 16;
 
 /// The most that one of the merges of `compact` wrote. Each reports before it ends.
 fn most_in(db: &Db, compact: impl FnOnce(&mut dyn FnMut(Progress)) -> Result<()>) -> u64 {
-    let (mut before, mut most) = (written(db), 0);
+    let mut before = written(db);
+    let mut most = 0;
     compact(&mut |_| most = most.max(written(db) - std::mem::replace(&mut before, written(db))))
         .unwrap();
     most
@@ -26,7 +27,8 @@ fn table_names(disk: &Disk) -> BTreeSet<String> {
 #[test]
 fn every_merge_of_a_random_load_a_compaction_and_a_rekey_is_bounded() {
     let (disk, db) = create(options(64 * KIB, TABLE));
-    let (mut rng, mut most) = (fastrand::Rng::with_seed(1), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut most = 0;
     for _ in 0..8000 {
         db.put(cold_key(rng.usize(..5000)), [1; KIB]).unwrap();
         most = most.max(work(&db));
@@ -84,7 +86,8 @@ fn range_deletes_with_long_keys_are_merged_within_the_budget() {
     let key = |i: usize, letter: &str| cold_key(i) + &letter.repeat(4000);
     (0..2000).for_each(|i| _ = db.put(cold_key(i) + "m", "").unwrap());
     let _snapshot = db.snapshot();
-    let (mut order, mut most) = (Vec::from_iter(0..2000), 0);
+    let mut order = Vec::from_iter(0..2000);
+    let mut most = 0;
     fastrand::Rng::with_seed(1).shuffle(&mut order);
     db.compact().unwrap();
     for i in order {

@@ -29,8 +29,10 @@ fn tables_under_range_deletes_are_dropped_unread_once_no_snapshot_sees_them() {
     db.close().unwrap();
     let names: Vec<_> = disk.files().into_keys().filter(|name| name.ends_with(".sst")).collect();
     let reads = || names.iter().map(|name| disk.reads(name).len()).sum::<usize>();
-    let (db, reads_before) = (open(&disk, options), reads());
-    let (snapshot, whole) = (db.snapshot(), size(&db));
+    let db = open(&disk, options);
+    let reads_before = reads();
+    let snapshot = db.snapshot();
+    let whole = size(&db);
     // No one of them covers a table.
     db.delete_range(..cold_key(10)).unwrap();
     (1..200).for_each(|i| _ = db.delete_range(cold_key(10 * i)..cold_key(10 * i + 10)).unwrap());
@@ -62,7 +64,8 @@ fn a_transaction_conflicts_with_writes_whose_tables_were_dropped() {
 fn what_a_snapshot_kept_at_the_bottom_is_cleared_when_it_ends() {
     let (_disk, db) = create(options(64 * KIB, 32 * KIB));
     fill(&db, 1000);
-    let (snapshot, whole) = (db.snapshot(), 1000 * KIB as u64);
+    let snapshot = db.snapshot();
+    let whole = 1000 * KIB as u64;
     (0..50).for_each(|i| _ = db.delete_range(cold_key(20 * i)..cold_key(20 * i + 15)).unwrap());
     db.compact().unwrap();
     assert!(size(&db) > whole);
@@ -85,7 +88,8 @@ fn a_few_deletes_of_large_values_free_their_space() {
 #[test]
 fn forty_thousand_nested_deletes_are_stored_as_one() {
     let (_disk, db) = create(options(4 << 20, 64 << 20));
-    let (_snapshot, mut batch) = (db.snapshot(), Batch::new());
+    let _snapshot = db.snapshot();
+    let mut batch = Batch::new();
     (1..=40_000).for_each(|i| _ = batch.delete_range(cold_key(0)..cold_key(i)));
     db.write(batch, Durability::Buffered).unwrap();
     db.flush().unwrap();

@@ -30,7 +30,8 @@ fn skewed_writes_and_deletes_read_back_at_every_snapshot() {
     seeds::each(12, |seed| {
         let mut rng = Rng::with_seed(seed);
         let (disk, mut db) = create(any_options(&mut rng));
-        let (mut map, mut snapshots) = (Map::new(), Vec::new());
+        let mut map = Map::new();
+        let mut snapshots = Vec::new();
         for round in 0..60u8 {
             let width = [5, 100, KEYS][rng.usize(..3)];
             let first = rng.usize(..=KEYS - width);

@@ -59,7 +59,8 @@ fn written_beside(cold: usize, options: &Options, load: fn(&mut Site, usize)) ->
     db.flush().unwrap();
     db.compact().unwrap();
     db.close().unwrap();
-    let (db, options) = (open(&disk, options.clone()), options.clone());
+    let db = open(&disk, options.clone());
+    let options = options.clone();
     let tables_before = tables(&db);
     let mut site =
         Site { disk, db, options, cold, rng: Rng::with_seed(7), snapshot: None, written: 0 };

@@ -36,7 +36,8 @@ fn is_whole_or_finished_by_a_second_run(make: fn(&Site, &Opener, &KeyFile) -> ls
 #[test]
 fn a_salvage_that_no_witness_has_heard_of_is_unfinished() {
     is_whole_or_finished_by_a_second_run(|source, opener, key| {
-        let (storage, options) = (Arc::new(source.disk.clone()), source.opener().options);
+        let storage = Arc::new(source.disk.clone());
+        let options = source.opener().options;
         let found = assess(storage, &source.key, options, |_| {})?;
         found.salvage_into(Arc::new(opener.process.clone()), key, opener.options.clone()).map(drop)
     });
@@ -47,7 +48,8 @@ fn a_restore_as_a_new_store_that_no_witness_has_heard_of_is_unfinished() {
     is_whole_or_finished_by_a_second_run(|source, opener, key| {
         let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, 0, Files::new())));
         source.open()?.back_up(&backups, |_| {})?;
-        let (target, how) = (Arc::new(opener.process.clone()), Restore::default().as_new_store());
+        let target = Arc::new(opener.process.clone());
+        let how = Restore::default().as_new_store();
         backups.restore(target, key, opener.options.clone(), how, |_| {}).and_then(|db| db.close())
     });
 }
@@ -59,7 +61,8 @@ fn a_restore_that_accepts_a_loss_is_whole_or_finished_by_a_second_run() {
         let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, 0, Files::new())));
         site.open().unwrap().back_up(&backups, |_| {}).unwrap();
         site.open().unwrap().put("k", "lost").unwrap();
-        let (key, lost) = (site.key.clone(), site.survey().heartbeat.unwrap());
+        let key = site.key.clone();
+        let lost = site.survey().heartbeat.unwrap();
         site.disk.replace(Files::new());
         let restore = |it: &Opener| {
             let how = Restore::default().accept_loss(lost.clone());
@@ -91,7 +94,8 @@ fn a_planted_mark_does_not_give_up_writes_that_are_only_in_the_log() {
     let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, 0, Files::new())));
     source.open().unwrap().back_up(&backups, |_| {}).unwrap();
     let restore = |site: &Site| {
-        let (Opener { process, options }, how) = (site.opener(), Restore::default().as_new_store());
+        let Opener { process, options } = site.opener();
+        let how = Restore::default().as_new_store();
         let how = how.backup_key(&source.key);
         backups.restore(Arc::new(process), &site.key, options, how, |_| {})
     };

@@ -59,7 +59,8 @@ impl Site {
 #[test]
 fn a_fork_from_before_the_enrolment_is_refused_however_often_it_was_opened() {
     seeds::each(40, |seed| {
-        let (mut rng, plain) = (Rng::with_seed(seed), KeyFile::from(&root_key()));
+        let mut rng = Rng::with_seed(seed);
+        let plain = KeyFile::from(&root_key());
         let (mut site, _) = Site::with_history(seed, plain.clone());
         let fork = disk(site.disk.files());
         for _ in 0..rng.usize(1..8) {
@@ -83,11 +84,13 @@ fn once_one_copy_has_been_opened_for_writing_no_other_opens() {
     seeds::each(150, |seed| {
         let mut rng = Rng::with_seed(seed);
         let (site, old) = Site::with_history(seed, key_with("abc", 0));
-        let (backups, key) = (site.back_up(), &site.key);
+        let backups = site.back_up();
+        let key = &site.key;
         let lost = site.survey().heartbeat.unwrap();
         // A restore begins its epoch above that of any file which it finds.
         let planted = (format!("{:06}-000001.sst", rng.u64(..12)), Vec::new());
-        let (restored, rolled_back) = (disk([planted].into()), disk(old));
+        let restored = disk([planted].into());
+        let rolled_back = disk(old);
         let copied = disk(site.disk.files());
         for _ in 0..rng.usize(1..6) {
             let calls = rng.u32(..120);
@@ -117,7 +120,8 @@ fn once_one_copy_has_been_opened_for_writing_no_other_opens() {
 fn a_restore_that_no_witness_has_heard_of_leaves_nothing_that_opens() {
     for calls in 0.. {
         let (site, _) = Site::with_history(0, key_with("abc", 0));
-        let (backups, target) = (site.back_up(), disk(Files::new()));
+        let backups = site.back_up();
+        let target = disk(Files::new());
         let lost = site.survey().heartbeat.unwrap();
         site.crash_on(&target, calls, |Opener { process, options }| {
             let how = Restore::default().accept_loss(lost.clone());

@@ -67,7 +67,8 @@ impl Full {
         // A drop that was cut off may have left its tables.
         db.wait_for_compaction().unwrap();
         let mut put = || {
-            let (key, value) = (self.rng.u32(..).to_be_bytes(), vec![7; self.rng.usize(..400)]);
+            let key = self.rng.u32(..).to_be_bytes();
+            let value = vec![7; self.rng.usize(..400)];
             let mut batch = Batch::new();
             batch.put_in(&db.create_keyspace("bulk")?, key, &value);
             db.write(batch, durability(&db)).map(|_| drop(self.entries.insert(key.into(), value)))
@@ -83,7 +84,8 @@ impl Full {
     /// Runs `command` in a process that dies after `calls`. Says whether it died.
     fn run(&mut self, command: Command, calls: u32) -> bool {
         let Self { site, rng, entries } = self;
-        let (key, mut next) = (site.key.clone(), entries.clone());
+        let key = site.key.clone();
+        let mut next = entries.clone();
         let new_key = KeyFile::generate().unwrap().moving_from(&key);
         let died = site.crash_in(calls, |opener| {
             let db = opener.open(&key)?;
@@ -126,7 +128,8 @@ fn act(
     rng: &mut Rng,
     next: &mut Entries,
 ) -> lsm::Result<()> {
-    let (bulk, mut batch) = (db.keyspace("bulk")?, Batch::new());
+    let bulk = db.keyspace("bulk")?;
+    let mut batch = Batch::new();
     match command {
         Command::Open => Ok(()),
         Command::Put => {
@@ -172,7 +175,8 @@ fn act(
 fn every_command_works_and_may_crash() {
     let goal = seeds::setting("SIM_CRASHES").unwrap_or(2000) / 8;
     seeds::until(goal, "crash points", |seed| {
-        let (mut full, mut crashes) = (Full::new(seed), 0);
+        let mut full = Full::new(seed);
+        let mut crashes = 0;
         for command in COMMANDS {
             // Short lives die in the open, and long ones in the command or the close.
             for longest in [100, 400, 3000] {

@@ -33,7 +33,8 @@ impl Site {
 #[test]
 fn the_old_key_neither_fences_the_store_nor_locks_it_out() {
     let (mut site, _) = Site::with_history(0, key_with("abc", 0));
-    let (old, before) = (site.key.clone(), site.disk.files());
+    let old = site.key.clone();
+    let before = site.disk.files();
     site.key = KeyFile::generate().unwrap().moving_from(&old);
     let db = rotate(&site.opener(), &old, &site.key).unwrap();
     let crashed = site.disk.files();
@@ -105,7 +106,8 @@ fn crashes_and_lost_messages_in_a_rotation_and_after_it_lock_no_one_out() {
 #[test]
 fn a_rotation_that_cannot_make_its_register_changes_nothing() {
     let (site, _) = Site::with_history(0, key_with("abc", 0));
-    let (other, db) = (key_with("abc", 0), site.open().unwrap());
+    let other = key_with("abc", 0);
+    let db = site.open().unwrap();
     let other_store = site.world.spawn(&disk(Files::new()), IMMORTAL).create(&other).unwrap();
     for set in [&other, &key_with("abd", 0)].map(|key| key.witnesses().unwrap().clone()) {
         let unfit = KeyFile::generate().unwrap().with_witnesses(set);
@@ -136,7 +138,8 @@ fn a_rotation_may_keep_the_register_or_go_back_to_an_earlier_key_file() {
 #[test]
 fn a_succeeding_key_keeps_the_register() {
     let (site, _) = Site::with_history(0, key_with("abc", 0));
-    let (old, root) = (&site.key, KeyFile::generate().unwrap());
+    let old = &site.key;
+    let root = KeyFile::generate().unwrap();
     let kept = root.clone().with_witnesses(old.witnesses().unwrap().clone());
     rotate(&site.opener(), old, &kept).unwrap().close().unwrap();
     write_stable(&site.opener().open(&root.succeeding(old)).unwrap()).unwrap();

@@ -40,8 +40,8 @@ fn a_first_start_that_crashes_is_finished_by_the_second() {
 fn a_crash_in_an_open_or_a_stable_write_locks_no_one_out() {
     for (urls, liars) in [("abc", 0), ("abcd", 1)] {
         sweep_process_calls(|seed, calls| {
-            let ((mut site, old), mut is_stable) =
-                (Site::with_history(seed, key_with(urls, liars)), false);
+            let (mut site, old) = Site::with_history(seed, key_with(urls, liars));
+            let mut is_stable = false;
             let key = site.key.clone();
             (liars > 0).then(|| site.world.network.corrupt("a"));
             let died = site.crash_in(calls, |opener| {
@@ -49,7 +49,8 @@ fn a_crash_in_an_open_or_a_stable_write_locks_no_one_out() {
                 is_stable = put_stable(&db, "newer").is_ok();
                 db.compact().map(|()| db)
             });
-            let (newest, disk) = (site.disk.files(), site.disk.clone());
+            let newest = site.disk.files();
+            let disk = site.disk.clone();
             disk.replace(old);
             assert_eq!(kind(site.open()), Some(RolledBack));
             disk.replace(newest);
@@ -64,8 +65,8 @@ fn a_crash_in_an_open_or_a_stable_write_locks_no_one_out() {
 fn enrolling_and_replacing_witnesses_survive_a_crash_and_never_leave_two_keys_working() {
     for old_key in [KeyFile::from(&root_key()), key_with("abc", 0)] {
         sweep_process_calls(|seed, calls| {
-            let ((mut site, old), new_key) =
-                (Site::with_history(seed, old_key.clone()), key_with("abd", 0));
+            let (mut site, old) = Site::with_history(seed, old_key.clone());
+            let new_key = key_with("abd", 0);
             site.world.network.cut_off(&["c"]);
             let before = site.disk.files();
             let enroll =
@@ -100,8 +101,9 @@ fn witnesses_are_not_replaced_for_an_old_copy() {
 fn a_loss_is_accepted_once_whatever_crashes() {
     sweep_process_calls(|seed, calls| {
         let (mut site, old) = Site::with_history(seed, key_with("abc", 0));
-        let (key, lost, newest) =
-            (site.key.clone(), site.survey().heartbeat.unwrap(), site.disk.files());
+        let key = site.key.clone();
+        let lost = site.survey().heartbeat.unwrap();
+        let newest = site.disk.files();
         site.disk.replace(old.clone());
         let accept = |opener: &Opener| opener.open_with(&key, |it| it.accept_loss(lost.clone()));
         let died = site.crash_in(calls, accept);
@@ -153,7 +155,8 @@ fn a_fenced_instance_deletes_nothing_and_promises_nothing() {
 #[test]
 fn without_a_quorum_nothing_is_promised_or_deleted_until_it_returns() {
     let (site, _) = Site::with_history(0, key_with("abc", 0));
-    let (db, before) = (site.open().unwrap(), site.disk.files());
+    let db = site.open().unwrap();
+    let before = site.disk.files();
     site.world.network.cut_off(&["a", "b"]);
     assert_eq!(kind(put_stable(&db, "in doubt")), Some(OutcomeUnknown));
     assert_eq!(kind(put_stable(&db, "refused")), Some(NoQuorum));
@@ -210,7 +213,8 @@ fn witnesses_cannot_be_left_out() {
 #[test]
 fn a_write_that_a_fresh_read_showed_as_absent_never_comes_back() {
     let (mut site, _) = Site::with_history(0, key_with("abc", 0));
-    let (db, without) = (site.open().unwrap(), site.disk.files());
+    let db = site.open().unwrap();
+    let without = site.disk.files();
     site.world.network.cut_off(&["a", "b", "c"]);
     assert_eq!(kind(put_stable(&db, "in doubt")), Some(OutcomeUnknown));
     site.disk = site.disk.kill();

@@ -136,8 +136,10 @@ impl Protocol {
     }
 
     fn deliver(&self, state: &mut State, who: usize, sent_in: Phase, witness: usize, heard: bool) {
-        let (instance, register) = (&mut state.instances[who], &mut state.registers[witness]);
-        let (term, before) = (instance.term, *register);
+        let instance = &mut state.instances[who];
+        let register = &mut state.registers[witness];
+        let term = instance.term;
+        let before = *register;
         if sent_in != Phase::Claiming {
             let beat =
                 if sent_in == Phase::Publishing { instance.opened } else { instance.current };
@@ -238,12 +240,14 @@ impl Model for Protocol {
     }
 
     fn next_state(&self, last: &State, (who, action): Self::Action) -> Option<State> {
-        let (mut state, directory) = (last.clone(), who * usize::from(self.on_copy));
+        let mut state = last.clone();
+        let directory = who * usize::from(self.on_copy);
         match action {
             Action::Bid { term } => {
                 state.directories[directory] = state.directories[0];
                 let instance = &mut state.instances[who];
-                (instance.phase, instance.term) = (Phase::Claiming, term);
+                instance.phase = Phase::Claiming;
+                instance.term = term;
                 if self.has(Flaw::FilesNotReadAgain) {
                     instance.opened = self.recover(&state.directories[directory], [0; 2])?.1;
                 }

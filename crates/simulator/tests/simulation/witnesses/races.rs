@@ -107,7 +107,8 @@ impl Race {
     fn live(&self, rng: &mut Rng) {
         let (number, disk) = self.choose_disk(rng);
         let calls = [rng.u32(..150), rng.u32(..1000), IMMORTAL][rng.usize(..3)];
-        let (opener, promised) = (self.world.spawn(&disk, calls), self.writes.lock().promised);
+        let opener = self.world.spawn(&disk, calls);
+        let promised = self.writes.lock().promised;
         let db = self.excuse(&opener, opener.open_or_create(&self.key));
         if let Some(db) = &db
             && let Some(mut state) = self.excuse(&opener, self.state_of(&db.snapshot()))
@@ -173,7 +174,8 @@ impl Race {
             parents.push(*state);
             parents.len() - 1
         };
-        let (mut batch, before) = (Batch::new(), db.stats().sequence);
+        let mut batch = Batch::new();
+        let before = db.stats().sequence;
         batch.put([(write % KEYS) as u8], value(write));
         let written = db.write(batch, level);
         if db.stats().sequence > before {

@@ -44,7 +44,8 @@ impl Rotation {
 
     /// Rotates in a process that dies after `calls`. Says whether it died.
     fn crash(&mut self, calls: u32) -> bool {
-        let (old, new) = (self.site.key.clone(), &self.new);
+        let old = self.site.key.clone();
+        let new = &self.new;
         self.site.crash_in(calls, |opener| {
             let db = opener.open(&old)?;
             db.rotate_key(new).map(|()| db)
@@ -111,13 +112,17 @@ impl Rotation {
 /// With two witnesses that show only a leftover, it is the claim that reveals the live record.
 fn rotate_a_stale_copy_again(witnesses_with_leftover: usize) {
     let it = Rotation::killed_before_retiring();
-    let (old, new) = (&it.site.key, &it.new);
-    let (before, unretired, leftover) = (it.site.disk.files(), it.records(old), it.records(new));
+    let old = &it.site.key;
+    let new = &it.new;
+    let before = it.site.disk.files();
+    let unretired = it.records(old);
+    let leftover = it.records(new);
     write_stable(&it.site.opener().open(new).unwrap(), "true").unwrap();
 
     it.put_back(old, &unretired);
     it.put_back(new, &leftover[..witnesses_with_leftover]);
-    let (stale, live) = (disk(before), it.survey(new).heartbeat);
+    let stale = disk(before);
+    let live = it.survey(new).heartbeat;
     (0..3).for_each(|_| write_stable(&it.on(&stale).open(old).unwrap(), "forged").unwrap());
     let refusal = it.on(&stale).open(old).unwrap().rotate_key(new).unwrap_err();
     assert!(refusal.to_string().contains("in use"), "{refusal}");
@@ -141,7 +146,9 @@ fn a_restore_after_a_crash_in_a_rotation_leaves_one_store() {
     sweep_process_calls(|seed, calls| {
         let mut it = Rotation::new(seed);
         let died = it.crash(calls);
-        let (old, new, target) = (&it.site.key, &it.new, disk(Files::new()));
+        let old = &it.site.key;
+        let new = &it.new;
+        let target = disk(Files::new());
         if it.survey(new).heartbeat.is_none() {
             return died;
         }
@@ -167,7 +174,9 @@ fn the_old_register_cannot_block_a_restore_for_good() {
     let mut it = Rotation::new(0);
     let unretired = it.records(&it.site.key);
     it.crash(IMMORTAL);
-    let (old, new, target) = (&it.site.key, &it.new, disk(Files::new()));
+    let old = &it.site.key;
+    let new = &it.new;
+    let target = disk(Files::new());
     let refusal = || it.restore(&target, new, old).err().unwrap();
     it.put_back(old, &unretired);
     let in_use = refusal();
@@ -184,7 +193,8 @@ fn the_old_register_cannot_block_a_restore_for_good() {
 #[test]
 fn a_restore_heeds_the_rotation_of_the_store_that_it_replaces() {
     let it = Rotation::killed_before_retiring();
-    let (bare, before) = (KeyFile::from(&root_key()), it.site.disk.files());
+    let bare = KeyFile::from(&root_key());
+    let before = it.site.disk.files();
     let refusal = it.restore(&it.site.disk, &it.new, &bare).err().unwrap();
     assert!(refusal.to_string().contains("restore with the old key file"), "{refusal}");
     assert!(it.site.disk.files() == before);
@@ -206,7 +216,8 @@ fn a_store_is_not_backed_up_until_its_rotation_has_finished() {
 #[test]
 fn a_loss_at_the_old_register_is_accepted_by_its_heartbeat() {
     let it = Rotation::killed_before_retiring();
-    let ((other, lost), before) = (it.go_on_elsewhere(), it.site.disk.files());
+    let (other, lost) = it.go_on_elsewhere();
+    let before = it.site.disk.files();
     let open = || it.site.opener().open(&it.new);
     let accept = |lost| it.site.opener().open_with(&it.new, |it| it.accept_loss(lost));
     assert_eq!(open().err().unwrap().kind(), RolledBack);
@@ -227,7 +238,8 @@ fn a_loss_at_the_old_register_is_accepted_by_its_heartbeat() {
 fn a_crash_while_such_a_loss_is_accepted_locks_no_one_out() {
     for calls in 0.. {
         let mut it = Rotation::killed_before_retiring();
-        let ((_other, lost), new) = (it.go_on_elsewhere(), it.new.clone());
+        let (_other, lost) = it.go_on_elsewhere();
+        let new = it.new.clone();
         let accept = |opener: &Opener| opener.open_with(&new, |it| it.accept_loss(lost.clone()));
         let died = it.site.crash_in(calls, accept);
         let db = it.site.opener().open(&new).or_else(|_| accept(&it.site.opener())).unwrap();

@@ -14,7 +14,8 @@ use super::{Opener, key_with};
 fn a_key_is_rotated_under_witnesses_whatever_step_fails() {
     sweep_process_calls(|seed, calls| {
         let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
-        let (old, before) = (site.key.clone(), site.disk.files());
+        let old = site.key.clone();
+        let before = site.disk.files();
         let new = KeyFile::generate().unwrap().moving_from(&old);
         let rotate = |opener: &Opener| {
             let db = opener.open(&old)?;
@@ -38,11 +39,13 @@ fn a_restore_under_witnesses_needs_the_owners_word_and_works_once() {
     sweep_process_calls(|seed, calls| {
         let (mut site, _) = Site::with_history(seed, key_with("abc", 0));
         let backups = Backups::new(Arc::new(Disk::new(Platform::Posix, seed, Files::new())));
-        let (db, key) = (site.open().unwrap(), site.key.clone());
+        let db = site.open().unwrap();
+        let key = site.key.clone();
         db.back_up(&backups, |_| {}).unwrap();
         db.put("k", "lost").unwrap();
         db.close().unwrap();
-        let (lost, heartbeat) = (site.disk.files(), site.survey().heartbeat.unwrap());
+        let lost = site.disk.files();
+        let heartbeat = site.survey().heartbeat.unwrap();
         let restore = |Opener { process, options }: &Opener, how| {
             backups.restore(Arc::new(process.clone()), &key, options.clone(), how, |_| {})
         };
