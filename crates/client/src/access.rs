@@ -2,32 +2,50 @@
 
 use sealstone_proto::v1;
 
-use crate::client::received;
+use crate::client::into_reply;
 use crate::{Client, ClientAccess, Grant, Position, Result};
 
 impl Client {
-    /// Gives a right to the `client` with this PEM certificate or id. `label` is for people.
+    /// Gives a right to the `client` with this PEM certificate or id. A `label` that is not empty
+    /// becomes the client's name in [`access`](Self::access).
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`InvalidInput`](crate::Reason::InvalidInput) if `client` or `grant` is
+    /// malformed, if `client` is the owner, or if the server has no mutual TLS. Fails with
+    /// [`LimitExceeded`](crate::Reason::LimitExceeded) if the client would have over 256 grants, or
+    /// all clients' grants would take over 8 MiB. It can also fail as [any write](Self#errors) can.
     pub async fn grant(&self, client: &str, label: &str, grant: Grant) -> Result<Position> {
         let (mut rpc, call) = self.call();
         let client = client.to_owned();
         let label = label.to_owned();
         let request =
             v1::GrantAccessRequest { client, label, grant: Some(grant), expect: call.expect() };
-        call.position(received(rpc.grant_access(request).await)?)
+        call.position(into_reply(rpc.grant_access(request).await)?)
     }
 
     /// Takes all rights from the `client` with this PEM certificate or id.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`InvalidInput`](crate::Reason::InvalidInput) if `client` is malformed or is the
+    /// owner, or if the server has no mutual TLS. It can also fail as [any write](Self#errors) can.
     pub async fn revoke(&self, client: &str) -> Result<Position> {
         let (mut rpc, call) = self.call();
         let request = v1::RevokeAccessRequest { client: client.to_owned(), expect: call.expect() };
-        call.position(received(rpc.revoke_access(request).await)?)
+        call.position(into_reply(rpc.revoke_access(request).await)?)
     }
 
     /// The clients that have rights, apart from the owner.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`PermissionDenied`](crate::Reason::PermissionDenied) without the admin right on
+    /// the store, or as [any read](Self#errors) can.
     pub async fn access(&self) -> Result<Vec<ClientAccess>> {
         let (mut rpc, call) = self.call();
         let request = v1::ListAccessRequest { freshness: self.freshness, expect: call.expect() };
-        let reply = received(rpc.list_access(request).await)?;
+        let reply = into_reply(rpc.list_access(request).await)?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.clients)
     }

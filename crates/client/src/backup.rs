@@ -5,7 +5,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use crate::client::received;
+use crate::client::into_reply;
 use crate::scan::next_message;
 use crate::{Client, Result};
 
@@ -18,11 +18,17 @@ pub struct Export {
 
 impl Client {
     /// Begins a backup, which takes the admin right on the store.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`PermissionDenied`](crate::Reason::PermissionDenied) without that right, and
+    /// with [`Busy`](crate::Reason::Busy) if too many backups are running. It can also fail as [any
+    /// read](Self#errors) can.
     pub async fn export(&self) -> Result<Export> {
         let (mut rpc, call) = self.call();
         let (requests, outgoing) = mpsc::channel(1);
         let _ = requests.try_send(BackupRequest { expect: call.expect(), ..Default::default() });
-        let mut replies = received(rpc.backup(ReceiverStream::new(outgoing)).await)?;
+        let mut replies = into_reply(rpc.backup(ReceiverStream::new(outgoing)).await)?;
         let first = next_message(&mut replies).await?;
         call.observe(&first.heartbeat)?;
         Ok(Export { catalog: first.data, requests, replies })
@@ -30,12 +36,19 @@ impl Client {
 }
 
 impl Export {
-    /// Lists the tables, and holds their keys, sealed.
+    /// The backup's catalog, which lists the tables and holds their keys in sealed form.
     pub fn catalog(&self) -> &[u8] {
         &self.catalog
     }
 
-    /// The next piece of a table. If the call is dropped, the export must be too.
+    /// Reads up to 2 MiB of the table `file`, from `offset`. If the future is dropped before it
+    /// completes, drop the export too, as the next read would get this one's reply.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`InvalidInput`](crate::Reason::InvalidInput) if the catalog lists no such file,
+    /// and with [`ScanStalled`](crate::Reason::ScanStalled) if the export was left unused for five
+    /// minutes. It can also fail as [any call](Client#errors) can. Any error ends the export.
     pub async fn read(&mut self, file: &str, offset: u64) -> Result<Vec<u8>> {
         // If the server has ended the stream, the replies say why.
         let _ = self

@@ -3,6 +3,24 @@
 use sealstone_proto::v1::{Entry, KeyRange, Operation, operation::Change};
 
 /// Changes that [`Client::write`](crate::Client::write) applies in order, all or none.
+///
+/// # Examples
+///
+/// ```
+/// # mod loopback { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/loopback.rs")); }
+/// use sealstone_client::Batch;
+///
+/// # loopback::with_client(async |client| {
+/// client.put("todo/1", "water the plants").await?;
+///
+/// let mut batch = Batch::new();
+/// batch.delete("todo/1").put("done/1", "water the plants");
+/// client.write(batch).await?;
+///
+/// let values = client.multi_get(["todo/1", "done/1"]).await?;
+/// assert_eq!(values, [None, Some(b"water the plants".to_vec())]);
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Default)]
 pub struct Batch {
     pub(crate) operations: Vec<Operation>,

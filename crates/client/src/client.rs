@@ -15,6 +15,47 @@ use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbea
 /// [`transact`](Self::transact) ever repeats a call.
 ///
 /// Clones are cheap, and share the connection and the remembered heartbeat.
+///
+/// # Examples
+///
+/// ```
+/// # mod loopback { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/loopback.rs")); }
+/// use sealstone_client::{Client, ConnectOptions};
+///
+/// # loopback::with_server(async |url| {
+/// // `url` is that of a server which was started with `--insecure-no-tls`.
+/// let client = Client::connect(url, ConnectOptions::default()).await?;
+/// client.put("fruit/apple", "red").await?;
+/// assert_eq!(client.get("fruit/apple").await?, Some(b"red".to_vec()));
+///
+/// // A keyspace is a separate map.
+/// let users = client.create_keyspace("users").await?;
+/// assert_eq!(users.get("fruit/apple").await?, None);
+/// # Ok(()) });
+/// ```
+///
+/// # Errors
+///
+/// A call returns [`Error::Connection`] if no whole answer arrives, and [`Error::Store`] with a
+/// [`Reason`](crate::Reason) if the store refuses or fails. Each method names the reasons that are
+/// its own. These are common to many:
+///
+/// | Calls | Reason | When |
+/// |---|---|---|
+/// | Any | `RolledBack`, `Forked`, `Restored`, `HeartbeatTooOld` | The store does not satisfy the heartbeat that the client remembers |
+/// | Any | `Tampered` | The store has found that its files were changed |
+/// | Any | `PermissionDenied` | The client lacks a right |
+/// | Any | `Busy`, `Closed` | The client's share of the server is taken, or the server is shutting down |
+/// | Any | `Io` | The server's storage failed |
+/// | Reads and writes | `NoSuchKeyspace` | The keyspace does not exist |
+/// | Reads and writes | `NoQuorum`, `Fenced` | Too few witnesses answer, or another instance has taken the store over |
+/// | Reads and writes | `InvalidInput` | The call asks for `Fresh` or `Stable`, and the store has no witnesses |
+/// | Writes | `OutOfSpace`, `WritesHalted`, `ReadOnly` | The store does not take the write |
+/// | Writes | `LockTimeout` | A transaction held a lock on a key for too long |
+/// | Writes | `OutcomeUnknown` | The write failed on its way to the log or the witnesses |
+///
+/// A write may have been applied if it fails with [`Error::Connection`], `OutcomeUnknown`,
+/// `Closed`, `Tampered` or `Unspecified`. [`write_once`](Self::write_once) makes it safe to repeat.
 #[derive(Clone)]
 pub struct Client {
     rpc: StoreClient<Channel>,
@@ -40,6 +81,13 @@ impl Position {
 
 impl Client {
     /// Connects to `https://HOST:PORT`, or in plaintext to `http://HOST:PORT`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Config`] if `endpoint` is malformed, if `https://` comes without a CA or
+    /// `http://` with certificates, or if a certificate or key is unusable. Returns
+    /// [`Error::Connection`] if the server cannot be reached or the TLS handshake fails. An
+    /// [expected heartbeat](ConnectOptions::expect) is not checked until the first call.
     pub async fn connect(endpoint: &str, options: ConnectOptions) -> Result<Self> {
         let channel = options.open(endpoint).await?;
         Ok(Self {
@@ -51,17 +99,19 @@ impl Client {
         })
     }
 
-    /// A clone that reads and writes the named keyspace. Its calls fail if there is none.
+    /// A clone that reads and writes the named keyspace. Its calls fail if no such keyspace exists.
     pub fn keyspace(&self, name: &str) -> Self {
         Self { keyspace: name.to_owned(), ..self.clone() }
     }
 
-    /// A clone whose writes have this durability in place of `Synced`, or with witnesses `Stable`.
+    /// A clone whose writes have this durability. The default is `Synced`, or `Stable` if the store
+    /// has witnesses.
     pub fn durability(&self, durability: Durability) -> Self {
         Self { durability, ..self.clone() }
     }
 
-    /// A clone whose reads have this freshness in place of `Local`, or with witnesses `Fresh`.
+    /// A clone whose reads have this freshness. The default is `Local`, or `Fresh` if the store has
+    /// witnesses.
     pub fn freshness(&self, freshness: Freshness) -> Self {
         Self { freshness: freshness.into(), ..self.clone() }
     }
@@ -71,19 +121,28 @@ impl Client {
         self.heartbeats.expected().pop()
     }
 
-    /// Reads one key.
+    /// Reads one key, and returns `None` if it is absent.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any read](Self#errors) can. An absent key is no error.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         let keyspace = self.keyspace.clone();
         let key = key.as_ref().to_vec();
         let (mut rpc, call) = self.call();
         let request =
             v1::GetRequest { keyspace, key, freshness: self.freshness, expect: call.expect() };
-        let reply = received(rpc.get(bounded(request)?).await)?;
+        let reply = into_reply(rpc.get(within_size_limit(request)?).await)?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.value)
     }
 
     /// Reads several keys from one snapshot.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`LimitExceeded`](crate::Reason::LimitExceeded) for over 10,000 keys or over 32
+    /// MiB of values, or as [any read](Self#errors) can.
     pub async fn multi_get(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -96,12 +155,17 @@ impl Client {
             freshness: self.freshness,
             expect: call.expect(),
         };
-        let reply = received(rpc.multi_get(bounded(request)?).await)?;
+        let reply = into_reply(rpc.multi_get(within_size_limit(request)?).await)?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.lookups.into_iter().map(|lookup| lookup.value).collect())
     }
 
     /// Sets one key.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`LimitExceeded`](crate::Reason::LimitExceeded) for a key over 65,535 bytes or a
+    /// value over 16 MiB, or as [any write](Self#errors) can.
     pub async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Position> {
         let mut batch = Batch::new();
         batch.put(key, value);
@@ -109,6 +173,10 @@ impl Client {
     }
 
     /// Removes one key.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any write](Self#errors) can. An absent key is no error.
     pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<Position> {
         let mut batch = Batch::new();
         batch.delete(key);
@@ -116,6 +184,11 @@ impl Client {
     }
 
     /// Removes every key in a range, such as `KeyRange::new("a".."b")`.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`PermissionDenied`](crate::Reason::PermissionDenied) unless the client may write
+    /// all of the range, or as [any write](Self#errors) can.
     pub async fn delete_range(&self, range: KeyRange) -> Result<Position> {
         let mut batch = Batch::new();
         batch.delete_range(range);
@@ -123,6 +196,11 @@ impl Client {
     }
 
     /// Applies a batch, all or nothing.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`LimitExceeded`](crate::Reason::LimitExceeded) for a batch over 64 MiB, a key
+    /// over 65,535 bytes or a value over 16 MiB. It can also fail as [any write](Self#errors) can.
     pub async fn write(&self, batch: Batch) -> Result<Position> {
         Ok(self.write_batch(batch, Vec::new()).await?.position)
     }
@@ -136,15 +214,22 @@ impl Client {
             durability: self.durability.into(),
             expect: call.expect(),
         };
-        let reply = received(rpc.batch(bounded(request)?).await)?;
+        let reply = into_reply(rpc.batch(within_size_limit(request)?).await)?;
         Ok(Committed { is_repeat: reply.repeat, position: call.position(reply)? })
     }
 
     /// Returns once the store's witnesses cover an earlier write.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`NoQuorum`](crate::Reason::NoQuorum) if too few witnesses answer, with
+    /// [`InvalidInput`](crate::Reason::InvalidInput) if the store has none, and with
+    /// [`OutcomeUnknown`](crate::Reason::OutcomeUnknown) if the server has restarted since the
+    /// write. It can also fail as [any write](Self#errors) can.
     pub async fn wait_stable(&self, Position { sequence, run }: Position) -> Result<()> {
         let (mut rpc, call) = self.call();
         let request = v1::WaitStableRequest { sequence, run, expect: call.expect() };
-        call.position(received(rpc.wait_stable(request).await)?).map(drop)
+        call.position(into_reply(rpc.wait_stable(request).await)?).map(drop)
     }
 
     pub(crate) fn call(&self) -> (StoreClient<Channel>, Call) {
@@ -154,7 +239,8 @@ impl Client {
     }
 }
 
-/// Ties the heartbeats that one request expects to those that its replies bring.
+/// The heartbeats that one request expected. The heartbeat in a reply to that request covers them,
+/// and so replaces them.
 pub(crate) struct Call {
     expected: Vec<String>,
     heartbeats: Arc<Heartbeats>,
@@ -180,12 +266,12 @@ impl Call {
     }
 }
 
-pub(crate) fn received<T>(reply: std::result::Result<Response<T>, Status>) -> Result<T> {
+pub(crate) fn into_reply<T>(reply: std::result::Result<Response<T>, Status>) -> Result<T> {
     reply.map(Response::into_inner).map_err(Error::from_status)
 }
 
-/// Saves sending what the server would refuse.
-pub(crate) fn bounded<T: Message>(request: T) -> Result<T> {
+/// Refuses a request that the server would refuse as too large, which saves sending it.
+pub(crate) fn within_size_limit<T: Message>(request: T) -> Result<T> {
     check_request_size(request.encoded_len()).map_err(Error::from_status)?;
     Ok(request)
 }

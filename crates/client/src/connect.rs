@@ -8,12 +8,31 @@ use crate::error::{Error, Result, describe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
-/// How much of a scan may arrive ahead of its reader.
+/// The flow-control window of a stream: how much of a scan may arrive ahead of its reader.
 const STREAM_WINDOW: u32 = 1 << 20;
-/// More than all streams together can hold, so that unread scans never block other calls.
+/// The flow-control window of the connection. It is more than all streams together can hold, so
+/// that unread scans never block other calls.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 
-/// Whom to trust, who to be, and what to expect of the store.
+/// The settings of a connection: the CA to trust, the certificate to present, and a heartbeat that
+/// the store must satisfy.
+///
+/// # Examples
+///
+/// ```
+/// # mod loopback { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/loopback.rs")); }
+/// use sealstone_client::{Client, ConnectOptions};
+///
+/// # loopback::with_server(async |url| {
+/// let client = Client::connect(url, ConnectOptions::default()).await?;
+/// client.put("balance", "10").await?;
+/// let token = client.heartbeat().await?; // Keep this where the server's host cannot change it.
+///
+/// // A later client refuses a copy of the store that lacks the write.
+/// let client = Client::connect(url, ConnectOptions::default().expect(token)).await?;
+/// assert_eq!(client.get("balance").await?, Some(b"10".to_vec()));
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Default)]
 pub struct ConnectOptions {
     ca: Option<Certificate>,

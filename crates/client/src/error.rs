@@ -6,15 +6,27 @@ use sealstone_proto::v1::Reason;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failed call. Its text is safe to print on a terminal.
+///
+/// # Examples
+///
+/// ```
+/// # mod loopback { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/loopback.rs")); }
+/// use sealstone_client::Reason;
+///
+/// # loopback::with_client(async |client| {
+/// let error = client.keyspace("missing").get("key").await.unwrap_err();
+/// assert_eq!(error.reason(), Some(Reason::NoSuchKeyspace));
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The store refused the call or could not carry it out.
     #[error("{message}")]
     Store {
-        /// The cause, for programs.
+        /// The cause, as a value to match on.
         reason: Reason,
-        /// The cause, for people.
+        /// The cause, in words.
         message: String,
     },
     /// No whole answer arrived. A write may or may not have been applied.
@@ -34,7 +46,7 @@ impl Error {
         }
     }
 
-    /// What the store would have answered.
+    /// A refusal that the client makes in the store's place.
     pub(crate) fn store(reason: Reason, message: impl Into<String>) -> Self {
         Self::Store { reason, message: message.into() }
     }
@@ -43,7 +55,8 @@ impl Error {
         Self::Connection("the reply is incomplete".into())
     }
 
-    /// For Sealstone's own crates. Not a `From`, which would make `tonic` part of the interface.
+    /// Converts a gRPC status, for Sealstone's own crates. It is not a `From` implementation, which
+    /// would make `tonic` a part of the stable API.
     #[doc(hidden)]
     pub fn from_status(status: tonic::Status) -> Self {
         let message = printable(status.message());

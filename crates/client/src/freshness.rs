@@ -1,14 +1,16 @@
 //! The heartbeats that the store must still satisfy.
 //!
-//! A heartbeat is forgotten only for one known to cover it: the reply to a request that expected
-//! it, or a later one from the same run of the server. A higher sequence number alone is not
-//! enough. If calls overlap a restart, one reply may come from the store and the next from a fork
-//! that has grown past it; both are then kept, and no store satisfies both.
+//! A heartbeat is forgotten only when another is known to cover it. That is so if the other came in
+//! the reply to a request that expected the first, or is a later one from the same run of the
+//! server. A higher sequence number alone is not enough. If calls overlap a restart, one reply may
+//! come from the store and the next from a fork that has grown past it; both are then kept, and no
+//! store satisfies both.
 
 use parking_lot::Mutex;
 use sealstone_proto::v1::Heartbeat;
 
-/// Holds one heartbeat, except just after calls that overlapped a restart.
+/// The heartbeats that the next request must expect. There is at most one, except just after calls
+/// that overlapped a restart of the server.
 pub(crate) struct Heartbeats(Mutex<Vec<Heartbeat>>);
 
 impl Heartbeats {
@@ -18,12 +20,12 @@ impl Heartbeats {
         Self(Mutex::new(expected.into_iter().collect()))
     }
 
-    /// The tokens for the next request, the latest to arrive last.
+    /// The tokens for the next request, in the order in which they arrived.
     pub fn expected(&self) -> Vec<String> {
         self.0.lock().iter().map(|heartbeat| heartbeat.token.clone()).collect()
     }
 
-    /// Takes in the reply to a request that expected `checked`.
+    /// Records the heartbeat of a reply to a request that expected the tokens `checked`.
     pub fn observe(&self, checked: &[String], reply: &Heartbeat) {
         let mut known = self.0.lock();
         if known.iter().any(|old| old.run == reply.run && old.sequence > reply.sequence) {

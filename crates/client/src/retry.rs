@@ -16,15 +16,24 @@ impl Client {
     /// Runs `work` in an optimistic transaction, and commits it once. After a conflict, or if the
     /// server is busy or restarts, `work` runs again, so it should have no other effects.
     ///
-    /// Only an error with [`Reason::OutcomeUnknown`] leaves open whether it has committed.
+    /// # Errors
     ///
-    /// ```no_run
-    /// # async fn example(client: sealstone_client::Client) -> sealstone_client::Result<()> {
+    /// Returns the error of `work`, or of the commit, unless that is one to retry after. It retries
+    /// after `Conflict`, `Busy`, `Closed`, `NoQuorum` and a lost connection, and returns the last
+    /// of those after 30 seconds. Only an error with [`Reason::OutcomeUnknown`] leaves open whether
+    /// the transaction has committed.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # mod loopback { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/loopback.rs")); }
+    /// # loopback::with_client(async |client| {
     /// client.transact(|tx| async move {
     ///     let visits = tx.get("visits").await?.unwrap_or_default();
     ///     tx.put("visits", [&visits[..], b"|"].concat()).await
-    /// }).await
-    /// # }
+    /// }).await?;
+    /// assert_eq!(client.get("visits").await?, Some(b"|".to_vec()));
+    /// # Ok(()) });
     /// ```
     pub async fn transact<T, F>(&self, work: impl FnMut(Transaction) -> F) -> Result<T>
     where
@@ -34,22 +43,27 @@ impl Client {
     }
 
     /// Like [`transact`](Self::transact), with options, and with an error type of the caller's.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`transact`](Self::transact) does, and retries for as long as
+    /// [`TransactionOptions::retry_for`] says.
     pub async fn transact_with<T, E: From<Error>, F>(
         &self,
-        asked: TransactionOptions,
+        requested: TransactionOptions,
         mut work: impl FnMut(Transaction) -> F,
     ) -> std::result::Result<T, E>
     where
         F: Future<Output = std::result::Result<T, E>>,
     {
-        let mut options = asked;
-        let mut patience = Patience::new(options.retry_for.unwrap_or(RETRY_FOR));
+        let mut options = requested;
+        let mut backoff = Backoff::new(options.retry_for.unwrap_or(RETRY_FOR));
         let mut conflicts = 0;
         loop {
             let failure = match self.begin(options).await {
                 Ok(tx) => match (work(tx.clone()).await, tx.failure().await) {
                     (_, Some(failure))
-                        if is_passing(&failure) || was_denied_a_lock(options, &failure) =>
+                        if is_transient(&failure) || was_denied_a_lock(options, &failure) =>
                     {
                         failure
                     }
@@ -57,7 +71,7 @@ impl Client {
                         tx.rollback().await;
                         return Err(error);
                     }
-                    (Ok(output), _) => match self.commit(tx, &mut patience).await {
+                    (Ok(output), _) => match self.commit(tx, &mut backoff).await {
                         Ok(()) => return Ok(output),
                         Err(failure) => failure,
                     },
@@ -65,11 +79,11 @@ impl Client {
                 Err(failure) => failure,
             };
             if was_denied_a_lock(options, &failure) {
-                options = asked;
+                options = requested;
                 conflicts += 1;
                 continue;
             }
-            if !is_passing(&failure) || !patience.pause().await {
+            if !is_transient(&failure) || !backoff.pause().await {
                 return Err(failure.into());
             }
             conflicts += u32::from(failure.reason() == Some(Reason::Conflict));
@@ -80,8 +94,9 @@ impl Client {
         }
     }
 
-    /// If the reply is lost, asks the store what became of the commit.
-    async fn commit(&self, tx: Transaction, patience: &mut Patience) -> Result<()> {
+    /// Commits under a random request id. If the reply is lost, it asks the store whether that id
+    /// was applied.
+    async fn commit(&self, tx: Transaction, backoff: &mut Backoff) -> Result<()> {
         let mut id = [0; 16];
         getrandom::fill(&mut id)
             .map_err(|cause| Error::Config(format!("no randomness: {cause}")))?;
@@ -97,7 +112,7 @@ impl Client {
                     return Err(Error::store(Reason::Conflict, format!("not applied: {failure}")));
                 }
                 Err(error)
-                    if (is_passing(&error) || !is_refusal(&error)) && patience.pause().await => {}
+                    if (is_transient(&error) || !is_refusal(&error)) && backoff.pause().await => {}
                 Err(error) => {
                     let message = format!("the transaction may or may not have committed: {error}");
                     return Err(Error::store(Reason::OutcomeUnknown, message));
@@ -107,30 +122,32 @@ impl Client {
     }
 }
 
-/// Locking takes the right to write, which the client may lack on what it only reads.
+/// Whether `error` came of locking the reads after many conflicts. A lock takes the right to write,
+/// which the client may lack on keys that it only reads.
 fn was_denied_a_lock(options: TransactionOptions, error: &Error) -> bool {
     options.exclusive_reads && error.reason() == Some(Reason::PermissionDenied)
 }
 
-fn is_passing(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     use Reason::{Busy, Closed, Conflict, NoQuorum};
     matches!(error.reason(), None | Some(Conflict | Busy | Closed | NoQuorum))
 }
 
-/// Whether a write that failed so is known not to have been applied. A store that closes, or finds
-/// tampering, just after a commit has no heartbeat to acknowledge it with.
+/// Whether a write that failed with `error` is known not to have been applied. `Closed` and
+/// `Tampered` do not show that: a store may close or find tampering just after a commit, and then
+/// has no heartbeat to acknowledge it with.
 fn is_refusal(error: &Error) -> bool {
     use Reason::{Closed, OutcomeUnknown, Tampered, Unspecified};
     !matches!(error.reason(), None | Some(OutcomeUnknown | Closed | Tampered | Unspecified))
 }
 
-struct Patience {
+struct Backoff {
     start: Instant,
     limit: Duration,
     longest_pause: Duration,
 }
 
-impl Patience {
+impl Backoff {
     fn new(limit: Duration) -> Self {
         Self { start: Instant::now(), limit, longest_pause: FIRST_PAUSE }
     }

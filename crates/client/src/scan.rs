@@ -3,10 +3,30 @@
 use sealstone_proto::v1::{Entry, KeyRange, ScanRequest, ScanResponse, scan_request::Selection};
 use tonic::Streaming;
 
-use crate::client::{Call, received};
+use crate::client::{Call, into_reply};
 use crate::{Client, Error, Result};
 
 /// Which entries to read, and in which direction.
+///
+/// # Examples
+///
+/// ```
+/// # mod loopback { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/loopback.rs")); }
+/// use sealstone_client::Scan;
+///
+/// # loopback::with_client(async |client| {
+/// for key in ["fruit/apple", "fruit/fig", "fruit/pear", "nut/pecan"] {
+///     client.put(key, "in stock").await?;
+/// }
+///
+/// let mut entries = client.scan(Scan::prefix("fruit/").reverse().limit(2)).await?;
+/// let mut keys = Vec::new();
+/// while let Some((key, _value)) = entries.next().await? {
+///     keys.push(String::from_utf8(key)?);
+/// }
+/// assert_eq!(keys, ["fruit/pear", "fruit/fig"]);
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 pub struct Scan(pub(crate) ScanRequest);
 
@@ -43,6 +63,12 @@ impl Scan {
 
 impl Client {
     /// Starts reading entries from one snapshot.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`PermissionDenied`](crate::Reason::PermissionDenied) unless the client may read
+    /// all of the range, and with [`Busy`](crate::Reason::Busy) if it has too many long scans open.
+    /// It can also fail as [any read](Self#errors) can.
     pub async fn scan(&self, scan: Scan) -> Result<Entries> {
         let (mut rpc, call) = self.call();
         let request = ScanRequest {
@@ -51,7 +77,7 @@ impl Client {
             expect: call.expect(),
             ..scan.0
         };
-        let pages = received(rpc.scan(request).await)?;
+        let pages = into_reply(rpc.scan(request).await)?;
         Ok(Entries { pages, call, page: Vec::new().into_iter(), end: None })
     }
 }
@@ -61,13 +87,18 @@ pub struct Entries {
     pages: Streaming<ScanResponse>,
     call: Call,
     page: std::vec::IntoIter<Entry>,
-    /// What follows `page`, once no more pages do.
+    /// How the scan ends after `page`. It is `None` while more pages are to come.
     end: Option<Result<()>>,
 }
 
 impl Entries {
-    /// The next key and value. `None` means that the scan is complete: one that was cut short
-    /// returns an error, and goes on returning it.
+    /// The next key and value, or `None` once the scan is complete.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Connection`] if the stream was cut short. Fails with
+    /// [`ScanStalled`](crate::Reason::ScanStalled) if the scan went unread for too long, or as [any
+    /// read](Client#errors) can. Every later call returns the same error.
     pub async fn next(&mut self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
         loop {
             if let Some(entry) = self.page.next() {
@@ -76,13 +107,17 @@ impl Entries {
             if let Some(end) = &self.end {
                 return end.clone().map(|()| None);
             }
-            if let Err(error) = self.turn_page().await {
+            if let Err(error) = self.fetch_page().await {
                 self.end = Some(Err(error));
             }
         }
     }
 
     /// Reads all remaining entries into memory.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`next`](Self::next) does, and drops the entries that it has read.
     pub async fn collect(mut self) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let mut entries = Vec::new();
         while let Some(entry) = self.next().await? {
@@ -91,12 +126,13 @@ impl Entries {
         Ok(entries)
     }
 
-    async fn turn_page(&mut self) -> Result<()> {
+    async fn fetch_page(&mut self) -> Result<()> {
         let page = next_message(&mut self.pages).await?;
         self.call.observe(&page.heartbeat)?;
         self.page = page.entries.into_iter();
         if page.last {
-            // Taking the trailers ends the stream without a reset. The scan is whole either way.
+            // Reading the trailers ends the stream without a reset. The scan is complete even if
+            // that fails.
             self.end = Some(Ok(()));
             let _ = self.pages.message().await;
         }
@@ -104,7 +140,8 @@ impl Entries {
     }
 }
 
-/// Every stream marks its final message, so an end before that is a failure.
+/// Reads a message that must be there. Every stream marks its final message, so an end before that
+/// is a failure.
 pub(crate) async fn next_message<T>(stream: &mut Streaming<T>) -> Result<T> {
     stream.message().await.map_err(Error::from_status)?.ok_or_else(Error::incomplete)
 }

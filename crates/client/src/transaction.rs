@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use crate::client::{bounded, received};
+use crate::client::{into_reply, within_size_limit};
 use crate::outcomes::request_id;
 use crate::scan::next_message;
 use crate::{Batch, Client, Committed, Error, KeyRange, Position, Reason, Result, Scan};
@@ -23,7 +23,8 @@ pub struct TransactionOptions {
 }
 
 impl TransactionOptions {
-    /// Locks what is read and written, where an optimistic transaction checks at its commit.
+    /// Makes the transaction lock what it reads and writes. An optimistic one takes no locks as it
+    /// goes, and checks at its commit that nothing it read has changed.
     pub fn pessimistic(mut self, pessimistic: bool) -> Self {
         self.begin.pessimistic = pessimistic;
         self
@@ -35,7 +36,8 @@ impl TransactionOptions {
         self
     }
 
-    /// After how long a silence the server rolls back. Default: 30 seconds. At most five minutes.
+    /// How long the client may be silent before the server rolls the transaction back. Default: 30
+    /// seconds. At most five minutes.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.begin.idle_timeout_ms = millis(timeout);
         self
@@ -47,15 +49,45 @@ impl TransactionOptions {
     }
 }
 
-/// On the wire, 0 stands for the default.
+/// Converts a timeout to at least one millisecond, because on the wire 0 stands for the default.
 fn millis(time: Duration) -> u32 {
     time.as_millis().max(1).try_into().unwrap_or(u32::MAX)
 }
 
 /// Reads and writes that take effect as if nothing else ran between them.
 ///
-/// Clones are the same transaction. Any error rolls it back, and every later call repeats that
-/// error. Dropping the last clone, or a call that is under way, rolls it back too.
+/// Clones are the same transaction. Dropping the last clone rolls it back, and so does dropping the
+/// future of a call that is under way.
+///
+/// # Errors
+///
+/// Any error rolls the transaction back, and every later call repeats that error. Beside the errors
+/// of [any read](Client#errors), each call can fail with:
+///
+/// - [`Reason::Conflict`], if waiting for a lock would deadlock, or the client's rights changed;
+/// - [`Reason::LockTimeout`], if another transaction holds a lock for too long;
+/// - [`Reason::TransactionIdle`], if the client was silent for too long;
+/// - [`Reason::LimitExceeded`], if the transaction has grown too large;
+/// - [`Reason::InvalidInput`], if it has already ended.
+///
+/// # Examples
+///
+/// ```
+/// # mod loopback { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/loopback.rs")); }
+/// use sealstone_client::TransactionOptions;
+///
+/// # loopback::with_client(async |client| {
+/// client.put("seat/7", "free").await?;
+///
+/// let tx = client.begin(TransactionOptions::default().pessimistic(true)).await?;
+/// if tx.get_for_update("seat/7").await?.as_deref() == Some(b"free") {
+///     tx.put("seat/7", "ada").await?;
+/// }
+/// tx.commit().await?;
+///
+/// assert_eq!(client.get("seat/7").await?, Some(b"ada".to_vec()));
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 pub struct Transaction {
     client: Client,
@@ -71,6 +103,13 @@ struct Link {
 
 impl Client {
     /// Begins a transaction. [`transact`](Self::transact) also runs it again when that is safe.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`Reason::Busy`] if the client has too many transactions open, and with
+    /// [`Reason::PermissionDenied`] if it asks for a pessimistic one and may write nothing. A
+    /// timeout over its limit is [`Reason::InvalidInput`]. It can also fail as [any
+    /// call](Self#errors) can.
     pub async fn begin(&self, options: TransactionOptions) -> Result<Transaction> {
         let (mut rpc, call) = self.call();
         let begin = Begin {
@@ -82,7 +121,7 @@ impl Client {
         let first =
             TransactRequest { begin: Some(begin), expect: call.expect(), ..Default::default() };
         let _ = requests.try_send(first);
-        let mut replies = received(rpc.transact(ReceiverStream::new(outgoing)).await)?;
+        let mut replies = into_reply(rpc.transact(ReceiverStream::new(outgoing)).await)?;
         call.observe(&next_message(&mut replies).await?.heartbeat)?;
         let link = Arc::new(Mutex::new(Ok(Link { requests, replies })));
         Ok(Transaction { client: self.clone(), exclusive_reads: options.exclusive_reads, link })
@@ -96,16 +135,30 @@ impl Transaction {
     }
 
     /// Reads one key. A pessimistic transaction takes a shared lock.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any step](Self#errors) can. In a pessimistic transaction, it fails with
+    /// [`Reason::PermissionDenied`] unless the client may also write the key.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         self.read(key.as_ref().to_vec(), self.exclusive_reads).await
     }
 
     /// Like [`get`](Self::get), with an exclusive lock. Use it for a key that will be written.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`get`](Self::get) does.
     pub async fn get_for_update(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         self.read(key.as_ref().to_vec(), true).await
     }
 
     /// Reads entries into memory.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any step](Self#errors) can. In a pessimistic transaction, it fails with
+    /// [`Reason::PermissionDenied`] unless the client may also write the range.
     pub async fn scan(&self, Scan(scan): Scan) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let selection = scan.selection.map(|selection| match selection {
             Selection::Range(range) => step::scan::Selection::Range(range),
@@ -118,7 +171,8 @@ impl Transaction {
             limit: scan.limit,
             for_update: self.exclusive_reads,
         });
-        // Held throughout, as the server has one cursor for each transaction.
+        // The lock is held until the last page, as the server has only one cursor for each
+        // transaction.
         let mut link = self.link.lock().await;
         let mut entries = Vec::new();
         loop {
@@ -132,21 +186,39 @@ impl Transaction {
     }
 
     /// Sets one key.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`write`](Self::write) does.
     pub async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
         self.write(std::mem::take(Batch::new().put(key, value))).await
     }
 
     /// Removes one key.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`write`](Self::write) does.
     pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<()> {
         self.write(std::mem::take(Batch::new().delete(key))).await
     }
 
     /// Removes every key in a range.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`write`](Self::write) does.
     pub async fn delete_range(&self, range: KeyRange) -> Result<()> {
         self.write(std::mem::take(Batch::new().delete_range(range))).await
     }
 
     /// Adds the writes of `batch`, in one round trip.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`Reason::PermissionDenied`] unless the client may write all of the keys, and
+    /// with [`Reason::LimitExceeded`] if a key or value is too long. It can also fail as [any
+    /// step](Self#errors) can.
     pub async fn write(&self, mut batch: Batch) -> Result<()> {
         for operation in batch.operations.iter_mut().filter(|it| it.keyspace.is_empty()) {
             operation.keyspace.clone_from(&self.client.keyspace);
@@ -155,11 +227,22 @@ impl Transaction {
     }
 
     /// Applies all writes or none.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`Reason::Conflict`] if the transaction is optimistic, has writes, and has read
+    /// something that has since changed. It can also fail as [any write](Client#errors) can, so
+    /// [`Reason::OutcomeUnknown`] and [`Error::Connection`] leave open whether it has committed.
     pub async fn commit(self) -> Result<Position> {
         Ok(self.step(Step::Commit(step::Commit::default())).await?.1)
     }
 
     /// Like [`commit`](Self::commit), unless a write with this `id` has been applied.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`Reason::InvalidInput`] if `id` is empty or over 64 bytes, or as
+    /// [`commit`](Self::commit) does. [`Client::resolve_request`] settles an unknown outcome.
     pub async fn commit_once(self, id: impl AsRef<[u8]>) -> Result<Committed> {
         let commit = step::Commit { request_id: request_id(id.as_ref())? };
         let (reply, position) = self.step(Step::Commit(commit)).await?;
@@ -168,6 +251,12 @@ impl Transaction {
 
     /// Promises that the transaction can commit, and keeps its locks until
     /// [`Client::commit_prepared`] or [`Client::rollback_prepared`], across restarts too.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`Reason::AlreadyExists`] if a transaction of this name is prepared, and with
+    /// [`Reason::PermissionDenied`] unless the client may write all that it has read, which is to
+    /// be locked. Otherwise it fails as [`commit`](Self::commit) does.
     pub async fn prepare(self, name: &str) -> Result<Position> {
         Ok(self.step(Step::Prepare(step::Prepare { name: name.to_owned() })).await?.1)
     }
@@ -202,7 +291,8 @@ impl Transaction {
         step: Option<Step>,
     ) -> Result<(TransactResponse, Position)> {
         let ends = matches!(step, Some(Step::Commit(_) | Step::Prepare(_)));
-        // Taken out, so that a call which is dropped cannot leave its reply to the next.
+        // The stream is taken out of its slot until the reply has come. If this future is dropped,
+        // the stream goes with it, so the next call cannot get this one's reply.
         let link = std::mem::replace(slot, Err(ended()));
         let outcome = async {
             let mut link = link?;
@@ -214,7 +304,7 @@ impl Transaction {
                 expect: call.expect(),
             };
             // If the server has ended the stream, the replies say why.
-            let _ = link.requests.send(bounded(request)?).await;
+            let _ = link.requests.send(within_size_limit(request)?).await;
             let reply = next_message(&mut link.replies).await?;
             let position = call.position_at(reply.sequence, &reply.heartbeat)?;
             Ok::<_, Error>((link, reply, position))
@@ -222,7 +312,7 @@ impl Transaction {
         let (link, reply, position) =
             outcome.await.inspect_err(|error| *slot = Err(error.clone()))?;
         if ends {
-            // Taking the trailers ends the stream without a reset.
+            // Reading the trailers ends the stream without a reset.
             let Link { requests, mut replies } = link;
             drop(requests);
             let _ = replies.message().await;
