@@ -32,7 +32,7 @@ pub fn start(seed: u64) {
     AUDIT.set(Some(Audit { rng, used: HashSet::new(), report: Report::default() }));
 }
 
-/// Returns this thread to real randomness.
+/// Returns this thread to real randomness, and reports what it has sealed since [`start`].
 pub fn finish() -> Report {
     AUDIT.take().map(|audit| audit.report).unwrap_or_default()
 }

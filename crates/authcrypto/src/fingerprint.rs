@@ -1,4 +1,4 @@
-//! Short names for public keys, and for other bytes that no two parties may share a name for.
+//! Collision-resistant names for public keys and other byte strings.
 
 use sha3::{Digest, Sha3_256};
 

@@ -1,8 +1,8 @@
 //! Sealstone's keys, sealing and MACs. This is the only crate that names a cipher.
 //!
-//! The types rule out nonce reuse. Only a [`Sealer`] encrypts. It is born with a fresh key, cannot
-//! be cloned or rebuilt, and takes its nonces from a position that only grows. What can be stored
-//! and loaded again is the [`FileKey`], which opens but never seals.
+//! The types rule out nonce reuse. Only a [`Sealer`] encrypts. It is created with a fresh key,
+//! cannot be cloned or rebuilt, and takes its nonces from a position that only grows. What can be
+//! stored and loaded again is the [`FileKey`], which opens but never seals.
 
 #[cfg(feature = "audit")]
 pub mod audit;

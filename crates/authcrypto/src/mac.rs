@@ -18,9 +18,10 @@ pub type Mac = [u8; MAC_LEN];
 pub struct MacKey(Hmac<Sha3_384>);
 
 impl MacKey {
-    /// Prepares `secret`, which must serve no other purpose.
+    /// Makes an HMAC key of `secret`, which must serve no other purpose.
     pub fn new(secret: &Secret) -> Self {
-        // HMAC pads a short key with zeros. Doing so here spares the fallible constructor.
+        // HMAC pads a short key with zeros. Padding it here allows the constructor that cannot
+        // fail.
         let mut padded = Key::<Hmac<Sha3_384>>::default();
         padded.iter_mut().zip(secret.expose()).for_each(|(to, from)| *to = *from);
         let key = Self(Hmac::new(&padded));
@@ -28,12 +29,17 @@ impl MacKey {
         key
     }
 
-    /// MACs a list of byte strings. Moving a byte from one to the next changes the result.
+    /// Computes the MAC of a list of byte strings. Each is preceded by its length, so moving a byte
+    /// from one string to the next changes the result.
     pub fn sign(&self, parts: &[&[u8]]) -> Mac {
         self.absorb(parts).finalize().into_bytes().into()
     }
 
     /// Checks, in constant time, a value from [`sign`](Self::sign).
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Unauthentic`] unless `mac` is the whole MAC of `parts` under this key.
     pub fn verify(&self, parts: &[&[u8]], mac: &[u8]) -> Result<(), Unauthentic> {
         self.absorb(parts).verify_slice(mac).map_err(|_| Unauthentic)
     }

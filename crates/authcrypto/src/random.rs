@@ -3,6 +3,10 @@
 use crate::CryptoError;
 
 /// Returns `N` bytes from the system's secure generator (RDRAND inside an enclave).
+///
+/// # Errors
+///
+/// Returns [`CryptoError::NoRandomness`] if the generator fails.
 pub fn random_bytes<const N: usize>() -> Result<[u8; N], CryptoError> {
     let mut bytes = [0; N];
     #[cfg(feature = "audit")]

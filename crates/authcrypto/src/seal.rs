@@ -1,4 +1,5 @@
-//! Sealing and opening the units of one file.
+//! Sealing and opening the units of one file. A unit is a run of bytes that is encrypted and
+//! authenticated as a whole, such as a log frame or a table's key block.
 
 use std::ops::Deref;
 
@@ -40,7 +41,7 @@ fn nonce(kind: Kind, position: u64) -> Nonce {
 pub struct FileKey(Secret);
 
 impl FileKey {
-    /// Wraps a key that was stored under seal.
+    /// Wraps a key that was read from a sealed record, such as the MANIFEST's.
     pub fn from_secret(secret: Secret) -> Self {
         Self(secret)
     }
@@ -50,12 +51,16 @@ impl FileKey {
         Self(parent.derive("file", salt))
     }
 
-    /// The secret, for storing under seal.
+    /// The secret itself, so that it can be stored in a sealed record.
     pub fn secret(&self) -> &Secret {
         &self.0
     }
 
     /// Prepares to open the file's units.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`CryptoError::CipherLimit`] if the cipher refuses the key.
     pub fn opener(&self) -> Result<Opener, CryptoError> {
         self.cipher().map(Opener)
     }
@@ -79,11 +84,21 @@ pub struct Sealer {
 
 impl Sealer {
     /// Begins a file under a fresh random key.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`CryptoError::NoRandomness`] if no key can be drawn, and
+    /// [`CryptoError::CipherLimit`] if the cipher refuses it.
     pub fn random() -> Result<Self, CryptoError> {
         Self::new(FileKey(Secret::random()?))
     }
 
-    /// Begins a file under a key derived from `parent` and the fresh salt that is returned.
+    /// Begins a file under a key derived from `parent` and a fresh salt, which it also returns.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`CryptoError::NoRandomness`] if no salt can be drawn, and
+    /// [`CryptoError::CipherLimit`] if the cipher refuses the key.
     pub fn derived(parent: &Secret) -> Result<(Self, Salt), CryptoError> {
         let salt = random_bytes()?;
         Ok((Self::new(FileKey::derived(parent, &salt))?, salt))
@@ -98,18 +113,27 @@ impl Sealer {
         &self.key
     }
 
-    /// Where the next unit goes.
+    /// The offset in the file at which the next unit goes.
     pub fn position(&self) -> u64 {
         self.position
     }
 
     /// Passes over `len` bytes of the file that are not sealed.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`CryptoError::CipherLimit`] if the position would pass `u64::MAX`.
     pub fn skip(&mut self, len: usize) -> Result<(), CryptoError> {
         self.position = self.position.checked_add(len as u64).ok_or(CryptoError::CipherLimit)?;
         Ok(())
     }
 
     /// Encrypts `text` in place as the unit at the current position, and moves past it and its tag.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`CryptoError::CipherLimit`] if `text` is too long for AES-GCM, or if the position
+    /// would pass `u64::MAX`.
     pub fn seal(&mut self, kind: Kind, aad: &[u8], text: &mut [u8]) -> Result<Tag, CryptoError> {
         let nonce = nonce(kind, self.position);
         self.skip(text.len() + TAG_LEN)?;
@@ -124,6 +148,11 @@ pub struct Opener(Gcm);
 
 impl Opener {
     /// Authenticates `sealed`, a ciphertext followed by its tag, and decrypts it in place.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Unauthentic`] unless `sealed` is exactly what was sealed under this key, with this
+    /// `kind`, `position` and `aad`. The buffer's contents are then unspecified.
     pub fn open<'a>(
         &self,
         kind: Kind,

@@ -15,6 +15,10 @@ pub struct Secret([u8; SECRET_LEN]);
 
 impl Secret {
     /// Draws a fresh secret.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`CryptoError::NoRandomness`] if the system's generator fails.
     pub fn random() -> Result<Self, CryptoError> {
         random_bytes().map(Self)
     }
@@ -56,6 +60,10 @@ pub struct RootKey(Secret);
 
 impl RootKey {
     /// Draws a fresh root key.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`CryptoError::NoRandomness`] if the system's generator fails.
     pub fn generate() -> Result<Self, CryptoError> {
         Secret::random().map(Self)
     }

@@ -5,7 +5,8 @@ use std::io;
 /// Why a log could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The header is short or fails its checksum. A crash at creation leaves this; so does damage.
+    /// The header is short or fails its checksum. The cause is either damage or a crash while the
+    /// log was being created.
     #[error("the header is missing or damaged")]
     BadHeader,
     /// The header is intact, but was made under another key.
@@ -14,7 +15,7 @@ pub enum Error {
     /// The header has a version or a flag that this release does not know.
     #[error("written in a newer format")]
     NewerFormat,
-    /// The header gives the log's length, and the log is not whole.
+    /// The log is shorter than its header says, or is damaged before that length.
     #[error("damaged or cut short at offset {offset}")]
     Unfinished {
         /// Where the last whole record ends.
@@ -31,10 +32,10 @@ pub enum Error {
     /// A record is longer than [`MAX_RECORD_LEN`](crate::MAX_RECORD_LEN).
     #[error("the record is too long")]
     TooLong,
-    /// A write or sync failed before, so nothing later can be vouched for.
+    /// An earlier write or sync failed, so the log takes nothing more.
     #[error("an earlier write or sync failed")]
     Poisoned,
-    /// The file failed.
+    /// Reading, writing or syncing the file failed.
     #[error(transparent)]
     Io(#[from] io::Error),
     /// The cipher failed.

@@ -12,11 +12,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 pub(crate) const PREFIX_LEN: usize = 4 + 4 + TAG_LEN;
 const TRAILER_LEN: usize = 7;
 pub(crate) const OVERHEAD: usize = PREFIX_LEN + TRAILER_LEN + TAG_LEN;
-/// Longer records are split, which bounds what an unauthenticated length can make a reader hold.
+/// The largest payload of one frame. Longer records are split, which bounds the memory that an
+/// unauthenticated length can make a reader allocate.
 pub(crate) const MAX_PAYLOAD: usize = 256 << 10;
 
-/// Makes a search for frames cheap: a place is tried only if its marker fits. It is a sieve, and
-/// proves nothing; the tag does.
+/// A keyed hash of a frame's position and length. It makes the search for frames behind damage
+/// cheap, because the reader tries to decrypt only where the marker matches. A match proves
+/// nothing: only the tag authenticates a frame.
 #[derive(Clone, Copy)]
 pub(crate) struct Marker(u64);
 
@@ -31,7 +33,7 @@ impl Marker {
         (xxh3_64_with_seed(&place.to_le_bytes(), self.0) as u32).to_le_bytes()
     }
 
-    /// The length of the frame that `bytes` begin, if they look like one at `position`.
+    /// The length of the frame that starts `bytes`, if they look like a frame at `position`.
     pub(crate) fn frame_len(self, position: u64, bytes: &[u8]) -> Option<usize> {
         let (len, rest) = bytes.split_first_chunk()?;
         let len = u32::from_le_bytes(*len);
@@ -43,7 +45,7 @@ impl Marker {
 pub(crate) struct Frame<'a> {
     pub(crate) link: Tag,
     pub(crate) payload: &'a [u8],
-    /// The log was durable up to here when this frame was written.
+    /// The sync mark: the length of the log that was durable when this frame was written.
     pub(crate) synced: u64,
     /// Whether this frame ends its record.
     pub(crate) last: bool,
@@ -62,7 +64,7 @@ impl<'a> Frame<'a> {
         };
         let start = out.len();
         let len = self.payload.len() as u32;
-        // Growing later would leave a copy of the plaintext behind.
+        // Reserve all the room now, as a later reallocation would leave plaintext in freed memory.
         out.reserve(self.payload.len() + OVERHEAD);
         out.extend(len.to_le_bytes());
         out.extend(marker.at(sealer.position(), len));

@@ -35,7 +35,8 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// `name` is covered by the HMAC, so that a log cannot stand in for another.
+    /// Encodes the header. Its HMAC covers the file's `name`, so that one log cannot stand in for
+    /// another.
     pub(crate) fn encode(&self, salt: &Salt, name: &str) -> Vec<u8> {
         let flags = 0u16;
         let mut bytes = [
@@ -77,7 +78,7 @@ impl Header {
     }
 }
 
-/// What the first frame has in place of an earlier frame's tag.
+/// The link of the first frame, which has no earlier frame whose tag it could carry.
 pub(crate) const FIRST_LINK: Tag = [0; 16];
 
 fn key_check(key: &FileKey) -> [u8; 16] {

@@ -28,13 +28,23 @@ pub const MAX_RECORD_LEN: usize = 256 << 20;
 /// A new file that grows at its end. One thread appends while another may sync.
 pub trait AppendFile: Send + Sync {
     /// Hands all of `bytes` to the operating system. After an error the file is not used again.
+    ///
+    /// # Errors
+    ///
+    /// Returns the storage's error. Any part of `bytes` may have been written.
     fn append(&self, bytes: &[u8]) -> io::Result<()>;
 
     /// Makes durable all that was appended before the call.
+    ///
+    /// # Errors
+    ///
+    /// Returns the storage's error. What was appended since the last successful sync may be lost,
+    /// even if a later sync succeeds.
     fn sync(&self) -> io::Result<()>;
 }
 
-/// The end of a record. Through the chain, it names all of the log up to there.
+/// The point at which a record ends. Each tag covers the one before, so this identifies all of the
+/// log up to that point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct End {
     /// The log's length in bytes.

@@ -25,10 +25,17 @@ pub struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    /// Checks the header of the log `name`.
+    /// Opens the log `name`, whose key is derived from `parent`, and checks its header.
     ///
     /// With a `stop`, the reader ends exactly there, and anything less is tampering. Without one
     /// it reads as far as the log goes, and drops a torn tail.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::BadHeader`] if the header is short or damaged, [`Error::NewerFormat`] if a
+    /// later release wrote it, [`Error::WrongKey`] if it was made under another `parent`, and
+    /// [`Error::Tampered`] if it was made for another `name` or forged. A failure of `source` is
+    /// [`Error::Io`].
     pub fn open(source: R, parent: &Secret, name: &str, stop: Option<End>) -> Result<Self, Error> {
         let mut input = Input { source, buffer: Vec::new(), start: 0, position: 0, ended: false };
         let header = Header::decode(input.peek(HEADER_LEN)?, parent, name)?;
@@ -47,6 +54,13 @@ impl<R: Read> Reader<R> {
     }
 
     /// The next record, or `None` at the log's verified end.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Tampered`] if synced records are damaged, the chain is broken, or the log
+    /// does not end where it is known to. Damage in a log whose header gives its length is
+    /// [`Error::Unfinished`], unless the reader has a `stop`. A record over [`MAX_RECORD_LEN`] is
+    /// [`Error::TooLong`], and a failure of the source is [`Error::Io`].
     pub fn next_record(&mut self) -> Result<Option<&[u8]>, Error> {
         if self.torn_bytes.is_some() || self.at_known_end()? {
             return Ok(None);
@@ -57,7 +71,7 @@ impl<R: Read> Reader<R> {
             let position = self.input.position;
             self.copy_frame()?;
             let Some((frame, tag)) = Frame::open(&self.opener, position, &mut self.frame) else {
-                return self.judge_damage().map(|()| None);
+                return self.classify_damage().map(|()| None);
             };
             if frame.link != link {
                 return Err(Error::Tampered { offset: position, reason: "the chain is broken" });
@@ -99,7 +113,8 @@ impl<R: Read> Reader<R> {
         Ok(stopped.is_some() || (closed && self.stop.is_none()))
     }
 
-    /// Copies what claims to be the next frame. A failed open destroys the copy, not the input.
+    /// Copies what claims to be the next frame. Decryption works in place and destroys the bytes if
+    /// it fails, and the search for a later frame needs them intact.
     fn copy_frame(&mut self) -> io::Result<()> {
         let position = self.input.position;
         let len = self.marker.frame_len(position, self.input.peek(PREFIX_LEN)?).unwrap_or(0);
@@ -108,8 +123,9 @@ impl<R: Read> Reader<R> {
         Ok(())
     }
 
-    /// No valid frame is here. That is a torn tail, unless something shows that one was durable.
-    fn judge_damage(&mut self) -> Result<(), Error> {
+    /// Decides what it means that no valid frame starts here. It is a torn tail, unless the log's
+    /// end is known or a later frame's sync mark shows that these bytes were once durable.
+    fn classify_damage(&mut self) -> Result<(), Error> {
         let offset = self.input.position;
         if self.stop.is_some() {
             return Err(Error::Tampered { offset, reason: "the log is damaged or cut short" });
@@ -134,7 +150,7 @@ impl<R: Read> Reader<R> {
 }
 
 impl<R> Drop for Reader<R> {
-    /// Records may hold keys.
+    /// Wipes the buffers, because a record of the MANIFEST holds the keys of files.
     fn drop(&mut self) {
         self.frame.zeroize();
         self.record.zeroize();

@@ -21,6 +21,11 @@ pub struct Writer {
 
 impl Writer {
     /// Writes the header of the log `name`, under a fresh key derived from `parent`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Crypto`] if no key can be made, and [`Error::Io`] if the header cannot be
+    /// written.
     pub fn create(file: Box<dyn AppendFile>, parent: &Secret, name: &str) -> Result<Self, Error> {
         Self::begin(file, parent, name, None)
     }
@@ -46,6 +51,13 @@ impl Writer {
     }
 
     /// Hands one record to the operating system. A reader gets all of it or none.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::TooLong`] for a record over [`MAX_RECORD_LEN`], and [`Error::Poisoned`]
+    /// after an earlier failure or [`give_up`](Self::give_up). Neither writes anything. After
+    /// [`Error::Io`] or [`Error::Crypto`] a part of the record may be in the file, and the log
+    /// takes nothing more.
     pub fn append(&mut self, record: &[u8]) -> Result<(), Error> {
         if record.len() > MAX_RECORD_LEN {
             return Err(Error::TooLong);
@@ -74,12 +86,20 @@ impl Writer {
     }
 
     /// Makes every record so far durable.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Syncer::sync`] does.
     pub fn sync(&self) -> Result<(), Error> {
         self.syncer.sync()
     }
 
-    /// Appends nothing more, and makes the whole records durable. This works after a failed append,
-    /// but not after a failed sync, which may have lost pages for good.
+    /// Stops all further appends, and syncs the records that were written whole. This works after a
+    /// failed append, but not after a failed sync, which may have lost pages for good.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Io`] if the sync fails, and [`Error::Poisoned`] if an earlier sync did.
     pub fn give_up(&self) -> Result<(), Error> {
         self.syncer.poison();
         self.syncer.sync_written(&mut self.syncer.has_failed.lock())
@@ -98,6 +118,11 @@ impl Writer {
 
 /// Writes and syncs a log of one record, whose header gives its length. No damage to such a log
 /// can pass for a torn tail.
+///
+/// # Errors
+///
+/// Returns [`Error::TooLong`] for a record over [`MAX_RECORD_LEN`], [`Error::Crypto`] if no key can
+/// be made, and [`Error::Io`] if a write or the sync fails.
 pub fn write_closed(
     file: Box<dyn AppendFile>,
     parent: &Secret,
@@ -118,13 +143,18 @@ pub struct Syncer {
     written: AtomicU64,
     synced: AtomicU64,
     poisoned: AtomicBool,
-    /// The kernel reports a lost write to only one of two concurrent syncs, so they take turns
-    /// at this lock. It says whether one has failed.
+    /// Whether a sync has failed. The lock is held during each sync, because the kernel reports a
+    /// lost write to only one of two concurrent syncs.
     has_failed: Mutex<bool>,
 }
 
 impl Syncer {
     /// Makes durable every record that was appended before the call.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Io`] if the sync fails, after which the log takes nothing more. Returns
+    /// [`Error::Poisoned`] if an earlier append or sync failed, or the log was given up.
     pub fn sync(&self) -> Result<(), Error> {
         let mut has_failed = self.has_failed.lock();
         self.check()?;

@@ -1,4 +1,4 @@
-//! What can be wrong with an input. No message quotes it, since it holds the user's data.
+//! What can be wrong with an input. No message quotes the input, since that is the user's data.
 
 use std::{fmt, io};
 

@@ -20,6 +20,10 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 /// Writes one record and its newline. Control characters are escaped, so the line is safe to show
 /// on a terminal.
+///
+/// # Errors
+///
+/// Returns the error of `out`, which may have taken a part of the line.
 pub fn write_json_line(out: &mut impl Write, key: &[u8], value: &[u8]) -> io::Result<()> {
     out.write_all(b"{")?;
     write_field(out, "key", key)?;
@@ -36,7 +40,8 @@ fn write_field(out: &mut impl Write, name: &str, bytes: &[u8]) -> io::Result<()>
     text.serialize(&mut Serializer::with_formatter(out, TerminalSafe)).map_err(io::Error::from)
 }
 
-/// Also escapes DEL and the C1 controls, which JSON allows bare and terminals obey.
+/// A formatter that also escapes DEL and the C1 controls. JSON allows them unescaped, but terminals
+/// act on them.
 struct TerminalSafe;
 
 impl Formatter for TerminalSafe {
@@ -66,7 +71,7 @@ pub(crate) struct Object<'a> {
 
 impl<'a> Object<'a> {
     pub(crate) fn parse(line: &'a str) -> Result<Self, Problem> {
-        // The parser's own messages quote the input.
+        // The parser's error is dropped, because its message may quote the user's data.
         serde_json::from_str(line).map_err(|error| match error.classify() {
             Category::Eof => Problem::UnfinishedJson,
             _ => Problem::InvalidJson { column: error.column().max(1) },

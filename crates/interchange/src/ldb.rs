@@ -4,7 +4,8 @@ use crate::{Problem, Record, Warning};
 
 const COUNT_PREFIX: &str = "Keys in range:";
 
-/// Parses a dump and holds it to its own count, which is the only sign that it is whole.
+/// Parses a dump, and compares the number of its records with the count on its last line. That
+/// count is the only sign that the dump is whole.
 #[derive(Default)]
 pub(crate) struct Dump {
     declared: u64,
@@ -18,7 +19,8 @@ impl Dump {
         (line.starts_with("0x") && has_value) || line.starts_with(COUNT_PREFIX)
     }
 
-    /// Returns `None` for a count. Dumps that were joined have several.
+    /// Parses one line, and returns `None` if it is a count. Concatenated dumps have several
+    /// counts, which are added up.
     pub(crate) fn parse(&mut self, line: &str) -> Result<Option<Record>, Problem> {
         if let Some(count) = line.strip_prefix(COUNT_PREFIX) {
             let count = count.trim().parse().map_err(|_| Problem::InvalidDumpLine)?;
@@ -27,7 +29,8 @@ impl Dump {
             return Ok(None);
         }
         let (key, value) = line.split_once("==>").ok_or(Problem::InvalidDumpLine)?;
-        // An entity has `0xNAME:0xVALUE` for each column. An empty name or value is left out.
+        // A wide-column entity has `0xNAME:0xVALUE` for each column. An empty name or value is left
+        // out, so only the colon is sure to be there.
         if value.contains(':') {
             return Err(Problem::WideColumns);
         }

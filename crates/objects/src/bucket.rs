@@ -1,4 +1,5 @@
-//! Where in S3, and with which credentials. They are always given; no metadata service is asked.
+//! A location in S3, and the credentials for it. The caller always gives the credentials; no
+//! metadata service is asked.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::settings::{self, Check, caused_by, invalid};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-// A setting goes by the name of its variable, however it was given.
+// An error names a setting by its environment variable, even if the caller set the field directly.
 const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
 const SECRET: &str = "AWS_SECRET_ACCESS_KEY";
 const TOKEN: &str = "AWS_SESSION_TOKEN";
@@ -31,11 +32,11 @@ pub struct Bucket {
     pub access_key_id: String,
     /// The access key.
     pub secret_access_key: Zeroizing<String>,
-    /// For temporary credentials. They are not renewed.
+    /// The token of temporary credentials. They are not renewed.
     pub session_token: Option<Zeroizing<String>>,
-    /// Default: `us-east-1`.
+    /// The bucket's region. The default is `us-east-1`.
     pub region: Option<String>,
-    /// `https://HOST:PORT` or `http://HOST:PORT`, for another service than Amazon's.
+    /// The URL of a service other than Amazon's: `https://HOST:PORT` or `http://HOST:PORT`.
     pub endpoint: Option<String>,
     /// The PEM CAs to trust, in place of the public ones.
     pub ca: Option<String>,
@@ -57,8 +58,14 @@ impl Bucket {
         }
     }
 
-    /// From `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and, if they are set, `AWS_SESSION_TOKEN`,
-    /// `AWS_REGION`, `AWS_ENDPOINT_URL` and `AWS_CA_BUNDLE`. A malformed one is refused by its name.
+    /// The bucket at `url`, with the settings in `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and,
+    /// if they are set, `AWS_SESSION_TOKEN`, `AWS_REGION`, `AWS_ENDPOINT_URL` and `AWS_CA_BUNDLE`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`io::ErrorKind::InvalidInput`] if `url` or a variable is malformed, if the access
+    /// key or its id is missing, or if the CA bundle cannot be read. The message names the
+    /// variable, and never shows its value.
     pub fn from_env(url: &str) -> io::Result<Self> {
         settings::location(url)?;
         let id = variable(&[KEY_ID], settings::required_text)?;
@@ -75,7 +82,8 @@ impl Bucket {
         })
     }
 
-    /// Sets how long an outage is ridden out. For tests; no part of the stable API.
+    /// Sets for how long a failing request is retried. It is for tests, and no part of the stable
+    /// API.
     #[doc(hidden)]
     pub fn retry_for(&mut self, time: Duration) {
         self.retry_for = time;
@@ -97,7 +105,7 @@ impl Bucket {
             .with_secret_access_key(settings::required_text(SECRET, &self.secret_access_key)?)
             .with_client_options(self.client_options(&endpoint)?)
             .with_endpoint(endpoint)
-            // The library's own retries leave out several kinds of failure.
+            // The library's own retries miss several kinds of failure, so `retry` replaces them.
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
             .with_http_connector(retry::Connector { retry_for: self.retry_for });
         if !token.is_empty() {
@@ -113,10 +121,12 @@ impl Bucket {
         Ok((Arc::new(store), prefix))
     }
 
-    /// An enclave has no system's CAs, so the public ones are built in.
+    /// The HTTP client's options. The public CAs are built in, because an enclave has no system
+    /// store of them.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange; the docs say so")]
     fn client_options(&self, endpoint: &str) -> io::Result<ClientOptions> {
-        // The HTTP client takes the process's provider, which the program may have chosen already.
+        // The HTTP client uses the process's default crypto provider. Installing one fails, and
+        // does no harm, if the program has chosen one already.
         let _ = rustls::crypto::ring::default_provider().install_default();
         let roots = match &self.ca {
             Some(pem) => settings::certificates(CA_BUNDLE, pem)?,
@@ -129,7 +139,7 @@ impl Bucket {
             .with_allow_http(endpoint.starts_with("http://"))
             .with_no_system_certificates(true)
             .with_connect_timeout(CONNECT_TIMEOUT)
-            // Each try has a timeout of its own.
+            // `retry` gives each try a timeout of its own.
             .with_timeout_disabled();
         Ok(roots.into_iter().fold(options, ClientOptions::with_root_certificate))
     }

@@ -24,18 +24,19 @@ pub(crate) struct Cache {
 struct Index {
     slot_of: HashMap<Key, usize>,
     slots: Vec<Slot>,
-    /// Of the clock algorithm.
+    /// The hand of the CLOCK eviction algorithm: the next slot to be considered.
     hand: usize,
 }
 
 #[derive(Default)]
 struct Slot {
     key: Key,
-    /// A file's last page may be short.
+    /// The page's length. Only a file's last page may be short.
     len: u64,
-    was_used: bool,
-    /// Cloned while the slot is read or written, which keeps it from being given away.
-    users: Arc<()>,
+    referenced: bool,
+    /// A thread holds a clone while it reads or writes the slot, which keeps the slot from being
+    /// evicted.
+    pins: Arc<()>,
 }
 
 impl Cache {
@@ -46,13 +47,14 @@ impl Cache {
         Ok(Self { file, capacity: (bytes / PAGE) as usize, index: Mutex::default() })
     }
 
-    /// Reads from `within` a page, and returns how much it read. `None` is a miss.
+    /// Reads a page from the offset `within`, and returns the number of bytes read. `None` is a
+    /// miss.
     pub fn read(&self, key: Key, within: u64, buffer: &mut [u8]) -> Option<usize> {
         let mut index = self.index.lock();
         let number = *index.slot_of.get(&key)?;
         let slot = index.slots.get_mut(number).filter(|slot| within < slot.len)?;
-        slot.was_used = true;
-        let _user = slot.users.clone();
+        slot.referenced = true;
+        let _pin = slot.pins.clone();
         let len = buffer.len().min((slot.len - within) as usize);
         drop(index);
         self.file
@@ -64,7 +66,7 @@ impl Cache {
     /// Keeps `bytes` as the pages from `first` on. If the disk is full or fails, they are not kept.
     pub fn insert(&self, (file, first): Key, bytes: &[u8]) {
         for (page, number) in bytes.chunks(PAGE as usize).zip(first..) {
-            let Some((slot, _user)) = self.index.lock().take_slot(self.capacity) else { return };
+            let Some((slot, _pin)) = self.index.lock().take_slot(self.capacity) else { return };
             if self.file.write_all_at(page, slot as u64 * PAGE).is_ok() {
                 self.index.lock().fill(slot, (file, number), page.len() as u64);
             }
@@ -83,11 +85,11 @@ impl Index {
             let number = self.hand % self.slots.len();
             self.hand = number + 1;
             let slot = self.slots.get_mut(number)?;
-            if !std::mem::take(&mut slot.was_used) && Arc::get_mut(&mut slot.users).is_some() {
+            if !std::mem::take(&mut slot.referenced) && Arc::get_mut(&mut slot.pins).is_some() {
                 if self.slot_of.get(&slot.key) == Some(&number) {
                     self.slot_of.remove(&slot.key);
                 }
-                return Some((number, slot.users.clone()));
+                return Some((number, slot.pins.clone()));
             }
         }
         None

@@ -1,7 +1,8 @@
 //! Why a request failed, in our own words.
 //!
-//! Whoever unseals a server chooses the endpoint and reads the errors. So no text of a reply, its
-//! headers or its certificate is ever part of one.
+//! Whoever unseals a server chooses the endpoint and reads the errors, and could use them to read
+//! from other services. So an error never quotes a reply, its headers or its certificate, and does
+//! not keep the library's error as its source.
 
 use std::error::Error;
 use std::{fmt, io, iter};
@@ -10,41 +11,41 @@ use http::StatusCode;
 
 const CHECK_ENDPOINT: &str = "check AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL";
 
-/// An error code of S3's, and whether to try again or what to do instead.
+/// One of S3's error codes, and what to do about it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Code {
     name: &'static str,
-    /// Absent if the trouble passes by itself.
+    /// What the operator must change. It is absent if the failure is transient.
     advice: Option<&'static str>,
 }
 
 const CODES: [Code; 18] = [
-    Code::passing("ConditionalRequestConflict"),
-    Code::passing("InternalError"),
-    Code::passing("OperationAborted"),
-    Code::passing("RequestTimeout"),
-    Code::passing("ServiceUnavailable"),
-    Code::passing("SlowDown"),
-    Code::passing("Throttling"),
-    Code::passing("ThrottlingException"),
-    Code::lasting("AccessDenied", "the key must allow listing, getting, putting and deleting"),
-    Code::lasting("AuthorizationHeaderMalformed", "check AWS_REGION and AWS_ACCESS_KEY_ID"),
-    Code::lasting("ExpiredToken", "renew AWS_SESSION_TOKEN"),
-    Code::lasting("InvalidAccessKeyId", "check AWS_ACCESS_KEY_ID"),
-    Code::lasting("InvalidToken", "check AWS_SESSION_TOKEN"),
-    Code::lasting("NoSuchBucket", "the bucket must exist"),
-    Code::lasting("NotImplemented", "the service must support conditional puts"),
-    Code::lasting("PermanentRedirect", "check AWS_REGION"),
-    Code::lasting("RequestTimeTooSkewed", "check this machine's clock"),
-    Code::lasting("SignatureDoesNotMatch", "check AWS_SECRET_ACCESS_KEY"),
+    Code::transient("ConditionalRequestConflict"),
+    Code::transient("InternalError"),
+    Code::transient("OperationAborted"),
+    Code::transient("RequestTimeout"),
+    Code::transient("ServiceUnavailable"),
+    Code::transient("SlowDown"),
+    Code::transient("Throttling"),
+    Code::transient("ThrottlingException"),
+    Code::permanent("AccessDenied", "the key must allow listing, getting, putting and deleting"),
+    Code::permanent("AuthorizationHeaderMalformed", "check AWS_REGION and AWS_ACCESS_KEY_ID"),
+    Code::permanent("ExpiredToken", "renew AWS_SESSION_TOKEN"),
+    Code::permanent("InvalidAccessKeyId", "check AWS_ACCESS_KEY_ID"),
+    Code::permanent("InvalidToken", "check AWS_SESSION_TOKEN"),
+    Code::permanent("NoSuchBucket", "the bucket must exist"),
+    Code::permanent("NotImplemented", "the service must support conditional puts"),
+    Code::permanent("PermanentRedirect", "check AWS_REGION"),
+    Code::permanent("RequestTimeTooSkewed", "check this machine's clock"),
+    Code::permanent("SignatureDoesNotMatch", "check AWS_SECRET_ACCESS_KEY"),
 ];
 
 impl Code {
-    const fn passing(name: &'static str) -> Self {
+    const fn transient(name: &'static str) -> Self {
         Self { name, advice: None }
     }
 
-    const fn lasting(name: &'static str, advice: &'static str) -> Self {
+    const fn permanent(name: &'static str, advice: &'static str) -> Self {
         Self { name, advice: Some(advice) }
     }
 
@@ -57,20 +58,21 @@ impl Code {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Trouble {
+pub(crate) enum Failure {
+    /// S3 answered with this status, and with this error code if that is a known one.
     Refused(StatusCode, Option<Code>),
     /// The connection failed, or broke before the reply was whole.
     Unreachable(Option<io::ErrorKind>),
-    Silent,
+    TimedOut,
     Certificate,
     /// The other end speaks no TLS, or none that we do.
     Handshake,
     Oversized,
 }
 
-impl Trouble {
+impl Failure {
     /// Classifies a failure of the HTTP client.
-    pub fn of_transport(error: &(dyn Error + 'static)) -> Self {
+    pub fn from_transport(error: &(dyn Error + 'static)) -> Self {
         match causes(error).find_map(<dyn Error>::downcast_ref) {
             Some(rustls::Error::InvalidCertificate(_)) => Self::Certificate,
             Some(_) => Self::Handshake,
@@ -81,22 +83,22 @@ impl Trouble {
         }
     }
 
-    /// Whether the same request may yet succeed. Until the service `has_answered` once, a failure
-    /// of TLS is a mistake in the settings.
-    pub fn passes(self, has_answered: bool) -> bool {
+    /// Whether the same request may yet succeed. A failure of TLS counts as a mistake in the
+    /// settings, unless the service `has_answered` before.
+    pub fn is_transient(self, has_answered: bool) -> bool {
         match self {
             Self::Refused(_, Some(code)) => code.advice.is_none(),
             Self::Refused(StatusCode::NOT_IMPLEMENTED, None) | Self::Oversized => false,
             Self::Refused(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS, _) => true,
             Self::Refused(status, None) => status.is_server_error(),
-            Self::Unreachable(_) | Self::Silent => true,
+            Self::Unreachable(_) | Self::TimedOut => true,
             Self::Certificate | Self::Handshake => has_answered,
         }
     }
 
     fn kind(self) -> io::ErrorKind {
-        // The engine waits for the end of an outage, which it knows by this kind.
-        if self.passes(true) {
+        // `TimedOut` tells the engine that this is an outage, whose end it can wait for.
+        if self.is_transient(true) {
             return io::ErrorKind::TimedOut;
         }
         let Self::Refused(status, _) = self else { return io::ErrorKind::Other };
@@ -112,9 +114,9 @@ impl Trouble {
     }
 }
 
-impl Error for Trouble {}
+impl Error for Failure {}
 
-impl fmt::Display for Trouble {
+impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(status, None) => write!(f, "S3 answers {}", status.as_u16()),
@@ -126,7 +128,7 @@ impl fmt::Display for Trouble {
             Self::Unreachable(Some(kind)) => {
                 write!(f, "the connection to S3 fails ({kind}); {CHECK_ENDPOINT}")
             }
-            Self::Silent => f.write_str("S3 does not answer in time"),
+            Self::TimedOut => f.write_str("S3 does not answer in time"),
             Self::Certificate => f.write_str(
                 "S3's certificate is not from a trusted CA, not for this name, or out of date; \
                  check AWS_CA_BUNDLE",
@@ -137,10 +139,11 @@ impl fmt::Display for Trouble {
     }
 }
 
-/// The library's own messages quote the reply, so only the kind of failure is kept.
+/// Converts an error of the S3 library. Its messages quote the reply, so only the kind of failure
+/// is kept.
 pub(crate) fn to_io(error: object_store::Error) -> io::Error {
-    if let Some(&trouble) = causes(&error).find_map(<dyn Error>::downcast_ref::<Trouble>) {
-        return io::Error::new(trouble.kind(), trouble);
+    if let Some(&failure) = causes(&error).find_map(<dyn Error>::downcast_ref::<Failure>) {
+        return io::Error::new(failure.kind(), failure);
     }
     match error {
         object_store::Error::NotFound { .. } => io::ErrorKind::NotFound.into(),
@@ -151,7 +154,7 @@ pub(crate) fn to_io(error: object_store::Error) -> io::Error {
     }
 }
 
-/// An error and all that lie behind it. `source` alone skips what an `io::Error` wraps.
+/// An error and all its causes. Following `source` alone would skip what an `io::Error` wraps.
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         Some(error) => error.get_ref().map(|inner| inner as _),

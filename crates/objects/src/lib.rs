@@ -16,19 +16,20 @@
 
 mod bucket;
 mod cache;
+mod failure;
 mod read;
 mod remote;
 mod retry;
 mod settings;
 mod storage;
-mod trouble;
 mod write;
 
 pub use bucket::Bucket;
 pub use remote::Traffic;
 pub use storage::ObjectStorage;
 
-/// The most that a file's writer holds back, and so the size of a table's objects.
+/// The most bytes that a file's writer buffers before an upload, and so the size of a table's
+/// objects.
 const SEGMENT: usize = 4 << 20;
-/// What the cache keeps, and the least that a read fetches. It divides a segment.
+/// The size of a cache entry, and the least that a read fetches. [`SEGMENT`] is a multiple of it.
 const PAGE: u64 = 64 << 10;

@@ -10,7 +10,8 @@ use lsm::storage::ReadFile;
 use crate::PAGE;
 use crate::storage::{File, Shared};
 
-/// A reader that misses just after its last fetch gets twice as much each time, up to this.
+/// The limit of read-ahead. A miss that starts where the last fetch ended fetches twice as much as
+/// that did.
 const MAX_READ_AHEAD: u64 = 2 << 20;
 
 pub(crate) struct Reader {
@@ -25,7 +26,8 @@ impl Reader {
         Self { shared, file, last_end: u64::MAX.into(), last_len: 0.into() }
     }
 
-    /// The parts of the segments that hold `range`, up to the first gap.
+    /// The segments that hold `range`, up to the first gap. Each is given as its offset in the file
+    /// and the range to read within it.
     fn parts(&self, range: &Range<u64>) -> Vec<(u64, Range<u64>)> {
         let segments = self.file.segments.read();
         let mut parts = Vec::new();
@@ -41,8 +43,12 @@ impl Reader {
         parts
     }
 
-    /// A log with a gap must not pass for a shorter one. A table's size is known to the engine, and
-    /// a file without its first segment is what a removal left.
+    /// Answers a read at an `offset` that no segment holds. Usually that is the end of the file. If
+    /// a later segment exists, it is an error, so that a log with a gap cannot pass for a shorter
+    /// one.
+    ///
+    /// Two cases need no such check: the engine knows a table's size, and a file without its first
+    /// segment is what an interrupted removal left.
     fn end_at(&self, offset: u64) -> io::Result<usize> {
         let segments = self.file.segments.read();
         if !self.file.is_table()

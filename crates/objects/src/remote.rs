@@ -12,27 +12,30 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use crate::trouble::to_io;
+use crate::failure::to_io;
 
 const PARALLEL_REQUESTS: usize = 16;
-/// For a name that is refused as taken, and yet holds nothing. Outages are ridden out below this.
+/// How often a put is tried if S3 refuses the name as taken and yet has no such object. Outages are
+/// not counted here, as `retry` deals with them.
 const PUT_TRIES: u32 = 4;
-/// A listing is the host's word, and must not fill the memory.
+/// The most objects that a listing may have. The service is not trusted, and must not be able to
+/// fill the memory.
 const MAX_LISTED: usize = 4 << 20;
 const MAX_NAME_LEN: usize = 64;
 
 /// The length of the segment at each offset.
 pub(crate) type Segments = BTreeMap<u64, u64>;
 
-/// What has been asked of the bucket. A listing, and the retries within a request, count once.
+/// Counts of the requests made to the bucket. A listing counts as one request, and so does a
+/// request with all its retries.
 #[derive(Debug, Default, Clone, Copy)]
 #[non_exhaustive]
 pub struct Traffic {
     /// Requests of all kinds.
     pub requests: u64,
-    /// In the bodies of uploads.
+    /// Bytes in the bodies of uploads.
     pub bytes_sent: u64,
-    /// In the bodies of downloads.
+    /// Bytes in the bodies of downloads.
     pub bytes_received: u64,
 }
 
@@ -68,7 +71,8 @@ impl Remote {
         Traffic { requests, bytes_sent, bytes_received }
     }
 
-    /// The segments of all files, or of one. Any other object shows as a file with none.
+    /// Lists the segments of one file, or of all. An object that is no segment is listed as a file
+    /// without segments.
     pub fn list(&self, file: Option<&str>) -> io::Result<BTreeMap<String, Segments>> {
         let store = self.store.clone();
         let prefix = self.prefix.clone();
@@ -102,7 +106,8 @@ impl Remote {
         })
     }
 
-    /// Fetches ranges of segments, in order. A short reply ends the result.
+    /// Fetches ranges of segments, and joins them in order. The result stops after the first reply
+    /// that is short.
     pub fn get(&self, file: &str, parts: Vec<(u64, Range<u64>)>) -> io::Result<Vec<u8>> {
         let len: u64 = parts.iter().map(|(_, range)| range.end - range.start).sum();
         let counts = [parts.len() as u64, 0, len];
@@ -123,7 +128,8 @@ impl Remote {
         })
     }
 
-    /// Creates a segment. If a reply is lost, the same bytes are sent again, and finding them there is success.
+    /// Creates a segment. If a reply is lost, the same bytes are sent again, so it counts as
+    /// success if the object exists and holds these bytes.
     pub fn put(&self, file: &str, offset: u64, bytes: Bytes) -> io::Result<()> {
         let store = self.store.clone();
         let path = self.path(file, offset);
@@ -173,7 +179,9 @@ impl Remote {
         self.prefix.clone().join(file).join(format!("{offset:012}"))
     }
 
-    /// Waits on a channel, which unlike `block_on` is allowed on another runtime's threads.
+    /// Runs `work` on this remote's runtime, and adds `counts` (requests, bytes sent, bytes
+    /// received) to the traffic. It waits on a channel, because `block_on` panics on a thread of
+    /// another runtime.
     fn run<T: Send + 'static>(
         &self,
         counts: [u64; 3],
@@ -195,7 +203,8 @@ impl Drop for Remote {
     }
 }
 
-/// No more than was asked for is kept. Says whether it all came.
+/// Fetches a range of an object, and says whether all of it arrived. Any bytes beyond the range are
+/// dropped.
 async fn get(
     store: Arc<dyn ObjectStore>,
     path: Path,

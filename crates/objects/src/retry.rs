@@ -1,4 +1,4 @@
-//! Sends a request again and again until an outage is over.
+//! Retries a request until an outage is over.
 //!
 //! Every request is safe to repeat, and a repeat has the same bytes. A reply is read whole before
 //! it is handed on, so one that breaks off counts as a failed try like any other.
@@ -16,16 +16,17 @@ use object_store::client::{
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::SEGMENT;
-use crate::trouble::{Code, Trouble};
+use crate::failure::{Code, Failure};
 
-/// The last try begins after this long, well within the 15 minutes for which a signature holds.
+/// For how long a request is retried. It is well within the 15 minutes for which S3 accepts a
+/// request's signature.
 pub(crate) const RETRY_FOR: Duration = Duration::from_secs(90);
 const TRY_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
-/// A shorter outage is not worth a line in the log.
+/// An outage is logged once it has lasted this long.
 const WARN_AFTER: Duration = Duration::from_secs(2);
-/// More than a segment, or a page of a listing.
+/// The largest reply that is accepted. It is more than a segment, or a page of a listing, can take.
 const MAX_REPLY: usize = 2 * SEGMENT;
 
 #[derive(Debug)]
@@ -45,42 +46,44 @@ struct Retrying {
     client: HttpClient,
     retry_for: Duration,
     has_answered: AtomicBool,
-    /// Lets all the requests that wait share one warning.
-    is_out: AtomicBool,
+    /// Whether the current outage has been logged, so that all waiting requests share one warning.
+    in_outage: AtomicBool,
 }
 
 #[async_trait::async_trait]
 impl HttpService for Retrying {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        self.persist(request).await.map_err(|it| HttpError::new(HttpErrorKind::Unknown, it))
+        self.send_with_retries(request)
+            .await
+            .map_err(|it| HttpError::new(HttpErrorKind::Unknown, it))
     }
 }
 
 impl Retrying {
     fn new(client: HttpClient) -> Self {
-        Self { client, retry_for: RETRY_FOR, has_answered: false.into(), is_out: false.into() }
+        Self { client, retry_for: RETRY_FOR, has_answered: false.into(), in_outage: false.into() }
     }
 
-    async fn persist(&self, request: HttpRequest) -> Result<HttpResponse, Trouble> {
+    async fn send_with_retries(&self, request: HttpRequest) -> Result<HttpResponse, Failure> {
         let start = Instant::now();
         let mut pause = FIRST_PAUSE;
         loop {
             let is_last = start.elapsed() >= self.retry_for;
             let outcome = timeout(TRY_TIMEOUT, self.send(request.clone())).await;
-            let trouble = match outcome.unwrap_or(Err(Trouble::Silent)) {
+            let failure = match outcome.unwrap_or(Err(Failure::TimedOut)) {
                 Ok(reply) => {
                     self.note_answer();
                     return Ok(reply);
                 }
-                Err(trouble) => trouble,
+                Err(failure) => failure,
             };
-            if is_last || !trouble.passes(self.has_answered.load(Relaxed)) {
-                return Err(trouble);
+            if is_last || !failure.is_transient(self.has_answered.load(Relaxed)) {
+                return Err(failure);
             }
-            if start.elapsed() >= WARN_AFTER && !self.is_out.swap(true, Relaxed) {
-                tracing::warn!("trying again for {} seconds: {trouble}", self.retry_for.as_secs());
+            if start.elapsed() >= WARN_AFTER && !self.in_outage.swap(true, Relaxed) {
+                tracing::warn!("trying again for {} seconds: {failure}", self.retry_for.as_secs());
             }
-            // A random share of the pause keeps requests that failed together apart.
+            // Jitter keeps requests that failed together from being retried together.
             sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
             pause = MAX_PAUSE.min(2 * pause);
         }
@@ -88,29 +91,30 @@ impl Retrying {
 
     fn note_answer(&self) {
         self.has_answered.store(true, Relaxed);
-        if self.is_out.swap(false, Relaxed) {
+        if self.in_outage.swap(false, Relaxed) {
             tracing::info!("S3 is back");
         }
     }
 
-    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Trouble> {
-        let broken = |error: HttpError| Trouble::of_transport(&error);
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Failure> {
+        let broken = |error: HttpError| Failure::from_transport(&error);
         let is_bulk_delete = request.method() == Method::POST;
         let (head, body) = self.client.execute(request).await.map_err(broken)?.into_parts();
         let mut chunks = body.bytes_stream();
         let mut body = Vec::new();
         while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
             if body.len() + chunk.len() > MAX_REPLY {
-                return Err(Trouble::Oversized);
+                return Err(Failure::Oversized);
             }
             body.extend_from_slice(&chunk);
         }
         if !head.status.is_success() {
-            return Err(Trouble::Refused(head.status, Code::in_reply(&body)));
+            return Err(Failure::Refused(head.status, Code::in_reply(&body)));
         }
-        // Such a request succeeds as a whole, and lists the objects that it failed to delete.
+        // A bulk delete has a status of success even if it fails for some objects, which its body
+        // then lists.
         if is_bulk_delete && let Some(code) = Code::in_reply(&body) {
-            return Err(Trouble::Refused(head.status, Some(code)));
+            return Err(Failure::Refused(head.status, Some(code)));
         }
         Ok(HttpResponse::from_parts(head, body.into()))
     }

@@ -8,13 +8,13 @@ use std::io;
 use object_store::{Certificate, path::Path};
 use reqwest::Url;
 
-/// S3's limit for a key, and ample for an endpoint.
+/// The longest URL. It is S3's limit for an object's key, and ample for an endpoint.
 const MAX_URL_LEN: usize = 1024;
 
-/// Takes a setting's name and its value.
+/// A check of one setting. It takes the name and the value, and returns the trimmed value.
 pub(crate) type Check = fn(&str, &str) -> io::Result<String>;
 
-/// A credential, or the name of a file.
+/// Checks a credential or the name of a file, which may be any text on one line.
 pub(crate) fn text(name: &str, value: &str) -> io::Result<String> {
     let value = trim(value);
     if value.contains(char::is_control) {
@@ -39,7 +39,8 @@ pub(crate) fn region(name: &str, value: &str) -> io::Result<String> {
     Ok(value.into())
 }
 
-/// Never guesses a scheme: that would choose between TLS and none.
+/// Checks the URL of a service. A missing scheme is refused, as a guess would choose between TLS
+/// and plaintext.
 pub(crate) fn endpoint(name: &str, value: &str) -> io::Result<String> {
     let value = trim(value);
     let is_plain = |url: &Url| {
@@ -64,7 +65,8 @@ pub(crate) fn certificates(name: &str, pem: &str) -> io::Result<Vec<Certificate>
     }
 }
 
-/// The bucket's name and the prefix. Only a line end is dropped, as a prefix may end in a space.
+/// Splits `url` into the bucket's name and the prefix. Only a line end is trimmed, as a prefix may
+/// end in a space.
 pub(crate) fn location(url: &str) -> io::Result<(&str, Path)> {
     let parse = || {
         let rest = url.trim_end_matches(['\r', '\n']).strip_prefix("s3://")?;
@@ -83,7 +85,8 @@ fn trim(value: &str) -> &str {
     value.trim_start_matches('\u{feff}').trim()
 }
 
-/// Wider than Amazon's rules, as other services have their own.
+/// Whether `text` can name a bucket or a region. This allows more than Amazon does, as other
+/// services have their own rules.
 fn is_name(text: &str) -> bool {
     text.contains(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))

@@ -21,8 +21,8 @@ pub struct ObjectStorage {
     shared: Arc<Shared>,
     label: String,
     files: Mutex<HashMap<String, Arc<File>>>,
-    /// The files whose removal an outage has defeated, in the order in which it was asked for.
-    unremoved: Mutex<Vec<String>>,
+    /// The files that could not be removed because of an outage, oldest request first.
+    pending_removals: Mutex<Vec<String>>,
 }
 
 pub(crate) struct Shared {
@@ -32,10 +32,12 @@ pub(crate) struct Shared {
 
 pub(crate) struct File {
     pub name: String,
-    /// Names its pages in the cache. A new one leaves the old pages to be evicted.
+    /// Identifies the file's pages in the cache. Changing it makes the cached pages unreachable,
+    /// and they are evicted in time.
     pub id: AtomicU64,
     pub segments: RwLock<Segments>,
-    /// The offset of a segment whose upload an outage has cut off, and which may be there.
+    /// The offset of a segment whose upload failed in an outage. The object may exist even so, and
+    /// is deleted with the file.
     pub in_doubt: Mutex<Option<u64>>,
 }
 
@@ -46,13 +48,19 @@ impl File {
 }
 
 impl ObjectStorage {
-    /// Makes no request yet. The cache is an unlinked file of up to `cache_bytes` in `cache_dir`.
+    /// Prepares to use `bucket`, and makes no request yet. The cache is an unlinked file of up to
+    /// `cache_bytes` in `cache_dir`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`io::ErrorKind::InvalidInput`] if a setting of the bucket is malformed, and the
+    /// system's error if the cache file or the thread for requests cannot be created.
     pub fn new(bucket: &Bucket, cache_dir: impl AsRef<Path>, cache_bytes: u64) -> io::Result<Self> {
         let (store, prefix) = bucket.connect()?;
         Self::on(Remote::new(store, prefix)?, &bucket.url, cache_dir.as_ref(), cache_bytes)
     }
 
-    /// For tests. No part of the stable API.
+    /// Uses `store` in place of S3. It is for tests, and no part of the stable API.
     #[doc(hidden)]
     pub fn on_store(store: Arc<dyn ObjectStore>, cache_bytes: u64) -> io::Result<Self> {
         Self::on(Remote::new(store, "".into())?, "the bucket", &std::env::temp_dir(), cache_bytes)
@@ -67,11 +75,11 @@ impl ObjectStorage {
             shared: Arc::new(Shared { remote, cache }),
             label: label.into(),
             files: Mutex::default(),
-            unremoved: Mutex::default(),
+            pending_removals: Mutex::default(),
         })
     }
 
-    /// Requests and bytes so far.
+    /// The requests made and the bytes moved so far.
     pub fn traffic(&self) -> Traffic {
         self.shared.remote.traffic()
     }
@@ -88,7 +96,8 @@ impl ObjectStorage {
         self.files.lock().entry(name.into()).or_insert_with(new).clone()
     }
 
-    /// Only adds to what is known, as a listing may be older than this process's own last write.
+    /// Lists all files, or `only` one, and records their segments. It never forgets a segment, as a
+    /// listing may be older than this process's own last write.
     fn refresh(&self, only: Option<&str>) -> io::Result<Vec<String>> {
         let listed = self.shared.remote.list(only)?;
         let learn = |(name, segments): (String, Segments)| {
@@ -107,13 +116,14 @@ impl ObjectStorage {
         let mut offsets: Vec<_> = file.segments.read().keys().copied().collect();
         offsets.extend(*file.in_doubt.lock());
         offsets.dedup();
-        // The first goes first, so that what a crash leaves cannot pass for a shorter file.
+        // The first segment is deleted before the others, so that what a crash leaves cannot pass
+        // for a shorter file.
         for part in
             [offsets.get(..1), offsets.get(1..)].into_iter().flatten().filter(|it| !it.is_empty())
         {
             self.shared.remote.delete(name, part).inspect_err(|cause| {
                 let is_outage = cause.kind() == io::ErrorKind::TimedOut;
-                self.unremoved.lock().extend(is_outage.then(|| name.to_owned()));
+                self.pending_removals.lock().extend(is_outage.then(|| name.to_owned()));
             })?;
         }
         self.files.lock().remove(name);
@@ -134,7 +144,8 @@ impl Storage for ObjectStorage {
         })
     }
 
-    /// A name that is taken unknown to this process fails at the first upload.
+    /// Refuses a name that this process knows to be taken. Any other that is taken fails at the
+    /// first upload.
     fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>> {
         match self.known(name) {
             Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
@@ -152,18 +163,18 @@ impl Storage for ObjectStorage {
         )))
     }
 
-    /// One that succeeds also makes up for those that an outage has defeated.
+    /// Removes a file. If that succeeds, it also retries the removals that failed in an outage.
     fn remove(&self, name: &str) -> io::Result<()> {
         self.try_to_remove(name)?;
-        let unremoved = std::mem::take(&mut *self.unremoved.lock());
-        let mut names = unremoved.into_iter();
+        let pending_removals = std::mem::take(&mut *self.pending_removals.lock());
+        let mut names = pending_removals.into_iter();
         if names.any(|name| self.try_to_remove(&name).is_err()) {
-            self.unremoved.lock().extend(names);
+            self.pending_removals.lock().extend(names);
         }
         Ok(())
     }
 
-    /// Once S3 has answered, an object is durable and listed.
+    /// Has nothing to do: once S3 has acknowledged an object, that is durable and listed.
     fn sync_names(&self) -> io::Result<()> {
         Ok(())
     }

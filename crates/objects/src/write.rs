@@ -1,4 +1,4 @@
-//! Writing a file: bytes are held back until they fill a segment, or are synced.
+//! Writing a file. Bytes are buffered until they fill a segment or are synced.
 
 use std::io;
 use std::sync::Arc;
@@ -12,15 +12,17 @@ use parking_lot::Mutex;
 use crate::storage::{File, Shared};
 use crate::{PAGE, SEGMENT};
 
-/// An instance that takes the store over removes the logs that it has read. Without witnesses, that
-/// is all that tells their writer to stop, so it looks this often.
+/// How often a sync checks that the file still exists. An instance that takes the store over
+/// removes the logs that it has read. Without witnesses, nothing else tells the old instance to
+/// stop.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Writer {
     shared: Arc<Shared>,
     file: Arc<File>,
-    held: Mutex<Vec<u8>>,
-    /// Locked during an upload. After one has failed the file has a gap, and all fail as it did.
+    buffer: Mutex<Vec<u8>>,
+    /// How far the uploads have got, locked during each. After one has failed the file would have a
+    /// gap, so all later ones fail with the same kind of error.
     progress: Mutex<Result<Progress, io::ErrorKind>>,
 }
 
@@ -32,10 +34,11 @@ struct Progress {
 impl Writer {
     pub fn new(shared: Arc<Shared>, file: Arc<File>) -> Self {
         let progress = Mutex::new(Ok(Progress { uploaded: 0, checked: Instant::now() }));
-        Self { shared, file, held: Mutex::default(), progress }
+        Self { shared, file, buffer: Mutex::default(), progress }
     }
 
-    /// Uploads whole segments, and with `all` the rest of what is held now.
+    /// Uploads the whole segments that are buffered. With `all`, it uploads the rest of the buffer
+    /// too.
     fn upload(&self, all: bool) -> io::Result<()> {
         let mut turn = self.progress.lock();
         let progress =
@@ -44,11 +47,11 @@ impl Writer {
     }
 
     fn advance(&self, progress: &mut Progress, all: bool) -> io::Result<()> {
-        let mut held = self.held.lock();
-        let len = if all { held.len() } else { held.len() / SEGMENT * SEGMENT };
-        let rest = held.split_off(len);
-        let mut bytes = Bytes::from(std::mem::replace(&mut *held, rest));
-        drop(held);
+        let mut buffer = self.buffer.lock();
+        let len = if all { buffer.len() } else { buffer.len() / SEGMENT * SEGMENT };
+        let rest = buffer.split_off(len);
+        let mut bytes = Bytes::from(std::mem::replace(&mut *buffer, rest));
+        drop(buffer);
         while !bytes.is_empty() {
             let segment = bytes.split_to(SEGMENT.min(bytes.len()));
             self.put(progress.uploaded, &segment)?;
@@ -75,7 +78,7 @@ impl Writer {
         }
         put?;
         self.file.segments.write().insert(offset, segment.len() as u64);
-        // A new table is about to be read, and a log is not.
+        // Only tables enter the cache, as a new table will soon be read and a new log will not.
         if self.file.is_table() && offset.is_multiple_of(PAGE) {
             self.shared.cache.insert((self.file.id.load(Relaxed), offset / PAGE), segment);
         }
@@ -85,10 +88,10 @@ impl Writer {
 
 impl AppendFile for Writer {
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut held = self.held.lock();
-        held.extend_from_slice(bytes);
-        let is_full = held.len() >= SEGMENT;
-        drop(held);
+        let mut buffer = self.buffer.lock();
+        buffer.extend_from_slice(bytes);
+        let is_full = buffer.len() >= SEGMENT;
+        drop(buffer);
         if is_full { self.upload(false) } else { Ok(()) }
     }
 

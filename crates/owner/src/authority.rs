@@ -1,6 +1,8 @@
-//! The owner's two CAs: one certifies attested enclaves and nothing else, and the other clients.
+//! The owner's two CAs. One certifies attested enclaves and nothing else, and the other certifies
+//! clients.
 //!
-//! No certificate expires, as the host owns the enclave's clock. Clients are revoked by their rights.
+//! No certificate expires, as the host controls the enclave's clock. To revoke a client, take away
+//! its rights.
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
@@ -12,15 +14,16 @@ use crate::{Error, Result};
 
 const ENCLAVES: &str = "Sealstone enclave CA";
 const CLIENTS: &str = "Sealstone client CA";
-/// An uncompressed point, with which a P-256 key's SubjectPublicKeyInfo ends.
+/// The length of an uncompressed P-256 point, which is the last part of such a key's
+/// SubjectPublicKeyInfo.
 const POINT_LEN: usize = 65;
 
 /// A certificate and its private key, as PEM.
 #[derive(Clone)]
 pub struct Identity {
-    /// Public.
+    /// The certificate, which is public.
     pub certificate: String,
-    /// Secret.
+    /// The private key, which must be kept secret.
     pub key: Zeroizing<String>,
 }
 
@@ -36,7 +39,11 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// New CAs, and a certificate for the owner.
+    /// Generates both CAs, and a certificate for the owner.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if a key cannot be generated or a certificate cannot be signed.
     pub fn generate() -> Result<Self> {
         let ca = |name| {
             let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::invalid)?;
@@ -47,7 +54,13 @@ impl Authority {
         Ok(Self { enclave_ca: ca(ENCLAVES)?, owner: issue_client(&client_ca, "owner")?, client_ca })
     }
 
-    /// A new client, which has no rights yet. The name is for people.
+    /// Issues a certificate for a new client, which has no rights yet. The `name` is only a label:
+    /// a server knows a client by its key.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if the client CA's key is not a PEM private key, or if generating
+    /// or signing fails.
     pub fn issue_client(&self, name: &str) -> Result<Identity> {
         issue_client(&self.client_ca, name)
     }

@@ -1,4 +1,5 @@
-//! Intel's signed statements about a platform. They are verified, so their source need not be trusted.
+//! Collateral is Intel's signed statements about a platform, against which a quote is checked. The
+//! signatures are verified, so the source need not be trusted.
 
 use dcap_qvl::QuoteCollateralV3;
 
@@ -16,7 +17,11 @@ enum Source {
 }
 
 impl Collateral {
-    /// From JSON, as the `dcap-qvl` tools write it.
+    /// Uses the collateral in `json`, as the `dcap-qvl` tools write it.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if `json` is not such collateral.
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let parsed = serde_json::from_slice(json);
         Ok(Self(Source::Given(
@@ -24,13 +29,20 @@ impl Collateral {
         )))
     }
 
-    /// From the PCCS at `url`, or from Intel's own service. For `https://`, `ca` is the PEM CA of its
-    /// certificate if that is not a public one, or else that very certificate.
+    /// Fetches collateral, when it is needed, from the PCCS (Intel's caching service) at `url` or
+    /// from Intel's own service. If the service's TLS certificate is not from a public CA, `ca` is
+    /// its CA or the certificate itself, as PEM.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if `url` is not an `https://` or `http://` URL, or if `ca` holds
+    /// no PEM certificate.
     pub fn from_pccs(url: &str, ca: Option<&[u8]>) -> Result<Self> {
         Ok(Self(Source::Pccs(Pccs::new(url, ca)?)))
     }
 
-    /// Asks a PCCS for Intel's early TCB evaluation, which the standard one follows much later.
+    /// Asks a PCCS for Intel's early TCB evaluation. The standard one reflects a new flaw much
+    /// later.
     #[must_use]
     pub fn early(mut self) -> Self {
         if let Source::Pccs(pccs) = &mut self.0 {

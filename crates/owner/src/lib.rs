@@ -62,7 +62,7 @@ fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// A server's endpoint, and its host's name or address.
+/// Parses a server's URL into its endpoint and its host's name or address.
 fn endpoint(url: &str) -> Result<(Endpoint, String)> {
     let bad_url = || Error::invalid("a sealed server is at https://HOST:PORT");
     let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| bad_url())?;

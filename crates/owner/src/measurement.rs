@@ -6,12 +6,13 @@ use hex::FromHex;
 
 use crate::{Error, Result};
 
-/// The layout of SGX's SIGSTRUCT.
+/// The length of SGX's SIGSTRUCT. The next three constants give its header and the offsets of two
+/// fields.
 const LEN: usize = 1808;
 const HEADER: [u8; 8] = [0x06, 0, 0, 0, 0xe1, 0, 0, 0];
 const ATTRIBUTES_AT: usize = 928;
 const MEASUREMENT_AT: usize = 960;
-/// In the first byte of an enclave's attributes.
+/// The debug flag, in the first byte of an enclave's attributes.
 pub(crate) const DEBUG: u8 = 2;
 
 /// MRENCLAVE: a hash of the program, its libraries and its manifest. Written as 64 hexadecimal digits.
@@ -46,6 +47,10 @@ pub struct Signature {
 
 impl Signature {
     /// Reads the file that `gramine-sgx-sign` wrote.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if `bytes` lack the length or the header of such a file.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let fields = || {
             let measurement = Measurement(*bytes.get(MEASUREMENT_AT..)?.first_chunk()?);

@@ -16,7 +16,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY: usize = 10 << 20;
 const API: &str = "/sgx/certification/v4";
 const INTEL: &str = "api.trustedservices.intel.com";
-/// The distribution point in Intel's root certificate. One that a reply names is never fetched.
+/// The URL of the revocation list that Intel's root certificate names. A URL from a reply is never
+/// fetched.
 const INTEL_ROOT_CRL: &str = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der";
 
 #[derive(Clone)]
@@ -104,7 +105,8 @@ impl Pccs {
     }
 }
 
-/// A PCCS sends the root's revocation list in hexadecimal, and Intel sends it as it is.
+/// Returns a revocation list as DER. A PCCS sends the root's list in hexadecimal, and Intel sends
+/// plain DER.
 fn der(list: Vec<u8>) -> Vec<u8> {
     hex::decode(list.trim_ascii()).unwrap_or(list)
 }

@@ -63,9 +63,9 @@ pub struct Policy {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Attested {
-    /// Of the enclave.
+    /// The measurement of the enclave.
     pub measurement: Measurement,
-    /// Of the platform's microcode and firmware.
+    /// Intel's verdict on the platform's microcode and firmware, such as `UpToDate`.
     pub tcb_status: String,
     /// Intel's advisories that apply to the platform.
     pub advisories: Vec<String>,
@@ -82,13 +82,19 @@ impl Policy {
     }
 
     /// Refuses collateral whose `tcbEvaluationDataNumber` is below `least`. Intel goes on signing
-    /// old evaluations, by which a platform with known flaws is up to date.
+    /// old evaluations, which call a platform up to date even if it has flaws that were found
+    /// later.
     #[must_use]
     pub fn min_tcb_evaluation(self, least: u32) -> Self {
         Self { min_tcb_evaluation: least, ..self }
     }
 
     /// Also trusts a platform with this TCB status, such as `SWHardeningNeeded`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] for a status that is unknown or can never be accepted, such as
+    /// `Revoked`.
     pub fn accept_tcb_status(mut self, status: &str) -> Result<Self> {
         if status != UP_TO_DATE && !ACCEPTABLE.contains(&status) {
             return Err(Error::invalid(format!(
@@ -110,7 +116,7 @@ impl Policy {
         now: u64,
     ) -> Result<Attested> {
         let attested = self.authenticate(quote, now).await?;
-        self.judge(&attested, tls_key, challenge)?;
+        self.check_claims(&attested, tls_key, challenge)?;
         Ok(attested)
     }
 
@@ -119,7 +125,7 @@ impl Policy {
             return Err(Refusal::NoQuote.into());
         }
         let collateral = self.collateral.for_quote(quote).await?;
-        // Debug mode is refused below, in words of its own.
+        // Debug mode is allowed here so that `check_claims` can refuse it with a clearer message.
         let verified = QuoteVerifier::new_prod().allow_debug(true).verify(quote, &collateral, now);
         let verified = verified.map_err(|cause| explain(&format!("{cause:#}")))?;
         let report = verified
@@ -136,7 +142,7 @@ impl Policy {
         })
     }
 
-    fn judge(
+    fn check_claims(
         &self,
         attested: &Attested,
         tls_key: &[u8],
@@ -174,7 +180,8 @@ fn tcb_evaluation(collateral: &QuoteCollateralV3) -> std::result::Result<u32, Re
     Ok(platform.tcb_evaluation_data_number.min(enclave.tcb_evaluation_data_number))
 }
 
-/// The verifier's errors are text, and may quote the quote.
+/// Turns the verifier's error into a refusal. The error is only text, and may hold bytes of the
+/// untrusted quote, so control characters are removed.
 fn explain(cause: &str) -> Refusal {
     let is_about_time =
         ["expired", "Expired", "in the future", "NotValidYet"].iter().any(|it| cause.contains(it));

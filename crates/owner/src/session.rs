@@ -25,12 +25,19 @@ enum Attempt {
 
 impl Session {
     /// Connects to `https://HOST:PORT` as the owner.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Stranger`] if someone else has unsealed the server, and [`Error::Server`]
+    /// if it cannot be reached or is still sealed. Returns [`Error::Invalid`] if `endpoint` is
+    /// malformed or the authority's certificates are unusable.
     pub async fn connect(endpoint: &str, authority: &Authority) -> Result<Self> {
         let first = match attempt(endpoint, authority).await? {
             Attempt::Connected(session) => return Ok(session),
             Attempt::Foreign(certificate) => certificate,
         };
-        // A sealed server makes a certificate for each connection, and an unsealed one keeps its own.
+        // A second attempt tells a sealed server from a stranger's. A sealed server makes a new
+        // certificate for each connection, and an unsealed one always shows the same.
         match attempt(endpoint, authority).await? {
             Attempt::Connected(session) => Ok(session),
             Attempt::Foreign(second) if second == first => Err(Error::Stranger),
@@ -38,7 +45,14 @@ impl Session {
         }
     }
 
-    /// A heartbeat for the store's present state, if that satisfies all of the `expected` ones.
+    /// Returns a heartbeat for the store's present state, once the store has checked all the
+    /// `expected` ones.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Server`] if the server does not answer or refuses. For an expected
+    /// heartbeat that does not hold, its reason is `RolledBack`, `Forked`, `Restored` or
+    /// `HeartbeatTooOld`.
     pub async fn heartbeat(&mut self, expected: Vec<String>) -> Result<String> {
         let request = GetHeartbeatRequest { expect: expected, ..GetHeartbeatRequest::default() };
         let reply = self.0.get_heartbeat(request).await;
@@ -48,7 +62,7 @@ impl Session {
 }
 
 async fn attempt(url: &str, authority: &Authority) -> Result<Attempt> {
-    let verifier = Arc::new(Certified::by(&authority.enclave_ca.certificate)?);
+    let verifier = Arc::new(OwnerCaVerifier::by(&authority.enclave_ca.certificate)?);
     let identity = Identity::from_pem(&authority.owner.certificate, &authority.owner.key);
     let tls = ClientTlsConfig::new().identity(identity).timeout(CONNECT_TIMEOUT);
     let endpoint = crate::endpoint(url)?.0.timeout(CALL_TIMEOUT);
@@ -69,24 +83,25 @@ fn no_answer(cause: &str) -> Error {
 
 /// Verifies as any client does, and remembers a certificate that another CA has issued.
 #[derive(Debug)]
-struct Certified {
-    usual: Arc<WebPkiServerVerifier>,
+struct OwnerCaVerifier {
+    standard: Arc<WebPkiServerVerifier>,
     foreign: OnceLock<Vec<u8>>,
 }
 
-impl Certified {
+impl OwnerCaVerifier {
     fn by(ca: &str) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-        let usual =
+        let standard =
             WebPkiServerVerifier::builder_with_provider(roots.into(), crate::provider().into());
-        let usual =
-            usual.build().map_err(|_| Error::invalid("the enclave CA is not a PEM certificate"))?;
-        Ok(Self { usual, foreign: OnceLock::new() })
+        let standard = standard
+            .build()
+            .map_err(|_| Error::invalid("the enclave CA is not a PEM certificate"))?;
+        Ok(Self { standard, foreign: OnceLock::new() })
     }
 }
 
-impl ServerCertVerifier for Certified {
+impl ServerCertVerifier for OwnerCaVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -96,8 +111,9 @@ impl ServerCertVerifier for Certified {
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
         use CertificateError::{BadSignature, UnknownIssuer};
-        let verdict = self.usual.verify_server_cert(certificate, chain, name, ocsp, now);
-        // Every owner's CA has the same name, so another's shows as a bad signature.
+        let verdict = self.standard.verify_server_cert(certificate, chain, name, ocsp, now);
+        // Every owner's CA has the same name, so a certificate from another owner's CA fails as a
+        // bad signature.
         if let Err(rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature)) = verdict {
             self.foreign.get_or_init(|| certificate.to_vec());
         }
@@ -110,7 +126,7 @@ impl ServerCertVerifier for Certified {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        self.usual.verify_tls12_signature(message, certificate, signature)
+        self.standard.verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -119,10 +135,10 @@ impl ServerCertVerifier for Certified {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        self.usual.verify_tls13_signature(message, certificate, signature)
+        self.standard.verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }

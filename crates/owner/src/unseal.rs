@@ -13,7 +13,7 @@ use tonic::transport::ClientTlsConfig;
 
 use crate::{Attested, Authority, CONNECT_TIMEOUT, Error, Policy, Result, Verdict};
 
-/// Recovery may have a long log to replay.
+/// The timeout of each call. It is long because opening the store may replay a long log.
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What a server must show before it gets the key.
@@ -22,15 +22,16 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 pub enum Trust {
     /// A quote that satisfies this policy.
     Attested(Policy),
-    /// Nothing. Whoever answers at the endpoint gets the key, and a certificate as an enclave.
+    /// The server need show nothing. Whoever answers at the endpoint gets the key, and a
+    /// certificate as an enclave.
     InsecureAnyone,
 }
 
-/// What an enclave is told.
+/// What the owner sends to an enclave to unseal it.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Provision {
-    /// The key file and the settings. The certificates are filled in.
+    /// The key file and the settings. [`unseal`] fills in the certificates.
     pub request: UnsealRequest,
     /// Host names and addresses under which clients reach the server, beside the endpoint's.
     pub hosts: Vec<String>,
@@ -40,13 +41,21 @@ pub struct Provision {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Unsealed {
-    /// Covers the state in which the store was opened.
+    /// A heartbeat that covers the state in which the store was opened.
     pub heartbeat: String,
-    /// Absent if attestation was skipped.
+    /// What the server's quote said. It is absent if attestation was skipped.
     pub attested: Option<Attested>,
 }
 
 /// Attests the sealed server at `https://HOST:PORT`, certifies its TLS key, and provisions it.
+///
+/// # Errors
+///
+/// Returns [`Error::NotSealed`] if the server is unsealed already, [`Error::Attestation`] if its
+/// quote does not satisfy the policy, [`Error::Pccs`] if no collateral can be fetched, and
+/// [`Error::Invalid`] if the endpoint, a host name or a key is unusable. In none of these cases has
+/// a secret been sent. Returns [`Error::Server`] if the server cannot be reached, refuses the
+/// request, or cannot open the store.
 pub async fn unseal(
     endpoint: &str,
     trust: &Trust,
@@ -54,7 +63,7 @@ pub async fn unseal(
     provision: Provision,
 ) -> Result<Unsealed> {
     let (endpoint, host) = crate::endpoint(endpoint)?;
-    let pin = Arc::new(FirstKey::new());
+    let pin = Arc::new(PinnedKeyVerifier::new());
     let tls = ClientTlsConfig::new().domain_name(&host).timeout(CONNECT_TIMEOUT);
     let endpoint = endpoint.tls_config_with_verifier(tls, pin.clone()).map_err(Error::invalid)?;
     let mut rpc = UnsealingClient::new(endpoint.timeout(CALL_TIMEOUT).connect_lazy());
@@ -62,7 +71,8 @@ pub async fn unseal(
     let challenge: [u8; 32] = authcrypto::random_bytes().map_err(Error::invalid)?;
     let reply = rpc.attest(AttestRequest { challenge: challenge.into() }).await;
     let quote = reply.map_err(|status| match sealstone_client::Error::from_status(status) {
-        // It has a certificate, and yet hangs up on a client without one or knows no such call.
+        // The server has shown a certificate, and then hung up or did not know the call. That is
+        // how an unsealed server treats a client without a certificate.
         error if error.reason().is_none() && pin.key.get().is_some() => Error::NotSealed,
         error => error.into(),
     })?;
@@ -87,14 +97,15 @@ pub async fn unseal(
     Ok(Unsealed { heartbeat: reply.into_inner().heartbeat, attested })
 }
 
-/// Accepts any server at first, and from then on only its key, which the quote has to vouch for.
+/// Accepts any key in the first handshake, and only that key afterwards. It is the quote that must
+/// vouch for the key.
 #[derive(Debug)]
-struct FirstKey {
+struct PinnedKeyVerifier {
     key: OnceLock<Vec<u8>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl FirstKey {
+impl PinnedKeyVerifier {
     fn new() -> Self {
         Self {
             key: OnceLock::new(),
@@ -103,7 +114,7 @@ impl FirstKey {
     }
 }
 
-impl ServerCertVerifier for FirstKey {
+impl ServerCertVerifier for PinnedKeyVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,

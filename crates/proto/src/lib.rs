@@ -28,7 +28,11 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// The largest encoded message: a batch of 64 MiB, and room for protobuf's framing of it.
 pub const MAX_MESSAGE_SIZE: usize = 80 << 20;
 
-/// Refuses a request of `size` encoded bytes if that is over [`MAX_MESSAGE_SIZE`].
+/// Checks the `size` of an encoded request.
+///
+/// # Errors
+///
+/// Returns a status with [`v1::Reason::LimitExceeded`] if `size` is over [`MAX_MESSAGE_SIZE`].
 pub fn check_request_size(size: usize) -> Result<(), tonic::Status> {
     if size <= MAX_MESSAGE_SIZE {
         return Ok(());

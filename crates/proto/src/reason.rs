@@ -21,8 +21,8 @@ impl Reason {
         Some(name.to_str().ok().and_then(Self::from_str_name).unwrap_or_default())
     }
 
-    /// Stock clients retry on `Unavailable` and `ResourceExhausted`, so only a passing condition
-    /// that changed nothing gets one of those.
+    /// The gRPC code for this reason. Stock clients retry on `Unavailable` and `ResourceExhausted`,
+    /// so those are only for transient conditions that changed nothing.
     fn code(self) -> Code {
         match self {
             Self::Tampered => Code::DataLoss,

@@ -1,9 +1,9 @@
 //! gRPC calls over HTTP/2, within each client's share of the server.
 //!
-//! - Whatever clients could use up (memory, threads, slots) is a [`Pool`], and one rule shares it.
-//! - A [`Charge`] lives exactly as long as what it stands for. A message's moves with its bytes.
-//! - No call waits for another on its connection: what has arrived is charged, or refused at once.
-//! - A client that stops sending or reading in mid-message loses that call, and its memory.
+//! - Whatever clients could use up (memory, threads, slots) is a [`Pool`], shared by a [`Quota`].
+//! - A [`Charge`] lives exactly as long as what it pays for, so a message's goes with its bytes.
+//! - No call waits for another on its connection. Data that arrives is charged or refused at once.
+//! - If a client stops sending or reading in mid-message, the call ends and its memory is freed.
 //!
 //! Messages are framed here and not by `tonic`, whose codec keeps the room of a stream's largest
 //! message until the stream ends.

@@ -22,14 +22,16 @@ use crate::{Tls, invalid};
 const RANGE: &str = "/etcdserverpb.KV/Range";
 const TXN: &str = "/etcdserverpb.KV/Txn";
 
-/// A record is a few hundred bytes, and a witness may lie.
+/// The largest reply that is accepted. A record is a few hundred bytes, and a witness that lies
+/// must not be able to fill the memory.
 const MAX_REPLY: usize = 16 << 10;
 
 pub(crate) struct Etcd {
     endpoint: Endpoint,
-    /// Made by the first call, so that it lives and ends on the thread that makes the calls.
+    /// The first call creates the runtime, so that it lives and ends on the thread that makes the
+    /// calls.
     runtime: Option<Runtime>,
-    /// Given up after any failure.
+    /// The connection is dropped after any failure, and the next call makes a new one.
     connection: Option<Grpc<Channel>>,
 }
 

@@ -23,7 +23,8 @@ pub(crate) fn url(directory: &Path) -> io::Result<String> {
     Ok(format!("file:{}", path.replace('%', "%25").replace(' ', "%20")))
 }
 
-/// The directory is never made here: where a disk is not mounted, that would hide its absence.
+/// A witness in a directory that must exist. Creating it here would make a disk that is not mounted
+/// look like an empty witness.
 pub(crate) struct FileWitness(PathBuf);
 
 /// The directory, locked against other processes.
@@ -56,7 +57,8 @@ impl FileWitness {
 }
 
 impl Locked {
-    /// The sync makes durable what a process that died after its rename has left.
+    /// Reads a register. It first syncs the directory, because a process may have died between its
+    /// rename and its sync, and a record must be durable before anyone relies on it.
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         self.0.sync_all()?;
         match fs::read(path) {
@@ -67,7 +69,8 @@ impl Locked {
 }
 
 impl Drop for Locked {
-    /// Closing is not enough: a child process that is being started shares the descriptor.
+    /// Unlocks the directory. Closing it is not enough, as a child process that is being started
+    /// shares the descriptor, and so would keep the lock.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }

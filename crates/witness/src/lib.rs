@@ -11,8 +11,10 @@
 //!
 //! ```
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let (scratch, trusted) = (tempfile::tempdir()?, tempfile::tempdir()?);
-//! # let (dir, url) = (scratch.path().join("data"), format!("file:{}", trusted.path().display()));
+//! # let scratch = tempfile::tempdir()?;
+//! # let trusted = tempfile::tempdir()?;
+//! # let dir = scratch.path().join("data");
+//! # let url = format!("file:{}", trusted.path().display());
 //! let address = witness::address(&url, &witness::Tls::default())?;
 //! let witnesses = lsm::witness::Witnesses::new(vec![address], 0)?;
 //! let key = lsm::KeyFile::generate()?.with_witnesses(witnesses);
@@ -36,6 +38,12 @@ use lsm::witness::{Address, Witness};
 pub use tls::Tls;
 
 /// The witness at `address`, for [`lsm::Options::connector`]. Nothing is contacted yet.
+///
+/// # Errors
+///
+/// Returns [`io::ErrorKind::InvalidInput`] if the URL is none of the three kinds, if a directory's
+/// path is relative, or if the certificates are malformed or do not suit the URL. `https://` needs
+/// a CA, and the other kinds take no certificates.
 pub fn connect(address: &Address) -> io::Result<Box<dyn Witness>> {
     let tls = Tls::from_settings(address)?;
     match file::directory(address.url()) {
@@ -45,7 +53,14 @@ pub fn connect(address: &Address) -> io::Result<Box<dyn Witness>> {
     }
 }
 
-/// Checks a witness's URL and certificates, and joins them for a key file.
+/// Checks a witness's URL and certificates, and joins them into an address for a key file. A
+/// relative directory is made absolute.
+///
+/// # Errors
+///
+/// Returns [`io::ErrorKind::InvalidInput`] for whatever [`connect`] refuses, for white space in the
+/// URL of a server, and for a path that is empty or not UTF-8. Returns the system's error if a path
+/// is relative and the current directory is unknown.
 pub fn address(url: &str, tls: &Tls) -> io::Result<Address> {
     let url = match file::directory(url) {
         Some(directory) => file::url(&std::path::absolute(directory)?)?,
@@ -54,7 +69,7 @@ pub fn address(url: &str, tls: &Tls) -> io::Result<Address> {
     if url.contains(char::is_whitespace) {
         return Err(invalid("a witness's URL has no spaces"));
     }
-    let address = tls.after(&url).parse().map_err(invalid)?;
+    let address = tls.append_to(&url).parse().map_err(invalid)?;
     connect(&address).map(|_| address)
 }
 

@@ -11,7 +11,7 @@ use crate::invalid;
 
 type Pem = Option<Zeroizing<Vec<u8>>>;
 
-/// Whom to accept as an etcd witness, and who to be to it.
+/// The TLS settings for an etcd witness: the CA to trust, and the certificate to present.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Tls {
@@ -40,8 +40,8 @@ impl Tls {
         all.into_iter().filter_map(|(name, pem)| Some((name, pem.as_ref()?.as_slice())))
     }
 
-    /// `url`, and then these settings.
-    pub(crate) fn after(&self, url: &str) -> Zeroizing<String> {
+    /// Returns `url` followed by these settings, as a key file's `witness` line has them.
+    pub(crate) fn append_to(&self, url: &str) -> Zeroizing<String> {
         let len = url.len() + self.settings().map(|(_, pem)| 16 + 2 * pem.len()).sum::<usize>();
         let mut text = Zeroizing::new(String::with_capacity(len));
         text.push_str(url);

@@ -9,7 +9,8 @@ use lsm::{Db, KeyFile};
 
 use crate::{Dataset, Driver, Engine, KEY_LEN, Outcome, Result, Sealstone, Workload};
 
-/// None needs more than two threads, as an enclave has a fixed number of them.
+/// The workloads that run unless others are chosen. None needs more than two threads, as an enclave
+/// has a fixed number of threads.
 const DEFAULT_WORKLOADS: [&str; 8] =
     ["r100", "r100x2", "readhot", "readmissing", "seek50", "r90w10", "r80w20", "synced"];
 
@@ -44,6 +45,12 @@ impl Default for BenchOptions {
 ///
 /// The store has a random key and a new directory inside `dir`, which is removed afterwards.
 /// Nothing here needs `/proc` or a child process, so it runs in an enclave.
+///
+/// # Errors
+///
+/// Returns [`Error::InvalidSetting`](crate::Error::InvalidSetting) if the number of records or the
+/// value size is out of range, and [`Error::Io`](crate::Error::Io) if the directory cannot be
+/// created or `out` fails. Otherwise it fails as [`Driver::run`] does.
 pub fn bench(dir: &Path, options: &BenchOptions, out: &mut dyn Write) -> Result<()> {
     let data = Dataset::new(options.records, options.value_size)?;
     let workloads = match options.workloads.as_slice() {

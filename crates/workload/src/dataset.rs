@@ -6,11 +6,14 @@ use crate::{Error, Result};
 /// The length of every key.
 pub const KEY_LEN: usize = 16;
 
-/// Keeps key numbers, inserted records included, within [`KEY_LEN`] digits.
+/// The most records of a data set. It keeps key numbers, those of inserted records included, within
+/// [`KEY_LEN`] digits.
 const MAX_RECORDS: u64 = 1_000_000_000_000;
-/// About 1 MiB: far more than a block, so that the values of one block seldom overlap.
+/// The number of pieces in the pool from which values are cut. They make about 1 MiB, which is far
+/// more than a block, so the values of one block seldom overlap.
 const POOL_PIECES: usize = 10_000;
-/// As in `db_bench`, each piece of the pool is a random run and its repeat: half compressible.
+/// The length of a piece of the pool. As in `db_bench`, each is a random run followed by a copy of
+/// it, and so compresses to half.
 const PIECE_LEN: usize = 100;
 
 /// Numbered records in key order. A record's value is the same each time it is written.
@@ -22,6 +25,11 @@ pub struct Dataset {
 
 impl Dataset {
     /// Describes `records` records with values of `value_len` bytes.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::InvalidSetting`] if `records` is not from 1 to 10¹², or if `value_len` is
+    /// over [`lsm::MAX_VALUE_LEN`].
     pub fn new(records: u64, value_len: usize) -> Result<Self> {
         if !(1..=MAX_RECORDS).contains(&records) {
             return Err(Error::InvalidSetting(format!(
@@ -66,7 +74,8 @@ impl Dataset {
     /// The value of a record.
     #[expect(clippy::indexing_slicing, reason = "the pool holds a whole value past every piece")]
     pub fn value(&self, record: u64) -> &[u8] {
-        // Starting on a piece makes short values as compressible as long ones.
+        // A value starts at the start of a piece, which makes short values as compressible as long
+        // ones.
         let piece = scatter(record) as usize % POOL_PIECES;
         &self.pool[piece * PIECE_LEN..][..self.value_len]
     }

@@ -22,7 +22,7 @@ pub struct Outcome {
     pub operations: u64,
     /// The time they took together.
     pub elapsed: Duration,
-    /// Of every write of a load; of a sample of a timed workload's operations.
+    /// The latency of every write of a load, or of a sample of a timed workload's operations.
     pub latencies: Latencies,
 }
 
@@ -38,9 +38,10 @@ pub struct Driver<'a> {
     engine: &'a dyn Engine,
     data: &'a Dataset,
     zipfian: Zipfian,
-    /// Loaded and inserted records.
+    /// The number of records, loaded and inserted.
     records: AtomicU64,
-    /// Gives each thread of each run its own keys, not those that the last run left in the cache.
+    /// The seed for the next thread. Each thread of each run gets its own, so that it does not read
+    /// the keys that the last run left in the cache.
     next_seed: AtomicU64,
 }
 
@@ -52,6 +53,10 @@ impl<'a> Driver<'a> {
     }
 
     /// `fillrandom`: writes each record once, in random order, from one thread.
+    ///
+    /// # Errors
+    ///
+    /// Returns the engine's error for the first write that fails.
     pub fn load(&self) -> Result<Outcome> {
         let mut latencies = Latencies::new();
         let start = Instant::now();
@@ -66,6 +71,11 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs a workload on the loaded data for `duration`.
+    ///
+    /// # Errors
+    ///
+    /// Stops at the first failure, and returns the engine's error, [`Error::WrongAnswer`] if a read
+    /// finds something other than what was written, or [`Error::Io`] if a thread cannot be started.
     pub fn run(&self, workload: Workload, duration: Duration) -> Result<Outcome> {
         let stop = &AtomicBool::new(false);
         let (failure, failures) = mpsc::channel();
@@ -92,23 +102,42 @@ impl<'a> Driver<'a> {
     }
 
     /// Writes one record.
+    ///
+    /// # Errors
+    ///
+    /// Returns the engine's error if the write fails.
     pub fn put(&self, record: u64) -> Result<()> {
         self.engine.put(&self.data.key(record), self.data.value(record))
     }
 
     /// Reads one record and checks its value.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::WrongAnswer`] if the record is missing or has another value, and the
+    /// engine's error if the read fails.
     pub fn get(&self, record: u64) -> Result<()> {
         let mut right = false;
         self.engine.get(&self.data.key(record), &mut |v| right = v == self.data.value(record))?;
         check(right, "a get", record)
     }
 
-    /// Reads one of a set of records that is small enough for any cache. All come up in turn.
+    /// Reads one of a set of records that is small enough for any cache. Counting `turn` up goes
+    /// through the whole set.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`get`](Self::get) does.
     pub fn get_hot(&self, turn: u64) -> Result<()> {
         self.get(self.hot_record(turn))
     }
 
     /// Looks for the key just after a record's and checks that it is not found.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::WrongAnswer`] if the key is found, and the engine's error if the read
+    /// fails.
     pub fn get_missing(&self, record: u64) -> Result<()> {
         let mut found = false;
         self.engine.get(&self.data.missing_key(record), &mut |_| found = true)?;
@@ -116,6 +145,11 @@ impl<'a> Driver<'a> {
     }
 
     /// Scans up to `limit` records from `first` and checks their keys, values and number.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::WrongAnswer`] if a key, a value or the number of records is wrong, and the
+    /// engine's error if the scan fails.
     pub fn scan(&self, first: u64, limit: usize) -> Result<()> {
         let mut next = first;
         let mut right = true;

@@ -19,7 +19,7 @@ pub struct Workload {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Keys {
     Uniform,
-    /// From a set that any cache holds.
+    /// The record comes from a set that is small enough for any cache.
     Hot,
     /// Zipfian, with the popular records scattered over the key range.
     Zipfian,

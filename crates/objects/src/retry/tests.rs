@@ -19,10 +19,10 @@ enum Fault {
     Hang,
     BrokenBody,
     Certificate,
-    Flood,
+    OversizedReply,
 }
 
-const PASSING: [Fault; 12] = [
+const TRANSIENT: [Fault; 12] = [
     Fault::Connection(io::ErrorKind::ConnectionRefused),
     Fault::Connection(io::ErrorKind::ConnectionReset),
     Fault::Connection(io::ErrorKind::HostUnreachable),
@@ -68,7 +68,7 @@ impl HttpService for Outage {
                 let cause = rustls::Error::from(rustls::CertificateError::UnknownIssuer);
                 Err(broken(io::Error::other(io::Error::other(cause))))
             }
-            Fault::Flood => Ok(reply(vec![0; MAX_REPLY + 1])),
+            Fault::OversizedReply => Ok(reply(vec![0; MAX_REPLY + 1])),
         }
     }
 }
@@ -77,18 +77,18 @@ impl HttpService for Outage {
 async fn request_during(
     fault: Fault,
     length: Duration,
-) -> (Result<HttpResponse, Trouble>, Vec<Vec<u8>>) {
+) -> (Result<HttpResponse, Failure>, Vec<Vec<u8>>) {
     let bodies = Arc::<Mutex<_>>::default();
     let outage = Outage { fault, ends: Instant::now() + length, bodies: Arc::clone(&bodies) };
     let mut request = HttpRequest::new(b"ciphertext".to_vec().into());
     *request.method_mut() = Method::POST;
-    let outcome = Retrying::new(HttpClient::new(outage)).persist(request).await;
+    let outcome = Retrying::new(HttpClient::new(outage)).send_with_retries(request).await;
     (outcome, bodies.lock().clone())
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_outage_of_any_kind_is_ridden_out_with_the_same_bytes() {
-    for fault in PASSING {
+    for fault in TRANSIENT {
         for length in [Duration::from_secs(1), MINUTE, RETRY_FOR] {
             let (outcome, bodies) = request_during(fault, length).await;
             let reply = outcome.unwrap_or_else(|it| panic!("{fault:?} for {length:?}: {it}"));
@@ -101,7 +101,7 @@ async fn an_outage_of_any_kind_is_ridden_out_with_the_same_bytes() {
 
 #[tokio::test(start_paused = true)]
 async fn an_outage_without_end_is_given_up() {
-    for fault in PASSING {
+    for fault in TRANSIENT {
         let start = Instant::now();
         assert!(request_during(fault, 60 * MINUTE).await.0.is_err(), "{fault:?}");
         assert!(start.elapsed() <= RETRY_FOR + 2 * TRY_TIMEOUT + MAX_PAUSE, "{fault:?}");
@@ -117,7 +117,7 @@ async fn what_waiting_cannot_mend_fails_at_once_and_names_its_cause() {
         (Fault::Status(501, ""), "501"),
         (Fault::Status(200, "<Code>AccessDenied</Code>"), "deleting"),
         (Fault::Certificate, "AWS_CA_BUNDLE"),
-        (Fault::Flood, "more than was asked"),
+        (Fault::OversizedReply, "more than was asked"),
     ] {
         let (outcome, bodies) = request_during(fault, MINUTE).await;
         let message = outcome.unwrap_err().to_string();

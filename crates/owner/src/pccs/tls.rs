@@ -1,7 +1,8 @@
 //! TLS for a PCCS.
 //!
-//! Intel's instructions give a PCCS a self-signed certificate with no names, often of X.509's first
-//! version. The usual rules refuse it, so a certificate that the owner has listed is taken as it is.
+//! Intel's instructions give a PCCS a self-signed certificate with no names, often of X.509 version
+//! 1. The standard verifier refuses such a certificate, so one that the owner has listed is
+//! accepted without further checks.
 
 use std::sync::Arc;
 
@@ -25,8 +26,9 @@ pub(super) fn config(ca: Option<&[u8]>) -> Result<ClientConfig> {
     roots.add_parsable_certificates(trusted.iter().cloned());
 
     let provider = Arc::new(crate::provider());
-    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-    let verifier = ListedOrCertified { listed, usual: usual.build().map_err(|_| unusable())? };
+    let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+    let verifier =
+        ListedOrCertified { listed, standard: standard.build().map_err(|_| unusable())? };
     let builder = ClientConfig::builder_with_provider(provider);
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::invalid)?;
     Ok(builder
@@ -38,7 +40,7 @@ pub(super) fn config(ca: Option<&[u8]>) -> Result<ClientConfig> {
 #[derive(Debug)]
 struct ListedOrCertified {
     listed: Vec<CertificateDer<'static>>,
-    usual: Arc<WebPkiServerVerifier>,
+    standard: Arc<WebPkiServerVerifier>,
 }
 
 impl ServerCertVerifier for ListedOrCertified {
@@ -53,7 +55,7 @@ impl ServerCertVerifier for ListedOrCertified {
         if self.listed.contains(certificate) {
             return Ok(ServerCertVerified::assertion());
         }
-        self.usual.verify_server_cert(certificate, chain, name, ocsp, now)
+        self.standard.verify_server_cert(certificate, chain, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -62,7 +64,7 @@ impl ServerCertVerifier for ListedOrCertified {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        self.usual.verify_tls12_signature(message, certificate, signature)
+        self.standard.verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -71,7 +73,7 @@ impl ServerCertVerifier for ListedOrCertified {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        // Only the parser for trust anchors reads the first version.
+        // Of webpki's parsers, only the one for trust anchors reads X.509 version 1.
         let anchor = webpki::anchor_from_trusted_cert(certificate);
         let key = webpki::spki_for_anchor(&anchor.map_err(|_| CertificateError::BadEncoding)?);
         let algorithms = crate::provider().signature_verification_algorithms;
@@ -79,6 +81,6 @@ impl ServerCertVerifier for ListedOrCertified {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }

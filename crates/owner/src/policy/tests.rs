@@ -10,7 +10,7 @@ use super::*;
 
 mod pccs;
 
-/// While the sample's collateral was valid.
+/// A Unix time at which the sample's collateral was valid.
 const THEN: u64 = 1_751_328_000;
 const STATUS: &str = "ConfigurationAndSWHardeningNeeded";
 
@@ -83,7 +83,8 @@ fn another_build_is_refused() {
 
 #[test]
 fn a_changed_byte_is_refused() {
-    // The header and the report, and then the signature and the attestation key.
+    // These offsets cover the header and the report, and then the signature and the attestation
+    // key.
     for at in (0..432).step_by(7).chain((436..564).step_by(16)) {
         let mut quote = SAMPLE.quote.clone();
         quote[at] ^= 1;
@@ -137,7 +138,7 @@ fn a_debug_enclave_is_refused() {
     let attested =
         Attested { is_debug: true, ..wait(lenient().authenticate(&SAMPLE.quote, THEN)).unwrap() };
     let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
-    assert_eq!(lenient().judge(&attested, tls_key, challenge), Err(Refusal::Debug));
+    assert_eq!(lenient().check_claims(&attested, tls_key, challenge), Err(Refusal::Debug));
 }
 
 #[test]

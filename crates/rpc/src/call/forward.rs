@@ -1,5 +1,5 @@
-//! Handing a call to a service that `tonic` has generated. Those keep their buffers until the call
-//! ends, so this is for methods whose messages are small.
+//! Handing a call to a service that `tonic` has generated. Such a service keeps its buffers until
+//! the call ends, so this is only for methods whose messages are small.
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -15,13 +15,19 @@ use crate::Result;
 
 impl Exchange {
     /// Has `service` answer the call.
+    ///
+    /// # Errors
+    ///
+    /// Returns the status with which the service fails. Otherwise it fails as
+    /// [`Share::reserve_reply`](crate::Share::reserve_reply) and
+    /// [`Replies::send`](crate::Replies::send) do.
     pub async fn forward<F: Future<Output = Response<Body>>>(
         self,
         service: impl FnOnce(Request<Body>) -> F,
     ) -> Result<()> {
         let Self { mut head, upload, mut replies } = self;
         let share = upload.share.clone();
-        // Messages arrive there inflated.
+        // The service gets messages that are already decompressed.
         head.headers.remove(ENCODING);
         let frame = |message: Vec<u8>| {
             Frame::data(Bytes::from([&prefix(message.len())[..], &message].concat()))

@@ -1,7 +1,8 @@
 //! The bytes that have arrived for a call and that it has not read yet.
 //!
-//! They are taken from the HTTP/2 library as they arrive, because it keeps a few hundred bytes for
-//! each frame, however small, and charges no one. The stream's window opens only as they are read.
+//! The bytes are taken from the HTTP/2 library as soon as they arrive, because the library keeps a
+//! few hundred bytes for each frame, however small, and no client is charged for those. The
+//! stream's flow-control window opens only as the call reads.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -13,7 +14,7 @@ use h2::{FlowControl, RecvStream};
 use parking_lot::Mutex;
 use tonic::Status;
 
-use super::share::SMALL;
+use super::share::PREPAID_BYTES;
 use crate::{Charge, Result};
 
 pub(super) struct Inbox {
@@ -25,24 +26,27 @@ pub(super) struct Inbox {
 struct State {
     bytes: VecDeque<u8>,
     charge: Charge,
-    /// So many bytes belong to a message for which there is room already.
-    paid_for: usize,
+    /// How many bytes are still to be read of the current message. The call has been charged for
+    /// that message as a whole, so these are not charged again.
+    already_charged: usize,
     /// How the client's side has ended, if it has.
     end: Option<Result<()>>,
     reader: Option<Waker>,
 }
 
 impl Inbox {
-    /// Also returns the work that fills it, which tells `count` of each frame's size.
+    /// Returns the inbox and a future that fills it. The future calls `count` with the size of each
+    /// data frame.
     pub fn new(
         mut stream: RecvStream,
         charge: Charge,
         count: impl Fn(usize),
     ) -> (Self, impl Future<Output = ()>) {
-        let state = State { bytes: VecDeque::new(), charge, paid_for: 0, end: None, reader: None };
+        let state =
+            State { bytes: VecDeque::new(), charge, already_charged: 0, end: None, reader: None };
         let state = Arc::new(Mutex::new(state));
         let window = stream.flow_control().clone();
-        let shared = Filler(state.clone());
+        let shared = EndOnDrop(state.clone());
         let (fill, filling) = abortable(async move {
             let shared = shared;
             loop {
@@ -81,8 +85,8 @@ impl Inbox {
         .await
     }
 
-    /// Moves what has arrived into `out`, until that has `len` bytes. The caller has made room for
-    /// all of them.
+    /// Moves what has arrived into `out`, until that has `len` bytes. The caller has already
+    /// charged for all of them.
     pub fn read(&mut self, out: &mut Vec<u8>, len: usize) {
         let mut state = self.state.lock();
         let count = state.bytes.len().min(len - out.len());
@@ -91,13 +95,13 @@ impl Inbox {
         out.extend_from_slice(front);
         out.extend_from_slice(back.get(..count - front.len()).unwrap_or(back));
         state.bytes.drain(..count);
-        state.paid_for = len - out.len();
+        state.already_charged = len - out.len();
         if state.bytes.is_empty() {
             state.bytes = VecDeque::new();
             state.charge.set(0);
         }
         drop(state);
-        // It fails only once the stream has ended.
+        // This fails only if the stream has ended, and then the window no longer matters.
         let _ = self.window.release_capacity(count);
     }
 }
@@ -105,15 +109,16 @@ impl Inbox {
 impl State {
     fn append(&mut self, data: &[u8]) -> Result<()> {
         self.bytes.extend(data);
-        let unpaid = self.bytes.capacity().saturating_sub(SMALL + self.paid_for);
+        let unpaid = self.bytes.capacity().saturating_sub(PREPAID_BYTES + self.already_charged);
         self.charge.resize(unpaid).inspect_err(|_| self.bytes = VecDeque::new())
     }
 }
 
-/// However the filling ends, also with its connection, the reader is told.
-struct Filler(Arc<Mutex<State>>);
+/// Wakes the reader when the future that fills the inbox is dropped. If the stream had not ended by
+/// then, as when the connection fails, the reader gets an error.
+struct EndOnDrop(Arc<Mutex<State>>);
 
-impl Drop for Filler {
+impl Drop for EndOnDrop {
     fn drop(&mut self) {
         let mut state = self.0.lock();
         state.end.get_or_insert_with(|| Err(Status::cancelled("the client has left")));

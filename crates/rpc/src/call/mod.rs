@@ -26,10 +26,11 @@ pub use self::upload::RequestLimits;
 use self::upload::Upload;
 use crate::Result;
 
-/// gRPC puts a flag and a big-endian length before a message.
+/// The length of the prefix that gRPC puts before a message: a compression flag and a big-endian
+/// length.
 const PREFIX_LEN: usize = 5;
 const ENCODING: &str = "grpc-encoding";
-/// What a header takes beside its name and value.
+/// The memory that a header takes beside its name and value.
 const HEADER_COST: usize = 96;
 
 /// A call of which only the headers have been read.
@@ -40,7 +41,8 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// Also returns the work that receives its data, which tells `count` of each frame's size.
+    /// Admits a call, or refuses it. It also returns a future that receives the call's data, and
+    /// calls `count` with the size of each data frame.
     pub(crate) fn new<C: Fn(usize)>(
         request: Request<RecvStream>,
         outlet: Arc<Mutex<Outlet>>,
@@ -60,7 +62,7 @@ impl Exchange {
         Ok((Self { head, upload, replies }, receive))
     }
 
-    /// Its path names the method.
+    /// The call's URI, whose path names the method.
     pub fn uri(&self) -> &Uri {
         &self.head.uri
     }
@@ -70,22 +72,27 @@ impl Exchange {
         self.head.headers.get(name).is_some_and(|found| found == value)
     }
 
-    /// The call's memory.
+    /// The memory that is charged for the call.
     pub fn share(&self) -> &Arc<Share> {
         &self.upload.share
     }
 
-    /// Where its replies go.
+    /// The sender of the call's replies.
     pub fn replies(&mut self) -> &mut Replies {
         &mut self.replies
     }
 
-    /// The limits on its requests.
+    /// The limits on the call's requests, which may be changed before the first is read.
     pub fn limits(&mut self) -> &mut RequestLimits {
         &mut self.upload.limits
     }
 
     /// Serves a method that has one request and one reply.
+    ///
+    /// # Errors
+    ///
+    /// Returns the handler's error. Otherwise it fails as [`only_request`](Self::only_request) and
+    /// [`Replies::send`] do.
     pub async fn unary<T: Message + Default, R: Message, F: Future<Output = Result<R>>>(
         self,
         handler: impl FnOnce(T) -> F,
@@ -97,12 +104,22 @@ impl Exchange {
         replies.send(reply).await
     }
 
-    /// For a method that answers one request with a stream. The request stays charged to the end.
+    /// Reads the request of a method that answers one request with a stream. The request stays
+    /// charged until the call ends.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Requests::next`] does, and with the reason `InvalidInput` if the client sends no
+    /// message or more than one.
     pub async fn only_request<T: Message + Default>(self) -> Result<(T, Replies)> {
         Ok((decode(self.upload.only().await?)?, self.replies))
     }
 
-    /// For a method that has a stream each way.
+    /// Sends the headers, and returns both streams of a method that has a stream each way.
+    ///
+    /// # Errors
+    ///
+    /// Returns `CANCELLED` if the client has left.
     pub fn streams<T: Message + Default + 'static>(mut self) -> Result<(Requests<T>, Replies)> {
         self.replies.begin()?;
         Ok((Requests::new(self.upload), self.replies))

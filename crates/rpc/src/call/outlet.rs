@@ -1,7 +1,7 @@
 //! The sending half of an HTTP/2 stream.
 //!
-//! The library gets no more than the client has room for, so the rest of a reply can be given up
-//! at any time.
+//! The HTTP/2 library is given no more of a reply than the client's flow-control window has room
+//! for. The rest stays with the call, which can drop it at any time.
 
 use std::task::{Context, Poll, ready};
 
@@ -19,9 +19,9 @@ const MAX_RESERVED: usize = 64 << 10;
 pub(crate) struct Outlet {
     head: SendResponse<Bytes>,
     body: Option<SendStream<Bytes>>,
-    /// Is told the status with which the reply begins.
+    /// A callback that gets the status code with which the response begins.
     pub(super) observer: Option<Box<dyn FnOnce(Code) + Send>>,
-    /// Completes once what was [queued](Self::queue) has left.
+    /// This completes once the bytes given to [`queue`](Self::queue) have left.
     queued: Option<oneshot::Receiver<()>>,
 }
 
@@ -64,7 +64,8 @@ impl Outlet {
         }
     }
 
-    /// What to wait for, if the end of the call is queued behind a reply.
+    /// Returns a future that completes when the queued reply has left, if the call's status waits
+    /// behind one.
     pub fn take_queued(&mut self) -> Option<oneshot::Receiver<()>> {
         self.queued.take()
     }
@@ -82,7 +83,7 @@ impl Outlet {
         }
     }
 
-    /// Ends the call. If that fails, the client has left.
+    /// Ends the call with `status`. A failure is ignored, as it means that the client has left.
     pub fn end(&mut self, status: &Status) {
         let mut trailers = HeaderMap::new();
         if status.add_header(&mut trailers).is_err() {

@@ -15,15 +15,17 @@ use super::outlet::with_guard;
 use super::{Outlet, PREFIX_LEN, Share};
 use crate::{Charge, Result};
 
-/// What the HTTP/2 library keeps for a frame that waits for the socket.
+/// The memory that the HTTP/2 library keeps for a frame that waits for the socket.
 const FRAME_COST: usize = 256;
 /// A call waits for the socket each time it has sent this much.
 const SEND_BUFFER: usize = 64 << 10;
-/// Giving up a smaller reply would free nothing to speak of.
-const WORTH_GIVING_UP: usize = 16 << 10;
-/// A call that stalls in a reply of up to this size ends behind that reply. A larger one is cut
-/// short, which most gRPC libraries report in place of the call's status.
-const WORTH_FINISHING: usize = 512 << 10;
+/// An unread reply of at least this size is dropped early when memory is short. Dropping a smaller
+/// one would free too little.
+const MIN_EVICTED_REPLY: usize = 16 << 10;
+/// If a call stalls in a reply of up to this size, the rest of the reply is queued and the status
+/// follows it. A larger reply is cut short, and most gRPC libraries then report that in place of
+/// the status.
+const MAX_QUEUED_REPLY: usize = 512 << 10;
 
 /// A reply of which only the front has been sent. It holds no memory.
 #[must_use = "nothing else may be sent before this is resumed"]
@@ -32,12 +34,12 @@ pub struct Paused {
     hash: u64,
 }
 
-/// Where a call's replies go.
+/// Sends a call's replies.
 pub struct Replies {
     outlet: Arc<Mutex<Outlet>>,
     share: Arc<Share>,
     stalled: fn(&str) -> Status,
-    /// What has been sent since the call last waited for the socket.
+    /// The bytes handed to the HTTP/2 library since the call last waited for the socket.
     buffered: usize,
 }
 
@@ -46,7 +48,7 @@ impl Replies {
         Self { outlet, share, stalled: |why| Reason::OutcomeUnknown.status(why), buffered: 0 }
     }
 
-    /// Has `observe` told the status with which the reply begins.
+    /// Sets a callback that gets the status code with which the response begins.
     pub fn observe(&mut self, observe: impl FnOnce(Code) + Send + 'static) {
         self.outlet.lock().observer = Some(Box::new(observe));
     }
@@ -57,18 +59,32 @@ impl Replies {
         self.stalled = status;
     }
 
-    /// Sends the headers now, for which some clients wait before they send their first request.
+    /// Sends the headers now. Some clients wait for them before they send their first request.
+    ///
+    /// # Errors
+    ///
+    /// Returns `CANCELLED` if the client has left.
     pub fn begin(&mut self) -> Result<()> {
         self.outlet.lock().begin().map(drop)
     }
 
-    /// Returns once the client has room for all of `reply`. It never fails for lack of memory, so
-    /// a write that has been applied gets its answer. If this is dropped midway, the call must end.
+    /// Sends `reply`, and returns once the client has room for all of it. It never fails for lack
+    /// of memory, so a write that has been applied gets its answer. If the future is dropped
+    /// midway, the call must end.
+    ///
+    /// # Errors
+    ///
+    /// Returns `CANCELLED` if the client has left, and the [`stalled`](Self::stalled) status if it
+    /// stops reading for longer than the [`Patience`](crate::Patience) allows.
     pub async fn send(&mut self, reply: impl Message) -> Result<()> {
         self.send_all([reply]).await
     }
 
     /// Like [`send`](Self::send), for several replies that go out together.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`send`](Self::send) does.
     pub async fn send_all<T: Message>(
         &mut self,
         replies: impl IntoIterator<Item = T>,
@@ -77,10 +93,14 @@ impl Replies {
     }
 
     /// Like [`send`](Self::send), for a reply that the caller can make again. If the client stops
-    /// reading, the reply is forgotten and the call goes on. After [`reader_is_back`], the same
-    /// reply must be sent with the pause as `resuming`.
+    /// reading, the reply is dropped and a [`Paused`] is returned. The caller must then wait for
+    /// [`reader_is_back`](Self::reader_is_back), and send the same reply with that value as
+    /// `resuming`.
     ///
-    /// [`reader_is_back`]: Self::reader_is_back
+    /// # Errors
+    ///
+    /// Returns `CANCELLED` if the client has left, and the [`stalled`](Self::stalled) status if a
+    /// resumed reply differs from the one that was paused.
     pub async fn send_or_pause(
         &mut self,
         reply: impl Message,
@@ -98,6 +118,10 @@ impl Replies {
     }
 
     /// Waits until the client has room for more.
+    ///
+    /// # Errors
+    ///
+    /// Returns `CANCELLED` if the client has left.
     pub async fn reader_is_back(&mut self) -> Result<()> {
         poll_fn(|context| self.outlet.lock().poll_room(context)).await
     }
@@ -111,23 +135,23 @@ impl Replies {
         let share = self.share.clone();
         let account = share.account();
         let len = frames.len();
-        let run_out = || async move {
+        let stall_timeout = || async move {
             match len {
-                ..WORTH_GIVING_UP => sleep(account.patience.reading).await,
-                _ => account.run_out(account.patience.reading).await,
+                ..MIN_EVICTED_REPLY => sleep(account.patience.reading).await,
+                _ => account.stall_timeout(account.patience.reading).await,
             }
         };
-        let Some((frames, sent)) = self.write_until(frames, 0, run_out).await? else {
+        let Some((frames, sent)) = self.write_until(frames, 0, stall_timeout).await? else {
             return Ok(());
         };
-        if len <= WORTH_FINISHING {
+        if len <= MAX_QUEUED_REPLY {
             self.outlet.lock().queue(frames.slice(sent..));
         }
         Err(self.stalled())
     }
 
-    /// Sends `frames` but for their first `sent` bytes. If the client takes nothing until a
-    /// `deadline`, returns them and how much of them it has got.
+    /// Sends `frames`, skipping their first `sent` bytes. If the client takes nothing before a
+    /// `deadline` completes, it returns the frames and how many of their bytes have been sent.
     async fn write_until<F: Future<Output = ()>>(
         &mut self,
         frames: Vec<u8>,
@@ -158,7 +182,8 @@ impl Replies {
         }
         drop((frames, unsent));
         if let Some(has_left) = has_left {
-            // Only the socket is waited for here, and a peer that blocks it fails its ping.
+            // This needs no timeout. It waits only for the socket, and a peer that blocks the
+            // socket loses its connection at the next ping.
             let _ = has_left.await;
             self.buffered = 0;
         }
@@ -177,14 +202,16 @@ fn encode<T: Message>(replies: impl IntoIterator<Item = T>) -> Vec<u8> {
     frames
 }
 
-/// It notices a reply that has come out otherwise, which happens only by accident.
+/// A hash that shows whether a resumed reply differs from the paused one. That happens only by
+/// accident, so the hash need not be cryptographic.
 fn hash(frames: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(frames);
     hasher.finish()
 }
 
-/// No reply is compressed, and none comes near 4 GiB.
+/// The gRPC prefix of a message of `len` bytes. No reply is compressed, and none comes near the 4
+/// GiB that the length can hold.
 pub(super) fn prefix(len: usize) -> [u8; PREFIX_LEN] {
     let [a, b, c, d] = (len as u32).to_be_bytes();
     [0, a, b, c, d]

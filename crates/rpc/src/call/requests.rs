@@ -7,7 +7,7 @@ use sealstone_proto::v1::Reason;
 use super::upload::Upload;
 use crate::Result;
 
-/// A request stays charged until the next is asked for.
+/// The stream of a call's requests. Each stays charged until the next is asked for.
 pub struct Requests<T>(BoxStream<'static, Result<T>>);
 
 impl<T: Message + Default + 'static> Requests<T> {
@@ -17,6 +17,14 @@ impl<T: Message + Default + 'static> Requests<T> {
 
     /// The next request, or `None` once the client has closed its side. Nothing is lost if this
     /// is dropped while it waits.
+    ///
+    /// # Errors
+    ///
+    /// Returns a status with the reason `InvalidInput` for a malformed message, `LimitExceeded` for
+    /// one with too many fields, or `Busy` if the client's share of memory is taken. A message that
+    /// is too large gets the error of
+    /// [`RequestLimits::check_size`](crate::RequestLimits::check_size). Returns `CANCELLED` if the
+    /// client has left, or has stalled in mid-message.
     pub async fn next(&mut self) -> Result<Option<T>> {
         self.0.next().await.transpose()
     }

@@ -8,21 +8,23 @@ use tokio::time::{sleep, timeout};
 
 use crate::{Charge, Party, Pool, Quota, Result};
 
-/// What any call takes: its task, its stream and its first [`SMALL`] bytes each way.
-const CALL: usize = 12 << 10;
-pub(super) const SMALL: usize = 2 << 10;
+/// The memory charged for every call. It covers the task, the stream, and the first
+/// [`PREPAID_BYTES`] of the headers and of each request.
+const CALL_COST: usize = 12 << 10;
+pub(super) const PREPAID_BYTES: usize = 2 << 10;
 /// A growing reply is charged in steps of this size.
-const STEP: usize = 1 << 10;
+const REPLY_STEP: usize = 1 << 10;
 
 /// How long a client may leave a message half sent or half read.
 #[derive(Debug, Clone, Copy)]
 pub struct Patience {
-    /// For a request.
+    /// How long the client may pause in the middle of a request.
     pub sending: Duration,
-    /// For a reply. A stream also waits this long for memory.
+    /// How long the client may leave a reply unread. A stream also waits this long for the memory
+    /// for a reply.
     pub reading: Duration,
-    /// For either, if memory is short and the client holds more than the average. A reply that
-    /// can be made again is kept this long.
+    /// The shorter limit that replaces both when memory is short and the client holds at least the
+    /// average. A reply that can be made again is always dropped after this time.
     pub crowded: Duration,
 }
 
@@ -36,16 +38,17 @@ impl Default for Patience {
     }
 }
 
-/// Whom the calls of a connection are charged to.
+/// The party that the calls of a connection are charged to, and the pools that they draw on.
 #[derive(Clone)]
 pub struct Account {
-    /// Counts bytes.
+    /// The pool of memory, in bytes.
     pub(crate) memory: Pool,
-    /// Its one turn is for a step of decompression, which runs where the connections do.
+    /// A pool of one slot, which is held for each step of a decompression. Those run on the threads
+    /// that serve connections, so only one may run at a time.
     pub(crate) inflating: Pool,
     /// Whose connection it is.
     pub(crate) party: Party,
-    /// When stalled calls end.
+    /// The timeouts after which stalled calls end.
     pub(crate) patience: Patience,
 }
 
@@ -66,8 +69,9 @@ impl Account {
         self.memory.charge(self.party)
     }
 
-    /// Completes once a transfer that is stuck from now on must end, after `patience` at the latest.
-    pub(crate) async fn run_out(&self, patience: Duration) {
+    /// Completes when a transfer that makes no progress from now on must end. That is after
+    /// `patience`, or sooner if memory is short and this party holds at least the average.
+    pub(crate) async fn stall_timeout(&self, patience: Duration) {
         let refusals = self.memory.refusals();
         let crowded = async {
             loop {
@@ -81,7 +85,8 @@ impl Account {
     }
 }
 
-/// What one call holds. Work that goes on after its caller has left keeps this, and so stays charged.
+/// The memory that one call holds. Work that goes on after its client has left keeps this alive,
+/// and so stays charged.
 pub struct Share {
     account: Account,
     _call: Charge,
@@ -90,10 +95,12 @@ pub struct Share {
 }
 
 impl Share {
-    /// For a call whose headers take `head` bytes.
+    /// Charges for a new call whose headers take `head` bytes.
     pub(crate) fn new(account: &Account, head: usize) -> Result<Self> {
         Ok(Self {
-            _call: account.memory.take(account.party, CALL + head.saturating_sub(SMALL))?,
+            _call: account
+                .memory
+                .take(account.party, CALL_COST + head.saturating_sub(PREPAID_BYTES))?,
             request: Mutex::new(account.charge()),
             reply: Mutex::new(account.charge()),
             account: account.clone(),
@@ -109,26 +116,36 @@ impl Share {
         self.account.party
     }
 
-    /// A charge of nothing yet, for what the call keeps between its messages.
+    /// A new, empty charge, for what the call keeps between its messages.
     pub fn charge(&self) -> Charge {
         self.account.charge()
     }
 
-    /// Makes the request that is being dealt with count `bytes`.
+    /// Sets the charge for the request that is being handled to `bytes`.
     pub(super) fn hold_request(&self, bytes: usize) -> Result<()> {
-        self.request.lock().resize_in_transit(bytes.saturating_sub(SMALL))
+        self.request.lock().resize_in_transit(bytes.saturating_sub(PREPAID_BYTES))
     }
 
-    /// Makes room for a reply that has grown to `bytes`, which exists twice while it is encoded.
-    /// The room goes with the next reply that is sent.
+    /// Charges for a reply that has grown to `bytes`. The charge is twice that, as the reply exists
+    /// twice while it is encoded. It passes to the next reply that is sent.
+    ///
+    /// # Errors
+    ///
+    /// Returns a status with the reason `LimitExceeded` if no client may ever have so large a
+    /// reply, and `Busy` if the client's share of memory is taken.
     pub fn reserve_reply(&self, bytes: usize) -> Result<()> {
         let room = self.room_for(bytes)?;
         let mut reply = self.reply.lock();
         if room > reply.amount() { reply.resize_in_transit(room) } else { Ok(()) }
     }
 
-    /// Like [`reserve_reply`](Self::reserve_reply), and waits for its turn if memory is short.
-    /// It holds no room meanwhile, so that those who wait cannot block each other.
+    /// Like [`reserve_reply`](Self::reserve_reply), but waits for its turn if memory is short. It
+    /// first releases what it had reserved, so that waiting calls cannot block each other.
+    ///
+    /// # Errors
+    ///
+    /// Returns a status with the reason `LimitExceeded` if no client may ever have so large a
+    /// reply, and `Busy` if no memory comes within [`Patience::reading`].
     pub async fn wait_for_reply(&self, bytes: usize) -> Result<()> {
         let room = self.room_for(bytes)?;
         drop(self.take_reply());
@@ -141,18 +158,20 @@ impl Share {
         Ok(())
     }
 
-    /// Takes the room that was made for a reply, to keep it for longer or to give it back.
+    /// Takes the charge that was reserved for a reply, so that the caller can keep it for longer or
+    /// release it.
     pub fn take_reply(&self) -> Charge {
         self.reply.lock().split_off()
     }
 
     fn room_for(&self, reply: usize) -> Result<usize> {
-        // A little under half, as the call itself needs room too.
+        // The limit is a little under half of a client's share, as the reply counts twice and the
+        // call itself needs room too.
         let limit = self.account.memory.quota().each / 25 * 12;
         if reply > limit {
             let message = format!("a reply may take {limit} bytes of memory; ask for less at once");
             return Err(Reason::LimitExceeded.status(message));
         }
-        Ok((2 * reply).next_multiple_of(STEP))
+        Ok((2 * reply).next_multiple_of(REPLY_STEP))
     }
 }

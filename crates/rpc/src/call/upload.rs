@@ -1,4 +1,4 @@
-//! Reading a call's messages, within its share and before any of them is decoded.
+//! Reading a call's messages. Each is charged and checked against the limits before it is decoded.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -13,27 +13,29 @@ use super::inbox::Inbox;
 use super::{Account, PREFIX_LEN, Share};
 use crate::Result;
 
-/// A request exists twice at its peak: encoded and decoded, then decoded and as a batch.
+/// How many copies of a request exist at once: first the encoded and the decoded one, and then the
+/// decoded one and the engine's batch.
 const COPIES: usize = 2;
-/// Two bytes on the wire can decode to a structure this large, so fields are counted too.
+/// The memory charged for each field. Two bytes on the wire can decode to a structure this large.
 const FIELD_COST: usize = 128;
 const MAX_FIELDS: usize = 1 << 20;
-/// So much input is inflated in one turn. It can take milliseconds, however little comes out.
+/// The bytes of input that are decompressed in one turn. Even so few can take milliseconds, however
+/// little comes out.
 const INFLATE_STEP: usize = 512;
-/// The decompressor's own state and buffers.
+/// The memory of the decompressor's own state and buffers.
 const INFLATER_SIZE: usize = 80 << 10;
 
 /// How large the requests of a method may be.
 #[derive(Clone, Copy)]
 pub struct RequestLimits {
-    /// Refuses a message of so many bytes, if that is too many.
+    /// Checks the size of a message in bytes, and returns the refusal if it is too large.
     pub check_size: fn(usize) -> Result<()>,
     /// Counts the fields of an encoded message that each become a structure.
     pub count_fields: fn(&[u8]) -> usize,
 }
 
 impl Default for RequestLimits {
-    /// For messages that repeat fields only at their top level.
+    /// The limits for messages that repeat fields only at their top level.
     fn default() -> Self {
         Self { check_size: check_request_size, count_fields }
     }
@@ -48,13 +50,13 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    /// The one message of a call that takes no stream.
+    /// Reads the one message of a call that takes no stream.
     pub async fn only(mut self) -> Result<Vec<u8>> {
         let message = self.message().await?;
-        if self.patiently().await? { Err(malformed()) } else { Ok(message) }
+        if self.wait_for_more().await? { Err(malformed()) } else { Ok(message) }
     }
 
-    /// The next message of a stream. The one before it counts as dealt with.
+    /// Reads the next message of a stream, and releases the charge for the one before.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         self.share.hold_request(0)?;
         if self.inbox.has_more().await? { self.message().await.map(Some) } else { Ok(None) }
@@ -87,25 +89,26 @@ impl Upload {
             if bytes.len() == len {
                 return Ok(bytes);
             }
-            if !self.patiently().await? {
+            if !self.wait_for_more().await? {
                 return Err(malformed());
             }
         }
     }
 
-    async fn patiently(&mut self) -> Result<bool> {
+    async fn wait_for_more(&mut self) -> Result<bool> {
         let account = self.share.account();
         tokio::select! {
             biased;
             has_more = self.inbox.has_more() => has_more,
-            () = account.run_out(account.patience.sending) => {
+            () = account.stall_timeout(account.patience.sending) => {
                 Err(Status::cancelled("the client stopped sending in the middle of a request"))
             }
         }
     }
 
-    /// It runs as a task of its own. A handler may leave a request half read for as long as its
-    /// client takes over a reply, and must not keep the turn that all decompressions share.
+    /// Decompresses a message, in a task of its own. A handler may stop polling this future for as
+    /// long as its client takes to read a reply, and the slot that all decompressions share must
+    /// not be held meanwhile.
     async fn inflate(&self, compressed: Vec<u8>) -> Result<Vec<u8>> {
         // Dropping the set ends the task.
         let mut task = JoinSet::new();
@@ -115,7 +118,8 @@ impl Upload {
     }
 }
 
-/// The limits apply to what comes out, and are checked as it does.
+/// Decompresses a message a step at a time. The limits apply to the output, and are checked after
+/// each step.
 async fn inflate(compressed: Vec<u8>, share: Arc<Share>, limits: RequestLimits) -> Result<Vec<u8>> {
     let not_gzip = || invalid("the request is not valid gzip");
     let Account { inflating, party, .. } = share.account();
@@ -137,7 +141,8 @@ async fn inflate(compressed: Vec<u8>, share: Arc<Share>, limits: RequestLimits) 
     (limits.check_size)(message.len()).map(|()| message)
 }
 
-/// Bad encoding is the decoder's to report.
+/// Counts the top-level fields of a message. It stops at a malformed one, which the decoder will
+/// report.
 fn count_fields(mut message: &[u8]) -> usize {
     let mut fields = 0;
     while fields <= MAX_FIELDS

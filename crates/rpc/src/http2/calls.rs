@@ -16,18 +16,20 @@ use super::throttle::Throttle;
 use crate::call::Outlet;
 use crate::{Account, Charge, Exchange, Result};
 
-/// The HTTP/2 library keeps this much for the most streams that a connection has had at once.
+/// The memory that the HTTP/2 library keeps for a stream. Its table of streams never shrinks, so a
+/// connection is charged for the most that it has had at once.
 const STREAM_COST: usize = 512;
-/// So many count as a part of the connection.
+/// This many streams count as a part of the connection, and are not charged.
 const FREE_STREAMS: usize = 512;
 
 pub(super) struct Calls<A> {
     account: Account,
     throttle: Arc<Throttle>,
     answer: A,
-    /// Takes each call's data from the library. It runs on the connection's task, and so keeps up.
+    /// The futures that move each call's data out of the HTTP/2 library. They run on the
+    /// connection's own task, so they never fall behind it.
     receiving: FuturesUnordered<BoxFuture<'static, ()>>,
-    /// Each running call has a clone.
+    /// Each running call holds a clone, so the reference count tells how many there are.
     running: Arc<()>,
     stream_table: Charge,
 }
@@ -59,7 +61,8 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
             let _running = running;
             let outcome = tokio::select! {
                 biased;
-                // The answer is dropped, and with it all work that has not begun.
+                // The client has left. Dropping the handler's future cancels all work that has not
+                // begun.
                 () = poll_fn(|context| outlet.lock().poll_gone(context)) => return,
                 outcome = answer => outcome,
             };
@@ -67,7 +70,7 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
             let Some(has_left) = outlet.lock().take_queued() else { return };
             tokio::select! {
                 _ = has_left => {}
-                () = account.run_out(account.patience.reading) => outlet.lock().reset(),
+                () = account.stall_timeout(account.patience.reading) => outlet.lock().reset(),
             }
         });
     }

@@ -19,15 +19,17 @@ use self::calls::Calls;
 use self::throttle::{Throttle, Throttled};
 use crate::{Account, Exchange, Result};
 
-/// What a call may have sent that has not been read.
+/// The flow-control window of a call: how many bytes its client may send that the call has not
+/// read.
 const CALL_WINDOW: u32 = 128 << 10;
-/// What has arrived is charged, so this need not bound it, and no call holds up another.
+/// The flow-control window of a connection. It is so large that no call holds up another. It need
+/// not bound memory, because all data is charged as it arrives.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 /// Replies are gathered into writes of up to one TLS record.
 const WRITE_BUFFER: usize = 16 << 10;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
-/// Data for a call that has ended is dropped in silence while the call is remembered, and is
-/// otherwise answered with a reset.
+/// How many reset calls are remembered. Late data for one of them is ignored, and late data for a
+/// forgotten call is answered with another reset.
 const REMEMBERED_RESETS: usize = 512;
 const PREFACE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pings find dead peers, whose calls would otherwise keep their slots.
@@ -42,7 +44,8 @@ pub async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
     stop: impl Future<Output = ()>,
     answer: impl Fn(Exchange) -> F,
 ) {
-    // HTTP/2 flushes after each reply. A pipe that this same task empties makes one write of many.
+    // The HTTP/2 library flushes after each reply. It writes into a pipe that this same task
+    // empties, which joins many small writes into one.
     let (input, mut output) = io::split(stream);
     let (pipe, written) = io::duplex(WRITE_BUFFER);
     let mut send = pin!(async move {
@@ -51,7 +54,7 @@ pub async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
     });
     let ended = tokio::select! {
         biased;
-        ended = speak(io::join(input, pipe), account, stop, answer) => ended,
+        ended = run_connection(io::join(input, pipe), account, stop, answer) => ended,
         sent = &mut send => return tracing::debug!(error = ?sent.err(), "a connection ended"),
     };
     let _ = timeout(LAST_WRITE_TIMEOUT, send).await;
@@ -60,7 +63,7 @@ pub async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
     }
 }
 
-async fn speak<F: Future<Output = Result<()>> + Send + 'static>(
+async fn run_connection<F: Future<Output = Result<()>> + Send + 'static>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     account: Account,
     stop: impl Future<Output = ()>,
@@ -70,7 +73,7 @@ async fn speak<F: Future<Output = Result<()>> + Send + 'static>(
     let stream = Throttled { stream, throttle: throttle.clone() };
     let handshake = timeout(PREFACE_TIMEOUT, settings().handshake::<_, Bytes>(stream));
     let mut connection = handshake.await?.map_err(io::Error::other)?;
-    let silence = silence(connection.ping_pong());
+    let ping_timeout = ping_timeout(connection.ping_pong());
     let mut calls = Calls::new(account, throttle.clone(), answer);
     let mut stop = pin!(stop.fuse());
     let run = poll_fn(|context| {
@@ -91,22 +94,23 @@ async fn speak<F: Future<Output = Result<()>> + Send + 'static>(
     tokio::select! {
         biased;
         ended = run => ended,
-        () = silence => Err(io::Error::other("the peer does not answer pings")),
+        () = ping_timeout => Err(io::Error::other("the peer does not answer pings")),
     }
 }
 
-/// Every limit of the library that can be set. The number of calls is left open, as in etcd, since
-/// a client waits in silence at that limit. Memory bounds it.
+/// Sets the HTTP/2 library's limits. As in etcd, the number of concurrent calls has none, since a
+/// client that reaches such a limit waits with no error. Memory bounds the calls instead.
 fn settings() -> Builder {
     let mut settings = Builder::new();
     settings
         .initial_window_size(CALL_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        // Replies bound this themselves. The library's bound would cut them into ever smaller frames.
+        // `Replies` bounds the send buffer itself. The library's bound would cut replies into ever
+        // smaller frames.
         .max_send_buffer_size(u32::MAX as usize)
         .max_header_list_size(MAX_HEADER_BYTES)
         .max_concurrent_reset_streams(REMEMBERED_RESETS)
-        // The throttle takes the place of these three.
+        // `Throttle` takes the place of these three limits.
         .data_frame_budget(usize::MAX)
         .max_pending_accept_reset_streams(usize::MAX)
         .max_local_error_reset_streams(None);
@@ -114,7 +118,7 @@ fn settings() -> Builder {
 }
 
 /// Completes once a ping has gone unanswered.
-async fn silence(pings: Option<PingPong>) {
+async fn ping_timeout(pings: Option<PingPong>) {
     let Some(mut pings) = pings else { return pending().await };
     loop {
         sleep(PING_INTERVAL).await;

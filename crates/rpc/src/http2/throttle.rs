@@ -1,4 +1,5 @@
-//! Bounds what a peer can make the HTTP/2 library hold, by how fast its bytes are read.
+//! Bounds the memory that a peer can make the HTTP/2 library hold, by pausing reads from its
+//! socket.
 //!
 //! The library's own guards count small frames and resets, and end the connection of an ordinary
 //! client that sends a burst of them. Here such a client only waits.
@@ -11,10 +12,10 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// After so many bytes, the frames among them are handed to their calls before more are read.
+/// After this many bytes, reading pauses until their frames have been handed to the calls.
 const BURST: usize = 16 << 10;
-/// Any frame but data may need an answer. After so many bytes of those, reading waits until the
-/// peer has taken some answers.
+/// After this many bytes of frames other than data, reading pauses until the output has been
+/// flushed. Each such frame may need an answer, which takes memory until the peer reads it.
 const UNANSWERED: usize = 32 << 10;
 
 /// The counts of one connection. Only its own task touches them.

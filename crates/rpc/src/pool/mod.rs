@@ -1,4 +1,4 @@
-//! Something of which the server has only so much, and who holds it.
+//! A limited resource of the server, and how much of it each party holds.
 
 mod quota;
 mod round_robin;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use self::quota::Ask;
+use self::quota::Demand;
 pub use self::quota::{Party, Quota};
 pub use self::round_robin::RoundRobin;
 use crate::Result;
@@ -36,7 +36,7 @@ struct State {
 #[derive(Default)]
 struct Ledger {
     used: usize,
-    /// No party is listed that holds nothing.
+    /// What each party holds. A party that holds nothing has no entry.
     held: HashMap<Party, usize>,
 }
 
@@ -52,7 +52,7 @@ impl Pool {
         Self(Arc::new(Inner { quota, state: Mutex::default() }))
     }
 
-    /// How much there is.
+    /// The pool's size, and the rule by which it is shared.
     pub fn quota(&self) -> &Quota {
         &self.0.quota
     }
@@ -67,18 +67,22 @@ impl Pool {
         self.0.state.lock().refusals
     }
 
-    /// A charge of nothing, which can grow.
+    /// A new, empty charge for `party`, which can grow.
     pub fn charge(&self, party: Party) -> Charge {
         Charge { pool: self.clone(), party, amount: 0 }
     }
 
     /// Grants `amount` or refuses it, at once.
+    ///
+    /// # Errors
+    ///
+    /// Returns a status with the reason `Busy`, which names the resource, if the quota refuses.
     pub fn take(&self, party: Party, amount: usize) -> Result<Charge> {
         let mut charge = self.charge(party);
         charge.resize(amount).map(|()| charge)
     }
 
-    /// Waits for one, such as a thread. Parties that wait take turns.
+    /// Waits for one unit, such as a thread. Parties that wait take turns.
     pub async fn wait_for_one(&self, party: Party) -> Charge {
         self.wait(party, 1, 0).await
     }
@@ -94,13 +98,14 @@ impl Pool {
             state.refusals += 1;
             state.waiting.push(party, Waiter { amount, in_transit, granted })
         };
-        let _place = Place { pool: self, party, ticket };
-        // Only the place, which outlives this wait, drops a waiter without an answer.
+        let _guard = WaiterGuard { pool: self, party, ticket };
+        // The fallback is never used: only the guard removes a waiter without answering it, and the
+        // guard outlives this wait.
         grant.await.unwrap_or_else(|_| self.charge(party))
     }
 
-    /// Whether `party` holds at least the average, while others wait or have been refused since
-    /// the count of refusals was `since`.
+    /// Whether the pool is contended and `party` holds at least the average. It is contended if
+    /// anyone is waiting, or if the count of refusals has grown past `since`.
     pub(crate) fn is_crowded_by(&self, party: Party, since: u64) -> bool {
         let state = self.0.state.lock();
         let Ledger { used, held } = &state.ledger;
@@ -108,13 +113,15 @@ impl Pool {
             && held.get(&party).is_some_and(|own| own.saturating_mul(held.len()) >= *used)
     }
 
-    /// Applies `change`, which frees something, and then serves those who can now be served.
+    /// Applies `change`, which frees something, and then grants the requests of the waiters that
+    /// now fit.
     fn release(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.0.state.lock();
         change(&mut state);
         let State { ledger, waiting, .. } = &mut *state;
         let mut served = Vec::new();
-        // A busy pool is full after each grant, and its line is long.
+        // The first condition avoids searching a long queue when the pool is full again. Only the
+        // owner can be served from a full pool.
         while (ledger.used < self.quota().total() || waiting.has(Party::Owner))
             && let Some((party, waiter)) = waiting
                 .pop_if(|party, it| ledger.grants(self.quota(), party, it.amount, it.in_transit))
@@ -122,7 +129,8 @@ impl Pool {
             ledger.add(party, waiter.amount);
             served.push((waiter.granted, party, waiter.amount));
         }
-        // The charge of a waiter that has just left is dropped, which takes the lock again.
+        // Unlock before sending. If a waiter has just left, its charge is dropped here, and that
+        // takes the lock.
         drop(state);
         for (granted, party, amount) in served {
             drop(granted.send(Charge { pool: self.clone(), party, amount }));
@@ -133,7 +141,7 @@ impl Pool {
 impl Ledger {
     fn grants(&self, quota: &Quota, party: Party, more: usize, in_transit: usize) -> bool {
         let holding = self.held.get(&party).unwrap_or(&0).saturating_add(more);
-        quota.grants(Ask { party, holding, in_transit }, self.used.saturating_add(more))
+        quota.grants(Demand { party, holding, in_transit }, self.used.saturating_add(more))
     }
 
     fn add(&mut self, party: Party, amount: usize) {
@@ -154,14 +162,14 @@ impl Ledger {
     }
 }
 
-/// A place in line, which a waiter that leaves gives up.
-struct Place<'a> {
+/// Takes a waiter out of the queue when its future is dropped.
+struct WaiterGuard<'a> {
     pool: &'a Pool,
     party: Party,
     ticket: u64,
 }
 
-impl Drop for Place<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         self.pool.release(|state| drop(state.waiting.remove(self.party, self.ticket)));
     }
@@ -175,17 +183,23 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// How much this is.
+    /// The amount that is held.
     pub fn amount(&self) -> usize {
         self.amount
     }
 
-    /// Makes this `amount`. It stays as it was if more is refused.
+    /// Changes the charge to `amount`.
+    ///
+    /// # Errors
+    ///
+    /// Returns a status with the reason `Busy` if the quota refuses an increase. The charge then
+    /// stays as it was.
     pub fn resize(&mut self, amount: usize) -> Result<()> {
         self.resize_with(amount, 0)
     }
 
-    /// The same, for a message on its way.
+    /// Like [`resize`](Self::resize), for a message in transit, which the quota treats more
+    /// leniently.
     pub(crate) fn resize_in_transit(&mut self, amount: usize) -> Result<()> {
         self.resize_with(amount, amount)
     }
@@ -207,7 +221,8 @@ impl Charge {
         Ok(())
     }
 
-    /// Makes this `amount` whatever the quota says, for something that is held already.
+    /// Changes the charge to `amount` whatever the quota says. It is for something that is already
+    /// in use.
     pub fn set(&mut self, amount: usize) {
         let before = std::mem::replace(&mut self.amount, amount);
         if amount > before {

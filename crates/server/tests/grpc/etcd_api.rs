@@ -189,7 +189,12 @@ async fn a_large_revision_comes_in_fragments_and_a_large_range_in_pages() {
     }
     assert_eq!(seen, [(b'0', false, 0), (b'1', false, 0), (b'2', false, 0), (b'3', true, 5)]);
 
-    let mut watch = etcd.watch("k", |it| (it.fragment, it.prev_kv) = (true, true)).await;
+    let mut watch = etcd
+        .watch("k", |it| {
+            it.fragment = true;
+            it.prev_kv = true;
+        })
+        .await;
     etcd.delete_all().await;
     for part in 0..5 {
         let reply = watch.next().await;

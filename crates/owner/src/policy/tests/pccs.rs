@@ -15,7 +15,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::*;
 
-/// Returns its URL, and the paths that it has been asked for.
+/// Starts a mock PCCS. Returns its URL, and a channel of the paths that it is asked for.
 fn start(identity: Option<(&[u8], &KeyPair)>) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let scheme = if identity.is_some() { "https" } else { "http" };
@@ -86,7 +86,8 @@ fn verify_at(url: &str, ca: &str) -> Result<Attested> {
     verify_by(Collateral::from_pccs(url, Some(ca.as_bytes()))?)
 }
 
-/// What `openssl x509 -req -signkey` has long made: the first version, which has no extensions.
+/// A self-signed certificate of X.509 version 1, which has no extensions. `openssl x509 -req
+/// -signkey` has long made such certificates.
 fn first_version(key: &KeyPair) -> Vec<u8> {
     fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
         let body = parts.concat();
