@@ -5,7 +5,7 @@ mod range;
 mod reason;
 
 /// The package `sealstone.v1`.
-#[allow(missing_docs, clippy::all, reason = "generated")]
+#[allow(missing_docs, clippy::all, clippy::missing_errors_doc, reason = "generated")]
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/sealstone.v1.rs"));
 }
@@ -13,7 +13,7 @@ pub mod v1 {
 /// The part of etcd's v3 interface that Sealstone uses. The server answers these calls, and an etcd
 /// witness makes two of them. It is no part of the stable API.
 #[doc(hidden)]
-#[allow(missing_docs, clippy::all, reason = "generated")]
+#[allow(missing_docs, clippy::all, clippy::missing_errors_doc, reason = "generated")]
 pub mod etcd {
     include!(concat!(env!("OUT_DIR"), "/etcdserverpb.rs"));
 
