@@ -140,7 +140,8 @@ impl Scenario {
         self.workloads.iter().any(|name| name == workload)
     }
 
-    /// Such a scenario has data of its own, and no other workloads.
+    /// Whether the scenario runs transactions. If so, it has data of its own and runs no other
+    /// workloads.
     pub fn has_transactions(&self) -> bool {
         transactions::WORKLOADS.iter().any(|name| self.includes(name))
     }

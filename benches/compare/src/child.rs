@@ -14,7 +14,8 @@ use crate::engines::{self, Kind};
 use crate::report::{Measurement, Table};
 use crate::{procfs, syscalls, transactions};
 
-/// Nearly three MemTables, so that the kill finds a long log and background work under way.
+/// How much is written before the kill. It is nearly three MemTables, so that the kill finds a long
+/// log and background work under way.
 const BYTES_BEFORE_KILL: u64 = 180 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +36,7 @@ pub enum Stage {
     /// Loads the data again, prints a line when it is well under way, and goes on until killed.
     Doomed,
     Recover,
-    /// Stands alone, on stores of its own.
+    /// Runs the transaction workloads, on stores of their own. No other stage runs with it.
     Transactions,
 }
 
@@ -98,7 +99,7 @@ fn run_workloads(job: &Job, engine: &dyn Engine, driver: &Driver) -> Result<()> 
     let mut one_thread_rate = None;
     for name in steps.filter(|&s| !matches!(s, "fillrandom" | "open" | "syscalls" | "recover")) {
         engine.settle()?;
-        // Once is enough: whatever is written later goes through the page cache.
+        // The page cache is warmed only once, as whatever is written later passes through it.
         if !std::mem::replace(&mut warm, true) {
             warm_page_cache(&job.store)?;
         }
@@ -132,7 +133,7 @@ fn write_until_killed(driver: &Driver, data: &Dataset) -> Result<()> {
     let ready_after = (BYTES_BEFORE_KILL / (data.bytes() / data.records())).min(data.records());
     shuffled(data.records()).take(ready_after as usize).try_for_each(|r| driver.put(r))?;
     println!("ready");
-    // Bounded, in case the parent is gone.
+    // The writing ends after a while, in case the parent is gone and never kills this process.
     driver.run("overwrite".parse()?, std::time::Duration::from_secs(10))?;
     anyhow::bail!("the parent did not kill this process")
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(2);
 
-/// In MiB.
+/// Peak resident memory in MiB: the process's own, and host memory if there is any.
 pub struct Peak {
     pub own: f64,
     pub host: Option<f64>,

@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<Report> {
     Ok(report)
 }
 
-/// Finds what would fail only after a long load.
+/// Checks a scenario beforehand, for mistakes that would otherwise show only after a long load.
 fn check(scenario: &Scenario) -> Result<()> {
     Dataset::new(scenario.records, scenario.value_size)?;
     if scenario.includes("syscalls") {
@@ -69,7 +69,7 @@ fn run_engine(args: &Args, scenario: &Scenario, engine: Kind, sink: Sink) -> Res
     };
     let this = env::current_exe()?;
 
-    // The disk first finishes with the deleted files of the engine before.
+    // Wait until the disk has finished deleting the files of the engine before.
     sync_disk(dir.path())?;
     if scenario.has_transactions() {
         return run_stage(Command::new(&this), &job(Stage::Transactions), sink);

@@ -31,7 +31,8 @@ impl Answers {
 
     fn ask(&mut self, db: &Db, rng: &mut Rng) -> lsm::Result<()> {
         let mut names = self.keyspaces.insert(db.keyspaces()?).clone();
-        // Tampering is sticky, so only the first read to meet it is put to the test.
+        // After one read has found tampering, all reads fail. So the order is random, to vary which
+        // read meets the damage.
         rng.shuffle(&mut names);
         for name in names {
             let keyspace = db.keyspace(&name)?;

@@ -10,7 +10,7 @@ use crate::{Disk, Files};
 /// What a log's frame adds to the length that its first four bytes give.
 const FRAME_OVERHEAD: usize = 47;
 
-/// The host's knowledge.
+/// What a hostile host has seen of a store, and can use in its edits.
 #[derive(Default)]
 pub struct Host {
     /// The directory at earlier times, and in forks.
@@ -142,7 +142,7 @@ impl Host {
         Some(edit.into())
     }
 
-    /// A whole record or block, or else any bytes.
+    /// Chooses a part of a file to edit: a whole record or block, or else any run of bytes.
     fn span(&self, name: &str, bytes: &[u8], rng: &mut Rng) -> Option<Range<usize>> {
         let span = if rng.bool() {
             let start = rng.usize(..bytes.len());
@@ -165,7 +165,7 @@ pub fn records(log: &[u8]) -> Vec<Range<usize>> {
     std::iter::successors(frame(hashchain::HEADER_LEN), |last| frame(last.end)).collect()
 }
 
-/// Any file. Tables are many, so the kind is chosen first.
+/// Chooses any file. The kind is chosen first, or the many tables would crowd out the logs.
 fn pick(files: &Files, rng: &mut Rng) -> Option<String> {
     let kind = [".manifest", ".wal", ".sst", ".sst"][rng.usize(..4)];
     pick_alike(files, kind, rng).or_else(|| rng.choice(files.keys()).cloned())

@@ -71,35 +71,35 @@ impl History {
         &self.states[self.acknowledged]
     }
 
-    /// A commit was acknowledged.
+    /// Notes a commit that was acknowledged.
     pub fn acknowledge(&mut self, next: Contents) {
         assert_eq!(self.acknowledged + 1, self.states.len(), "a write followed a failed one");
         self.states.push(next);
         self.acknowledged += 1;
     }
 
-    /// A commit failed in such a way that it may yet come back.
+    /// Notes a commit whose outcome is unknown, and which a recovery may yet bring back.
     pub fn leave_open(&mut self, next: Contents) {
         self.states.push(next);
     }
 
-    /// The store has moved onto new files, so no commit that failed can come back.
+    /// Notes that the store has moved onto new files, so no commit that failed can come back.
     pub fn rule_out(&mut self) {
         self.abandoned.extend(self.states.drain(self.acknowledged + 1..));
     }
 
-    /// All that was acknowledged was also promised to be durable.
+    /// Notes that all acknowledged commits were also promised to be durable.
     pub fn sync(&mut self) {
         self.synced = self.acknowledged;
     }
 
-    /// A heartbeat was issued for all that was acknowledged.
+    /// Notes that a heartbeat was issued for all acknowledged commits.
     pub fn attest(&mut self) {
         self.sync();
         self.attested = self.acknowledged;
     }
 
-    /// What was not synced may be gone.
+    /// Notes a loss of power, after which whatever was not synced may be gone.
     pub fn lose_power(&mut self) {
         self.acknowledged = self.synced;
     }

@@ -8,7 +8,8 @@ use lsm::storage::{AppendFile, ReadFile, Storage};
 
 use crate::{Disk, Fault, Scheduler};
 
-/// A process, as its store's storage. Clones are the same process.
+/// A simulated process. It is the storage that its store is opened on, and so sees every call.
+/// Clones are the same process.
 #[derive(Clone)]
 pub struct Process {
     disk: Disk,

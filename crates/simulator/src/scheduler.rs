@@ -14,7 +14,7 @@ struct Turns {
     rng: Rng,
     running: usize,
     unfinished: Vec<usize>,
-    /// Calls that the running thread makes before the next change.
+    /// How many more calls the running thread makes before the next switch.
     slice: u32,
 }
 
@@ -59,7 +59,8 @@ impl Scheduler {
         self.0.1.wait_while(&mut turns, |turns| turns.running != own);
     }
 
-    /// Slices of all lengths, so that both close races and long stalls happen.
+    /// Gives the turn to a random thread. The slices vary widely in length, so that both close
+    /// races and long stalls happen.
     fn pass_on(&self, turns: &mut MutexGuard<'_, Turns>) {
         let Turns { rng, running, unfinished, slice } = &mut **turns;
         *running = rng.choice(&*unfinished).copied().unwrap_or(*running);

@@ -11,7 +11,7 @@ pub type Lists = BTreeMap<u8, Vec<u32>>;
 /// What one transaction did, as its client saw it.
 #[derive(Debug, Clone, Default)]
 pub struct Observed {
-    /// Unique.
+    /// The transaction's id, which is unique in its history.
     pub id: u32,
     /// Each list that it read, without its own id. A scan reads the absent keys of its range too.
     pub reads: Vec<(u8, Vec<u32>)>,
@@ -57,7 +57,7 @@ pub fn check_history(history: &[Observed], last: &Lists) -> Vec<Anomaly> {
     anomalies
 }
 
-/// What a topological sort leaves over.
+/// The transactions that a topological sort cannot place, which are on a cycle or depend on one.
 fn unsortable(edges: &BTreeSet<(u32, u32)>) -> Vec<u32> {
     let mut waits_for = BTreeMap::<_, usize>::new();
     for &(from, to) in edges {

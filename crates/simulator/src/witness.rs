@@ -57,7 +57,8 @@ impl Network {
         })))
     }
 
-    /// This share of calls fail: the request is lost, or its reply is, or it arrives much later.
+    /// Makes this share of calls fail. Each loses its request or its reply, or its request arrives
+    /// much later.
     pub fn lose(&self, percent: u8) {
         self.0.lock().loss_percent = percent;
     }
@@ -89,7 +90,7 @@ impl Network {
         self.0.lock().registers.retain(|place, _| place.0 != url);
     }
 
-    /// The way to the witnesses for one process.
+    /// Returns the connector with which `process` reaches the witnesses.
     pub fn connector(
         &self,
         process: &Process,
@@ -152,7 +153,8 @@ impl Connection {
     fn call(&self, place: Place, swap: Option<Swap>) -> io::Result<Option<Vec<u8>>> {
         self.process.call()?;
         let answer = self.network.0.lock().answer(&place, swap);
-        // The reply takes its time too.
+        // The reply counts as a second call, so the process may be paused or killed before it
+        // arrives.
         self.process.call().and(answer)
     }
 }

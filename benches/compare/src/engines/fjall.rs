@@ -80,7 +80,7 @@ impl Engine for Fjall {
         self.keyspace.major_compact().map_err(peer_error)
     }
 
-    /// Live tables only: fjall deletes old journals and tables some time later.
+    /// Counts only live tables, because fjall deletes old journals and tables some time later.
     fn file_bytes(&self) -> Result<u64> {
         Ok(self.keyspace.disk_space())
     }

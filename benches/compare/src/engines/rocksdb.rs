@@ -9,12 +9,12 @@ use workload::{Engine, Result};
 
 use super::{CACHE_BYTES, FILTER_BITS_PER_KEY, MEMTABLE_BYTES, peer_error};
 
-/// As many as Sealstone runs; the default is two.
+/// RocksDB gets as many background threads as Sealstone runs. Its default is two.
 const BACKGROUND_THREADS: i32 = 3;
 
 pub struct RocksDb {
     db: DB,
-    // Made once, where the plain calls would make them for each operation.
+    // These options are made once. The calls without options would make them for each operation.
     read: rocksdb::ReadOptions,
     buffered: WriteOptions,
     synced: WriteOptions,

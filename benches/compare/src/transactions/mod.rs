@@ -89,7 +89,7 @@ fn open(engine: Kind, dir: &Path, control: Control) -> Result<Box<dyn Store>> {
     }
 }
 
-/// Transactions a second, after an untimed eighth.
+/// Measures transactions a second for `time`, after a warm-up of an eighth of that.
 fn measure(
     time: Duration,
     control: Control,

@@ -1,8 +1,8 @@
 //! TLS for a PCCS.
 //!
-//! Intel's instructions give a PCCS a self-signed certificate with no names, often of X.509 version
-//! 1. The standard verifier refuses such a certificate, so one that the owner has listed is
-//! accepted without further checks.
+//! Intel's instructions give a PCCS a self-signed certificate with no names, often an X.509 v1 one.
+//! The standard verifier refuses such a certificate, so one that the owner has listed is accepted
+//! without further checks.
 
 use std::sync::Arc;
 

@@ -13,7 +13,7 @@ use tonic::{Code, Status};
 
 use super::outlet::with_guard;
 use super::{Outlet, PREFIX_LEN, Share};
-use crate::{Charge, Result};
+use crate::Result;
 
 /// The memory that the HTTP/2 library keeps for a frame that waits for the socket.
 const FRAME_COST: usize = 256;

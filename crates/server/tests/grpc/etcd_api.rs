@@ -1,4 +1,5 @@
-//! What a comparison with etcd does not reach: time, size, restarts and witnesses.
+//! The parts of etcd's API that the comparison with a real etcd does not test: time, size, restarts
+//! and witnesses.
 
 use std::time::Duration;
 

@@ -10,7 +10,8 @@ use tonic::Code;
 use crate::etcd_api::{Etcd, serve};
 use crate::fixture::{Fixture, eventually, soon};
 
-/// One transaction of the engine may take 1.5 MiB here, and a client `memory` bytes.
+/// Starts a server on which one transaction of the engine may take 1.5 MiB, and one client `memory`
+/// bytes.
 async fn small(memory: usize) -> (Fixture, Etcd) {
     let mut fixture = Fixture::new();
     fixture.stop().await;

@@ -14,7 +14,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 pub struct Fixture {
     pub address: SocketAddr,
-    /// For the next start.
+    /// The settings of etcd's API. These and the limits take effect at the next start.
     pub etcd: Option<EtcdSettings>,
     pub limits: Limits,
     transport: Transport,
@@ -172,7 +172,8 @@ pub async fn fill(client: &Client, count: u32, value_len: usize) {
     client.write(batch).await.unwrap();
 }
 
-/// The first call after a restart may still meet the old connection; this spends that call.
+/// Makes calls until one reaches the server, as the first after a restart may still use the old
+/// connection.
 pub async fn reconnect(client: &Client) {
     for _ in 0..3 {
         if !matches!(client.keyspaces().await, Err(Error::Connection(_))) {
@@ -188,7 +189,7 @@ pub fn refusal<T>(result: Result<T, Error>) -> Reason {
     error.reason().unwrap_or_else(|| panic!("not the store's refusal: {error}"))
 }
 
-/// Far longer than anything takes that is not stuck.
+/// A time far longer than anything takes that is not stuck.
 const FOR_EVER: Duration = Duration::from_secs(90);
 
 /// Fails the test if `work` hangs.

@@ -126,7 +126,8 @@ async fn bursts_of_cancelled_and_of_refused_calls_do_not_end_the_connection() {
         drop(calls);
         assert_eq!(connection.put().await, Code::Ok);
     }
-    // Each goes on sending small frames, which cross the refusal.
+    // Each call goes on sending small frames, which are still on their way when the server refuses
+    // it.
     let mut refused = Vec::new();
     for _ in 0..3000 {
         let (reply, mut requests) = connection.open("/no.Such/Method", &[]).await;
@@ -287,7 +288,8 @@ async fn a_gzip_stream_whose_replies_go_unread_holds_up_no_other_gzip_request() 
     let headers = [("grpc-encoding", "gzip")];
     let (reply, mut requests) =
         Connection(calls).open("/etcdserverpb.Lease/LeaseKeepAlive", &headers).await;
-    // The second is begun, and then left alone while the reply to the first waits.
+    // The server begins to decompress the second request, and then stops polling it while the reply
+    // to the first waits.
     let keep_alive = gzip(&LeaseKeepAliveRequest { id: 7 }.encode_to_vec());
     requests.send_data(keep_alive.repeat(2).into(), false).unwrap();
     let _unread = reply.await.unwrap();

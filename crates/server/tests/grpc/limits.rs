@@ -27,7 +27,7 @@ async fn the_largest_key_and_value_go_through_and_one_byte_more_does_not() {
 async fn a_batch_may_be_as_large_as_the_engine_allows() {
     let fixture = Fixture::new();
     let client = fixture.client().await;
-    // Past the engine's limit, then past the protocol's.
+    // The first batch is over the engine's limit, and the second is over the protocol's too.
     for mebibytes in [65, 81] {
         let mut batch = Batch::new();
         for key in 0..mebibytes {

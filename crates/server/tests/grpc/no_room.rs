@@ -49,7 +49,7 @@ async fn a_large_delete_that_cannot_be_undone_yet_stays_unseen_and_stops_no_star
     etcd.put_all(&keys, b"v", 1).await;
     fixture.db().flush().and_then(|()| fixture.db().wait_for_compaction()).unwrap();
 
-    // Each piece is one call.
+    // The delete is committed in pieces, each with one call to the disk, so this fails it midway.
     disk.plan(Fault::Full, 3);
     let before = fixture.db().stats().sequence;
     let all = DeleteRangeRequest { key: vec![0], range_end: vec![0], prev_kv: false };

@@ -22,7 +22,7 @@ async fn assert_holds(client: &Client, records: &[(Vec<u8>, Vec<u8>)]) {
 async fn round_trip(suite: Suite) {
     let Ok(text) = std::fs::read_to_string(SOURCE) else {
         assert!(std::env::var_os("SEALSTONE_REQUIRE_TOOLS").is_none(), "{SOURCE} is missing");
-        // Not `eprintln!`, which the test harness would hide.
+        // This writes to stderr directly, because the test harness would hide `eprintln!`.
         let notice = format!("SKIPPED: {SOURCE} is missing; install Debian's unicode-data\n");
         return std::io::stderr().write_all(notice.as_bytes()).unwrap();
     };

@@ -5,7 +5,8 @@ use tokio::task::JoinSet;
 
 use crate::fixture::{Fixture, eventually, fill, refusal};
 
-/// At 4 KiB each, several times what the buffers between server and reader can hold.
+/// At 4 KiB each, these records are several times what the buffers between server and reader can
+/// hold.
 const RECORDS: u32 = 1_500;
 
 async fn count_in_order(entries: &mut Entries) -> Result<u32, Error> {
@@ -25,7 +26,8 @@ fn a_hundred_full_scans_finish_beside_one_that_is_not_read() {
         fill(&client, RECORDS, 4_096).await;
         let mut unread = client.scan(Scan::all()).await.unwrap();
 
-        // All are open, and stalled, before any is read: more than there are threads.
+        // All scans are opened, and stall, before any is read. There are more of them than the
+        // server has threads.
         let mut scans = Vec::new();
         for _ in 0..100 {
             scans.push(client.scan(Scan::all()).await.unwrap());
@@ -88,7 +90,7 @@ async fn an_abandoned_scan_ends_with_the_reason_and_later_gives_back_its_last_pa
     let client = fixture.client().await;
     fill(&client, RECORDS, 4_096).await;
     let mut abandoned = client.scan(Scan::all()).await.unwrap();
-    // The scan has ended once only a page is left, without the call and its cursor.
+    // Once only one page is still charged, the call and its cursor are gone, so the scan has ended.
     tokio::time::sleep(fixture.limits.patience.reading / 2).await;
     fixture.memory_falls_to(72 << 10).await;
     assert_eq!(refusal(count_in_order(&mut abandoned).await), Reason::ScanStalled);

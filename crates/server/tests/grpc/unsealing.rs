@@ -13,7 +13,8 @@ fn bind() -> (Server, String) {
     (server, url)
 }
 
-/// A connection made upon such a reply could be given a sealed server's certificate.
+/// If success were reported that early, a client that connects at once could get a sealed server's
+/// certificate.
 #[tokio::test]
 async fn success_is_not_reported_while_connections_are_still_accepted_as_sealed() {
     let (server, url) = bind();

@@ -22,8 +22,8 @@ struct Handle {
 struct Lock(Disk);
 
 impl State {
-    /// Fails if an earlier fault still holds. The inner result is this call's own fault, which
-    /// the caller reports after doing some, all or none of its work.
+    /// Begins a call, and fails if an earlier fault still holds. The inner result is a fault that
+    /// strikes this call, which the caller reports after doing some, all or none of its work.
     fn begin(&mut self, call: Call) -> io::Result<io::Result<()>> {
         let process = &mut self.process;
         match process.struck {

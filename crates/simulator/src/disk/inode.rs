@@ -7,7 +7,7 @@ use fastrand::Rng;
 #[derive(Clone, Default)]
 pub(super) struct Inode {
     pub(super) bytes: Vec<u8>,
-    /// No sync will write anything before this.
+    /// The length of the part that counts as written back. No later sync writes anything before it.
     clean: usize,
     /// Bytes that count as clean though they never reached the disk.
     lost: Vec<Range<usize>>,
@@ -22,7 +22,8 @@ impl Inode {
         self.clean = self.bytes.len();
     }
 
-    /// As on Linux, reads still see the pages, and the next sync succeeds without writing them.
+    /// Fails a sync as Linux does: reads still see the pages, and the next sync succeeds without
+    /// writing them.
     pub(super) fn fail_sync(&mut self) {
         self.lost.push(self.clean..self.bytes.len());
         self.sync();
@@ -41,7 +42,8 @@ impl Inode {
     }
 }
 
-/// Pages reach the disk in any order. Those that did not hold zeros, or whatever was there.
+/// Damages bytes that were not synced. Pages reach the disk in any order, and one that did not
+/// reach it holds zeros or old garbage.
 fn scramble(bytes: &mut [u8], rng: &mut Rng) {
     // Pages are small, in proportion to the simulated files.
     for page in bytes.chunks_mut(16 << rng.usize(..6)) {

@@ -25,7 +25,7 @@ pub enum Platform {
     Gramine,
 }
 
-/// An accident.
+/// A failure of an honest host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
     /// The process dies in a call that changes the disk.
@@ -66,10 +66,10 @@ struct State {
     process: Process,
 }
 
-/// What ends with the process.
+/// The state that belongs to the current process, and is reset when it ends.
 #[derive(Clone, Default)]
 struct Process {
-    /// The fault, and how many calls that it could strike come before it.
+    /// The planned fault, and how many calls of the kind that it strikes will succeed first.
     planned: Option<(Fault, u64)>,
     struck: Option<Fault>,
     lie: Option<Lie>,
@@ -138,7 +138,7 @@ impl Disk {
         distinct.into_iter().map(|(start, end)| start..end).collect()
     }
 
-    /// The files as reads see them, but for a store's reserve, which holds no data.
+    /// The files as reads see them. A store's reserve is left out, as it holds no data.
     pub fn files(&self) -> Files {
         let state = self.0.lock();
         state

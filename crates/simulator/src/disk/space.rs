@@ -18,7 +18,7 @@ impl Disk {
         self.resize(self.used());
     }
 
-    /// `None` if there is no limit.
+    /// The disk's size, or `None` if it has no limit.
     pub fn size(&self) -> Option<usize> {
         self.0.lock().size
     }
@@ -35,8 +35,8 @@ impl State {
         self.take_room(NAME) == NAME
     }
 
-    /// How many of `len` more bytes fit. The room of a removed file is handed out only once no loss
-    /// of power can bring that back.
+    /// Returns how many of `len` more bytes fit. If they need the room of removed files, those
+    /// removals first become durable, so that a loss of power cannot overfill the disk.
     pub(super) fn take_room(&mut self, len: usize) -> usize {
         let Some(size) = self.size else { return len };
         let all: BTreeSet<_> = self.names.values().chain(self.durable_names.values()).collect();

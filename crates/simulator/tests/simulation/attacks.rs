@@ -1,4 +1,4 @@
-//! Attacks by name. Seeds 0 and 1 are the two suites.
+//! Specific attacks, one for each test. Seeds 0 and 1 select the two suites.
 
 use lsm::{Db, Durability::Synced, ErrorKind};
 use simulator::{Answers, Files, KEYS, Lie, records};
@@ -110,7 +110,7 @@ fn a_scan_that_is_cut_short_ends_in_an_error() {
 #[test]
 fn a_hidden_log_tail_cannot_stand_in_for_later_writes() {
     seeds::each(4, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         machine.put(&db, 0, Synced).unwrap();
         db.put(&KEYS[1], "hidden").unwrap();
         machine.kill();
@@ -155,7 +155,7 @@ fn a_log_that_was_rotated_cannot_lose_its_end() {
 #[test]
 fn damage_to_synced_records_is_no_torn_tail_and_a_clean_cut_needs_a_heartbeat() {
     seeds::each(2, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         (0..3).for_each(|at| machine.put(&db, at, Synced).unwrap());
         machine.take_heartbeat(&db).unwrap();
         machine.kill();
@@ -192,7 +192,7 @@ fn a_fork_fails_the_heartbeat_however_far_it_has_grown() {
 #[test]
 fn a_log_cannot_change_once_the_heartbeat_is_checked() {
     seeds::each(2, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         (0..3).for_each(|at| machine.put(&db, at, Synced).unwrap());
         machine.take_heartbeat(&db).unwrap();
         let files = machine.disk.files();
@@ -239,7 +239,7 @@ fn lie(seed: u64, lie: Lie) -> u64 {
 }
 
 /// A store whose writes all stay in one log.
-pub fn roomy(seed: u64) -> (Machine, Db) {
+pub fn single_log_store(seed: u64) -> (Machine, Db) {
     let mut machine = Machine::new(seed);
     machine.options = machine.options.memtable_size(1 << 20);
     let db = machine.create().unwrap();

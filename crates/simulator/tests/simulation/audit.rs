@@ -1,4 +1,5 @@
-//! The audits that every run is under. The disk itself looks for secrets in files and names.
+//! The checks that apply to every run: no nonce is used twice, and no secret reaches a log or an
+//! error. The simulated disk itself looks for secrets in files and their names.
 
 use std::cell::RefCell;
 use std::io;

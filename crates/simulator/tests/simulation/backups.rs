@@ -14,7 +14,8 @@ pub fn backups(place: &Disk) -> Backups {
 }
 
 impl Machine {
-    /// Returns a new place with one backup, and what that holds. Then goes on working.
+    /// Backs the store up to a new disk, and then writes more to the store. Returns that disk and
+    /// the backup's contents.
     pub fn back_up(&mut self, db: &Db) -> (Disk, Contents) {
         let place = self.disk_with(Files::new());
         let held = self.history.current().clone();
@@ -122,7 +123,7 @@ fn an_edited_backup_is_refused_before_anything_is_overwritten() {
         machine.work(&db, 40);
         let (place, held) = machine.back_up(&db);
         let mut host = Host::default();
-        // Tables of the same store, to swap in.
+        // The host keeps tables of the same store, to swap into the backup.
         host.remember(machine.disk.files());
         machine.close(&db);
         let store = machine.disk.files();

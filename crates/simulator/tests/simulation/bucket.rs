@@ -25,7 +25,7 @@ impl Bucket {
         bucket
     }
 
-    /// As a new process finds it.
+    /// The bucket as a new process sees it, with an empty cache.
     pub fn storage(&self) -> Arc<dyn Storage> {
         Arc::new(ObjectStorage::on_store(self.store.clone(), self.cache_bytes).unwrap())
     }
@@ -38,7 +38,8 @@ impl Bucket {
         files
     }
 
-    /// A file is cut into segments where it was before, or else at random.
+    /// Replaces all files. Each is cut into segments at the same offsets as before, or else at
+    /// random.
     pub fn replace(&self, files: &Files, rng: &mut Rng) {
         let before = self.objects();
         let mut objects = Files::new();
@@ -54,7 +55,8 @@ impl Bucket {
         self.set(objects);
     }
 
-    /// Does what only a bucket allows, and says what that was.
+    /// Makes an edit that is possible only with objects, such as a gap between segments, and
+    /// describes it.
     pub fn edit_an_object(&self, rng: &mut Rng) -> String {
         let mut objects = self.objects();
         let [path, other] = [(); 2].map(|()| rng.choice(objects.keys()).unwrap().clone());

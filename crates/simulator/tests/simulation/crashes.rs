@@ -33,7 +33,8 @@ fn run(seed: u64) -> (u64, Files) {
 }
 
 impl Machine {
-    /// One process, from its recovery to its end. Says whether it died in the middle of a call.
+    /// Runs one process, from its recovery to its end. Says whether it died in the middle of a
+    /// call.
     pub fn live(&mut self) -> bool {
         let faults = [Fault::WriteError, Fault::WriteError, Fault::ReadError, Fault::Full];
         let fault = faults.get(self.rng.usize(..20)).copied().unwrap_or(Fault::Crash);

@@ -1,13 +1,15 @@
-//! Guards that random runs cannot tell from their absence, since another guard stands behind each.
+//! Checks in the engine that need tests of their own. Another check backs each of them up, so the
+//! random runs would pass without them.
 
 use lsm::{Durability::Synced, ErrorKind};
 use simulator::{Fault, records};
 
-use crate::attacks::{kind, names, roomy, with};
+use crate::attacks::{kind, names, single_log_store, with};
 use crate::machine::Machine;
 use crate::seeds;
 
-/// The cut looks like a torn tail. Only the records in the newer log show that it is none.
+/// A cut in the MANIFEST looks like a torn tail. Only the records in the newer log show that it is
+/// not one.
 #[test]
 fn a_manifest_cannot_forget_a_log_that_has_records() {
     seeds::each(4, |seed| {
@@ -30,7 +32,7 @@ fn a_manifest_cannot_forget_a_log_that_has_records() {
 fn a_failed_append_or_sync_of_the_log_halts_the_store() {
     seeds::each(4, |seed| {
         for call in 0..2 {
-            let (mut machine, db) = roomy(seed);
+            let (mut machine, db) = single_log_store(seed);
             machine.disk.plan(Fault::WriteError, call);
             assert_eq!(kind(machine.put(&db, 0, Synced)), Some(ErrorKind::OutcomeUnknown));
             assert_eq!(kind(db.health()), Some(ErrorKind::WritesHalted));

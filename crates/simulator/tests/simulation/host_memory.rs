@@ -12,7 +12,8 @@ use crate::machine::Machine;
 use crate::seeds;
 
 const SIZE: usize = 1 << 20;
-/// The MemTables' arenas come first, and a small store uses only the start of the cache.
+/// How much of the host memory is attacked. The MemTables' arenas come first, and a small store
+/// uses only the start of the cache.
 const WATCHED: usize = 64 << 10;
 
 /// The host's descriptor, which outlives the file's name.

@@ -59,7 +59,8 @@ fn a_lying_fsync_is_caught_by_the_heartbeat() {
     });
 }
 
-/// A store with a past and a fork, as a crash left it and as a close did.
+/// A store that has older copies and a fork. Its files are kept both as a crash left them and as a
+/// clean close did.
 struct Scene {
     machine: Machine,
     host: Host,
@@ -103,7 +104,7 @@ impl Scene {
         Self { machine, host, fork: fork.history, crashed, closed, history }
     }
 
-    /// Says whether the host got to do anything.
+    /// Runs one attack, and says whether the host changed or lied about anything.
     fn trial(&mut self, in_bucket: bool) -> bool {
         let rng = &mut self.machine.rng;
         let files = if rng.bool() { &self.crashed } else { &self.closed }.clone();
@@ -155,7 +156,7 @@ impl Scene {
         edited || lied
     }
 
-    /// Says what the host does, and whether it has already done it.
+    /// Makes or plans an attack. Returns its description, and whether it has taken effect already.
     fn attack(&mut self) -> (String, bool) {
         let Machine { disk, bucket, rng, .. } = &mut self.machine;
         if let Some(bucket) = bucket {
@@ -191,7 +192,7 @@ impl Machine {
     pub fn question(&mut self, read_only: bool, fresh: bool) -> Option<Answers> {
         let db = refusal(self.open(read_only, fresh))?;
         if !read_only && self.rng.usize(..4) == 0 {
-            // Compaction must not launder damage.
+            // Compaction must not turn damaged data into tables that authenticate.
             refusal(db.compact());
         }
         let answers = Answers::of(&db, &mut self.rng);
@@ -219,7 +220,7 @@ impl Machine {
 fn refusal<T>(result: lsm::Result<T>) -> Option<T> {
     use ErrorKind::{Forked, Io, NotAStore, RolledBack, Tampered, WrongKey};
     let check = |error: &lsm::Error| {
-        // A log under a MANIFEST's name is a sound file under another key.
+        // `WrongKey` is allowed: a log under a MANIFEST's name is an intact file under another key.
         let kind = audit::error(error);
         assert!(
             matches!(kind, Tampered | RolledBack | Forked | NotAStore | WrongKey | Io),

@@ -6,7 +6,7 @@ use lsm::Durability::{Buffered, Synced};
 use lsm::{Db, ErrorKind, RootKey};
 use simulator::{Fault, Files, KEYS, Platform, records};
 
-use crate::attacks::{kind, names, roomy, with};
+use crate::attacks::{kind, names, single_log_store, with};
 use crate::machine::Machine;
 use crate::seeds;
 
@@ -82,7 +82,7 @@ fn a_crash_or_an_error_while_an_overgrown_manifest_is_replaced() {
     seeds::each(2, |seed| {
         // A MANIFEST holds each table's first and last key, so long keys fill it quickly.
         let grow = |fault, call| {
-            let (mut machine, db) = roomy(seed * 2);
+            let (mut machine, db) = single_log_store(seed * 2);
             let first = names(&machine.disk.files(), ".manifest");
             let mut flushes = 0;
             let key = [b'k'; 65_000];
@@ -112,7 +112,7 @@ fn a_crash_or_an_error_while_an_overgrown_manifest_is_replaced() {
 #[test]
 fn unsynced_pages_arrive_out_of_order_or_as_zeros() {
     seeds::until(30, "torn logs", |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         machine.write(&db, Synced).unwrap();
         (0..20).for_each(|_| machine.write(&db, Buffered).unwrap());
         machine.cut_power();
@@ -123,7 +123,7 @@ fn unsynced_pages_arrive_out_of_order_or_as_zeros() {
 #[test]
 fn a_large_log_is_replayed_into_a_small_memtable_and_recovery_crashes() {
     seeds::each(4, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         (0..20).for_each(|_| machine.write(&db, Synced).unwrap());
         machine.options = machine.options.memtable_size(1024);
         let calls = at_every_call(&mut machine, Fault::Crash, |machine| {
@@ -202,7 +202,7 @@ fn the_first_start_fails_halfway_and_the_second_works() {
 #[test]
 fn a_failed_open_changes_nothing() {
     seeds::each(2, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         machine.put(&db, 0, Synced).unwrap();
         db.flush().unwrap();
         let older = machine.disk.files();

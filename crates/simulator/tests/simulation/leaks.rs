@@ -1,4 +1,4 @@
-//! Texts that the random runs do not provoke, and proof that the audits see what they look for.
+//! Checks messages that the random runs never produce, and shows that the audits do detect a leak.
 
 use std::panic::catch_unwind;
 

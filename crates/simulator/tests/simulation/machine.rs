@@ -20,9 +20,10 @@ pub struct Machine {
     pub key: KeyFile,
     pub options: Options,
     pub history: History,
-    /// The newest one that the store has issued.
+    /// The newest heartbeat that the store has issued.
     pub heartbeat: Option<Heartbeat>,
-    /// A call has failed since the last writable open, so reads may see what no sync will write.
+    /// Whether a write has failed since the last writable open. If so, reads may see pages that no
+    /// sync will ever write.
     cache_is_suspect: bool,
 }
 
@@ -44,7 +45,8 @@ pub fn sweep_disk_calls(scenario: fn(Machine, Db, u64) -> bool) {
 }
 
 impl Machine {
-    /// An empty disk. Sizes are tiny, so that a few writes reach every level.
+    /// A machine with an empty disk. Its store's sizes are tiny, so that a few writes reach every
+    /// level.
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(!seed);
         let options = Options::default()
@@ -130,7 +132,8 @@ impl Machine {
         Some(db)
     }
 
-    /// On an honest host, an error must come from a fault, and must not cry tampering.
+    /// Turns an error into `None`, after checking that an injected fault explains it. An honest
+    /// host must never be accused of tampering.
     pub fn excuse<T>(&self, result: lsm::Result<T>) -> Option<T> {
         use ErrorKind::{Io, OutOfSpace, OutcomeUnknown, WritesHalted};
         let check = |error: &lsm::Error| {

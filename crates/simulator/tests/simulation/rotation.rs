@@ -11,7 +11,7 @@ fn after_a_crash_in_a_rotation_one_of_the_keys_opens_the_store_whole() {
 }
 
 #[test]
-fn so_it_does_after_a_failed_write() {
+fn after_a_failed_write_in_a_rotation_one_of_the_keys_opens_the_store_whole() {
     sweep_disk_calls(|machine, db, step| rotate(machine, &db, Fault::WriteError, step));
 }
 

@@ -91,7 +91,7 @@ fn run(seed: u64, kind: Run) -> (Vec<Anomaly>, Vec<Observed>) {
     (check_history(&history, &last), history)
 }
 
-/// `None` once the process is dead.
+/// Runs one random transaction, and returns what it saw. Returns `None` once the process is dead.
 fn transaction(db: &Db, id: u32, rng: &mut Rng, kind: Run) -> Option<Observed> {
     db.health().ok()?;
     let mut options = TransactionOptions::default().durability(Durability::Synced);

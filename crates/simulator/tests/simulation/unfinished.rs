@@ -12,7 +12,8 @@ use crate::backups::backups;
 use crate::machine::{Machine, sweep_disk_calls};
 
 impl Machine {
-    /// Closes the store, and returns it assessed, what it holds, and a machine with an empty disk.
+    /// Closes the store. Returns the assessment of it for a salvage, its contents, and a machine
+    /// with an empty disk.
     fn assess(&mut self, db: &Db) -> (Assessment, Contents, Self) {
         self.close(db);
         let found = assess(self.storage(), &self.key, self.options.clone(), |_| {}).unwrap();

@@ -11,7 +11,8 @@ struct Watched<F> {
     before: F,
 }
 
-/// Asks `before` about each call: what it does, and to which file.
+/// Wraps `disk`, and calls `before` ahead of each call with the names of the operation and the
+/// file. An error from it fails the call.
 pub fn watch(
     disk: &Disk,
     before: impl Fn(&str, &str) -> io::Result<()> + Send + Sync + 'static,

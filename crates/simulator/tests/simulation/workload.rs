@@ -119,7 +119,8 @@ impl Machine {
         durability: Durability,
         result: lsm::Result<T>,
     ) -> lsm::Result<()> {
-        // Only a lack of space passes. After any other failure, no write may follow.
+        // A store recovers by itself only from a lack of space. After any other failure, no write
+        // may succeed.
         if result.is_ok() && self.disk.size().is_some() {
             self.history.rule_out();
         }
@@ -136,7 +137,8 @@ impl Machine {
         result.map(drop)
     }
 
-    /// Mostly short and unique; at times empty, or larger than a block or a MemTable.
+    /// A random value. Most are short and unique, and some are empty or larger than a block or a
+    /// MemTable.
     fn value(&mut self) -> Arc<[u8]> {
         let repeats = [0, 30, 1, 1, 1, 1, 1, 2, 2, 3][self.rng.usize(..10)];
         format!("{MARKER}{:08x}", self.rng.u32(..)).repeat(repeats).into_bytes().into()

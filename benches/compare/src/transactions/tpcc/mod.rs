@@ -1,7 +1,8 @@
 //! TPC-C's five transactions in their standard mix, with no think time. It is no audited result.
 //!
-//! A row is the numbers that the transactions use, padded to the specification's size. Its key is
-//! a table's letter and then its ids.
+//! A row is the numbers that the transactions use, padded to the specification's size. Its key is a
+//! table's letter and then its ids. Each table's comment gives the ids in brackets (warehouse,
+//! district, customer, order, item), and then the row's numbers.
 
 mod check;
 mod load;
@@ -73,7 +74,7 @@ impl Table {
         tx.put(&self.key(ids), &self.encode(row))
     }
 
-    /// Returns the row as it was.
+    /// Changes a row, and returns it as it was before.
     fn update(self, tx: &dyn Tx, ids: &[u32], change: impl FnOnce(Row) -> Row) -> Result<Row> {
         let row = self.find(tx, ids, true)?.context("a row is missing")?;
         self.put(tx, ids, change(row)).map(|()| row)

@@ -85,7 +85,7 @@ fn delivery(tx: &dyn Tx, w: u32, _: u32, rng: &mut Rng) -> Result<()> {
         let Some((o, _)) = NEW_ORDER.under(tx, &[w, d], Which::FirstForUpdate)?.pop() else {
             continue;
         };
-        // A scan of RocksDB's locks nothing, so another delivery may have taken the order.
+        // A scan in RocksDB locks nothing, so another delivery may have taken the order.
         if NEW_ORDER.find(tx, &[w, d, o], true)?.is_none() {
             continue;
         }
@@ -130,7 +130,8 @@ fn stock_level(tx: &dyn Tx, w: u32, d: u32, rng: &mut Rng) -> Result<()> {
     Ok(())
 }
 
-/// Six times in ten, the middle one of those with some last name.
+/// Chooses a customer. Six times in ten it chooses a last name, and takes the middle one of the
+/// customers with that name.
 fn customer(tx: &dyn Tx, w: u32, d: u32, rng: &mut Rng) -> Result<u32> {
     if rng.u8(..100) >= 60 {
         return Ok(skewed(rng, 1023, CUSTOMERS));

@@ -21,7 +21,7 @@ enum Who {
     Unknown,
     ReaderElsewhere,
     Reader,
-    /// Of another prefix, and a reader of this one.
+    /// This client may write under another prefix, and only read under this one.
     WriterElsewhere,
     Writer,
     KeyspaceAdmin,
@@ -29,7 +29,7 @@ enum Who {
     Owner,
 }
 
-/// A method, a request, and the least client that may make it.
+/// Each case is a method, a request, and the client with the fewest rights that may make it.
 fn cases() -> Vec<(String, Vec<u8>, Who)> {
     macro_rules! store {
         ($($who:ident $method:ident($request:ident { $($field:ident: $value:expr),* }))*) => {vec![$(

@@ -60,7 +60,8 @@ async fn no_write_lands_after_the_revocation_of_its_right_has_returned() {
 
     let write = client.put("k", "late");
     let revoke = async {
-        // By then the write waits for the lock, or else it is refused and the test shows less.
+        // After this pause the write should be waiting for the lock. If it is late, it is refused,
+        // and the test passes but shows less.
         tokio::time::sleep(std::time::Duration::from_millis(300)).await;
         owner.revoke(&who.certificate).await.unwrap();
         site.fixture.db().get("k").unwrap()

@@ -145,7 +145,7 @@ async fn a_client_sees_and_settles_only_what_is_its_own() {
 async fn the_rights_themselves_are_out_of_reach() {
     let site = Site::new();
     let owner = site.owner().await;
-    let _ = site.client_with(Right::Read, None, "").await;
+    site.client_with(Right::Read, None, "").await;
     assert_eq!(owner.keyspaces().await.unwrap(), ["default"]);
     let refused = [
         refusal(owner.keyspace(".access").put("k", "v").await),

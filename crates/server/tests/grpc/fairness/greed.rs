@@ -43,7 +43,7 @@ pub struct Greedy {
     etcd: Etcd,
     random: fastrand::Rng,
     held: Vec<Box<dyn Any + Send + Sync>>,
-    /// They go on reading while the client is idle.
+    /// Tasks that go on reading scans and watches while the client is otherwise idle.
     readers: JoinSet<()>,
     watches: usize,
     watched: Vec<u8>,
@@ -89,7 +89,8 @@ impl Greedy {
         self
     }
 
-    /// `None` if it is refused, or has nothing more to ask for.
+    /// Makes one greedy request. Returns `None` if it is refused, or if there is nothing more to
+    /// ask for.
     async fn step(&mut self, greed: Greed) -> Option<()> {
         let size = self.random.usize(..1 << 20);
         match greed {
@@ -111,7 +112,7 @@ impl Greedy {
                 self.watch(greed).await?
             }
             Greed::Watches | Greed::UnreadWatches => {
-                // There are only a few, so that the watchers can catch up in the end.
+                // Only a few puts are made, so that the watchers can catch up in the end.
                 (self.watched_puts < MAX_WATCHED_PUTS).then_some(())?;
                 let put = PutRequest {
                     key: self.watched.clone(),

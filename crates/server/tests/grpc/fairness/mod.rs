@@ -26,7 +26,7 @@ async fn site() -> Site {
     site
 }
 
-/// What an application does all day. Nothing of it may be refused.
+/// One round of an ordinary application's calls, none of which may be refused.
 async fn work_modestly(client: &Client, etcd: &mut Etcd, round: u32) {
     let value = vec![round as u8; 50_000];
     client.put("modest", &value).await.unwrap();
@@ -88,7 +88,7 @@ async fn run_beside_greed(seed: u64) {
     })
     .await;
 
-    // They keep their connections and all that they have opened, and do nothing more.
+    // The greedy clients keep their connections and all that they have opened, and do nothing more.
     stop.send(true).unwrap();
     let idle = soon("the greedy go idle", running.join_all()).await;
     let streams: usize = idle.iter().map(Greedy::open_watches).sum();
@@ -156,7 +156,7 @@ async fn a_client_that_has_all_its_slots_leaves_some_for_the_next() {
     let next = site.connect(&site.client_with(Right::Write, None, "").await).await;
     for (pessimistic, most, what) in [(true, 32, "pessimistic"), (false, 1024, "open")] {
         let (open, refused) = open_all(&greedy, pessimistic, async |_, _| Ok(())).await;
-        // Those of the first round may not all have ended.
+        // The pessimistic transactions of the first round may not all have ended yet.
         assert!((most - 33..=most).contains(&(open.len() as i32)), "{}", open.len());
         assert!(refused.contains(&format!("too many {what} transactions")), "{refused}");
         next.begin(TransactionOptions::default().pessimistic(pessimistic)).await.unwrap();
@@ -231,7 +231,8 @@ async fn peers_that_never_finish_their_handshake_give_way_to_the_owner() {
         silent.push(tokio::net::TcpStream::connect(site.fixture.address).await.unwrap());
     }
     site.owner().await.put("k", "v").await.unwrap();
-    // The owner has not waited for their timeouts, which would have ended the sixtieth too.
+    // The owner got in by displacing the oldest silent peer. Had it waited for their timeouts, the
+    // sixtieth would be closed too.
     let is_open = |at: usize| silent[at].try_read(&mut [0]).is_err();
     assert!(!is_open(0) && is_open(59));
 }

@@ -1,5 +1,5 @@
-//! What follows a write that has failed: new files after a lack of space, and another try after a
-//! table that nothing refers to.
+//! What follows a failed write. After a lack of space the store moves onto new files. A failed
+//! table that nothing refers to is simply written again.
 
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
@@ -11,7 +11,7 @@ use lsm::{Db, ErrorKind};
 use simulator::{Fault, KEYS};
 
 use super::ENOUGH;
-use crate::attacks::{kind, names, roomy};
+use crate::attacks::{kind, names, single_log_store};
 use crate::machine::{Machine, sweep_disk_calls};
 use crate::seeds;
 use crate::watched::watch;
@@ -63,7 +63,7 @@ fn the_move_onto_new_files_may_crash_at_any_step() {
 #[test]
 fn a_failed_commit_cannot_stand_in_for_the_one_that_followed() {
     seeds::each(4, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         machine.disk.resize(ENOUGH);
         machine.disk.plan(Fault::Full, 1);
         assert_eq!(kind(machine.put(&db, 0, Synced)), Some(ErrorKind::OutcomeUnknown));
@@ -86,7 +86,7 @@ fn a_failed_commit_cannot_stand_in_for_the_one_that_followed() {
 fn a_store_that_another_instance_has_opened_meanwhile_does_not_go_on() {
     // On these seeds the disk has no locks.
     seeds::each(2, |seed| {
-        let (mut machine, db) = roomy(seed + 2);
+        let (mut machine, db) = single_log_store(seed + 2);
         machine.disk.plan(Fault::Full, 0);
         assert!(machine.put(&db, 0, Synced).is_err());
         machine.disk.mend();
@@ -121,14 +121,15 @@ fn a_table_that_fails_is_removed_and_halts_nothing() {
 #[test]
 fn a_merge_that_fails_just_as_the_store_has_new_files_keeps_its_tables() {
     seeds::each(8, |seed| {
-        let (mut machine, db) = roomy(4 * seed);
+        let (mut machine, db) = single_log_store(4 * seed);
         machine.disk.resize(ENOUGH);
         for _ in 0..4 {
             (0..KEYS.len()).for_each(|at| machine.put(&db, at, Synced).unwrap());
             db.flush().unwrap();
         }
         machine.close(&db);
-        // The merge waits at its first table, until the move's last look at the directory.
+        // The merge is paused as it creates its first table. It goes on when the move onto new
+        // files lists the directory for the last time.
         let stage = Arc::new(AtomicU8::new(0));
         let meeting = Arc::new(Barrier::new(2));
         let at = stage.clone();

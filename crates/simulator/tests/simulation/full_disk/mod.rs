@@ -12,7 +12,7 @@ use lsm::storage::Storage;
 use lsm::{Batch, Db, Durability, ErrorKind, TransactionOptions};
 use simulator::{Answers, Fault, Files, KEYS};
 
-use crate::attacks::{kind, roomy};
+use crate::attacks::{kind, single_log_store};
 use crate::machine::Machine;
 use crate::seeds;
 
@@ -92,7 +92,7 @@ fn a_store_that_was_closed_when_the_disk_filled_is_backed_up_and_emptied() {
 #[test]
 fn new_data_is_refused_by_name_and_taken_again_with_no_restart() {
     seeds::each(8, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         machine.work(&db, 20);
         for durability in [Buffered, Synced] {
             machine.disk.fill();
@@ -111,11 +111,11 @@ fn new_data_is_refused_by_name_and_taken_again_with_no_restart() {
     });
 }
 
-/// As when a runaway log takes each byte that the reserve gives up.
+/// This happens when another program takes each byte that the reserve gives up.
 #[test]
 fn a_store_with_no_room_even_to_flush_is_backed_up_and_opens_for_reads() {
     seeds::each(4, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         (0..400).for_each(|_| machine.write(&db, Buffered).unwrap());
         machine.disk.resize(0);
         assert_eq!(kind(machine.write(&db, Buffered)), Some(ErrorKind::OutcomeUnknown));
@@ -142,7 +142,7 @@ fn a_store_with_no_room_even_to_flush_is_backed_up_and_opens_for_reads() {
 #[test]
 fn tables_that_a_killed_merge_has_left_make_room_for_the_next_open() {
     seeds::each(4, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         (0..20).for_each(|_| machine.write(&db, Synced).unwrap());
         let mut files = machine.disk.files();
         files.insert("000001-000900.sst".into(), vec![0; 20_000]);
@@ -154,8 +154,8 @@ fn tables_that_a_killed_merge_has_left_make_room_for_the_next_open() {
 }
 
 #[test]
-fn they_do_so_too_where_a_smaller_budget_cannot_hold_the_log() {
-    let (mut machine, db) = roomy(0);
+fn leftover_tables_make_room_for_a_log_that_a_smaller_budget_cannot_hold() {
+    let (mut machine, db) = single_log_store(0);
     (0..400).for_each(|_| machine.write(&db, Synced).unwrap());
     let mut files = machine.disk.files();
     machine.options = machine.options.memtable_size(4 << 10);
@@ -174,7 +174,7 @@ fn they_do_so_too_where_a_smaller_budget_cannot_hold_the_log() {
 #[test]
 fn a_promise_is_kept_and_a_delete_with_a_request_id_is_taken() {
     seeds::each(2, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         let begin = |key| {
             let tx = db.begin(TransactionOptions::default().pessimistic(true)).unwrap();
             tx.put(key, "value").map(|()| tx).unwrap()
@@ -190,11 +190,12 @@ fn a_promise_is_kept_and_a_delete_with_a_request_id_is_taken() {
     });
 }
 
-/// Were they logged, there would be no room to flush them, and so no way on.
+/// If so many deletes were logged, there would be no room to flush them, and the store would be
+/// stuck.
 #[test]
 fn more_deletes_than_the_reserve_covers_are_refused_and_fewer_are_taken() {
     seeds::each(2, |seed| {
-        let (mut machine, db) = roomy(seed);
+        let (mut machine, db) = single_log_store(seed);
         machine.disk.fill();
         machine.put_until_refused(&db, Synced);
         let deletes = |keys: std::ops::Range<u32>| {

@@ -10,7 +10,7 @@ use crate::machine::root_key;
 
 const MEMTABLE: usize = 1 << 20;
 const VALUE: usize = 16 << 10;
-/// So many that the tenth outweighs the fixed amount.
+/// So many records that the rule's tenth of the tables outweighs its fixed amount.
 const RECORDS: u32 = 16_000;
 
 /// Leaves the store just what the rule asks for.

@@ -82,7 +82,8 @@ fn nothing_hangs_and_only_what_was_acknowledged_is_kept() {
     assert!(reopened.iter().map(Result::unwrap).eq(entries));
 }
 
-/// With no value to free, they would take all the room in which they could be merged away.
+/// The values are tiny, so deletes free next to nothing. Unchecked, they would take all the room
+/// that their own merge needs.
 #[test]
 fn a_flood_of_deletes_leaves_room_to_merge_them() {
     for (mebibytes, memtable, table) in [(1, 16, 16), (8, 256, 256), (8, 2048, 64 << 10)] {

@@ -8,10 +8,11 @@ use simulator::Disk;
 use super::{KIB, cold_key, create, fill, open, options, size, work, written};
 
 const TABLE: usize = 32 * KIB;
-/// Four tables, and what cutting them anew may add.
+/// The most that one merge may write: four tables, and what cutting them anew may add.
 const BOUND: u64 = 4 * TABLE as u64 * 17 / 16;
 
-/// The most that one of the merges of `compact` wrote. Each reports before it ends.
+/// The most bytes that any one merge of `compact` wrote. Each merge reports progress before it
+/// ends, which is when this samples.
 fn most_in(db: &Db, compact: impl FnOnce(&mut dyn FnMut(Progress)) -> Result<()>) -> u64 {
     let mut before = written(db);
     let mut most = 0;
@@ -49,7 +50,8 @@ fn the_merges_of_a_small_store_are_a_part_of_it() {
     assert!((1..size(&db) / 3).contains(&most), "{most} bytes");
 }
 
-/// A small flush is not cut, and neither was any flush of format 1.
+/// A small flush is not cut into several tables, and neither was any flush of format 1. So one
+/// table may span the whole store.
 #[test]
 fn tables_that_span_the_store_are_split_before_they_are_merged() {
     let (disk, db) = create(options(64 * KIB, TABLE));

@@ -33,7 +33,7 @@ fn tables_under_range_deletes_are_dropped_unread_once_no_snapshot_sees_them() {
     let reads_before = reads();
     let snapshot = db.snapshot();
     let whole = size(&db);
-    // No one of them covers a table.
+    // No single range delete covers a whole table.
     db.delete_range(..cold_key(10)).unwrap();
     (1..200).for_each(|i| _ = db.delete_range(cold_key(10 * i)..cold_key(10 * i + 10)).unwrap());
     db.flush().unwrap();

@@ -44,7 +44,10 @@ fn skewed_writes_and_deletes_read_back_at_every_snapshot() {
                         map.retain(|other, _| !(&key..&end).contains(&other));
                         db.delete_range(key..end).unwrap();
                     }
-                    2..40 => _ = (map.remove(&key), db.delete(&key).unwrap()),
+                    2..40 => {
+                        map.remove(&key);
+                        db.delete(&key).unwrap();
+                    }
                     40..45 => _ = db.step(Task::Compact).unwrap(),
                     _ => {
                         let value = vec![round; rng.usize(1..200)];

@@ -1,5 +1,5 @@
-//! Skewed loads beside cold data. With ten times as much of that, compaction writes at most twice
-//! as much.
+//! Skewed loads beside cold data. With ten times as much cold data, compaction may write at most
+//! twice as much.
 
 use fastrand::Rng;
 use lsm::{Db, Options, Snapshot};
@@ -77,7 +77,8 @@ fn written_beside(cold: usize, options: &Options, load: fn(&mut Site, usize)) ->
     site.written
 }
 
-/// In stores of one, two and three levels, with tables of a fixed size and with ones that grow.
+/// Checks `load` in stores of one, two and three levels, with tables of a fixed size and with ones
+/// that grow.
 fn check(load: fn(&mut Site, usize)) {
     let stores = [(400, 128, 64 << 10), (400, 64, 64), (800, 16, 64)];
     let costs = stores.map(|(cold, memtable, table)| {

@@ -11,7 +11,8 @@ use super::site::{Site, sweep_process_calls};
 use super::{Opener, key_with};
 use crate::machine::root_key;
 
-/// `make` is given a store without witnesses, and the process and key for the new one.
+/// Crashes `make` at every step. It builds a new store from a source without witnesses, and is
+/// given that source, a process, and the new store's key.
 fn is_whole_or_finished_by_a_second_run(make: fn(&Site, &Opener, &KeyFile) -> lsm::Result<()>) {
     sweep_process_calls(|seed, calls| {
         let (source, _) = Site::with_history(seed, KeyFile::from(&root_key()));

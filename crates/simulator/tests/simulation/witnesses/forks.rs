@@ -151,7 +151,8 @@ fn a_loss_that_only_the_last_witness_has_heard_of_locks_no_one_out() {
     }
 }
 
-/// The epoch that the witnesses know has no commit, so only they keep it in the lineage.
+/// The epoch that the witnesses know has no commit, so it stays in the lineage only because they
+/// name it.
 #[test]
 fn the_newest_manifest_passes_after_any_number_of_opens_that_did_not_publish() {
     let (site, _) = Site::with_history(0, key_with("abc", 0));

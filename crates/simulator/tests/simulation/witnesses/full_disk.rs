@@ -120,7 +120,7 @@ impl Full {
     }
 }
 
-/// Does `command`, and to `next` what it does to the contents.
+/// Runs `command` on the store, and makes the same change to the expected contents in `next`.
 fn act(
     command: Command,
     db: &Db,
@@ -178,7 +178,8 @@ fn every_command_works_and_may_crash() {
         let mut full = Full::new(seed);
         let mut crashes = 0;
         for command in COMMANDS {
-            // Short lives die in the open, and long ones in the command or the close.
+            // With few calls the process dies in the open, and with many in the command or the
+            // close.
             for longest in [100, 400, 3000] {
                 full.fill();
                 let calls = full.rng.u32(..longest);
@@ -195,7 +196,8 @@ fn every_command_works_and_may_crash() {
     });
 }
 
-/// The old log may go only after a round, and the thread for those has not started yet.
+/// The old log may be deleted only after a witness round, and the thread that runs rounds has not
+/// started yet.
 #[test]
 fn a_store_with_threads_makes_room_while_it_opens() {
     let (mut site, _) = Site::with_history(0, key_with("abc", 0));

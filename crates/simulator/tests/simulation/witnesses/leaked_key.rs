@@ -21,7 +21,8 @@ fn write_stable(db: &Db) -> lsm::Result<()> {
 }
 
 impl Site {
-    /// Does with `key` and a copy of `files` what would take a register over.
+    /// Tries to take the register over with `key` and a copy of `files`, by accepting a loss and by
+    /// a plain open.
     fn take_over(&self, key: &KeyFile, files: &Files) {
         let opener = || self.world.spawn(&disk(files.clone()), IMMORTAL);
         let survey = lsm::witness::survey(key.witnesses().unwrap(), &opener().options).unwrap();
@@ -39,7 +40,7 @@ fn the_old_key_neither_fences_the_store_nor_locks_it_out() {
     let db = rotate(&site.opener(), &old, &site.key).unwrap();
     let crashed = site.disk.files();
     site.take_over(&old, &before);
-    // Its holder can write anything at all to the register that it names.
+    // Whoever holds the old key file can write anything at all to the register that it names.
     site.world.network.overwrite(&old.witnesses().unwrap().register(), b"anything");
 
     site.world
@@ -94,7 +95,7 @@ fn crashes_and_lost_messages_in_a_rotation_and_after_it_lock_no_one_out() {
             site.disk = site.disk.cut_power();
         }
         site.world.network.lose(0);
-        // An open may learn of a late request only by its claim.
+        // A delayed request may show only in an open's own claim, so the first open may fail.
         let open =
             |_| rotate(&site.opener(), &old, &new).or_else(|_| site.opener().open(&new)).ok();
         let db = (0..3).find_map(open).expect("the store is locked out");

@@ -174,7 +174,8 @@ fn without_a_quorum_nothing_is_promised_or_deleted_until_it_returns() {
     assert!(!before.keys().all(|name| site.disk.files().contains_key(name)));
 }
 
-/// Were it counted, it would make a quorum with a witness that has missed the newest heartbeat.
+/// If a wiped witness counted, it would make a quorum with one that has missed the newest
+/// heartbeat.
 #[test]
 fn a_wiped_witness_never_counts_again() {
     let site = Site::new(0, key_with("abc", 0));

@@ -3,7 +3,7 @@
 //! Two instances each open the store once, write at most once, and run one round that makes that
 //! write stable and a read fresh. Any request may be lost, repeated or delivered at any later time,
 //! and any reply may be lost. An instance that is never stepped again has crashed. The first,
-//! read-only check of an open is left out, as it only takes behaviour away.
+//! read-only check of an open is left out, as it can only rule executions out.
 
 use stateright::{Checker, Model, Property};
 

@@ -94,8 +94,8 @@ impl Race {
             Some((self.state_of(&db.snapshot()).unwrap(), db.verify().unwrap()))
         };
         let disks = self.disks.lock().iter().map(Disk::cut_power).collect::<Vec<_>>();
-        // An open may learn of a late request only by its claim, and then refuse a copy in favour
-        // of one that it has passed over.
+        // Each disk is tried twice. A delayed request may show only in an open's own claim, which
+        // then refuses its copy in favour of one that was tried earlier.
         let (state, _) =
             disks.iter().chain(&disks).find_map(reopen).expect("the store is locked out");
         let writes = self.writes.lock();
@@ -103,7 +103,7 @@ impl Race {
         *self.takeovers.lock()
     }
 
-    /// One process, from its open to its end.
+    /// Runs one process, from its open to its end.
     fn live(&self, rng: &mut Rng) {
         let (number, disk) = self.choose_disk(rng);
         let calls = [rng.u32(..150), rng.u32(..1000), IMMORTAL][rng.usize(..3)];
@@ -199,7 +199,8 @@ impl Race {
         Ok(state)
     }
 
-    /// No one edits a file here, so there is never an alarm, except that a copy is out of date.
+    /// Turns an error into `None`, after checking that it is no false alarm. No one edits a file
+    /// here, so the only true alarm is that a copy is out of date.
     fn excuse<T>(&self, opener: &Opener, result: lsm::Result<T>) -> Option<T> {
         use ErrorKind::*;
         let check = |error: &lsm::Error| {

@@ -109,7 +109,8 @@ impl Rotation {
     }
 }
 
-/// With two witnesses that show only a leftover, it is the claim that reveals the live record.
+/// Repeats a rotation on a stale copy. Some witnesses show the record that the first attempt left.
+/// If two do, only the rotation's claim reveals that the new register is live.
 fn rotate_a_stale_copy_again(witnesses_with_leftover: usize) {
     let it = Rotation::killed_before_retiring();
     let old = &it.site.key;

@@ -54,7 +54,8 @@ fn a_restore_under_witnesses_needs_the_owners_word_and_works_once() {
 
         let how = Restore::default().accept_loss(heartbeat);
         let died = site.crash_in(calls, |opener| restore(opener, how.clone()));
-        // Either this finishes the restore, or that is already so far that opening does.
+        // Either the second run finishes the restore, or the first got so far that an open finishes
+        // it.
         let db = restore(&site.opener(), how.clone()).or_else(|_| site.open()).unwrap();
         assert_eq!(db.get("k").unwrap().unwrap(), b"new");
         db.close().unwrap();
