@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 /// The result of an operation on a store.
@@ -70,6 +71,8 @@ pub enum ErrorKind {
 const OUT_OF_SPACE: &str = "out of space; free some disk or delete data, and writes go on";
 
 /// A failed operation: a [`kind`](Self::kind), and a message that says what to do.
+///
+/// The message is complete, so it repeats the text of the [`source`](std::error::Error::source).
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Error(Arc<Details>);
@@ -79,6 +82,19 @@ struct Details {
     message: String,
     damage: Option<(String, u64)>,
     io: Option<io::ErrorKind>,
+    /// The cause never changes once it is set, so a panic cannot leave it half updated.
+    source: Option<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>,
+}
+
+impl Details {
+    fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), damage: None, io: None, source: None }
+    }
+
+    fn tampered(file: impl Display, offset: u64, reason: &str) -> Self {
+        let message = format!("tampered or damaged: {file} at offset {offset}: {reason}");
+        Self { damage: Some((file.to_string(), offset)), ..Self::new(ErrorKind::Tampered, message) }
+    }
 }
 
 impl Error {
@@ -99,7 +115,19 @@ impl Error {
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), damage: None, io: None }))
+        Self(Arc::new(Details::new(kind, message)))
+    }
+
+    /// Records the cause of an error that has just been made, and so has no clones yet.
+    #[cold]
+    pub(crate) fn caused_by(
+        mut self,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        if let Some(details) = Arc::get_mut(&mut self.0) {
+            details.source = Some(AssertUnwindSafe(Box::new(cause)));
+        }
+        self
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -115,8 +143,8 @@ impl Error {
     }
 
     pub(crate) fn out_of_space() -> Self {
-        let (kind, io) = (ErrorKind::OutOfSpace, Some(io::ErrorKind::StorageFull));
-        Self(Arc::new(Details { kind, message: OUT_OF_SPACE.into(), damage: None, io }))
+        let io = Some(io::ErrorKind::StorageFull);
+        Self(Arc::new(Details { io, ..Details::new(ErrorKind::OutOfSpace, OUT_OF_SPACE) }))
     }
 
     /// Whether a full disk or quota is behind this.
@@ -148,19 +176,13 @@ impl Error {
 
     #[cold]
     pub(crate) fn tampered(file: impl Display, offset: u64, reason: &str) -> Self {
-        Self(Arc::new(Details {
-            kind: ErrorKind::Tampered,
-            message: format!("tampered or damaged: {file} at offset {offset}: {reason}"),
-            damage: Some((file.to_string(), offset)),
-            io: None,
-        }))
+        Self(Arc::new(Details::tampered(file, offset, reason)))
     }
 
     #[cold]
     pub(crate) fn missing(file: impl Display) -> Self {
-        let mut error = Self::tampered(file, 0, "the file is missing");
-        Arc::get_mut(&mut error.0).into_iter().for_each(|it| it.io = Some(io::ErrorKind::NotFound));
-        error
+        let details = Details::tampered(file, 0, "the file is missing");
+        Self(Arc::new(Details { io: Some(io::ErrorKind::NotFound), ..details }))
     }
 
     /// A file that is missing is no attack if a later owner has removed it. `is_owner` asks the
@@ -178,41 +200,39 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn io(action: &str, what: impl Display, cause: &io::Error) -> Self {
+    pub(crate) fn io(action: &str, what: impl Display, cause: io::Error) -> Self {
         let message = format!("cannot {action} {what}: {cause}");
-        Self(Arc::new(Details {
-            kind: ErrorKind::Io,
-            message,
-            damage: None,
-            io: Some(cause.kind()),
-        }))
+        let details = Details { io: Some(cause.kind()), ..Details::new(ErrorKind::Io, message) };
+        Self(Arc::new(details)).caused_by(cause)
     }
 
     /// An error of another kind, which this one caused.
     #[cold]
     pub(crate) fn leading_to(&self, kind: ErrorKind, what: &str) -> Self {
         let message = format!("{what}: {self}");
-        Self(Arc::new(Details { kind, message, damage: None, io: self.0.io }))
+        Self(Arc::new(Details { io: self.0.io, ..Details::new(kind, message) }))
+            .caused_by(self.clone())
     }
 
     /// Names the log in which `cause` arose.
     #[cold]
     pub(crate) fn in_log(file: impl Display, cause: hashchain::Error) -> Self {
         use hashchain::Error as Log;
-        match cause {
+        let error = match cause {
             Log::BadHeader => Self::tampered(file, 0, "the header is missing or damaged"),
             Log::WrongKey => Self::tampered(file, 0, "the file is sealed under another key"),
             Log::NewerFormat => Self::newer_format(file),
             Log::Unfinished { offset } => Self::tampered(file, offset, "damaged or cut short"),
             Log::Tampered { offset, reason } => Self::tampered(file, offset, reason),
-            Log::Io(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+            Log::Io(ref cause) if cause.kind() == io::ErrorKind::InvalidData => {
                 Self::tampered(file, 0, "part of the file is missing")
             }
-            Log::Io(cause) => Self::io("read or write", file, &cause),
+            Log::Io(cause) => return Self::io("read or write", file, cause),
             // Whoever met the failure itself tells the store what it was.
             Log::Poisoned => Self::new(ErrorKind::WritesHalted, format!("{file}: {cause}")),
             Log::TooLong | Log::Crypto(_) => Self::new(ErrorKind::Io, format!("{file}: {cause}")),
-        }
+        };
+        error.caused_by(cause)
     }
 }
 
@@ -226,7 +246,7 @@ pub(crate) fn tampering(result: Result<()>) -> Result<Option<Error>> {
 
 impl From<authcrypto::CryptoError> for Error {
     fn from(cause: authcrypto::CryptoError) -> Self {
-        Self::new(ErrorKind::Io, cause.to_string())
+        Self::new(ErrorKind::Io, cause.to_string()).caused_by(cause)
     }
 }
 
@@ -242,4 +262,40 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let cause = self.0.source.as_ref()?;
+        Some(&*cause.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+
+    use super::*;
+
+    #[test]
+    fn a_clone_keeps_the_whole_chain_of_causes() {
+        let failure = Error::io("write", "a file", io::Error::other("no luck"));
+        let error = failure.leading_to(ErrorKind::OutcomeUnknown, "in doubt").clone();
+        assert_eq!(error.to_string(), "in doubt: cannot write a file: no luck");
+        let cause = error.source().unwrap().downcast_ref::<Error>().unwrap();
+        assert_eq!(cause.kind(), ErrorKind::Io);
+        assert!(cause.source().unwrap().is::<io::Error>());
+    }
+
+    #[test]
+    fn a_damaged_log_is_the_cause_of_its_error() {
+        let error = Error::in_log("a log", hashchain::Error::BadHeader);
+        assert_eq!(error.damage(), Some(("a log", 0)));
+        assert!(error.source().unwrap().is::<hashchain::Error>());
+    }
+
+    #[test]
+    fn an_error_may_cross_threads_and_unwinding() {
+        fn check<T: Send + Sync + UnwindSafe + RefUnwindSafe>() {}
+        check::<Error>();
+    }
+}

@@ -20,38 +20,56 @@
 //! ```
 
 mod api;
-mod assembly;
+mod background;
 pub mod backup;
+mod batch;
+mod bounds;
 mod codec;
 mod compaction;
+mod config;
+mod cursor;
+mod durability;
 mod engine;
 mod error;
 mod freshness;
+mod health;
 mod key;
+mod key_rotation;
+mod keyspace;
+mod lookup;
 mod memory;
 mod memtable;
+mod merge;
+mod progress;
 mod range_delete;
 mod read;
 mod recovery;
 pub mod salvage;
+mod signal;
+mod space;
 pub mod storage;
 mod table;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;
 mod transaction;
+mod tree;
+mod verify;
 mod version;
+mod wal;
 pub mod witness;
 mod write;
 
 pub use api::{
-    Compression, Db, Iter, KeyBounds, KeyFile, Keyspace, LevelStats, Options, Progress, Snapshot,
-    Stats, Verified,
+    Batch, Db, Iter, Keyspace, LevelStats, Snapshot, Stats, Swap, Transaction, TransactionKeyspace,
 };
 pub use authcrypto::{RootKey, Suite};
+pub use batch::{MAX_BATCH_SIZE, MAX_KEY_LEN, MAX_VALUE_LEN};
+pub use bounds::KeyBounds;
+pub use config::{Compression, KeyFile, Options};
+pub use durability::{Durability, Position};
 pub use error::{Error, ErrorKind, Result};
 pub use freshness::Heartbeat;
-pub use transaction::{
-    Committed, Swap, Transaction, TransactionIter, TransactionKeyspace, TransactionOptions,
-};
-pub use write::{Batch, Durability, MAX_BATCH_SIZE, MAX_KEY_LEN, MAX_VALUE_LEN, Position};
+pub use progress::Progress;
+pub use transaction::{Committed, TransactionIter, TransactionOptions};
+pub use verify::Verified;

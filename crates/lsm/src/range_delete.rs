@@ -24,7 +24,8 @@ impl RangeDelete {
     }
 }
 
-/// Deletes that may overlap in any way. Their bounds cut the keys into sorted fragments that do not.
+/// Deletes that may overlap in any way. Their bounds cut the keys into sorted fragments that do
+/// not.
 ///
 /// A list of deletes for each fragment could take quadratic memory. So the fragments are the leaves
 /// of a segment tree, and a delete is listed in the few nodes that together make up its range.
@@ -50,7 +51,8 @@ impl RangeDeletes {
         let mut nodes = vec![Vec::new(); 2 * set.bounds.len()];
         let leaf = |key| set.bounds.len() + set.fragment_of(key).unwrap_or(0);
         for delete in &set.deletes {
-            let (mut low, mut high) = (leaf(&delete.range.start), leaf(&delete.range.end));
+            let mut low = leaf(&delete.range.start);
+            let mut high = leaf(&delete.range.end);
             while low < high {
                 for (edge, node) in [(low, low), (high, high - 1)] {
                     if let Some(list) = nodes.get_mut(node).filter(|_| edge % 2 == 1) {
@@ -101,11 +103,13 @@ impl RangeDeletes {
         first_inside < self.starts_before(&range.end) || self.newest(&range.start, MAX_SEQUENCE) > 0
     }
 
-    /// What a reader of them all sees: sorted deletes that do not overlap, fewer than twice as many.
+    /// What a reader of them all sees: sorted deletes that do not overlap, fewer than twice as
+    /// many.
     pub(crate) fn fragments(&self) -> Vec<RangeDelete> {
         let mut fragments = Vec::<RangeDelete>::new();
         for (i, (&start, &end)) in self.bounds.iter().zip(self.bounds.iter().skip(1)).enumerate() {
-            let (start, end) = (self.key(start), self.key(end));
+            let start = self.key(start);
+            let end = self.key(end);
             match (self.newest_in(i, MAX_SEQUENCE), fragments.last_mut()) {
                 (0, _) => {}
                 (sequence, Some(last)) if last.sequence == sequence && last.range.end == start => {

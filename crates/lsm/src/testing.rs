@@ -1,27 +1,7 @@
 //! Hooks for the simulator. No part of the stable API.
+//!
+//! The feature also adds [`Options::manual_background`](crate::Options::manual_background),
+//! [`Db::step`](crate::Db::step) and
+//! [`TransactionOptions::without_validation`](crate::TransactionOptions::without_validation).
 
-pub use crate::engine::Task;
-use crate::{Db, Options, Result, TransactionOptions};
-
-impl Options {
-    /// Starts no threads. Background work is done by [`Db::step`], and by calls that wait for it.
-    pub fn manual_background(mut self) -> Self {
-        self.manual = true;
-        self
-    }
-}
-
-impl Db {
-    /// Does one piece of background work, and says whether there was any.
-    pub fn step(&self, task: Task) -> Result<bool> {
-        self.engine().step(task)
-    }
-}
-
-impl TransactionOptions {
-    /// Commits without checking the reads, which shows that a history checker notices.
-    pub fn without_validation(mut self) -> Self {
-        self.skips_validation = true;
-        self
-    }
-}
+pub use crate::background::Task;

@@ -4,74 +4,36 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::Keyspace;
+use super::{Batch, Keyspace};
 use crate::engine::Engine;
-use crate::key::{KeyspaceId, Sequence};
-use crate::read::Pin;
-use crate::{Batch, Durability, Error, ErrorKind, Position, Result};
+use crate::key::KeyspaceId;
+use crate::keyspace::{LAST_KEYSPACE, NAME_PREFIX, catalog_key, no_such_keyspace};
+use crate::{Durability, Error, ErrorKind, Position, Result};
 
 const DEFAULT_NAME: &str = "default";
-const MAX_NAME_LEN: usize = 255;
-/// In the system keyspace: this and a name map to an id.
-pub(crate) const NAME_PREFIX: &str = "keyspace/";
-/// In the system keyspace: the last id that was given out.
-pub(crate) const LAST_KEYSPACE: &str = "last keyspace";
 
-/// What all handles to one keyspace share.
-pub(crate) struct Space {
-    pub(crate) id: KeyspaceId,
-    pub(super) name: String,
-    instance: u64,
-    /// The keyspace is known to have had its name from this sequence number on.
-    named_since: Sequence,
-    dropped: AtomicBool,
-}
-
-impl Space {
-    /// Whether this may be used with the open store `instance`.
-    #[inline]
-    pub(crate) fn check(&self, instance: u64) -> Result<()> {
-        if self.instance != instance {
-            return Err(Error::invalid(
-                "the keyspace's handle is from another store, or an earlier open",
-            ));
-        }
-        if self.dropped.load(Ordering::Acquire) { Err(no_such_keyspace()) } else { Ok(()) }
-    }
-
-    /// Whether the name belonged to an earlier keyspace at `pin`. Reading this one there would
-    /// find nothing, where the name had contents.
-    pub(crate) fn has_replaced_another(&self, pin: &Pin) -> Result<bool> {
-        if pin.at >= self.named_since {
-            return Ok(false);
-        }
-        let listed_at = KeyspaceId::SYSTEM.key(entry(&self.name)?.as_bytes());
-        let id = pin.engine.get(&listed_at, Some(pin.at))?;
-        Ok(id.is_some_and(|id| id != self.id.prefix()))
-    }
-}
-
-pub(crate) struct Catalog {
+/// Creates, finds and drops keyspaces.
+pub(super) struct Catalog {
     pub(super) default: Keyspace,
     system: Keyspace,
     known: RwLock<HashMap<String, Keyspace>>,
-    /// Held to change the catalog. A lookup never takes it, as its holder may be waiting to write.
-    turn: Mutex<()>,
+    /// This lock is held to change the catalog. A lookup never takes it, as its holder may be
+    /// waiting to write.
+    changing: Mutex<()>,
 }
 
 impl Catalog {
     pub(super) fn new(engine: &Arc<Engine>) -> Self {
-        let default = handle(engine, KeyspaceId::DEFAULT, DEFAULT_NAME);
+        let default = Keyspace::new(engine, KeyspaceId::DEFAULT, DEFAULT_NAME);
         let known = RwLock::new([(DEFAULT_NAME.to_owned(), default.clone())].into());
         Self {
             default,
-            system: handle(engine, KeyspaceId::SYSTEM, ""),
+            system: Keyspace::new(engine, KeyspaceId::SYSTEM, ""),
             known,
-            turn: Mutex::new(()),
+            changing: Mutex::new(()),
         }
     }
 
@@ -79,13 +41,14 @@ impl Catalog {
         self.find(name)?.ok_or_else(no_such_keyspace)
     }
 
-    /// The new keyspace is listed by `batch`, which is empty.
+    /// Returns the keyspace `name`. If that is new, it is listed by a commit of `batch`, which is
+    /// empty.
     pub(super) fn create(&self, name: &str, mut batch: Batch) -> Result<Keyspace> {
         // Looking first spares most callers the wait for a drop that someone's locks hold up.
         if let Some(keyspace) = self.find(name)? {
             return Ok(keyspace);
         }
-        let _turn = self.turn.lock();
+        let _changing = self.changing.lock();
         if let Some(keyspace) = self.find(name)? {
             return Ok(keyspace);
         }
@@ -99,28 +62,31 @@ impl Catalog {
         let id = KeyspaceId(id);
         batch.put_in(&self.system, LAST_KEYSPACE, id.prefix()).put_in(
             &self.system,
-            entry(name)?,
+            catalog_key(name)?,
             id.prefix(),
         );
-        self.system.engine.write(batch, Durability::Synced)?;
+        self.system.engine().transactions().write(batch.0, Durability::Synced)?;
         self.get(name)
     }
 
     pub(super) fn remove(&self, name: &str) -> Result<Position> {
-        let _turn = self.turn.lock();
-        let Keyspace { engine, space } = self.find(name)?.ok_or_else(no_such_keyspace)?;
-        if space.id == KeyspaceId::DEFAULT {
+        let _changing = self.changing.lock();
+        let keyspace = self.get(name)?;
+        let engine = keyspace.engine();
+        let id = keyspace.state().id();
+        if id == KeyspaceId::DEFAULT {
             return Err(Error::invalid("the default keyspace cannot be dropped"));
         }
         let mut batch = Batch::new();
-        batch.delete_in(&self.system, entry(name)?).add_range(Ok(space.id.range()));
-        // Marked under the lock, so that no write to the keyspace commits after the one that empties it.
-        let locks = engine.lock_out(space.id.range())?;
-        let position = engine.submit(batch, Durability::Synced, None)?;
-        space.dropped.store(true, Ordering::Release);
+        batch.delete_in(&self.system, catalog_key(name)?).0.add_range(Ok(id.range()));
+        // The keyspace is marked as dropped under the lock, so that no write to it commits after
+        // the one that empties it.
+        let locks = engine.transactions().lock_range(id.range())?;
+        let position = engine.writer().submit(batch.0, Durability::Synced, None)?;
+        keyspace.state().mark_dropped();
         drop(locks);
         self.known.write().remove(name);
-        engine.flush_soon(position.0);
+        engine.hints().request_flush(position.0);
         Ok(position)
     }
 
@@ -132,7 +98,7 @@ impl Catalog {
     }
 
     /// The name of the keyspace `id`, if it exists.
-    pub(crate) fn name_of(&self, id: KeyspaceId) -> Result<Option<String>> {
+    pub(super) fn name_of(&self, id: KeyspaceId) -> Result<Option<String>> {
         if id == KeyspaceId::DEFAULT {
             return Ok(Some(DEFAULT_NAME.to_owned()));
         }
@@ -146,7 +112,7 @@ impl Catalog {
     }
 
     /// What follows `prefix` in the keys of the system keyspace.
-    pub(crate) fn names_after(&self, prefix: &str) -> impl Iterator<Item = Result<String>> {
+    pub(super) fn names_after(&self, prefix: &str) -> impl Iterator<Item = Result<String>> {
         self.system.prefix(prefix).map(move |entry| Ok(after(prefix, &entry?.0)))
     }
 
@@ -154,10 +120,11 @@ impl Catalog {
         if let Some(keyspace) = self.known.read().get(name) {
             return Ok(Some(keyspace.clone()));
         }
-        // Held while the tree is read, so that a drop cannot pass between that and the insert.
+        // The lock is held while the tree is read, so that no drop comes between that and the
+        // insert.
         let mut known = self.known.write();
-        let Some(id) = self.read_id(&entry(name)?)? else { return Ok(None) };
-        let first_handle = || handle(&self.system.engine, id, name);
+        let Some(id) = self.read_id(&catalog_key(name)?)? else { return Ok(None) };
+        let first_handle = || Keyspace::new(self.system.engine(), id, name);
         Ok(Some(known.entry(name.to_owned()).or_insert_with(first_handle).clone()))
     }
 
@@ -170,41 +137,6 @@ impl Catalog {
     }
 }
 
-fn handle(engine: &Arc<Engine>, id: KeyspaceId, name: &str) -> Keyspace {
-    let is_permanent = [KeyspaceId::SYSTEM, KeyspaceId::DEFAULT].contains(&id);
-    let space = Space {
-        id,
-        name: name.to_owned(),
-        instance: engine.instance,
-        named_since: if is_permanent { 0 } else { engine.visible.load(Ordering::Acquire) },
-        dropped: false.into(),
-    };
-    Keyspace { engine: Arc::clone(engine), space: Arc::new(space) }
-}
-
 fn after(prefix: &str, key: &[u8]) -> String {
     String::from_utf8_lossy(key.get(prefix.len()..).unwrap_or_default()).into_owned()
-}
-
-/// The key under which `name` is listed.
-fn entry(name: &str) -> Result<String> {
-    check_name("a keyspace", name).map(|()| format!("{NAME_PREFIX}{name}"))
-}
-
-/// Names are printed as they are, so they hold no control characters.
-pub(crate) fn check_name(of: &str, name: &str) -> Result<()> {
-    if name.len() > MAX_NAME_LEN {
-        let message = format!("{of}'s name may be at most {MAX_NAME_LEN} bytes long");
-        return Err(Error::new(ErrorKind::LimitExceeded, message));
-    }
-    if name.is_empty() || name.contains(char::is_control) {
-        return Err(Error::invalid(format!(
-            "{of}'s name may not be empty or hold control characters"
-        )));
-    }
-    Ok(())
-}
-
-fn no_such_keyspace() -> Error {
-    Error::new(ErrorKind::NoSuchKeyspace, "no such keyspace; it was dropped, or never created")
 }

@@ -4,24 +4,26 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
 use super::catalog::Catalog;
-use super::{KeyFile, Keyspace, Options, Progress, Stats, Verified};
+use super::{Batch, Keyspace, Stats};
+use crate::config::Intent;
 use crate::engine::Engine;
 use crate::storage::{Directory, LocalStorage, Storage};
+use crate::verify::{Verified, verify};
+use crate::version::State;
 use crate::witness::Confirmation;
-use crate::{Batch, Durability, Error, Heartbeat, Position, Result, recovery};
+use crate::{Durability, Error, Heartbeat, KeyFile, Options, Position, Progress, Result, recovery};
 
 /// An open store, which threads may share. It dereferences to its default [`Keyspace`], where
 /// [`get`](Keyspace::get), [`put`](Keyspace::put) and [`range`](Keyspace::range) are.
 ///
 /// Dropping it closes it; call [`close`](Self::close) to learn whether that worked.
 pub struct Db {
-    pub(crate) catalog: Catalog,
+    pub(super) catalog: Catalog,
     running: Mutex<Option<Running>>,
 }
 
@@ -48,7 +50,8 @@ impl Db {
         Self::start_local(Mode::Create, dir.as_ref(), &key.into(), &options)
     }
 
-    /// Opens the store in `dir`, and recovers it if it was not closed. A failed open changes no data.
+    /// Opens the store in `dir`, and recovers it if it was not closed. A failed open changes no
+    /// data.
     pub fn open(dir: impl AsRef<Path>, key: impl Into<KeyFile>, options: Options) -> Result<Self> {
         Self::start_local(Mode::Open, dir.as_ref(), &key.into(), &options)
     }
@@ -71,12 +74,32 @@ impl Db {
         Self::start(Mode::Open, Directory::new(storage), &key.into(), &options)
     }
 
+    /// Opens the store that a restore or a salvage has written as `state`, in place of the history
+    /// that reached `lost`.
+    pub(super) fn open_assembled(
+        storage: Arc<dyn Storage>,
+        key: &KeyFile,
+        mut options: Options,
+        state: &State,
+        lost: Option<Heartbeat>,
+    ) -> Result<Self> {
+        if key.witnesses().is_some() {
+            options.intent = match lost {
+                Some(lost) => Intent::Restored(lost),
+                None => Intent::Enroll { from: None, abandon: false },
+            };
+        }
+        // Without this heartbeat, the open could accept whatever else is there by now.
+        let assembled = state.freshness().issue(state.flushed)?;
+        Self::open_in(storage, key, options.expect(assembled))
+    }
+
     fn start_local(mode: Mode, dir: &Path, key: &KeyFile, options: &Options) -> Result<Self> {
         options.resolve(mode == Mode::Create)?;
         let label = dir.display().to_string();
-        let storage = LocalStorage::new(dir).map_err(|cause| Error::io("use", &label, &cause))?;
+        let storage = LocalStorage::new(dir).map_err(|cause| Error::io("use", &label, cause))?;
         if mode == Mode::Create {
-            storage.make_directory().map_err(|cause| Error::io("create", &label, &cause))?;
+            storage.make_directory().map_err(|cause| Error::io("create", &label, cause))?;
         }
         Self::start(mode, Directory::new(Arc::new(storage)), key, options)
     }
@@ -86,41 +109,41 @@ impl Db {
         let lock = directory.lock(config.read_only);
         let lock =
             lock.map_err(|error| recovery::explain_absence(error, &directory, key, options))?;
-        let engine = recovery::open(&directory, key, options, config, mode == Mode::Create)?;
+        let engine =
+            Arc::new(Engine::open(&directory, key, options, config, mode == Mode::Create)?);
         let mut running = Running { threads: Vec::new(), _lock: lock };
-        // Halted, the store does not wait at its close for a thread that never ran.
-        let started = engine.start(&mut running.threads).map_err(|cause| engine.halt(&cause));
+        let started = engine.start(&mut running.threads);
         let db = Self { catalog: Catalog::new(&engine), running: Mutex::new(Some(running)) };
         started.map(|()| db)
     }
 
     /// Applies all of `batch` or none. Writers on several threads share log writes and syncs.
     pub fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {
-        self.engine().write(batch, durability)
+        self.engine().transactions().write(batch.0, durability)
     }
 
     /// Makes every write so far durable.
     pub fn sync(&self) -> Result<()> {
-        let last = Position(self.engine().visible.load(Acquire));
-        self.engine().secure_reads(last, Durability::Synced).map(drop)
+        let last = Position(self.engine().tree().visible());
+        self.engine().writer().make_reads_durable(last, Durability::Synced).map(drop)
     }
 
     /// Returns once the witnesses hold a heartbeat that covers `position`, which is from this open.
     pub fn wait_stable(&self, position: Position) -> Result<()> {
-        self.engine().check_readable()?;
-        self.engine().wait_stable(position.0)
+        self.engine().health().check_readable()?;
+        self.engine().publisher().wait_stable(position.0)
     }
 
     /// Asks for a witness round that makes every read so far fresh and every write so far stable.
     /// [`Keyspace::fresh`] is the short way for one snapshot.
     pub fn confirm(&self) -> Confirmation {
-        self.engine().confirm()
+        self.engine().publisher().confirm()
     }
 
     /// Whether [`Stable`](Durability::Stable) writes and fresh reads are on offer: the store has
     /// witnesses, and is open for writing.
     pub fn is_witnessed(&self) -> bool {
-        self.engine().rounds.is_some()
+        self.engine().publisher().is_active()
     }
 
     /// Syncs, and returns a heartbeat that covers every write so far.
@@ -131,20 +154,20 @@ impl Db {
 
     /// A heartbeat for what is already synced. It needs no I/O.
     pub fn synced_heartbeat(&self) -> Result<Heartbeat> {
-        self.engine().check_readable()?;
-        self.engine().freshness.issue(self.engine().synced.load(Acquire))
+        self.engine().health().check_readable()?;
+        self.engine().freshness().issue(self.engine().syncer().synced())
     }
 
     /// The heartbeat that the witnesses hold. It needs no I/O.
     pub fn stable_heartbeat(&self) -> Result<Heartbeat> {
-        self.engine().check_readable()?;
-        self.engine().freshness.issue(self.engine().rounds()?.stable.load(Acquire))
+        self.engine().health().check_readable()?;
+        self.engine().freshness().issue(self.engine().publisher().stable()?)
     }
 
     /// Checks that the store holds all that it held when it issued `heartbeat`.
     pub fn check_heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
-        self.engine().check_readable()?;
-        self.engine().freshness.check(heartbeat, self.engine().visible.load(Acquire))
+        self.engine().health().check_readable()?;
+        self.engine().freshness().check(heartbeat, self.engine().tree().visible())
     }
 
     /// The keyspace `name`, which is created, durably, if it does not exist.
@@ -177,12 +200,12 @@ impl Db {
 
     /// Moves every write so far from memory into tables.
     pub fn flush(&self) -> Result<()> {
-        self.engine().flush()
+        self.engine().scheduler().flush()
     }
 
     /// Returns once no flush or compaction is running or due.
     pub fn wait_for_compaction(&self) -> Result<()> {
-        self.engine().settle()
+        self.engine().scheduler().run_until_idle()
     }
 
     /// Merges everything into one level, which frees the space of all that no snapshot sees.
@@ -193,7 +216,7 @@ impl Db {
     /// Like [`compact`](Self::compact), and reports its progress. `report` must not write to the
     /// store, compact it or close it.
     pub fn compact_with(&self, report: impl FnMut(Progress)) -> Result<()> {
-        self.engine().compact(false, report)
+        self.engine().scheduler().compact(false, report)
     }
 
     /// Seals the store under the root key of `key` from now on, however large it is. After a
@@ -202,13 +225,13 @@ impl Db {
     /// `key` names the same witnesses. If it names another register there, as one from
     /// [`KeyFile::moving_from`] does, the store moves to that, and every witness must answer.
     pub fn rotate_key(&self, key: impl Into<KeyFile>) -> Result<()> {
-        self.engine().rotate_key(&key.into())
+        self.engine().key_rotator().rotate(&key.into())
     }
 
     /// Like [`compact_with`](Self::compact_with), and rewrites every table, so that none is left
     /// whose key an earlier root key can reveal.
     pub fn rekey(&self, report: impl FnMut(Progress)) -> Result<()> {
-        self.engine().compact(true, report)
+        self.engine().scheduler().compact(true, report)
     }
 
     /// Reads and authenticates every live file.
@@ -218,21 +241,42 @@ impl Db {
 
     /// Like [`verify`](Self::verify), and reports its progress.
     pub fn verify_with(&self, report: impl FnMut(Progress)) -> Result<Verified> {
-        self.engine().verify(report)
+        let engine = self.engine();
+        engine.reader().checked(|| verify(engine.log(), engine.tree(), engine.health(), report))
     }
 
     /// Fails if the store has found tampering, has halted writes, is fenced, or is closed. It also
     /// fails for as long as the store is out of space, or its storage fails to take what it writes.
     pub fn health(&self) -> Result<()> {
-        self.engine().check_healthy()
+        self.lasting_health()?;
+        let health = self.engine().health();
+        health.check_not_interrupted()?;
+        if health.is_out_of_space() {
+            return Err(Error::out_of_space());
+        }
+        self.engine().scheduler().check_keeping_up()
     }
 
     /// Like [`health`](Self::health), for the faults that last until the store is reopened. For the
     /// server; no part of the stable API.
     #[doc(hidden)]
     pub fn lasting_health(&self) -> Result<()> {
-        self.engine().check_readable()?;
-        self.engine().failure().map_or(Ok(()), Err)
+        self.engine().health().check_readable()?;
+        self.engine().health().check_not_failed()
+    }
+
+    /// Fails if the last witness round did. It needs no I/O. For the server; no part of the
+    /// stable API.
+    #[doc(hidden)]
+    pub fn check_quorum(&self) -> Result<()> {
+        self.engine().publisher().check_quorum()
+    }
+
+    /// For deletes that are puts to the engine. Fails if the store is out of space, and `bytes`
+    /// more would leave no room for a merge. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn check_headroom(&self, bytes: usize) -> Result<()> {
+        self.engine().writer().check_headroom(bytes as u64)
     }
 
     /// The store's sizes and counters.
@@ -247,17 +291,20 @@ impl Db {
     pub fn close(&self) -> Result<()> {
         let mut running = self.running.lock();
         let Some(Running { threads, _lock }) = running.take() else { return Ok(()) };
-        // Whatever makes this fail, `finish_close` reports.
-        let _ = self.engine().wait_for_level_zero();
-        self.engine().begin_close();
-        threads.into_iter().for_each(|thread| drop(thread.join()));
-        let closed = self.engine().finish_close();
-        self.engine().release();
-        closed
+        self.engine().close(threads)
     }
 
-    pub(crate) fn engine(&self) -> &Engine {
-        &self.catalog.default.engine
+    /// Does one piece of background work, and says whether there was any. For the simulator; no
+    /// part of the stable API.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn step(&self, task: crate::background::Task) -> Result<bool> {
+        self.engine().scheduler().step(task)
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        self.catalog.default.engine()
     }
 }
 
@@ -280,7 +327,7 @@ impl Drop for Db {
 impl fmt::Debug for Db {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Db")
-            .field("at", &self.engine().tables.directory.label)
+            .field("at", &self.engine().tree().directory().label)
             .finish_non_exhaustive()
     }
 }

@@ -29,7 +29,8 @@ struct Running {
 
 impl Iter {
     pub(super) fn new(pin: Result<Arc<Pin>>, range: KeyRange) -> Self {
-        let (front, back) = (Scan::new(Direction::Forward), Scan::new(Direction::Reverse));
+        let front = Scan::new(Direction::Forward);
+        let back = Scan::new(Direction::Reverse);
         Self(pin.map_or_else(State::Failed, |pin| {
             State::Running(Box::new(Running { pin, range, front, back }))
         }))
@@ -64,8 +65,8 @@ impl Running {
             Direction::Forward => (&mut self.front, &self.back),
             Direction::Reverse => (&mut self.back, &self.front),
         };
-        let Pin { engine, at } = &*self.pin;
-        let value = engine.read(|| scan.next(engine, &self.range, *at))?;
+        let reader = self.pin.reader();
+        let value = reader.checked(|| scan.next(reader, &self.range, self.pin.at()))?;
         let met = !other.last_key.is_empty()
             && direction.compare(&scan.last_key, &other.last_key).is_ge();
         let key = scan.last_key.get(KeyspaceId::LEN..).unwrap_or_default();

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Iter, KeyBounds, Snapshot, Space, key_range};
+use super::{Iter, Snapshot};
+use crate::batch::{WriteBatch, check_key};
+use crate::bounds::{KeyBounds, key_range};
 use crate::engine::Engine;
 use crate::key::KeyspaceId;
+use crate::keyspace::KeyspaceState;
 use crate::read::Pin;
-use crate::write::check_key;
-use crate::{Batch, Durability, Position, Result};
+use crate::{Durability, Position, Result};
 
 /// A sorted map within a store. A [`Db`](crate::Db) dereferences to its default one.
 ///
@@ -16,20 +18,30 @@ use crate::{Batch, Durability, Position, Result};
 /// the other levels. A handle does not keep the store open.
 #[derive(Clone)]
 pub struct Keyspace {
-    pub(crate) engine: Arc<Engine>,
-    pub(super) space: Arc<Space>,
+    engine: Arc<Engine>,
+    state: Arc<KeyspaceState>,
 }
 
 impl Keyspace {
+    /// Makes the first handle to the keyspace `id`, which has `name` now.
+    pub(super) fn new(engine: &Arc<Engine>, id: KeyspaceId, name: &str) -> Self {
+        let is_permanent = [KeyspaceId::SYSTEM, KeyspaceId::DEFAULT].contains(&id);
+        let named_since = if is_permanent { 0 } else { engine.tree().visible() };
+        let state = KeyspaceState::new(id, name, engine.tree().instance(), named_since);
+        Self { engine: Arc::clone(engine), state: Arc::new(state) }
+    }
+
     /// The keyspace's name.
     pub fn name(&self) -> &str {
-        &self.space.name
+        self.state.name()
     }
 
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.space.check(self.engine.instance).and_then(|()| check_key(key.as_ref()))?;
-        self.engine.get(&self.space.id.key(key.as_ref()), None)
+        let reader = self.engine.reader();
+        self.state.check(reader.instance())?;
+        check_key(key.as_ref())?;
+        reader.get(&self.state.id().key(key.as_ref()), None)
     }
 
     /// The values of `keys` at one moment, in their order.
@@ -57,48 +69,70 @@ impl Keyspace {
 
     /// The keyspace as it is now, unchanged by later writes.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { pin: Arc::new(Pin::new(&self.engine)), space: Arc::clone(&self.space) }
+        Snapshot::new(Pin::new(self.engine.reader()), &self.state)
     }
 
     /// A snapshot that is known to be current: the witnesses have confirmed that no other instance
     /// has taken the store over, and that nothing which it shows can be lost undetected.
     pub fn fresh(&self) -> Result<Snapshot> {
         let snapshot = self.snapshot();
-        self.engine.confirm().wait().map(|()| snapshot)
+        self.engine.publisher().confirm().wait().map(|()| snapshot)
     }
 
     /// Sets `key` to `value`.
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Position> {
-        self.write(|batch| match self.space.id {
-            KeyspaceId::DEFAULT => batch.put(key, value),
-            _ => batch.put_in(self, key, value),
-        })
+        let mut batch = WriteBatch::default();
+        // The default keyspace cannot be dropped, so the batch need not hold on to it.
+        let id = match self.state.id() {
+            KeyspaceId::DEFAULT => KeyspaceId::DEFAULT,
+            _ => batch.require(&self.state),
+        };
+        batch.add(id, key.as_ref(), Some(value.as_ref()));
+        self.write(batch)
     }
 
     /// Deletes `key`, if it is there.
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<Position> {
-        self.write(|batch| batch.delete_in(self, key))
+        let mut batch = WriteBatch::default();
+        let id = batch.require(&self.state);
+        batch.add(id, key.as_ref(), None);
+        self.write(batch)
     }
 
     /// Deletes the keys in `range`, in one quick step however many they are.
     pub fn delete_range(&self, range: impl KeyBounds) -> Result<Position> {
-        self.write(|batch| batch.delete_range_in(self, range))
+        let mut batch = WriteBatch::default();
+        let id = batch.require(&self.state);
+        batch.add_bounds(id, &range);
+        self.write(batch)
     }
 
     /// Hints that about `bytes` in `range` have been deleted. A few deletes of large values free
     /// their space only when compaction next comes by; with this, it comes once that is worth it.
     pub fn reclaim(&self, range: impl KeyBounds, bytes: u64) {
-        self.engine.note_dead_bytes(key_range(self.space.id, &range), bytes);
+        let range = key_range(self.state.id(), &range);
+        self.engine.hints().note_dead_bytes(range, self.engine.tree().visible(), bytes);
     }
 
-    pub(crate) fn space(&self) -> &Arc<Space> {
-        &self.space
+    #[inline]
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.engine
     }
 
-    fn write(&self, fill: impl FnOnce(&mut Batch) -> &mut Batch) -> Result<Position> {
-        let mut batch = Batch::new();
-        fill(&mut batch);
-        self.engine.write(batch, Durability::Buffered)
+    #[inline]
+    pub(super) fn state(&self) -> &Arc<KeyspaceState> {
+        &self.state
+    }
+
+    fn write(&self, batch: WriteBatch) -> Result<Position> {
+        self.engine.transactions().write(batch, Durability::Buffered)
+    }
+}
+
+impl Snapshot {
+    /// Another keyspace of the same store, at the same moment.
+    pub fn keyspace(&self, keyspace: &Keyspace) -> Result<Self> {
+        self.of_keyspace(&keyspace.state)
     }
 }
 

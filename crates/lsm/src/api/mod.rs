@@ -1,25 +1,24 @@
-//! What a program that uses the library sees.
+//! What a program that uses the library sees. Each call is handed on to a part of the engine.
 
-mod bounds;
+pub(crate) mod backup;
+mod batch;
 mod catalog;
 mod db;
+mod db_backup;
 mod iter;
-mod key_file;
-mod key_text;
 mod keyspace;
-mod new_file;
-mod options;
+mod prepared;
+pub(crate) mod salvage;
 mod snapshot;
 mod stats;
+mod transact;
+mod transaction;
 
-pub use self::bounds::KeyBounds;
-pub(crate) use self::bounds::{key_range, with_prefix};
-pub(crate) use self::catalog::{LAST_KEYSPACE, NAME_PREFIX, Space, check_name};
+pub use self::batch::Batch;
 pub use self::db::Db;
 pub use self::iter::Iter;
-pub use self::key_file::KeyFile;
 pub use self::keyspace::Keyspace;
-pub use self::options::{Compression, Options};
-pub(crate) use self::options::{Config, Intent};
 pub use self::snapshot::Snapshot;
-pub use self::stats::{LevelStats, Progress, Stats, Verified};
+pub use self::stats::{LevelStats, Stats};
+pub use self::transact::Swap;
+pub use self::transaction::{Transaction, TransactionKeyspace};

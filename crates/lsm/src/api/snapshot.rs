@@ -3,24 +3,35 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::bounds::with_prefix;
-use super::{Iter, KeyBounds, Keyspace, Space, key_range};
+use super::Iter;
+use crate::batch::check_key;
+use crate::bounds::{KeyBounds, key_range, with_prefix};
+use crate::keyspace::KeyspaceState;
 use crate::read::Pin;
-use crate::write::check_key;
 use crate::{Position, Result};
 
 /// A keyspace as it was at one moment. While it lives, the store keeps the versions that it sees.
 #[derive(Clone)]
 pub struct Snapshot {
-    pub(super) pin: Arc<Pin>,
-    pub(super) space: Arc<Space>,
+    pin: Arc<Pin>,
+    keyspace: Arc<KeyspaceState>,
 }
 
 impl Snapshot {
+    pub(super) fn new(pin: Pin, keyspace: &Arc<KeyspaceState>) -> Self {
+        Self { pin: Arc::new(pin), keyspace: Arc::clone(keyspace) }
+    }
+
+    /// The same moment in another keyspace, which must be one of the same store.
+    pub(super) fn of_keyspace(&self, keyspace: &Arc<KeyspaceState>) -> Result<Self> {
+        let snapshot = Self { pin: Arc::clone(&self.pin), keyspace: Arc::clone(keyspace) };
+        snapshot.check().map(|()| snapshot)
+    }
+
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         self.check().and_then(|()| check_key(key.as_ref()))?;
-        self.pin.engine.get(&self.space.id.key(key.as_ref()), Some(self.pin.at))
+        self.pin.get(&self.keyspace.id().key(key.as_ref()))
     }
 
     /// The values of `keys`, in their order.
@@ -33,7 +44,10 @@ impl Snapshot {
 
     /// The entries in `range`.
     pub fn range(&self, range: impl KeyBounds) -> Iter {
-        Iter::new(self.check().map(|()| Arc::clone(&self.pin)), key_range(self.space.id, &range))
+        Iter::new(
+            self.check().map(|()| Arc::clone(&self.pin)),
+            key_range(self.keyspace.id(), &range),
+        )
     }
 
     /// The entries whose keys start with `prefix`.
@@ -46,24 +60,18 @@ impl Snapshot {
         self.range(..)
     }
 
-    /// Another keyspace of the same store, at the same moment.
-    pub fn keyspace(&self, keyspace: &Keyspace) -> Result<Self> {
-        let snapshot = Self { pin: Arc::clone(&self.pin), space: Arc::clone(keyspace.space()) };
-        snapshot.check().map(|()| snapshot)
-    }
-
     /// The last write that this sees.
     pub fn position(&self) -> Position {
-        Position(self.pin.at)
+        Position(self.pin.at())
     }
 
     fn check(&self) -> Result<()> {
-        self.space.check(self.pin.engine.instance)
+        self.keyspace.check(self.pin.reader().instance())
     }
 }
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").field("position", &self.pin.at).finish_non_exhaustive()
+        f.debug_struct("Snapshot").field("position", &self.pin.at()).finish_non_exhaustive()
     }
 }

@@ -1,10 +1,7 @@
 //! What a store reports about itself. None of it is a user's data.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use crate::engine::Engine;
 use crate::version::{LEVELS, bytes};
-use crate::witness::Rounds;
 use crate::{Compression, Suite};
 
 /// A store's sizes, and its counters since it was opened.
@@ -73,32 +70,14 @@ pub struct LevelStats {
     pub entries: u64,
 }
 
-/// What a verification read and found intact.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Verified {
-    /// Files.
-    pub files: u64,
-    /// Bytes.
-    pub bytes: u64,
-    /// Entries of tables, with old versions and tombstones.
-    pub entries: u64,
-}
-
-/// How far long work has got.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Progress {
-    /// Bytes read so far.
-    pub done: u64,
-    /// An estimate of the bytes to be read in all.
-    pub total: u64,
-}
-
 impl Stats {
     pub(super) fn of(engine: &Engine) -> Self {
-        let Engine { tables, counters, config, freshness, .. } = engine;
-        let view = engine.view.load();
+        let tree = engine.tree();
+        let tables = tree.tables();
+        let config = engine.config();
+        let freshness = engine.freshness();
+        let publisher = engine.publisher();
+        let view = tree.view();
         let level = |level| {
             let tables = view.version.tables_at(level);
             let entries = tables.clone().map(|table| table.meta.entries).sum();
@@ -106,32 +85,33 @@ impl Stats {
         };
         let memtable_bytes = view.memtables().map(|memtable| memtable.size() as u64).sum();
         let cache_bytes = tables.cache.used().min(config.cache_size as u64);
-        let of_rounds = |read: fn(&Rounds) -> u64| engine.rounds.as_ref().map_or(0, read);
+        let claim = publisher.claim().ok();
+        let quorum = claim.as_ref().map(|claim| &claim.quorum);
         Self {
             store_id: hex::encode(freshness.store),
             suite: tables.suite,
-            compression: engine.layout.compression,
+            compression: tree.layout().compression,
             epoch: freshness.lineage.current.number,
             restored_at: freshness.lineage.restored_at(),
-            stable_sequence: of_rounds(|rounds| rounds.stable.load(Relaxed)),
-            witnesses: of_rounds(|rounds| rounds.claim().quorum.set.addresses().len() as u64),
-            witnesses_failing: of_rounds(|rounds| rounds.claim().quorum.in_trouble() as u64),
-            witness_rounds: of_rounds(|rounds| rounds.succeeded.load(Relaxed)),
-            synced_sequence: engine.synced.load(Relaxed),
-            sequence: engine.visible.load(Relaxed),
+            stable_sequence: publisher.stable().unwrap_or(0),
+            witnesses: quorum.map_or(0, |quorum| quorum.set.addresses().len() as u64),
+            witnesses_failing: quorum.map_or(0, |quorum| quorum.in_trouble() as u64),
+            witness_rounds: publisher.rounds_succeeded(),
+            synced_sequence: engine.syncer().synced(),
+            sequence: tree.visible(),
             levels: (0..LEVELS).map(level).collect(),
             memtable_bytes,
             memory_budget: config.memory_budget as u64,
             memory_used: memtable_bytes + cache_bytes + tables.memory.used() as u64,
-            log_bytes_written: counters.log_bytes.load(Relaxed),
-            flush_bytes_written: counters.flush_bytes.load(Relaxed),
-            compaction_bytes_written: counters.compaction_bytes.load(Relaxed),
-            stall_micros: counters.stall_micros.load(Relaxed),
+            log_bytes_written: engine.log().bytes_written(),
+            flush_bytes_written: engine.flusher().bytes_written(),
+            compaction_bytes_written: engine.compactor().bytes_written(),
+            stall_micros: engine.writer().stall_micros(),
             cache_hits: tables.cache.hits.get(),
             cache_misses: tables.cache.misses.get(),
-            torn_bytes_dropped: counters.torn_bytes.load(Relaxed),
-            out_of_space: engine.is_out_of_space(),
-            reserve_bytes: engine.space.reserve.held(),
+            torn_bytes_dropped: engine.torn_bytes(),
+            out_of_space: engine.health().is_out_of_space(),
+            reserve_bytes: engine.space().reserve_bytes(),
         }
     }
 }

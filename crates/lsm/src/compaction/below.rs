@@ -1,13 +1,13 @@
 //! Whether the runs under a flush or merge hold anything for a delete to hide.
 //!
-//! The ranges of their tables give a first answer. A merge also looks inside, so that the deletes of
-//! a queue in the midst of cold data end here, and never cause that data to be rewritten.
+//! The ranges of their tables give a first answer. A merge also looks inside, so that the deletes
+//! of a queue in the midst of cold data end here, and never cause that data to be rewritten.
 
 use std::sync::Arc;
 
 use crate::Result;
 use crate::key::KeyRange;
-use crate::version::Run;
+use crate::table::Run;
 
 /// Each question earns one credit, and a look that was of no use costs this many.
 const LOOK: u64 = 64;

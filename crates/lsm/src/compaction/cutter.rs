@@ -5,9 +5,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::limits::Limits;
 use crate::key::{KeyRange, KeyspaceId, compare};
-use crate::version::Run;
+use crate::space::Limits;
+use crate::table::Run;
 
 /// How many small tables one flush or merge may make, to set far keys apart from the rest.
 const MAX_SPARE_CUTS: u64 = 8;
@@ -62,7 +62,8 @@ impl Cutter {
         if key == self.last_key {
             return false;
         }
-        let (passes_fence, leaps) = (self.passes_fence(key), self.leaps_to(key));
+        let passes_fence = self.passes_fence(key);
+        let leaps = self.leaps_to(key);
         let Limits { table, crumb, .. } = self.limits;
         let passes_end = |run: &Arc<Run>| {
             run.level > 0 && run.tables_before(key) > run.tables_before(&self.last_key)
@@ -99,7 +100,8 @@ impl Cutter {
         leaps
     }
 
-    /// In a long run it takes several tables to make a leap, or any sparse flush would be full of them.
+    /// In a long run it takes several tables to make a leap, or any sparse flush would be full of
+    /// them.
     fn horizon_of(&self, key: &[u8]) -> Vec<u8> {
         let ends = self.below.iter().filter_map(|run| {
             let next = run.tables.partition_point(|table| *table.meta.range.start <= *key);
@@ -112,7 +114,9 @@ impl Cutter {
 /// Gathers ascending `parts`, each an end and a size, into groups of at most `limit` bytes or one
 /// part. Returns where each group but the last ends.
 pub(super) fn fences<'a>(parts: impl Iterator<Item = (&'a [u8], u64)>, limit: u64) -> Vec<Vec<u8>> {
-    let (mut fences, mut last_end, mut bytes) = (Vec::new(), None, 0);
+    let mut fences = Vec::new();
+    let mut last_end = None;
+    let mut bytes = 0;
     for (end, size) in parts {
         bytes += size;
         if let Some(last_end) = last_end.replace(end).filter(|_| bytes > limit) {

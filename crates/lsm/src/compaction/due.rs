@@ -8,22 +8,20 @@ use super::planner::Planner;
 use super::shape::LEVEL_ZERO_DEPTH;
 use super::stacks::Stack;
 use crate::Result;
-use crate::table::Table;
-use crate::version::{BOTTOM, Run, bytes, hull};
+use crate::table::{Run, Table};
+use crate::version::{BOTTOM, bytes, hull};
 
-/// The most bytes that are rewritten to take one byte down, unless a level is over its size.
-pub(super) const PRICE: u64 = 12;
-/// The same, once reads have paid for it.
+/// Once reads have paid for it, this many bytes may be rewritten to take one byte down.
 const READERS_PRICE: u64 = 128;
 /// Each read that searches several runs earns this many bytes of an early merge.
 const BYTES_PER_READ: u64 = 1024;
-/// Under a flood of writes a stack may grow this deep, as each merge rewrites the level below.
-const DEPTH_IN_FLOOD: usize = 10;
+/// During a burst of writes a stack may grow this deep, as each merge rewrites the level below.
+const DEPTH_IN_BURST: usize = 10;
 
 impl<'a> Planner<'a> {
     /// For the fullest level that is due.
-    pub(super) fn due(&self, flood: bool) -> Result<Option<Plan>> {
-        let stack = self.fullest_stack(flood || self.limits.is_remote);
+    pub(super) fn due(&self, in_write_burst: bool) -> Result<Option<Plan>> {
+        let stack = self.fullest_stack(in_write_burst || self.limits.is_remote);
         let fullest = self.fullest_level();
         match (stack.filter(|(full, _)| *full >= 1.0), fullest) {
             (Some((full, stack)), other) if other.is_none_or(|(other, ..)| full >= other) => {
@@ -49,7 +47,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn fullest_stack(&self, flood: bool) -> Option<(f64, Stack)> {
+    fn fullest_stack(&self, in_write_burst: bool) -> Option<(f64, Stack)> {
         let mut ages: Vec<_> = self.version.tables_at(0).map(|table| table.meta.oldest).collect();
         ages.sort_by_key(|&oldest| Reverse(oldest));
         let recent = ages.get(LEVEL_ZERO_DEPTH - 2).copied().unwrap_or(0);
@@ -59,15 +57,16 @@ impl<'a> Planner<'a> {
             } else {
                 self.version.runs_at(0).filter(|run| run.bytes_in(&stack.range) > 0).count()
             };
-            let is_patient = flood && stack.bytes + stack.bytes / 8 < self.overlap(0, &stack.range);
-            let limit = if is_patient { DEPTH_IN_FLOOD } else { LEVEL_ZERO_DEPTH };
+            let is_patient =
+                in_write_burst && stack.bytes + stack.bytes / 8 < self.overlap(0, &stack.range);
+            let limit = if is_patient { DEPTH_IN_BURST } else { LEVEL_ZERO_DEPTH };
             // A stack that later flushes pass by would never grow deep.
             let is_passed = stack.tables.iter().all(|table| table.meta.newest < recent);
             (depth as f64 / limit as f64).max(if is_passed { 1.0 } else { 0.0 })
         };
         let stacks = self.stacks().into_iter().map(|stack| (fullness(&stack), stack));
         let (full, stack) = stacks.rev().max_by(|a, b| a.0.total_cmp(&b.0))?;
-        Some((full.max(self.version.level_zero_len() as f64 / DEPTH_IN_FLOOD as f64), stack))
+        Some((full.max(self.version.level_zero_len() as f64 / DEPTH_IN_BURST as f64), stack))
     }
 
     /// The fullest of the deeper levels that are due, and its table that is cheapest to take down.

@@ -10,8 +10,8 @@ use super::planner::Planner;
 use super::retention::first_reader;
 use crate::Result;
 use crate::key::{KeyRange, Sequence};
-use crate::table::{Table, TableMeta};
-use crate::version::{BOTTOM, Run, Version, bytes};
+use crate::table::{Run, Table, TableMeta};
+use crate::version::{BOTTOM, Version, bytes};
 
 /// What a table's range deletes hide is estimated from this many of them.
 const SAMPLES: usize = 64;
@@ -35,7 +35,8 @@ impl Garbage<'_> {
 
 /// Drops the tables that range deletes hide wholly, from every reader who could see any of them.
 ///
-/// A transaction that began before such a table was written still finds its conflict, in the delete.
+/// A transaction that began before such a table was written still finds its conflict, in the
+/// delete.
 pub(super) fn drop_hidden(version: &Version, snapshots: &[Sequence]) -> Result<Option<Plan>> {
     let mut hidden = BTreeMap::new();
     for (place, run) in version.runs.iter().enumerate() {
@@ -70,8 +71,8 @@ fn hides(run: &Run, table: &TableMeta, at: Sequence) -> Result<bool> {
 impl<'a> Planner<'a> {
     /// For the table whose garbage is most worth clearing away, if any is.
     ///
-    /// A little is put up with. The oldest table of a time series, which is partly deleted, will soon
-    /// be dropped unread.
+    /// A little is put up with. The oldest table of a time series, which is partly deleted, will
+    /// soon be dropped unread.
     pub(super) fn for_garbage(&self, snapshots: &[Sequence]) -> Result<Option<Plan>> {
         let all = self.garbage(snapshots)?;
         let allowance = (2 * self.limits.table).min(self.version.bytes / 8);
@@ -102,8 +103,8 @@ impl<'a> Planner<'a> {
         best.map(|(_, level, table)| eager.down(level, table)).transpose()
     }
 
-    /// One step towards clearing the garbage of `table`. From level 0 that is an ordinary one, which
-    /// shows whether its deletes hide anything.
+    /// One step towards clearing the garbage of `table`. From level 0 that is an ordinary one,
+    /// which shows whether its deletes hide anything.
     pub(super) fn clear(&self, level: usize, table: &Arc<Table>) -> Result<Plan> {
         if level == 0 { *self } else { self.at_any_price() }.down(level, table)
     }
@@ -119,7 +120,8 @@ impl<'a> Planner<'a> {
             for table in run.tables.iter().filter(is_free) {
                 let lower = below.iter().flat_map(|run| run.tables_in(&table.meta.range));
                 let entries: u64 = lower.clone().map(|table| table.meta.entries).sum();
-                let (lower_bytes, meta) = (bytes(lower), &table.meta);
+                let lower_bytes = bytes(lower);
+                let meta = &table.meta;
                 let by_tombstones = lower_bytes / entries.max(1) * meta.tombstones.min(entries);
                 let freed = own_garbage(meta) + by_tombstones + under_range_deletes(table, below)?;
                 let read = meta.size + lower_bytes;

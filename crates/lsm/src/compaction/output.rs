@@ -2,26 +2,24 @@
 
 use std::iter::Peekable;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::cutter::Cutter;
 use super::retention::Retention;
 use crate::Result;
-use crate::engine::Engine;
 use crate::key::{KeyRange, Stamp};
 use crate::memory::Charge;
 use crate::range_delete::RangeDelete;
+use crate::space::DELETE_MEMORY;
 use crate::storage::{FileKind, FileName};
 use crate::table::{TableBuilder, TableMeta};
+use crate::tree::Tree;
 use crate::version::Change;
 
 /// A table's range deletes are loaded as one, so they may take only this part of the pool.
 const POOL_PER_TABLE: usize = 32;
-/// What a loaded range delete takes beside its keys.
-pub(super) const DELETE_MEMORY: usize = 320;
 
 pub(super) struct Output<'a> {
-    engine: &'a Engine,
+    tree: &'a Tree,
     retention: Retention,
     cutter: Cutter,
     last_key: Vec<u8>,
@@ -29,27 +27,23 @@ pub(super) struct Output<'a> {
     has_last_key: bool,
     /// The range deletes that start after the last key, in order.
     waiting: Peekable<std::vec::IntoIter<RangeDelete>>,
-    /// Those of the open table. The first `carried` began in an earlier one.
+    /// The range deletes of the open table. The first `carried` began in an earlier one.
     deletes: Vec<RangeDelete>,
     carried: usize,
-    /// The size of the others' keys.
+    /// The size of the keys of those that were not carried.
     delete_bytes: usize,
     builder: Option<TableBuilder>,
     tables: Vec<TableMeta>,
-    /// Removed again unless `finish` succeeds.
+    /// These files are removed again unless `finish` succeeds.
     created: Vec<FileName>,
     _charge: Charge,
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(
-        engine: &'a Engine,
-        mut retention: Retention,
-        cutter: Cutter,
-    ) -> Result<Self> {
+    pub(super) fn new(tree: &'a Tree, mut retention: Retention, cutter: Cutter) -> Result<Self> {
         Ok(Self {
-            engine,
-            _charge: engine.tables.memory.charge(TableBuilder::MEMORY + retention.memory()),
+            tree,
+            _charge: tree.tables().memory.charge(TableBuilder::MEMORY + retention.memory()),
             waiting: retention.kept_deletes()?.into_iter().peekable(),
             retention,
             cutter,
@@ -80,15 +74,16 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Returns the changes that put the tables into `level`, and adds their size to `written`.
-    pub(super) fn finish(mut self, level: usize, written: &AtomicU64) -> Result<Vec<Change>> {
+    /// Returns the changes that put the tables into `level`, and the size of those tables.
+    pub(super) fn finish(mut self, level: usize) -> Result<(Vec<Change>, u64)> {
         let end = KeyRange::all().end;
         self.add_deletes_up_to(&end)?;
         self.move_to(&end)?;
         self.cut(&end)?;
         self.created.clear();
-        written.fetch_add(self.tables.iter().map(|meta| meta.size).sum(), Relaxed);
-        Ok(self.tables.drain(..).map(|meta| Change::PlaceTable(level, Arc::new(meta))).collect())
+        let bytes = self.tables.iter().map(|meta| meta.size).sum();
+        let changes = self.tables.drain(..).map(|meta| Change::PlaceTable(level, Arc::new(meta)));
+        Ok((changes.collect(), bytes))
     }
 
     fn add_deletes_up_to(&mut self, key: &[u8]) -> Result<()> {
@@ -109,7 +104,7 @@ impl<'a> Output<'a> {
         let new = self.deletes.len() - self.carried;
         new > self.carried
             && new * DELETE_MEMORY + self.delete_bytes
-                > self.engine.config.pool_size / POOL_PER_TABLE
+                > self.tree.tables().memory.limit() / POOL_PER_TABLE
     }
 
     /// Ends the open table if it should not hold `key`.
@@ -131,7 +126,8 @@ impl<'a> Output<'a> {
             let range = KeyRange { start: key.to_vec(), end };
             self.deletes.push(RangeDelete { range, sequence: delete.sequence });
         }
-        (self.carried, self.delete_bytes) = (self.deletes.len(), 0);
+        self.carried = self.deletes.len();
+        self.delete_bytes = 0;
         if !before.is_empty() {
             self.builder()?;
         }
@@ -143,8 +139,8 @@ impl<'a> Output<'a> {
         match &mut self.builder {
             Some(builder) => Ok(builder),
             none => {
-                let name = self.engine.new_name(FileKind::Table);
-                let builder = TableBuilder::create(&self.engine.tables, name, self.engine.layout)?;
+                let name = self.tree.new_name(FileKind::Table);
+                let builder = TableBuilder::create(self.tree.tables(), name, self.tree.layout())?;
                 self.created.push(name);
                 Ok(none.insert(builder))
             }
@@ -155,6 +151,6 @@ impl<'a> Output<'a> {
 impl Drop for Output<'_> {
     fn drop(&mut self) {
         self.builder = None;
-        self.created.iter().for_each(|&name| self.engine.tables.directory.discard(name));
+        self.created.iter().for_each(|&name| self.tree.directory().discard(name));
     }
 }

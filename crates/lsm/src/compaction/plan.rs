@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::table::Table;
-use crate::version::{Run, Version, hull};
+use crate::table::{Run, Table};
+use crate::version::{Version, hull};
 
 pub(super) enum Plan {
     /// Removes tables of which no reader sees anything.
@@ -36,7 +36,9 @@ impl Plan {
         mut walls: Vec<Vec<u8>>,
     ) -> Result<Self> {
         let names: BTreeSet<_> = tables.iter().map(|table| table.meta.name).collect();
-        let (range, mut inputs, mut below) = (hull(tables), Vec::new(), Vec::new());
+        let range = hull(tables);
+        let mut inputs = Vec::new();
+        let mut below = Vec::new();
         for run in &version.runs {
             let own = run.tables_in(&range).iter().filter(|table| names.contains(&table.meta.name));
             let own: Vec<_> = own.cloned().collect();

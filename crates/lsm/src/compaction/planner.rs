@@ -7,14 +7,17 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::limits::{Limits, Load};
 use super::plan::Plan;
 use super::shape::Shape;
 use crate::Result;
+use crate::config::Config;
 use crate::key::KeyRange;
-use crate::table::Table;
-use crate::version::{BOTTOM, Run, Version, bytes, hull};
+use crate::space::{Limits, Load};
+use crate::table::{Run, Table};
+use crate::version::{BOTTOM, Version, bytes, hull};
 
+/// The most bytes that are rewritten to take one byte down, unless a level is over its size.
+const PRICE: u64 = 12;
 /// A crumb is joined to a merge that is at least this fraction of its size.
 const JOIN_RATIO: u64 = 4;
 /// A split makes no more pieces than this. They can be split again.
@@ -31,6 +34,10 @@ pub(super) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
+    pub(super) fn new(version: &'a Version, limits: Limits, config: &Config) -> Self {
+        Self { version, limits, shape: Shape::of(version, config), price: Some(PRICE) }
+    }
+
     pub(super) fn at_any_price(self) -> Self {
         Self { price: None, ..self }
     }
@@ -76,7 +83,8 @@ impl<'a> Planner<'a> {
     /// `table`, and those beside it that can go along without any more being rewritten.
     fn with_neighbours(&self, level: usize, table: &Arc<Table>, target: usize) -> Vec<Arc<Table>> {
         let lower = self.tables_in(target, &table.meta.range);
-        let (room, mut load) = (hull(lower), Load::of(lower).and([table]));
+        let room = hull(lower);
+        let mut load = Load::of(lower).and([table]);
         let mut upper = vec![Arc::clone(table)];
         for other in self.tables_in(level, &room) {
             let both = hull([table, other]);
@@ -122,7 +130,8 @@ impl<'a> Planner<'a> {
         if self.fit(upper, lower) {
             return self.merge(level, upper, lower, target);
         }
-        let (mut walls, mut load) = (Vec::new(), Load::of(upper).and(lower.first()));
+        let mut walls = Vec::new();
+        let mut load = Load::of(upper).and(lower.first());
         for table in lower.iter().skip(1) {
             load = load.and([table]);
             if !self.limits.allow(load) {
@@ -134,7 +143,8 @@ impl<'a> Planner<'a> {
         Plan::merge(self.version, upper, level, walls.into_iter().step_by(step).collect())
     }
 
-    /// Merges `upper` with the `lower` tables that it touches, and with crumbs among and beside them.
+    /// Merges `upper` with the `lower` tables that it touches, and with crumbs among and beside
+    /// them.
     pub(super) fn merge(
         &self,
         level: usize,
@@ -147,7 +157,8 @@ impl<'a> Planner<'a> {
             Some(run) => (&*run.tables, run.overlapping(&hull(&inputs))),
             None => (&[][..], 0..0),
         };
-        // Garbage is looked at as it leaves level 0, and again before it is out of sight at the bottom.
+        // Garbage is looked at as it leaves level 0, and again before it is out of sight at the
+        // bottom.
         let is_fit = |it: &Arc<Table>| !(it.meta.has_garbage() && (level == 0 || target == BOTTOM));
         let can_move =
             start == end && upper.iter().all(is_fit) && Run::new(target, upper.to_vec()).is_ok();
@@ -181,7 +192,9 @@ impl<'a> Planner<'a> {
     /// The ends of `upper` beyond which much of a lower table lies. Writes tend to come back to the
     /// same keys, and a cut there keeps that part out of later merges.
     fn edges(&self, upper: &[Arc<Table>], lower: &[Arc<Table>]) -> Result<Vec<Vec<u8>>> {
-        let (range, all, mut edges) = (hull(upper), KeyRange::all(), Vec::new());
+        let range = hull(upper);
+        let all = KeyRange::all();
+        let mut edges = Vec::new();
         if upper.is_empty() || self.price.is_none() || bytes(upper) < self.limits.crumb {
             return Ok(edges);
         }

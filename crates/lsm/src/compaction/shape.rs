@@ -1,10 +1,10 @@
 //! The levels that a store's size calls for.
 //!
 //! They are sized from the bottom up. There are as few as keep each within [`MAX_FANOUT`] times the
-//! one above, and all steps are equal, which writes the fewest bytes. The levels between level 0 and
-//! these have no size: tables wait there until they are worth merging with what lies below.
+//! one above, and all steps are equal, which writes the fewest bytes. The levels between level 0
+//! and these have no size: tables wait there until they are worth merging with what lies below.
 
-use crate::api::Config;
+use crate::config::Config;
 use crate::version::{BOTTOM, Version, bytes};
 
 /// A part of level 0 is merged down once it is this many tables deep.
@@ -30,7 +30,8 @@ impl Shape {
         Self { top: BOTTOM + 1 - levels, fanout, bottom_bytes, level_zero_bytes }
     }
 
-    /// From 1 up, a level is due that has `bytes` ready to go down. Above the top, any are too many.
+    /// From 1 up, a level is due that has `bytes` ready to go down. Above the top, any are too
+    /// many.
     pub(super) fn fullness(&self, level: usize, bytes: u64) -> f64 {
         if level < self.top {
             return 1.0 + bytes as f64 / self.level_zero_bytes;

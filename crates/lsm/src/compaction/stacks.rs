@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cutter::fences;
-use super::limits::Load;
 use super::plan::Plan;
 use super::planner::Planner;
 use crate::Result;
 use crate::key::KeyRange;
+use crate::space::Load;
 use crate::table::Table;
 use crate::version::{bytes, hull};
 
@@ -26,7 +26,8 @@ fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, crumb: u64) -> Vec<S
     tables.sort_by_key(|table| &table.meta.range.start);
     let mut stacks = Vec::<Stack>::new();
     for table in tables {
-        let (range, bytes) = (&table.meta.range, table.meta.size);
+        let range = &table.meta.range;
+        let bytes = table.meta.size;
         match stacks.last_mut() {
             Some(stack) if stack.range.overlaps(range) || stack.bytes + bytes < crumb => {
                 stack.tables.push(Arc::clone(table));
@@ -104,7 +105,8 @@ fn slice(stack: &[Arc<Table>], fit: impl Fn(&[Arc<Table>]) -> bool) -> Vec<Arc<T
             continue;
         }
         let names: BTreeSet<_> = taken.iter().map(|table| table.meta.name).collect();
-        let (count, mut reach) = (taken.len(), table.meta.range.clone());
+        let count = taken.len();
+        let mut reach = table.meta.range.clone();
         for older in stack.iter().take(place + 1).rev() {
             if older.meta.range.overlaps(&reach) && !names.contains(&older.meta.name) {
                 reach = KeyRange::hull([&reach, &older.meta.range].into_iter()).unwrap_or_default();

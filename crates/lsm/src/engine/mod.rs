@@ -1,197 +1,321 @@
-//! The state of an open store, which the write path, the read path and background work share.
+//! An open store: its parts wired together, and its open, its threads and its close.
 //!
-//! Locks are taken in this order: `rotating`, `wal`, `compacting`, `flushing`, `manifest`. Readers
-//! take none of them: they load the `view`.
+//! Each part owns its state and its locks, and holds the parts below it that it works with.
+//!
+//! # Lock order
+//!
+//! A thread takes locks only from the top of this table down.
+//!
+//! | Lock | Owner | Held for |
+//! |---|---|---|
+//! | Rotation | [`KeyRotator`] | A key rotation |
+//! | Catalog | `api::catalog` | The creation or the drop of a keyspace |
+//! | Keys and ranges, and the gate | [`TransactionManager`] | A transaction, or one commit |
+//! | A prepared transaction | [`TransactionManager`] | The commit that writes or deletes its record |
+//! | Log | [`CommitLog`] | A group of commits, or a move onto new files |
+//! | Compaction | [`Compactor`] | One step of compaction |
+//! | Flush | [`Flusher`] | One flush |
+//! | Spare log | [`Resumer`] | The start of a new log and MANIFEST |
+//! | MANIFEST | [`Tree`] | One change of the tree |
+//!
+//! - Compaction sometimes needs the log. It waits for that only briefly, and then does without.
+//! - The [`Publisher`] has a lock for the length of a round. A round takes none of the locks above,
+//!   so the holder of any of them may wait for one.
+//! - The parts' other locks guard small pieces of state. None of the locks from the log down is
+//!   taken under them.
+//! - Readers take none of the locks above. They load the tree's view.
 
-mod background;
-mod health;
-mod rotation;
-mod signal;
-mod space;
-mod trash;
+mod close;
+mod open;
+mod threads;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-
-pub use self::background::Task;
-use self::health::Health;
-use self::signal::Signal;
-use self::space::Space;
-pub(crate) use self::trash::Trash;
-use crate::api::Config;
-use crate::compaction::Sweeper;
+use crate::Result;
+use crate::background::Scheduler;
+use crate::compaction::{Compactor, Flusher};
+use crate::config::Config;
+use crate::durability::{LogSyncer, Publisher};
 use crate::freshness::Freshness;
-use crate::memory::{BlockCache, Counter, HostMemory, Pool, Region};
-use crate::memtable::{Footprint, MemTable};
-use crate::read::Snapshots;
-use crate::storage::{Directory, FileKind, FileName};
-use crate::table::{Layout, Tables};
-use crate::transaction::Transactions;
-use crate::version::{Change, Manifest, Version, View};
-use crate::witness::Rounds;
-use crate::write::{Queue, Wal};
-use crate::{Error, Result};
+use crate::health::Health;
+use crate::key_rotation::KeyRotator;
+use crate::memory::{BlockCache, HostMemory, Pool, Region};
+use crate::read::Reader;
+use crate::recovery::Resumer;
+use crate::signal::Signal;
+use crate::space::DiskSpace;
+use crate::storage::{Directory, Trash};
+use crate::table::Tables;
+use crate::transaction::TransactionManager;
+use crate::tree::{CompactionHints, Snapshots, Tree};
+use crate::version::Manifest;
+use crate::wal::CommitLog;
+use crate::write::{Admission, WriteController, Writer};
 
+/// The parts of an open store. Each may use only those that are listed after it.
+///
+/// Every handle to a keyspace counts a reference to it. The alignment keeps that count off the
+/// cache lines that reads and writes use.
+#[repr(align(64))]
 pub(crate) struct Engine {
-    /// Tells this open store from every other in the process.
-    pub(crate) instance: u64,
-    pub(crate) config: Config,
-    pub(crate) layout: Layout,
-    pub(crate) tables: Arc<Tables>,
-    pub(crate) host_memory: Option<Arc<HostMemory>>,
-    pub(crate) freshness: Freshness,
-    /// Present if the store has witnesses and is open for writing.
-    pub(crate) rounds: Option<Rounds>,
-    pub(crate) counters: Counters,
-
-    pub(crate) view: ArcSwap<View>,
-    /// The last sequence number that readers see.
-    pub(crate) visible: AtomicU64,
-    /// The last one that is known to be synced. Never above `visible`.
-    pub(crate) synced: AtomicU64,
-    pub(crate) snapshots: Snapshots,
-
-    pub(crate) transactions: Transactions,
-    pub(crate) queue: Queue,
-    /// Absent if the store is read-only or closed.
-    pub(crate) wal: Mutex<Option<Wal>>,
-    /// The same log, for threads that sync it without taking `wal`.
-    pub(crate) open_log: Mutex<Option<(FileName, Arc<hashchain::Syncer>)>>,
-    /// An empty log that is to follow one which has failed.
-    pub(crate) spare_wal: Mutex<Option<Wal>>,
-    pub(crate) manifest: Mutex<Manifest>,
-    pub(crate) space: Space,
-    pub(crate) flushing: Mutex<()>,
-    pub(crate) compacting: Mutex<()>,
-    pub(crate) sweeper: Sweeper,
-    /// Set by each flush, and cleared once the store has been quiet for a while.
-    pub(crate) flood: AtomicBool,
-    /// Reads that have had level 0 to search since it last changed.
-    pub(crate) level_zero_reads: Counter,
-    pub(crate) signal: Arc<Signal>,
-
-    health: Health,
-    pub(crate) rotating: Mutex<()>,
-    wants_sync: AtomicBool,
-    next_file: AtomicU64,
-}
-
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub(crate) log_bytes: AtomicU64,
-    pub(crate) flush_bytes: AtomicU64,
-    pub(crate) compaction_bytes: AtomicU64,
-    pub(crate) stall_micros: AtomicU64,
-    pub(crate) torn_bytes: AtomicU64,
-    /// Since the last change of MemTable.
-    pub(crate) log_syncs: AtomicU64,
+    key_rotator: KeyRotator,
+    transactions: Arc<TransactionManager>,
+    writer: Arc<Writer>,
+    scheduler: Arc<Scheduler>,
+    resumer: Arc<Resumer>,
+    compactor: Arc<Compactor>,
+    flusher: Arc<Flusher>,
+    reader: Arc<Reader>,
+    log: Arc<CommitLog>,
+    space: Arc<DiskSpace>,
+    publisher: Arc<Publisher>,
+    syncer: Arc<LogSyncer>,
+    freshness: Arc<Freshness>,
+    hints: Arc<CompactionHints>,
+    tree: Arc<Tree>,
+    health: Arc<Health>,
+    signal: Arc<Signal>,
+    config: Arc<Config>,
+    /// The bytes that the open dropped from the torn tails of logs.
+    torn_bytes: u64,
 }
 
 impl Engine {
-    /// An engine over the MANIFEST's tables. It has replayed no log, and changes no file of the store.
+    /// Wires up an engine over the MANIFEST's tables. It has replayed no log, and changes no file
+    /// of the store.
     pub(crate) fn new(directory: Directory, manifest: Manifest, config: Config) -> Result<Self> {
-        let config = Config { is_remote: directory.is_remote, ..config };
-        static INSTANCES: AtomicU64 = AtomicU64::new(0);
-        let (host_memory, cache) = match &config.host_memory {
-            Some((path, len)) => {
-                let (arenas, cache) = HostMemory::map(path, *len, config.host_arena_size)?;
-                (Some(arenas), cache)
-            }
-            None => (None, Region::private(config.cache_size)?.with_huge_pages()),
-        };
-        let (state, signal) = (&manifest.state, Arc::<Signal>::default());
-        let tables = Arc::new(Tables {
-            directory,
-            suite: state.identity.suite,
-            filter_seed: state.identity.filter_seed,
-            memory: Pool::new(config.pool_size),
-            open_files: Pool::new(config.max_open_files),
-            cache: BlockCache::new(cache, config.cache_index_size),
-            trash: Trash::new(Arc::clone(&signal), state.register.is_some()),
-        });
-        let active =
-            MemTable::new(config.memtable_size, Footprint::default(), host_memory.as_ref())?;
-        let view = View {
-            active: Arc::new(active),
-            frozen: Vec::new(),
-            version: Arc::new(Version::default().next(state, &tables)?),
-            generation: 0,
-        };
+        let config = Arc::new(Config { is_remote: directory.is_remote, ..config });
+        let signal = Arc::new(Signal::default());
+        let health = Arc::new(Health::new(&config, signal.clone()));
+        let freshness = Arc::new(manifest.state.freshness());
+        let tree = Arc::new(new_tree(directory, manifest, &config, &health, &signal)?);
+        let hints = Arc::new(CompactionHints::new(signal.clone()));
+        let snapshots = Arc::new(Snapshots::new(signal.clone()));
+        let syncer = Arc::new(LogSyncer::new(tree.clone(), health.clone(), signal.clone()));
+        let publisher = Arc::new(Publisher::new(
+            config.read_only,
+            freshness.clone(),
+            syncer.clone(),
+            tree.clone(),
+            health.clone(),
+        ));
+        let space = Arc::new(DiskSpace::new(
+            config.clone(),
+            publisher.clone(),
+            tree.clone(),
+            health.clone(),
+            signal.clone(),
+        ));
+        let log =
+            Arc::new(CommitLog::new(space.clone(), syncer.clone(), tree.clone(), health.clone()));
+        let reader = Arc::new(Reader::new(
+            publisher.clone(),
+            snapshots.clone(),
+            hints.clone(),
+            tree.clone(),
+            health.clone(),
+        ));
+        let flusher = Arc::new(Flusher::new(
+            config.clone(),
+            space.clone(),
+            snapshots.clone(),
+            hints.clone(),
+            tree.clone(),
+        ));
+        let compactor = Arc::new(Compactor::new(
+            config.clone(),
+            log.clone(),
+            space.clone(),
+            snapshots,
+            hints.clone(),
+            tree.clone(),
+            health.clone(),
+        ));
+        let resumer = Arc::new(Resumer::new(
+            config.clone(),
+            flusher.clone(),
+            log.clone(),
+            space.clone(),
+            publisher.clone(),
+            syncer.clone(),
+            tree.clone(),
+            health.clone(),
+        ));
+        let scheduler = Arc::new(Scheduler::new(
+            config.manual,
+            resumer.clone(),
+            compactor.clone(),
+            flusher.clone(),
+            log.clone(),
+            space.clone(),
+            publisher.clone(),
+            syncer.clone(),
+            hints.clone(),
+            tree.clone(),
+            health.clone(),
+            signal.clone(),
+        ));
+        let writer = Arc::new(Writer::new(
+            config.memory_budget,
+            Admission::new(scheduler.clone(), compactor.clone(), space.clone(), health.clone()),
+            WriteController::new(config.clone(), scheduler.clone(), syncer.clone(), tree.clone()),
+            resumer.clone(),
+            reader.clone(),
+            log.clone(),
+            publisher.clone(),
+            syncer.clone(),
+            tree.clone(),
+            health.clone(),
+        ));
+        let transactions = Arc::new(TransactionManager::new(
+            config.lock_timeout,
+            writer.clone(),
+            reader.clone(),
+            tree.clone(),
+            health.clone(),
+        ));
+        let key_rotator = KeyRotator::new(
+            transactions.clone(),
+            scheduler.clone(),
+            resumer.clone(),
+            compactor.clone(),
+            log.clone(),
+            space.clone(),
+            publisher.clone(),
+            freshness.clone(),
+            tree.clone(),
+        );
         Ok(Self {
-            instance: INSTANCES.fetch_add(1, Relaxed),
-            layout: Layout { block_size: config.block_size, compression: state.compression },
-            space: Space::new(&tables.directory, &config, state),
-            config,
-            tables,
-            host_memory,
-            freshness: Freshness::new(state),
-            rounds: None,
-            counters: Counters::default(),
-            view: ArcSwap::from_pointee(view),
-            visible: AtomicU64::new(state.flushed),
-            synced: AtomicU64::new(state.flushed),
-            snapshots: Snapshots::default(),
-            transactions: Transactions::default(),
-            queue: Queue::default(),
-            wal: Mutex::new(None),
-            open_log: Mutex::new(None),
-            spare_wal: Mutex::new(None),
-            manifest: Mutex::new(manifest),
-            flushing: Mutex::new(()),
-            compacting: Mutex::new(()),
-            sweeper: Sweeper::default(),
-            flood: AtomicBool::new(false),
-            level_zero_reads: Counter::default(),
+            key_rotator,
+            transactions,
+            writer,
+            scheduler,
+            resumer,
+            compactor,
+            flusher,
+            reader,
+            log,
+            space,
+            publisher,
+            syncer,
+            freshness,
+            hints,
+            tree,
+            health,
             signal,
-            health: Health::default(),
-            rotating: Mutex::new(()),
-            wants_sync: AtomicBool::new(false),
-            next_file: AtomicU64::new(1),
+            config,
+            torn_bytes: 0,
         })
     }
 
-    pub(crate) fn new_name(&self, kind: FileKind) -> FileName {
-        let epoch = self.freshness.lineage.current.number;
-        FileName { epoch, number: self.next_file.fetch_add(1, Relaxed), kind }
+    pub(crate) fn key_rotator(&self) -> &KeyRotator {
+        &self.key_rotator
     }
 
-    /// Makes `changes` durable, and only then shows them, and `edit`, to readers.
-    pub(crate) fn install(&self, changes: Vec<Change>, edit: impl FnOnce(&mut View)) -> Result<()> {
-        let mut manifest = self.manifest.lock();
-        let old = self.view.load_full();
-        let mut view = View { generation: old.generation + 1, ..View::clone(&old) };
-        if !changes.is_empty() {
-            let placed = changes.iter().filter_map(Change::placed_file).collect();
-            self.record(&mut manifest, changes).inspect_err(|_| manifest.note_unnamed(placed))?;
-            let version = old.version.next(&manifest.state, &self.tables);
-            view.version = Arc::new(version.map_err(|cause| self.halt(&cause))?);
-            self.space.note_state(&manifest.state);
-            if !manifest.is_detached() {
-                manifest.take_unnamed().into_iter().for_each(|name| self.tables.trash.add(name));
-            }
-        }
-        edit(&mut view);
-        self.view.store(Arc::new(view));
-        drop(manifest);
-        self.signal.notify();
-        Ok(())
+    #[inline]
+    pub(crate) fn transactions(&self) -> &Arc<TransactionManager> {
+        &self.transactions
     }
 
-    /// All under the lock: after a failed rewrite, either of two files may be the MANIFEST.
-    fn record(&self, manifest: &mut Manifest, changes: Vec<Change>) -> Result<()> {
-        self.failure().map_or(Ok(()), Err)?;
-        if manifest.is_detached() && !changes.iter().all(Change::can_wait) {
-            return Err(self.interruption().unwrap_or_else(Error::closed));
-        }
-        let is_overgrown = manifest.is_overgrown(self.is_out_of_space());
-        let name = is_overgrown.then(|| self.new_name(FileKind::Manifest));
-        let rewritten = name.map_or(Ok(()), |name| manifest.supersede(name));
-        rewritten.and_then(|()| manifest.commit(changes)).map_err(|cause| {
-            manifest.detach();
-            self.interrupt(&cause)
-        })
+    #[inline]
+    pub(crate) fn writer(&self) -> &Writer {
+        &self.writer
     }
+
+    #[inline]
+    pub(crate) fn scheduler(&self) -> &Scheduler {
+        &self.scheduler
+    }
+
+    #[inline]
+    pub(crate) fn compactor(&self) -> &Compactor {
+        &self.compactor
+    }
+
+    #[inline]
+    pub(crate) fn flusher(&self) -> &Flusher {
+        &self.flusher
+    }
+
+    #[inline]
+    pub(crate) fn reader(&self) -> &Arc<Reader> {
+        &self.reader
+    }
+
+    #[inline]
+    pub(crate) fn log(&self) -> &CommitLog {
+        &self.log
+    }
+
+    #[inline]
+    pub(crate) fn space(&self) -> &DiskSpace {
+        &self.space
+    }
+
+    #[inline]
+    pub(crate) fn publisher(&self) -> &Publisher {
+        &self.publisher
+    }
+
+    #[inline]
+    pub(crate) fn syncer(&self) -> &LogSyncer {
+        &self.syncer
+    }
+
+    #[inline]
+    pub(crate) fn freshness(&self) -> &Freshness {
+        &self.freshness
+    }
+
+    #[inline]
+    pub(crate) fn hints(&self) -> &CompactionHints {
+        &self.hints
+    }
+
+    #[inline]
+    pub(crate) fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    #[inline]
+    pub(crate) fn health(&self) -> &Health {
+        &self.health
+    }
+
+    #[inline]
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(crate) fn torn_bytes(&self) -> u64 {
+        self.torn_bytes
+    }
+}
+
+/// Sets up the memory and the caches that `config` allows, and a tree that uses them.
+fn new_tree(
+    directory: Directory,
+    manifest: Manifest,
+    config: &Config,
+    health: &Arc<Health>,
+    signal: &Arc<Signal>,
+) -> Result<Tree> {
+    let (host_memory, cache) = match &config.host_memory {
+        Some((path, len)) => {
+            let (arenas, cache) = HostMemory::map(path, *len, config.host_arena_size)?;
+            (Some(arenas), cache)
+        }
+        None => (None, Region::private(config.cache_size)?.with_huge_pages()),
+    };
+    let state = &manifest.state;
+    let tables = Arc::new(Tables {
+        directory,
+        suite: state.identity.suite,
+        filter_seed: state.identity.filter_seed,
+        memory: Pool::new(config.pool_size),
+        open_files: Pool::new(config.max_open_files),
+        cache: BlockCache::new(cache, config.cache_index_size),
+        trash: Trash::new(signal.clone(), state.register.is_some()),
+    });
+    Tree::new(manifest, tables, host_memory, config, health.clone(), signal.clone())
 }

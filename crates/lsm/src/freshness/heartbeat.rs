@@ -48,7 +48,8 @@ impl Heartbeat {
 
     fn claim(&self) -> String {
         let Self { generation, sequence, epoch: Epoch { number, id }, .. } = self;
-        let (store, id) = (hex::encode(self.store), hex::encode(id));
+        let store = hex::encode(self.store);
+        let id = hex::encode(id);
         format!("hb1-0-{store}-{generation}-{number}-{id}-{sequence}")
     }
 

@@ -1,37 +1,13 @@
 //! A store's epochs, and where each ended.
 
-use authcrypto::random_bytes;
-
 use super::jump::resume_after;
+use super::{Epoch, Heartbeat, Published};
 use crate::codec::{Decoder, Encode};
 use crate::key::Sequence;
-use crate::witness::Published;
-use crate::{Error, ErrorKind, Heartbeat, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How many past epochs with commits a store remembers.
 const MAX_EPOCHS: usize = 4096;
-
-/// One open for writing. Forks may share a number, but never an id. Creation is epoch 0.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Epoch {
-    pub(crate) number: u64,
-    pub(crate) id: [u8; 16],
-}
-
-impl Epoch {
-    pub(crate) fn new(number: u64) -> Result<Self> {
-        Ok(Self { number, id: random_bytes()? })
-    }
-
-    fn encode(self, out: &mut Vec<u8>) {
-        out.put_varint(self.number);
-        out.extend(self.id);
-    }
-
-    fn decode(input: &mut Decoder<'_>) -> Option<Self> {
-        Some(Self { number: input.varint()?, id: input.array()? })
-    }
-}
 
 #[derive(Clone, Default)]
 pub(crate) struct Lineage {
@@ -46,12 +22,13 @@ pub(crate) struct Lineage {
 }
 
 impl Lineage {
-    /// Ends the current epoch at `last`, and begins `next`. Until that publishes, the witnesses hold
-    /// what is `published`, so its publishers stay.
+    /// Ends the current epoch at `last`, and begins `next`. Until that publishes, the witnesses
+    /// hold what is `published`, so its publishers stay.
     pub(crate) fn begin(&mut self, next: Epoch, last: Sequence, published: &[Published]) {
         self.past.push((self.current, last));
         self.current = next;
-        let (mut end_before, mut with_commits) = (0, 0);
+        let mut end_before = 0;
+        let mut with_commits = 0;
         self.past.retain(|&(epoch, end)| {
             let has_commits = end > std::mem::replace(&mut end_before, end);
             with_commits += usize::from(has_commits);
@@ -148,7 +125,8 @@ impl Lineage {
     }
 
     pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
-        let (current, horizon) = (Epoch::decode(input)?, input.varint()?);
+        let current = Epoch::decode(input)?;
+        let horizon = input.varint()?;
         let past = (0..input.count()?).map(|_| Some((Epoch::decode(input)?, input.varint()?)));
         let past = past.collect::<Option<_>>()?;
         let loss = match input.byte()? {

@@ -4,21 +4,21 @@
 //! it. So an epoch and a sequence number name one point of one history, and a store satisfies a
 //! heartbeat only if that point is in its own past.
 
+mod epoch;
 mod heartbeat;
 mod jump;
 mod lineage;
+mod published;
 
 use authcrypto::{MacKey, Secret};
 use parking_lot::RwLock;
 
+pub(crate) use self::epoch::{Epoch, StoreId};
 pub use self::heartbeat::Heartbeat;
-pub(crate) use self::lineage::{Epoch, Lineage};
+pub(crate) use self::lineage::Lineage;
+pub(crate) use self::published::{Published, RegisterId};
 use crate::key::Sequence;
-use crate::version::State;
-use crate::witness::Published;
 use crate::{Error, ErrorKind, Result};
-
-pub(crate) type StoreId = [u8; 16];
 
 /// Issues and checks a store's heartbeats.
 pub(crate) struct Freshness {
@@ -29,10 +29,15 @@ pub(crate) struct Freshness {
 }
 
 impl Freshness {
-    pub(crate) fn new(state: &State) -> Self {
-        let keys = RwLock::new(state.identity.heartbeat_keys.iter().map(MacKey::new).collect());
-        let is_enrolled = state.register.is_some();
-        Self { store: state.identity.store, lineage: state.lineage.clone(), keys, is_enrolled }
+    /// A store `is_enrolled` if its MANIFEST names a register.
+    pub(crate) fn new(
+        store: StoreId,
+        lineage: Lineage,
+        keys: &[Secret],
+        is_enrolled: bool,
+    ) -> Self {
+        let keys = RwLock::new(keys.iter().map(MacKey::new).collect());
+        Self { store, lineage, keys, is_enrolled }
     }
 
     /// Signs with this key from now on. It is in the synced MANIFEST.
@@ -49,7 +54,8 @@ impl Freshness {
     }
 
     /// Like [`check`](Self::check), for what a witness holds. The store must also descend from the
-    /// publisher: any other copy may hold writes that the publisher never saw, and showed as absent.
+    /// publisher: any other copy may hold writes that the publisher never saw, and showed as
+    /// absent.
     pub(crate) fn check_published(&self, published: &Published, last: Sequence) -> Result<()> {
         self.check(&published.heartbeat, last)?;
         // A record of format 1 has only the publisher's number, which a copy that was never

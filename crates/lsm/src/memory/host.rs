@@ -21,7 +21,7 @@ pub(crate) struct HostMemory {
 impl HostMemory {
     /// Maps the file at `path`, and returns the arenas and the room that is left for the cache.
     pub(crate) fn map(path: &Path, len: usize, arena_len: usize) -> Result<(Arc<Self>, Region)> {
-        let fail = |cause| Error::io("map host memory at", path.display(), &cause);
+        let fail = |cause| Error::io("map host memory at", path.display(), cause);
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).open(path).map_err(fail)?;
         if ![0, len as u64].contains(&file.metadata().map_err(fail)?.len()) {

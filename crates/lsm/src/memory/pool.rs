@@ -32,6 +32,10 @@ impl Pool {
         Arc::new(Self { limit, used, granted, clock })
     }
 
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub(crate) fn used(&self) -> usize {
         self.used.load(Relaxed)
     }

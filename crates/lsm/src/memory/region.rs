@@ -27,11 +27,12 @@ impl Region {
     /// Trusted, zeroed memory, which takes up room only once it is written.
     pub(crate) fn private(len: usize) -> Result<Self> {
         let map = MmapMut::map_anon(Self::padded(len.max(1)))
-            .map_err(|cause| Error::io("allocate", "memory", &cause))?;
+            .map_err(|cause| Error::io("allocate", "memory", cause))?;
         Ok(Self::whole(map.into()))
     }
 
-    /// Asks for huge pages. Clearing one takes as long as twenty writes, so a MemTable does without.
+    /// Asks for huge pages. Clearing one takes as long as twenty writes, so a MemTable does
+    /// without.
     pub(crate) fn with_huge_pages(self) -> Self {
         #[cfg(target_os = "linux")]
         let _ = self.map.advise(memmap2::Advice::HugePage);

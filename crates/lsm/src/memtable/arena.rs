@@ -81,7 +81,8 @@ impl Arena {
 
     /// Replaces `value` with the one at `place`.
     pub(super) fn load(&self, place: Place, value: &mut Vec<u8>) -> Result<()> {
-        let (offset, len) = (place.word as usize * 8, place.value_len as usize);
+        let offset = place.word as usize * 8;
+        let len = place.value_len as usize;
         let Some(outside) = &self.outside else {
             value.resize(len, 0);
             return self.trusted.read(offset, value).ok_or_else(overrun);

@@ -8,9 +8,9 @@ use std::ops::Bound::{Excluded, Included};
 use std::sync::{Arc, Weak};
 
 use super::{MemKey, MemTable, Place};
+use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange, MAX_SEQUENCE, Sequence, Stamp};
 use crate::memory::release_if_large;
-use crate::read::Cursor;
 use crate::{Error, Result};
 
 const MAX_BATCH: usize = 64;
@@ -53,7 +53,8 @@ impl MemCursor {
     fn refill_forward(&mut self, memtable: &MemTable, after: Option<MemKey>) {
         let seek =
             |key: &[u8], stamp| memtable.entries.lower_bound(Included(&MemKey::new(key, stamp)));
-        let (newest, past_oldest) = (Stamp::value(self.at), Stamp(0));
+        let newest = Stamp::value(self.at);
+        let past_oldest = Stamp(0);
         let mut next = match after {
             Some(key) => seek(key.bytes(), past_oldest),
             None => seek(&self.range.start, newest),

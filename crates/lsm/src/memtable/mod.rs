@@ -5,6 +5,7 @@
 mod arena;
 mod cursor;
 mod deletes;
+mod footprint;
 mod key;
 
 use std::ops::Bound;
@@ -17,52 +18,17 @@ use crossbeam_skiplist::SkipMap;
 use self::arena::{Arena, Place};
 pub(crate) use self::cursor::MemCursor;
 use self::deletes::Deletes;
+pub(crate) use self::footprint::{Footprint, NODE_SIZE};
 use self::key::MemKey;
 use crate::Result;
+use crate::batch::Operation;
 use crate::key::{KeyRange, Sequence, Stamp};
+use crate::lookup::{Found, Lookup};
 use crate::memory::HostMemory;
 use crate::range_delete::{RangeDelete, RangeDeletes};
-use crate::read::{Found, Lookup};
-use crate::write::Operation;
 
-/// A skip-list node with its tower and the allocator's header, on average.
-pub(crate) const NODE_SIZE: usize = 80;
 /// Range deletes slow reads and free nothing until they are flushed, so this many fill a MemTable.
 const MAX_RANGE_DELETES: usize = 1024;
-
-/// The room that some writes take.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Footprint {
-    /// Keys and nodes, which are always in trusted memory.
-    index: usize,
-    value_bytes: usize,
-    values: usize,
-}
-
-impl Footprint {
-    pub(crate) fn of<'a>(operations: impl Iterator<Item = Operation<'a>>) -> Self {
-        let mut total = Self::default();
-        for operation in operations {
-            total.index += NODE_SIZE;
-            match operation {
-                Operation::Put { key, value } => {
-                    total.index += MemKey::heap_size(key);
-                    total.value_bytes += value.len();
-                    total.values += 1;
-                }
-                Operation::Delete { key } => total.index += MemKey::heap_size(key),
-                Operation::DeleteRange { start, end } => {
-                    total.index += 4 * NODE_SIZE + start.len() + end.len();
-                }
-            }
-        }
-        total
-    }
-
-    pub(crate) fn size(self) -> usize {
-        self.index + self.value_bytes
-    }
-}
 
 pub(crate) struct MemTable {
     entries: SkipMap<MemKey, Place>,

@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
-use super::{Cursor, Merge};
-use crate::engine::Engine;
+use super::Reader;
+use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange, Sequence, successor};
 use crate::memory::Charge;
 use crate::memtable::MemCursor;
+use crate::merge::Merge;
 use crate::table::{Purpose, RunCursor};
-use crate::version::View;
+use crate::tree::{DeadRange, View};
 use crate::{Error, ErrorKind, Result};
 
 /// A step that passes over this many dead entries asks for them to be cleared away.
@@ -23,7 +24,7 @@ const SEEK_WEIGHT: u64 = 8;
 
 pub(crate) struct Scan {
     direction: Direction,
-    /// The last key that was returned or found deleted. Empty before the first.
+    /// The last key that was returned or found deleted. It is empty before the first.
     pub(crate) last_key: Vec<u8>,
     open: Option<Open>,
 }
@@ -49,20 +50,21 @@ impl Scan {
     /// Moves `last_key` to the next live key in `range`, and returns its value.
     pub(crate) fn next(
         &mut self,
-        engine: &Engine,
+        reader: &Reader,
         range: &KeyRange,
         at: Sequence,
     ) -> Result<Option<Vec<u8>>> {
-        let view = engine.view.load();
+        let view = reader.tree.view();
         self.open.take_if(|open| open.generation != view.generation);
         let open = match &mut self.open {
             Some(open) => open,
             closed => {
                 let rest = rest_of(range, &self.last_key, self.direction);
-                closed.insert(Open::new(engine, &view, rest, self.direction, at)?)
+                closed.insert(Open::new(reader, &view, rest, self.direction, at)?)
             }
         };
-        let (mut passed, mut waste_start) = (0, None);
+        let mut passed = 0;
+        let mut waste_start = None;
         let value = loop {
             if std::mem::replace(&mut open.spent, true) {
                 open.merge.advance()?;
@@ -79,11 +81,14 @@ impl Scan {
             waste_start.get_or_insert_with(|| key.to_vec());
         };
         if let Some(first) = waste_start.filter(|_| passed >= WASTEFUL_STEP) {
-            let (low, high) = ((&first).min(&self.last_key), (&first).max(&self.last_key));
-            engine.note_waste(KeyRange::new(low, &successor(high)), at, passed);
+            let low = (&first).min(&self.last_key);
+            let high = (&first).max(&self.last_key);
+            let range = KeyRange::new(low, &successor(high));
+            reader.hints.note_dead_range(DeadRange { range, up_to: at, dead_entries: passed });
         }
         if value.as_ref().is_some_and(|value| value.len() > RunCursor::MEMORY) {
-            // The cursor has a copy, which no charge covers. Seeking again costs less than reading it did.
+            // The cursor has a copy, which no charge covers. Seeking again costs less than reading
+            // it did.
             self.park();
         }
         Ok(value)
@@ -100,19 +105,22 @@ fn rest_of(range: &KeyRange, last_key: &[u8], direction: Direction) -> KeyRange 
 
 impl Open {
     fn new(
-        engine: &Engine,
+        reader: &Reader,
         view: &View,
         range: KeyRange,
         direction: Direction,
         at: Sequence,
     ) -> Result<Self> {
-        let (range, runs) = (Arc::new(range), &view.version.runs);
+        let range = Arc::new(range);
+        let runs = &view.version.runs;
         let memory = (runs.len() + 1) * RunCursor::MEMORY;
-        let charge = engine.tables.memory.try_charge(memory, MEMORY_SHARE).ok_or_else(|| {
-            let message = "too many scans are open for the memory budget; end some, or raise it";
-            Error::new(ErrorKind::OutOfMemory, message)
-        })?;
-        engine.note_reads(&view.version, SEEK_WEIGHT);
+        let charge =
+            reader.tree.tables().memory.try_charge(memory, MEMORY_SHARE).ok_or_else(|| {
+                let message =
+                    "too many scans are open for the memory budget; end some, or raise it";
+                Error::new(ErrorKind::OutOfMemory, message)
+            })?;
+        reader.hints.note_reads(&view.version, SEEK_WEIGHT);
         let mut merge = Merge::new(direction);
         for memtable in view.memtables() {
             merge.add(MemCursor::new(memtable, Arc::clone(&range), direction, at));

@@ -6,27 +6,31 @@
 
 use std::sync::Arc;
 
+use super::assembly;
 use super::inspect::{Found, inspect};
-use crate::api::Intent;
-use crate::freshness::{Epoch, Freshness};
+use crate::config::{Intent, Witnesses};
+use crate::freshness::{Epoch, Published};
 use crate::storage::Directory;
-use crate::witness::{Bid, Claim, Published, Quorum, Witnesses};
-use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result, assembly};
+use crate::witness::{Bid, Claim, Quorum};
+use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result};
 
-/// A claim is lost to a racing opener, or to what a crashed one left at a witness that was not read.
+/// An open tries this many claims. One can be lost to a racing opener, or to what a crashed one
+/// left at a witness that was not read.
 const MAX_BIDS: usize = 3;
 
 /// A store that may be opened.
-pub(super) struct Admitted {
-    pub(super) found: Found,
+pub(crate) struct Admitted {
+    pub(crate) found: Found,
+    /// What the open is to do about the witnesses.
+    pub(crate) intent: Intent,
     /// The epoch to begin. With witnesses its number is the term, so that the files of a later
     /// owner outrank those of an earlier one, whichever writes last.
-    pub(super) epoch: Epoch,
-    /// What the files were held to.
-    pub(super) published: Vec<Published>,
-    pub(super) claim: Option<Claim>,
+    pub(crate) epoch: Epoch,
+    /// The witnesses' heartbeats that the files were checked against.
+    pub(crate) published: Vec<Published>,
+    pub(crate) claim: Option<Claim>,
     /// The register that the store is moving away from.
-    pub(super) retiring: Option<Claim>,
+    pub(crate) retiring: Option<Claim>,
 }
 
 /// A register that the store is moving away from, as it was read.
@@ -36,14 +40,15 @@ struct OldRegister {
     newest: Published,
 }
 
-pub(super) struct Gate<'a> {
+/// One attempt to open a store, up to the point at which it may write.
+pub(super) struct Opener<'a> {
     pub(super) directory: &'a Directory,
     pub(super) key: &'a KeyFile,
     pub(super) options: &'a Options,
     pub(super) quorum: Option<Arc<Quorum>>,
 }
 
-impl Gate<'_> {
+impl Opener<'_> {
     pub(super) fn admit(&self, intent: &Intent) -> Result<Admitted> {
         let Some(quorum) = &self.quorum else {
             if let Intent::Enroll { .. } = intent {
@@ -51,7 +56,14 @@ impl Gate<'_> {
             }
             let found = self.check(intent, &[])?;
             let epoch = next_epoch(&found, 0)?;
-            return Ok(Admitted { found, epoch, published: vec![], claim: None, retiring: None });
+            return Ok(Admitted {
+                found,
+                intent: intent.clone(),
+                epoch,
+                published: vec![],
+                claim: None,
+                retiring: None,
+            });
         };
         let publisher = |newest: &Option<Published>| newest.as_ref().map(|newest| newest.term);
         let (mut term, mut newest) = quorum.read()?;
@@ -72,12 +84,14 @@ impl Gate<'_> {
                 }
                 Err(error) => return Err(error),
             };
-            (term, newest) = (term.max(read_term), read);
+            term = term.max(read_term);
+            newest = read;
         }
         Err(Error::fenced())
     }
 
-    /// Tries to take the store over from `term`. The inner error is the term that the claim lost to.
+    /// Tries to take the store over from `term`. The inner error is the term that the claim lost
+    /// to.
     fn bid(
         &self,
         quorum: &Arc<Quorum>,
@@ -106,12 +120,20 @@ impl Gate<'_> {
         let epoch = next_epoch(&found, term.max(old.as_ref().map_or(0, |old| old.term)))?;
         if self.options.read_only {
             let published = with(&old);
-            return Ok(Ok(Admitted { found, epoch, published, claim: None, retiring: None }));
+            return Ok(Ok(Admitted {
+                found,
+                intent: intent.clone(),
+                epoch,
+                published,
+                claim: None,
+                retiring: None,
+            }));
         }
         drop(found);
 
         // The old register goes first, so that an owner who stays there outranks this claim too.
-        let (mut published, mut retiring) = (Vec::new(), None);
+        let mut published = Vec::new();
+        let mut retiring = None;
         if let Some(old) = old {
             let (claim, shown) = match old.quorum.claim(epoch, false)? {
                 Bid::Won(claim, shown) => (claim, shown),
@@ -134,7 +156,14 @@ impl Gate<'_> {
         if left.is_some() && left != retiring.as_ref().map(|claim| claim.quorum.set.id()) {
             return Ok(Err(epoch.number));
         }
-        Ok(Ok(Admitted { found, epoch, published, claim: Some(claim), retiring }))
+        Ok(Ok(Admitted {
+            found,
+            intent: intent.clone(),
+            epoch,
+            published,
+            claim: Some(claim),
+            retiring,
+        }))
     }
 
     /// Reads the files, and holds them to all that the key file, the owner and the witnesses ask.
@@ -157,7 +186,7 @@ impl Gate<'_> {
             return Err(Error::new(ErrorKind::WrongKey, message));
         }
         for heartbeat in &self.options.expected {
-            Freshness::new(&found.manifest.state).check(heartbeat, found.last)?;
+            found.manifest.state.freshness().check(heartbeat, found.last)?;
         }
         Ok(found)
     }
@@ -194,11 +223,11 @@ impl Gate<'_> {
         if opens {
             return Err(nothing_is_lost());
         }
-        let freshness = Freshness::new(&found.manifest.state);
+        let freshness = found.manifest.state.freshness();
         freshness.check_origin(lost, is_witnessed)?;
-        let is_settled = freshness.lineage.has_accepted_loss_of(lost)
+        let is_resolved = freshness.lineage.has_accepted_loss_of(lost)
             || freshness.check(lost, found.last).is_ok();
-        if is_settled && !is_witnessed {
+        if is_resolved && !is_witnessed {
             return Err(nothing_is_lost());
         }
         Ok(found)

@@ -2,33 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use super::replay;
-use crate::freshness::Freshness;
+use super::{assembly, replay};
+use crate::freshness::Published;
 use crate::key::Sequence;
-use crate::storage::{Directory, FileKind, FileName};
+use crate::storage::{Directory, FileName, manifest_names};
 use crate::version::Manifest;
-use crate::witness::Published;
-use crate::{Error, ErrorKind, KeyFile, Result, assembly};
+use crate::{Error, ErrorKind, KeyFile, Result};
 
 /// How often files that change under an opener are read again.
 const MAX_READINGS: usize = 16;
 
 /// An intact store.
-pub(super) struct Found {
-    /// With the end of each log noted.
-    pub(super) manifest: Manifest,
-    pub(super) files: BTreeSet<FileName>,
-    pub(super) last: Sequence,
-    pub(super) torn_bytes: u64,
+pub(crate) struct Found {
+    /// The MANIFEST, in whose state the end of each log has been noted.
+    pub(crate) manifest: Manifest,
+    pub(crate) files: BTreeSet<FileName>,
+    pub(crate) last: Sequence,
+    pub(crate) torn_bytes: u64,
 }
 
-/// The store's newest state that satisfies the heartbeats which witnesses have `published`.
+/// Finds the store's newest state that satisfies the heartbeats which witnesses have `published`.
 pub(super) fn inspect(
     directory: &Directory,
     key: &KeyFile,
     published: &[Published],
 ) -> Result<Found> {
-    let (mut files, mut readings) = (directory.list()?.files, 1);
+    let mut files = directory.list()?.files;
+    let mut readings = 1;
     let may_change = key.witnesses().is_some() || directory.is_remote;
     loop {
         let error = match inspect_listed(directory, key, published, &files) {
@@ -52,7 +52,7 @@ fn inspect_listed(
 ) -> Result<Found> {
     let check = |manifest: Manifest| {
         let found = verify(directory, key, manifest, files)?;
-        let freshness = Freshness::new(&found.manifest.state);
+        let freshness = found.manifest.state.freshness();
         published.iter().try_for_each(|it| freshness.check_published(it, found.last))?;
         Ok::<_, Error>(found)
     };
@@ -71,13 +71,14 @@ fn inspect_listed(
     };
     match check(newest) {
         // An opener may have crashed before it published, without having seen what one witness
-        // holds. Nothing has been removed since that was published, so its files are all still here.
+        // holds. Nothing has been removed since that was published, so its files are all still
+        // here.
         Err(error) if error.is_about_freshness() => first_to_pass(&mut names).ok_or(error),
         result => result,
     }
 }
 
-/// The first of `names` whose first record is whole.
+/// Loads the first of `names` whose first record is whole.
 pub(crate) fn newest_manifest(
     directory: &Directory,
     key: &KeyFile,
@@ -96,11 +97,6 @@ pub(crate) fn newest_manifest(
         }
     }
     foreign.map_or(Ok(None), |(_, error)| Err(error))
-}
-
-/// Newest first.
-pub(crate) fn manifest_names(files: &BTreeSet<FileName>) -> impl Iterator<Item = FileName> {
-    files.iter().rev().copied().filter(|name| name.kind == FileKind::Manifest)
 }
 
 pub(crate) fn no_manifest(directory: &Directory, files: &BTreeSet<FileName>) -> Error {
@@ -122,22 +118,11 @@ fn verify(
     mut manifest: Manifest,
     files: &BTreeSet<FileName>,
 ) -> Result<Found> {
-    manifest.check_store(key, directory)?;
+    manifest.check_store(key)?;
     if let Some(name) = manifest.state.files().find(|name| !files.contains(name)) {
         return Err(Error::missing(name));
     }
     manifest.check_no_newer_log(files)?;
     let (last, torn_bytes) = replay::find_ends(directory, &mut manifest.state)?;
     Ok(Found { torn_bytes: torn_bytes + manifest.torn_bytes, manifest, files: files.clone(), last })
-}
-
-impl Manifest {
-    pub(crate) fn check_store(&self, key: &KeyFile, directory: &Directory) -> Result<()> {
-        if key.store().is_some_and(|store| store != self.state.identity.store) {
-            let message =
-                format!("the key file names another store than the one in {}", directory.label);
-            return Err(Error::new(ErrorKind::WrongKey, message));
-        }
-        Ok(())
-    }
 }

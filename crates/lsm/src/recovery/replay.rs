@@ -2,20 +2,21 @@
 //! them. The second pass stops at the ends that the first found, so the host cannot change its
 //! story in between.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
-
+use crate::batch::Commit;
 use crate::codec::Decoder;
-use crate::engine::Engine;
+use crate::compaction::Flusher;
+use crate::config::Config;
 use crate::key::Sequence;
 use crate::memtable::Footprint;
 use crate::storage::Directory;
+use crate::tree::Tree;
 use crate::version::{Log, State};
-use crate::write::Commit;
 use crate::{Error, ErrorKind, Result};
 
 /// Notes each log's end in `state`. Returns the last sequence number, and the bytes of torn tail.
 pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Sequence, u64)> {
-    let (mut last, mut torn_bytes) = (state.flushed, 0);
+    let mut last = state.flushed;
+    let mut torn_bytes = 0;
     for log in &mut state.logs {
         let gap = || Error::tampered(log.name, 0, "commits are missing");
         let (end, torn) = for_each_commit(directory, log, state.flushed, |commit| {
@@ -31,7 +32,7 @@ pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Seq
     Ok((last, torn_bytes))
 }
 
-/// Passes over the commits up to `flushed`, which tables hold.
+/// Visits the commits of `log` after `flushed`. Tables hold the earlier ones.
 fn for_each_commit(
     directory: &Directory,
     log: &Log,
@@ -59,14 +60,27 @@ fn too_large_to_hold(cause: Error) -> Error {
     cause.leading_to(ErrorKind::OutOfSpace, what)
 }
 
-impl Engine {
-    /// Applies the logs to MemTables. Unless the store is read-only, all but two are flushed, which
-    /// is needed only if the logs were written under a larger budget.
-    pub(super) fn replay(&self, logs: &[Log], make_room: impl Fn() -> Result<()>) -> Result<()> {
-        let (directory, flushed) = (&self.tables.directory, self.visible.load(Acquire));
-        let apply = |commit: &Commit<'_>| match self.replay_commit(commit) {
+/// Applies logs to the MemTables of a store that is being opened.
+pub(crate) struct Replay<'a> {
+    config: &'a Config,
+    flusher: &'a Flusher,
+    tree: &'a Tree,
+}
+
+impl<'a> Replay<'a> {
+    pub(crate) fn new(config: &'a Config, flusher: &'a Flusher, tree: &'a Tree) -> Self {
+        Self { config, flusher, tree }
+    }
+
+    /// Applies `logs`, whose ends are known. Unless the store is read-only, all but two MemTables
+    /// are flushed, which is needed only if the logs were written under a larger budget.
+    /// `make_room` is called if such a flush finds the disk full.
+    pub(crate) fn all(&self, logs: &[Log], make_room: impl Fn() -> Result<()>) -> Result<()> {
+        let directory = self.tree.directory();
+        let flushed = self.tree.visible();
+        let apply = |commit: &Commit<'_>| match self.apply(commit) {
             Err(cause) if cause.is_out_of_space() => {
-                make_room().and_then(|()| self.replay_commit(commit)).map_err(too_large_to_hold)
+                make_room().and_then(|()| self.apply(commit)).map_err(too_large_to_hold)
             }
             applied => applied,
         };
@@ -74,45 +88,32 @@ impl Engine {
     }
 
     /// Applies a log for as far as it is intact, and makes that visible.
-    pub(crate) fn replay_what_is_intact(&self, log: &Log) -> Result<()> {
+    pub(crate) fn what_is_intact(&self, log: &Log) -> Result<()> {
         let apply = |commit: &Commit<'_>| {
-            if commit.first != self.visible.load(Acquire) + 1 {
+            let visible = self.tree.visible();
+            if commit.first != visible + 1 {
                 return Err(Error::tampered(log.name, 0, "commits are missing"));
             }
-            self.replay_commit(commit).map(|()| _ = self.visible.fetch_add(commit.count, Release))
+            self.apply(commit)?;
+            self.tree.set_visible(visible + commit.count);
+            Ok(())
         };
-        for_each_commit(&self.tables.directory, log, self.visible.load(Acquire), apply).map(drop)
+        for_each_commit(self.tree.directory(), log, self.tree.visible(), apply).map(drop)
     }
 
-    fn replay_commit(&self, commit: &Commit<'_>) -> Result<()> {
+    fn apply(&self, commit: &Commit<'_>) -> Result<()> {
         let footprint = Footprint::of(commit.operations());
-        if !self.view.load().active.has_room(footprint) {
-            self.set_aside(footprint)?;
+        if !self.tree.view().active.has_room(footprint) {
+            self.flusher.freeze_without_log(footprint)?;
+            self.check_memory()?;
         }
-        self.apply(&self.view.load().active, commit)
+        self.tree.apply(&self.tree.view().active, commit)
     }
 
-    /// Flushes every MemTable on this thread. The MANIFEST is detached, so no log is rotated.
-    pub(super) fn flush_all(&self) -> Result<()> {
-        while self.flush_oldest()? {}
-        if self.view.load().active.last_sequence().is_some() {
-            self.set_aside(Footprint::default())?;
-            self.flush_oldest()?;
-        }
-        Ok(())
-    }
-
-    fn set_aside(&self, first: Footprint) -> Result<()> {
-        if !self.config.read_only && !self.view.load().frozen.is_empty() {
-            self.with_room(|| self.flush_oldest())?;
-        }
-        let next = self.new_memtable(first)?;
-        self.install(Vec::new(), |view| view.freeze(next))?;
-        if !self.config.read_only {
-            return Ok(());
-        }
-        let held: usize = self.view.load().memtables().map(|memtable| memtable.size()).sum();
-        if held > self.config.memory_budget / 4 * 3 {
+    /// A read-only store flushes nothing, so its MemTables may outgrow the budget.
+    fn check_memory(&self) -> Result<()> {
+        let held: usize = self.tree.view().memtables().map(|memtable| memtable.size()).sum();
+        if self.config.read_only && held > self.config.memory_budget / 4 * 3 {
             let message = "the store was not closed, and its log is too large to read within the \
                            memory budget; raise that, or open the store for writing once";
             return Err(Error::new(ErrorKind::OutOfMemory, message));

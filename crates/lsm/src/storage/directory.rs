@@ -35,7 +35,7 @@ impl Directory {
         Self { alias: Some(alias.into()), ..self.clone() }
     }
 
-    pub(super) fn storage(&self) -> Arc<dyn Storage> {
+    pub(crate) fn storage(&self) -> Arc<dyn Storage> {
         Arc::clone(&self.storage)
     }
 
@@ -53,11 +53,11 @@ impl Directory {
     }
 
     pub(crate) fn lock(&self, shared: bool) -> Result<Box<dyn Send + Sync>> {
-        self.storage.lock(shared).map_err(|cause| self.failure("lock", &cause))
+        self.storage.lock(shared).map_err(|cause| self.failure("lock", cause))
     }
 
     pub(crate) fn list(&self) -> Result<Listing> {
-        let names = self.storage.list().map_err(|cause| self.failure("list", &cause))?;
+        let names = self.storage.list().map_err(|cause| self.failure("list", cause))?;
         let is_foreign = |name: &String| {
             FileName::parse(name).is_none()
                 && super::reserve::number_of(name).is_none()
@@ -72,7 +72,7 @@ impl Directory {
 
     pub(crate) fn create(&self, name: FileName) -> Result<Box<dyn AppendFile>> {
         let created = self.storage.create(&name.to_string());
-        created.map_err(|cause| self.abandon(name, Error::io("create", name, &cause)))
+        created.map_err(|cause| self.abandon(name, Error::io("create", name, cause)))
     }
 
     pub(crate) fn create_log(&self, name: FileName, key: &Secret) -> Result<hashchain::Writer> {
@@ -85,7 +85,7 @@ impl Directory {
         let name = self.stored_name(name);
         match self.storage.open(&name) {
             Ok(file) => Ok(File { file, name, position: 0 }),
-            Err(cause) => Err(read_failure("open", &name, &cause)),
+            Err(cause) => Err(read_failure("open", &name, cause)),
         }
     }
 
@@ -119,6 +119,14 @@ impl Directory {
         }
     }
 
+    /// Removes those of `files` that are not `live`. MANIFESTs go first, so that none is left
+    /// behind without its files.
+    pub(crate) fn discard_all_but(&self, files: &BTreeSet<FileName>, live: &BTreeSet<FileName>) {
+        let mut dead: Vec<_> = files.difference(live).copied().collect();
+        dead.sort_by_key(|name| name.kind);
+        dead.into_iter().for_each(|name| self.discard(name));
+    }
+
     /// Removes a new file that nothing refers to, if `cause` is that there was no room for it.
     pub(crate) fn abandon(&self, name: FileName, cause: Error) -> Error {
         if cause.is_out_of_space() {
@@ -128,7 +136,7 @@ impl Directory {
     }
 
     pub(crate) fn sync_names(&self) -> Result<()> {
-        self.storage.sync_names().map_err(|cause| Error::io("sync", &self.label, &cause))
+        self.storage.sync_names().map_err(|cause| Error::io("sync", &self.label, cause))
     }
 
     /// Makes durable what an earlier process wrote. Read-only media have nothing to sync.
@@ -143,11 +151,14 @@ impl Directory {
         }
     }
 
-    fn failure(&self, action: &str, cause: &io::Error) -> Error {
+    fn failure(&self, action: &str, cause: io::Error) -> Error {
         match cause.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => self.not_a_store(),
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+                self.not_a_store().caused_by(cause)
+            }
             io::ErrorKind::WouldBlock => {
-                Error::new(ErrorKind::InUse, format!("{} is in use by another process", self.label))
+                let message = format!("{} is in use by another process", self.label);
+                Error::new(ErrorKind::InUse, message).caused_by(cause)
             }
             _ => Error::io(action, &self.label, cause),
         }
@@ -155,9 +166,9 @@ impl Directory {
 }
 
 /// On object storage, a file can go while it is open.
-fn read_failure(action: &str, name: &str, cause: &io::Error) -> Error {
+fn read_failure(action: &str, name: &str, cause: io::Error) -> Error {
     if cause.kind() == io::ErrorKind::NotFound {
-        Error::missing(name)
+        Error::missing(name).caused_by(cause)
     } else {
         Error::io(action, name, cause)
     }
@@ -174,7 +185,7 @@ impl File {
     /// Reads bytes that are known to have been written, so that their absence is tampering.
     pub(crate) fn read_exact_at(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
-            match self.read_at(offset, buffer).map_err(|e| read_failure("read", &self.name, &e))? {
+            match self.read_at(offset, buffer).map_err(|e| read_failure("read", &self.name, e))? {
                 0 => return Err(Error::tampered(&self.name, offset, "the file is cut short")),
                 count => {
                     buffer = buffer.split_at_mut(count).1;
@@ -186,11 +197,11 @@ impl File {
     }
 
     pub(crate) fn is_longer_than(&self, len: u64) -> Result<bool> {
-        Ok(self.read_at(len, &mut [0]).map_err(|e| read_failure("read", &self.name, &e))? > 0)
+        Ok(self.read_at(len, &mut [0]).map_err(|e| read_failure("read", &self.name, e))? > 0)
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
-        self.file.sync().map_err(|cause| Error::io("sync", &self.name, &cause))
+        self.file.sync().map_err(|cause| Error::io("sync", &self.name, cause))
     }
 
     /// The count is the host's word, so it is bounded before it is used.

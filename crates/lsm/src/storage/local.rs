@@ -19,8 +19,9 @@ pub struct LocalStorage {
 impl LocalStorage {
     /// Uses the directory at `path`, which must exist.
     pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
-        // Absolute, so that the process may change its working directory.
-        let (path, label) = (std::path::absolute(&path)?, path.as_ref().display().to_string());
+        let label = path.as_ref().display().to_string();
+        // The path is made absolute, so that the process may change its working directory.
+        let path = std::path::absolute(&path)?;
         Ok(Self { path, label, has_created: false.into() })
     }
 

@@ -7,14 +7,16 @@ mod directory;
 mod local;
 mod name;
 mod reserve;
+mod trash;
 
 use std::io;
 
 pub(crate) use directory::{Directory, File, Listing};
 pub use hashchain::AppendFile;
 pub use local::LocalStorage;
-pub(crate) use name::{FileKind, FileName};
+pub(crate) use name::{FileKind, FileName, manifest_names};
 pub(crate) use reserve::Reserve;
+pub(crate) use trash::Trash;
 
 /// A flat set of named files.
 ///

@@ -1,5 +1,6 @@
 //! The names of a store's files: `<epoch>-<number>.<kind>`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::codec::{Decoder, Encode};
@@ -60,4 +61,9 @@ impl fmt::Display for FileName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:06}-{:06}.{}", self.epoch, self.number, self.kind.extension())
     }
+}
+
+/// The MANIFESTs among `files`, newest first.
+pub(crate) fn manifest_names(files: &BTreeSet<FileName>) -> impl Iterator<Item = FileName> {
+    files.iter().rev().copied().filter(|name| name.kind == FileKind::Manifest)
 }

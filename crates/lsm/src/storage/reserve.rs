@@ -10,34 +10,35 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use authcrypto::{Kind, Sealer};
 use parking_lot::Mutex;
 
-use super::{Directory, Storage};
+use super::Storage;
 use crate::{Error, Result};
 
 const PREFIX: &str = "reserve-";
-/// The largest file, in units.
-const MAX_UNITS: u64 = 128;
+/// The largest file is this many times the size of the smallest.
+const MAX_GROWTH: u64 = 128;
 const CHUNK: u64 = 256 << 10;
 
 pub(crate) struct Reserve {
     storage: Arc<dyn Storage>,
-    /// The size of the first file.
-    pub(crate) unit: u64,
+    /// The size of the first file, which is the smallest.
+    pub(crate) min_file_size: u64,
     /// The numbers of the files that are whole.
     files: Mutex<BTreeSet<u16>>,
     held: AtomicU64,
 }
 
 impl Reserve {
-    pub(crate) fn new(directory: &Directory, unit: u64) -> Self {
-        Self { storage: directory.storage(), unit, files: Mutex::default(), held: 0.into() }
+    pub(crate) fn new(storage: Arc<dyn Storage>, min_file_size: u64) -> Self {
+        Self { storage, min_file_size, files: Mutex::default(), held: 0.into() }
     }
 
     /// Takes over what earlier processes have left.
     pub(crate) fn adopt(&self) -> Result<()> {
-        let names = self.storage.list().map_err(|cause| Error::io("list", PREFIX, &cause))?;
+        let names = self.storage.list().map_err(|cause| Error::io("list", PREFIX, cause))?;
         let mut files = self.files.lock();
         for number in names.iter().filter_map(|name| number_of(name)) {
-            let (name, size) = (name(number), self.size_of(number));
+            let name = name(number);
+            let size = self.size_of(number);
             let last = self.storage.open(&name).and_then(|file| file.read_at(size - 1, &mut [0]));
             if !last.is_ok_and(|count| count > 0) {
                 let _ = self.storage.remove(&name);
@@ -81,7 +82,8 @@ impl Reserve {
         }
         let number = (0..=u16::MAX).find(|number| !files.contains(number));
         let number = number.ok_or_else(|| Error::invalid("the reserve has too many files"))?;
-        let (name, size) = (name(number), self.size_of(number));
+        let name = name(number);
+        let size = self.size_of(number);
         // No file system can compress this.
         let mut filler = vec![0; size.min(CHUNK) as usize];
         Sealer::random()?.seal(Kind::Values, &[], &mut filler)?;
@@ -94,7 +96,7 @@ impl Reserve {
             Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {}
             Err(cause) => {
                 let _ = self.storage.remove(&name);
-                return Err(Error::io("write", name, &cause));
+                return Err(Error::io("write", name, cause));
             }
             Ok(()) => {}
         }
@@ -120,7 +122,7 @@ impl Reserve {
 
     /// Sizes double with every third file, so that few are needed and none is a large share.
     fn size_of(&self, number: u16) -> u64 {
-        self.unit << u32::from(number / 3).min(MAX_UNITS.ilog2())
+        self.min_file_size << u32::from(number / 3).min(MAX_GROWTH.ilog2())
     }
 }
 

@@ -6,18 +6,18 @@ use authcrypto::{Kind, MAC_LEN};
 
 use super::index::{Partition, Span, Summary};
 use super::key_block::KeyBlock;
-use super::{Table, unit};
+use super::{TableFile, unit};
 use crate::Result;
 use crate::key::Stamp;
+use crate::lookup::{Found, Lookup};
 use crate::memory::release_if_large;
-use crate::read::{Found, Lookup};
 
 /// A larger block holds a large value, which is read only if it is wanted.
 pub(super) const MAX_WHOLE_READ: u64 = 128 << 10;
 
 /// Where a block is, from its table down.
 pub(super) struct Site<'a> {
-    pub(super) table: &'a Table,
+    pub(super) table: &'a TableFile,
     pub(super) summary: &'a Summary,
     pub(super) partition: &'a Partition,
     pub(super) block: usize,
@@ -56,7 +56,7 @@ impl Window {
         self.held = 0..0;
     }
 
-    pub(super) fn read(&mut self, table: &Table, range: Range<u64>) -> Result<()> {
+    pub(super) fn read(&mut self, table: &TableFile, range: Range<u64>) -> Result<()> {
         table.read(range.start, self.claim(range))
     }
 
@@ -86,7 +86,8 @@ impl Block {
     /// A point read: from the cache if that holds the block intact, or else one read of the file.
     pub(super) fn get(&mut self, site: &Site<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
         let Some(Span { start, end, .. }) = site.span() else { return Ok(None) };
-        let (name, shared) = (site.table.meta.name, &site.table.shared);
+        let name = site.table.meta.name;
+        let shared = &site.table.shared;
         let cache = &shared.cache;
         if end - start > MAX_WHOLE_READ {
             cache.misses.add(1);
@@ -127,7 +128,12 @@ impl Block {
     }
 
     /// The authenticated value of entry `i`; empty for a tombstone.
-    pub(super) fn value(&mut self, table: &Table, summary: &Summary, i: usize) -> Result<&[u8]> {
+    pub(super) fn value(
+        &mut self,
+        table: &TableFile,
+        summary: &Summary,
+        i: usize,
+    ) -> Result<&[u8]> {
         let Some(entry) = self.keys.entry(i).filter(|entry| entry.stamp.is_value()).cloned() else {
             return Ok(&[]);
         };
@@ -138,7 +144,8 @@ impl Block {
             self.open(table, summary, Kind::Values, place)?;
             self.open_unit = Some(entry.unit);
         }
-        let (start, end) = (entry.value.start as usize, entry.value.end as usize);
+        let start = entry.value.start as usize;
+        let end = entry.value.end as usize;
         let mac_holds = |value: &&[u8]| {
             summary.record_key.as_ref().is_none_or(|key| {
                 let mac = self.plain.get(end..end + MAC_LEN).unwrap_or_default();
@@ -158,7 +165,13 @@ impl Block {
         }
     }
 
-    fn open(&mut self, table: &Table, summary: &Summary, kind: Kind, at: Range<u64>) -> Result<()> {
+    fn open(
+        &mut self,
+        table: &TableFile,
+        summary: &Summary,
+        kind: Kind,
+        at: Range<u64>,
+    ) -> Result<()> {
         self.open_unit = None;
         if let Some(sealed) = self.window.get(at.clone()) {
             sealed.clone_into(&mut self.plain);

@@ -172,7 +172,9 @@ impl TableBuilder {
 
     fn finish_block(&mut self, fence: &[u8]) -> Result<()> {
         self.finish_unit()?;
-        let (start, split, keys_start) = (self.block_start, self.size(), self.out.len());
+        let start = self.block_start;
+        let split = self.size();
+        let keys_start = self.out.len();
         self.keys.finish(&mut self.out);
         let encloses = |first: &[u8], last: &[u8]| *self.last_fence <= *first && last < fence;
         (self.checker.check(self.out.split_at(keys_start).1, start..split, encloses))
@@ -191,7 +193,8 @@ impl TableBuilder {
         if self.blocks.is_empty() {
             return Ok(());
         }
-        let (split, index_start) = (self.size(), self.out.len());
+        let split = self.size();
+        let index_start = self.out.len();
         std::mem::take(&mut self.blocks).encode(&mut self.out).ok_or_else(out_of_order)?;
         Filter::new(&self.hashes).encode(&mut self.out);
         self.hashes.clear();
@@ -215,7 +218,8 @@ impl TableBuilder {
         self.meta.range = KeyRange::hull(ranges).ok_or_else(out_of_order)?;
         self.meta.range_deletes = deletes.len() as u64;
 
-        let (summary_offset, summary_start) = (self.size(), self.out.len());
+        let summary_offset = self.size();
+        let summary_start = self.out.len();
         std::mem::take(&mut self.partitions).encode(&mut self.out).ok_or_else(out_of_order)?;
         for delete in deletes {
             delete.encode(&mut self.out);
@@ -226,7 +230,7 @@ impl TableBuilder {
         self.meta.size = self.size() + footer.len() as u64;
         self.out.extend(footer);
         self.write()?;
-        self.file.sync().map_err(|cause| Error::io("sync", self.meta.name, &cause))?;
+        self.file.sync().map_err(|cause| Error::io("sync", self.meta.name, cause))?;
         Ok(self.meta)
     }
 
@@ -246,7 +250,7 @@ impl TableBuilder {
     }
 
     fn write(&mut self) -> Result<()> {
-        self.file.append(&self.out).map_err(|cause| Error::io("write", self.meta.name, &cause))?;
+        self.file.append(&self.out).map_err(|cause| Error::io("write", self.meta.name, cause))?;
         self.out.clear();
         self.out.shrink_to(Self::MEMORY);
         Ok(())
@@ -262,7 +266,7 @@ mod tests {
     use authcrypto::{MAC_LEN, Suite};
 
     use super::*;
-    use crate::read::Lookup;
+    use crate::lookup::Lookup;
     use crate::storage::FileKind;
     use crate::table::Table;
     use crate::{Db, Options, RootKey};
@@ -272,7 +276,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let options = Options::default().suite(Suite::Tweezer).memory_budget(8 << 20);
         let db = Db::create(dir.path(), &RootKey::from_bytes([7; 32]), options).unwrap();
-        let (shared, name) = (&db.engine().tables, db.engine().new_name(FileKind::Table));
+        let shared = db.engine().tree().tables();
+        let name = db.engine().tree().new_name(FileKind::Table);
         let layout = Layout { block_size: 1024, compression: Compression::None };
         let mut builder = TableBuilder::create(shared, name, layout).unwrap();
         builder.add(b"key", Stamp::value(1), b"value").unwrap();

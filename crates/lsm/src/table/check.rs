@@ -4,26 +4,25 @@ use std::sync::Arc;
 
 use super::block::{Block, Site};
 use super::index::{Partition, Summary};
-use super::{Purpose, RunCursor, Table, TableMeta, Tables};
-use crate::engine::Trash;
+use super::{Purpose, Run, RunCursor, Table, TableMeta, Tables};
+use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange};
 use crate::memory::{BlockCache, Pool, Region};
-use crate::read::Cursor;
-use crate::storage::Directory;
-use crate::version::{Identity, Run};
-use crate::{Error, ErrorKind, Result};
+use crate::storage::{Directory, Trash};
+use crate::{Error, ErrorKind, Result, Suite};
 
 impl Table {
     /// A table that belongs to no open store.
     pub(crate) fn alone(
         directory: Directory,
-        identity: &Identity,
+        suite: Suite,
+        filter_seed: u64,
         meta: Arc<TableMeta>,
     ) -> Result<Arc<Self>> {
         let shared = Tables {
             directory,
-            suite: identity.suite,
-            filter_seed: identity.filter_seed,
+            suite,
+            filter_seed,
             memory: Pool::new(4 << 20),
             open_files: Pool::new(1),
             cache: BlockCache::new(Region::private(0)?, 0),
@@ -40,9 +39,10 @@ impl Table {
         if twin.with_file(|file| file.is_longer_than(self.meta.size))? {
             return Err(self.tampered(self.meta.size, "bytes follow the end of the table"));
         }
-        let (run, all) = (Run::new(0, vec![twin])?, Arc::new(KeyRange::all()));
-        let (mut cursor, mut entries) =
-            (RunCursor::new(run, all, Direction::Forward, Purpose::Pass)?, 0);
+        let run = Run::new(0, vec![twin])?;
+        let all = Arc::new(KeyRange::all());
+        let mut cursor = RunCursor::new(run, all, Direction::Forward, Purpose::FullRead)?;
+        let mut entries = 0;
         while cursor.head().is_some() {
             cursor.value()?;
             cursor.advance()?;
@@ -56,7 +56,8 @@ impl Table {
 
     /// The ranges of keys in which the table cannot be read, in order.
     pub(crate) fn unreadable_ranges(&self) -> Result<Vec<KeyRange>> {
-        let (all, mut ranges) = (&self.meta.range, Vec::<KeyRange>::new());
+        let all = &self.meta.range;
+        let mut ranges = Vec::<KeyRange>::new();
         let mut note = |range: KeyRange, error: Error| {
             match ranges.last_mut() {
                 _ if error.kind() != ErrorKind::Tampered => return Err(error),

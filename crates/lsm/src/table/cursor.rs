@@ -3,14 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Table;
 use super::block::{Block, MAX_WHOLE_READ, Site};
 use super::index::{Partition, Span, Summary};
+use super::{Run, Table};
 use crate::Result;
+use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange, Stamp};
 use crate::memory::Charge;
-use crate::read::Cursor;
-use crate::version::Run;
 
 /// Up to here, read-ahead is part of what a cursor costs anyway.
 const FREE_READ_AHEAD: u64 = 20 << 10;
@@ -21,7 +20,7 @@ pub(crate) enum Purpose {
     /// May be short: reads ahead more and more, and caches the index.
     Scan,
     /// Reads everything once: reads far ahead at once, and leaves the cache alone.
-    Pass,
+    FullRead,
 }
 
 /// Yields every version of the keys in a range; those of one key newest first.
@@ -67,15 +66,15 @@ impl RunCursor {
             block: Block::default(),
             entries: 0..0,
             current: 0..0,
-            read_ahead: if purpose == Purpose::Pass { MAX_READ_AHEAD } else { 0 },
+            read_ahead: if purpose == Purpose::FullRead { MAX_READ_AHEAD } else { 0 },
             read_ahead_charge: None,
         };
-        cursor.settle()?;
+        cursor.load_head()?;
         Ok(cursor)
     }
 
     /// Moves on until there is a head, or nothing is left.
-    fn settle(&mut self) -> Result<()> {
+    fn load_head(&mut self) -> Result<()> {
         while self.current.is_empty() {
             if !self.entries.is_empty() {
                 self.take_entries();
@@ -113,11 +112,12 @@ impl RunCursor {
 
     fn enter_partition(&mut self, number: usize) -> Result<()> {
         let Some((table, summary)) = &self.table else { return Ok(()) };
-        let (slots, pool) = (&summary.partitions, &table.shared.memory);
+        let slots = &summary.partitions;
+        let pool = &table.shared.memory;
         let load = || Partition::load(table, summary, number);
         let partition = match self.purpose {
             Purpose::Scan => slots.with(number, pool, load, |it| Ok(Arc::clone(it)))?,
-            Purpose::Pass => slots.peek(number).map_or_else(|| load().map(Arc::new), Ok)?,
+            Purpose::FullRead => slots.peek(number).map_or_else(|| load().map(Arc::new), Ok)?,
         };
         self.blocks = partition.index.fences.parts(&self.range);
         self.partition = Some(partition);
@@ -172,6 +172,6 @@ impl Cursor for RunCursor {
     fn advance(&mut self) -> Result<()> {
         self.current.next();
         self.block.release();
-        self.settle()
+        self.load_head()
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use authcrypto::{MAC_LEN, MacKey};
 
-use super::Table;
+use super::TableFile;
 use crate::{Error, Result};
 
 pub(super) const HEADER_LEN: usize = HEADER.len() + MAC_LEN;
@@ -27,7 +27,7 @@ pub(super) fn footer(key: &MacKey, summary_offset: u64) -> Vec<u8> {
 }
 
 /// Checks header and footer, and returns where the summary is.
-pub(super) fn locate_summary(table: &Table, key: &MacKey) -> Result<Range<u64>> {
+pub(super) fn locate_summary(table: &TableFile, key: &MacKey) -> Result<Range<u64>> {
     let mut header = [0; HEADER_LEN];
     table.read(0, &mut header)?;
     let (fields, mac) = header.split_at(HEADER.len());

@@ -68,7 +68,8 @@ impl Fences {
     }
 
     pub(super) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
-        let (prefix, count) = (input.bytes()?, input.count()?);
+        let prefix = input.bytes()?;
+        let count = input.count()?;
         Self::from_parts(prefix, count, (0..count).map(|_| input.bytes()))
     }
 
@@ -77,8 +78,10 @@ impl Fences {
         count: usize,
         suffixes: impl Iterator<Item = Option<&'a [u8]>>,
     ) -> Option<Self> {
-        let (mut heads, mut tail_ends) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        let (mut tails, mut previous) = (Vec::new(), None);
+        let mut heads = Vec::with_capacity(count);
+        let mut tail_ends = Vec::with_capacity(count);
+        let mut tails = Vec::new();
+        let mut previous = None;
         for suffix in suffixes {
             let suffix = suffix?;
             if previous.replace(suffix).is_some_and(|previous| compare(previous, suffix).is_ge()) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use authcrypto::{Kind, MacKey, Opener};
 
 use super::filter::Filter;
-use super::{Fences, Table, envelope, unit};
+use super::{Fences, TableFile, envelope, unit};
 use crate::Result;
 use crate::codec::{Decoder, Encode};
 use crate::memory::{Charge, Slots};
@@ -109,8 +109,9 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn load(table: &Table) -> Result<Self> {
-        let (opener, mac_key) = (table.meta.key.opener()?, table.meta.key.mac_key());
+    pub(super) fn load(table: &TableFile) -> Result<Self> {
+        let opener = table.meta.key.opener()?;
+        let mac_key = table.meta.key.mac_key();
         let place = envelope::locate_summary(table, &mac_key)?;
         let bytes = read_unit(table, &opener, Kind::Summary, place.clone())?;
         let decode = |mut input: Decoder<'_>| {
@@ -148,7 +149,7 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub(super) fn load(table: &Table, summary: &Summary, number: usize) -> Result<Self> {
+    pub(super) fn load(table: &TableFile, summary: &Summary, number: usize) -> Result<Self> {
         let malformed = |offset| table.tampered(offset, "an index is malformed");
         let span = summary.index.span(number).ok_or_else(|| malformed(0))?;
         let bytes = read_unit(table, &summary.opener, Kind::Partition, span.split..span.end)?;
@@ -163,7 +164,7 @@ impl Partition {
 }
 
 /// `place` is authenticated, and so may be allocated for.
-fn read_unit(table: &Table, opener: &Opener, kind: Kind, place: Range<u64>) -> Result<Vec<u8>> {
+fn read_unit(table: &TableFile, opener: &Opener, kind: Kind, place: Range<u64>) -> Result<Vec<u8>> {
     let mut bytes = vec![0; (place.end - place.start) as usize];
     table.read(place.start, &mut bytes)?;
     unit::open(opener, kind, place.start, &mut bytes)

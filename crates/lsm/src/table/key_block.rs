@@ -64,11 +64,14 @@ impl KeyBlock {
             self.unit_offsets.push(offset);
         }
 
-        let (mut key, mut previous) = (0..0, None::<Stamp>);
-        let (mut units, mut value) = (0u32, 0..0u32);
+        let mut key = 0..0;
+        let mut previous = None::<Stamp>;
+        let mut units = 0u32;
+        let mut value = 0..0u32;
         while !input.is_empty() {
             let shared: usize = input.number()?;
-            let (rest, stamp) = (input.bytes()?, Stamp(input.varint()?));
+            let rest = input.bytes()?;
+            let stamp = Stamp(input.varint()?);
             let replaced = self.keys.get(key.clone())?.get(shared..)?;
             match (previous, compare(rest, replaced)) {
                 (Some(previous), Ordering::Equal) if stamp.sequence() < previous.sequence() => {}
@@ -181,7 +184,9 @@ mod tests {
     use super::*;
 
     fn passes(entries: &[(&str, u64)], bounds: Range<&str>) -> bool {
-        let (mut builder, mut bytes, mut previous) = (KeyBlockBuilder::default(), Vec::new(), "");
+        let mut builder = KeyBlockBuilder::default();
+        let mut bytes = Vec::new();
+        let mut previous = "";
         for &(key, sequence) in entries {
             builder.add_key(previous.as_bytes(), key.as_bytes(), Stamp::tombstone(sequence));
             previous = key;

@@ -16,67 +16,47 @@ mod check;
 mod cursor;
 mod envelope;
 mod fences;
+mod file;
 mod filter;
 mod index;
 mod key_block;
 mod meta;
+mod run;
 mod survey;
 mod unit;
 
 use std::cell::RefCell;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use authcrypto::Suite;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::block::{Block, Site};
 pub(crate) use self::builder::{Layout, TableBuilder};
 pub(crate) use self::cursor::{Purpose, RunCursor};
 pub(crate) use self::fences::Fences;
+pub(crate) use self::file::{TableFile, Tables};
 use self::index::{Partition, Summary};
 pub(crate) use self::meta::TableMeta;
-use crate::engine::Trash;
+pub(crate) use self::run::Run;
+use crate::Result;
 use crate::key::Sequence;
-use crate::memory::{BlockCache, Charge, Pool, Slots};
+use crate::lookup::{Found, Lookup};
+use crate::memory::Slots;
 use crate::range_delete::RangeDeletes;
-use crate::read::{Found, Lookup};
-use crate::storage::{Directory, File};
-use crate::{Error, Result};
 
-/// What all tables of a store share.
-pub(crate) struct Tables {
-    pub(crate) directory: Directory,
-    pub(crate) suite: Suite,
-    /// Secret, so that no one can choose keys that defeat the filters.
-    pub(crate) filter_seed: u64,
-    pub(crate) memory: Arc<Pool>,
-    pub(crate) open_files: Arc<Pool>,
-    pub(crate) cache: BlockCache,
-    pub(crate) trash: Trash,
-}
-
-impl Tables {
-    /// The one hash of a key that all filters use.
-    #[inline]
-    pub(crate) fn hash(&self, key: &[u8]) -> u64 {
-        xxh3_64_with_seed(key, self.filter_seed)
-    }
-}
-
-/// A live table. All but its `meta` is loaded on demand, and may be evicted.
+/// A live table: its file, to which it dereferences, and the index of that file.
+///
+/// All but its `meta` is loaded on demand, and may be evicted.
 pub(crate) struct Table {
-    pub(crate) meta: Arc<TableMeta>,
-    shared: Arc<Tables>,
-    file: Slots<(File, Charge)>,
+    file: TableFile,
     summary: Slots<Summary>,
     obsolete: AtomicBool,
 }
 
 impl Table {
     pub(crate) fn new(meta: Arc<TableMeta>, shared: &Arc<Tables>) -> Arc<Self> {
-        let (file, summary, obsolete) = (Slots::new(1), Slots::new(1), AtomicBool::new(false));
-        Arc::new(Self { meta, shared: Arc::clone(shared), file, summary, obsolete })
+        let file = TableFile::new(meta, shared);
+        Arc::new(Self { file, summary: Slots::new(1), obsolete: AtomicBool::new(false) })
     }
 
     /// Has the file removed once its last reader is done.
@@ -123,22 +103,14 @@ impl Table {
     fn with_summary<R>(&self, read: impl FnOnce(&Arc<Summary>) -> Result<R>) -> Result<R> {
         self.summary.with(0, &self.shared.memory, || Summary::load(self), read)
     }
+}
 
-    fn with_file<R>(&self, read: impl FnOnce(&File) -> Result<R>) -> Result<R> {
-        let open = || {
-            let charge = self.shared.open_files.charge(1);
-            Ok((self.shared.directory.open(self.meta.name)?, charge))
-        };
-        self.file.with(0, &self.shared.open_files, open, |file| read(&file.0))
-    }
+impl Deref for Table {
+    type Target = TableFile;
 
-    /// Sealed bytes, as the host has them.
-    pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.with_file(|file| file.read_exact_at(offset, buffer))
-    }
-
-    fn tampered(&self, offset: u64, reason: &str) -> Error {
-        Error::tampered(self.shared.directory.stored_name(self.meta.name), offset, reason)
+    #[inline]
+    fn deref(&self) -> &TableFile {
+        &self.file
     }
 }
 

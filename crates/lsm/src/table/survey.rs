@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::index::Partition;
-use super::{Purpose, RunCursor, Table};
+use super::{Purpose, Run, RunCursor, Table};
 use crate::Result;
+use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange};
-use crate::read::Cursor;
-use crate::version::Run;
 
 impl Table {
     /// Whether one of its keys or range deletes lies in `range`.
@@ -20,8 +19,8 @@ impl Table {
 
     /// Its least key that is not below `start`.
     pub(crate) fn first_key_from(self: &Arc<Self>, start: &[u8]) -> Result<Option<Vec<u8>>> {
-        let (run, rest) =
-            (Run::new(0, vec![Arc::clone(self)])?, KeyRange::new(start, &self.meta.range.end));
+        let run = Run::new(0, vec![Arc::clone(self)])?;
+        let rest = KeyRange::new(start, &self.meta.range.end);
         let cursor = RunCursor::new(run, Arc::new(rest), Direction::Forward, Purpose::Scan)?;
         Ok(cursor.head().map(|(key, _)| key.to_vec()))
     }

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use parking_lot::Mutex;
 
-use super::lock_table::Owner;
+/// Names the transaction, or the single write, that holds or wants a lock.
+pub(super) type Owner = u64;
 
 /// An owner releases its locks all at once and never takes another, so an edge that is out of date
 /// leads nowhere, and every cycle is a real deadlock.
@@ -15,7 +16,8 @@ impl WaitsFor {
     /// Notes that `waiter` waits for `blockers`, unless that would close a cycle.
     pub(super) fn try_wait(&self, waiter: Owner, blockers: Vec<Owner>) -> bool {
         let mut edges = self.0.lock();
-        let (mut unvisited, mut seen) = (blockers.clone(), HashSet::new());
+        let mut unvisited = blockers.clone();
+        let mut seen = HashSet::new();
         while let Some(owner) = unvisited.pop() {
             if owner == waiter {
                 edges.remove(&waiter);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 
-use super::handle::Shared;
+use super::shared::Shared;
 use super::state::State;
 use crate::Result;
 use crate::key::{Direction, KeyRange, KeyspaceId, successor};
@@ -46,10 +46,11 @@ enum Ahead {
 }
 
 impl TransactionIter {
-    pub(super) fn new(shared: Shared, pin: Result<Option<Arc<Pin>>>, range: KeyRange) -> Self {
+    pub(crate) fn new(shared: Shared, pin: Result<Option<Arc<Pin>>>, range: KeyRange) -> Self {
         let end = |way| End { scan: Scan::new(way), ahead: None, is_exhausted: false, slot: None };
         let start = |pin| {
-            let (front, back) = (end(Direction::Forward), end(Direction::Reverse));
+            let front = end(Direction::Forward);
+            let back = end(Direction::Reverse);
             Box::new(Running { pin, rest: range.clone(), range, front, back })
         };
         Self { shared, running: pin.map(|pin| pin.map(start)) }
@@ -83,7 +84,8 @@ impl Running {
         let end = if direction == Direction::Forward { front } else { back };
         let entry = loop {
             if end.ahead.is_none() && !end.is_exhausted {
-                let value = pin.engine.read(|| end.scan.next(&pin.engine, range, pin.at))?;
+                let value =
+                    pin.reader().checked(|| end.scan.next(pin.reader(), range, pin.at()))?;
                 end.ahead = value.map(Ahead::Kept);
                 end.is_exhausted = end.ahead.is_none();
             }
@@ -95,7 +97,7 @@ impl Running {
 
             let stored = match end.ahead.take_if(|_| end.scan.last_key == key) {
                 Some(Ahead::Kept(value)) => Some(value),
-                Some(Ahead::Dropped) => pin.engine.get(&key, Some(pin.at))?,
+                Some(Ahead::Dropped) => pin.get(&key)?,
                 None => None,
             };
             match direction {

@@ -1,18 +1,18 @@
 //! All that a large batch writes, as one lock. It takes far less memory than a lock for each key.
 
-use crate::Batch;
+use crate::batch::{Operation, WriteBatch};
 use crate::key::KeyRange;
-use crate::write::Operation;
 
 /// Ranges of keys whose starts and ends both ascend. A single key is a range of one.
 pub(super) struct KeySet {
     bytes: Vec<u8>,
-    /// For each range, where in `bytes` its start begins, where its end begins, and where that ends.
+    /// For each range, where in `bytes` its start begins, where its end begins, and where that
+    /// ends.
     ranges: Vec<[u32; 3]>,
 }
 
 impl KeySet {
-    pub(super) fn written_by(batch: &Batch) -> Self {
+    pub(super) fn written_by(batch: &WriteBatch) -> Self {
         let mut set = Self { bytes: Vec::new(), ranges: Vec::with_capacity(batch.len()) };
         for operation in batch.operations() {
             match operation {
@@ -80,7 +80,7 @@ mod tests {
     fn a_set_holds_exactly_what_its_batch_writes() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut batch = Batch::new();
+            let mut batch = WriteBatch::default();
             let mut written = [false; 40];
             for _ in 0..random.usize(..12) {
                 let start = random.u8(..32);

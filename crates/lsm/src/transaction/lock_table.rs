@@ -1,4 +1,5 @@
-//! Locks on keys and ranges. A key belongs to one shard, and a range or a set is locked in all of them.
+//! Locks on keys and ranges. A key belongs to one shard, and a range or a set is locked in all of
+//! them.
 //!
 //! Requests that conflict are served in the order in which they came.
 
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;
 
-use super::deadlock::WaitsFor;
+use super::deadlock::{Owner, WaitsFor};
 use super::gate::Gate;
 use super::key_set::KeySet;
 use crate::key::KeyRange;
@@ -21,10 +22,8 @@ use crate::{Error, ErrorKind, Result};
 
 pub(super) const SHARDS: usize = 16;
 
-pub(super) type Owner = u64;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     Shared,
     Exclusive,
     /// For a write that depends on no lock. The commit path orders those among themselves.
@@ -114,7 +113,8 @@ impl LockTable {
 
     /// Says whether the lock is a new one. After an error a range may be locked in part.
     pub(super) fn acquire(&self, span: &Span, hold: Hold, timeout: Duration) -> Result<bool> {
-        let (mut is_new, mut waiting_since) = (false, None);
+        let mut is_new = false;
+        let mut waiting_since = None;
         for shard in self.shards_of(span) {
             let mut holds = shard.holds.lock();
             if holds.implies(span, hold) {
@@ -198,7 +198,8 @@ impl Holds {
         let is_wanted = |key: &[u8]| !matches!(span, Span::Set(set) if !set.contains(key));
         let on_keys = self.keys.range::<[u8], _>(keys).filter(|(key, _)| is_wanted(key));
         let on_keys = on_keys.flat_map(|(_, holds)| holds).copied();
-        let (mut blockers, mut is_upgrade) = (Vec::new(), false);
+        let mut blockers = Vec::new();
+        let mut is_upgrade = false;
         for hold in on_keys.chain(self.ranges.iter().filter_map(overlapping)) {
             is_upgrade |= hold.owner == wanted.owner;
             blockers.extend(hold.blocks(wanted).then_some(hold.owner));

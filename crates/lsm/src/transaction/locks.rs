@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lock_table::{Hold, LockTable, Mode, Owner, SHARDS, Span};
+use super::deadlock::Owner;
+use super::lock_table::{Hold, LockTable, Mode, SHARDS, Span};
 use crate::Result;
 use crate::codec::{Decoder, Encode};
 use crate::key::KeyRange;

@@ -49,7 +49,7 @@ impl Memory {
     }
 
     /// Charges the pool for what the last step has left in memory.
-    pub(super) fn settle(&mut self) -> Result<()> {
+    pub(super) fn update_charge(&mut self) -> Result<()> {
         let used = self.used();
         let fits = self.charge.as_mut().is_none_or(|charge| charge.try_resize(used, SHARE));
         fits.then_some(()).ok_or_else(too_many)

@@ -8,38 +8,25 @@
 
 mod deadlock;
 mod gate;
-mod handle;
 mod iter;
 mod key_set;
 mod lock_table;
 mod locks;
+mod manager;
 mod memory;
 mod once;
 mod options;
 mod prepared;
-mod reads;
-mod retry;
+mod registry;
+mod shared;
 mod state;
-mod writes;
+mod write_set;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-
-pub use self::handle::{Transaction, TransactionKeyspace};
 pub use self::iter::TransactionIter;
-use self::lock_table::LockTable;
+pub(crate) use self::lock_table::Mode;
+pub(crate) use self::manager::TransactionManager;
 pub use self::once::Committed;
-pub(crate) use self::once::is_request;
 pub use self::options::TransactionOptions;
-use self::prepared::Registry;
-pub(crate) use self::reads::Reads;
-pub use self::retry::Swap;
-
-/// What the transactions of one store share.
-#[derive(Default)]
-pub(crate) struct Transactions {
-    table: Arc<LockTable>,
-    prepared: Registry,
-    /// Request ids of generations before this one are known to be deleted.
-    oldest_requests: AtomicU64,
-}
+pub(crate) use self::prepared::{PREFIX as PREPARED_PREFIX, extent, unreadable};
+pub(crate) use self::shared::Shared;
+pub(crate) use self::state::State;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use crate::Durability;
 
-/// Settings for [`Db::begin`](crate::Db::begin) and [`Db::transact_with`](crate::Db::transact_with).
-/// The default is an optimistic transaction with a [`Buffered`](Durability::Buffered) commit.
+/// Settings for [`Db::begin`](crate::Db::begin) and
+/// [`Db::transact_with`](crate::Db::transact_with). The default is an optimistic transaction with a
+/// [`Buffered`](Durability::Buffered) commit.
 #[derive(Debug, Default, Clone, Copy)]
 #[non_exhaustive]
 #[must_use]
@@ -15,10 +16,10 @@ pub struct TransactionOptions {
     pub(super) exclusive_reads: bool,
     pub(super) durability: Durability,
     pub(super) lock_timeout: Option<Duration>,
-    pub(super) max_attempts: Option<u32>,
+    pub(crate) max_attempts: Option<u32>,
     pub(super) outside_budget: bool,
     /// Only a test of the history checker can set this.
-    pub(crate) skips_validation: bool,
+    pub(super) skips_validation: bool,
 }
 
 impl TransactionOptions {
@@ -46,8 +47,22 @@ impl TransactionOptions {
 
     /// The options of a call that is a transaction inside. It holds only a copy of its arguments,
     /// and those are never counted, so that open transactions cannot make it fail.
-    pub(super) fn of_one_call(durability: Durability) -> Self {
+    pub(crate) fn of_one_call(durability: Durability) -> Self {
         Self::default().durability(durability).outside_budget()
+    }
+
+    /// These options for a transaction that has conflicted too often. It then locks all that it
+    /// reads, so that it cannot starve.
+    pub(crate) fn locking_all(self) -> Self {
+        Self { pessimistic: true, exclusive_reads: true, ..self }
+    }
+
+    /// Commits without checking the reads, which shows that a history checker notices. For the
+    /// simulator; no part of the stable API.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn without_validation(self) -> Self {
+        Self { skips_validation: true, ..self }
     }
 
     /// How often `transact_with` runs its closure before it returns the conflict. Default: 100.

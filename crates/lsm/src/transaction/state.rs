@@ -1,101 +1,104 @@
 //! An open transaction: its reads or locks, its writes, and the memory that they take.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
+use super::TransactionOptions;
 use super::lock_table::{Mode, Span};
 use super::locks::Locks;
+use super::manager::TransactionManager;
 use super::memory::Memory;
-use super::writes::Writes;
-use super::{Reads, TransactionOptions};
-use crate::api::Space;
-use crate::engine::Engine;
-use crate::key::KeyRange;
-use crate::read::Pin;
-use crate::write::Operation;
-use crate::{Batch, Error, ErrorKind, Position, Result};
+use super::write_set::WriteSet;
+use crate::batch::{Operation, WriteBatch};
+use crate::key::{KeyRange, KeyspaceId};
+use crate::keyspace::{KeyspaceState, catalog_key};
+use crate::read::{Pin, ReadSet};
+use crate::{Error, ErrorKind, Position, Result};
 
-/// Ranges are searched one by one, also on behalf of other writers.
+/// A transaction may have only this many ranges, because they are searched one by one, also on
+/// behalf of other writers.
 const MAX_RANGES: usize = 4096;
 
-pub(super) struct State {
-    pub(super) engine: Arc<Engine>,
+/// What one open transaction has read, locked and written.
+pub(crate) struct State {
+    pub(super) manager: Arc<TransactionManager>,
     pub(super) options: TransactionOptions,
     pub(super) control: Control,
-    pub(super) writes: Writes,
+    pub(super) writes: WriteSet,
     pub(super) memory: Memory,
     pub(super) uses_reserve: bool,
-    spaces: Vec<Arc<Space>>,
+    keyspaces: Vec<Arc<KeyspaceState>>,
     ranges: usize,
 }
 
-/// What keeps the reads valid.
+/// How a transaction keeps its reads valid: by a check at its commit, or by locks.
 pub(super) enum Control {
-    Optimistic { pin: Arc<Pin>, reads: Reads },
+    Optimistic { pin: Arc<Pin>, reads: ReadSet },
     Pessimistic(Locks),
 }
 
 impl State {
-    pub(super) fn begin(engine: &Arc<Engine>, options: TransactionOptions) -> Result<Self> {
-        engine.check_readable()?;
-        let memory = Memory::new(&engine.tables.memory, options.outside_budget)?;
+    pub(super) fn begin(
+        manager: &Arc<TransactionManager>,
+        options: TransactionOptions,
+    ) -> Result<Self> {
+        manager.health.check_readable()?;
+        let memory = Memory::new(&manager.tree.tables().memory, options.outside_budget)?;
         let control = if options.pessimistic {
-            Control::Pessimistic(engine.new_locks()?)
+            Control::Pessimistic(manager.new_locks()?)
         } else {
-            let pin = Arc::new(Pin::new(engine));
-            Control::Optimistic { reads: Reads { since: pin.at, ..Reads::default() }, pin }
+            let pin = Arc::new(Pin::new(&manager.reader));
+            Control::Optimistic { reads: ReadSet::new(pin.at()), pin }
         };
-        let (engine, writes, spaces) = (Arc::clone(engine), Writes::default(), Vec::new());
         Ok(Self {
-            engine,
+            manager: Arc::clone(manager),
             options,
             control,
-            writes,
+            writes: WriteSet::default(),
             memory,
             uses_reserve: false,
-            spaces,
+            keyspaces: Vec::new(),
             ranges: 0,
         })
     }
 
     /// Notes a keyspace that must still exist at the commit.
-    pub(super) fn enter(&mut self, space: &Arc<Space>) -> Result<()> {
-        space.check(self.engine.instance)?;
-        if !self.spaces.iter().any(|known| Arc::ptr_eq(known, space)) {
+    pub(crate) fn enter(&mut self, keyspace: &Arc<KeyspaceState>) -> Result<()> {
+        keyspace.check(self.manager.tree.instance())?;
+        if !self.keyspaces.iter().any(|known| Arc::ptr_eq(known, keyspace)) {
             if let Control::Optimistic { pin, .. } = &self.control
-                && space.has_replaced_another(pin)?
+                && has_replaced_another(keyspace, pin)?
             {
                 let message = "a keyspace was dropped and made again during the transaction; \
                                run it again";
                 return Err(Error::new(ErrorKind::Conflict, message));
             }
-            self.spaces.push(Arc::clone(space));
+            self.keyspaces.push(Arc::clone(keyspace));
         }
         Ok(())
     }
 
-    pub(super) fn get(&mut self, key: &[u8], mode: Mode) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn get(&mut self, key: &[u8], mode: Mode) -> Result<Option<Vec<u8>>> {
         if let Some(value) = self.writes.get(key) {
             return Ok(value.map(<[u8]>::to_vec));
         }
         let Control::Optimistic { pin, reads } = &mut self.control else {
             self.lock(|| Span::Key(key.into()), mode)?;
-            return self.engine.get(key, None);
+            return self.manager.reader.get(key, None);
         };
         self.memory.take(64 + key.len())?;
-        if !reads.keys.insert(key.into()) {
+        if !reads.add_key(key) {
             self.memory.give_back(64 + key.len());
         }
-        self.engine.get(key, Some(pin.at))
+        pin.get(key)
     }
 
-    /// The snapshot from which to scan a range that is not empty.
-    pub(super) fn begin_scan(&mut self, range: &KeyRange, mode: Mode) -> Result<Arc<Pin>> {
+    /// Returns the snapshot from which to scan `range`, which is not empty.
+    pub(crate) fn begin_scan(&mut self, range: &KeyRange, mode: Mode) -> Result<Arc<Pin>> {
         self.count_range()?;
         self.lock(|| Span::Range(range.clone().into()), mode)?;
         Ok(match &self.control {
             Control::Optimistic { pin, .. } => Arc::clone(pin),
-            Control::Pessimistic(_) => Arc::new(Pin::new(&self.engine)),
+            Control::Pessimistic(_) => Arc::new(Pin::new(&self.manager.reader)),
         })
     }
 
@@ -103,24 +106,22 @@ impl State {
     pub(super) fn note_scan(&mut self, slot: &mut Option<usize>, read: KeyRange) -> Result<()> {
         let Control::Optimistic { reads, .. } = &mut self.control else { return Ok(()) };
         self.memory.take(range_cost(&read))?;
-        let slot = *slot.get_or_insert(reads.ranges.len());
-        match reads.ranges.get_mut(slot) {
-            Some(noted) => self.memory.give_back(range_cost(&std::mem::replace(noted, read))),
-            None => reads.ranges.push(read),
+        if let Some(earlier) = reads.note_scan(slot, read) {
+            self.memory.give_back(range_cost(&earlier));
         }
         Ok(())
     }
 
-    pub(super) fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         self.lock(|| Span::Key(key.into()), Mode::Exclusive)?;
-        self.memory.take(Writes::cost(key, value))?;
+        self.memory.take(WriteSet::cost(key, value))?;
         self.memory.give_back(self.writes.set(key, value));
         Ok(())
     }
 
-    pub(super) fn apply(&mut self, batch: &Batch) -> Result<()> {
-        self.engine.check_batch(batch)?;
-        batch.spaces.iter().try_for_each(|space| self.enter(space))?;
+    pub(crate) fn apply(&mut self, batch: &WriteBatch) -> Result<()> {
+        self.manager.writer.check_batch(batch)?;
+        batch.keyspaces().iter().try_for_each(|keyspace| self.enter(keyspace))?;
         batch.operations().try_for_each(|operation| match operation {
             Operation::Put { key, value } => self.set(key, Some(value)),
             Operation::Delete { key } => self.set(key, None),
@@ -141,7 +142,7 @@ impl State {
     fn lock(&mut self, span: impl FnOnce() -> Span, mode: Mode) -> Result<()> {
         let Control::Pessimistic(locks) = &mut self.control else { return Ok(()) };
         let mode = if self.options.exclusive_reads { Mode::Exclusive } else { mode };
-        let timeout = self.options.lock_timeout.unwrap_or(self.engine.config.lock_timeout);
+        let timeout = self.options.lock_timeout.unwrap_or(self.manager.lock_timeout);
         let span = span();
         let cost = Locks::cost(&span);
         self.memory.take(cost)?;
@@ -165,7 +166,7 @@ impl State {
         if matches!(self.control, Control::Pessimistic(_)) {
             return Ok(());
         }
-        let locked = Control::Pessimistic(self.engine.new_locks()?);
+        let locked = Control::Pessimistic(self.manager.new_locks()?);
         let Control::Optimistic { reads, pin: _pin } = std::mem::replace(&mut self.control, locked)
         else {
             return Ok(());
@@ -176,53 +177,59 @@ impl State {
         for span in written.chain(writes.deleted.iter().map(range)) {
             self.lock(|| span, Mode::Exclusive)?;
         }
-        for span in reads.keys.iter().cloned().map(Span::Key).chain(reads.scans().map(range)) {
+        for span in reads.keys().cloned().map(Span::Key).chain(reads.scans().map(range)) {
             self.lock(|| span, Mode::Shared)?;
         }
         self.writes = writes;
-        reads.check(&self.engine, std::iter::empty())
+        reads.check(&self.manager.reader, std::iter::empty())
     }
 
-    /// The writes, as a batch that fails if one of the keyspaces has been dropped.
-    pub(super) fn take_batch(&mut self) -> Batch {
+    /// Takes the writes out, as a batch that fails if one of the keyspaces has been dropped.
+    pub(super) fn take_batch(&mut self) -> WriteBatch {
         let mut batch = std::mem::take(&mut self.writes).into_batch();
-        batch.spaces = std::mem::take(&mut self.spaces);
+        batch.set_keyspaces(std::mem::take(&mut self.keyspaces));
         if self.uses_reserve {
             batch.use_reserve();
         }
         batch
     }
 
-    pub(super) fn commit(mut self) -> Result<Position> {
+    pub(crate) fn commit(mut self) -> Result<Position> {
         let batch = self.take_batch();
-        let Self { engine, options, control, memory: _memory, .. } = self;
+        let Self { manager, options, control, memory: _memory, .. } = self;
         let durability = options.durability;
         if batch.is_empty() {
             let position = match control {
-                Control::Optimistic { ref pin, .. } => pin.at,
-                Control::Pessimistic(_) => engine.visible.load(Acquire),
+                Control::Optimistic { ref pin, .. } => pin.at(),
+                Control::Pessimistic(_) => manager.tree.visible(),
             };
             drop(control);
-            return engine.secure_reads(Position(position), durability);
+            return manager.writer.make_reads_durable(Position(position), durability);
         }
         match control {
-            Control::Pessimistic(locks) => engine.write_under(locks, batch, durability, None),
+            Control::Pessimistic(locks) => {
+                manager.writer.write_locked(locks, batch, durability, None)
+            }
             Control::Optimistic { pin: _pin, mut reads } => {
                 if options.skips_validation {
-                    return engine.write(batch, durability);
+                    return manager.write(batch, durability);
                 }
-                let pass = engine.pass(&batch)?;
-                reads.check_early(&engine)?;
-                engine.write_under(pass, batch, durability, Some(Box::new(reads)))
+                let guard = manager.lock_for_write(&batch)?;
+                reads.check_early(&manager.reader)?;
+                manager.writer.write_locked(guard, batch, durability, Some(Box::new(reads)))
             }
         }
     }
 }
 
-impl Engine {
-    fn new_locks(&self) -> Result<Locks> {
-        self.load_prepared().map(|()| Locks::for_transaction(&self.transactions.table))
+/// Whether the name of `keyspace` belonged to an earlier one at `pin`. Reading the new one there
+/// would find nothing, where the name had contents.
+fn has_replaced_another(keyspace: &KeyspaceState, pin: &Pin) -> Result<bool> {
+    if pin.at() >= keyspace.named_since() {
+        return Ok(false);
     }
+    let id = pin.get(&KeyspaceId::SYSTEM.key(catalog_key(keyspace.name())?.as_bytes()))?;
+    Ok(id.is_some_and(|id| id != keyspace.id().prefix()))
 }
 
 fn range_cost(range: &KeyRange) -> usize {

@@ -6,9 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Run;
 use crate::Result;
-use crate::table::Table;
+use crate::table::{Run, Table};
 
 /// This many tables weigh as much as a sub-level.
 const TABLES_PER_RUN: usize = 64;

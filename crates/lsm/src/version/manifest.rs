@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::{Change, State};
 use crate::storage::{Directory, FileKind, FileName};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, KeyFile, Result};
 
 /// A MANIFEST is rewritten once it has grown by this much, or by its first record if that is more.
 const MIN_GROWTH: u64 = 1 << 20;
@@ -97,6 +97,21 @@ impl Manifest {
             unnamed: Vec::new(),
             first_len: 0,
         }))
+    }
+
+    /// Fails if the key file names another store than this one.
+    pub(crate) fn check_store(&self, key: &KeyFile) -> Result<()> {
+        if key.store().is_some_and(|store| store != self.state.identity.store) {
+            let label = &self.directory.label;
+            let message = format!("the key file names another store than the one in {label}");
+            return Err(Error::new(ErrorKind::WrongKey, message));
+        }
+        Ok(())
+    }
+
+    /// The files that make up the store: this one, and all that it names.
+    pub(crate) fn live_files(&self) -> BTreeSet<FileName> {
+        self.state.files().chain([self.name]).collect()
     }
 
     /// A log gets records only after a synced MANIFEST names it. So a newer one that has any shows

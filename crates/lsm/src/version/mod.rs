@@ -2,48 +2,16 @@
 
 mod level_zero;
 mod manifest;
-mod run;
 mod state;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use self::manifest::Manifest;
-pub(crate) use self::run::Run;
-pub(crate) use self::state::{Change, Identity, Log, State};
+pub(crate) use self::state::{BOTTOM, Change, Identity, LEVELS, Log, State};
 use crate::Result;
 use crate::key::KeyRange;
-use crate::memtable::MemTable;
-use crate::table::{Table, Tables};
-
-pub(crate) const LEVELS: usize = 7;
-pub(crate) const BOTTOM: usize = LEVELS - 1;
-
-/// All that a reader needs, swapped as one. Each part holds newer versions than those after it.
-#[derive(Clone)]
-pub(crate) struct View {
-    pub(crate) active: Arc<MemTable>,
-    /// Full MemTables that wait to be flushed, newest first.
-    pub(crate) frozen: Vec<Arc<MemTable>>,
-    pub(crate) version: Arc<Version>,
-    /// Tells one view from the next.
-    pub(crate) generation: u64,
-}
-
-impl View {
-    #[inline]
-    pub(crate) fn memtables(&self) -> impl Iterator<Item = &Arc<MemTable>> {
-        std::iter::once(&self.active).chain(&self.frozen)
-    }
-
-    /// Makes `next` the active MemTable. The last one waits to be flushed, unless it is empty.
-    pub(crate) fn freeze(&mut self, next: Arc<MemTable>) {
-        let full = std::mem::replace(&mut self.active, next);
-        if full.last_sequence().is_some() {
-            self.frozen.insert(0, full);
-        }
-    }
-}
+use crate::table::{Run, Table, Tables};
 
 /// The tables at one moment.
 #[derive(Default)]

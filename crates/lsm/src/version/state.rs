@@ -7,14 +7,15 @@ use authcrypto::{Secret, Suite, random_bytes};
 use hashchain::End;
 use zeroize::Zeroizing;
 
-use super::LEVELS;
 use crate::codec::{Decoder, Encode};
-use crate::freshness::{Lineage, StoreId};
+use crate::freshness::{Freshness, Lineage, RegisterId, StoreId};
 use crate::key::{MAX_SEQUENCE, Sequence};
 use crate::storage::{FileKind, FileName};
 use crate::table::TableMeta;
-use crate::witness::RegisterId;
 use crate::{Compression, Result};
+
+pub(crate) const LEVELS: usize = 7;
+pub(crate) const BOTTOM: usize = LEVELS - 1;
 
 /// What is fixed when a store is created.
 #[derive(Clone)]
@@ -91,6 +92,12 @@ impl State {
         }
     }
 
+    /// What issues and checks the heartbeats of a store in this state.
+    pub(crate) fn freshness(&self) -> Freshness {
+        let Identity { store, heartbeat_keys, .. } = &self.identity;
+        Freshness::new(*store, self.lineage.clone(), heartbeat_keys, self.register.is_some())
+    }
+
     pub(crate) fn files(&self) -> impl Iterator<Item = FileName> {
         self.tables.keys().copied().chain(self.logs.iter().map(|log| log.name))
     }
@@ -133,8 +140,10 @@ impl State {
 
     pub(crate) fn decode(record: &[u8]) -> Option<Self> {
         let mut input = Decoder(record);
-        let (store, suite) = (input.array()?, Suite::from_id(input.byte()?)?);
-        let (compression, filter_seed) = (Compression::from_id(input.byte()?)?, input.varint()?);
+        let store = input.array()?;
+        let suite = Suite::from_id(input.byte()?)?;
+        let compression = Compression::from_id(input.byte()?)?;
+        let filter_seed = input.varint()?;
         let keys = (0..input.count()?).map(|_| input.array().map(Secret::from_bytes));
         let heartbeat_keys = keys.collect::<Option<_>>()?;
         let identity = Identity { store, suite, filter_seed, heartbeat_keys };

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use super::Quorum;
 use super::quorum::Tally;
 use super::record::{Ballot, Request};
-use super::{Published, Quorum, RegisterId};
-use crate::freshness::Epoch;
+use crate::freshness::{Epoch, Published, RegisterId};
 use crate::{Error, Heartbeat, Result};
 
 /// How a claim ended.

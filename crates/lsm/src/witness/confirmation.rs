@@ -7,20 +7,21 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::{Db, Result};
+use crate::Result;
 
 /// The outcome of a witness round. [`wait`](Self::wait) for it, or `.await` it on any runtime.
 #[must_use = "nothing is confirmed until this has succeeded"]
-pub struct Confirmation(pub(super) Arc<Outcome>);
+pub struct Confirmation(Arc<Outcome>);
 
+/// The place where a round leaves its result for one [`Confirmation`].
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     state: Mutex<(Option<Result<()>>, Option<Waker>)>,
     known: Condvar,
 }
 
 impl Outcome {
-    pub(super) fn set(&self, result: Result<()>) {
+    pub(crate) fn set(&self, result: Result<()>) {
         let (_, waker) = std::mem::replace(&mut *self.state.lock(), (Some(result), None));
         self.known.notify_one();
         waker.into_iter().for_each(Waker::wake);
@@ -28,6 +29,10 @@ impl Outcome {
 }
 
 impl Confirmation {
+    pub(crate) fn pending(outcome: Arc<Outcome>) -> Self {
+        Self(outcome)
+    }
+
     pub(crate) fn ready(result: Result<()>) -> Self {
         let outcome = Arc::<Outcome>::default();
         outcome.set(result);
@@ -43,15 +48,6 @@ impl Confirmation {
                 None => self.0.known.wait(&mut state),
             }
         }
-    }
-}
-
-impl Db {
-    /// Fails if the last witness round did. It needs no I/O. For the server; no part of the
-    /// stable API.
-    #[doc(hidden)]
-    pub fn check_quorum(&self) -> Result<()> {
-        self.engine().rounds.as_ref().map_or(Ok(()), |rounds| rounds.check())
     }
 }
 

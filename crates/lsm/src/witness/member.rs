@@ -13,7 +13,7 @@ use super::record::{Codec, Record, Request};
 use crate::{Error, Result};
 
 /// How long a witness is left alone after a failure.
-pub(super) const PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const PAUSE: Duration = Duration::from_millis(100);
 /// An honest register changes under a request only while another opener races for it.
 const MAX_SWAPS: usize = 8;
 
@@ -97,7 +97,7 @@ impl Member {
         let thread = thread::Builder::new().name("lsm-witness-link".into());
         thread
             .spawn(move || worker.work(link))
-            .map_err(|cause| Error::io("start", "a thread", &cause))?;
+            .map_err(|cause| Error::io("start", "a thread", cause))?;
         Ok(Self { shared, inline: None })
     }
 

@@ -13,47 +13,12 @@ mod confirmation;
 mod member;
 mod quorum;
 mod record;
-mod rounds;
-mod set;
 mod survey;
-
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
 pub(crate) use self::claim::{Bid, Claim};
 pub use self::confirmation::Confirmation;
+pub(crate) use self::confirmation::Outcome;
+pub(crate) use self::member::PAUSE;
 pub(crate) use self::quorum::Quorum;
-pub(crate) use self::record::Published;
-pub(crate) use self::rounds::Rounds;
-pub(crate) use self::set::RegisterId;
-pub use self::set::{Address, Witnesses};
 pub use self::survey::{Reading, Survey, survey};
-
-/// A server of named registers. Each call is atomic, and what it reports is durable.
-///
-/// A call should give up after about `timeout`. One that fails may still take effect, even later.
-pub trait Witness: Send {
-    /// What the register holds.
-    fn read(&mut self, register: &str, timeout: Duration) -> io::Result<Option<Vec<u8>>>;
-
-    /// Stores `new` if the register holds `expected`. Returns what it holds afterwards.
-    fn compare_and_swap(
-        &mut self,
-        register: &str,
-        expected: Option<&[u8]>,
-        new: &[u8],
-        timeout: Duration,
-    ) -> io::Result<Option<Vec<u8>>>;
-}
-
-type Connect = dyn Fn(&Address) -> io::Result<Box<dyn Witness>> + Send + Sync;
-
-#[derive(Clone)]
-pub(crate) struct Connector(pub(crate) Arc<Connect>);
-
-impl std::fmt::Debug for Connector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Connector")
-    }
-}
+pub use crate::config::{Address, Witness, Witnesses};

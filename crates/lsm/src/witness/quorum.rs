@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::member::{Job, Link, Member, Reply, trouble};
 use super::record::{Codec, Record, Request};
-use super::{Published, Witnesses};
-use crate::api::Intent;
+use crate::config::{Intent, Witnesses};
+use crate::freshness::Published;
 use crate::{Error, ErrorKind, Options, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,9 +45,10 @@ impl Quorum {
         for (number, address) in set.addresses().iter().enumerate() {
             let url = address.url().to_owned();
             let witness = connector.0(address).map_err(|cause| {
-                Error::invalid(format!("cannot use the witness {url}: {cause}"))
+                Error::invalid(format!("cannot use the witness {url}: {cause}")).caused_by(cause)
             })?;
-            let (register, codec) = (set.register(), Codec::new(set, number));
+            let register = set.register();
+            let codec = Codec::new(set, number);
             let link = Link { number, url, register, codec, witness, last_seen: None };
             members.push(Member::start(link, options.manual)?);
         }

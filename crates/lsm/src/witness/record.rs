@@ -9,46 +9,14 @@
 use authcrypto::MacKey;
 use hex::FromHex;
 
-use super::{RegisterId, Witnesses};
-use crate::freshness::Epoch;
-use crate::{Error, ErrorKind, Heartbeat};
+use crate::config::Witnesses;
+use crate::freshness::Published;
 
 /// One opener's right to the register: the number and the id of the epoch that it begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Ballot {
     pub(super) term: u64,
     pub(super) owner: [u8; 16],
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Published {
-    pub(crate) term: u64,
-    /// The id of the epoch that published it. Format 1 left that out.
-    pub(crate) publisher: Option<[u8; 16]>,
-    pub(crate) heartbeat: Heartbeat,
-    /// The store has moved to this register.
-    pub(crate) successor: Option<RegisterId>,
-}
-
-impl Published {
-    /// The higher is the newer. One term has one publisher, so its heartbeats lie on one line.
-    pub(crate) fn rank(&self) -> (u64, u64, bool) {
-        (self.term, self.heartbeat.sequence(), self.successor.is_some())
-    }
-
-    pub(crate) fn is_by(&self, epoch: Epoch) -> bool {
-        self.term == epoch.number && self.publisher.is_none_or(|id| id == epoch.id)
-    }
-
-    /// Fails if the store has left this register for any other than `own`.
-    pub(crate) fn check_not_moved(&self, own: Option<RegisterId>) -> crate::Result<()> {
-        if self.successor.is_some_and(|next| Some(next) != own) {
-            let message =
-                "the store has moved to another key or to other witnesses; use its newer key file";
-            return Err(Error::new(ErrorKind::WrongKey, message));
-        }
-        Ok(())
-    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -104,7 +72,8 @@ pub(super) struct Codec {
 
 impl Codec {
     /// Bound to the witness's `number`, so that one to which the host routes every connection
-    /// counts once, and to the quorum's shape, so that a key file with a line cut out verifies nothing.
+    /// counts once, and to the quorum's shape, so that a key file with a line cut out verifies
+    /// nothing.
     pub(super) fn new(set: &Witnesses, number: usize) -> Self {
         let shape = [set.addresses().len() as u8, set.liars() as u8, number as u8];
         Self { key: MacKey::new(&set.secret.derive("register MAC", &shape)) }
@@ -150,7 +119,8 @@ fn parse(fields: &[&str]) -> Option<Record> {
         [heartbeat, id] => (heartbeat, Some(FromHex::from_hex(id).ok()?)),
         _ => return None,
     };
-    let (term, heartbeat) = (term.parse().ok()?, heartbeat.parse().ok()?);
+    let term = term.parse().ok()?;
+    let heartbeat = heartbeat.parse().ok()?;
     Some(Record { ballot, published: Some(Published { term, publisher, heartbeat, successor }) })
 }
 
@@ -163,7 +133,8 @@ mod tests {
         let address = |url: &str| url.parse().unwrap();
         let set = Witnesses::new(vec![address("test:a"), address("test:b")], 0).unwrap();
         let record = Record { ballot: Ballot { term: 7, owner: [9; 16] }, published: None };
-        let (codec, bytes) = (Codec::new(&set, 0), Codec::new(&set, 0).encode(&record));
+        let codec = Codec::new(&set, 0);
+        let bytes = Codec::new(&set, 0).encode(&record);
         assert!(Codec::new(&set, 1).decode(&bytes).is_err());
         assert!(codec.decode(&bytes) == Ok(record));
         for at in 0..bytes.len() {

@@ -40,7 +40,8 @@ pub enum Reading {
 pub fn survey(witnesses: &Witnesses, options: &Options) -> Result<Survey> {
     let quorum = Quorum::connect(witnesses, options)?;
     let tally = quorum.ask(Request::Read, |_| false);
-    let (newest, has_quorum) = (tally.newest(), tally.is_granted());
+    let newest = tally.newest();
+    let has_quorum = tally.is_granted();
     let readings = tally.replies.into_iter().map(|reply| match reply {
         Ok(Some(record)) => Reading::Register {
             term: record.ballot.term,

@@ -5,57 +5,115 @@
 //! - A commit becomes visible as a whole, and only once it is as durable as its writer asked.
 //! - After a failed write or sync, nothing more is acknowledged until the store is on new files.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::Arc;
 
-use super::admit::too_many_deletes;
-use super::queue::Request;
-use super::{Batch, Commit, Durability, Position, Wal};
-use crate::engine::Engine;
-use crate::memory::release_if_large;
-use crate::memtable::{Footprint, MemTable};
-use crate::transaction::Reads;
-use crate::{Error, ErrorKind, Result};
+use super::admission::{Admission, too_many_deletes};
+use super::controller::WriteController;
+use super::queue::{Queue, Request};
+use crate::batch::{MAX_BATCH_SIZE, WriteBatch};
+use crate::durability::{LogSyncer, Publisher};
+use crate::health::Health;
+use crate::memtable::{Footprint, NODE_SIZE};
+use crate::read::{ReadSet, Reader};
+use crate::recovery::Resumer;
+use crate::tree::Tree;
+use crate::wal::{CommitLog, Wal};
+use crate::{Durability, Error, ErrorKind, Position, Result};
 
-/// The log is synced in the background each time it has grown this much, so that little is left
-/// to wait for when it is rotated.
-const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
 /// How often a group is offered to a log that has no room for it.
 const TRIES: usize = 2;
 
-impl Engine {
-    pub(crate) fn write(&self, batch: Batch, durability: Durability) -> Result<Position> {
-        self.write_under(self.pass(&batch)?, batch, durability, None)
+/// Commits batches in groups. It knows nothing of transactions' locks, which its callers hold.
+pub(crate) struct Writer {
+    queue: Queue,
+    admission: Admission,
+    controller: WriteController,
+    /// Each operation takes room beyond its bytes, so very many tiny ones could dwarf the budget.
+    max_operations: usize,
+    resumer: Arc<Resumer>,
+    reader: Arc<Reader>,
+    log: Arc<CommitLog>,
+    publisher: Arc<Publisher>,
+    syncer: Arc<LogSyncer>,
+    tree: Arc<Tree>,
+    health: Arc<Health>,
+}
+
+impl Writer {
+    #[expect(clippy::too_many_arguments, reason = "each is a part that this one works with")]
+    pub(crate) fn new(
+        memory_budget: usize,
+        admission: Admission,
+        controller: WriteController,
+        resumer: Arc<Resumer>,
+        reader: Arc<Reader>,
+        log: Arc<CommitLog>,
+        publisher: Arc<Publisher>,
+        syncer: Arc<LogSyncer>,
+        tree: Arc<Tree>,
+        health: Arc<Health>,
+    ) -> Self {
+        let max_operations = (memory_budget / 2).max(MAX_BATCH_SIZE) / NODE_SIZE;
+        Self {
+            queue: Queue::default(),
+            admission,
+            controller,
+            max_operations,
+            resumer,
+            reader,
+            log,
+            publisher,
+            syncer,
+            tree,
+            health,
+        }
     }
 
-    /// Keeps `locks` until the batch is visible, but not through a witness round.
-    pub(crate) fn write_under<L>(
+    /// Fails unless the store can write, after an attempt to end an interruption.
+    #[inline]
+    pub(crate) fn prepare_to_write(&self) -> Result<()> {
+        self.resumer.prepare_to_write()
+    }
+
+    /// Fails unless the store can write, and `batch` is within all limits.
+    pub(crate) fn check_batch(&self, batch: &WriteBatch) -> Result<()> {
+        self.prepare_to_write()?;
+        batch.check(self.tree.instance())?;
+        let most = self.max_operations;
+        if batch.len() > most {
+            let message =
+                format!("a batch may hold at most {most} operations within this memory budget");
+            return Err(Error::new(ErrorKind::LimitExceeded, message));
+        }
+        Ok(())
+    }
+
+    /// Commits `batch`, and keeps `locks` until it is visible, but not through a witness round.
+    /// With `reads`, it commits only if they still hold.
+    pub(crate) fn write_locked<L>(
         &self,
         locks: L,
-        batch: Batch,
+        batch: WriteBatch,
         durability: Durability,
-        reads: Option<Box<Reads>>,
+        reads: Option<Box<ReadSet>>,
     ) -> Result<Position> {
         let position = self.submit(batch, durability, reads)?;
         drop(locks);
-        self.stabilize(position, durability)
+        self.wait_for_witnesses(position, durability)
     }
 
-    pub(crate) fn check_batch(&self, batch: &Batch) -> Result<()> {
-        self.prepare_to_write()?;
-        batch.check(self.instance)?;
-        batch.check_fits(self.config.memory_budget)
-    }
-
-    /// Commits a batch that no one else's lock stands against. [`stabilize`](Self::stabilize) follows.
+    /// Commits a batch that no one else's lock stands against, and returns once it is visible. The
+    /// caller then calls [`wait_for_witnesses`](Self::wait_for_witnesses).
     pub(crate) fn submit(
         &self,
-        batch: Batch,
+        batch: WriteBatch,
         durability: Durability,
-        reads: Option<Box<Reads>>,
+        reads: Option<Box<ReadSet>>,
     ) -> Result<Position> {
         self.check_batch(&batch)?;
         if durability == Durability::Stable {
-            self.rounds()?.check()?;
+            self.publisher.check_active()?;
+            self.publisher.check_quorum()?;
         }
         self.queue.submit(Request { batch, durability, reads, outcome: Ok(Position(0)) }, |group| {
             if let Err(error) = self.commit(group) {
@@ -64,10 +122,15 @@ impl Engine {
         })
     }
 
-    /// Waits outside the queue, so that later groups commit while this one's round is under way.
-    pub(crate) fn stabilize(&self, position: Position, durability: Durability) -> Result<Position> {
+    /// Waits until `position` is stable, if `durability` asks for that. This happens outside the
+    /// queue, so that later groups commit while this one's round is under way.
+    pub(crate) fn wait_for_witnesses(
+        &self,
+        position: Position,
+        durability: Durability,
+    ) -> Result<Position> {
         if durability == Durability::Stable {
-            self.wait_stable(position.0).map_err(|cause| {
+            self.publisher.wait_stable(position.0).map_err(|cause| {
                 let what = "the write is not stable, and may or may not last";
                 cause.leading_to(ErrorKind::OutcomeUnknown, what)
             })?;
@@ -76,28 +139,45 @@ impl Engine {
     }
 
     /// Makes what was read at `position` as durable as a write would be, and if stable, fresh too.
-    pub(crate) fn secure_reads(
+    pub(crate) fn make_reads_durable(
         &self,
         position: Position,
         durability: Durability,
     ) -> Result<Position> {
         match durability {
-            Durability::Stable => self.confirm().wait()?,
-            Durability::Synced if self.synced.load(Acquire) < position.0 => {
-                self.submit(Batch::new(), durability, None)?;
+            Durability::Stable => self.publisher.confirm().wait()?,
+            Durability::Synced if self.syncer.synced() < position.0 => {
+                self.submit(WriteBatch::default(), durability, None)?;
             }
-            _ => self.check_readable()?,
+            _ => self.health.check_readable()?,
         }
         Ok(position)
     }
 
-    /// A group that fails for space is tried again, or refused, once that attempt is undone.
+    /// Fails if the store is out of space, and deletes of `bytes` would leave no room for a merge.
+    pub(crate) fn check_headroom(&self, bytes: u64) -> Result<()> {
+        if !self.health.is_out_of_space() || self.health.shortage().has_credit(bytes) {
+            return Ok(());
+        }
+        self.prepare_to_write()?;
+        let mut wal = self.log.lock();
+        self.admission.make_headroom(wal.as_mut().ok_or_else(Error::closed)?, bytes)
+    }
+
+    /// For how long back-pressure and changes of MemTable have held writers up.
+    pub(crate) fn stall_micros(&self) -> u64 {
+        self.controller.stall_micros()
+    }
+
+    /// Commits a group. One that fails for space is tried again, or refused, once that attempt is
+    /// undone.
     fn commit(&self, group: &mut [Request]) -> Result<()> {
-        let mut wal = self.wal.lock();
+        let mut wal = self.log.lock();
         let mut tries = 0;
         loop {
             let Err(error) = self.try_commit(&mut wal, group) else { return Ok(()) };
-            if !(self.is_out_of_space() && self.is_interrupted() && self.undo(&mut wal).is_ok()) {
+            let found_disk_full = self.health.is_out_of_space() && self.health.is_interrupted();
+            if !(found_disk_full && self.undo(&mut wal).is_ok()) {
                 return Err(error.naming_lack_of_space());
             }
             tries += 1;
@@ -109,82 +189,68 @@ impl Engine {
 
     /// Leaves the failed files behind, so that what they hold can never come back unseen.
     fn undo(&self, wal: &mut Option<Wal>) -> Result<()> {
-        self.resume(wal)?;
-        if self.rounds.is_some() { self.wait_stable(self.visible.load(Acquire)) } else { Ok(()) }
+        self.resumer.resume(wal)?;
+        if self.publisher.is_active() {
+            self.publisher.wait_stable(self.tree.visible())?;
+        }
+        Ok(())
     }
 
     fn try_commit(&self, wal: &mut Option<Wal>, group: &mut [Request]) -> Result<()> {
-        self.check_writable()?;
+        self.health.check_writable()?;
         let wal = wal.as_mut().ok_or_else(Error::closed)?;
         let mut footprint = footprint_of(group);
         let offered = accepted(group).count();
-        self.admit(wal, group, footprint.size() as u64)?;
-        self.screen(group);
+        self.admission.admit(wal, group, footprint.size() as u64)?;
+        self.check_conflicts(group);
         if accepted(group).count() < offered {
             footprint = footprint_of(group);
         }
-        self.make_room(wal, footprint)?;
+        self.controller.make_room(wal, footprint)?;
 
-        let mut last = self.visible.load(Acquire);
-        wal.record.clear();
+        let mut last = self.tree.visible();
+        wal.begin_record();
         for request in accepted_mut(group) {
             if !request.batch.is_empty() {
-                request.batch.numbered_from(last + 1).encode(&mut wal.record);
+                wal.add_to_record(&request.batch.numbered_from(last + 1));
                 last += request.batch.len() as u64;
             }
             request.outcome = Ok(Position(last));
         }
         let sync = accepted(group).any(|request| request.durability != Durability::Buffered);
-        wal.last_offered = last;
-        self.log_and_apply(wal, group, sync).map_err(|cause| {
-            self.interrupt(&cause);
+        let logged = self.log.append(wal, last, sync);
+        logged.and_then(|()| self.apply(group)).map_err(|cause| {
+            self.health.interrupt(&cause);
             cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not survive a reopen")
         })?;
-        self.visible.store(last, Release);
+        self.tree.set_visible(last);
         if sync {
-            self.synced.fetch_max(last, Release);
+            self.syncer.note_synced(last);
         }
         Ok(())
     }
 
-    /// Refuses the transactions whose reads have been overtaken, within the group too.
-    fn screen(&self, group: &mut [Request]) {
+    /// Refuses the transactions whose reads have been overtaken, by the tree or within the group.
+    fn check_conflicts(&self, group: &mut [Request]) {
         for at in 0..group.len() {
             if let (earlier, [Request { reads: Some(reads), outcome, .. }, ..]) =
                 group.split_at_mut(at)
-                && let Err(error) = reads.check(self, accepted(earlier).map(|it| &it.batch))
+                && let Err(error) = reads.check(&self.reader, accepted(earlier).map(|it| &it.batch))
             {
                 *outcome = Err(error);
             }
         }
     }
 
-    fn log_and_apply(&self, wal: &mut Wal, group: &[Request], sync: bool) -> Result<()> {
-        let (name, before) = (wal.log.name, wal.writer.end().len);
-        if !wal.record.is_empty() {
-            wal.writer.append(&wal.record).map_err(|cause| Error::in_log(name, cause))?;
-            release_if_large(&mut wal.record);
-        }
-        let after = wal.writer.end().len;
-        self.counters.log_bytes.fetch_add(after - before, Relaxed);
-        if sync {
-            self.counters.log_syncs.fetch_add(1, Relaxed);
-            wal.writer.sync().map_err(|cause| Error::in_log(name, cause))?;
-        } else if after / BACKGROUND_SYNC_BYTES > before / BACKGROUND_SYNC_BYTES {
-            self.sync_in_background();
-        }
-
-        let view = self.view.load();
-        let mut next = self.visible.load(Acquire) + 1;
+    /// Adds the group to the active MemTable, where readers do not see it yet.
+    fn apply(&self, group: &[Request]) -> Result<()> {
+        let view = self.tree.view();
+        let mut next = self.tree.visible() + 1;
         for request in accepted(group) {
-            self.apply(&view.active, &request.batch.numbered_from(next))?;
+            self.tree.apply(&view.active, &request.batch.numbered_from(next))?;
             next += request.batch.len() as u64;
         }
         Ok(())
-    }
-
-    pub(crate) fn apply(&self, memtable: &MemTable, commit: &Commit<'_>) -> Result<()> {
-        memtable.apply(commit.first, commit.operations(), |key| self.tables.hash(key))
     }
 }
 

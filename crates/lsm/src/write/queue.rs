@@ -5,19 +5,19 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use parking_lot::Mutex;
 
-use super::{Batch, Durability, Position};
-use crate::transaction::Reads;
-use crate::{Error, Result};
+use crate::batch::WriteBatch;
+use crate::read::ReadSet;
+use crate::{Durability, Error, Position, Result};
 
 /// A leader takes on others' batches up to this size.
 const MAX_GROUP_BYTES: usize = 1 << 20;
 
 pub(super) struct Request {
-    pub(super) batch: Batch,
+    pub(super) batch: WriteBatch,
     pub(super) durability: Durability,
-    /// Of an optimistic transaction, which commits only if they still hold.
-    pub(super) reads: Option<Box<Reads>>,
-    /// Set by the leader. A request that is an error when the log is written is left out.
+    /// The reads of an optimistic transaction, which commits only if they still hold.
+    pub(super) reads: Option<Box<ReadSet>>,
+    /// The leader sets this. A request that is an error when the log is written is left out.
     pub(super) outcome: Result<Position>,
 }
 
@@ -27,10 +27,10 @@ enum Turn {
 }
 
 #[derive(Default)]
-pub(crate) struct Queue(Mutex<Line>);
+pub(super) struct Queue(Mutex<State>);
 
 #[derive(Default)]
-struct Line {
+struct State {
     has_leader: bool,
     waiting: VecDeque<(Request, SyncSender<Turn>)>,
 }
@@ -42,16 +42,16 @@ impl Queue {
         mut request: Request,
         commit: impl FnOnce(&mut [Request]),
     ) -> Result<Position> {
-        let mut line = self.0.lock();
-        if std::mem::replace(&mut line.has_leader, true) {
+        let mut state = self.0.lock();
+        if std::mem::replace(&mut state.has_leader, true) {
             let (sender, receiver) = sync_channel(1);
-            line.waiting.push_back((request, sender));
-            drop(line);
+            state.waiting.push_back((request, sender));
+            drop(state);
             request = match receiver.recv().map_err(|_| Error::closed())? {
                 Turn::Lead(request) => request,
                 Turn::Done(outcome) => return outcome,
             };
-            line = self.0.lock();
+            state = self.0.lock();
         }
 
         let mut bytes = request.batch.encoded().len();
@@ -59,9 +59,9 @@ impl Queue {
             bytes += waiting.batch.encoded().len();
             bytes <= MAX_GROUP_BYTES
         };
-        let count = line.waiting.iter().take_while(fits).count();
-        let (mut group, followers): (Vec<_>, Vec<_>) = line.waiting.drain(..count).unzip();
-        drop(line);
+        let count = state.waiting.iter().take_while(fits).count();
+        let (mut group, followers): (Vec<_>, Vec<_>) = state.waiting.drain(..count).unzip();
+        drop(state);
         group.insert(0, request);
 
         let leadership = Leadership(self);
@@ -81,10 +81,10 @@ struct Leadership<'a>(&'a Queue);
 
 impl Drop for Leadership<'_> {
     fn drop(&mut self) {
-        let mut line = self.0.0.lock();
-        let next = line.waiting.pop_front();
-        line.has_leader = next.is_some();
-        drop(line);
+        let mut state = self.0.0.lock();
+        let next = state.waiting.pop_front();
+        state.has_leader = next.is_some();
+        drop(state);
         if let Some((request, waiter)) = next {
             let _ = waiter.send(Turn::Lead(request));
         }

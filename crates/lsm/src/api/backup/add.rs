@@ -1,0 +1,315 @@
+//! Adding a backup: its mark, the tables that are missing, and then its catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind::AlreadyExists, ErrorKind::NotFound};
+use std::sync::Arc;
+
+use super::place::{ANY_NAME, catalog_file, is_full, numbers, tables_of};
+use super::prune::Pruning;
+use super::{Backups, catalog, running};
+use crate::error::tampering;
+use crate::table::TableMeta;
+use crate::version::State;
+use crate::{Error, ErrorKind, KeyFile, Progress, Result};
+
+/// How often a backup begins anew because a pruning has got in its way.
+const MAX_ATTEMPTS: usize = 5;
+
+/// A new backup.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Added {
+    /// Its number.
+    pub number: u64,
+    /// The size of its tables.
+    pub bytes: u64,
+    /// How much of that was not there yet.
+    pub bytes_copied: u64,
+}
+
+/// One attempt at a backup.
+struct Attempt<'a> {
+    place: &'a Backups,
+    catalog: &'a [u8],
+    key: Option<&'a KeyFile>,
+    /// With a key: what the catalog seals, and its tables by their names here.
+    sealed: Option<(State, BTreeMap<String, Arc<TableMeta>>)>,
+    number: u64,
+    mark: String,
+    /// Old backups have been removed for space, so no more is to be had.
+    has_made_room: bool,
+}
+
+/// Why a file was not written.
+enum Failure<E> {
+    Source(E),
+    Place(Error),
+}
+
+impl Backups {
+    /// Adds the backup that an [`Export`](super::Export) describes; `read` stands for its `read`.
+    /// With a `key`, each table that is copied is verified before the backup counts.
+    ///
+    /// If it fails, it removes what it has copied. What a crash leaves, the next backup removes.
+    pub fn add<E: From<Error>>(
+        &self,
+        catalog: &[u8],
+        key: Option<&KeyFile>,
+        mut read: impl FnMut(&str, u64) -> Result<Vec<u8>, E>,
+        mut report: impl FnMut(Progress),
+    ) -> Result<Added, E> {
+        if self.keep.is_some() && key.is_none() {
+            return Err(
+                Error::invalid("no backup is removed for one that no key has verified").into()
+            );
+        }
+        let _lock = self.directory.lock(false)?;
+        let mut number = 1;
+        for _ in 0..MAX_ATTEMPTS {
+            let files = self.files()?;
+            number = numbers(&files).last().map_or(0, |last| last.saturating_add(1)).max(number);
+            let mut attempt = Attempt::new(self, catalog, key, number)?;
+            self.listed_before(catalog, &files)?;
+            attempt.begin(&files)?;
+            match attempt.write(&mut read, &mut report) {
+                Ok(added) if attempt.is_undisturbed()? => return Ok(attempt.finish(added)?),
+                Err(error) if !attempt.has_lost_its_mark() => {
+                    attempt.clean_up();
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        let label = &self.directory.label;
+        let message =
+            format!("other backups or prunings are at work in {label}; run one at a time");
+        Err(Error::new(ErrorKind::InUse, message).into())
+    }
+
+    /// The tables that earlier backups have listed. Fails if this is no place for `catalog`.
+    fn listed_before(&self, catalog: &[u8], files: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+        self.check_holds_no_store(files)?;
+        let mut listed = BTreeSet::new();
+        for number in numbers(files) {
+            let earlier = self.read_catalog_if_there(number)?;
+            let Some(earlier) = earlier.filter(|it| catalog::looks_whole(it)) else { continue };
+            if catalog::store(&earlier) != catalog::store(catalog) {
+                let label = &self.directory.label;
+                return Err(Error::invalid(format!("{label} holds another store's backups")));
+            }
+            listed.extend(tables_of(&earlier));
+        }
+        Ok(listed)
+    }
+
+    /// A crash may have cut short the second copy of a table that had gone missing. A read
+    /// that fails says nothing about the table, so it is an error.
+    fn reaches(&self, file: &str, size: u64) -> Result<bool> {
+        let file = self.directory.with_alias(file).open(ANY_NAME);
+        let last = file.and_then(|it| it.read_exact_at(size.saturating_sub(1), &mut [0]));
+        Ok(tampering(last)?.is_none())
+    }
+}
+
+impl<'a> Attempt<'a> {
+    fn new(
+        place: &'a Backups,
+        catalog: &'a [u8],
+        key: Option<&'a KeyFile>,
+        number: u64,
+    ) -> Result<Self> {
+        let state = key.map(|key| catalog::open(catalog, "this backup", key.root())).transpose()?;
+        let sealed = state.map(|state| {
+            let named = |(_, meta): &(_, Arc<TableMeta>)| (catalog::file_of(meta), meta.clone());
+            let metas = state.tables.values().map(named).collect();
+            (state, metas)
+        });
+        let mark = running::new_mark(number)?;
+        Ok(Self { place, catalog, key, sealed, number, mark, has_made_room: false })
+    }
+
+    /// Removes what a killed backup has left, and sets the mark.
+    fn begin(&mut self, files: &BTreeSet<String>) -> Result<()> {
+        if running::marks(files).next().is_some() {
+            self.prune(None, None)?;
+        }
+        // A bucket has no empty files.
+        self.write_whole(&self.mark.clone(), b"unfinished\n")?;
+        self.place.directory.sync_names().inspect_err(|_| self.clean_up())
+    }
+
+    /// Writes all but the tables that are whole and there, and then the catalog.
+    fn write<E: From<Error>>(
+        &mut self,
+        read: &mut impl FnMut(&str, u64) -> Result<Vec<u8>, E>,
+        report: &mut impl FnMut(Progress),
+    ) -> Result<Added, E> {
+        let place = self.place;
+        let files = self.place.files()?;
+        // Where there is no lock, what was listed before the mark was set may be long gone.
+        if numbers(&files).last().is_some_and(|&last| last >= self.number) {
+            place.remove(&self.mark)?;
+            return Err(Error::new(ErrorKind::InUse, "another backup has come first").into());
+        }
+        let whole = place.listed_before(self.catalog, &files)?;
+        let mut there = Vec::new();
+        let mut work = Vec::new();
+        for (file, size) in catalog::listed(self.catalog) {
+            if whole.contains(file) && files.contains(file) && place.reaches(file, size)? {
+                there.push((file, size));
+            } else {
+                work.push((file, size));
+            }
+        }
+        let missing = work.len();
+        // These may have been copied without a key, or have been damaged since. They come last,
+        // because a server ends an export that is left alone.
+        work.extend(there.into_iter().filter(|_| place.keep.is_some()));
+        let total = total_size(work.iter().copied());
+        let mut done = 0;
+        let mut bytes_copied = 0;
+        for (index, (file, size)) in work.into_iter().enumerate() {
+            report(Progress { done, total });
+            if index < missing || self.find_damage(file)?.is_some() {
+                // A bucket remembers a file that another process has removed.
+                if files.contains(file) || place.storage.is_remote() {
+                    place.remove(file)?;
+                }
+                self.write_file(file, size, |offset| {
+                    report(Progress { done: done + offset, total });
+                    read(file, offset)
+                })?;
+                // A copy that cannot be read just now may be all that an older backup has.
+                if let Some(damage) = self.find_damage(file)? {
+                    drop(place.remove(file));
+                    if damage.io_kind() == Some(NotFound) {
+                        // A pruning that began before this backup has taken it. That is no damage.
+                        place.remove(&self.mark)?;
+                    }
+                    return Err(damage.into());
+                }
+                bytes_copied += size;
+            }
+            done += size;
+        }
+        place.directory.sync_names()?;
+        if !place.files()?.contains(&self.mark) {
+            return Err(Error::new(ErrorKind::InUse, "the backup's mark was removed").into());
+        }
+        self.write_whole(&catalog_file(self.number), self.catalog)?;
+        place.directory.sync_names()?;
+        let bytes = total_size(catalog::listed(self.catalog));
+        Ok(Added { number: self.number, bytes, bytes_copied })
+    }
+
+    /// Whether no pruning has come between. If one has taken a table, the catalog is taken back.
+    fn is_undisturbed(&self) -> Result<bool> {
+        let files = self.place.files()?;
+        let catalog = catalog_file(self.number);
+        if !tables_of(self.catalog).all(|table| files.contains(&table)) {
+            return self.place.remove(&catalog).map(|()| false);
+        }
+        Ok(files.contains(&self.mark) && files.contains(&catalog))
+    }
+
+    fn has_lost_its_mark(&self) -> bool {
+        self.place.files().is_ok_and(|files| !files.contains(&self.mark))
+    }
+
+    fn finish(self, added: Added) -> Result<Added> {
+        self.place.remove(&self.mark)?;
+        if let Some(keep) = self.place.keep {
+            let verified = Some(self.number);
+            match (Pruning { keep: Some(keep), verified, ..Pruning::of(self.place) }).run() {
+                // The backup that has begun meanwhile takes nothing away from this one.
+                Err(error) if error.kind() == ErrorKind::InUse => {}
+                pruned => drop(pruned?),
+            }
+        }
+        self.place.directory.sync_names().map(|()| added)
+    }
+
+    /// Removes the tables that no catalog lists. If that fails, the mark stays for the next backup.
+    fn clean_up(&self) {
+        let pruning = Pruning { own_mark: Some(&self.mark), ..Pruning::of(self.place) };
+        drop(pruning.run().and_then(|_| self.place.remove(&self.mark)));
+    }
+
+    /// Prunes all but what this backup needs.
+    fn prune(&self, keep: Option<usize>, key: Option<&KeyFile>) -> Result<()> {
+        let own_mark = Some(&*self.mark);
+        let spared = tables_of(self.catalog).collect();
+        Pruning { keep, key, own_mark, spared, ..Pruning::of(self.place) }.run().map(drop)
+    }
+
+    fn find_damage(&self, file: &str) -> Result<Option<Error>> {
+        let Some((state, metas)) = &self.sealed else { return Ok(None) };
+        let Some(meta) = metas.get(file) else { return Ok(None) };
+        tampering(self.place.table(state, meta).and_then(|table| table.verify()))
+    }
+
+    fn write_whole(&mut self, file: &str, bytes: &[u8]) -> Result<()> {
+        self.write_file(file, bytes.len() as u64, |_| Ok(bytes.to_vec()))
+    }
+
+    /// Writes a file whole or not at all. On a full disk, it first removes the backups that would
+    /// go anyway once this one is there, but for the newest that is intact, and tries again.
+    fn write_file<E: From<Error>>(
+        &mut self,
+        file: &str,
+        size: u64,
+        mut read: impl FnMut(u64) -> Result<Vec<u8>, E>,
+    ) -> Result<(), E> {
+        loop {
+            let Err(failure) = self.copy(file, size, &mut read) else { return Ok(()) };
+            // An older catalog may list it, and would then vouch for what is left here.
+            if !matches!(&failure, Failure::Place(error) if error.io_kind() == Some(AlreadyExists))
+            {
+                drop(self.place.remove(file));
+            }
+            match failure {
+                Failure::Source(error) => return Err(error),
+                Failure::Place(error) if !is_full(&error) => return Err(error.into()),
+                Failure::Place(error) if self.has_made_room => {
+                    let what = "the place for backups is full; keep fewer there, or make it larger";
+                    return Err(error.leading_to(error.kind(), what).into());
+                }
+                Failure::Place(_) => {
+                    self.has_made_room = true;
+                    self.prune(self.place.keep.map(|keep| keep.saturating_sub(1)), self.key)?;
+                }
+            }
+        }
+    }
+
+    fn copy<E>(
+        &self,
+        file: &str,
+        size: u64,
+        read: &mut impl FnMut(u64) -> Result<Vec<u8>, E>,
+    ) -> Result<(), Failure<E>> {
+        let fail = |cause: io::Error| {
+            let label = &self.place.directory.label;
+            Failure::Place(Error::io("write", format_args!("{file} in {label}"), cause))
+        };
+        let out = self.place.storage.create(file).map_err(fail)?;
+        let mut offset = 0;
+        while offset < size {
+            let bytes = read(offset).map_err(Failure::Source)?;
+            if bytes.is_empty() {
+                return Err(Failure::Place(Error::tampered(
+                    file,
+                    offset,
+                    "the table is cut short",
+                )));
+            }
+            out.append(&bytes).map_err(fail)?;
+            offset += bytes.len() as u64;
+        }
+        out.sync().map_err(fail)
+    }
+}
+
+fn total_size<'a>(tables: impl Iterator<Item = (&'a str, u64)>) -> u64 {
+    tables.fold(0, |total, (_, size)| total.saturating_add(size))
+}

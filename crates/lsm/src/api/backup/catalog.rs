@@ -1,0 +1,110 @@
+//! A backup's catalog: which tables it needs, in clear, and then the store's state, sealed.
+//!
+//! ```text
+//! "sealstone-backup 1 ", store id, "\n" | (table's file, " ", its size, "\n") ... | "\n" | log | checksum 8
+//! ```
+//!
+//! The clear part lets a machine without the key copy and prune. The log's HMAC covers it. The
+//! checksum tells that machine a catalog which a crash has torn.
+
+use authcrypto::RootKey;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::buffer::Buffer;
+use crate::table::TableMeta;
+use crate::version::State;
+use crate::{Error, ErrorKind, Result};
+
+const MAGIC: &str = "sealstone-backup ";
+const TABLE_SUFFIX: &str = ".table";
+const ID_LEN: usize = 16;
+
+/// The name of a table in a backup.
+pub(super) fn file_of(meta: &TableMeta) -> String {
+    let id = meta.key.secret().derive("backup name", &[]);
+    hex::encode(id.expose().split_at(ID_LEN).0) + TABLE_SUFFIX
+}
+
+pub(super) fn is_table(file: &str) -> bool {
+    file.strip_suffix(TABLE_SUFFIX)
+        .is_some_and(|id| id.len() == 2 * ID_LEN && hex::decode(id).is_ok())
+}
+
+pub(super) fn seal(state: &State, key: &RootKey) -> Result<Vec<u8>> {
+    let lines = state.tables.values().map(|(_, meta)| format!("{} {}\n", file_of(meta), meta.size));
+    let store = hex::encode(state.identity.store);
+    let clear = format!("{MAGIC}1 {store}\n{}\n", lines.collect::<String>());
+    let log = Buffer::default();
+    hashchain::write_closed(Box::new(log.clone()), key.secret(), &clear, &state.encode())
+        .map_err(|cause| Error::in_log("a catalog", cause))?;
+    let mut catalog = [clear.into_bytes(), log.take()].concat();
+    catalog.extend(xxh3_64(&catalog).to_le_bytes());
+    Ok(catalog)
+}
+
+/// The tables that a catalog lists, with their sizes, for as far as it can be read.
+/// Unauthenticated.
+pub(super) fn listed(catalog: &[u8]) -> impl Iterator<Item = (&str, u64)> {
+    catalog.split(|&byte| byte == b'\n').skip(1).map_while(|line| {
+        let (file, size) = str::from_utf8(line).ok()?.split_once(' ')?;
+        Some((file, size.parse().ok()?)).filter(|_| is_table(file))
+    })
+}
+
+/// The id of the store that it is of. Unauthenticated.
+pub(super) fn store(catalog: &[u8]) -> Option<&[u8]> {
+    catalog.split(|byte| b" \n".contains(byte)).nth(2)
+}
+
+/// Whether it was written to its end. Unauthenticated.
+pub(super) fn looks_whole(catalog: &[u8]) -> bool {
+    split(catalog).is_some()
+}
+
+/// Whether one that is not whole is the start of a catalog, which is what a kill leaves. A power
+/// cut may add zeros. Unauthenticated.
+pub(super) fn is_cut_short(catalog: &[u8]) -> bool {
+    let end = catalog.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    let (written, _) = catalog.split_at(end);
+    let Some(lines) = written.windows(2).position(|pair| pair == b"\n\n") else {
+        return written.is_ascii();
+    };
+    let (_, log) = written.split_at(lines + 2);
+    log.len() < hashchain::HEADER_LEN
+        || hashchain::closed_len(log).is_some_and(|len| (log.len() as u64) < len.saturating_add(8))
+}
+
+/// Whether a later release wrote it, so that it may need more than it is seen to list.
+pub(super) fn is_newer_format(catalog: &[u8]) -> bool {
+    catalog.strip_prefix(MAGIC.as_bytes()).is_some_and(|rest| !rest.starts_with(b"1 "))
+}
+
+fn split(catalog: &[u8]) -> Option<(&[u8], &[u8])> {
+    let is_sound = |(summed, sum): &(&[u8], &[u8; 8])| xxh3_64(summed).to_le_bytes() == **sum;
+    let (catalog, _) = catalog.split_last_chunk().filter(is_sound)?;
+    catalog.windows(2).position(|pair| pair == b"\n\n").map(|end| catalog.split_at(end + 2))
+}
+
+/// `name` is for errors.
+pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
+    let damaged = || Error::tampered(name, 0, "the catalog is damaged");
+    let (clear, log) = split(catalog).ok_or_else(damaged)?;
+    let clear = str::from_utf8(clear).map_err(|_| damaged())?;
+    let fail = |cause| match cause {
+        hashchain::Error::WrongKey => Error::new(
+            ErrorKind::WrongKey,
+            format!("{name} needs the key that the store had when it was made"),
+        ),
+        hashchain::Error::NewerFormat => Error::newer_format(name),
+        _ => damaged(),
+    };
+    let mut reader = hashchain::Reader::open(log, key.secret(), clear, None).map_err(fail)?;
+    let state = State::decode(reader.next_record().map_err(fail)?.ok_or_else(damaged)?);
+    if reader.next_record().map_err(fail)?.is_some() {
+        return Err(damaged());
+    }
+    // What is authentic and yet makes no sense was written by a later release.
+    state
+        .filter(|_| clear.starts_with(&format!("{MAGIC}1 ")))
+        .ok_or_else(|| Error::newer_format(name))
+}

@@ -1,0 +1,146 @@
+//! The store's side of a backup.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::buffer::Buffer;
+use super::{CHUNK, catalog};
+use crate::engine::Engine;
+use crate::memtable::MemTable;
+use crate::range_delete::RangeDelete;
+use crate::read::Reader;
+use crate::storage::{FileKind, FileName};
+use crate::table::{Table, TableBuilder, TableMeta};
+use crate::tree::Tree;
+use crate::version::Change;
+use crate::{Error, Heartbeat, KeyFile, Result};
+
+/// A store at one moment, as sealed bytes that can be sent anywhere. While it lives, its tables
+/// stay on the disk.
+pub struct Export {
+    reader: Arc<Reader>,
+    catalog: Vec<u8>,
+    heartbeat: Heartbeat,
+    tables: BTreeMap<String, Source>,
+    key: KeyFile,
+}
+
+enum Source {
+    Stored(Arc<Table>),
+    /// A table of commits that the store has only in its logs.
+    InMemory(Vec<u8>),
+}
+
+impl Export {
+    /// Takes the store of `engine` as it is now.
+    pub(crate) fn of(engine: &Arc<Engine>) -> Result<Self> {
+        let tree = engine.tree();
+        let is_flushed = match (!engine.config().read_only).then(|| engine.scheduler().flush()) {
+            Some(Err(cause)) if cause.is_out_of_space() => false,
+            flushed => flushed.transpose()?.is_some(),
+        };
+        engine.health().check_readable()?;
+        let between_rotations = engine.key_rotator().pause();
+        // MemTables that go into the backup must stand still.
+        let no_writes = (!is_flushed).then(|| engine.log().lock());
+        let (mut state, key, view) = tree.with_manifest(|manifest| {
+            (manifest.state.clone(), manifest.key().clone(), Arc::clone(&tree.view()))
+        });
+        drop(between_rotations);
+        // A restore of such a backup would not know of the old register, and would leave it live.
+        if state.retiring.is_some() {
+            return Err(Error::invalid(
+                "the last key rotation did not finish; run that again, or open the store for \
+                 writing with the new key, and then back it up",
+            ));
+        }
+        let stored =
+            |table: &Arc<Table>| (catalog::file_of(&table.meta), Source::Stored(table.clone()));
+        let mut tables: BTreeMap<_, _> = view.version.tables().map(stored).collect();
+        if !is_flushed {
+            let epoch = state.lineage.current.number;
+            let mut number = state.files().map(|name| name.number).max().unwrap_or(0);
+            for memtable in view.memtables() {
+                number = number.saturating_add(1);
+                let name = FileName { epoch, number, kind: FileKind::Table };
+                let table = engine.reader().checked(|| table_of(tree, memtable, name))?;
+                let Some((meta, bytes)) = table else { continue };
+                tables.insert(catalog::file_of(&meta), Source::InMemory(bytes));
+                state.apply(Change::PlaceTable(0, Arc::new(meta)));
+            }
+            state.flushed = tree.visible();
+        }
+        // A heartbeat is only for what is synced. After a failed log, the state may be ahead of
+        // that.
+        state.flushed = state.flushed.min(tree.visible());
+        if state.flushed > engine.syncer().synced() {
+            engine
+                .syncer()
+                .sync()
+                .map_err(|cause| engine.health().interruption().unwrap_or(cause))?;
+        }
+        drop(no_writes);
+        state.logs.clear();
+        Ok(Self {
+            catalog: catalog::seal(&state, &key)?,
+            heartbeat: engine.freshness().issue(state.flushed)?,
+            tables,
+            key: KeyFile::from(&key),
+            reader: Arc::clone(engine.reader()),
+        })
+    }
+
+    /// The key with which the backup can be verified.
+    pub(crate) fn key(&self) -> &KeyFile {
+        &self.key
+    }
+
+    /// What [`Backups::add`](super::Backups::add) takes.
+    pub fn catalog(&self) -> &[u8] {
+        &self.catalog
+    }
+
+    /// Covers all that the backup holds.
+    pub fn heartbeat(&self) -> &Heartbeat {
+        &self.heartbeat
+    }
+
+    /// Up to 2 MiB of a table that the catalog lists.
+    pub fn read(&self, file: &str, offset: u64) -> Result<Vec<u8>> {
+        match self.tables.get(file).ok_or_else(|| Error::invalid("the backup has no such file"))? {
+            Source::Stored(table) => {
+                let mut bytes = vec![0; table.meta.size.saturating_sub(offset).min(CHUNK) as usize];
+                self.reader.checked(|| table.read(offset, &mut bytes)).map(|()| bytes)
+            }
+            Source::InMemory(bytes) => {
+                let rest = bytes.get(offset as usize..).unwrap_or_default();
+                Ok(rest.get(..CHUNK as usize).unwrap_or(rest).to_vec())
+            }
+        }
+    }
+}
+
+/// Seals the newest version of each key, and every range delete, under a fresh key. There may be
+/// none, as the delete of an empty range is a commit too.
+fn table_of(
+    tree: &Tree,
+    memtable: &MemTable,
+    name: FileName,
+) -> Result<Option<(TableMeta, Vec<u8>)>> {
+    let file = Buffer::default();
+    let mut last_key = Vec::new();
+    let mut table = TableBuilder::new(tree.tables(), Box::new(file.clone()), name, tree.layout())?;
+    memtable.for_each(|key, stamp, value| {
+        if key == last_key {
+            return Ok(());
+        }
+        key.clone_into(&mut last_key);
+        table.add(key, stamp, value)
+    })?;
+    let deletes: Vec<_> =
+        memtable.range_deletes().iter().map(|it| RangeDelete::clone(it)).collect();
+    if last_key.is_empty() && deletes.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some((table.finish(&deletes)?, file.take())))
+}

@@ -1,0 +1,19 @@
+//! Adding, pruning, verifying and restoring backups. Users know this as [`crate::backup`].
+
+mod add;
+mod buffer;
+mod catalog;
+mod export;
+mod place;
+mod prune;
+mod restore;
+mod running;
+
+pub use self::add::Added;
+pub use self::export::Export;
+pub use self::place::{Backups, Checked, Newest};
+pub use self::prune::Pruned;
+pub use self::restore::Restore;
+
+/// Tables are copied in pieces of this size.
+const CHUNK: u64 = 2 << 20;

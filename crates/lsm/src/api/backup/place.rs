@@ -1,0 +1,203 @@
+//! The place where backups are kept.
+//!
+//! A catalog is written only once all its tables are synced. So a table that any catalog lists is
+//! whole, and any other may be what a crash left.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use super::{catalog, running};
+use crate::storage::{Directory, FileKind, FileName, Storage};
+use crate::table::{Table, TableMeta};
+use crate::version::State;
+use crate::{Error, ErrorKind, Heartbeat, KeyFile, Progress, Result};
+
+const CATALOG_SUFFIX: &str = ".backup";
+/// Enough for a million tables.
+const MAX_CATALOG_LEN: u64 = 256 << 20;
+/// What a file that has an alias is asked for as.
+pub(super) const ANY_NAME: FileName = FileName { epoch: 0, number: 0, kind: FileKind::Manifest };
+
+/// The backups of one store, numbered from 1.
+pub struct Backups {
+    pub(super) storage: Arc<dyn Storage>,
+    pub(super) directory: Directory,
+    pub(super) keep: Option<usize>,
+}
+
+/// The backup that is taken where none is named.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Newest {
+    /// Its number.
+    pub number: u64,
+    /// Later ones that did not finish, oldest first. A host that cuts a catalog short can make any
+    /// backup look so, just as it can withhold one. Only a heartbeat rules that out.
+    pub skipped: Vec<u64>,
+}
+
+/// A backup that is whole and intact.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Checked {
+    /// Its number.
+    pub number: u64,
+    /// The size of its tables.
+    pub bytes: u64,
+    /// Covers all that it holds.
+    pub heartbeat: Heartbeat,
+}
+
+impl Backups {
+    /// The backups in `storage`, which holds nothing else.
+    pub fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { directory: Directory::new(Arc::clone(&storage)), storage, keep: None }
+    }
+
+    /// Their numbers, oldest first. The last may be of a backup that did not finish.
+    pub fn numbers(&self) -> Result<Vec<u64>> {
+        Ok(numbers(&self.files()?))
+    }
+
+    /// The newest backup that has finished, and those that are passed over for it.
+    pub fn newest(&self) -> Result<Newest> {
+        let files = self.files()?;
+        let label = &self.directory.label;
+        let mut skipped = Vec::new();
+        for number in numbers(&files).into_iter().rev() {
+            if !is_unfinished(&self.read_catalog(number)?, number, &files) {
+                return Ok(Newest { number, skipped });
+            }
+            skipped.insert(0, number);
+        }
+        if skipped.is_empty() {
+            return Err(Error::new(ErrorKind::NotAStore, format!("{label} holds no backup")));
+        }
+        let message = format!("no backup in {label} has finished; run the backup again");
+        Err(Error::new(ErrorKind::Unfinished, message))
+    }
+
+    /// Reads and authenticates all of a backup, by default the [newest](Self::newest).
+    pub fn verify(
+        &self,
+        number: Option<u64>,
+        key: impl Into<KeyFile>,
+        mut report: impl FnMut(Progress),
+    ) -> Result<Checked> {
+        let (number, state) = self.open(number, &key.into())?;
+        let mut done = 0;
+        let total = state.tables.values().map(|(_, meta)| meta.size).sum();
+        for (_, meta) in state.tables.values() {
+            report(Progress { done, total });
+            done += meta.size;
+            self.table(&state, meta)?.verify()?;
+        }
+        Ok(Checked { number, bytes: total, heartbeat: state.freshness().issue(state.flushed)? })
+    }
+
+    pub(super) fn open(&self, number: Option<u64>, key: &KeyFile) -> Result<(u64, State)> {
+        let files = self.files()?;
+        let label = &self.directory.label;
+        let numbers = numbers(&files);
+        let number = match number.filter(|_| !numbers.is_empty()) {
+            Some(number) if numbers.contains(&number) => number,
+            Some(_) => {
+                return Err(Error::invalid(format!("the backups in {label} are {numbers:?}")));
+            }
+            None => {
+                let Newest { number, skipped } = self.newest()?;
+                if !skipped.is_empty() {
+                    tracing::warn!(number, ?skipped, "newer backups are unfinished or cut short");
+                }
+                number
+            }
+        };
+        let catalog = self.read_catalog(number)?;
+        if is_unfinished(&catalog, number, &files) {
+            let message = format!(
+                "backup {number} in {label} did not finish, or has been cut short; take another"
+            );
+            return Err(Error::new(ErrorKind::Unfinished, message));
+        }
+        Ok((number, catalog::open(&catalog, &catalog_file(number), key.root())?))
+    }
+
+    pub(super) fn check_holds_no_store(&self, files: &BTreeSet<String>) -> Result<()> {
+        if files.iter().any(|file| FileName::parse(file).is_some()) {
+            let label = &self.directory.label;
+            let message = format!("{label} holds a store; backups need a place of their own");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn table(&self, state: &State, meta: &Arc<TableMeta>) -> Result<Arc<Table>> {
+        Table::alone(
+            self.directory.with_alias(&catalog::file_of(meta)),
+            state.identity.suite,
+            state.identity.filter_seed,
+            Arc::clone(meta),
+        )
+    }
+
+    /// A file that is not there is no error.
+    pub(super) fn remove(&self, file: &str) -> Result<()> {
+        match self.storage.remove(file) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                Err(Error::io("remove", format_args!("{file} in {}", self.directory.label), cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Where there is no lock, a pruning may have removed it since it was listed.
+    pub(super) fn read_catalog_if_there(&self, number: u64) -> Result<Option<Vec<u8>>> {
+        match self.read_catalog(number) {
+            Err(error) if error.io_kind() == Some(io::ErrorKind::NotFound) => Ok(None),
+            catalog => catalog.map(Some),
+        }
+    }
+
+    fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {
+        let name = catalog_file(number);
+        let mut bytes = Vec::new();
+        self.storage.uncache(&name);
+        let file = self.directory.with_alias(&name).open(ANY_NAME)?;
+        file.take(MAX_CATALOG_LEN)
+            .read_to_end(&mut bytes)
+            .map_err(|cause| Error::io("read", name, cause))?;
+        Ok(bytes)
+    }
+
+    pub(super) fn files(&self) -> Result<BTreeSet<String>> {
+        let files =
+            self.storage.list().map_err(|cause| Error::io("list", &self.directory.label, cause));
+        files.map(BTreeSet::from_iter)
+    }
+}
+
+pub(super) fn tables_of(catalog: &[u8]) -> impl Iterator<Item = String> {
+    catalog::listed(catalog).map(|(file, _)| file.to_owned())
+}
+
+pub(super) fn catalog_file(number: u64) -> String {
+    format!("{number:06}{CATALOG_SUFFIX}")
+}
+
+pub(super) fn numbers(files: &BTreeSet<String>) -> Vec<u64> {
+    let number = |file: &String| {
+        file.strip_suffix(CATALOG_SUFFIX)?.parse().ok().filter(|&it| catalog_file(it) == *file)
+    };
+    files.iter().filter_map(number).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+pub(super) fn is_full(error: &Error) -> bool {
+    matches!(error.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+}
+
+/// Any other catalog that is not whole was damaged after its backup had ended.
+fn is_unfinished(catalog: &[u8], number: u64, files: &BTreeSet<String>) -> bool {
+    !catalog::looks_whole(catalog)
+        && (catalog::is_cut_short(catalog) || running::is_marked(files, number))
+}

@@ -1,0 +1,208 @@
+//! Removing old backups, and what unfinished ones have left. Nothing is written, so it works on a
+//! full disk. Catalogs go first, so that none is left behind without its tables.
+
+use std::collections::BTreeSet;
+
+use super::place::{catalog_file, is_full, numbers, tables_of};
+use super::{Backups, catalog, running};
+use crate::{Error, ErrorKind, KeyFile, Result};
+
+/// How often, at most, a pruning looks whether a backup has begun while it removes tables.
+const MAX_LOOKS: usize = 32;
+
+/// What a pruning has done.
+#[derive(Debug, Default, Clone)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// The backups that are left, oldest first.
+    pub kept: Vec<u64>,
+    /// The older ones that were removed.
+    pub removed: Vec<u64>,
+    /// Those that were removed because their catalogs were never finished, or have been cut short.
+    pub unfinished: Vec<u64>,
+    /// The backups that are left but were found damaged. They do not count.
+    pub damaged: Vec<u64>,
+    /// The backup that was verified before any older one was removed.
+    pub verified: Option<u64>,
+    /// How many tables were removed, whole or not.
+    pub tables: u64,
+}
+
+/// One pass over a place for backups, whose lock the caller holds.
+pub(super) struct Pruning<'a> {
+    pub(super) place: &'a Backups,
+    /// How many good backups stay, and at least one. `None` keeps all.
+    pub(super) keep: Option<usize>,
+    /// With a key, no backup goes before a newer one has been verified.
+    pub(super) key: Option<&'a KeyFile>,
+    /// A backup that is known to be intact. It stays, whatever others have been added since.
+    pub(super) verified: Option<u64>,
+    /// Whether a catalog that is cut short goes even though no mark explains it. It may be the sign
+    /// of damage, so that is only for a caller who reports it.
+    pub(super) removes_all_cut: bool,
+    /// The mark and the tables of the backup that asks for this.
+    pub(super) own_mark: Option<&'a str>,
+    pub(super) spared: BTreeSet<String>,
+}
+
+impl Backups {
+    /// Has each new backup remove all but the newest `keep`, once all of it is known to be intact.
+    /// That takes the key. Tables that are there already are verified too, and copied again if they
+    /// are damaged. If the place fills up, those backups go early, but never the newest intact one.
+    #[must_use]
+    pub fn keeping(mut self, keep: usize) -> Self {
+        self.keep = Some(keep);
+        self
+    }
+
+    /// Like [`prune_with`](Self::prune_with) without a key, so it verifies nothing.
+    pub fn prune(&self, keep: usize) -> Result<()> {
+        self.prune_with(Some(keep), None).map(drop)
+    }
+
+    /// Removes all but the newest `keep` backups, those that did not finish, and every table that
+    /// no backup needs. One that lacks a table does not count. With a `key`, no backup goes until a
+    /// newer one has been verified, and it is an error if only another key could do that.
+    ///
+    /// It needs no free space. A backup that is running either keeps it out or begins anew.
+    pub fn prune_with(&self, keep: Option<usize>, key: Option<&KeyFile>) -> Result<Pruned> {
+        self.check_holds_no_store(&self.files()?)?;
+        let _lock = self.directory.lock(false)?;
+        Pruning { keep, key, removes_all_cut: true, ..Pruning::of(self) }.run()
+    }
+}
+
+impl<'a> Pruning<'a> {
+    /// One that keeps every backup.
+    pub(super) fn of(place: &'a Backups) -> Self {
+        Self {
+            place,
+            keep: None,
+            key: None,
+            verified: None,
+            removes_all_cut: false,
+            own_mark: None,
+            spared: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn run(mut self) -> Result<Pruned> {
+        let mut pruned = Pruned::default();
+        let marked = self.remove_marks(&mut pruned)?;
+        let files = self.place.files()?;
+        self.choose(&files, &marked, &mut pruned)?;
+        for &number in pruned.unfinished.iter().chain(&pruned.removed) {
+            self.place.remove(&catalog_file(number))?;
+        }
+        self.sync_names()?;
+
+        let is_unused = |file: &&String| catalog::is_table(file) && !self.spared.contains(*file);
+        let unused: Vec<_> = files.iter().filter(is_unused).collect();
+        for tables in unused.chunks(unused.len().div_ceil(MAX_LOOKS).max(1)) {
+            self.check_alone(&pruned)?;
+            tables.iter().try_for_each(|table| self.place.remove(table))?;
+        }
+        pruned.tables = unused.len() as u64;
+        self.sync_names().map(|()| pruned)
+    }
+
+    /// From here on, no backup that had begun will count. A catalog that only its mark shows to be
+    /// unfinished goes first. That is never one which is still being written. Returns the numbers
+    /// that had a mark.
+    fn remove_marks(&self, pruned: &mut Pruned) -> Result<BTreeSet<u64>> {
+        let files = self.place.files()?;
+        for number in numbers(&files).into_iter().filter(|&it| running::is_marked(&files, it)) {
+            let Some(catalog) = self.place.read_catalog_if_there(number)? else { continue };
+            if !catalog::looks_whole(&catalog) && !catalog::is_cut_short(&catalog) {
+                self.place.remove(&catalog_file(number))?;
+                self.sync_names()?;
+                pruned.unfinished.push(number);
+            }
+        }
+        self.other_marks(&files).try_for_each(|mark| self.place.remove(mark))?;
+        Ok(files.iter().filter_map(|file| running::number_of(file)).collect())
+    }
+
+    /// Sorts the backups into `pruned`, and spares the tables of those that stay.
+    fn choose(
+        &mut self,
+        files: &BTreeSet<String>,
+        marked: &BTreeSet<u64>,
+        pruned: &mut Pruned,
+    ) -> Result<()> {
+        let numbers = numbers(files);
+        let keep = self.keep.unwrap_or(usize::MAX).max(1);
+        let mut must_verify = self.key.filter(|_| numbers.len() > keep);
+        let mut good = 0;
+        let mut wrong_key = None;
+        for number in numbers.into_iter().rev() {
+            let is_verified = Some(number) == self.verified;
+            if good >= keep && must_verify.is_none() && !is_verified {
+                pruned.removed.push(number);
+                continue;
+            }
+            // Another pruning may have taken it, but the verified one must be there.
+            let catalog = self.place.read_catalog_if_there(number)?;
+            let Some(catalog) = catalog.or(is_verified.then(Vec::new)) else { continue };
+            let name = catalog_file(number);
+            let is_whole = catalog::looks_whole(&catalog);
+            if is_whole && catalog::is_newer_format(&catalog) {
+                return Err(Error::newer_format(name));
+            } else if !is_whole && is_verified {
+                return Err(Error::tampered(name, 0, "the catalog is damaged"));
+            } else if !is_whole
+                && catalog::is_cut_short(&catalog)
+                && (self.removes_all_cut || marked.contains(&number))
+            {
+                pruned.unfinished.push(number);
+                continue;
+            }
+            let mut is_good = is_whole && tables_of(&catalog).all(|table| files.contains(&table));
+            if let Some(key) = must_verify.filter(|_| is_good) {
+                match self.place.verify(Some(number), key, |_| {}) {
+                    Ok(_) => (pruned.verified, must_verify) = (Some(number), None),
+                    Err(error) if error.kind() == ErrorKind::Tampered => is_good = false,
+                    // It is from before a rotation, and must be taken as it looks.
+                    Err(error) if error.kind() == ErrorKind::WrongKey => wrong_key = Some(error),
+                    Err(error) => return Err(error),
+                }
+            }
+            good += usize::from(is_good);
+            pruned.kept.push(number);
+            pruned.damaged.extend((!is_good).then_some(number));
+            self.spared.extend(tables_of(&catalog));
+        }
+        // A backup that only looks for room has no use for this, and damage is the graver news.
+        let is_news = must_verify.is_some() && self.own_mark.is_none() && pruned.damaged.is_empty();
+        if let Some(error) = wrong_key.filter(|_| is_news) {
+            return Err(error);
+        }
+        let Pruned { kept, removed, unfinished, damaged, .. } = pruned;
+        [kept, removed, unfinished, damaged].into_iter().for_each(|list| list.sort_unstable());
+        Ok(())
+    }
+
+    /// A backup that has begun since may be using a table that was unused until then.
+    fn check_alone(&self, pruned: &Pruned) -> Result<()> {
+        let files = self.place.files()?;
+        let is_new = |number: &u64| !pruned.kept.contains(number);
+        if self.other_marks(&files).next().is_some() || numbers(&files).iter().any(is_new) {
+            let label = &self.place.directory.label;
+            let message = format!("a backup has begun in {label}; prune again once it has ended");
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
+        Ok(())
+    }
+
+    fn other_marks<'f>(&self, files: &'f BTreeSet<String>) -> impl Iterator<Item = &'f String> {
+        running::marks(files).filter(|mark| Some(mark.as_str()) != self.own_mark)
+    }
+
+    /// A disk may be too full even for this. Then only removing files can help.
+    fn sync_names(&self) -> Result<()> {
+        match self.place.directory.sync_names() {
+            Err(error) if is_full(&error) => Ok(()),
+            synced => synced,
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Making a store from a backup.
+//!
+//! The tables are copied under a new epoch's names, and verified where they have landed. Only then
+//! is a MANIFEST written. Until it is whole, whatever store was there is as it was.
+
+use std::sync::Arc;
+
+use super::{Backups, CHUNK};
+use crate::config::Intent;
+use crate::freshness::{Epoch, Lineage};
+use crate::recovery::assembly::{self, Assembly};
+use crate::recovery::newest_manifest;
+use crate::storage::{Directory, FileKind, FileName, Listing, Storage, manifest_names};
+use crate::table::{Table, TableMeta};
+use crate::version::{Change, Identity, State};
+use crate::witness::{Quorum, Witnesses};
+use crate::{Db, Error, ErrorKind, Heartbeat, KeyFile, Options, Progress, Result};
+
+/// What to restore, and as what. The default is the [newest](Backups::newest) backup, as the
+/// same store, where there is none.
+#[derive(Debug, Default, Clone)]
+#[non_exhaustive]
+#[must_use]
+pub struct Restore {
+    number: Option<u64>,
+    backup_key: Option<KeyFile>,
+    replaces: bool,
+    lost: Option<Heartbeat>,
+    is_new: bool,
+}
+
+impl Restore {
+    /// This backup, in place of the newest.
+    pub fn number(self, number: u64) -> Self {
+        Self { number: Some(number), ..self }
+    }
+
+    /// The key that the store had when the backup was made, if it has another now.
+    ///
+    /// If it names another register, that must be retired. A key without witnesses waives this.
+    pub fn backup_key(self, key: impl Into<KeyFile>) -> Self {
+        Self { backup_key: Some(key.into()), ..self }
+    }
+
+    /// Takes the place of a store that is there, whose contents are then lost.
+    pub fn replace(self) -> Self {
+        Self { replaces: true, ..self }
+    }
+
+    /// Gives up the history that reached `heartbeat`, and replaces any store that is there. With
+    /// witnesses this is required, and must name the heartbeat that they hold, so it works once.
+    pub fn accept_loss(self, heartbeat: Heartbeat) -> Self {
+        Self { lost: Some(heartbeat), replaces: true, ..self }
+    }
+
+    /// Makes another store with the same contents. It satisfies none of the first one's heartbeats,
+    /// and touches none of its witnesses.
+    pub fn as_new_store(self) -> Self {
+        Self { is_new: true, ..self }
+    }
+}
+
+impl Backups {
+    /// Restores a backup into `target`, under `key`, and opens it. Sequence numbers jump forward.
+    /// An [expected](Options::expect) heartbeat is checked against the backup.
+    ///
+    /// A crash leaves the store that was there, the restored one, or a directory that is refused as
+    /// [unfinished](ErrorKind::Unfinished), or as rolled back while witnesses hold a heartbeat of
+    /// the lost store. The same call then starts afresh.
+    pub fn restore(
+        &self,
+        target: Arc<dyn Storage>,
+        key: impl Into<KeyFile>,
+        mut options: Options,
+        restore: Restore,
+        mut report: impl FnMut(Progress),
+    ) -> Result<Db> {
+        let key = key.into();
+        let directory = Directory::new(Arc::clone(&target));
+        if options.resolve(false)?.read_only || !matches!(options.intent, Intent::Open) {
+            return Err(Error::invalid(
+                "a restore opens the store for writing, and in no other way",
+            ));
+        }
+        let (_, backup) = self.open(restore.number, restore.backup_key.as_ref().unwrap_or(&key))?;
+        for expected in std::mem::take(&mut options.expected) {
+            backup.freshness().check(&expected, backup.flushed)?;
+        }
+        let lock = directory.lock(false)?;
+        let term = check_witnesses(&backup, &key, &options, &restore)?;
+        let listing = directory.list()?;
+        let last = check_target(&directory, &listing, &key, &options, &restore)?;
+        let known_epoch = term.max(backup.lineage.current.number);
+        let mut assembly =
+            Assembly::begin(&directory, &listing, &key, FileKind::Restoring, known_epoch)?;
+        let mut state = restored_state(&backup, &key, &restore, assembly.epoch(), last)?;
+
+        let mut done = 0;
+        let total = backup.tables.values().map(|(_, meta)| meta.size).sum();
+        for (level, meta) in backup.tables.values() {
+            report(Progress { done, total });
+            done += meta.size;
+            let copy =
+                Arc::new(TableMeta { name: assembly.next_table(), ..TableMeta::clone(meta) });
+            let source = self.table(&backup, meta)?;
+            state.apply(Change::PlaceTable(*level, Arc::clone(&copy)));
+            write_copy(&source, &*directory.create(copy.name)?, copy.name)?;
+            // If the copy is bad, the error should name the backup's file if that is bad too.
+            let Identity { suite, filter_seed, .. } = backup.identity;
+            let verified = Table::alone(directory.clone(), suite, filter_seed, copy)?.verify();
+            verified.map_err(|error| source.verify().err().unwrap_or(error))?;
+        }
+        assembly.finish(&key, &state)?;
+        drop(lock);
+        Db::open_assembled(target, &key, options, &state, restore.lost)
+    }
+}
+
+/// Returns the highest term at the key's witnesses.
+fn check_witnesses(
+    backup: &State,
+    key: &KeyFile,
+    options: &Options,
+    restore: &Restore,
+) -> Result<u64> {
+    let refuse = |message: &str| Err(Error::invalid(message));
+    if key.store().is_some_and(|store| (store == backup.identity.store) == restore.is_new) {
+        return refuse("the key file names a store, and the restore would not make that one");
+    }
+    match &restore.lost {
+        Some(_) if restore.is_new => return refuse("a new store has lost nothing"),
+        Some(lost) => backup.freshness().check_origin(lost, true)?,
+        None => {}
+    }
+    let Some(set) = key.witnesses() else {
+        let is_waived = backup.register.is_some() && !restore.is_new;
+        return if is_waived {
+            refuse("the store has witnesses; use its key file, or restore it as a new store")
+        } else {
+            Ok(0)
+        };
+    };
+    let (term, newest) = Quorum::connect(set, options)?.read_all()?;
+    if !restore.is_new {
+        newest.iter().try_for_each(|held| held.check_not_moved(None))?;
+        let old = restore.backup_key.as_ref().and_then(KeyFile::witnesses);
+        if let Some(old) = old.filter(|old| old.id() != set.id()) {
+            let way_out = "give the backup's key file without its `witness`, `register` and \
+                           `liars` lines";
+            check_vacated(old, options, way_out)?;
+        }
+    }
+    match (term, newest) {
+        (term, None) if restore.is_new => Ok(term),
+        (_, None) => {
+            refuse("the witnesses hold no heartbeat of this store; restore it as a new one")
+        }
+        (_, Some(_)) if restore.is_new => {
+            refuse("the key file's register is in use; a new store needs a new key file")
+        }
+        (term, Some(held)) if Some(&held.heartbeat) == restore.lost.as_ref() => Ok(term),
+        (_, Some(held)) => {
+            let message = format!(
+                "the witnesses hold {}; to restore, accept the loss of just that",
+                held.heartbeat
+            );
+            Err(Error::new(ErrorKind::RolledBack, message))
+        }
+    }
+}
+
+/// A rotation that did not finish leaves the `old` register live, and a store could go on there.
+/// Whoever has the old key can make it look so too, which is why there is a `way_out`.
+fn check_vacated(old: &Witnesses, options: &Options, way_out: &str) -> Result<()> {
+    let way_out = format!("if you are sure that no store goes on under the old key, {way_out}");
+    match Quorum::connect(old, options).and_then(|quorum| quorum.confirm_vacated()) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Error::invalid(format!(
+            "the old key's register is not retired, as after a rotation that did not finish; \
+             restore with the old key file, or {way_out}"
+        ))),
+        Err(cause) => {
+            // This says nothing about the freshness of the store that is restored.
+            let kind = if cause.is_about_freshness() { ErrorKind::NoQuorum } else { cause.kind() };
+            Err(cause
+                .leading_to(kind, &format!("the old key's register cannot be read ({way_out})")))
+        }
+    }
+}
+
+/// Returns the last sequence number that is in a table there.
+fn check_target(
+    directory: &Directory,
+    listing: &Listing,
+    key: &KeyFile,
+    options: &Options,
+    restore: &Restore,
+) -> Result<u64> {
+    let label = &directory.label;
+    // The register of a new store is known by now to hold no heartbeat.
+    let is_earlier_attempt = |state: &State| {
+        let mark = assembly::unpublished(directory, &listing.files, key, state)?;
+        Ok::<_, Error>(restore.is_new && mark.is_some())
+    };
+    let (there, retiring) =
+        match newest_manifest(directory, key, &mut manifest_names(&listing.files)) {
+            Ok(Some(manifest)) if is_earlier_attempt(&manifest.state)? => (None, None),
+            Ok(Some(manifest)) => (Some(manifest.state.flushed), manifest.state.retiring.clone()),
+            Ok(None) => (None, None),
+            Err(error) if error.kind() == ErrorKind::Tampered => (Some(0), None),
+            Err(error) => return Err(error),
+        };
+    if there.is_some() && !restore.replaces {
+        return Err(Error::new(ErrorKind::AlreadyExists, format!("{label} already holds a store")));
+    }
+    if there.is_none() && listing.foreign {
+        return Err(Error::invalid(format!(
+            "{label} holds other files; a store needs its own directory"
+        )));
+    }
+    if let Some((set, secret)) = key.witnesses().zip(retiring).filter(|_| !restore.is_new) {
+        check_vacated(&set.with_register(secret), options, "restore into an empty directory")?;
+    }
+    Ok(there.unwrap_or(0))
+}
+
+/// All but the tables. `last` is how far the store that is replaced had got.
+fn restored_state(
+    backup: &State,
+    key: &KeyFile,
+    restore: &Restore,
+    epoch: u64,
+    last: u64,
+) -> Result<State> {
+    let mut state = State::new(backup.identity.clone(), backup.compression, backup.lineage.clone());
+    if restore.is_new {
+        // The tables' filters were made with the old seed.
+        let identity = Identity::generate(key.store(), backup.identity.suite)?;
+        state.identity = Identity { filter_seed: backup.identity.filter_seed, ..identity };
+        state.lineage = Lineage::default();
+    }
+    state.lineage.begin(Epoch::new(epoch)?, if restore.is_new { 0 } else { backup.flushed }, &[]);
+    state.flushed = state.lineage.accept_loss(restore.lost.as_ref(), last.max(backup.flushed))?;
+    state.register = key.witnesses().map(Witnesses::id);
+    Ok(state)
+}
+
+fn write_copy(source: &Table, out: &dyn crate::storage::AppendFile, name: FileName) -> Result<()> {
+    let fail = |cause| Error::io("write", name, cause);
+    let size = source.meta.size;
+    for offset in (0..size).step_by(CHUNK as usize) {
+        let mut bytes = vec![0; CHUNK.min(size - offset) as usize];
+        source.read(offset, &mut bytes)?;
+        out.append(&bytes).map_err(fail)?;
+    }
+    out.sync().map_err(fail)
+}

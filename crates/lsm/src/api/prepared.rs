@@ -1,0 +1,61 @@
+//! Listing and deciding the transactions that are prepared.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Bound;
+
+use super::Db;
+use crate::batch::WriteBatch;
+use crate::key::KeyspaceId;
+use crate::transaction::{PREPARED_PREFIX, extent, unreadable};
+use crate::{Durability, Error, Position, Result};
+
+impl Db {
+    /// The names of the transactions that are prepared and not yet decided, in order.
+    pub fn prepared(&self) -> Result<Vec<String>> {
+        self.catalog.names_after(PREPARED_PREFIX).collect()
+    }
+
+    /// Applies the writes of a prepared transaction, and releases its locks.
+    pub fn commit_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
+        self.engine().transactions().decide(name, Some(&|_| Ok::<_, Error>(())), durability)
+    }
+
+    /// Like [`commit_prepared`](Self::commit_prepared), if `check` passes the keyspace, the first
+    /// key and the end of each write. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn commit_prepared_if<E: From<Error>>(
+        &self,
+        name: &str,
+        durability: Durability,
+        check: impl Fn(&str, &[u8], Bound<&[u8]>) -> Result<(), E>,
+    ) -> Result<Position, E> {
+        let check_all = |batch: &WriteBatch| {
+            let mut names = BTreeMap::new();
+            batch.operations().try_for_each(|operation| {
+                let (id, start, end) = extent(operation).ok_or_else(unreadable)?;
+                let keyspace = match names.entry(id) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    // The transaction's locks have kept its keyspaces from being dropped.
+                    Entry::Vacant(new) => {
+                        new.insert(self.catalog.name_of(KeyspaceId(id))?.ok_or_else(unreadable)?)
+                    }
+                };
+                check(keyspace, start, end)
+            })
+        };
+        self.engine().transactions().decide(name, Some(&check_all), durability)
+    }
+
+    /// The bytes that a prepared transaction holds, or 0 if there is none of this name. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn prepared_memory(&self, name: &str) -> Result<usize> {
+        self.engine().transactions().prepared_memory(name)
+    }
+
+    /// Discards a prepared transaction, and releases its locks.
+    pub fn rollback_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
+        self.engine().transactions().decide(name, None, durability)
+    }
+}

@@ -1,0 +1,220 @@
+//! Reading a damaged store whole. Users know this as [`crate::salvage`].
+
+mod copy;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::error::tampering;
+use crate::freshness::RegisterId;
+use crate::key::{Direction, KeyRange, KeyspaceId};
+use crate::keyspace::NAME_PREFIX;
+use crate::read::Scan;
+use crate::recovery::{Replay, newest_manifest, no_manifest};
+use crate::storage::{Directory, Storage, manifest_names};
+use crate::version::{self, Version};
+use crate::witness::{Quorum, Witnesses};
+use crate::{Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
+
+/// A store that has been read whole, whatever was wrong with it. It changes no file.
+pub struct Assessment {
+    /// One error for each damaged file.
+    pub damage: Vec<Error>,
+    /// Where keys may be missing from a salvage. Those that it does have there are current.
+    pub at_risk: Vec<AtRisk>,
+    /// If present, why the newest writes are lost, so that any key may be out of date or missing.
+    pub stale: Option<Error>,
+    engine: Engine,
+    version: Arc<Version>,
+    /// Each with the place, newest first, of the run whose table cannot be read there.
+    holes: Vec<(KeyRange, usize)>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+/// Keys that a damaged part of a file may have held.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AtRisk {
+    /// The damaged file.
+    pub file: String,
+    /// The keyspace's name. `None` for the engine's own records, such as those names.
+    pub keyspace: Option<String>,
+    /// The first key.
+    pub start: Vec<u8>,
+    /// The first key after the range, unless it runs to the end of the keyspace.
+    pub end: Option<Vec<u8>>,
+}
+
+/// Reads every file of a store that is not open. It needs the MANIFEST, which holds all keys.
+pub fn assess(
+    storage: Arc<dyn Storage>,
+    key: impl Into<KeyFile>,
+    options: Options,
+    mut report: impl FnMut(Progress),
+) -> Result<Assessment> {
+    let key = key.into();
+    let directory = Directory::new(storage);
+    let options = options.read_only(true);
+    let _lock = directory.lock(true)?;
+    let files = directory.list()?.files;
+    let manifest = newest_manifest(&directory, &key, &mut manifest_names(&files))?;
+    let manifest = manifest.ok_or_else(|| no_manifest(&directory, &files))?;
+    let logs = manifest.state.logs.clone();
+    let register = manifest.state.register;
+    let is_rotating = manifest.state.retiring.is_some();
+    manifest.check_store(&key)?;
+    let lost_tail = manifest.check_no_newer_log(&files).err();
+    let engine = Engine::new(directory, manifest, options.resolve(false)?)?;
+
+    // Later logs are of no use after a gap, but their damage is still worth naming.
+    let mut damage = Vec::from_iter(lost_tail);
+    let mut is_whole = true;
+    let replay = Replay::new(engine.config(), engine.flusher(), engine.tree());
+    for log in &logs {
+        let read = || {
+            engine
+                .tree()
+                .directory()
+                .read_log(log.name, &log.key, log.end.map(|it| it.0), |_| Ok(()))
+                .map(drop)
+        };
+        let failure = tampering(if is_whole { replay.what_is_intact(log) } else { read() })?;
+        is_whole &= failure.is_none();
+        damage.extend(failure);
+    }
+    let stale = staleness(&engine, &key, &options, register, is_rotating)?;
+    let stale = stale.or_else(|| damage.first().cloned());
+
+    let version = engine.tree().version();
+    let mut done = 0;
+    let total = version::bytes(version.tables());
+    let mut holes = Vec::new();
+    let mut files = Vec::new();
+    for (place, table) in version
+        .runs
+        .iter()
+        .enumerate()
+        .flat_map(|(at, run)| run.tables.iter().map(move |it| (at, it)))
+    {
+        report(Progress { done, total });
+        done += table.meta.size;
+        if let Some(error) = tampering(table.verify())? {
+            damage.push(error);
+            holes.extend(table.unreadable_ranges()?.into_iter().map(|range| (range, place)));
+            files.resize(holes.len(), table.meta.name.to_string());
+        }
+    }
+    let mut assessment =
+        Assessment { damage, at_risk: Vec::new(), stale, engine, version, holes, _lock };
+    let names = assessment.keyspace_names()?;
+    let described = assessment
+        .holes
+        .iter()
+        .zip(files)
+        .flat_map(|((range, _), file)| describe(range, file, &names));
+    assessment.at_risk = described.collect();
+    Ok(assessment)
+}
+
+fn staleness(
+    engine: &Engine,
+    key: &KeyFile,
+    options: &Options,
+    register: Option<RegisterId>,
+    is_rotating: bool,
+) -> Result<Option<Error>> {
+    let freshness = engine.freshness();
+    let last = engine.tree().visible();
+    let published = key.witnesses().map(|set| Quorum::connect(set, options)?.read()).transpose()?;
+    // After a rotation that did not finish, the store may have gone on under the old key.
+    let is_its_register = key.witnesses().map(Witnesses::id) == register && !is_rotating;
+    let by_witnesses = match published.and_then(|(_, newest)| newest) {
+        Some(newest) if newest.successor.is_none() && is_its_register => {
+            freshness.check_published(&newest, last)
+        }
+        None if register.is_none() => Ok(()),
+        _ => Err(Error::new(ErrorKind::RolledBack, "no witness vouches for this copy")),
+    };
+    Ok(by_witnesses
+        .and_then(|()| options.expected.iter().try_for_each(|it| freshness.check(it, last)))
+        .err())
+}
+
+impl Assessment {
+    /// The damaged store's suite.
+    pub fn suite(&self) -> Suite {
+        self.engine.tree().tables().suite
+    }
+
+    fn keyspace_names(&self) -> Result<BTreeMap<u32, String>> {
+        let prefix = KeyspaceId::SYSTEM.key(NAME_PREFIX.as_bytes());
+        let mut names = BTreeMap::new();
+        names.insert(KeyspaceId::DEFAULT.0, "default".to_owned());
+        self.for_each(&KeyspaceId::SYSTEM.range(), |key, id| {
+            names.extend(
+                key.strip_prefix(&*prefix)
+                    .map(|name| (id_of(id), String::from_utf8_lossy(name).into())),
+            );
+            Ok(())
+        })?;
+        Ok(names)
+    }
+
+    /// Visits the entries of `range` for which no hole may hide a newer version.
+    fn for_each(
+        &self,
+        range: &KeyRange,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let edges = self
+            .holes
+            .iter()
+            .flat_map(|(hole, _)| [&hole.start, &hole.end])
+            .filter(|it| range.contains(it));
+        let edges: BTreeSet<_> = edges.chain([&range.start, &range.end]).collect();
+        for (start, end) in edges.iter().zip(edges.iter().skip(1)) {
+            let part = KeyRange::new(start, end);
+            let runs = &self.version.runs;
+            let first_hole = self
+                .holes
+                .iter()
+                .filter(|(hole, _)| hole.overlaps(&part))
+                .map(|(_, place)| *place)
+                .min();
+            let runs = runs.iter().take(first_hole.unwrap_or(usize::MAX)).cloned().collect();
+            let version = Arc::new(Version::of(runs));
+            self.engine.tree().install(Vec::new(), |view| view.version = version)?;
+            let mut scan = Scan::new(Direction::Forward);
+            let at = self.engine.tree().visible();
+            while let Some(value) = scan.next(self.engine.reader(), &part, at)? {
+                visit(&scan.last_key, &value)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Splits a range of the tree's keys by keyspace.
+fn describe(range: &KeyRange, file: String, names: &BTreeMap<u32, String>) -> Vec<AtRisk> {
+    let own = |id, key: &[u8]| key.strip_prefix(&KeyspaceId(id).prefix()).map(Vec::from);
+    let ids = (id_of(&range.start)..=id_of(&range.end))
+        .filter(|&id| KeyspaceId(id).range().overlaps(range));
+    let part = |id| AtRisk {
+        file: file.clone(),
+        keyspace: (id != KeyspaceId::SYSTEM.0)
+            .then(|| names.get(&id).cloned().unwrap_or_else(|| lost_name(id))),
+        start: own(id, &range.start).unwrap_or_default(),
+        end: own(id, &range.end),
+    };
+    ids.map(part).collect()
+}
+
+/// A fence may be shorter than an id.
+fn id_of(key: &[u8]) -> u32 {
+    u32::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)))
+}
+
+fn lost_name(id: u32) -> String {
+    format!("salvaged-{id}")
+}

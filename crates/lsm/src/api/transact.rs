@@ -1,0 +1,129 @@
+//! Beginning a transaction, and running one again until it commits.
+
+use std::time::Duration;
+
+use super::{Batch, Db, Keyspace, Transaction};
+use crate::transaction::State;
+use crate::{Committed, Durability, Error, ErrorKind, Position, Result, TransactionOptions};
+
+const MAX_ATTEMPTS: u32 = 100;
+/// After this many conflicts a transaction locks all that it reads, so that it cannot starve.
+const LOCK_AFTER: u32 = 8;
+const FIRST_PAUSE: Duration = Duration::from_micros(20);
+const MAX_DOUBLINGS: u32 = 10;
+
+/// The outcome of a [`compare_and_swap`](Keyspace::compare_and_swap).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "the swap may have been refused"]
+pub enum Swap {
+    /// The key had the expected value, and has the new one.
+    Done(Position),
+    /// The key has this value, and was left as it is.
+    Refused(Option<Vec<u8>>),
+}
+
+impl Db {
+    /// Begins a transaction. [`transact`](Self::transact) also runs it again after a conflict.
+    pub fn begin(&self, options: TransactionOptions) -> Result<Transaction> {
+        Transaction::begin(self, options)
+    }
+
+    /// Runs `work` in an optimistic transaction, and commits it. After a conflict `work` runs
+    /// again, so it should have no other effects. If it fails, nothing is written.
+    ///
+    /// ```
+    /// # fn main() -> lsm::Result<()> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let db = lsm::Db::create(&dir, &lsm::RootKey::from_bytes([7; 32]), Default::default())?;
+    /// db.transact(|tx| {
+    ///     let visits = tx.get("visits")?.unwrap_or_default();
+    ///     tx.put("visits", [&visits[..], b"|"].concat())
+    /// })?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn transact<T>(&self, work: impl FnMut(&Transaction) -> Result<T>) -> Result<T> {
+        self.transact_with(TransactionOptions::default(), work)
+    }
+
+    /// Like [`transact`](Self::transact), with options, and with an error type of the caller's.
+    pub fn transact_with<T, E: From<Error>>(
+        &self,
+        options: TransactionOptions,
+        mut work: impl FnMut(&Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        retry(self, options, |tx| {
+            let output = work(tx)?;
+            tx.shared.end(State::commit)?;
+            Ok(output)
+        })
+    }
+
+    /// Writes `batch` in a transaction that ends in [`Transaction::commit_once`].
+    pub fn write_once(
+        &self,
+        batch: &Batch,
+        durability: Durability,
+        id: impl AsRef<[u8]>,
+    ) -> Result<Committed> {
+        retry(self, TransactionOptions::of_one_call(durability), |tx| {
+            tx.write(batch)?;
+            tx.shared.end(|state| state.commit_once(id.as_ref()))
+        })
+    }
+
+    /// Says whether a commit with this `id` has been applied. If not, none ever will be.
+    pub fn resolve_request(&self, id: impl AsRef<[u8]>, durability: Durability) -> Result<bool> {
+        retry(self, TransactionOptions::of_one_call(durability), |tx| {
+            tx.shared.end(|state| state.resolve_request(id.as_ref()))
+        })
+    }
+}
+
+impl Keyspace {
+    /// Sets `key` to `new` if its value is `expected`. In both, `None` stands for an absent key.
+    /// A refusal is made as durable as the write would have been.
+    pub fn compare_and_swap(
+        &self,
+        key: impl AsRef<[u8]>,
+        expected: Option<&[u8]>,
+        new: Option<&[u8]>,
+        durability: Durability,
+    ) -> Result<Swap> {
+        retry(self, TransactionOptions::of_one_call(durability), |tx| {
+            let current = tx.get(&key)?;
+            if current.as_deref() != expected {
+                return tx.shared.end(State::commit).map(|_| Swap::Refused(current));
+            }
+            new.map_or_else(|| tx.delete(&key), |value| tx.put(&key, value))?;
+            tx.shared.end(State::commit).map(Swap::Done)
+        })
+    }
+}
+
+/// Runs `attempt`, which commits, until its transaction ends in something else than a conflict.
+fn retry<T, E: From<Error>>(
+    keyspace: &Keyspace,
+    mut options: TransactionOptions,
+    mut attempt: impl FnMut(&Transaction) -> Result<T, E>,
+) -> Result<T, E> {
+    let mut conflicts = 0;
+    loop {
+        let tx = Transaction::begin(keyspace, options)?;
+        let output = attempt(&tx);
+        conflicts += 1;
+        if tx.shared.failure().is_none_or(|error| error.kind() != ErrorKind::Conflict)
+            || conflicts >= options.max_attempts.unwrap_or(MAX_ATTEMPTS)
+        {
+            return output;
+        }
+        if conflicts == LOCK_AFTER {
+            options = options.locking_all();
+        }
+        // The first conflict is with a commit that is over, so waiting would gain nothing.
+        if conflicts > 1 {
+            let longest = FIRST_PAUSE * (1 << conflicts.min(MAX_DOUBLINGS));
+            std::thread::sleep(longest.mul_f32(fastrand::f32()));
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Backups: online, consistent, incremental and sealed.
+//!
+//! A place for backups holds a store's tables as they are, and for each backup a catalog. A table
+//! is named after its key, so that one which is already there is never copied again, even across
+//! forks.
+//!
+//! ```
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # use std::sync::Arc;
+//! # use lsm::{Db, Options, backup::{Backups, Restore}, storage::LocalStorage};
+//! # let (data, place, elsewhere) = (tempfile::tempdir()?, tempfile::tempdir()?, tempfile::tempdir()?);
+//! # let key = lsm::KeyFile::generate()?;
+//! # let db = Db::create(&data, &key, Options::default())?;
+//! db.put("k", "v")?;
+//! let backups = Backups::new(Arc::new(LocalStorage::new(&place)?));
+//! db.back_up(&backups, |_| {})?;
+//!
+//! let target = Arc::new(LocalStorage::new(&elsewhere)?);
+//! let restored = backups.restore(target, &key, Options::default(), Restore::default(), |_| {})?;
+//! assert!(restored.get("k")?.is_some());
+//! # Ok(())
+//! # }
+//! ```
+
+pub use crate::api::backup::{Added, Backups, Checked, Export, Newest, Pruned, Restore};

@@ -1,0 +1,97 @@
+//! What a write-ahead log holds. One record is a group of commits.
+//!
+//! ```text
+//! commit:     kind 1 | first sequence | count | metadata | operations
+//! operation:  1 | key | value      2 | key      3 | start | end
+//! ```
+
+use crate::codec::{Decoder, Encode};
+use crate::key::{KeyspaceId, Sequence};
+
+/// The only kind so far. A reader refuses any other, and any metadata.
+const COMMIT: u8 = 1;
+const PUT: u8 = 1;
+const DELETE: u8 = 2;
+const DELETE_RANGE: u8 = 3;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Operation<'a> {
+    Put { key: &'a [u8], value: &'a [u8] },
+    Delete { key: &'a [u8] },
+    DeleteRange { start: &'a [u8], end: &'a [u8] },
+}
+
+impl<'a> Operation<'a> {
+    /// A put, or with no value a delete.
+    pub(crate) fn set(key: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        value.map_or(Self::Delete { key }, |value| Self::Put { key, value })
+    }
+
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        let (kind, first, second) = match self {
+            Self::Put { key, value } => (PUT, key, Some(value)),
+            Self::Delete { key } => (DELETE, key, None),
+            Self::DeleteRange { start, end } => (DELETE_RANGE, start, Some(end)),
+        };
+        out.push(kind);
+        out.put_bytes(first);
+        second.into_iter().for_each(|bytes| out.put_bytes(bytes));
+    }
+
+    /// The bytes of its keys and its value, as a user counts them.
+    pub(super) fn size(self) -> usize {
+        let own = |key: &[u8]| key.len().saturating_sub(KeyspaceId::LEN);
+        match self {
+            Self::Put { key, value } => own(key) + value.len(),
+            Self::Delete { key } => own(key),
+            Self::DeleteRange { start, end } => own(start) + own(end),
+        }
+    }
+
+    fn decode(input: &mut Decoder<'a>) -> Option<Self> {
+        match (input.byte()?, input.bytes()?) {
+            (PUT, key) => Some(Self::Put { key, value: input.bytes()? }),
+            (DELETE, key) => Some(Self::Delete { key }),
+            (DELETE_RANGE, start) => Some(Self::DeleteRange { start, end: input.bytes()? }),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn decode_all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        let mut input = Decoder(bytes);
+        std::iter::from_fn(move || Self::decode(&mut input))
+    }
+}
+
+/// Operations that take effect together, numbered from `first`.
+pub(crate) struct Commit<'a> {
+    pub(crate) first: Sequence,
+    pub(crate) count: u64,
+    pub(super) encoded: &'a [u8],
+}
+
+impl<'a> Commit<'a> {
+    pub(crate) fn operations(&self) -> impl Iterator<Item = Operation<'a>> + use<'a> {
+        Operation::decode_all(self.encoded)
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.push(COMMIT);
+        out.put_varint(self.first);
+        out.put_varint(self.count);
+        out.put_bytes(&[]);
+        out.put_bytes(self.encoded);
+    }
+
+    pub(crate) fn decode(input: &mut Decoder<'a>) -> Option<Self> {
+        let (COMMIT, first, count, []) =
+            (input.byte()?, input.varint()?, input.varint()?, input.bytes()?)
+        else {
+            return None;
+        };
+        let encoded = input.bytes()?;
+        let mut operations = Decoder(encoded);
+        (0..count).try_for_each(|_| Operation::decode(&mut operations).map(drop))?;
+        operations.is_empty().then_some(Self { first, count, encoded })
+    }
+}

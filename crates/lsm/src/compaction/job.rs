@@ -1,0 +1,90 @@
+//! One merge: reading its inputs, and writing what is kept as new tables.
+
+use std::sync::Arc;
+
+use super::below::Below;
+use super::cutter::{Cutter, fences};
+use super::output::Output;
+use super::plan::Rewrite;
+use super::retention::Retention;
+use crate::Result;
+use crate::cursor::Cursor;
+use crate::health::Health;
+use crate::key::{Direction, KeyRange};
+use crate::merge::Merge;
+use crate::range_delete::RangeDeletes;
+use crate::space::DiskSpace;
+use crate::table::{Purpose, RunCursor};
+use crate::tree::{Snapshots, Tree};
+use crate::version::{Change, bytes, hull};
+
+/// A merge reports, and looks whether the store is closing, each time it has read this much.
+const REPORT_BYTES: u64 = 4 << 20;
+
+/// A planned merge, and what it needs to run. It takes no lock and installs nothing.
+pub(super) struct MergeJob<'a> {
+    pub(super) plan: &'a Rewrite,
+    pub(super) space: &'a DiskSpace,
+    pub(super) snapshots: &'a Snapshots,
+    pub(super) tree: &'a Tree,
+    pub(super) health: &'a Health,
+}
+
+impl MergeJob<'_> {
+    /// Returns the changes that add the new tables, and the size of those. `report` is told of the
+    /// bytes that are read.
+    pub(super) fn run(&self, report: &mut dyn FnMut(u64)) -> Result<(Vec<Change>, u64)> {
+        let _charge = self.tree.tables().memory.charge(self.plan.inputs.len() * RunCursor::MEMORY);
+        let mut merge = Merge::new(Direction::Forward);
+        let all = Arc::new(KeyRange::all());
+        for run in &self.plan.inputs {
+            let run = Arc::clone(run);
+            merge.add(RunCursor::new(
+                run,
+                Arc::clone(&all),
+                Direction::Forward,
+                Purpose::FullRead,
+            )?);
+        }
+        let mut output = Output::new(self.tree, self.retention()?, self.cutter())?;
+        let mut key = Vec::new();
+        let mut unreported = 0;
+        while let Some((head, stamp)) = merge.head() {
+            head.clone_into(&mut key);
+            let value = merge.value()?;
+            output.add(&key, stamp, value)?;
+            unreported += (key.len() + value.len()) as u64;
+            if unreported >= REPORT_BYTES {
+                self.health.check_writable()?;
+                report(std::mem::take(&mut unreported));
+            }
+            merge.advance()?;
+        }
+        report(unreported);
+        output.finish(self.plan.target)
+    }
+
+    fn retention(&self) -> Result<Retention> {
+        let mut deletes = Vec::new();
+        for table in self.plan.tables() {
+            table.with_range_deletes(|own| deletes.extend(own.iter().cloned()))?;
+        }
+        let below = Below::new(self.plan.below.clone(), self.tree.directory().is_remote);
+        Ok(Retention::new(self.snapshots.list(), below, RangeDeletes::new(deletes.into_iter())))
+    }
+
+    /// Each output is cut so that it fits one merge with what it overlaps in the next level.
+    fn cutter(&self) -> Cutter {
+        let plan = self.plan;
+        let mut limits = self.space.limits(self.tree.view().version.bytes);
+        let size = bytes(plan.tables());
+        let range = hull(plan.tables());
+        let lower = plan.below.iter().map(|run| run.tables_in(&range)).find(|it| !it.is_empty());
+        let parts = lower.into_iter().flatten().map(|it| (&*it.meta.range.end, it.meta.size));
+        let fences = fences(parts, limits.merge.saturating_sub(limits.table));
+        // Tables of equal size leave no tiny one at the end.
+        let even = size / size.div_ceil(limits.table).max(1);
+        limits.table = limits.table.min(even + even / 16 + 1);
+        Cutter::new(limits, size, plan.below.clone(), plan.walls.clone(), fences)
+    }
+}

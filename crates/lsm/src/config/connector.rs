@@ -1,0 +1,35 @@
+//! How the engine reaches a witness.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Address;
+
+/// A server of named registers. Each call is atomic, and what it reports is durable.
+///
+/// A call should give up after about `timeout`. One that fails may still take effect, even later.
+pub trait Witness: Send {
+    /// What the register holds.
+    fn read(&mut self, register: &str, timeout: Duration) -> io::Result<Option<Vec<u8>>>;
+
+    /// Stores `new` if the register holds `expected`. Returns what it holds afterwards.
+    fn compare_and_swap(
+        &mut self,
+        register: &str,
+        expected: Option<&[u8]>,
+        new: &[u8],
+        timeout: Duration,
+    ) -> io::Result<Option<Vec<u8>>>;
+}
+
+type Connect = dyn Fn(&Address) -> io::Result<Box<dyn Witness>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Connector(pub(crate) Arc<Connect>);
+
+impl std::fmt::Debug for Connector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Connector")
+    }
+}

@@ -1,0 +1,17 @@
+//! What the owner gives to an open: the key file, the witnesses that it names, and the options.
+
+mod compression;
+mod connector;
+mod key_file;
+mod key_text;
+mod new_file;
+mod options;
+mod witnesses;
+
+pub use self::compression::Compression;
+pub(crate) use self::connector::Connector;
+pub use self::connector::Witness;
+pub use self::key_file::KeyFile;
+pub use self::options::Options;
+pub(crate) use self::options::{Config, Intent};
+pub use self::witnesses::{Address, Witnesses};

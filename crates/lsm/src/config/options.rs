@@ -1,0 +1,236 @@
+//! How a store is created and opened.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Address, Compression, Connector, Witness, Witnesses};
+use crate::{Error, Heartbeat, Result, Suite};
+
+const MIB: usize = 1 << 20;
+
+/// What an open is to do about the store's witnesses.
+#[derive(Debug, Default, Clone)]
+pub(crate) enum Intent {
+    #[default]
+    Open,
+    Enroll {
+        from: Option<Witnesses>,
+        abandon: bool,
+    },
+    AcceptLoss(Heartbeat),
+    /// A restore has just written the store, and has given this heartbeat up.
+    Restored(Heartbeat),
+}
+
+/// Settings for [`Db::create`](crate::Db::create) and [`Db::open`](crate::Db::open).
+#[derive(Debug, Default, Clone)]
+#[non_exhaustive]
+#[must_use]
+pub struct Options {
+    pub(crate) suite: Suite,
+    pub(crate) compression: Option<Compression>,
+    pub(crate) expected: Vec<Heartbeat>,
+    pub(crate) manual: bool,
+    pub(crate) read_only: bool,
+    pub(crate) connector: Option<Connector>,
+    pub(crate) witness_timeout: Option<Duration>,
+    pub(crate) intent: Intent,
+    lock_timeout: Option<Duration>,
+    memory_budget: Option<usize>,
+    host_memory: Option<(PathBuf, usize)>,
+    memtable_size: Option<usize>,
+    table_size: Option<usize>,
+    block_size: Option<usize>,
+    max_open_files: Option<usize>,
+}
+
+impl Options {
+    /// The suite of a new store. An existing store keeps its own. Default: [`Suite::Fast`].
+    pub fn suite(self, suite: Suite) -> Self {
+        Self { suite, ..self }
+    }
+
+    /// The compression of tables that are written from now on. The store remembers it.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+
+    /// Refuses to open a store that has lost anything which `heartbeat` covers.
+    pub fn expect(self, heartbeat: Heartbeat) -> Self {
+        Self { expected: vec![heartbeat], ..self }
+    }
+
+    /// Like [`expect`](Self::expect), and keeps the heartbeats that were given before. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn also_expect(mut self, heartbeat: Heartbeat) -> Self {
+        self.expected.push(heartbeat);
+        self
+    }
+
+    /// Opens without changing any file, beside other readers but no writer.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// How to reach the witnesses that the key file names. `connect` should only check the address,
+    /// and leave connecting to the first call.
+    pub fn connector(
+        self,
+        connect: impl Fn(&Address) -> io::Result<Box<dyn Witness>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { connector: Some(Connector(Arc::new(connect))), ..self }
+    }
+
+    /// How long a round tries to reach a quorum of witnesses. Default: five seconds.
+    pub fn witness_timeout(self, timeout: Duration) -> Self {
+        Self { witness_timeout: Some(timeout), ..self }
+    }
+
+    /// How long a write or a transaction waits for a lock. Default: five seconds.
+    pub fn lock_timeout(self, timeout: Duration) -> Self {
+        Self { lock_timeout: Some(timeout), ..self }
+    }
+
+    /// Puts an existing store under the key file's witnesses, all of which must answer. If it had
+    /// others, name them in `from`: it is checked against them, and their register is retired.
+    ///
+    /// After a crash, do the same again. Once it has worked, it is an ordinary open.
+    pub fn enroll(self, from: Option<&Witnesses>) -> Self {
+        Self { intent: Intent::Enroll { from: from.cloned(), abandon: false }, ..self }
+    }
+
+    /// Like [`enroll`](Self::enroll), for a store whose earlier witnesses are lost for good. Only
+    /// [`expect`](Self::expect) can then tell whether this is its newest copy.
+    pub fn abandon_witnesses(self) -> Self {
+        Self { intent: Intent::Enroll { from: None, abandon: true }, ..self }
+    }
+
+    /// Opens a store that has lost what `heartbeat` covers, and makes its state the current one.
+    /// With witnesses, `heartbeat` must be the one that they hold, so this works once. After a
+    /// crash, do the same again, unless the store opens.
+    pub fn accept_loss(self, heartbeat: Heartbeat) -> Self {
+        Self { intent: Intent::AcceptLoss(heartbeat), ..self }
+    }
+
+    /// The trusted memory for MemTables, caches, indexes, iterators, transactions and compaction.
+    /// Default: 256 MiB. At least 8 MiB.
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: Some(bytes), ..self }
+    }
+
+    /// Keeps MemTable values and the block cache, sealed, in `bytes` of memory outside the budget.
+    /// The file at `path` is created, mapped and unlinked. In an enclave, it is the host's memory.
+    pub fn host_memory(self, path: impl Into<PathBuf>, bytes: usize) -> Self {
+        Self { host_memory: Some((path.into(), bytes)), ..self }
+    }
+
+    /// The size at which a MemTable is flushed. Default and most: a quarter of the budget.
+    pub fn memtable_size(self, bytes: usize) -> Self {
+        Self { memtable_size: Some(bytes), ..self }
+    }
+
+    /// The size at which a new table is started, in a large store; a small one has smaller tables.
+    /// One merge reads at most four times as much. Default: 64 MiB.
+    pub fn table_size(self, bytes: usize) -> Self {
+        Self { table_size: Some(bytes), ..self }
+    }
+
+    /// The size of a block, which is what a point read fetches. Default: 4 KiB.
+    pub fn block_size(self, bytes: usize) -> Self {
+        Self { block_size: Some(bytes), ..self }
+    }
+
+    /// How many tables are kept open. Default: 512.
+    pub fn max_open_files(self, count: usize) -> Self {
+        Self { max_open_files: Some(count), ..self }
+    }
+
+    /// Starts no threads. Background work is done by `Db::step`, and by calls that wait for it. For
+    /// the simulator; no part of the stable API.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn manual_background(self) -> Self {
+        Self { manual: true, ..self }
+    }
+
+    /// Checks the settings, and divides the budget.
+    pub(crate) fn resolve(&self, creating: bool) -> Result<Config> {
+        if creating && (self.read_only || !self.expected.is_empty()) {
+            return Err(Error::invalid(
+                "a new store can neither be read-only nor satisfy a heartbeat",
+            ));
+        }
+        if (creating || self.read_only) && !matches!(self.intent, Intent::Open) {
+            return Err(Error::invalid(
+                "enrolling and accepting a loss take an existing store, opened for writing",
+            ));
+        }
+        let budget =
+            within("memory budget", self.memory_budget, 256 * MIB, 8 * MIB..=usize::MAX / 2)?;
+        let largest = (budget / 4).min(2048 * MIB);
+        let memtable_size = within("MemTable size", self.memtable_size, largest, 256..=largest)?;
+        let host_size = self.host_memory.as_ref().map(|(_, size)| *size);
+        within("host memory", host_size, MIB, MIB..=usize::MAX / 2)?;
+        let cache_index_size = budget / if host_size.is_some() { 32 } else { 512 };
+        let cache_size = if host_size.is_some() { 0 } else { budget / 8 };
+        Ok(Config {
+            read_only: self.read_only,
+            manual: self.manual,
+            is_remote: false,
+            lock_timeout: self.lock_timeout.unwrap_or(Duration::from_secs(5)),
+            memory_budget: budget,
+            memtable_size,
+            cache_size,
+            cache_index_size,
+            pool_size: budget - 2 * memtable_size - cache_size - cache_index_size,
+            host_memory: self.host_memory.clone(),
+            host_arena_size: self.memtable_size.unwrap_or(memtable_size.max(64 * MIB)),
+            table_size: within("table size", self.table_size, 64 * MIB, 1..=4096 * MIB)? as u64,
+            block_size: within("block size", self.block_size, 4096, 1..=64 << 10)?,
+            max_open_files: within("number of open files", self.max_open_files, 512, 1..=1 << 24)?,
+        })
+    }
+}
+
+fn within(
+    what: &str,
+    value: Option<usize>,
+    default: usize,
+    range: RangeInclusive<usize>,
+) -> Result<usize> {
+    match value.unwrap_or(default) {
+        value if value < *range.start() => Err(Error::invalid(format!(
+            "the {what} is {value}, and must be at least {}",
+            range.start()
+        ))),
+        value if value > *range.end() => Err(Error::invalid(format!(
+            "the {what} is {value}, and may be at most {}",
+            range.end()
+        ))),
+        value => Ok(value),
+    }
+}
+
+/// The options of an open store, checked and with their defaults filled in.
+pub(crate) struct Config {
+    pub(crate) read_only: bool,
+    /// Background work has no threads, and is stepped.
+    pub(crate) manual: bool,
+    /// Whether the storage is remote. This is set once the storage is known.
+    pub(crate) is_remote: bool,
+    pub(crate) lock_timeout: Duration,
+    pub(crate) memory_budget: usize,
+    pub(crate) memtable_size: usize,
+    pub(crate) cache_size: usize,
+    pub(crate) cache_index_size: usize,
+    pub(crate) pool_size: usize,
+    pub(crate) host_memory: Option<(PathBuf, usize)>,
+    pub(crate) host_arena_size: usize,
+    pub(crate) table_size: u64,
+    pub(crate) block_size: usize,
+    pub(crate) max_open_files: usize,
+}

@@ -1,0 +1,112 @@
+//! The background threads. Each takes steps of one task, and sleeps while there are none.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use crate::background::Task;
+use crate::durability::Demand;
+use crate::{Error, ErrorKind, Result};
+
+/// A store in which nothing has changed for this long is quiet, and any burst of writes is over.
+const QUIET: Duration = Duration::from_secs(1);
+/// The least and the most time before work that has failed is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+const MAX_RETRY: Duration = Duration::from_secs(10);
+/// A round for writers waits this long at most for the commit under way, and then covers that too.
+const GATHER: Duration = Duration::from_millis(2);
+
+impl Engine {
+    /// Starts a thread for each task, and adds it to `threads`. They end when the store closes.
+    pub(crate) fn start(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+        if self.config.manual || self.config.read_only {
+            return Ok(());
+        }
+        let witness = self.publisher.is_active().then_some(Task::Witness);
+        for task in [Task::Flush, Task::Compact, Task::Tidy].into_iter().chain(witness) {
+            let engine = Arc::clone(self);
+            let thread = thread::Builder::new().name(format!("lsm-{task:?}").to_lowercase());
+            let thread = thread.spawn(move || {
+                if catch_unwind(AssertUnwindSafe(|| engine.work(task))).is_err() {
+                    engine.health.halt(&Error::new(ErrorKind::Io, "a background thread panicked"));
+                    engine.publisher.end();
+                }
+            });
+            // The store is halted so that its close does not wait for a thread that never ran.
+            let fail = |cause| self.health.halt(&Error::io("start", "a thread", cause));
+            threads.push(thread.map_err(fail)?);
+        }
+        self.publisher.note_thread();
+        Ok(())
+    }
+
+    fn work(&self, task: Task) {
+        if task == Task::Witness {
+            return self.run_rounds();
+        }
+        let mut last_probe = Instant::now();
+        while self.health.check_not_halted().is_ok() {
+            let ticket = self.signal.ticket();
+            let start = Instant::now();
+            match self.scheduler.step(task) {
+                Ok(true) => {}
+                Ok(false) => self.idle(task, ticket, &mut last_probe),
+                // Work that keeps failing takes only a small part of the time.
+                Err(_) => self.back_off((4 * start.elapsed()).clamp(RETRY, MAX_RETRY)),
+            }
+        }
+    }
+
+    /// Runs witness rounds. They go on after the disk has failed, since reads do.
+    fn run_rounds(&self) {
+        while let Some(demand) = self.publisher.wait_for_demand() {
+            if demand == Demand::Writers {
+                self.log.wait_for_commit(GATHER);
+            }
+            // The waiters hear of a failure.
+            let _ = self.publisher.run_round();
+        }
+    }
+
+    /// Sleeps until something has changed since `ticket`, or until `task` has work that only time
+    /// brings. `last_probe` is when the store last looked for room on a full disk.
+    fn idle(&self, task: Task, ticket: u64, last_probe: &mut Instant) {
+        match task {
+            Task::Compact if self.hints.in_write_burst() => {
+                if !self.signal.wait_for(ticket, QUIET) {
+                    self.hints.end_write_burst();
+                }
+            }
+            Task::Tidy if self.health.is_out_of_space() => {
+                self.signal.wait_for(ticket, RETRY.saturating_sub(last_probe.elapsed()));
+                if last_probe.elapsed() >= RETRY {
+                    self.scheduler.seek_room_if_out();
+                    *last_probe = Instant::now();
+                }
+            }
+            // On remote storage, what is not synced is only in this process.
+            Task::Tidy if self.config.is_remote => {
+                if !self.signal.wait_for(ticket, QUIET) {
+                    self.syncer.request_sync_if_behind();
+                }
+            }
+            _ => self.signal.wait(ticket),
+        }
+    }
+
+    /// Sleeps for `time`, or until the store closes or an interruption ends.
+    fn back_off(&self, time: Duration) {
+        let start = Instant::now();
+        let mut ticket = self.signal.ticket();
+        let was_interrupted = self.health.is_interrupted();
+        while !self.health.is_closed()
+            && (self.health.is_interrupted() || !was_interrupted)
+            && start.elapsed() < time
+        {
+            self.signal.wait_for(ticket, time.saturating_sub(start.elapsed()));
+            ticket = self.signal.ticket();
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! How much room writes take in a MemTable.
+
+use super::key::MemKey;
+use crate::batch::Operation;
+
+/// A skip-list node with its tower and the allocator's header, on average.
+pub(crate) const NODE_SIZE: usize = 80;
+
+/// The room that some writes take.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Footprint {
+    /// Keys and nodes, which are always in trusted memory.
+    pub(super) index: usize,
+    pub(super) value_bytes: usize,
+    pub(super) values: usize,
+}
+
+impl Footprint {
+    pub(crate) fn of<'a>(operations: impl Iterator<Item = Operation<'a>>) -> Self {
+        let mut total = Self::default();
+        for operation in operations {
+            total.index += NODE_SIZE;
+            match operation {
+                Operation::Put { key, value } => {
+                    total.index += MemKey::heap_size(key);
+                    total.value_bytes += value.len();
+                    total.values += 1;
+                }
+                Operation::Delete { key } => total.index += MemKey::heap_size(key),
+                Operation::DeleteRange { start, end } => {
+                    total.index += 4 * NODE_SIZE + start.len() + end.len();
+                }
+            }
+        }
+        total
+    }
+
+    pub(crate) fn size(self) -> usize {
+        self.index + self.value_bytes
+    }
+}

@@ -1,0 +1,11 @@
+//! What long work reports while it runs.
+
+/// How far long work has got.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Bytes read so far.
+    pub done: u64,
+    /// An estimate of the bytes to be read in all.
+    pub total: u64,
+}

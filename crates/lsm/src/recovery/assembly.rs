@@ -1,0 +1,154 @@
+//! Making a whole store at once, as a restore and a salvage do.
+//!
+//! 1. A mark is synced. It is a file of a new epoch, whose name says which of the two is at work.
+//! 2. The tables are written under that epoch's names.
+//! 3. The MANIFEST is written. Until it is whole, nothing can open those tables.
+//! 4. The store is opened, which tells its witnesses, and then removes the mark as a dead file.
+//!
+//! A mark is the host's word. It only changes why a directory is refused, and never what opens.
+
+use std::collections::BTreeSet;
+
+use crate::config::{KeyFile, Witnesses};
+use crate::storage::{Directory, FileKind, FileName, Listing, manifest_names};
+use crate::version::{Manifest, State};
+use crate::{Error, ErrorKind, Result};
+
+/// A store whose tables are being written. If it is dropped before it is finished, they are
+/// removed.
+pub(crate) struct Assembly<'a> {
+    directory: &'a Directory,
+    epoch: u64,
+    /// The mark, and then the tables.
+    files: Vec<FileName>,
+}
+
+impl<'a> Assembly<'a> {
+    /// Removes the tables of earlier attempts, and marks an epoch after `known_epoch` and all that
+    /// is in the `listing`. The caller holds the lock.
+    pub(crate) fn begin(
+        directory: &'a Directory,
+        listing: &Listing,
+        key: &KeyFile,
+        kind: FileKind,
+        known_epoch: u64,
+    ) -> Result<Self> {
+        let newest_epoch = listing.files.last().map_or(0, |name| name.epoch);
+        // A name is the host's word, and must not use up the epochs.
+        if newest_epoch.saturating_sub(known_epoch) > u64::from(u32::MAX) {
+            return Err(Error::tampered(&directory.label, 0, "a file has an impossible epoch"));
+        }
+        remove_abandoned_tables(directory, &listing.files, key);
+        let epoch = known_epoch.max(newest_epoch).saturating_add(1);
+        let mark = FileName { epoch, number: 0, kind };
+        let file = directory.create(mark)?;
+        let assembly = Self { directory, epoch, files: vec![mark] };
+        // A bucket has no empty files.
+        let written = file.append(b"unfinished\n").and_then(|()| file.sync());
+        written.map_err(|cause| Error::io("write", mark, cause))?;
+        directory.sync_names()?;
+        Ok(assembly)
+    }
+
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub(crate) fn next_table(&mut self) -> FileName {
+        let name = self.next_name(FileKind::Table);
+        self.files.push(name);
+        name
+    }
+
+    /// Writes the MANIFEST. The tables stay even if that fails, as it may be whole all the same.
+    pub(crate) fn finish(mut self, key: &KeyFile, state: &State) -> Result<()> {
+        self.directory.sync_names()?;
+        let name = self.next_name(FileKind::Manifest);
+        self.files.clear();
+        Manifest::create(self.directory, key.root(), name, state)
+    }
+
+    fn next_name(&self, kind: FileKind) -> FileName {
+        FileName { epoch: self.epoch, number: self.files.len() as u64, kind }
+    }
+}
+
+impl Drop for Assembly<'_> {
+    /// The mark goes last, since tables without it look like a store that has lost its MANIFEST.
+    fn drop(&mut self) {
+        let Some((mark, tables)) = self.files.split_first() else { return };
+        tables.iter().for_each(|&name| self.directory.discard(name));
+        let is_ours = |name: &FileName| name.epoch == self.epoch && name != mark;
+        let left = self.directory.sync_names().and_then(|()| self.directory.list());
+        if left.is_ok_and(|listing| !listing.files.iter().any(is_ours)) {
+            self.directory.discard(*mark);
+        }
+    }
+}
+
+/// For `files` without a MANIFEST: the newest mark, if they are all from attempts that left one.
+pub(crate) fn unfinished(files: &BTreeSet<FileName>) -> Option<FileName> {
+    let is_from_creation = |name: &FileName| name.epoch == 0 && name.kind == FileKind::Manifest;
+    // Only a store that has been opened has a log.
+    let is_explained = |name: &FileName| {
+        (is_marked(files, name.epoch) && name.kind != FileKind::Wal) || is_from_creation(name)
+    };
+    marks(files).next_back().filter(|_| files.iter().all(is_explained))
+}
+
+/// For a store whose witnesses hold no heartbeat: its mark, if it was assembled for them and has
+/// had no write since.
+pub(crate) fn unpublished(
+    directory: &Directory,
+    files: &BTreeSet<FileName>,
+    key: &KeyFile,
+    state: &State,
+) -> Result<Option<FileName>> {
+    let is_for_them =
+        key.witnesses().map(Witnesses::id).is_some_and(|id| state.register == Some(id));
+    let is_unwritten = is_for_them && state.flushed == state.lineage.restored_at();
+    let Some(mark) = marks(files).next_back().filter(|_| is_unwritten) else { return Ok(None) };
+    for log in state.logs.iter().map(|log| log.name) {
+        if directory.open(log)?.is_longer_than(hashchain::HEADER_LEN as u64)? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(mark))
+}
+
+/// Why the directory with this `mark` does not open.
+pub(crate) fn refusal(directory: &Directory, mark: FileName) -> Error {
+    let command = if mark.kind == FileKind::Salvaging { "salvage" } else { "restore" };
+    let message = format!(
+        "the {command} into {} did not finish; run it again, or empty the directory",
+        directory.label
+    );
+    Error::new(ErrorKind::Unfinished, message)
+}
+
+/// The marks stay, and go on explaining whatever is left.
+fn remove_abandoned_tables(directory: &Directory, files: &BTreeSet<FileName>, key: &KeyFile) {
+    let may_be_whole =
+        |name: &FileName| !matches!(Manifest::load(directory, key.root(), *name), Ok(None));
+    for mark in marks(files) {
+        // A MANIFEST names no table of a later epoch than its own.
+        if !manifest_names(files)
+            .filter(|name| name.epoch >= mark.epoch)
+            .any(|it| may_be_whole(&it))
+        {
+            let is_its_table =
+                |name: &&FileName| name.epoch == mark.epoch && name.kind == FileKind::Table;
+            files.iter().filter(is_its_table).for_each(|&name| directory.discard(name));
+        }
+    }
+}
+
+fn marks(files: &BTreeSet<FileName>) -> impl DoubleEndedIterator<Item = FileName> {
+    files.iter().copied().filter(|name| MARKS.contains(&name.kind))
+}
+
+fn is_marked(files: &BTreeSet<FileName>, epoch: u64) -> bool {
+    MARKS.into_iter().any(|kind| files.contains(&FileName { epoch, number: 0, kind }))
+}
+
+const MARKS: [FileKind; 2] = [FileKind::Restoring, FileKind::Salvaging];

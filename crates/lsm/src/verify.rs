@@ -1,0 +1,64 @@
+//! Reading every byte of every live file again, past all caches.
+
+use crate::health::Health;
+use crate::tree::Tree;
+use crate::version::{self, Log, Manifest};
+use crate::wal::CommitLog;
+use crate::{Progress, Result};
+
+/// What a verification read and found intact.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Verified {
+    /// Files.
+    pub files: u64,
+    /// Bytes.
+    pub bytes: u64,
+    /// Entries of tables, with old versions and tombstones.
+    pub entries: u64,
+}
+
+/// Verifies the MANIFEST, the logs and the tables. It fails at the first damage.
+pub(crate) fn verify(
+    log: &CommitLog,
+    tree: &Tree,
+    health: &Health,
+    mut report: impl FnMut(Progress),
+) -> Result<Verified> {
+    let bytes = tree.with_manifest(Manifest::verify)?;
+    let mut verified = Verified { files: 1, bytes, entries: 0 };
+    verify_logs(log, tree, &mut verified)?;
+    let version = tree.version();
+    let total = verified.bytes + version::bytes(version.tables());
+    for table in version.tables() {
+        health.check_readable()?;
+        report(Progress { done: verified.bytes, total });
+        table.verify()?;
+        verified.entries += table.meta.entries;
+        verified.files += 1;
+        verified.bytes += table.meta.size;
+    }
+    report(Progress { done: total, total });
+    Ok(verified)
+}
+
+fn verify_logs(log: &CommitLog, tree: &Tree, verified: &mut Verified) -> Result<()> {
+    let open = log.readable_end()?;
+    let is_live = |name| tree.with_manifest(|it| it.state.logs.iter().any(|log| log.name == name));
+    for Log { name, key, end } in tree.with_manifest(|manifest| manifest.state.logs.clone()) {
+        let open_end = open.filter(|(open, _)| *open == name).map(|(_, end)| end);
+        // A log with neither end was begun just now, after this verification was.
+        let Some(stop) = end.map(|(end, _)| end).or(open_end) else { continue };
+        tree.directory().uncache(name);
+        match tree.directory().read_log(name, &key, Some(stop), |_| Ok(())) {
+            Ok(_) => {
+                verified.files += 1;
+                verified.bytes += stop.len;
+            }
+            // It may have been flushed and removed meanwhile.
+            Err(_) if !is_live(name) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! The write-ahead log: appending to the open file, and moving on to the next.
+//!
+//! Whoever holds the log's lock is the only one who may change the active MemTable, take sequence
+//! numbers or make them visible. A function that takes a `&mut Wal` relies on that.
+
+mod delay;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use authcrypto::Secret;
+use parking_lot::{Mutex, MutexGuard};
+
+use self::delay::Delay;
+use crate::batch::Commit;
+use crate::durability::LogSyncer;
+use crate::health::Health;
+use crate::key::Sequence;
+use crate::memory::release_if_large;
+use crate::memtable::Footprint;
+use crate::space::DiskSpace;
+use crate::storage::{FileKind, FileName};
+use crate::tree::Tree;
+use crate::version::{Change, Log};
+use crate::{Error, Result};
+
+/// The log is synced in the background each time it has grown this much, so that little is left
+/// to wait for when the next one takes its place.
+const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
+/// Compaction waits only this long for the lock, because its holder may be waiting for compaction.
+const COMPACTION_WAIT: Duration = Duration::from_millis(100);
+
+/// The locked log. There is no open file if the store is read-only or closed.
+pub(crate) type LogGuard<'a> = MutexGuard<'a, Option<Wal>>;
+
+/// Owns the open log file, and the lock that puts commits in order.
+pub(crate) struct CommitLog {
+    wal: Mutex<Option<Wal>>,
+    bytes_written: AtomicU64,
+    space: Arc<DiskSpace>,
+    syncer: Arc<LogSyncer>,
+    tree: Arc<Tree>,
+    health: Arc<Health>,
+}
+
+/// One log file that is open for appending.
+pub(crate) struct Wal {
+    log: Log,
+    writer: hashchain::Writer,
+    /// The last sequence number that was offered to it, whether that commit succeeded or not.
+    last_offered: Sequence,
+    /// The record that is being put together.
+    record: Vec<u8>,
+    delay: Delay,
+}
+
+impl CommitLog {
+    pub(crate) fn new(
+        space: Arc<DiskSpace>,
+        syncer: Arc<LogSyncer>,
+        tree: Arc<Tree>,
+        health: Arc<Health>,
+    ) -> Self {
+        Self { wal: Mutex::new(None), bytes_written: 0.into(), space, syncer, tree, health }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> LogGuard<'_> {
+        self.wal.lock()
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<LogGuard<'_>> {
+        self.wal.try_lock()
+    }
+
+    /// Takes the lock out of order, for a caller that holds the compaction lock, or gives up.
+    pub(crate) fn try_lock_from_compaction(&self) -> Option<LogGuard<'_>> {
+        self.wal.try_lock_for(COMPACTION_WAIT)
+    }
+
+    /// Waits for the commit that is under way, but no longer than `timeout`.
+    pub(crate) fn wait_for_commit(&self, timeout: Duration) {
+        drop(self.wal.try_lock_for(timeout));
+    }
+
+    pub(crate) fn bytes_written(&self) -> u64 {
+        self.bytes_written.load(Relaxed)
+    }
+
+    /// Creates and syncs an empty log, which the MANIFEST must name before it is used.
+    pub(crate) fn create(&self) -> Result<Wal> {
+        let directory = self.tree.directory();
+        let log =
+            Log { name: self.tree.new_name(FileKind::Wal), key: Secret::random()?, end: None };
+        let writer = directory.create_log(log.name, &log.key)?;
+        let synced = writer.sync().map_err(|cause| Error::in_log(log.name, cause));
+        synced.map_err(|cause| directory.abandon(log.name, cause))?;
+        Ok(Wal { log, writer, last_offered: 0, record: Vec::new(), delay: Delay::default() })
+    }
+
+    /// Has syncs go to `next`, which the MANIFEST names. The caller then puts it in place of the
+    /// open log.
+    pub(crate) fn attach(&self, next: &Wal) {
+        self.syncer.attach(next.log.name, next.writer.syncer());
+    }
+
+    /// Appends the record that `wal` has been given, whose commits end at `last`.
+    #[inline]
+    pub(crate) fn append(&self, wal: &mut Wal, last: Sequence, sync: bool) -> Result<()> {
+        wal.last_offered = last;
+        let name = wal.log.name;
+        let before = wal.writer.end().len;
+        if !wal.record.is_empty() {
+            wal.writer.append(&wal.record).map_err(|cause| Error::in_log(name, cause))?;
+            release_if_large(&mut wal.record);
+        }
+        let after = wal.writer.end().len;
+        self.bytes_written.fetch_add(after - before, Relaxed);
+        if sync {
+            self.syncer.count_sync();
+            wal.writer.sync().map_err(|cause| Error::in_log(name, cause))?;
+        } else if after / BACKGROUND_SYNC_BYTES > before / BACKGROUND_SYNC_BYTES {
+            self.syncer.request_sync();
+        }
+        Ok(())
+    }
+
+    /// Freezes the MemTable, and starts a log and a MemTable that the writes of `first` fit. The
+    /// caller has seen that the view [can freeze](crate::tree::View::can_freeze).
+    ///
+    /// The old log is synced and its exact end recorded, so that no part of it can be hidden, and
+    /// none that was hidden can later stand in for newer writes.
+    pub(crate) fn switch_memtable(&self, wal: &mut Wal, first: Footprint) -> Result<()> {
+        let memtable = self.tree.new_memtable(first)?;
+        self.syncer.reset_sync_count();
+        if self.tree.view().active.last_sequence().is_none() {
+            return self.tree.install(Vec::new(), |view| view.freeze(memtable));
+        }
+        let last = self.tree.visible();
+        let synced = wal.writer.sync();
+        synced.map_err(|cause| self.health.interrupt(&Error::in_log(wal.log.name, cause)))?;
+        self.syncer.note_synced(last);
+        let next = self.space.with_room(|| self.create())?;
+        let ended = Log { end: Some((wal.writer.end(), last)), ..wal.log.clone() };
+        let changes = vec![Change::PlaceLog(ended), Change::PlaceLog(next.log.clone())];
+        self.tree.install(changes, |view| view.freeze(memtable))?;
+        self.attach(&next);
+        *wal = next;
+        Ok(())
+    }
+
+    /// Freezes the MemTable unless that would have to wait for background work, and says whether
+    /// it did. The caller holds the compaction lock.
+    pub(crate) fn try_switch_memtable(&self) -> Result<bool> {
+        match self.try_lock_from_compaction().as_deref_mut() {
+            Some(Some(wal)) if self.tree.view().can_freeze() => {
+                self.health.check_writable()?;
+                self.switch_memtable(wal, Footprint::default()).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// The name of the open log, and an end up to which it can be read back.
+    pub(crate) fn readable_end(&self) -> Result<Option<(FileName, hashchain::End)>> {
+        let open = self.lock().as_ref().map(|wal| (wal.log.name, wal.writer.end()));
+        // On remote storage, a log's end is only in this process until it is synced.
+        if self.tree.directory().is_remote && open.is_some() {
+            self.syncer.sync()?;
+        }
+        Ok(open)
+    }
+}
+
+impl Wal {
+    /// What the MANIFEST records of this log.
+    pub(crate) fn entry(&self) -> &Log {
+        &self.log
+    }
+
+    pub(crate) fn last_offered(&self) -> Sequence {
+        self.last_offered
+    }
+
+    pub(crate) fn delay(&mut self) -> &mut Delay {
+        &mut self.delay
+    }
+
+    /// Starts a record, which holds one group of commits.
+    #[inline]
+    pub(crate) fn begin_record(&mut self) {
+        self.record.clear();
+    }
+
+    #[inline]
+    pub(crate) fn add_to_record(&mut self, commit: &Commit<'_>) {
+        commit.encode(&mut self.record);
+    }
+
+    /// Syncs what was appended for the last time, as the log is being left behind.
+    pub(crate) fn give_up(&self) -> Result<()> {
+        self.writer.give_up().map_err(|cause| Error::in_log(self.log.name, cause))
+    }
+}

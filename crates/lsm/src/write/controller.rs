@@ -1,0 +1,87 @@
+//! Making room for a write: back-pressure, and the change to a new MemTable.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::background::Scheduler;
+use crate::config::Config;
+use crate::durability::LogSyncer;
+use crate::memtable::Footprint;
+use crate::tree::Tree;
+use crate::wal::Wal;
+
+/// From this many sub-levels in level 0, writers are slowed, more with each further one.
+const SLOW_AT: usize = 20;
+/// On remote storage each sync is an object, which recovery must fetch. So a log ends after this
+/// many.
+const MAX_REMOTE_SYNCS: u64 = 1024;
+
+/// Slows or stalls writers while flushes and compaction are behind.
+pub(crate) struct WriteController {
+    stall_micros: AtomicU64,
+    config: Arc<Config>,
+    scheduler: Arc<Scheduler>,
+    syncer: Arc<LogSyncer>,
+    tree: Arc<Tree>,
+}
+
+impl WriteController {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        scheduler: Arc<Scheduler>,
+        syncer: Arc<LogSyncer>,
+        tree: Arc<Tree>,
+    ) -> Self {
+        Self { stall_micros: 0.into(), config, scheduler, syncer, tree }
+    }
+
+    pub(super) fn stall_micros(&self) -> u64 {
+        self.stall_micros.load(Relaxed)
+    }
+
+    /// Returns once the active MemTable has room for `footprint`.
+    pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
+        let view = self.tree.view();
+        let backlog = view.version.level_zero_len().saturating_sub(SLOW_AT);
+        let has_room = view.active.has_room(footprint);
+        drop(view);
+        if backlog > 0 && !self.config.manual {
+            self.slow_down(wal, footprint, backlog);
+        }
+        let is_log_long = self.config.is_remote && self.syncer.sync_count() >= MAX_REMOTE_SYNCS;
+        if has_room && !is_log_long { Ok(()) } else { self.switch_memtable(wal, footprint) }
+    }
+
+    /// The rate falls from 1 GB/s to about 5 MB/s, with no step at which writers suddenly stop.
+    fn slow_down(&self, wal: &mut Wal, footprint: Footprint, backlog: usize) {
+        let delay = Duration::from_nanos((footprint.size() * backlog * backlog) as u64);
+        if let Some(slept) = wal.delay().serve(delay) {
+            let micros = self.count_stall(slept);
+            tracing::trace!(micros, sub_levels = SLOW_AT + backlog, "slowed writers down");
+        }
+    }
+
+    #[cold]
+    fn switch_memtable(&self, wal: &mut Wal, first: Footprint) -> Result<()> {
+        let start = Instant::now();
+        let view = self.tree.view();
+        let sub_levels = view.version.level_zero_len();
+        let waits_for_flush = !view.frozen.is_empty();
+        if !view.has_room_in_level_zero() {
+            tracing::info!(sub_levels, "writes are stalled until compaction has caught up");
+        }
+        drop(view);
+        let switched = self.scheduler.switch_memtable(wal, first);
+        let micros = self.count_stall(start.elapsed());
+        tracing::debug!(micros, sub_levels, waits_for_flush, "writers waited for a new MemTable");
+        switched
+    }
+
+    fn count_stall(&self, time: Duration) -> u64 {
+        let micros = time.as_micros() as u64;
+        self.stall_micros.fetch_add(micros, Relaxed);
+        micros
+    }
+}
