@@ -12,6 +12,8 @@ pub(crate) const NAME_PREFIX: &str = "keyspace/";
 pub(crate) const LAST_KEYSPACE: &str = "last keyspace";
 /// In the system keyspace, the keys that record request ids start with this.
 pub(crate) const REQUEST_PREFIX: &[u8] = b"request/";
+/// In the system keyspace, this is the key of the last position that a replicated log has applied.
+pub(crate) const LOG_POSITION: &[u8] = b"log position";
 
 /// The state that all handles to one keyspace share.
 pub(crate) struct KeyspaceState {
@@ -58,10 +60,10 @@ impl KeyspaceState {
     }
 }
 
-/// Whether a key of the tree records a request id.
-pub(crate) fn is_request(key: &[u8]) -> bool {
+/// Whether a key of the tree records a request id or the log position, and so is no new data.
+pub(crate) fn is_bookkeeping(key: &[u8]) -> bool {
     let rest = key.strip_prefix(&KeyspaceId::SYSTEM.prefix());
-    rest.is_some_and(|rest| rest.starts_with(REQUEST_PREFIX))
+    rest.is_some_and(|rest| rest.starts_with(REQUEST_PREFIX) || rest == LOG_POSITION)
 }
 
 /// The key in the system keyspace under which the keyspace `name` is listed.

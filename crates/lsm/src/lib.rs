@@ -73,3 +73,5 @@ pub use freshness::Heartbeat;
 pub use progress::Progress;
 pub use transaction::{Committed, TransactionIter, TransactionOptions};
 pub use verify::Verified;
+#[doc(hidden)]
+pub use {api::Committer, transaction::Written};

@@ -18,7 +18,7 @@ const DEFAULT_NAME: &str = "default";
 /// Creates, finds and drops keyspaces.
 pub(super) struct Catalog {
     pub(super) default: Keyspace,
-    system: Keyspace,
+    pub(super) system: Keyspace,
     known: RwLock<HashMap<String, Keyspace>>,
     /// This lock is held to change the catalog. A lookup never takes it, as its holder may be
     /// waiting to write.
@@ -41,8 +41,8 @@ impl Catalog {
         self.find(name)?.ok_or_else(no_such_keyspace)
     }
 
-    /// Returns the keyspace `name`. If that is new, it is listed by a commit of `batch`, which is
-    /// empty.
+    /// Returns the keyspace `name`. If that is new, it is listed by a commit of `batch`, which
+    /// holds no data.
     pub(super) fn create(&self, name: &str, mut batch: Batch) -> Result<Keyspace> {
         // Looking first spares most callers the wait for a drop that someone's locks hold up.
         if let Some(keyspace) = self.find(name)? {
@@ -69,7 +69,8 @@ impl Catalog {
         self.get(name)
     }
 
-    pub(super) fn remove(&self, name: &str) -> Result<Position> {
+    /// Drops the keyspace `name` by a commit of `batch`, which holds no data.
+    pub(super) fn remove(&self, name: &str, mut batch: Batch) -> Result<Position> {
         let _changing = self.changing.lock();
         let keyspace = self.get(name)?;
         let engine = keyspace.engine();
@@ -77,11 +78,10 @@ impl Catalog {
         if id == KeyspaceId::DEFAULT {
             return Err(Error::invalid("the default keyspace cannot be dropped"));
         }
-        let mut batch = Batch::new();
         batch.delete_in(&self.system, catalog_key(name)?).0.add_range(Ok(id.range()));
         // The keyspace is marked as dropped under the lock, so that no write to it commits after
         // the one that empties it.
-        let locks = engine.transactions().lock_range(id.range())?;
+        let locks = engine.transactions().lock_range(id.range(), &batch.0)?;
         let position = engine.writer().submit(batch.0, Durability::Synced, None)?;
         keyspace.state().mark_dropped();
         drop(locks);

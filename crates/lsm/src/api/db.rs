@@ -195,7 +195,7 @@ impl Db {
 
     /// Deletes a keyspace and all that is in it, durably. Its handles and snapshots stop working.
     pub fn drop_keyspace(&self, name: &str) -> Result<Position> {
-        self.catalog.remove(name)
+        self.catalog.remove(name, Batch::new())
     }
 
     /// Moves every write so far from memory into tables.

@@ -3,6 +3,7 @@
 pub(crate) mod backup;
 mod batch;
 mod catalog;
+mod committer;
 mod db;
 mod db_backup;
 mod iter;
@@ -15,6 +16,7 @@ mod transact;
 mod transaction;
 
 pub use self::batch::Batch;
+pub use self::committer::Committer;
 pub use self::db::Db;
 pub use self::iter::Iter;
 pub use self::keyspace::Keyspace;

@@ -18,33 +18,27 @@ impl Db {
 
     /// Applies the writes of a prepared transaction, and releases its locks.
     pub fn commit_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
-        self.engine().transactions().decide(name, Some(&|_| Ok::<_, Error>(())), durability)
+        self.engine().transactions().decide(name, Some(&|_| Ok::<_, Error>(())), durability, None)
     }
 
-    /// Like [`commit_prepared`](Self::commit_prepared), if `check` passes the keyspace, the first
-    /// key and the end of each write. For the server; no part of the stable API.
-    #[doc(hidden)]
-    pub fn commit_prepared_if<E: From<Error>>(
+    /// Has `check` look at the keyspace, the first key and the end of each of `writes`.
+    pub(super) fn check_each_write<E: From<Error>>(
         &self,
-        name: &str,
-        durability: Durability,
+        writes: &WriteBatch,
         check: impl Fn(&str, &[u8], Bound<&[u8]>) -> Result<(), E>,
-    ) -> Result<Position, E> {
-        let check_all = |batch: &WriteBatch| {
-            let mut names = BTreeMap::new();
-            batch.operations().try_for_each(|operation| {
-                let (id, start, end) = extent(operation).ok_or_else(unreadable)?;
-                let keyspace = match names.entry(id) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    // The transaction's locks have kept its keyspaces from being dropped.
-                    Entry::Vacant(new) => {
-                        new.insert(self.catalog.name_of(KeyspaceId(id))?.ok_or_else(unreadable)?)
-                    }
-                };
-                check(keyspace, start, end)
-            })
-        };
-        self.engine().transactions().decide(name, Some(&check_all), durability)
+    ) -> Result<(), E> {
+        let mut names = BTreeMap::new();
+        writes.operations().try_for_each(|operation| {
+            let (id, start, end) = extent(operation).ok_or_else(unreadable)?;
+            let keyspace = match names.entry(id) {
+                Entry::Occupied(known) => known.into_mut(),
+                // The transaction's locks have kept its keyspaces from being dropped.
+                Entry::Vacant(new) => {
+                    new.insert(self.catalog.name_of(KeyspaceId(id))?.ok_or_else(unreadable)?)
+                }
+            };
+            check(keyspace, start, end)
+        })
     }
 
     /// The bytes that a prepared transaction holds, or 0 if there is none of this name. For the
@@ -56,6 +50,6 @@ impl Db {
 
     /// Discards a prepared transaction, and releases its locks.
     pub fn rollback_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
-        self.engine().transactions().decide(name, None, durability)
+        self.engine().transactions().decide(name, None, durability, None)
     }
 }

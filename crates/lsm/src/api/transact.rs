@@ -66,17 +66,12 @@ impl Db {
         durability: Durability,
         id: impl AsRef<[u8]>,
     ) -> Result<Committed> {
-        retry(self, TransactionOptions::of_one_call(durability), |tx| {
-            tx.write(batch)?;
-            tx.shared.end(|state| state.commit_once(id.as_ref()))
-        })
+        write_once(self, TransactionOptions::of_one_call(durability), batch, id.as_ref())
     }
 
     /// Says whether a commit with this `id` has been applied. If not, none ever will be.
     pub fn resolve_request(&self, id: impl AsRef<[u8]>, durability: Durability) -> Result<bool> {
-        retry(self, TransactionOptions::of_one_call(durability), |tx| {
-            tx.shared.end(|state| state.resolve_request(id.as_ref()))
-        })
+        resolve_request(self, TransactionOptions::of_one_call(durability), id.as_ref())
     }
 }
 
@@ -90,15 +85,42 @@ impl Keyspace {
         new: Option<&[u8]>,
         durability: Durability,
     ) -> Result<Swap> {
-        retry(self, TransactionOptions::of_one_call(durability), |tx| {
-            let current = tx.get(&key)?;
-            if current.as_deref() != expected {
-                return tx.shared.end(State::commit).map(|_| Swap::Refused(current));
-            }
-            new.map_or_else(|| tx.delete(&key), |value| tx.put(&key, value))?;
-            tx.shared.end(State::commit).map(Swap::Done)
-        })
+        let options = TransactionOptions::of_one_call(durability);
+        compare_and_swap(self, options, key.as_ref(), expected, new)
     }
+}
+
+pub(super) fn write_once(
+    db: &Db,
+    options: TransactionOptions,
+    batch: &Batch,
+    id: &[u8],
+) -> Result<Committed> {
+    retry(db, options, |tx| {
+        tx.write(batch)?;
+        tx.shared.end(|state| state.commit_once(id))
+    })
+}
+
+pub(super) fn resolve_request(db: &Db, options: TransactionOptions, id: &[u8]) -> Result<bool> {
+    retry(db, options, |tx| tx.shared.end(|state| state.resolve_request(id)))
+}
+
+pub(super) fn compare_and_swap(
+    keyspace: &Keyspace,
+    options: TransactionOptions,
+    key: &[u8],
+    expected: Option<&[u8]>,
+    new: Option<&[u8]>,
+) -> Result<Swap> {
+    retry(keyspace, options, |tx| {
+        let current = tx.get(key)?;
+        if current.as_deref() != expected {
+            return tx.shared.end(State::commit).map(|_| Swap::Refused(current));
+        }
+        new.map_or_else(|| tx.delete(key), |value| tx.put(key, value))?;
+        tx.shared.end(State::commit).map(Swap::Done)
+    })
 }
 
 /// Runs `attempt`, which commits, until its transaction ends in something else than a conflict.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub(crate) use self::record::{Commit, Operation};
 use crate::bounds::{KeyBounds, key_range};
 use crate::key::{KeyRange, KeyspaceId, Sequence};
-use crate::keyspace::{KeyspaceState, is_request};
+use crate::keyspace::{KeyspaceState, LOG_POSITION, is_bookkeeping};
 use crate::{Error, ErrorKind, Result};
 
 /// The longest key, in bytes.
@@ -30,6 +30,7 @@ pub(crate) struct WriteBatch {
     keyspaces: Vec<Arc<KeyspaceState>>,
     error: Option<Error>,
     uses_reserve: bool,
+    is_logged: bool,
 }
 
 impl WriteBatch {
@@ -55,10 +56,26 @@ impl WriteBatch {
         self
     }
 
+    /// Given a position, makes this the commit of the command there in a replicated log. The write
+    /// that stores the position counts against no limit.
+    pub(crate) fn store_log_position(&mut self, position: Option<u64>) {
+        let Some(position) = position else { return };
+        let key = KeyspaceId::SYSTEM.key(LOG_POSITION);
+        Operation::Put { key: &key, value: &position.to_be_bytes() }.encode(&mut self.encoded);
+        self.len += 1;
+        self.is_logged = true;
+    }
+
+    /// Whether a replicated log has ordered this, so that nothing local to this store may refuse it.
+    #[inline]
+    pub(crate) fn is_logged(&self) -> bool {
+        self.is_logged
+    }
+
     /// Whether a store that is out of space refuses this.
     pub(crate) fn adds_data(&self) -> bool {
         let is_data =
-            |it: Operation<'_>| matches!(it, Operation::Put { key, .. } if !is_request(key));
+            |it: Operation<'_>| matches!(it, Operation::Put { key, .. } if !is_bookkeeping(key));
         !self.uses_reserve && self.operations().any(is_data)
     }
 
@@ -134,11 +151,6 @@ impl WriteBatch {
 
     pub(crate) fn keyspaces(&self) -> &[Arc<KeyspaceState>] {
         &self.keyspaces
-    }
-
-    /// Replaces the keyspaces that must still exist at the commit.
-    pub(crate) fn set_keyspaces(&mut self, keyspaces: Vec<Arc<KeyspaceState>>) {
-        self.keyspaces = keyspaces;
     }
 
     /// Fails unless this may be committed to the open store `instance` now.

@@ -1,7 +1,6 @@
 //! What the transactions of one store share, and the way in for writes that are no transactions.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLockReadGuard;
@@ -30,8 +29,6 @@ const MAX_LOCKS: usize = 1024;
 pub(crate) struct TransactionManager {
     pub(super) table: Arc<LockTable>,
     pub(super) prepared: Registry,
-    /// Request ids of generations before this one are known to be deleted.
-    pub(super) oldest_requests: AtomicU64,
     pub(super) lock_timeout: Duration,
     pub(super) writer: Arc<Writer>,
     pub(super) reader: Arc<Reader>,
@@ -61,7 +58,6 @@ impl TransactionManager {
         Self {
             table: Arc::default(),
             prepared: Registry::default(),
-            oldest_requests: AtomicU64::new(0),
             lock_timeout,
             writer,
             reader,
@@ -83,17 +79,17 @@ impl TransactionManager {
         if let Some(gate) = self.table.gate.try_enter() {
             return Ok(WriteGuard::Unlocked { _gate: gate });
         }
-        let locks =
-            self.lock_spans(&spans(batch), Mode::Blind, || Locks::for_writer(&self.table))?;
+        let new = || Locks::for_writer(&self.table);
+        let locks = self.lock_spans(&spans(batch), Mode::Blind, self.timeout_for(batch), new)?;
         Ok(WriteGuard::Locked { _locks: locks })
     }
 
-    /// Keeps every other writer, and every pessimistic reader, out of `range`.
-    pub(crate) fn lock_range(&self, range: KeyRange) -> Result<Locks> {
+    /// Keeps every other writer, and every pessimistic reader, out of `range`, for the commit of `batch`.
+    pub(crate) fn lock_range(&self, range: KeyRange, batch: &WriteBatch) -> Result<Locks> {
         self.writer.prepare_to_write()?;
         self.load_prepared()?;
         let new = || Locks::for_transaction(&self.table);
-        self.lock_spans(&[Span::Range(range.into())], Mode::Exclusive, new)
+        self.lock_spans(&[Span::Range(range.into())], Mode::Exclusive, self.timeout_for(batch), new)
     }
 
     /// Makes an empty set of locks for a pessimistic transaction.
@@ -101,12 +97,23 @@ impl TransactionManager {
         self.load_prepared().map(|()| Locks::for_transaction(&self.table))
     }
 
-    fn lock_spans(&self, spans: &[Span], mode: Mode, new: impl Fn() -> Locks) -> Result<Locks> {
+    /// Only a prepared transaction's lock can stand against a logged batch, and it will not go away.
+    fn timeout_for(&self, batch: &WriteBatch) -> Duration {
+        if batch.is_logged() { Duration::ZERO } else { self.lock_timeout }
+    }
+
+    fn lock_spans(
+        &self,
+        spans: &[Span],
+        mode: Mode,
+        timeout: Duration,
+        new: impl Fn() -> Locks,
+    ) -> Result<Locks> {
         let start = Instant::now();
         loop {
             let mut locks = new();
             let acquired = spans.iter().try_for_each(|span| {
-                let left = self.lock_timeout.saturating_sub(start.elapsed());
+                let left = timeout.saturating_sub(start.elapsed());
                 locks.acquire(span.clone(), mode, left).map(drop)
             });
             match acquired {

@@ -27,6 +27,10 @@ impl Memory {
         Ok(Self { charge, used: 0, limit: pool.share(SHARE) })
     }
 
+    pub(super) fn lift_limit(&mut self) {
+        self.limit = usize::MAX;
+    }
+
     pub(super) fn used(&self) -> usize {
         rounded(self.used)
     }

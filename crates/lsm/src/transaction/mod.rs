@@ -6,6 +6,7 @@
 //! - While anyone holds locks, every other writer locks what it writes, for its commit only.
 //! - A prepared transaction is a record in the system keyspace, and the locks that it lists.
 
+mod command;
 mod deadlock;
 mod gate;
 mod iter;
@@ -22,6 +23,7 @@ mod shared;
 mod state;
 mod write_set;
 
+pub use self::command::Written;
 pub use self::iter::TransactionIter;
 pub(crate) use self::lock_table::Mode;
 pub(crate) use self::manager::TransactionManager;

@@ -1,9 +1,8 @@
 //! Request ids, with which a commit that is sent again applies at most once.
 //!
-//! An id is a key in the system keyspace, written by the commit that it names. Ids are grouped
-//! into generations by sequence number, as the host owns the clock, and go a generation at a time.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! An id is a key in the system keyspace, written by the commit that it names. Ids are grouped into
+//! generations, and are deleted a generation at a time. The host owns the clock, so a generation is
+//! a span of sequence numbers, or on a replica a span of the log's positions.
 
 use super::lock_table::Mode;
 use super::{State, TransactionManager};
@@ -32,52 +31,65 @@ impl State {
     /// Says whether a commit with this `id` has been applied. If not, it records that none ever
     /// will be.
     pub(crate) fn resolve_request(mut self, id: &[u8]) -> Result<bool> {
-        let (record, key) = self.find_request(id)?;
+        let generation = self.generation();
+        let record = self.find_request(generation, id)?;
         if record.is_none() {
-            self.set(&key, Some(CANCELLED))?;
+            self.record_request(generation, id, CANCELLED)?;
         }
         self.commit().map(|_| record.as_deref() == Some(APPLIED))
     }
 
     /// Commits and records `id`, unless a commit with that id has been applied.
     pub(crate) fn commit_once(mut self, id: &[u8]) -> Result<Committed> {
-        let (record, key) = self.find_request(id)?;
+        let generation = self.generation();
+        let record = self.find_request(generation, id)?;
         match record.as_deref() {
-            None if self.writes.is_empty() => {}
-            None => self.set(&key, Some(APPLIED))?,
+            None if self.writes.is_empty() && self.returned.is_empty() => {}
+            None => self.record_request(generation, id, APPLIED)?,
             Some(APPLIED) => drop(self.take_batch()),
             Some(_) => return Err(Error::invalid("the request id was resolved as not applied")),
         }
         self.commit().map(|position| Committed { position, is_repeat: record.is_some() })
     }
 
-    /// What is recorded for `id`, and the key under which to record it now.
-    fn find_request(&mut self, id: &[u8]) -> Result<(Option<Vec<u8>>, Vec<u8>)> {
+    /// The generation that a new id belongs to.
+    fn generation(&self) -> u64 {
+        self.options.log_position.unwrap_or_else(|| self.manager.tree.visible()) >> GENERATION_BITS
+    }
+
+    /// What is recorded for `id` in the generation `now`, or in one next to it.
+    fn find_request(&mut self, now: u64, id: &[u8]) -> Result<Option<Vec<u8>>> {
         if id.is_empty() || id.len() > MAX_ID_LEN {
             return Err(Error::invalid(format!("a request id has 1 to {MAX_ID_LEN} bytes")));
         }
-        let now = self.manager.tree.visible() >> GENERATION_BITS;
-        let oldest = now.saturating_sub(1);
-        self.manager.forget_requests_before(oldest.saturating_sub(1));
         let mut record = None;
         // A rival that commits first may already be in the next generation.
-        for generation in oldest..=now + 1 {
+        for generation in now.saturating_sub(1)..=now + 1 {
             record = record.or(self.get(&key(generation, id), Mode::Exclusive)?);
         }
-        Ok((record, key(now, id)))
+        Ok(record)
+    }
+
+    fn record_request(&mut self, now: u64, id: &[u8], record: &[u8]) -> Result<()> {
+        self.manager.forget_old_requests(now)?;
+        self.set(&key(now, id), Some(record))
     }
 }
 
 impl TransactionManager {
-    fn forget_requests_before(&self, generation: u64) {
-        if self.oldest_requests.fetch_max(generation, Relaxed) < generation {
-            let start = key(0, &[]);
-            let end = key(generation, &[]);
-            let mut batch = WriteBatch::default();
-            batch.push(Operation::DeleteRange { start: &start, end: &end });
-            // If this fails, the next generation's delete covers these too.
-            let _ = self.write(batch, Durability::Buffered);
+    /// Deletes the generations that no one looks at any more, once in each generation `now`. The key
+    /// of the empty id marks that this was done, so the store alone decides it.
+    fn forget_old_requests(&self, now: u64) -> Result<()> {
+        // A rival that began earlier may still be a generation behind, and look one further back.
+        let oldest = now.saturating_sub(2);
+        let mark = key(now, &[]);
+        if oldest == 0 || self.reader.get(&mark, None)?.is_some() {
+            return Ok(());
         }
+        let mut batch = WriteBatch::default();
+        batch.push(Operation::DeleteRange { start: &key(0, &[]), end: &key(oldest, &[]) });
+        batch.push(Operation::Put { key: &mark, value: &[] });
+        self.write(batch, Durability::Buffered).map(drop)
     }
 }
 

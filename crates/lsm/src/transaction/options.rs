@@ -18,7 +18,11 @@ pub struct TransactionOptions {
     pub(super) lock_timeout: Option<Duration>,
     pub(crate) max_attempts: Option<u32>,
     pub(super) outside_budget: bool,
-    /// Only a test of the history checker can set this.
+    /// Whether it is part of a command from a replicated log, and so has no limit on its size.
+    pub(super) is_logged: bool,
+    /// The position that its commit stores, and by which request ids age.
+    pub(super) log_position: Option<u64>,
+    /// This is set where the reads were checked before, and by a test of the history checker.
     pub(super) skips_validation: bool,
 }
 
@@ -49,6 +53,20 @@ impl TransactionOptions {
     /// and those are never counted, so that open transactions cannot make it fail.
     pub(crate) fn of_one_call(durability: Durability) -> Self {
         Self::default().durability(durability).outside_budget()
+    }
+
+    /// Given a position, these options for the command there in a replicated log. Only a prepared
+    /// transaction's lock can stand in its way, and waiting would not change that.
+    pub(crate) fn at_log_position(self, log_position: Option<u64>) -> Self {
+        if log_position.is_none() {
+            return self;
+        }
+        Self { is_logged: true, log_position, lock_timeout: Some(Duration::ZERO), ..self }
+    }
+
+    /// These options for a commit that comes before the one which completes a command.
+    pub(crate) fn without_log_position(self) -> Self {
+        Self { log_position: None, ..self }
     }
 
     /// These options for a transaction that has conflicted too often. It then locks all that it

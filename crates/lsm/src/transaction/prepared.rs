@@ -35,15 +35,35 @@ type Check<'a, E> = &'a dyn Fn(&WriteBatch) -> Result<(), E>;
 impl State {
     /// Locks all that the transaction depends on, and writes its record.
     pub(crate) fn prepare(mut self, name: &str) -> Result<Position> {
-        let key = key(name)?;
+        check_name("a transaction", name)?;
+        let record = self.take_prepare_record()?;
+        self.write_prepare_record(name, &record)
+    }
+
+    /// Locks all that the transaction depends on, and moves its writes into a record.
+    pub(crate) fn take_prepare_record(&mut self) -> Result<Vec<u8>> {
         self.lock_all()?;
         let writes = self.take_batch();
+        self.manager.writer.check_batch(&writes)?;
+        let Control::Pessimistic(locks) = &self.control else { return Err(holds_no_locks()) };
+        encode(locks, &writes)
+    }
+
+    /// Takes the locks that `record` lists, for a transaction that ran on another store.
+    pub(crate) fn lock_as_recorded(&mut self, record: &[u8]) -> Result<()> {
+        decode(record)?.0.into_iter().try_for_each(|(span, mode)| self.lock(|| span, mode))
+    }
+
+    /// Commits `record`, and hands the transaction's locks over to the registry.
+    pub(crate) fn write_prepare_record(self, name: &str, record: &[u8]) -> Result<Position> {
+        let key = key(name)?;
         let Self { manager, options, control: Control::Pessimistic(locks), memory, .. } = self
         else {
-            return Err(Error::invalid("the transaction holds no locks"));
+            return Err(holds_no_locks());
         };
-        manager.writer.check_batch(&writes)?;
-        let batch = record(&key, &locks, writes)?;
+        let mut batch = WriteBatch::default();
+        batch.push(Operation::Put { key: &key, value: record });
+        batch.store_log_position(options.log_position);
         let charge = memory.keep(&manager.tree.tables().memory, locks.memory())?;
         let durability = match options.durability {
             Durability::Buffered => Durability::Synced,
@@ -63,8 +83,11 @@ impl State {
     }
 }
 
-/// Makes the batch that writes the record.
-fn record(key: &[u8], locks: &Locks, writes: WriteBatch) -> Result<WriteBatch> {
+fn holds_no_locks() -> Error {
+    Error::invalid("the transaction holds no locks")
+}
+
+fn encode(locks: &Locks, writes: &WriteBatch) -> Result<Vec<u8>> {
     let mut value = vec![VERSION];
     locks.encode(&mut value);
     value.put_bytes(writes.encoded());
@@ -73,10 +96,7 @@ fn record(key: &[u8], locks: &Locks, writes: WriteBatch) -> Result<WriteBatch> {
             format!("a prepared transaction's writes and locks may take {MAX_VALUE_LEN} bytes");
         return Err(Error::new(ErrorKind::LimitExceeded, message));
     }
-    let mut batch = WriteBatch::default();
-    batch.push(Operation::Put { key, value: &value });
-    batch.set_keyspaces(writes.keyspaces().to_vec());
-    Ok(batch)
+    Ok(value)
 }
 
 impl TransactionManager {
@@ -119,6 +139,7 @@ impl TransactionManager {
         name: &str,
         commit: Option<Check<'_, E>>,
         durability: Durability,
+        log_position: Option<u64>,
     ) -> Result<Position, E> {
         self.writer.prepare_to_write()?;
         self.load_prepared()?;
@@ -139,6 +160,7 @@ impl TransactionManager {
         }
         // The promise holds on a full disk too.
         batch.use_reserve().push(Operation::Delete { key: &key });
+        batch.store_log_position(log_position);
         let position = self.writer.submit(batch, durability, None)?;
         self.prepared.remove(&key);
         *held = None;

@@ -24,9 +24,11 @@ pub(crate) struct State {
     pub(super) options: TransactionOptions,
     pub(super) control: Control,
     pub(super) writes: WriteSet,
+    /// Writes that were taken out to travel as a command, and have come back for the commit.
+    pub(super) returned: WriteBatch,
     pub(super) memory: Memory,
     pub(super) uses_reserve: bool,
-    keyspaces: Vec<Arc<KeyspaceState>>,
+    pub(super) keyspaces: Vec<Arc<KeyspaceState>>,
     ranges: usize,
 }
 
@@ -42,7 +44,10 @@ impl State {
         options: TransactionOptions,
     ) -> Result<Self> {
         manager.health.check_readable()?;
-        let memory = Memory::new(&manager.tree.tables().memory, options.outside_budget)?;
+        let mut memory = Memory::new(&manager.tree.tables().memory, options.outside_budget)?;
+        if options.is_logged {
+            memory.lift_limit();
+        }
         let control = if options.pessimistic {
             Control::Pessimistic(manager.new_locks()?)
         } else {
@@ -54,6 +59,7 @@ impl State {
             options,
             control,
             writes: WriteSet::default(),
+            returned: WriteBatch::default(),
             memory,
             uses_reserve: false,
             keyspaces: Vec::new(),
@@ -120,7 +126,10 @@ impl State {
     }
 
     pub(crate) fn apply(&mut self, batch: &WriteBatch) -> Result<()> {
-        self.manager.writer.check_batch(batch)?;
+        match self.options.is_logged {
+            true => batch.check(self.manager.tree.instance())?,
+            false => self.manager.writer.check_batch(batch)?,
+        }
         batch.keyspaces().iter().try_for_each(|keyspace| self.enter(keyspace))?;
         batch.operations().try_for_each(|operation| match operation {
             Operation::Put { key, value } => self.set(key, Some(value)),
@@ -139,7 +148,7 @@ impl State {
         Ok(())
     }
 
-    fn lock(&mut self, span: impl FnOnce() -> Span, mode: Mode) -> Result<()> {
+    pub(super) fn lock(&mut self, span: impl FnOnce() -> Span, mode: Mode) -> Result<()> {
         let Control::Pessimistic(locks) = &mut self.control else { return Ok(()) };
         let mode = if self.options.exclusive_reads { Mode::Exclusive } else { mode };
         let timeout = self.options.lock_timeout.unwrap_or(self.manager.lock_timeout);
@@ -154,7 +163,7 @@ impl State {
 
     fn count_range(&mut self) -> Result<()> {
         self.ranges += 1;
-        if self.ranges > MAX_RANGES {
+        if self.ranges > MAX_RANGES && !self.options.is_logged {
             let message = format!("a transaction may scan or delete at most {MAX_RANGES} ranges");
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
@@ -162,7 +171,7 @@ impl State {
     }
 
     /// Makes the transaction a pessimistic one, whose commit cannot conflict.
-    pub(super) fn lock_all(&mut self) -> Result<()> {
+    pub(crate) fn lock_all(&mut self) -> Result<()> {
         if matches!(self.control, Control::Pessimistic(_)) {
             return Ok(());
         }
@@ -186,8 +195,9 @@ impl State {
 
     /// Takes the writes out, as a batch that fails if one of the keyspaces has been dropped.
     pub(super) fn take_batch(&mut self) -> WriteBatch {
-        let mut batch = std::mem::take(&mut self.writes).into_batch();
-        batch.set_keyspaces(std::mem::take(&mut self.keyspaces));
+        let mut batch = std::mem::take(&mut self.returned);
+        std::mem::take(&mut self.writes).append_to(&mut batch);
+        self.keyspaces.drain(..).for_each(|keyspace| _ = batch.require(&keyspace));
         if self.uses_reserve {
             batch.use_reserve();
         }
@@ -195,7 +205,7 @@ impl State {
     }
 
     pub(crate) fn commit(mut self) -> Result<Position> {
-        let batch = self.take_batch();
+        let mut batch = self.take_batch();
         let Self { manager, options, control, memory: _memory, .. } = self;
         let durability = options.durability;
         if batch.is_empty() {
@@ -206,6 +216,7 @@ impl State {
             drop(control);
             return manager.writer.make_reads_durable(Position(position), durability);
         }
+        batch.store_log_position(options.log_position);
         match control {
             Control::Pessimistic(locks) => {
                 manager.writer.write_locked(locks, batch, durability, None)

@@ -52,15 +52,13 @@ impl WriteSet {
     }
 
     /// Moves entry by entry, so that the values are never in memory twice.
-    pub(super) fn into_batch(self) -> WriteBatch {
-        let mut batch = WriteBatch::default();
+    pub(super) fn append_to(self, batch: &mut WriteBatch) {
         for KeyRange { start, end } in &self.deleted {
             batch.push(Operation::DeleteRange { start, end });
         }
         for (key, value) in self.entries {
             batch.push(Operation::set(&key, value.as_deref()));
         }
-        batch
     }
 }
 

@@ -1,0 +1,186 @@
+//! The commits of a state machine that runs on top of the engine. No part of the stable API.
+//!
+//! A command that comes from a replicated log must have the same effect on every store. So a commit
+//! with a log position waits for no lock, and is held to no limit that follows from the memory
+//! budget. It stores the position together with its writes, and its request ids age by position.
+//! Without a position, each call here does what the public call of the same name does.
+
+use std::ops::Bound;
+
+use super::transact::{compare_and_swap, resolve_request, write_once};
+use super::{Batch, Db, Keyspace, Swap, Transaction};
+use crate::keyspace::LOG_POSITION;
+use crate::transaction::Written;
+use crate::{Committed, Durability, Error, Position, Result, TransactionOptions};
+
+/// Makes the commit of one command. A call that turns out to write nothing stores no position.
+#[doc(hidden)]
+pub struct Committer<'a> {
+    db: &'a Db,
+    durability: Durability,
+    log_position: Option<u64>,
+}
+
+impl Db {
+    /// A committer for the command at `log_position`, or for one that is in no log.
+    #[doc(hidden)]
+    pub fn committer(&self, durability: Durability, log_position: Option<u64>) -> Committer<'_> {
+        Committer { db: self, durability, log_position }
+    }
+
+    /// The last position that a [`Committer`] has stored, or 0.
+    #[doc(hidden)]
+    pub fn log_position(&self) -> Result<u64> {
+        let Some(stored) = self.catalog.system.get(LOG_POSITION)? else { return Ok(0) };
+        let stored = stored.try_into().map_err(|_| Error::newer_format("the log position"))?;
+        Ok(u64::from_be_bytes(stored))
+    }
+
+    /// The engine's own records, so that a test can compare them.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn system_keyspace(&self) -> Keyspace {
+        self.catalog.system.clone()
+    }
+}
+
+impl Transaction {
+    /// Checks that all that was read still holds, and locks it and all that was written. The commit
+    /// cannot conflict after that.
+    #[doc(hidden)]
+    pub fn lock_all(&self) -> Result<()> {
+        self.shared.with(|state| state.lock_all())
+    }
+
+    /// Moves the writes out, each with its keyspace's name, which is empty for the default one. The
+    /// transaction may then only be dropped, or given to [`Committer::commit`] with these writes.
+    #[doc(hidden)]
+    pub fn take_writes(&self, take: impl FnMut(&str, Written)) -> Result<()> {
+        self.shared.with(|state| state.take_writes(take))
+    }
+
+    /// Does [`lock_all`](Self::lock_all), and moves the writes into a record that also lists the
+    /// locks. The transaction may then only be dropped, or given to [`Committer::prepare`].
+    #[doc(hidden)]
+    pub fn take_prepare_record(&self) -> Result<Vec<u8>> {
+        self.shared.with(|state| state.take_prepare_record())
+    }
+}
+
+#[allow(clippy::missing_errors_doc, reason = "they are those of the public calls")]
+impl Committer<'_> {
+    /// The position of the command in its log, if it is in one.
+    pub fn log_position(&self) -> Option<u64> {
+        self.log_position
+    }
+
+    /// Begins a transaction within the command. It stores the position only if it ends in
+    /// [`commit`](Self::commit), so its own commit can serve for a step before the last.
+    pub fn begin(&self) -> Result<Transaction> {
+        self.db.begin(self.options().without_log_position())
+    }
+
+    /// Commits `batch`. Even an empty one stores the position.
+    pub fn write(&self, batch: Batch) -> Result<Position> {
+        self.db.write(self.with_position(batch), self.durability)
+    }
+
+    /// Commits `batch`, unless a commit with the same `request_id` has been applied.
+    ///
+    /// With a `transaction`, this is that one's commit. `batch` then holds only what
+    /// [`take_writes`](Transaction::take_writes) has moved out of it.
+    pub fn commit(
+        &self,
+        batch: Batch,
+        request_id: Option<&[u8]>,
+        transaction: Option<Transaction>,
+    ) -> Result<Committed> {
+        let first = |position| Committed { position, is_repeat: false };
+        let Some(transaction) = transaction else {
+            return match request_id {
+                Some(id) => write_once(self.db, self.options(), &batch, id),
+                None => self.write(batch).map(first),
+            };
+        };
+        transaction.shared.end(|mut state| {
+            state.join_command(self.durability, self.log_position);
+            state.return_writes(batch.0)?;
+            match request_id {
+                Some(id) => state.commit_once(id),
+                None => state.commit().map(first),
+            }
+        })
+    }
+
+    /// See [`Keyspace::compare_and_swap`].
+    pub fn compare_and_swap(
+        &self,
+        keyspace: &Keyspace,
+        key: &[u8],
+        expected: Option<&[u8]>,
+        new: Option<&[u8]>,
+    ) -> Result<Swap> {
+        compare_and_swap(keyspace, self.options(), key, expected, new)
+    }
+
+    /// See [`Db::resolve_request`].
+    pub fn resolve_request(&self, id: &[u8]) -> Result<bool> {
+        resolve_request(self.db, self.options(), id)
+    }
+
+    /// Prepares the transaction that `record` was [taken](Transaction::take_prepare_record) from.
+    /// On any other store than the one where that `transaction` ran, this takes its locks.
+    pub fn prepare(
+        &self,
+        name: &str,
+        record: &[u8],
+        transaction: Option<Transaction>,
+    ) -> Result<Position> {
+        let has_locks = transaction.is_some();
+        let begin = || self.db.begin(self.options().pessimistic(true));
+        transaction.map_or_else(begin, Ok)?.shared.end(|mut state| {
+            state.join_command(self.durability, self.log_position);
+            if !has_locks {
+                state.lock_as_recorded(record)?;
+            }
+            state.write_prepare_record(name, record)
+        })
+    }
+
+    /// Commits a prepared transaction, if `check` passes the keyspace, the first key and the end of
+    /// each of its writes.
+    pub fn commit_prepared_if<E: From<Error>>(
+        &self,
+        name: &str,
+        check: impl Fn(&str, &[u8], Bound<&[u8]>) -> Result<(), E>,
+    ) -> Result<Position, E> {
+        let check_all = |writes: &_| self.db.check_each_write(writes, &check);
+        let transactions = self.db.engine().transactions();
+        transactions.decide(name, Some(&check_all), self.durability, self.log_position)
+    }
+
+    /// See [`Db::rollback_prepared`].
+    pub fn rollback_prepared(&self, name: &str) -> Result<Position> {
+        self.db.engine().transactions().decide(name, None, self.durability, self.log_position)
+    }
+
+    /// See [`Db::create_keyspace`]. It returns a position that covers the creation.
+    pub fn create_keyspace(&self, name: &str) -> Result<Position> {
+        let keyspace = self.db.catalog.create(name, self.with_position(Batch::new()))?;
+        Ok(keyspace.snapshot().position())
+    }
+
+    /// See [`Db::drop_keyspace`].
+    pub fn drop_keyspace(&self, name: &str) -> Result<Position> {
+        self.db.catalog.remove(name, self.with_position(Batch::new()))
+    }
+
+    fn with_position(&self, mut batch: Batch) -> Batch {
+        batch.0.store_log_position(self.log_position);
+        batch
+    }
+
+    fn options(&self) -> TransactionOptions {
+        TransactionOptions::of_one_call(self.durability).at_log_position(self.log_position)
+    }
+}
