@@ -10,8 +10,14 @@ use std::path::{Path, PathBuf};
 use self::source::Source;
 
 /// Paths are relative to the workspace, where Cargo runs this test.
-const ROOTS: [&str; 4] =
-    ["crates/lsm/src/lib.rs", "crates/etcd/src/lib.rs", "crates/server/src/lib.rs", "src/main.rs"];
+const ROOTS: [&str; 6] = [
+    "crates/lsm/src/lib.rs",
+    "crates/machine/src/lib.rs",
+    "crates/backend/src/lib.rs",
+    "crates/etcd/src/lib.rs",
+    "crates/server/src/lib.rs",
+    "src/main.rs",
+];
 
 /// What each file or folder imports.
 type Graph = BTreeMap<PathBuf, BTreeSet<PathBuf>>;

@@ -1,4 +1,4 @@
-//! Failures to start, and the engine's failures as gRPC statuses.
+//! Failures to start, and the failures of a call as gRPC statuses.
 
 use std::{io, net::SocketAddr};
 
@@ -19,6 +19,7 @@ pub enum Error {
         /// The address asked for.
         address: SocketAddr,
         /// What the system said.
+        #[source]
         cause: io::Error,
     },
     /// The system refused something else that the server needs.
@@ -44,6 +45,35 @@ impl Failure {
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         Self(status)
+    }
+}
+
+impl From<Failure> for Status {
+    fn from(Failure(status): Failure) -> Self {
+        status
+    }
+}
+
+impl From<backend::Error> for Failure {
+    fn from(error: backend::Error) -> Self {
+        match error {
+            backend::Error::Machine(error) => error.into(),
+            backend::Error::OutcomeUnknown => Self(interrupted()),
+            backend::Error::Stopped | backend::Error::Thread(_) => {
+                Self::new(Reason::Closed, error.to_string())
+            }
+        }
+    }
+}
+
+impl From<machine::Error> for Failure {
+    fn from(error: machine::Error) -> Self {
+        match error {
+            machine::Error::Refused(status) => Self(status),
+            machine::Error::Engine(error) => error.into(),
+            machine::Error::ReplyTooLarge(_) => Self::new(Reason::Busy, error.to_string()),
+            machine::Error::Unreadable(message) => Self::new(Reason::Unspecified, message),
+        }
     }
 }
 
@@ -76,4 +106,14 @@ impl From<lsm::Error> for Failure {
         };
         Self::new(reason, error.to_string())
     }
+}
+
+/// Whether a refusal says something about the store's contents. It may then be stale, as a read may.
+pub(crate) fn depends_on_contents(refusal: &Status) -> bool {
+    matches!(Reason::of(refusal), Some(Reason::NoSuchKeyspace | Reason::PermissionDenied))
+}
+
+/// The status for work that has panicked. The panic's own message stays out of the reply.
+pub(crate) fn interrupted() -> Status {
+    Reason::OutcomeUnknown.status("the call was interrupted inside the server")
 }

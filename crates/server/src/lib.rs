@@ -16,30 +16,25 @@
 //! # }
 //! ```
 //!
-//! A call passes through `listener`, `admission` and `service`, and then runs on one of the threads
-//! that `engine` lends it. A server in an enclave starts in `sealed`.
+//! A call comes in through `net`, passes `admission`, and reaches its handler in `service`. With
+//! what `call` offers, the handler reads a view of the store, or proposes a command to the
+//! [`backend`]. A server in an enclave starts in `sealed`.
 
-mod access;
 mod admission;
 mod call;
-mod engine;
 mod error;
-mod etcd_caller;
-mod health;
 mod limits;
-mod listener;
-mod metrics;
-mod prepared;
+mod monitor;
+mod net;
 mod sealed;
 mod server;
 mod service;
 mod threads;
-mod transport;
 
 pub use error::Error;
 pub use etcd::Settings as EtcdSettings;
 pub use limits::Limits;
-pub use sealed::{BucketSettings, Opening, OwnerCa, Unsealed};
-pub use server::Server;
+pub use net::Transport;
+pub use sealed::{BucketSettings, Opening, OwnerCa};
+pub use server::{Server, Unsealed};
 pub use threads::{MAX_THREADS, runtime};
-pub use transport::Transport;

@@ -9,9 +9,9 @@ const MIB: usize = 1 << 20;
 pub(crate) const WRITERS: Quota = Quota::new("writing threads", 56, 8).with_owner(2);
 /// Readers have threads of their own, so that they never queue behind a slow disk's writers.
 pub(crate) const READERS: Quota = Quota::new("reading threads", 12, 4).with_owner(2);
-/// For a compaction or a verification that a client asked for.
+/// This thread runs a compaction or a verification that a client has asked for.
 pub(crate) const MAINTAINERS: Quota = Quota::new("maintenance threads", 1, 0);
-/// For decisions on prepared transactions, for whose locks all other threads may be waiting.
+/// Decisions on prepared transactions have their own threads, as all others may wait for their locks.
 pub(crate) const DECIDERS: Quota = Quota::new("deciding threads", 3, 1).with_owner(1);
 
 pub(crate) const TRANSACTIONS: Quota = Quota::new("open transactions", 1024, 256).with_owner(16);
@@ -20,7 +20,7 @@ pub(crate) const SCANS: Quota = Quota::new("open scans", 128, 32).with_owner(4);
 pub(crate) const BACKUPS: Quota = Quota::new("backups under way", 4, 0).with_owner(1);
 
 const MEMORY: &str = "bytes in requests, unread replies, transactions and watches";
-/// For one connection that is not served: to a sealed server, or past the limit.
+/// The memory of one connection to a sealed server, or of one that is being refused.
 pub(crate) const STRANGERS_MEMORY: Quota = Quota::new(MEMORY, 4 * MIB, 0);
 
 /// Descriptors that no connection gets: 512 for tables, and the rest for logs, compaction,
@@ -71,8 +71,8 @@ pub(crate) fn prepared(engine_budget: usize) -> Quota {
 /// How many connections there may be.
 pub(crate) struct Sockets {
     pub served: Quota,
-    /// With those that are in their handshake or are being refused. At this number, the oldest of
-    /// those gives way.
+    /// This also counts those that are in their handshake or are being refused. At this number,
+    /// the oldest of those gives way.
     pub open: usize,
 }
 

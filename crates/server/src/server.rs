@@ -1,28 +1,49 @@
 //! A server, from its bound socket to its shutdown.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc};
 
-use etcd::Etcd;
+use backend::{Backend, EtcdOptions, Local};
+use etcd::{Etcd, Settings as EtcdSettings};
+use lsm::{Db, Options};
 use rpc::{Account, Pool};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::admission::Admission;
-use crate::limits::Sockets;
-use crate::listener::{self, Connection, Listener, accept_until};
-use crate::{Error, EtcdSettings, Limits, Transport};
-use crate::{engine::Engine, health::Health, metrics::Metrics, service::Service};
+use crate::call::Node;
+use crate::error::Error;
+use crate::limits::{Limits, Sockets};
+use crate::monitor::{Health, Metrics};
+use crate::net::Transport;
+use crate::net::listener::{self, Connection, Listener, accept_until};
+use crate::sealed::{self, Opening, OwnerCa};
+use crate::service::Service;
 
 /// A bound socket, ready to serve a store.
 pub struct Server {
-    pub(crate) listener: Listener,
-    pub(crate) address: SocketAddr,
-    pub(crate) metrics: Arc<Metrics>,
-    pub(crate) etcd: Option<EtcdSettings>,
-    pub(crate) limits: Limits,
+    listener: Listener,
+    address: SocketAddr,
+    metrics: Arc<Metrics>,
+    etcd: Option<EtcdSettings>,
+    limits: Limits,
+}
+
+/// The result of an unsealing: all that [`Server::serve`] takes.
+#[non_exhaustive]
+pub struct Unsealed {
+    /// The server, still listening on the same socket.
+    pub server: Server,
+    /// The open store.
+    pub db: Db,
+    /// Mutual TLS, under the owner's certificate for the attested key.
+    pub transport: Transport,
 }
 
 impl Server {
-    /// Starts listening, and raises the process's limit on open files. Needs no runtime.
+    /// Starts listening, and raises the process's limit on open files. It needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Listen`] if the address is taken or not allowed.
     pub fn bind(address: SocketAddr) -> Result<Self, Error> {
         let maximum = getrlimit(Resource::Nofile).maximum;
         // If this fails, fewer connections are served at a time.
@@ -52,6 +73,10 @@ impl Server {
 
     /// Listens for plain HTTP requests for `/metrics` and `/healthz`. Returns the address, and a
     /// task that answers them for as long as it is run.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Listen`] if the address is taken or not allowed.
     pub fn bind_metrics(
         &self,
         address: SocketAddr,
@@ -60,26 +85,79 @@ impl Server {
         Ok((address, self.metrics.clone().serve(listener)))
     }
 
+    /// Offers only attestation and unsealing, until someone sends what `open` needs to open the
+    /// store. The outer error of `open` is for storage that cannot be set up.
+    ///
+    /// Returns `None` if `shutdown` completes first. The server that it returns must be served on
+    /// the same runtime.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Start`] if the socket cannot join the runtime. A failed unsealing is reported only
+    /// to whoever has tried it.
+    pub async fn wait_for_owner(
+        self,
+        options: Options,
+        open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Option<Unsealed>, Error> {
+        self.wait_for_holder_of(None, options, open, shutdown).await
+    }
+
+    /// Like [`wait_for_owner`](Self::wait_for_owner). Given an `owner`, it refuses everyone else,
+    /// and neither opens nor fetches anything for them.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`wait_for_owner`](Self::wait_for_owner).
+    pub async fn wait_for_holder_of(
+        self,
+        owner: Option<OwnerCa>,
+        options: Options,
+        open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Option<Unsealed>, Error> {
+        let listener = self.listener.join_runtime()?;
+        let opened =
+            sealed::wait_until_unsealed(&listener, owner, options, Box::new(open), shutdown).await;
+        let server = Self { listener: Listener::Joined(listener), ..self };
+        Ok(opened.map(|(db, transport, etcd)| Unsealed {
+            server: server.etcd_api(etcd),
+            db,
+            transport,
+        }))
+    }
+
     /// Serves `db` until `shutdown` completes. Calls under way then get three seconds, after which
     /// their connections are cut. Closing `db` is left to the caller.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Start`] if the stored rights or etcd's history cannot be read, or if the system
+    /// refuses something that the server needs.
     pub async fn serve(
         self,
-        db: Arc<lsm::Db>,
+        db: Arc<Db>,
         transport: Transport,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         let listener = self.listener.join_runtime()?;
         let health = Health::new(db.clone()).await;
-        let engine = Arc::new(Engine::new(db.clone(), health.clone(), transport.owner)?);
-        let etcd = self.etcd.map(|settings| Etcd::open(db.clone(), settings, self.limits.leases));
-        let etcd = etcd.transpose().map_err(|it| Error::start(it.message()))?;
+        let etcd_options = self.etcd.as_ref().map(|settings| EtcdOptions {
+            keep_revisions: settings.keep_revisions,
+            most_leases: self.limits.leases,
+        });
+        let backend: Arc<dyn Backend> =
+            Arc::new(Local::open(db.clone(), etcd_options).map_err(Error::start)?);
+        let etcd = self.etcd.and_then(|settings| Etcd::new(backend.clone(), db.clone(), settings));
         let memory = Pool::new(self.limits.memory());
         let sockets = Sockets::within(self.limits.open_files);
-        self.metrics.watch(&db, memory.clone(), etcd.as_ref().map(Etcd::chore_failures));
+        self.metrics.watch(&db, memory.clone(), backend.feed());
+        let node = Arc::new(Node::new(backend, db, health.clone(), transport.owner)?);
         let admission = Arc::new(Admission {
             service: Service::new(&health)?,
             etcd,
-            engine,
+            node,
             metrics: self.metrics,
             account: Account::new(memory, self.limits.patience),
             connections: Pool::new(sockets.served),

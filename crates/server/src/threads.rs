@@ -19,6 +19,10 @@ const MAX_NETWORK: usize = 8;
 pub const MAX_THREADS: usize = BLOCKING + MAX_NETWORK;
 
 /// A runtime for [`Server::serve`](crate::Server::serve) that stays within [`MAX_THREADS`].
+///
+/// # Errors
+///
+/// Fails if the system refuses a thread or a descriptor.
 pub fn runtime() -> io::Result<Runtime> {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     Builder::new_multi_thread()

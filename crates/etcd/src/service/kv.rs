@@ -1,141 +1,186 @@
 //! The KV service.
 
+use machine::etcd::kv::{self, Checked, ReplySize};
+use machine::etcd::{Action, Outcome, Reader, Span, State, errors};
+use prost::Message;
 use rpc::Exchange;
+use sealstone_proto::v1::Right;
 use tonic::Status;
 
-use super::Call;
-use crate::error::{self, Result};
-use crate::history::{Reader, State};
-use crate::kv::{self, Checked, Operations, Tally};
-use crate::wire::{request_op::Request, *};
-use crate::{Right, Span};
+use crate::call::{Call, reserve_reply};
+use crate::error::{Result, from_share};
+use crate::readers::Breadth;
+use crate::wire::{request_op::Request, response_op::Response, *};
 
-impl Call {
-    pub async fn range(self, request: RangeRequest) -> Result<RangeResponse> {
-        self.check(&request).await?;
-        let one_key = request.range_end.is_empty() && request.revision <= 0;
-        let read = self.read(request.serializable, one_key, move |reader, tally| {
-            kv::range(reader, &request, tally)
-        });
-        read.await.map(|(reply, header)| RangeResponse { header, ..reply })
+/// A write that returns keys or values first gets this much room for them, and as much again as its
+/// request takes, since a key's old value is often as large as its new one.
+const USUAL_REPLY_BYTES: usize = 16 << 10;
+
+pub(super) async fn range(call: Call, request: RangeRequest) -> Result<RangeResponse> {
+    let is_one_key = request.range_end.is_empty() && request.revision <= 0;
+    let breadth = if is_one_key { Breadth::OneKey } else { Breadth::Range };
+    let serializable = request.serializable;
+    let work =
+        |reader: Reader<'_>, request, size: &mut ReplySize<'_>| kv::range(reader, &request, size);
+    let (reply, header) = read(&call, request, serializable, breadth, work).await?;
+    Ok(RangeResponse { header, ..reply })
+}
+
+pub(super) async fn range_stream(call: Call, exchange: Exchange) -> Result<()> {
+    let (mut request, mut replies) = exchange.only_request::<RangeRequest>().await?;
+    if !request.serializable {
+        call.store.read_barrier().await?;
     }
-
-    pub async fn range_stream(self, exchange: Exchange) -> Result<()> {
-        let (mut request, mut replies) = exchange.only_request::<RangeRequest>().await?;
-        self.check(&request).await?;
-        check_streamable(&request)?;
-        let revision = self.store.current().state.revision;
-        if !request.serializable {
-            self.store.fresh(Ok(())).await?;
-        }
-        request.revision = if request.revision > 0 { request.revision } else { revision };
-        replies.begin()?;
-        let mut sent = 0;
-        loop {
-            request.check_rights(&*self.caller)?;
-            let caller = self.caller.clone();
-            let read = move |reader: Reader<'_>| {
-                kv::page(reader, &mut request, sent, &mut Tally::new(&*caller))
-                    .map(|page| (request, page))
-            };
-            // Each page is read from the newest view, so that a slow client holds no snapshot.
-            let mut page;
-            (request, page) = self.store.read(self.party(), &self.store.current(), read).await?;
-            sent += page.kvs.len();
-            page.header = page.header.and(self.store.header(revision));
-            let is_last = page.header.is_some();
-            replies.send(RangeStreamResponse { range_response: Some(page) }).await?;
-            if is_last {
-                return Ok(());
-            }
-            // A list that has begun waits for the room of an ordinary page, and does not fail for it.
-            let room = self.caller.share().wait_for_reply(kv::PAGE_BYTES + kv::PAGE_BYTES / 4);
-            room.await.map_err(error::from_share)?;
-        }
+    check(&call, &request).await?;
+    check_streamable(&request)?;
+    let revision = call.store.feed.current().state.revision;
+    if !request.serializable {
+        call.store.confirm(Ok(())).await?;
     }
-
-    pub async fn put(self, request: PutRequest) -> Result<PutResponse> {
-        self.check(&request).await?;
-        self.check_room()?;
-        let (reply, header) = self.write(request, |it, request| it.put(request)).await?;
-        Ok(PutResponse { header, ..reply })
-    }
-
-    pub async fn delete_range(self, request: DeleteRangeRequest) -> Result<DeleteRangeResponse> {
-        self.check(&request).await?;
-        let (reply, header) = self.write(request, |it, request| it.delete(&request)).await?;
-        Ok(DeleteRangeResponse { header, ..reply })
-    }
-
-    pub async fn txn(self, request: TxnRequest) -> Result<TxnResponse> {
-        self.check(&request).await?;
-        if kv::may_put(&request) {
-            self.check_room()?;
-        }
-        let (reply, header) = if kv::is_read_only(&request) {
-            let serializable = is_serializable(&request);
-            self.read(serializable, false, |reader, tally| {
-                kv::read_only_txn(reader, request, tally)
-            })
-            .await?
-        } else {
-            self.write(request, |it, request| it.txn(request)).await?
+    request.revision = if request.revision > 0 { request.revision } else { revision };
+    replies.begin()?;
+    let mut sent = 0;
+    loop {
+        request.check_rights(&*call.rights()?)?;
+        let share = call.caller.share.clone();
+        let read_page = move |reader: Reader<'_>| {
+            let make_room = |bytes| reserve_reply(&share, bytes);
+            let page = kv::page(reader, &mut request, sent, &mut ReplySize::new(&make_room))?;
+            Ok((request, page))
         };
-        Ok(TxnResponse { header, ..reply })
-    }
-
-    pub async fn compact(self, request: CompactionRequest) -> Result<CompactionResponse> {
-        let CompactionRequest { revision, physical } = request;
-        self.allow(self.caller.require(Right::Admin, Some(&Span::all()))).await?;
-        let compacted = self.edit(move |edit, caller| {
-            caller.require(Right::Admin, Some(&Span::all()))?;
-            edit.compact(revision)
-        });
-        let ((), header) = compacted.await?;
-        let mut views = self.store.view.subscribe();
-        let is_done = |state: State| state.discarded >= revision && state.is_clean;
-        while physical && !is_done(views.borrow_and_update().state) {
-            self.store.db.lasting_health().map_err(error::from_store)?;
-            views.changed().await.map_err(|_| error::stopped())?;
+        // Each page is read from the newest history, so that a slow client holds no snapshot.
+        let history = call.store.feed.current();
+        let mut page;
+        (request, page) =
+            call.store.read(call.party(), Breadth::Range, &history, read_page).await?;
+        drop(history);
+        sent += page.kvs.len();
+        page.header = page.header.and(call.store.header(revision));
+        let is_last = page.header.is_some();
+        replies.send(RangeStreamResponse { range_response: Some(page) }).await?;
+        if is_last {
+            return Ok(());
         }
-        Ok(CompactionResponse { header })
-    }
-
-    async fn check(&self, request: &(impl Checked + Sync)) -> Result<()> {
-        self.admit(Right::Read).await?;
-        request.check_form()?;
-        self.allow(request.check_rights(&*self.caller)).await
-    }
-
-    async fn read<T: Send + 'static>(
-        &self,
-        serializable: bool,
-        one_key: bool,
-        work: impl FnOnce(Reader<'_>, &mut Tally<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<(T, Option<ResponseHeader>)> {
-        let view = self.store.current();
-        let caller = self.caller.clone();
-        let work = move |reader: Reader<'_>| work(reader, &mut Tally::new(&*caller));
-        let output = self.store.read_some(self.party(), &view, one_key, work).await;
-        let output = if serializable { output } else { self.store.fresh(output).await };
-        Ok((output?, self.store.header(view.state.revision)))
-    }
-
-    async fn write<R: Checked + prost::Message + 'static, T: Send + 'static>(
-        &self,
-        request: R,
-        work: fn(&mut Operations<'_, '_>, R) -> Result<T>,
-    ) -> Result<(T, Option<ResponseHeader>)> {
-        kv::check_size(&request)?;
-        self.edit(move |edit, caller| {
-            request.check_rights(caller)?;
-            work(&mut Operations::new(edit, Tally::new(caller)), request)
-        })
-        .await
+        // A list that has begun waits for the room of an ordinary page, and does not fail for it.
+        let room = call.caller.share.wait_for_reply(kv::PAGE_BYTES + kv::PAGE_BYTES / 4);
+        room.await.map_err(from_share)?;
     }
 }
 
-/// A transaction of comparisons alone has asked for nothing less than a fresh answer.
+pub(super) async fn put(call: Call, request: PutRequest) -> Result<PutResponse> {
+    check(&call, &request).await?;
+    call.check_disk_space()?;
+    kv::check_size(&request)?;
+    let reply_like = request.prev_kv.then(|| request.encoded_len());
+    match write(&call, Action::Put(request), reply_like).await? {
+        (Some(Response::Put(reply)), header) => Ok(PutResponse { header, ..reply }),
+        _ => Err(mismatched_reply()),
+    }
+}
+
+pub(super) async fn delete_range(
+    call: Call,
+    request: DeleteRangeRequest,
+) -> Result<DeleteRangeResponse> {
+    check(&call, &request).await?;
+    kv::check_size(&request)?;
+    let reply_like = request.prev_kv.then(|| request.encoded_len());
+    match write(&call, Action::DeleteRange(request), reply_like).await? {
+        (Some(Response::DeleteRange(reply)), header) => Ok(DeleteRangeResponse { header, ..reply }),
+        _ => Err(mismatched_reply()),
+    }
+}
+
+pub(super) async fn txn(call: Call, request: TxnRequest) -> Result<TxnResponse> {
+    if kv::is_read_only(&request) {
+        let serializable = is_serializable(&request);
+        let (reply, header) =
+            read(&call, request, serializable, Breadth::Range, kv::read_only_txn).await?;
+        return Ok(TxnResponse { header, ..reply });
+    }
+    check(&call, &request).await?;
+    if kv::any_operation(&request, &|operation| matches!(operation, Request::Put(_))) {
+        call.check_disk_space()?;
+    }
+    kv::check_size(&request)?;
+    let encoded = request.encode_to_vec();
+    let reply_like = kv::any_operation(&request, &returns_keys).then_some(encoded.len());
+    drop(request);
+    match write(&call, Action::Txn(encoded), reply_like).await? {
+        (Some(Response::Txn(reply)), header) => Ok(TxnResponse { header, ..reply }),
+        _ => Err(mismatched_reply()),
+    }
+}
+
+pub(super) async fn compact(call: Call, request: CompactionRequest) -> Result<CompactionResponse> {
+    let CompactionRequest { revision, physical } = request;
+    call.admit(Right::Admin, Some(&Span::all())).await?;
+    let outcome = call.propose(Action::Compact(revision), None).await?;
+    let mut histories = call.store.feed.subscribe();
+    let is_cleaned = |state: State| state.discarded >= revision && state.is_clean;
+    while physical && !is_cleaned(histories.borrow_and_update().state) {
+        call.store.check_alive()?;
+        histories.changed().await.map_err(|_| errors::stopped())?;
+    }
+    Ok(CompactionResponse { header: call.store.header(outcome.state.revision) })
+}
+
+/// A client with no right at all is told so before it is told what is wrong with its request.
+async fn check(call: &Call, request: &(impl Checked + Sync)) -> Result<()> {
+    call.admit(Right::Read, None).await?;
+    request.check_form()?;
+    call.admit_if(|rights| request.check_rights(rights)).await
+}
+
+/// Checks `request`, and has `work` answer it from the newest history.
+async fn read<R: Checked + Send + Sync + 'static, T: Send + 'static>(
+    call: &Call,
+    request: R,
+    serializable: bool,
+    breadth: Breadth,
+    work: fn(Reader<'_>, R, &mut ReplySize<'_>) -> machine::Result<T>,
+) -> Result<(T, Option<ResponseHeader>)> {
+    if !serializable {
+        call.store.read_barrier().await?;
+    }
+    check(call, &request).await?;
+    let history = call.store.feed.current();
+    let share = call.caller.share.clone();
+    let answer = move |reader: Reader<'_>| {
+        work(reader, request, &mut ReplySize::new(&|bytes| reserve_reply(&share, bytes)))
+    };
+    let answer = call.store.read(call.party(), breadth, &history, answer).await;
+    let answer = if serializable { answer } else { call.store.confirm(answer).await };
+    Ok((answer?, call.store.header(history.state.revision)))
+}
+
+/// Proposes a write. If its reply may hold keys, `reply_like` is the size of its request.
+async fn write(
+    call: &Call,
+    action: Action,
+    reply_like: Option<usize>,
+) -> Result<(Option<Response>, Option<ResponseHeader>)> {
+    let Outcome { response, state, .. } = match reply_like {
+        Some(bytes) => call.propose_with_room(action, USUAL_REPLY_BYTES + bytes).await?,
+        None => call.propose(action, None).await?,
+    };
+    Ok((response, call.store.header(state.revision)))
+}
+
+fn returns_keys(operation: &Request) -> bool {
+    match operation {
+        Request::Put(put) => put.prev_kv,
+        Request::DeleteRange(delete) => delete.prev_kv,
+        Request::Range(_) | Request::Txn(_) => true,
+    }
+}
+
+fn mismatched_reply() -> Status {
+    Status::internal("the write was applied, but its reply is of another kind")
+}
+
+/// Whether every operation has asked for no more than a local read. One that has only comparisons
+/// has not, and so gets a fresh answer.
 fn is_serializable(txn: &TxnRequest) -> bool {
     let mut operations = txn.success.iter().chain(&txn.failure).peekable();
     operations.peek().is_some()

@@ -5,46 +5,37 @@ mod lease;
 mod maintenance;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
+use backend::Backend;
 use futures_util::future::{BoxFuture, FutureExt, ready};
-use rpc::{Exchange, Party};
+use machine::etcd::{errors, kv::count_operations};
+use rpc::Exchange;
 use tonic::Status;
 
-use crate::error::{self, Result};
-use crate::history::Edit;
+use crate::call::{Call, Caller};
+use crate::error::Result;
+use crate::settings::Settings;
 use crate::store::Store;
-use crate::wire::ResponseHeader;
-use crate::{Caller, Right, Settings, watch};
+use crate::watch;
 
-/// etcd's limit applies to writes. This one is above it, and applies to all requests.
+/// etcd's own limit applies only to writes. This one is above it, and applies to all requests.
 const MAX_MESSAGE: usize = 4 << 20;
 
-/// etcd's services on a store. Their thread ends when this and its calls are dropped.
+/// The services of etcd's API.
 pub struct Etcd(Arc<Store>);
 
-/// One call, as its handler sees it.
-struct Call {
-    store: Arc<Store>,
-    caller: Arc<dyn Caller>,
-}
-
 impl Etcd {
-    /// Opens etcd's keyspaces, or creates them. One client may have `most_leases`.
-    pub fn open(db: Arc<lsm::Db>, settings: Settings, most_leases: usize) -> Result<Self> {
-        Store::open(db, settings, most_leases).map(Self)
-    }
-
-    /// Counts the failed tries to expire a lease, to compact or to clean.
-    pub fn chore_failures(&self) -> Arc<AtomicU64> {
-        self.0.chore_failures.clone()
+    /// The services on `backend`, whose store is `db`. Returns `None` if the backend was not opened
+    /// for etcd's API.
+    pub fn new(backend: Arc<dyn Backend>, db: Arc<lsm::Db>, settings: Settings) -> Option<Self> {
+        Store::new(backend, db, settings).map(|store| Self(Arc::new(store)))
     }
 
     /// Hands a call to the handler of the method at `path`.
     pub fn serve(
         &self,
         path: &str,
-        caller: Arc<dyn Caller>,
+        caller: Caller,
         mut exchange: Exchange,
     ) -> BoxFuture<'static, Result<()>> {
         let requires_leader = exchange.has_header("hasleader", "true");
@@ -52,35 +43,35 @@ impl Etcd {
             return ready(Err(refusal)).boxed();
         }
         exchange.limits().check_size =
-            |size| if size <= MAX_MESSAGE { Ok(()) } else { Err(error::too_large()) };
+            |size| if size <= MAX_MESSAGE { Ok(()) } else { Err(errors::too_large()) };
         // On this status etcd's clients resume their watches, and repeat no write.
         exchange.replies().when_stalled(|why| Status::unavailable(format!("etcdserver: {why}")));
 
         let call = Call { store: self.0.clone(), caller };
         macro_rules! unary {
-            ($handler:ident) => {
-                return exchange.unary(|request| call.$handler(request)).boxed()
+            ($handler:path) => {
+                return exchange.unary(|request| $handler(call, request)).boxed()
             };
         }
         let stream = match path.strip_prefix("/etcdserverpb.").unwrap_or_default() {
-            "KV/Range" => unary!(range),
-            "KV/RangeStream" => call.range_stream(exchange).boxed(),
-            "KV/Put" => unary!(put),
-            "KV/DeleteRange" => unary!(delete_range),
+            "KV/Range" => unary!(kv::range),
+            "KV/RangeStream" => kv::range_stream(call, exchange).boxed(),
+            "KV/Put" => unary!(kv::put),
+            "KV/DeleteRange" => unary!(kv::delete_range),
             "KV/Txn" => {
-                exchange.limits().count_fields = crate::kv::count_operations;
-                unary!(txn)
+                exchange.limits().count_fields = count_operations;
+                unary!(kv::txn)
             }
-            "KV/Compact" => unary!(compact),
-            "Watch/Watch" => call.watch(exchange).boxed(),
-            "Lease/LeaseGrant" => unary!(lease_grant),
-            "Lease/LeaseRevoke" => unary!(lease_revoke),
-            "Lease/LeaseKeepAlive" => call.lease_keep_alive(exchange).boxed(),
-            "Lease/LeaseTimeToLive" => unary!(lease_time_to_live),
-            "Lease/LeaseLeases" => unary!(lease_leases),
-            "Cluster/MemberList" => unary!(member_list),
-            "Maintenance/Alarm" => unary!(alarm),
-            "Maintenance/Status" => unary!(status),
+            "KV/Compact" => unary!(kv::compact),
+            "Watch/Watch" => watch::serve(call, exchange).boxed(),
+            "Lease/LeaseGrant" => unary!(lease::grant),
+            "Lease/LeaseRevoke" => unary!(lease::revoke),
+            "Lease/LeaseKeepAlive" => lease::keep_alive(call, exchange).boxed(),
+            "Lease/LeaseTimeToLive" => unary!(lease::time_to_live),
+            "Lease/LeaseLeases" => unary!(lease::list),
+            "Cluster/MemberList" => unary!(maintenance::member_list),
+            "Maintenance/Alarm" => unary!(maintenance::alarm),
+            "Maintenance/Status" => unary!(maintenance::status),
             _ => {
                 return ready(Err(Status::unimplemented("this server has no such method"))).boxed();
             }
@@ -95,51 +86,5 @@ async fn while_leading(store: Arc<Store>, stream: impl Future<Output = Result<()
         biased;
         ended = stream => ended,
         cause = store.leader_lost() => Err(cause),
-    }
-}
-
-impl Call {
-    /// Fails unless the caller has `right` on any key.
-    async fn admit(&self, right: Right) -> Result<()> {
-        self.allow(self.caller.require(right, None)).await
-    }
-
-    /// Refuses new data on a full disk before it takes the writer's time.
-    fn check_room(&self) -> Result<()> {
-        if self.store.is_out_of_space() { Err(error::no_space()) } else { Ok(()) }
-    }
-
-    /// A denial is an answer, and must not be stale.
-    async fn allow(&self, verdict: Result<()>) -> Result<()> {
-        if verdict.is_ok() { verdict } else { self.store.fresh(verdict).await }
-    }
-
-    /// Makes an edit. `work` checks the caller's rights, which may have changed while it waited.
-    async fn edit<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Edit<'_>, &(dyn Caller + 'static)) -> Result<T> + Send + 'static,
-    ) -> Result<(T, Option<ResponseHeader>)> {
-        let caller = self.caller.clone();
-        let edited = self.store.write(self.party(), move |edit| {
-            let writing = caller.begin_write();
-            Ok((work(edit, &*caller)?, writing))
-        });
-        let ((output, _writing), revision) = edited.await?;
-        Ok((output, self.store.header(revision)))
-    }
-
-    fn party(&self) -> Party {
-        self.caller.share().party()
-    }
-
-    /// With the newest revision.
-    fn header(&self) -> Option<ResponseHeader> {
-        self.store.header(self.store.current().state.revision)
-    }
-
-    async fn watch(self, exchange: Exchange) -> Result<()> {
-        self.admit(Right::Read).await?;
-        let (requests, replies) = exchange.streams()?;
-        watch::serve(self.store, self.caller, requests, replies).await
     }
 }

@@ -1,7 +1,7 @@
 //! Sending watches their events.
 //!
-//! - Memory is waited for while none is held, so streams cannot block each other. A watch for whose
-//!   events there is none is cancelled with the reason.
+//! - A stream holds no memory while it waits for some, so streams cannot block each other. If a
+//!   watch's events never get memory, the watch is cancelled with the reason.
 //! - A reply that the client stops reading is forgotten, and read from the log again once it is back.
 
 use std::borrow::Cow;
@@ -10,17 +10,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use machine::etcd::{History, Place, Reader, State};
 use rpc::Paused;
+use sealstone_proto::v1::Right;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
 use super::events::{self, Extent, FRAGMENT_BYTES, Interest, Piece, Read};
-use super::{Stream, denial};
-use crate::Right;
+use super::stream::{Stream, denial};
 use crate::error::Result;
-use crate::history::{Place, Reader, State};
-use crate::store::View;
+use crate::readers::Breadth;
 use crate::wire::{Event, WatchResponse};
 
 const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(100);
@@ -28,20 +28,20 @@ const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(100);
 /// snapshot for that keeps old tables on disk.
 const SNAPSHOT_TIME: Duration = Duration::from_secs(300);
 
-/// One reply to one watch: all that is needed to make it.
+/// All that is needed to make one reply to one watch, and to make it again.
 struct Delivery<'a> {
     id: i64,
     interest: &'a Arc<Interest>,
     places: Range<Place>,
     /// The memory that its events take, at most.
     bytes: usize,
-    /// For the header.
+    /// The revision in the reply's header.
     revision: i64,
     fragment: bool,
 }
 
 /// Why events were not read.
-enum Setback {
+enum ReadFailure {
     /// The log has been cleaned up to this revision.
     Compacted(i64),
     /// The text says which limit was reached.
@@ -50,7 +50,7 @@ enum Setback {
     Failed(Status),
 }
 
-impl From<Status> for Setback {
+impl From<Status> for ReadFailure {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::ResourceExhausted | Code::InvalidArgument => {
@@ -77,8 +77,8 @@ impl Stream {
         }
         // The newest go first, so that one which is far behind holds none up for long.
         for (from, ids) in behind.into_iter().rev() {
-            if let Err(setback) = self.deliver(&ids, from, revision).await {
-                self.give_up(&ids, revision, setback).await?;
+            if let Err(failure) = self.deliver(&ids, from, revision).await {
+                self.give_up(&ids, revision, failure).await?;
             }
         }
         let is_behind =
@@ -87,16 +87,16 @@ impl Stream {
         Ok(is_behind)
     }
 
-    /// For the watches `ids`, which all want revision `from` next.
-    async fn deliver(&mut self, ids: &[i64], from: i64, revision: i64) -> Result<(), Setback> {
-        let view = self.view_from(from)?;
+    /// Reads the log once for the watches `ids`, which all want revision `from` next.
+    async fn deliver(&mut self, ids: &[i64], from: i64, revision: i64) -> Result<(), ReadFailure> {
+        let history = self.history_from(from)?;
         let mut interests = Vec::with_capacity(ids.len());
         for watch in ids.iter().filter_map(|id| self.watches.get(id)) {
             consume_budget().await;
             interests.push(watch.interest.clone());
         }
         let spans = interests.iter().map(|interest| &interest.span);
-        if !self.store.recent.read().may_have_changed(from..=revision, spans) {
+        if !self.call.store.feed.recent().may_have_changed(from..=revision, spans) {
             for &id in ids {
                 self.move_on(id, revision + 1).await;
             }
@@ -105,12 +105,12 @@ impl Stream {
         let interests: Arc<[_]> = interests.into();
         let start = Place::start_of(from);
         let places = start..Place::start_of(revision + 1);
-        let piece = self.read_piece(&view, places, interests.clone(), FRAGMENT_BYTES).await?;
+        let piece = self.read_piece(&history, places, interests.clone(), FRAGMENT_BYTES).await?;
         let Piece { mut events, bytes, next } = piece;
-        let mut memory = self.caller.share().take_reply();
+        let mut memory = self.call.caller.share.take_reply();
         if next.number > 0 {
             drop((events, memory));
-            return self.deliver_large(view, ids, interests, from, revision).await;
+            return self.deliver_large(history, ids, interests, from, revision).await;
         }
         memory.set(bytes);
         for (count, (&id, interest)) in (1..).zip(ids.iter().zip(&*interests)) {
@@ -126,7 +126,7 @@ impl Stream {
             if let Some(paused) = self.send(&delivery, own).await? {
                 // The other watches are still behind, and so get their turn again.
                 drop((events, memory));
-                return self.resume(&delivery, view, paused).await;
+                return self.resume(&delivery, history, paused).await;
             }
         }
         Ok(())
@@ -136,21 +136,21 @@ impl Stream {
     /// together, as etcd's clients need them to.
     async fn deliver_large(
         &mut self,
-        view: Arc<View>,
+        history: Arc<History>,
         ids: &[i64],
         interests: Arc<[Arc<Interest>]>,
         large: i64,
         revision: i64,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), ReadFailure> {
         let measured = interests.clone();
         let measure = move |reader: Reader<'_>| events::measure(reader, large, &measured);
-        let extents = self.read(&view, measure).await?;
-        drop(view);
+        let extents = self.read(&history, measure).await?;
+        drop(history);
         for ((&id, interest), extent) in ids.iter().zip(&*interests).zip(extents) {
             self.move_on(id, large + 1).await;
             let Some(extent) = extent else { continue };
-            if let Err(setback) = self.deliver_extent(id, interest, extent, revision).await {
-                self.give_up(&[id], revision, setback).await.map_err(Setback::Failed)?;
+            if let Err(failure) = self.deliver_extent(id, interest, extent, revision).await {
+                self.give_up(&[id], revision, failure).await.map_err(ReadFailure::Failed)?;
             }
         }
         Ok(())
@@ -162,24 +162,24 @@ impl Stream {
         interest: &Arc<Interest>,
         Extent { places: mut rest, bytes }: Extent,
         revision: i64,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), ReadFailure> {
         let mut most = FRAGMENT_BYTES;
         if self.watches.get(&id).is_some_and(|watch| !watch.fragment) {
             most = usize::MAX;
-            self.caller.share().wait_for_reply(bytes).await.map_err(|refusal| {
+            self.call.caller.share.wait_for_reply(bytes).await.map_err(|refusal| {
                 let cause = refusal.message();
-                Setback::NoMemory(format!("the events of one revision need fragments: {cause}"))
+                ReadFailure::NoMemory(format!("the events of one revision need fragments: {cause}"))
             })?;
         }
         while !rest.is_empty() && self.watches.contains_key(&id) {
-            let view = self.view_from(rest.start.revision)?;
+            let history = self.history_from(rest.start.revision)?;
             let Piece { events, bytes, next } =
-                self.read_piece(&view, rest.clone(), [interest.clone()].into(), most).await?;
+                self.read_piece(&history, rest.clone(), [interest.clone()].into(), most).await?;
             let places = std::mem::replace(&mut rest.start, next)..next;
             let fragment = !rest.is_empty();
             let delivery = Delivery { id, interest, places, bytes, revision, fragment };
             if let Some(paused) = self.send(&delivery, select_all(interest, events)).await? {
-                self.resume(&delivery, view, paused).await?;
+                self.resume(&delivery, history, paused).await?;
             }
         }
         Ok(())
@@ -189,30 +189,30 @@ impl Stream {
         &mut self,
         delivery: &Delivery<'_>,
         events: Vec<Event>,
-    ) -> Result<Option<Paused>, Setback> {
+    ) -> Result<Option<Paused>, ReadFailure> {
         let Delivery { id, interest, revision, .. } = *delivery;
         if events.is_empty() {
             return Ok(None);
         }
         self.watches.entry(id).and_modify(|watch| watch.is_idle = false);
-        let sent = if self.caller.may(Right::Read, Some(&interest.span)) {
+        let sent = if self.call.require(Right::Read, Some(&interest.span)).is_ok() {
             self.replies.send_or_pause(self.reply_with(delivery, events), None).await
         } else {
             self.cancel(id, revision, denial()).await.map(|()| None)
         };
-        sent.map_err(Setback::Failed)
+        sent.map_err(ReadFailure::Failed)
     }
 
-    /// Sends the rest of a reply that was read from `view`. If it cannot be made again, the stream
+    /// Sends the rest of a reply that was read from `history`. If it cannot be made again, the stream
     /// ends, as nothing else can be sent in the middle of a message.
     async fn resume(
         &mut self,
         delivery: &Delivery<'_>,
-        view: Arc<View>,
+        history: Arc<History>,
         paused: Paused,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), ReadFailure> {
         let deadline = Instant::now() + SNAPSHOT_TIME;
-        let mut kept = Some(view);
+        let mut kept = Some(history);
         let mut paused = Some(paused);
         while paused.is_some() {
             if Instant::now() >= deadline
@@ -220,14 +220,15 @@ impl Stream {
             {
                 kept = None;
             }
-            self.replies.reader_is_back().await.map_err(Setback::Failed)?;
+            self.replies.reader_is_back().await.map_err(ReadFailure::Failed)?;
             let events = match self.read_again(delivery, kept.clone()).await {
                 Ok(events) => events,
-                Err(Setback::Failed(status)) => return Err(Setback::Failed(status)),
-                Err(_) => return Err(Setback::Failed(self.replies.stalled())),
+                Err(ReadFailure::Failed(status)) => return Err(ReadFailure::Failed(status)),
+                Err(_) => return Err(ReadFailure::Failed(self.replies.stalled())),
             };
             let reply = self.reply_with(delivery, events);
-            paused = self.replies.send_or_pause(reply, paused).await.map_err(Setback::Failed)?;
+            paused =
+                self.replies.send_or_pause(reply, paused).await.map_err(ReadFailure::Failed)?;
         }
         Ok(())
     }
@@ -235,12 +236,12 @@ impl Stream {
     async fn read_again(
         &self,
         Delivery { interest, places, bytes, .. }: &Delivery<'_>,
-        kept: Option<Arc<View>>,
-    ) -> Result<Vec<Event>, Setback> {
-        self.caller.share().wait_for_reply(*bytes).await?;
-        let view = kept.map_or_else(|| self.view_from(places.start.revision), Ok)?;
+        kept: Option<Arc<History>>,
+    ) -> Result<Vec<Event>, ReadFailure> {
+        self.call.caller.share.wait_for_reply(*bytes).await?;
+        let history = kept.map_or_else(|| self.history_from(places.start.revision), Ok)?;
         let interests = [Arc::clone(interest)].into();
-        let piece = self.read_piece(&view, places.clone(), interests, usize::MAX).await?;
+        let piece = self.read_piece(&history, places.clone(), interests, usize::MAX).await?;
         Ok(select_all(interest, piece.events))
     }
 
@@ -249,26 +250,26 @@ impl Stream {
         WatchResponse { events, fragment, ..self.reply(id, revision) }
     }
 
-    /// The call's room for a reply covers the piece.
+    /// Reads events from the log. The piece is counted as the call's room for a reply.
     async fn read_piece(
         &self,
-        view: &Arc<View>,
+        history: &Arc<History>,
         places: Range<Place>,
         interests: Arc<[Arc<Interest>]>,
         most: usize,
-    ) -> Result<Piece, Setback> {
+    ) -> Result<Piece, ReadFailure> {
         loop {
-            let caller = self.caller.clone();
+            let share = self.call.caller.share.clone();
             let interests = interests.clone();
             let Range { start, end } = places;
             let read = move |reader: Reader<'_>| {
-                events::read(reader, start..end, &interests, most, caller.share())
+                events::read(reader, start..end, &interests, most, &share)
             };
-            match self.read(view, read).await? {
+            match self.read(history, read).await? {
                 Read::Piece(piece) => return Ok(piece),
                 // Asking for some more keeps a revision of many events from waiting once for each.
                 Read::NeedsRoom(bytes) => {
-                    self.caller.share().wait_for_reply(bytes + bytes / 2).await?
+                    self.call.caller.share.wait_for_reply(bytes + bytes / 2).await?
                 }
             }
         }
@@ -276,11 +277,16 @@ impl Stream {
 
     async fn read<T: Send + 'static>(
         &self,
-        view: &Arc<View>,
-        work: impl FnOnce(Reader<'_>) -> Result<T> + Clone + Send + 'static,
-    ) -> Result<T, Setback> {
+        history: &Arc<History>,
+        work: impl FnOnce(Reader<'_>) -> machine::Result<T> + Clone + Send + 'static,
+    ) -> Result<T, ReadFailure> {
         loop {
-            match self.store.read(self.caller.share().party(), view, work.clone()).await {
+            match self
+                .call
+                .store
+                .read(self.call.party(), Breadth::Range, history, work.clone())
+                .await
+            {
                 // The engine has no room for a scan until one of those under way has ended.
                 Err(status) if status.code() == Code::ResourceExhausted => {}
                 output => return Ok(output?),
@@ -289,11 +295,11 @@ impl Stream {
         }
     }
 
-    /// The newest view, if its log still has revision `from`.
-    fn view_from(&self, from: i64) -> Result<Arc<View>, Setback> {
-        let view = self.store.current();
-        let State { compacted, discarded, .. } = view.state;
-        if from < discarded { Err(Setback::Compacted(compacted)) } else { Ok(view) }
+    /// The newest history, if its log still has revision `from`.
+    fn history_from(&self, from: i64) -> Result<Arc<History>, ReadFailure> {
+        let history = self.call.store.feed.current();
+        let State { compacted, discarded, .. } = history.state;
+        if from < discarded { Err(ReadFailure::Compacted(compacted)) } else { Ok(history) }
     }
 
     async fn move_on(&mut self, id: i64, next: i64) {
@@ -301,14 +307,14 @@ impl Stream {
         self.watches.entry(id).and_modify(|watch| watch.next = Some(next));
     }
 
-    async fn give_up(&mut self, ids: &[i64], revision: i64, setback: Setback) -> Result<()> {
-        drop(self.caller.share().take_reply());
+    async fn give_up(&mut self, ids: &[i64], revision: i64, failure: ReadFailure) -> Result<()> {
+        drop(self.call.caller.share.take_reply());
         for &id in ids {
             consume_budget().await;
-            match &setback {
-                Setback::Compacted(compacted) => self.end_compacted(id, *compacted).await?,
-                Setback::NoMemory(reason) => self.cancel(id, revision, reason.clone()).await?,
-                Setback::Failed(status) => return Err(status.clone()),
+            match &failure {
+                ReadFailure::Compacted(compacted) => self.end_compacted(id, *compacted).await?,
+                ReadFailure::NoMemory(reason) => self.cancel(id, revision, reason.clone()).await?,
+                ReadFailure::Failed(status) => return Err(status.clone()),
             }
         }
         Ok(())

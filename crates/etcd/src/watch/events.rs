@@ -4,19 +4,18 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use machine::Result;
+use machine::etcd::{Change, Place, Reader, Span, Version};
 use prost::Message;
 use rpc::Share;
 use tonic::Code;
 
-use crate::Span;
-use crate::error::Result;
-use crate::history::{Change, Place, Reader, Version};
 use crate::wire::{Event, event::EventType};
 
-/// A read of the log ends with the revision that takes it past either.
+/// A read of the log ends with the revision that takes it past either of these limits.
 const MAX_KEPT_BYTES: usize = 128 << 10;
 const MAX_READ_BYTES: usize = 4 << 20;
-/// As in etcd: its largest request, and gRPC's overhead.
+/// The size of a fragment is etcd's: its largest request, and gRPC's overhead.
 pub(super) const FRAGMENT_BYTES: usize = 2 << 20;
 
 /// Which events a watch is for.
@@ -128,7 +127,7 @@ pub(super) struct Extent {
     pub bytes: usize,
 }
 
-/// The extent of each of `interests` that has events in `revision`. It keeps none of them.
+/// Finds the extent of each of `interests` that has events in `revision`, and keeps no event.
 pub(super) fn measure(
     reader: Reader<'_>,
     revision: i64,
@@ -163,7 +162,7 @@ fn size(event: &Event) -> usize {
 fn event(reader: Reader<'_>, with_previous: bool, change: Change) -> Result<Event> {
     let Change { key, version, mut previous, value } = change;
     previous = previous.filter(|_| with_previous && version.created != version.place.revision);
-    // What the key held before the revision, which may have changed it twice.
+    // One revision may change a key twice. The previous value is the one from before the revision.
     while let Some(Version { place, .. }) =
         previous.filter(|it| it.place.revision == version.place.revision)
     {

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use rpc::Routes;
 use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
 use sealstone_proto::v1::{AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse};
+use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::{task::spawn_blocking, time::timeout};
 use tonic::{Request, Response, Status};
@@ -25,25 +26,14 @@ pub use self::request::{BucketSettings, Opening};
 use self::request::{etcd_settings, invalid};
 use self::tls_key::TlsKey;
 use crate::error::Failure;
-use crate::listener::{Connection, Listener, accept_until};
-use crate::{Error, EtcdSettings, Server, Transport};
+use crate::net::listener::{Connection, accept_until};
+use crate::{Error, EtcdSettings, Transport};
 
 /// Anyone may connect to a sealed server, so its connections are few and short-lived.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_LIFE: Duration = Duration::from_secs(600);
 const MAX_MESSAGE: usize = 640 << 10;
 const CHALLENGE_LEN: usize = 32;
-
-/// The result of an unsealing: all that [`Server::serve`] takes.
-#[non_exhaustive]
-pub struct Unsealed {
-    /// The server, still listening on the same socket.
-    pub server: Server,
-    /// The open store.
-    pub db: Db,
-    /// Mutual TLS, under the owner's certificate for the attested key.
-    pub transport: Transport,
-}
 
 type Opener = dyn Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync;
 type Opened = (Db, Transport, Option<EtcdSettings>);
@@ -59,53 +49,33 @@ struct Vault {
     accepting: watch::Sender<()>,
 }
 
-impl Server {
-    /// Offers only attestation and unsealing, until someone sends what `open` needs to open the
-    /// store; its outer error is for storage that cannot be set up. `None` if `shutdown` completes first.
-    /// The server that it returns must be served on the same runtime.
-    pub async fn wait_for_owner(
-        self,
-        options: Options,
-        open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
-        shutdown: impl Future<Output = ()>,
-    ) -> Result<Option<Unsealed>, Error> {
-        self.wait_for_holder_of(None, options, open, shutdown).await
-    }
-
-    /// Like [`wait_for_owner`](Self::wait_for_owner). Given an `owner`, it refuses everyone else,
-    /// and neither opens nor fetches anything for them.
-    pub async fn wait_for_holder_of(
-        self,
-        owner: Option<OwnerCa>,
-        options: Options,
-        open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
-        shutdown: impl Future<Output = ()>,
-    ) -> Result<Option<Unsealed>, Error> {
-        let listener = self.listener.join_runtime()?;
-        let (opened, unsealed) = oneshot::channel();
-        let (accepting, while_accepting) = watch::channel(());
-        let opened = Mutex::new(Some(opened));
-        let vault = Arc::new(Vault { owner, options, open: Box::new(open), opened, accepting });
-        let end = async {
-            tokio::select! {
-                unsealed = unsealed => unsealed.ok(),
-                () = shutdown => None,
-            }
-        };
-        let serve = |connection| {
-            let visit = timeout(MAX_LIFE, visit(connection, vault.clone()));
-            async { drop(visit.await) }
-        };
-        let (unsealed, connections) = accept_until(&listener, MAX_CONNECTIONS, end, serve).await;
-        drop(while_accepting);
-        connections.drain().await;
-        let server = Self { listener: Listener::Joined(listener), ..self };
-        Ok(unsealed.map(|(db, transport, etcd)| Unsealed {
-            server: server.etcd_api(etcd),
-            db,
-            transport,
-        }))
-    }
+/// Offers only attestation and unsealing on `listener`, until `open` has opened the store or
+/// `shutdown` has completed. Given an `owner`, it refuses everyone else.
+pub(crate) async fn wait_until_unsealed(
+    listener: &TcpListener,
+    owner: Option<OwnerCa>,
+    options: Options,
+    open: Box<Opener>,
+    shutdown: impl Future<Output = ()>,
+) -> Option<Opened> {
+    let (opened, unsealed) = oneshot::channel();
+    let (accepting, while_accepting) = watch::channel(());
+    let opened = Mutex::new(Some(opened));
+    let vault = Arc::new(Vault { owner, options, open, opened, accepting });
+    let end = async {
+        tokio::select! {
+            unsealed = unsealed => unsealed.ok(),
+            () = shutdown => None,
+        }
+    };
+    let serve = |connection| {
+        let visit = timeout(MAX_LIFE, visit(connection, vault.clone()));
+        async { drop(visit.await) }
+    };
+    let (unsealed, connections) = accept_until(listener, MAX_CONNECTIONS, end, serve).await;
+    drop(while_accepting);
+    connections.drain().await;
+    unsealed
 }
 
 /// The unsealing service of one connection.
@@ -131,7 +101,7 @@ async fn visit(connection: Connection, vault: Arc<Vault>) {
     let service = UnsealingServer::new(service).max_decoding_message_size(MAX_MESSAGE);
     // The lock admits one call at a time, which bounds what a stranger can make the server hold.
     let routes = Arc::new(tokio::sync::Mutex::new(Routes::default().add_service(service)));
-    let answer = move |_, request| {
+    let answer = move |request| {
         let routes = routes.clone();
         async move { routes.lock().await.answer(request).await }
     };

@@ -1,82 +1,87 @@
 //! Keyspaces, heartbeats and status.
 
-use lsm::{Db, KeyFile, Position};
-use sealstone_proto::v1::{self, Right};
+use lsm::{Durability, KeyFile};
+use machine::command::Action;
+use machine::{Principal, View};
+use rpc::Result;
+use sealstone_proto::v1::{self, Reason};
 use zeroize::Zeroizing;
 
-use super::{Reply, write};
-use crate::{call::Call, engine::Lane, error::Failure};
+use crate::call::{Call, Change, Lane};
+use crate::error::{Failure, depends_on_contents};
 
 pub(super) async fn create_keyspace(
     call: Call,
     request: v1::CreateKeyspaceRequest,
-) -> Reply<v1::CreateKeyspaceResponse> {
-    let create = move |db: &Db, call: &Call| {
-        call.rights().require(&request.name, Right::Admin, <[u8]>::is_empty)?;
-        Ok(db.create_keyspace(&request.name)?.snapshot().position())
-    };
-    Ok(v1::CreateKeyspaceResponse {
-        heartbeat: change(&call, request.expect, create).await?.heartbeat,
-    })
+) -> Result<v1::CreateKeyspaceResponse> {
+    let created = propose(&call, &request.expect, Action::CreateKeyspace(request.name)).await?;
+    Ok(v1::CreateKeyspaceResponse { heartbeat: created.heartbeat })
 }
 
 pub(super) async fn drop_keyspace(
     call: Call,
     request: v1::DropKeyspaceRequest,
-) -> Reply<v1::WriteResponse> {
-    let remove = move |db: &Db, call: &Call| {
-        call.rights().require(&request.name, Right::Admin, <[u8]>::is_empty)?;
-        Ok(db.drop_keyspace(&request.name)?)
-    };
-    change(&call, request.expect, remove).await
+) -> Result<v1::WriteResponse> {
+    propose(&call, &request.expect, Action::DropKeyspace(request.name)).await
 }
 
 /// Whoever sets the root key can read everything for good, so an admin may not.
+///
+/// The key seals this server's own files and changes no contents, so this is no command.
 pub(super) async fn rotate_key(
     call: Call,
     request: v1::RotateKeyRequest,
-) -> Reply<v1::WriteResponse> {
+) -> Result<v1::WriteResponse> {
     let text = Zeroizing::new(request.key_file);
-    let rotate = move |db: &Db, call: &Call| {
-        if !call.access.is_owners(&call.rights()) {
-            return Err(Failure::new(
-                v1::Reason::PermissionDenied,
-                "only the owner may change the key, over mutual TLS or with the server stopped",
-            ));
+    let rotate = move |_: &View, call: &Call| {
+        // Without mutual TLS everyone has all rights, but no one is known to be the owner.
+        if call.node.owner.is_none() || call.principal() != Principal::Owner {
+            let message =
+                "only the owner may change the key, over mutual TLS or with the server stopped";
+            return Err(Failure::new(Reason::PermissionDenied, message));
         }
-        db.rotate_key(KeyFile::parse(&text)?)?;
-        Ok(db.snapshot().position())
+        call.node.db.rotate_key(KeyFile::parse(&text)?)?;
+        Ok(call.node.db.snapshot().position().sequence())
     };
-    change(&call, request.expect, rotate).await
+    make_stable(&call, call.run_blocking(Lane::Write, request.expect, rotate)).await
 }
 
-/// Makes a synced change stable, if the store has witnesses, or else refuses it beforehand if it can.
-pub(super) async fn change(
+/// Proposes a change of keyspaces or rights. It is synced, and with witnesses stable.
+pub(super) async fn propose(
     call: &Call,
-    expect: Vec<String>,
-    work: impl FnOnce(&Db, &Call) -> Result<Position, Failure> + Send + 'static,
-) -> Reply<v1::WriteResponse> {
-    let confirm = |db: &Db| if db.is_witnessed() { db.confirm().wait() } else { Ok(()) };
-    let change = move |db: &Db, call: &Call| {
-        confirm(db)?;
-        let position = work(db, call)?;
-        confirm(db).map(|()| position.sequence()).map_err(|cause| {
-            let message = format!("the change is not stable, and may or may not last: {cause}");
-            Failure::new(v1::Reason::OutcomeUnknown, message)
-        })
-    };
-    let durability = call.durability(v1::Durability::Unspecified.into())?;
-    write::respond(call, durability, call.execute(Lane::Write, expect, change).await).await
+    expected: &[String],
+    action: Action,
+) -> Result<v1::WriteResponse> {
+    let change = Change::new(action, Durability::Synced);
+    make_stable(call, async { Ok(call.propose(expected, change).await?.position) }).await
 }
 
-/// Names only those in which the client has a right.
+/// Makes a synced `change`, which returns its sequence number. If the store has witnesses, one
+/// round before it refuses the change while they are out of reach, and one after makes it stable.
+async fn make_stable(
+    call: &Call,
+    change: impl Future<Output = Result<u64>>,
+) -> Result<v1::WriteResponse> {
+    call.node.confirm_if_witnessed().await?;
+    let changed = change.await;
+    if changed.as_ref().is_err_and(depends_on_contents) {
+        call.node.confirm_if_witnessed().await?;
+    }
+    let sequence = changed?;
+    call.node.confirm_if_witnessed().await.map_err(|cause| {
+        let cause = cause.message();
+        let message = format!("the change is not stable, and may or may not last: {cause}");
+        Reason::OutcomeUnknown.status(message)
+    })?;
+    Ok(v1::WriteResponse { sequence, repeat: false, heartbeat: call.node.usual_heartbeat()? })
+}
+
 pub(super) async fn list_keyspaces(
     call: Call,
     request: v1::ListKeyspacesRequest,
-) -> Reply<v1::ListKeyspacesResponse> {
-    let list = |db: &Db, call: &Call| {
-        let (rights, mut names) = (call.rights(), db.keyspaces()?);
-        names.retain(|name| rights.require(name, Right::Read, |_| true).is_ok());
+) -> Result<v1::ListKeyspacesResponse> {
+    let list = |view: &View, call: &Call| {
+        let names = view.keyspaces()?;
         call.share.reserve_reply(names.iter().map(String::len).sum())?;
         Ok(names)
     };
@@ -87,26 +92,29 @@ pub(super) async fn list_keyspaces(
 pub(super) async fn heartbeat(
     call: Call,
     request: v1::GetHeartbeatRequest,
-) -> Reply<v1::GetHeartbeatResponse> {
-    let fresh = call.is_fresh(request.freshness)?;
-    call.execute(Lane::Write, request.expect, |db, _| Ok(db.sync()?)).await?;
-    if fresh {
-        call.confirm().await?;
+) -> Result<v1::GetHeartbeatResponse> {
+    let is_fresh = call.node.is_fresh(request.freshness)?;
+    if is_fresh {
+        call.node.read_barrier().await?;
     }
-    Ok(v1::GetHeartbeatResponse { heartbeat: call.heartbeat(fresh)? })
+    call.run_blocking(Lane::Write, request.expect, |_, call| Ok(call.node.db.sync()?)).await?;
+    if is_fresh {
+        call.node.confirm().await?;
+    }
+    Ok(v1::GetHeartbeatResponse { heartbeat: call.node.heartbeat(is_fresh)? })
 }
 
 pub(super) async fn status(
     call: Call,
     request: v1::GetStatusRequest,
-) -> Reply<v1::GetStatusResponse> {
-    let inspect = |db: &Db, _: &Call| Ok((db.stats(), db.health().err()));
-    let ((stats, fault), heartbeat) = call.run(Lane::Read, request.expect, inspect).await?;
+) -> Result<v1::GetStatusResponse> {
+    let inspect = |_: &View, call: &Call| Ok((call.node.db.stats(), call.node.db.health().err()));
+    let (stats, fault) = call.run_blocking(Lane::Read, request.expect, inspect).await?;
     Ok(v1::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         stats: Some(wire_stats(stats)),
         fault: fault.map(|fault| fault.to_string()),
-        heartbeat,
+        heartbeat: call.node.usual_heartbeat()?,
     })
 }
 

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use lsm::Db;
-use rpc::{Exchange, Pool};
+use machine::View;
+use rpc::{Exchange, Pool, Result};
 use sealstone_proto::v1::{BackupRequest, BackupResponse, Reason};
 use tokio::time::timeout;
 
-use super::Reply;
-use crate::{call::Call, engine::Lane};
+use crate::call::{Call, Lane};
 
 /// A backup keeps old tables on disk, so an abandoned one must end.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Reply<()> {
+pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result<()> {
     let _slot = slots.take(call.share.party(), 1)?;
     let (mut requests, mut replies) = exchange.streams()?;
     replies.when_stalled(|why| Reason::ScanStalled.status(why));
@@ -23,23 +22,27 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Reply<
         timeout(PATIENCE, requests.next()).await.map_err(stalled)??
     {
         let is_first = export.is_none();
-        let read = move |db: &Db, call: &Call| {
-            call.rights().require_store_admin()?;
+        let read = move |view: &View, call: &Call| {
+            view.rights().require_store_admin()?;
             let (data, export) = match export {
                 Some(export) => (export.read(&file, offset)?, export),
-                None => db.export().map(|export| (export.catalog().to_vec(), export))?,
+                None => call.node.db.export().map(|export| (export.catalog().to_vec(), export))?,
             };
             call.share.reserve_reply(data.len())?;
             Ok((data, Some(export)))
         };
-        let data;
-        (data, export) =
-            call.execute(if is_first { Lane::Write } else { Lane::Read }, expect, read).await?;
-        // A stale instance's backup would lack writes that others have seen.
-        if is_first && call.db.is_witnessed() {
-            call.confirm().await?;
+        // Beginning a backup flushes the store.
+        let lane = if is_first { Lane::Write } else { Lane::Read };
+        if is_first {
+            call.node.read_barrier().await?;
         }
-        replies.send(BackupResponse { data, heartbeat: call.usual_heartbeat()? }).await?;
+        let data;
+        (data, export) = call.run_blocking(lane, expect, read).await?;
+        // A stale instance's backup would lack writes that others have seen.
+        if is_first {
+            call.node.confirm_if_witnessed().await?;
+        }
+        replies.send(BackupResponse { data, heartbeat: call.node.usual_heartbeat()? }).await?;
     }
     Ok(())
 }

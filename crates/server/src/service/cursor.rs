@@ -1,5 +1,6 @@
 //! A scan, read a page at a time. Between pages it holds nothing of the engine's budget.
 
+use machine::View;
 use rpc::Charge;
 use sealstone_proto::v1::{Entry, KeyRange, Right};
 
@@ -15,6 +16,7 @@ const CURSOR_SIZE: usize = 8 << 10;
 pub(super) trait Entries:
     DoubleEndedIterator<Item = lsm::Result<(Vec<u8>, Vec<u8>)>> + Send
 {
+    /// Gives the engine its memory back until the next entry is read.
     fn park(&mut self);
 }
 
@@ -50,10 +52,14 @@ impl Cursor {
         Self { query, entries: Box::new(entries), memory: call.share.charge() }
     }
 
-    /// A page, and the cursor again unless the scan is complete.
-    pub fn read_page(mut self, call: &Call) -> Result<(Vec<Entry>, Option<Self>), Failure> {
+    /// Returns a page, and the cursor again unless the scan is complete. The right is checked anew.
+    pub fn read_page(
+        mut self,
+        view: &View,
+        call: &Call,
+    ) -> Result<(Vec<Entry>, Option<Self>), Failure> {
         let Query { keyspace, range, .. } = &self.query;
-        call.rights().require(keyspace, Right::Read, |prefix| range.is_within(prefix))?;
+        view.rights().require(keyspace, Right::Read, |prefix| range.is_within(prefix))?;
         let bounds = range.start.len() + range.end.as_ref().map_or(0, Vec::len);
         let mut page = Vec::new();
         let mut size = 0;

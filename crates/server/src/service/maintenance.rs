@@ -1,16 +1,16 @@
-//! Long work that streams its progress.
+//! Compacting and verifying this server's own files. Both take long, and stream their progress.
 
 use std::pin::pin;
 
 use lsm::Db;
-use rpc::{Exchange, Replies};
+use machine::View;
+use rpc::{Exchange, Replies, Result};
 use sealstone_proto::v1::{self, Heartbeat};
 use tokio::sync::mpsc;
 
-use super::Reply;
-use crate::{call::Call, engine::Lane};
+use crate::call::{Call, Lane};
 
-pub(super) async fn compact(call: Call, exchange: Exchange) -> Reply<()> {
+pub(super) async fn compact(call: Call, exchange: Exchange) -> Result<()> {
     let (request, replies) = exchange.only_request::<v1::CompactRequest>().await?;
     with_progress(
         call,
@@ -27,7 +27,7 @@ pub(super) async fn compact(call: Call, exchange: Exchange) -> Reply<()> {
     .await
 }
 
-pub(super) async fn verify(call: Call, exchange: Exchange) -> Reply<()> {
+pub(super) async fn verify(call: Call, exchange: Exchange) -> Result<()> {
     let (request, replies) = exchange.only_request::<v1::VerifyRequest>().await?;
     with_progress(
         call,
@@ -45,6 +45,8 @@ pub(super) async fn verify(call: Call, exchange: Exchange) -> Reply<()> {
 
 type Report<'a> = &'a (dyn Fn(lsm::Progress) + Sync);
 
+/// Runs `work`, and sends a message `under_way` for its reports and a `finished` one at its end.
+///
 /// If the client leaves, work that has begun goes on, and work that waits for its turn is dropped.
 async fn with_progress<T: Send + 'static, Message: prost::Message>(
     call: Call,
@@ -53,21 +55,21 @@ async fn with_progress<T: Send + 'static, Message: prost::Message>(
     work: fn(&Db, Report) -> lsm::Result<T>,
     under_way: fn(v1::Progress) -> Message,
     finished: fn(T, Option<Heartbeat>) -> Message,
-) -> Reply<()> {
+) -> Result<()> {
     let (reports, mut reported) = mpsc::channel(1);
     let report = move |lsm::Progress { done, total, .. }| {
         // A slow client misses reports; it never holds the work up.
         let _ = reports.try_send(v1::Progress { done, total });
     };
     replies.begin()?;
-    let work = call.run(Lane::Maintenance, expected, move |db, _| Ok(work(db, &report)?));
-    let mut work = pin!(work);
-    let (output, heartbeat) = loop {
+    let work = move |_: &View, call: &Call| Ok(work(&call.node.db, &report)?);
+    let mut work = pin!(call.run_blocking(Lane::Maintenance, expected, work));
+    let output = loop {
         tokio::select! {
             biased;
             Some(progress) = reported.recv() => replies.send(under_way(progress)).await?,
             outcome = &mut work => break outcome?,
         }
     };
-    replies.send(finished(output, heartbeat)).await
+    replies.send(finished(output, call.node.usual_heartbeat()?)).await
 }

@@ -8,24 +8,23 @@ mod maintenance;
 mod outcomes;
 mod read;
 mod scan;
+mod session;
 mod transact;
 mod write;
 
 use futures_util::future::{BoxFuture, FutureExt};
-use rpc::{Exchange, Pool, Routes};
+use rpc::{Exchange, Pool, Result, Routes};
 use sealstone_proto::DESCRIPTORS;
 use sealstone_proto::v1::Reason;
-use tonic::Status;
 
-use crate::{Error, call::Call, health::Health, limits};
+use crate::{call::Call, error::Error, limits, monitor::Health};
 
-/// For health and reflection, whose requests hold no more than a name.
+/// The largest request for health or reflection, which holds no more than a name.
 const MAX_SMALL_MESSAGE: usize = 4 << 10;
 
-type Reply<T> = Result<T, Status>;
-
 pub(crate) struct Service {
-    /// Health, and both versions of reflection, since tools differ in which they ask for.
+    /// gRPC's standard services: health, and both versions of reflection, as tools differ in which
+    /// they ask for.
     standard: Routes,
     scans: Pool,
     backups: Pool,
@@ -60,7 +59,7 @@ impl Service {
         path: &str,
         call: Call,
         exchange: Exchange,
-    ) -> BoxFuture<'static, Reply<()>> {
+    ) -> BoxFuture<'static, Result<()>> {
         macro_rules! unary {
             ($handler:path) => {
                 exchange.unary(|request| $handler(call, request)).boxed()
@@ -73,7 +72,7 @@ impl Service {
             "Put" => unary!(write::put),
             "Delete" => unary!(write::delete),
             "DeleteRange" => unary!(write::delete_range),
-            "Batch" => unary!(write::apply),
+            "Batch" => unary!(write::batch),
             "CompareAndSwap" => unary!(write::compare_and_swap),
             "Transact" => transact::serve(call, exchange, self.transactions.clone()).boxed(),
             "ResolveRequest" => unary!(outcomes::resolve_request),
@@ -97,7 +96,7 @@ impl Service {
     }
 }
 
-async fn serve_standard(routes: Routes, mut exchange: Exchange) -> Reply<()> {
+async fn serve_standard(routes: Routes, mut exchange: Exchange) -> Result<()> {
     exchange.limits().check_size = |size| match size {
         ..=MAX_SMALL_MESSAGE => Ok(()),
         _ => Err(Reason::LimitExceeded.status("a request for health or reflection may take 4 KiB")),

@@ -1,39 +1,39 @@
 //! Point reads.
 
-use lsm::Db;
+use machine::View;
+use rpc::Result;
 use sealstone_proto::v1::{self, Reason, Right};
 
-use super::Reply;
 use crate::{call::Call, error::Failure};
 
+/// The limits of one multi-get.
 const MAX_KEYS: usize = 10_000;
 const MAX_REPLY_MIB: usize = 32;
 
-pub(super) async fn get(call: Call, request: v1::GetRequest) -> Reply<v1::GetResponse> {
-    let read = move |db: &Db, call: &Call| {
-        let value = call
-            .rights()
-            .key(db, &request.keyspace, Right::Read, &request.key)?
-            .get(request.key)?;
+pub(super) async fn get(call: Call, request: v1::GetRequest) -> Result<v1::GetResponse> {
+    let v1::GetRequest { keyspace, key, freshness, expect } = request;
+    let read = move |view: &View, call: &Call| {
+        let value = view.keyspace_for_key(&keyspace, Right::Read, &key)?.get(key)?;
         call.share.reserve_reply(value.as_ref().map_or(0, Vec::len))?;
         Ok(value)
     };
-    let (value, heartbeat) = call.read(request.freshness, request.expect, read).await?;
+    let (value, heartbeat) = call.read(freshness, expect, read).await?;
     Ok(v1::GetResponse { value, heartbeat })
 }
 
 pub(super) async fn multi_get(
     call: Call,
     request: v1::MultiGetRequest,
-) -> Reply<v1::MultiGetResponse> {
-    let read = move |db: &Db, call: &Call| look_up(db, call, &request.keyspace, &request.keys);
-    let (lookups, heartbeat) = call.read(request.freshness, request.expect, read).await?;
+) -> Result<v1::MultiGetResponse> {
+    let v1::MultiGetRequest { keyspace, keys, freshness, expect } = request;
+    let read = move |view: &View, call: &Call| look_up(view, call, &keyspace, &keys);
+    let (lookups, heartbeat) = call.read(freshness, expect, read).await?;
     Ok(v1::MultiGetResponse { lookups, heartbeat })
 }
 
-/// Key by key, so that an oversized reply is refused before it has been built.
+/// Reads one key after the other, so that an oversized reply is refused before it has been built.
 fn look_up(
-    db: &Db,
+    view: &View,
     call: &Call,
     keyspace: &str,
     keys: &[Vec<u8>],
@@ -42,15 +42,15 @@ fn look_up(
         let message = format!("a multi-get takes up to {MAX_KEYS} keys, not {}", keys.len());
         return Err(Failure::new(Reason::LimitExceeded, message));
     }
-    let rights = call.rights();
     for key in keys {
-        rights.require(keyspace, Right::Read, |prefix| key.starts_with(prefix))?;
+        view.rights().require(keyspace, Right::Read, |prefix| key.starts_with(prefix))?;
     }
     let Some(first) = keys.first() else { return Ok(Vec::new()) };
-    let moment = rights.key(db, keyspace, Right::Read, first)?.snapshot();
-    let (mut lookups, mut size) = (Vec::with_capacity(keys.len()), 0);
+    let snapshot = view.keyspace_for_key(keyspace, Right::Read, first)?.snapshot();
+    let mut lookups = Vec::with_capacity(keys.len());
+    let mut size = 0;
     for key in keys {
-        let value = moment.get(key)?;
+        let value = snapshot.get(key)?;
         size += value.as_ref().map_or(0, Vec::len);
         if size > MAX_REPLY_MIB << 20 {
             let message = format!("the values exceed {MAX_REPLY_MIB} MiB; ask for fewer keys");

@@ -1,17 +1,16 @@
 //! Streamed scans. A page is read only once the one before has been taken, and between pages a
 //! scan holds a snapshot but no thread.
 
-use lsm::Db;
-use rpc::{Exchange, Pool};
+use machine::View;
+use rpc::{Exchange, Pool, Result};
 use sealstone_proto::v1::{
     KeyRange, Reason, Right, ScanRequest, ScanResponse, scan_request::Selection,
 };
 
-use super::Reply;
 use super::cursor::{Cursor, PAGE_SIZE, Query};
-use crate::{call::Call, engine::Lane};
+use crate::call::{Call, Lane};
 
-pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Reply<()> {
+pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result<()> {
     let (request, mut replies) = exchange.only_request().await?;
     replies.when_stalled(|why| Reason::ScanStalled.status(why));
     let ScanRequest { keyspace, selection, reverse, limit, freshness, expect } = request;
@@ -20,12 +19,10 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Reply<
         Some(Selection::Prefix(prefix)) => KeyRange::prefix(prefix),
         None => KeyRange::default(),
     };
-    let open = move |db: &Db, call: &Call| {
-        let entries = call
-            .rights()
-            .range(db, &keyspace, Right::Read, &range)?
-            .range(range.clone().into_bounds());
-        Cursor::new(call, Query { keyspace, range, reverse, limit }, entries).read_page(call)
+    let open = move |view: &View, call: &Call| {
+        let bounds = range.clone().into_bounds();
+        let entries = view.keyspace_for_range(&keyspace, Right::Read, &range)?.range(bounds);
+        Cursor::new(call, Query { keyspace, range, reverse, limit }, entries).read_page(view, call)
     };
     let ((mut entries, mut rest), mut heartbeat) = call.read(freshness, expect, open).await?;
     // A scan of one page needs no slot, and so gets past long ones that are stalled.
@@ -35,7 +32,8 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Reply<
         let Some(cursor) = rest else { return Ok(()) };
         // A scan that has begun waits for the room of an ordinary page, and does not fail for it.
         call.share.wait_for_reply(PAGE_SIZE + PAGE_SIZE / 4).await?;
-        ((entries, rest), heartbeat) =
-            call.run(Lane::Read, Vec::new(), |_, call| cursor.read_page(call)).await?;
+        let read_page = |view: &View, call: &Call| cursor.read_page(view, call);
+        (entries, rest) = call.run_blocking(Lane::Read, Vec::new(), read_page).await?;
+        heartbeat = call.node.usual_heartbeat()?;
     }
 }

@@ -1,0 +1,161 @@
+//! What the services of etcd's API learn from the commands that have been applied.
+
+mod leases;
+mod recent;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use lsm::{Db, ErrorKind};
+use machine::etcd::{History, LeaseEvent, Outcome};
+use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
+use rpc::{Charge, Pool, Quota};
+use tokio::sync::watch;
+
+pub use self::leases::Leases;
+pub use self::recent::Recent;
+
+/// The published history, the leases' timers, and whether this instance can take writes.
+///
+/// A change is published only once it is durable, and with witnesses stable. Every range and every
+/// watch is served from what is published.
+pub struct Feed {
+    db: Arc<Db>,
+    /// It wakes its receivers when the state changes, or when the store has failed for good.
+    history: watch::Sender<Arc<History>>,
+    recent: RwLock<Recent>,
+    leases: Mutex<Leases>,
+    has_leader: watch::Sender<bool>,
+    chore_failures: AtomicU64,
+}
+
+/// What commands have done that has not been published yet.
+#[derive(Default)]
+pub(crate) struct Unpublished {
+    has_writes: bool,
+    /// A new lease comes with its client's slot, if it was proposed in this process.
+    lease_events: Vec<(LeaseEvent, Option<Charge>)>,
+    /// This adds up until a cleaning is complete.
+    cleaned_bytes: usize,
+}
+
+impl Unpublished {
+    pub fn has_writes(&self) -> bool {
+        self.has_writes
+    }
+}
+
+impl Feed {
+    /// Publishes `history`. One client may have `most_leases`.
+    pub(crate) fn new(db: Arc<Db>, history: History, most_leases: usize) -> machine::Result<Self> {
+        let quota = Quota::new("leases", most_leases, most_leases / 10);
+        let slots = Pool::new(quota.with_owner(most_leases / 100));
+        Ok(Self {
+            db,
+            leases: Mutex::new(Leases::load(history.reader(), slots)?),
+            recent: RwLock::new(Recent::after(history.state.revision)),
+            history: watch::Sender::new(Arc::new(history)),
+            has_leader: watch::Sender::new(true),
+            chore_failures: AtomicU64::new(0),
+        })
+    }
+
+    /// The newest history that is published.
+    pub fn current(&self) -> Arc<History> {
+        self.history.borrow().clone()
+    }
+
+    /// Follows the published history. It also wakes when the store has failed for good.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<History>> {
+        self.history.subscribe()
+    }
+
+    /// The keys that have changed last.
+    pub fn recent(&self) -> RwLockReadGuard<'_, Recent> {
+        self.recent.read()
+    }
+
+    /// The published leases, and when each runs out.
+    pub fn leases(&self) -> MutexGuard<'_, Leases> {
+        self.leases.lock()
+    }
+
+    /// How often expiring a lease, compacting or cleaning has failed.
+    pub fn chore_failures(&self) -> u64 {
+        self.chore_failures.load(Relaxed)
+    }
+
+    /// Whether puts and new leases are refused, as under etcd's alarm `NOSPACE`.
+    pub fn is_out_of_space(&self) -> bool {
+        self.db.health().is_err_and(|fault| fault.kind() == ErrorKind::OutOfSpace)
+    }
+
+    /// Checks that this instance can at least delete, and can tell whether another has taken its
+    /// place. To etcd's clients, that is what having a leader means.
+    ///
+    /// # Errors
+    ///
+    /// The engine's fault, or that of the last witness round.
+    pub fn check_leader(&self) -> lsm::Result<()> {
+        let verdict = match self.db.health() {
+            Err(fault) if fault.kind() != ErrorKind::OutOfSpace => Err(fault),
+            _ => self.db.check_quorum(),
+        };
+        let leads = verdict.is_ok();
+        self.has_leader.send_if_modified(|led| std::mem::replace(led, leads) != leads);
+        verdict
+    }
+
+    /// Completes once [`check_leader`](Self::check_leader) has failed.
+    pub async fn leader_lost(&self) {
+        drop(self.has_leader.subscribe().wait_for(|leads| !leads).await);
+    }
+
+    /// Looks whether the store has failed. A failure that lasts wakes the watches, which then end.
+    pub(crate) fn poll_health(&self) {
+        if self.check_leader().is_err() && self.db.lasting_health().is_err() {
+            self.history.send_modify(|_| {});
+        }
+    }
+
+    pub(crate) fn count_chore_failure(&self) {
+        self.chore_failures.fetch_add(1, Relaxed);
+    }
+
+    /// Takes note of an applied command, for the next [`publish`](Self::publish).
+    pub(crate) fn note(
+        &self,
+        unpublished: &mut Unpublished,
+        outcome: &mut Outcome,
+        lease_slot: Option<Charge>,
+    ) {
+        unpublished.has_writes |= outcome.has_written;
+        unpublished.lease_events.extend(outcome.lease_event.map(|event| (event, lease_slot)));
+        unpublished.cleaned_bytes += outcome.cleaned_bytes;
+        let changed_keys = std::mem::take(&mut outcome.changed_keys);
+        self.recent.write().add(outcome.state.revision, changed_keys);
+    }
+
+    /// Shows `history` to ranges and watches. It must be durable, and hold all that was noted.
+    pub(crate) fn publish(&self, history: History, unpublished: &mut Unpublished) {
+        unpublished.has_writes = false;
+        let mut leases = self.leases.lock();
+        unpublished.lease_events.drain(..).for_each(|(event, slot)| leases.update(event, slot));
+        drop(leases);
+        let history = Arc::new(history);
+        self.history.send_replace(history.clone());
+        // The snapshot before this one has kept what was cleaned, so only now can it be freed.
+        if history.state.is_clean && unpublished.cleaned_bytes > 0 {
+            history.reclaim(std::mem::take(&mut unpublished.cleaned_bytes));
+        }
+    }
+
+    /// Replaces the published snapshot by a new one of the same history, and wakes no one. An old
+    /// snapshot would keep old versions of the store's other keyspaces on disk.
+    pub(crate) fn refresh(&self, history: History) {
+        self.history.send_if_modified(|published| {
+            *published = Arc::new(history);
+            false
+        });
+    }
+}

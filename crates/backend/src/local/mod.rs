@@ -1,0 +1,124 @@
+//! The backend of a single server.
+//!
+//! It has no log but the engine's, so a command's place in the order is that of its commit.
+//!
+//! - A native command is applied on a thread of the runtime's blocking pool. Many run side by
+//!   side, and share the engine's group commit. The engine's locks keep them serializable.
+//! - The commands of etcd's API all change one revision, so `writer` applies them on one thread.
+
+mod in_flight;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::sync::{Arc, mpsc};
+
+use futures_util::future::{BoxFuture, FutureExt, ready};
+use lsm::Db;
+use machine::command::Action;
+use machine::{Applied, Context, Machine, Principal, View};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use self::in_flight::InFlight;
+use self::writer::{Job, Writer};
+use crate::chores::Chores;
+use crate::error::{Error, Result};
+use crate::feed::Feed;
+use crate::interface::{Backend, Proposal};
+
+/// The settings of etcd's API that concern a backend.
+pub struct EtcdOptions {
+    /// If this is set, all but about that many of the newest revisions are compacted.
+    pub keep_revisions: Option<u64>,
+    /// How many leases one client may have.
+    pub most_leases: usize,
+}
+
+/// The backend of a single server. Its one thread ends when it is dropped.
+pub struct Local {
+    machine: Arc<Machine>,
+    in_flight: Arc<InFlight>,
+    /// This is present if etcd's API is served.
+    etcd: Option<(Arc<Feed>, mpsc::Sender<Job>)>,
+}
+
+impl Local {
+    /// Takes over all writing to `db`. With `etcd`, it also takes the commands of etcd's API.
+    ///
+    /// # Errors
+    ///
+    /// Fails if etcd's history cannot be read or readied, or if its thread cannot be started.
+    pub fn open(db: Arc<Db>, etcd: Option<EtcdOptions>) -> Result<Self> {
+        let machine = Arc::new(Machine::new(db));
+        let mut local = Self { machine, in_flight: Arc::default(), etcd: None };
+        if let Some(EtcdOptions { keep_revisions, most_leases }) = etcd {
+            let writer = Writer::open(local.machine.clone(), local.in_flight.clone(), most_leases)?;
+            let feed = writer.feed().clone();
+            let piece_bytes = machine::etcd::piece_size(local.machine.db());
+            let chores = Chores::new(feed.clone(), keep_revisions, piece_bytes);
+            let (jobs, arrivals) = mpsc::channel();
+            std::thread::Builder::new()
+                .name("etcd-writer".into())
+                .spawn(move || writer.run(chores, &arrivals))
+                .map_err(|cause| Error::Thread(cause.into()))?;
+            local.etcd = Some((feed, jobs));
+        }
+        Ok(local)
+    }
+
+    async fn apply_native(&self, proposal: Proposal) -> Result<Applied> {
+        let machine = self.machine.clone();
+        let in_flight = self.in_flight.clone();
+        let applied = spawn_blocking(move || {
+            let Proposal { command, durability, transaction, held: _held, .. } = proposal;
+            let changed = command.action.as_ref().and_then(Action::changes_rights_of);
+            let ticket = in_flight.enter(command.principal()?);
+            let context = Context { transaction, ..Context::unlogged(durability) };
+            let applied = machine.apply(command, context);
+            drop(ticket);
+            // A change of rights that has failed may still have taken the old ones away.
+            let is_refused = applied.as_ref().is_err_and(machine::Error::is_refusal);
+            if let Some(client) = changed.filter(|_| !is_refused) {
+                in_flight.wait_for(client);
+            }
+            applied
+        });
+        Ok(applied.await.map_err(|_| Error::OutcomeUnknown)??)
+    }
+
+    /// If this is dropped before the command's turn has come, the command is not applied.
+    async fn apply_etcd(&self, proposal: Proposal) -> Result<Applied> {
+        let (_, jobs) = self.etcd.as_ref().ok_or(Error::Stopped)?;
+        let (reply, replied) = oneshot::channel();
+        jobs.send(Job { proposal, reply }).map_err(|_| Error::Stopped)?;
+        replied.await.map_err(|_| Error::OutcomeUnknown)?
+    }
+}
+
+impl Backend for Local {
+    fn propose(&self, proposal: Proposal) -> BoxFuture<'_, Result<Applied>> {
+        match proposal.command.action {
+            Some(Action::Etcd(_)) => self.apply_etcd(proposal).boxed(),
+            _ => self.apply_native(proposal).boxed(),
+        }
+    }
+
+    /// Every command is applied here before it is answered, so there is nothing to wait for.
+    fn read_barrier(&self) -> BoxFuture<'_, Result<()>> {
+        ready(Ok(())).boxed()
+    }
+
+    fn view(&self, principal: Principal) -> Result<View> {
+        Ok(self.machine.view(principal)?)
+    }
+
+    /// The engine shows a write before it is stable, so the witness round must follow the read.
+    fn confirm(&self) -> BoxFuture<'_, Result<()>> {
+        self.machine.db().confirm().map(|confirmed| Ok(confirmed?)).boxed()
+    }
+
+    fn feed(&self) -> Option<&Arc<Feed>> {
+        self.etcd.as_ref().map(|(feed, _)| feed)
+    }
+}

@@ -1,0 +1,150 @@
+//! The rights of all clients: their records in the store, and the copy of those in memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use lsm::{Batch, Committer, Db, ErrorKind, Position};
+use parking_lot::{Mutex, RwLock};
+use prost::Message;
+use sealstone_proto::v1::{ClientAccess, Grant, Reason};
+
+use super::principal::{ClientId, Principal};
+use super::rights::Rights;
+use crate::error::{Error, Result};
+
+/// This keyspace holds a `ClientAccess` message under each client's id.
+const KEYSPACE: &str = ".access";
+/// The records are limited because all of them are kept in memory.
+const MAX_STORED_BYTES: usize = 8 << 20;
+const MAX_GRANTS: usize = 256;
+const UNREADABLE: Error = Error::Unreadable("the stored rights are in a newer format");
+
+type Granted = RwLock<HashMap<ClientId, Arc<Rights>>>;
+
+pub(crate) struct RightsTable {
+    everything: Arc<Rights>,
+    /// This is read from the store when it is first needed.
+    granted: OnceLock<Granted>,
+    /// Whoever changes a record holds this, from reading the old one until the new one is in force.
+    changing: Mutex<()>,
+}
+
+impl Default for RightsTable {
+    fn default() -> Self {
+        let everything = Arc::new(Rights::everything());
+        Self { everything, granted: OnceLock::new(), changing: Mutex::new(()) }
+    }
+}
+
+impl RightsTable {
+    /// The rights that `principal` has now.
+    pub fn of(&self, db: &Db, principal: Principal) -> Result<Arc<Rights>> {
+        let Principal::Client(client) = principal else { return Ok(self.everything.clone()) };
+        Ok(self.granted(db)?.read().get(&client).cloned().unwrap_or_default())
+    }
+
+    /// No record changes before this has succeeded once, so all who load at once find the same.
+    fn granted(&self, db: &Db) -> Result<&Granted> {
+        if let Some(granted) = self.granted.get() {
+            return Ok(granted);
+        }
+        let mut granted = HashMap::new();
+        for record in stored_rights(db)? {
+            let client = ClientId::from_hex(&record.client).ok_or(UNREADABLE)?;
+            granted.insert(client, Arc::new(Rights::new(record.grants)));
+        }
+        Ok(self.granted.get_or_init(|| RwLock::new(granted)))
+    }
+
+    pub fn grant(
+        &self,
+        db: &Db,
+        committer: &Committer<'_>,
+        client: ClientId,
+        label: String,
+        grant: Grant,
+    ) -> Result<Position> {
+        self.change(db, committer, client, |record| {
+            record
+                .grants
+                .retain(|old| old.keyspace != grant.keyspace || old.prefix != grant.prefix);
+            record.grants.push(grant);
+            if !label.is_empty() {
+                record.label = label;
+            }
+        })
+    }
+
+    pub fn revoke(&self, db: &Db, committer: &Committer<'_>, client: ClientId) -> Result<Position> {
+        self.change(db, committer, client, |record| record.grants.clear())
+    }
+
+    /// Edits a client's record, and returns once that is committed and in force.
+    fn change(
+        &self,
+        db: &Db,
+        committer: &Committer<'_>,
+        client: ClientId,
+        edit: impl FnOnce(&mut ClientAccess),
+    ) -> Result<Position> {
+        let granted = self.granted(db)?;
+        let _changing = self.changing.lock();
+        let id = client.to_string();
+        let mut others = stored_rights(db)?;
+        let old = others.extract_if(.., |record| record.client == id).next();
+        let mut record = old.unwrap_or_else(|| ClientAccess { client: id, ..Default::default() });
+        edit(&mut record);
+        check_limits(&record, &others)?;
+
+        let written = write(db, committer, &record);
+        let is_revocation = record.grants.is_empty();
+        match &written {
+            Ok(_) if !is_revocation => {
+                granted.write().insert(client, Arc::new(Rights::new(record.grants)));
+            }
+            // A logged command is tried again until it succeeds, and must find the same rights.
+            Err(_) if committer.log_position().is_some() => {}
+            Err(error) if !is_revocation && changed_nothing(error) => {}
+            // If a write's outcome is unknown, so are the client's rights, and it is left with none.
+            _ => drop(granted.write().remove(&client)),
+        }
+        Ok(written?)
+    }
+}
+
+/// The record of every client that has a right.
+pub(crate) fn stored_rights(db: &Db) -> Result<Vec<ClientAccess>> {
+    let keyspace = match db.keyspace(KEYSPACE) {
+        Err(error) if error.kind() == ErrorKind::NoSuchKeyspace => return Ok(Vec::new()),
+        keyspace => keyspace?,
+    };
+    keyspace.iter().map(|entry| ClientAccess::decode(&*entry?.1).map_err(|_| UNREADABLE)).collect()
+}
+
+fn check_limits(record: &ClientAccess, others: &[ClientAccess]) -> Result<()> {
+    let size: usize = others.iter().chain([record]).map(Message::encoded_len).sum();
+    if record.grants.len() > MAX_GRANTS || size > MAX_STORED_BYTES {
+        let message = format!(
+            "a client may have {MAX_GRANTS} grants, and all may take {MAX_STORED_BYTES} bytes"
+        );
+        return Err(Reason::LimitExceeded.status(message).into());
+    }
+    Ok(())
+}
+
+/// Uses the reserve, as a full disk must not keep a right in force, or an operator from getting one.
+fn write(db: &Db, committer: &Committer<'_>, record: &ClientAccess) -> lsm::Result<Position> {
+    let keyspace = db.create_keyspace_on_reserve(KEYSPACE)?;
+    let mut batch = Batch::new();
+    batch.use_reserve();
+    match record.grants.is_empty() {
+        true => batch.delete_in(&keyspace, &record.client),
+        false => batch.put_in(&keyspace, &record.client, record.encode_to_vec()),
+    };
+    committer.write(batch)
+}
+
+/// These failures can pass with no restart, after which the stored rights must still be in force.
+fn changed_nothing(error: &lsm::Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutOfSpace | ErrorKind::WritesHalted | ErrorKind::Io)
+}

@@ -1,0 +1,206 @@
+//! Every change that a server makes to its store, as plain data.
+//!
+//! Commands are Protocol Buffers messages. A tag never changes its meaning. A new action, or a new
+//! field that changes an effect, needs a higher [`VERSION`], as an older release would ignore it.
+
+use lsm::{Transaction, Written};
+use prost::{Message, Oneof};
+use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, operation::Change};
+
+use crate::access::{ClientId, Principal};
+use crate::error::{Error, Result};
+use crate::etcd;
+
+/// The newest version of commands that this release understands.
+pub const VERSION: u32 = 1;
+
+pub(crate) const UNKNOWN: Error = Error::Unreadable("the command is from a newer release");
+
+/// A change, and who asks for it. It has no `Debug` output, because it holds users' data.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Command {
+    /// The version that a release must understand to apply this.
+    #[prost(uint32, tag = 1)]
+    pub version: u32,
+    /// Whether it has every right. Who the owner is is a setting, so the proposer looks that up.
+    #[prost(bool, tag = 2)]
+    is_owners: bool,
+    /// Otherwise, the id of the client whose stored rights it has.
+    #[prost(bytes, tag = 3)]
+    client: Vec<u8>,
+    /// What to do. It is absent if this release does not know the action.
+    #[prost(oneof = "Action", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    pub action: Option<Action>,
+}
+
+impl Command {
+    /// A command of this release's version.
+    pub fn new(principal: Principal, action: Action) -> Self {
+        let client = principal.client().map(|client| client.0.to_vec()).unwrap_or_default();
+        let is_owners = principal == Principal::Owner;
+        Self { version: VERSION, is_owners, client, action: Some(action) }
+    }
+
+    /// Whose rights the command has.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreadable`] if it names no one.
+    pub fn principal(&self) -> Result<Principal> {
+        if self.is_owners {
+            return Ok(Principal::Owner);
+        }
+        client_id(&self.client).map(Principal::Client)
+    }
+}
+
+pub(crate) fn client_id(bytes: &[u8]) -> Result<ClientId> {
+    bytes.try_into().map(ClientId).map_err(|_| UNKNOWN)
+}
+
+/// The kinds of change.
+#[derive(Clone, PartialEq, Oneof)]
+#[prost(skip_debug)]
+pub enum Action {
+    /// Puts and deletes, of a batch or of a transaction.
+    #[prost(message, tag = 4)]
+    Write(Write),
+    /// Changes one key, if it has the expected value.
+    #[prost(message, tag = 5)]
+    CompareAndSwap(CompareAndSwap),
+    /// Finds out whether a write with this request id was applied. If not, none ever will be.
+    #[prost(bytes, tag = 6)]
+    ResolveRequest(Vec<u8>),
+    /// The first phase of a two-phase commit.
+    #[prost(message, tag = 7)]
+    Prepare(Prepare),
+    /// The second phase of a two-phase commit.
+    #[prost(message, tag = 8)]
+    Decide(Decide),
+    /// Creates the keyspace of this name, unless it exists.
+    #[prost(string, tag = 9)]
+    CreateKeyspace(String),
+    /// Deletes the keyspace of this name, and all that is in it.
+    #[prost(string, tag = 10)]
+    DropKeyspace(String),
+    /// Gives a client a right.
+    #[prost(message, tag = 11)]
+    GrantAccess(GrantAccess),
+    /// Takes all rights from the client with this id.
+    #[prost(bytes, tag = 12)]
+    RevokeAccess(Vec<u8>),
+    /// A change to the keys, leases or history of etcd's API.
+    #[prost(message, tag = 13)]
+    Etcd(etcd::Command),
+}
+
+impl Action {
+    /// The client whose rights this changes, if any.
+    pub fn changes_rights_of(&self) -> Option<ClientId> {
+        match self {
+            Self::GrantAccess(GrantAccess { client, .. }) | Self::RevokeAccess(client) => {
+                client_id(client).ok()
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Writes that take effect together.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Write {
+    /// The keyspace of the operations that name none.
+    #[prost(string, tag = 1)]
+    pub keyspace: String,
+    /// They are applied in this order.
+    #[prost(message, repeated, tag = 2)]
+    pub operations: Vec<Operation>,
+    /// With an id, a second write that has the same id changes nothing.
+    #[prost(bytes, optional, tag = 3)]
+    pub request_id: Option<Vec<u8>>,
+}
+
+impl Write {
+    /// Moves the writes out of a transaction that is to be committed. The transaction then goes
+    /// with the command as its [`Context::transaction`](crate::Context::transaction).
+    ///
+    /// # Errors
+    ///
+    /// The error that has ended the transaction, if any has.
+    pub fn of_transaction(tx: &Transaction, request_id: Option<Vec<u8>>) -> Result<Self> {
+        let mut operations = Vec::new();
+        tx.take_writes(|keyspace, written| {
+            let change = match written {
+                Written::Put(key, value) => Change::Put(Entry { key, value }),
+                Written::Delete(key) => Change::Delete(key),
+                Written::DeleteRange(start, end) => {
+                    Change::DeleteRange(KeyRange::new((start, end)))
+                }
+            };
+            operations.push(Operation { keyspace: keyspace.to_owned(), change: Some(change) });
+        })?;
+        Ok(Self { keyspace: String::new(), operations, request_id })
+    }
+}
+
+/// A write of one key that depends on its value.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct CompareAndSwap {
+    /// An empty name means the default keyspace.
+    #[prost(string, tag = 1)]
+    pub keyspace: String,
+    /// The key to compare, and to write.
+    #[prost(bytes, tag = 2)]
+    pub key: Vec<u8>,
+    /// The value that the key must have, or `None` if it must be absent.
+    #[prost(bytes, optional, tag = 3)]
+    pub expected: Option<Vec<u8>>,
+    /// Its new value, or `None` to delete it.
+    #[prost(bytes, optional, tag = 4)]
+    pub value: Option<Vec<u8>>,
+}
+
+/// A transaction's promise to commit when it is told to.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Prepare {
+    /// The name under which it is stored, which begins with its client's scope.
+    #[prost(string, tag = 1)]
+    pub name: String,
+    /// Its locks and writes, in the engine's format for a prepared transaction.
+    #[prost(bytes, tag = 2)]
+    pub record: Vec<u8>,
+}
+
+/// The decision on a prepared transaction.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Decide {
+    /// What goes before the client's own names.
+    #[prost(string, tag = 1)]
+    pub scope: String,
+    /// One of the client's own names. An admin of the store may also give another's full name.
+    #[prost(string, tag = 2)]
+    pub name: String,
+    /// Whether to commit the transaction, and not to roll it back.
+    #[prost(bool, tag = 3)]
+    pub commit: bool,
+}
+
+/// A right for a client.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct GrantAccess {
+    /// The client's id.
+    #[prost(bytes, tag = 1)]
+    pub client: Vec<u8>,
+    /// Unless it is empty, it replaces the client's label.
+    #[prost(string, tag = 2)]
+    pub label: String,
+    /// It replaces any grant on the same keyspace and prefix.
+    #[prost(message, required, tag = 3)]
+    pub grant: Grant,
+}

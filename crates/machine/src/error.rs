@@ -1,0 +1,55 @@
+//! Why a command or a read did not succeed.
+
+use lsm::ErrorKind;
+use tonic::Status;
+
+/// The result of a command, or of a read.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Either a refusal, which every store gives alike, or a fault of this one store.
+/// [`is_refusal`](Self::is_refusal) tells which.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// The request is malformed, is not allowed, or does not fit the stored state. The status is
+    /// what its client gets.
+    #[error(transparent)]
+    Refused(#[from] Status),
+    /// The reply takes at least this many bytes, which is more than the command has room for.
+    #[error("the reply needs room for at least {0} bytes")]
+    ReplyTooLarge(usize),
+    /// The engine has refused or failed.
+    #[error(transparent)]
+    Engine(#[from] lsm::Error),
+    /// A command or a stored record is not one that this release writes. The text says which.
+    #[error("{0}")]
+    Unreadable(&'static str),
+}
+
+impl Error {
+    /// Whether this follows from the command and the stored state alone. A refused command has
+    /// been dealt with, and has changed nothing. After any other error a replica must apply the
+    /// same command again, and may not go on to the next.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Refused(_) | Self::ReplyTooLarge(_) => true,
+            Self::Engine(error) => matches!(
+                error.kind(),
+                ErrorKind::InvalidInput
+                    | ErrorKind::LimitExceeded
+                    | ErrorKind::NoSuchKeyspace
+                    | ErrorKind::AlreadyExists
+                    | ErrorKind::NotPrepared
+                    | ErrorKind::LockTimeout
+            ),
+            Self::Unreadable(_) => false,
+        }
+    }
+
+    /// The kind of the engine's error, if this is one.
+    pub fn kind(&self) -> Option<ErrorKind> {
+        match self {
+            Self::Engine(error) => Some(error.kind()),
+            _ => None,
+        }
+    }
+}

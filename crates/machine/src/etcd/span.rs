@@ -1,0 +1,57 @@
+//! The keys that a request names.
+
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+
+/// A key, or the keys from `start` up to `end`.
+#[derive(Clone)]
+pub struct Span {
+    /// The first key.
+    pub start: Vec<u8>,
+    /// Where the span ends. That of a single key includes the key itself.
+    pub end: Bound<Vec<u8>>,
+}
+
+impl Span {
+    /// The span that a request names. An empty end means one key, and a zero byte means no end.
+    pub fn new(key: &[u8], range_end: &[u8]) -> Self {
+        let end = match range_end {
+            [] => Included(key.to_vec()),
+            [0] => Unbounded,
+            end => Excluded(end.to_vec()),
+        };
+        Self { start: key.to_vec(), end }
+    }
+
+    /// The span of one key.
+    pub fn key(key: &[u8]) -> Self {
+        Self::new(key, &[])
+    }
+
+    /// The span of all keys.
+    pub fn all() -> Self {
+        Self::new(&[], &[0])
+    }
+
+    /// The part of a range that comes after `key`.
+    pub(crate) fn after(&self, key: &[u8]) -> Self {
+        Self { start: [key, &[0]].concat(), end: self.end.clone() }
+    }
+
+    pub(crate) fn is_key(&self) -> bool {
+        matches!(self.end, Included(_))
+    }
+
+    /// Whether `key` lies in the span.
+    pub fn contains(&self, key: &[u8]) -> bool {
+        std::ops::RangeBounds::<[u8]>::contains(&self.bounds(), key)
+    }
+
+    /// The bytes that its two keys take.
+    pub fn size(&self) -> usize {
+        self.start.len() + if let Included(end) | Excluded(end) = &self.end { end.len() } else { 0 }
+    }
+
+    pub(crate) fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
+        (Included(&self.start), self.end.as_ref().map(Vec::as_slice))
+    }
+}

@@ -1,0 +1,175 @@
+//! The one function that applies commands.
+
+use std::sync::Arc;
+
+use lsm::{Batch, Committer, Db, Durability, Transaction};
+use sealstone_proto::v1::Right;
+
+use crate::access::{Principal, RightsTable};
+use crate::command::{self, Action, Command, GrantAccess};
+use crate::error::{Error, Result};
+use crate::etcd::{EtcdMachine, History};
+use crate::native;
+use crate::outcome::{Applied, Outcome};
+use crate::view::View;
+
+/// A store, and what is kept of it in memory.
+///
+/// That is the clients' rights and etcd's revision here, and in the engine the keyspaces' names and
+/// the prepared transactions' locks. Each is read from the store when it is first needed, and after
+/// that only [`apply`](Self::apply) changes it.
+pub struct Machine {
+    db: Arc<Db>,
+    rights: RightsTable,
+    etcd: EtcdMachine,
+}
+
+/// How a backend wants one command to be committed.
+pub struct Context {
+    /// The command's position in a log. Logged commands are applied one at a time and in order, and
+    /// each position is stored in the same commit as its command's writes.
+    ///
+    /// A command without one gets its place in the order when the engine commits it, so several may
+    /// be applied at once. Until then it is only a proposal: it waits for locks, and it is held to
+    /// the limits that follow from this store's memory budget. A logged command has passed those
+    /// before it got into the log, and is subject to neither.
+    pub position: Option<u64>,
+    /// When the commit counts as done.
+    pub durability: Durability,
+    /// The transaction that has made the command, on the one store where it ran. It keeps its locks
+    /// until the commit. Before its command gets into a log, it must have locked all that it read.
+    pub transaction: Option<Transaction>,
+}
+
+impl Context {
+    /// For the entry at `position` of a log, which has made it durable already.
+    pub fn logged_at(position: u64) -> Self {
+        Self { position: Some(position), durability: Durability::Buffered, transaction: None }
+    }
+
+    /// For a command that has no log but the engine's own.
+    pub fn unlogged(durability: Durability) -> Self {
+        Self { position: None, durability, transaction: None }
+    }
+}
+
+impl Machine {
+    /// The state machine on `db`, which from now on nothing else should write to.
+    pub fn new(db: Arc<Db>) -> Self {
+        Self { db, rights: RightsTable::default(), etcd: EtcdMachine::default() }
+    }
+
+    /// Checks the command's rights, and applies all of it or nothing.
+    ///
+    /// # Errors
+    ///
+    /// A [refusal](Error::is_refusal), after which a logged command's position is stored all the
+    /// same. Or a fault of this store, after which it is not.
+    pub fn apply(&self, command: Command, context: Context) -> Result<Applied> {
+        let Context { position, durability, transaction } = context;
+        let committer = self.db.committer(durability, position);
+        let Some(position) = position else { return self.run(command, &committer, transaction) };
+        if position <= self.applied()? {
+            return Err(Error::Unreadable("the command's position has been applied already"));
+        }
+        let result = self.run(command, &committer, transaction);
+        if result.as_ref().is_err_and(|error| !error.is_refusal()) {
+            return result;
+        }
+        // A command that has written nothing has not stored its position either.
+        if self.applied()? < position {
+            self.undo_unfinished()?;
+            committer.write(Batch::new())?;
+        }
+        result.map(|applied| Applied { position, ..applied })
+    }
+
+    fn run(
+        &self,
+        command: Command,
+        committer: &Committer<'_>,
+        transaction: Option<Transaction>,
+    ) -> Result<Applied> {
+        if !(1..=command::VERSION).contains(&command.version) {
+            return Err(command::UNKNOWN);
+        }
+        let view = self.view(command.principal()?)?;
+        let rights = view.rights();
+        match command.action.ok_or(command::UNKNOWN)? {
+            Action::Write(write) => native::write(&view, committer, write, transaction),
+            Action::CompareAndSwap(swap) => native::compare_and_swap(&view, committer, swap),
+            Action::ResolveRequest(id) => native::resolve_request(&view, committer, &id),
+            Action::Prepare(prepare) => native::prepare(&view, committer, &prepare, transaction),
+            Action::Decide(decide) => native::decide(&view, committer, decide),
+            Action::CreateKeyspace(name) => {
+                rights.require(&name, Right::Admin, <[u8]>::is_empty)?;
+                Ok(Applied::done(committer.create_keyspace(&name)?))
+            }
+            Action::DropKeyspace(name) => {
+                rights.require(&name, Right::Admin, <[u8]>::is_empty)?;
+                Ok(Applied::done(committer.drop_keyspace(&name)?))
+            }
+            Action::GrantAccess(GrantAccess { client, label, grant }) => {
+                rights.require_store_admin()?;
+                let client = command::client_id(&client)?;
+                self.rights.grant(&self.db, committer, client, label, grant).map(Applied::done)
+            }
+            Action::RevokeAccess(client) => {
+                rights.require_store_admin()?;
+                let client = command::client_id(&client)?;
+                self.rights.revoke(&self.db, committer, client).map(Applied::done)
+            }
+            Action::Etcd(command) => {
+                let outcome = self.etcd.apply(&self.db, committer, rights, command)?;
+                Ok(Applied::without_position(Outcome::Etcd(Box::new(outcome))))
+            }
+        }
+    }
+
+    /// The position of the last logged command that the store holds, or 0.
+    ///
+    /// # Errors
+    ///
+    /// The engine's, if it cannot read.
+    pub fn applied(&self) -> Result<u64> {
+        Ok(self.db.log_position()?)
+    }
+
+    /// The store as `principal` may read it.
+    ///
+    /// # Errors
+    ///
+    /// Only a client's view can fail, and only while the stored rights have not been read yet.
+    pub fn view(&self, principal: Principal) -> Result<View> {
+        Ok(View::new(self.db.clone(), self.rights.of(&self.db, principal)?))
+    }
+
+    /// A snapshot of etcd's keys and their history, between two commands.
+    ///
+    /// # Errors
+    ///
+    /// `NoSuchKeyspace` until a command of etcd's API has been applied, or the engine's fault.
+    pub fn history(&self) -> Result<History> {
+        self.etcd.history(&self.db)
+    }
+
+    /// Whether a large command of etcd's API has failed midway, and its first commits are still there.
+    pub fn has_unfinished(&self) -> bool {
+        self.etcd.has_unfinished()
+    }
+
+    /// Takes those commits back, which changes nothing that a client can see. The next command of
+    /// etcd's API does this first anyway.
+    ///
+    /// # Errors
+    ///
+    /// The engine's, such as `OutOfSpace`. It may then be tried again.
+    pub fn undo_unfinished(&self) -> Result<()> {
+        self.etcd.undo_unfinished(&self.db)
+    }
+
+    /// The engine, for its health, its heartbeats and its upkeep. Those are each store's own.
+    pub fn db(&self) -> &Arc<Db> {
+        &self.db
+    }
+}

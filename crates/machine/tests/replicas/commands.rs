@@ -1,0 +1,265 @@
+//! A random stream of every kind of command. Names and keys are few, so that commands collide.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use lsm::{Transaction, TransactionOptions};
+use machine::command::{Action, Command, CompareAndSwap, Decide, GrantAccess, Prepare, Write};
+use machine::etcd::{self, ExpireLease, GrantLease, State};
+use machine::{ClientId, Machine, Principal};
+use prost::Message;
+use sealstone_proto::etcd::compare::{CompareResult, CompareTarget, Operand};
+use sealstone_proto::etcd::request_op::Request;
+use sealstone_proto::etcd::{
+    Compare, DeleteRangeRequest, PutRequest, RangeRequest, RequestOp, TxnRequest,
+};
+use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, Right, operation::Change};
+
+pub const KINDS: [&str; 21] = [
+    "write",
+    "commit",
+    "compare and swap",
+    "resolve request",
+    "prepare",
+    "decide",
+    "create keyspace",
+    "drop keyspace",
+    "grant access",
+    "revoke access",
+    "start",
+    "put",
+    "delete range",
+    "txn",
+    "large txn",
+    "compact",
+    "grant lease",
+    "revoke lease",
+    "expire lease",
+    "discard",
+    "clean",
+];
+
+/// A command, and the transaction that has made it on the leader.
+pub struct Proposal {
+    pub kind: &'static str,
+    pub command: Command,
+    pub transaction: Option<Transaction>,
+}
+
+pub struct Stream {
+    rng: Rng,
+    has_started: bool,
+}
+
+impl Stream {
+    pub fn new(rng: Rng) -> Self {
+        Self { rng, has_started: false }
+    }
+
+    /// Returns `None` if a transaction has failed before it could be proposed.
+    pub fn next(&mut self, leader: &Machine) -> Option<Proposal> {
+        let is_first = !std::mem::replace(&mut self.has_started, true);
+        let kind = if is_first { "start" } else { self.pick(&KINDS) };
+        let principal = match is_first || self.rng.u8(..4) > 0 {
+            true => Principal::Owner,
+            false => Principal::Client(self.client()),
+        };
+        let mut transaction = None;
+        let action = match kind {
+            "commit" => {
+                let tx = transaction.insert(self.transaction(leader, principal)?);
+                tx.lock_all().ok()?;
+                Action::Write(Write::of_transaction(tx, self.request_id()).unwrap())
+            }
+            "prepare" => {
+                let tx = transaction.insert(self.transaction(leader, principal)?);
+                let record = tx.take_prepare_record().ok()?;
+                Action::Prepare(Prepare { name: self.pick(&["p", "q"]).into(), record })
+            }
+            _ => self.native(kind).unwrap_or_else(|| Action::Etcd(self.etcd(kind, leader))),
+        };
+        Some(Proposal { kind, command: Command::new(principal, action), transaction })
+    }
+
+    fn native(&mut self, kind: &str) -> Option<Action> {
+        Some(match kind {
+            "write" => Action::Write(Write {
+                keyspace: self.keyspace(),
+                operations: self.operations(),
+                request_id: self.request_id(),
+            }),
+            "compare and swap" => Action::CompareAndSwap(CompareAndSwap {
+                keyspace: self.keyspace(),
+                key: self.key(),
+                expected: self.rng.bool().then(|| self.value()),
+                value: self.rng.bool().then(|| self.value()),
+            }),
+            "resolve request" => Action::ResolveRequest(vec![self.rng.u8(..12)]),
+            "decide" => Action::Decide(Decide {
+                scope: String::new(),
+                name: self.pick(&["p", "q"]).into(),
+                commit: self.rng.bool(),
+            }),
+            "create keyspace" => Action::CreateKeyspace(self.keyspace()),
+            "drop keyspace" => Action::DropKeyspace(self.pick(&["a", "c", "default"]).into()),
+            "grant access" => Action::GrantAccess(GrantAccess {
+                client: self.client().0.into(),
+                label: self.pick(&["", "label"]).into(),
+                grant: Grant {
+                    right: self.pick(&[Right::Read, Right::Write, Right::Admin]).into(),
+                    keyspace: self.pick(&[None, Some("a"), Some(".etcd")]).map(String::from),
+                    prefix: self.key()[..self.rng.usize(..2)].into(),
+                },
+            }),
+            "revoke access" => Action::RevokeAccess(self.client().0.into()),
+            _ => return None,
+        })
+    }
+
+    /// Runs a transaction on the leader, up to just before its end.
+    fn transaction(&mut self, leader: &Machine, principal: Principal) -> Option<Transaction> {
+        let view = leader.view(principal).unwrap();
+        let options = TransactionOptions::default().lock_timeout(Duration::ZERO);
+        let tx = view.begin(options.pessimistic(self.rng.bool())).unwrap();
+        tx.get(self.key()).ok()?;
+        if self.rng.bool() {
+            tx.range(self.range().into_bounds()).try_for_each(|entry| entry.map(drop)).ok()?;
+        }
+        tx.write(&view.batch("", self.operations()).ok()?).ok()?;
+        Some(tx)
+    }
+
+    fn operations(&mut self) -> Vec<Operation> {
+        let count = self.rng.usize(..5);
+        let operation = |_| {
+            let change = match self.rng.u8(..8) {
+                0 => Change::DeleteRange(self.range()),
+                1 => Change::Delete(self.key()),
+                _ => Change::Put(Entry { key: self.key(), value: self.value() }),
+            };
+            Operation { keyspace: self.keyspace(), change: Some(change) }
+        };
+        (0..count).map(operation).collect()
+    }
+
+    fn etcd(&mut self, kind: &str, leader: &Machine) -> etcd::Command {
+        let history = leader.history().ok();
+        let State { revision, compacted, .. } = history.as_ref().map_or(State::NEW, |it| it.state);
+        let action = match kind {
+            "start" => etcd::Action::Start(if self.rng.u8(..8) == 0 { revision + 1000 } else { 0 }),
+            "put" => etcd::Action::Put(self.put()),
+            "delete range" => etcd::Action::DeleteRange(self.delete()),
+            "txn" => etcd::Action::Txn(self.txn(revision, 2).encode_to_vec()),
+            "large txn" => etcd::Action::Txn(self.large_txn(revision).encode_to_vec()),
+            "compact" => etcd::Action::Compact(revision + 1 - self.rng.i64(0..8)),
+            "grant lease" => {
+                let ttl = self.rng.i64(2..1000);
+                etcd::Action::GrantLease(GrantLease { id: self.lease(), ttl })
+            }
+            "revoke lease" => etcd::Action::RevokeLease(self.lease()),
+            "expire lease" => {
+                let first = history.and_then(|it| it.reader().lease_after(0).unwrap());
+                let (id, granted_at) = first.map_or((1, 0), |(id, lease)| (id, lease.granted_at));
+                // Half of these are for an earlier lease of the same id.
+                let granted_at = granted_at.saturating_sub(self.rng.u64(..2));
+                etcd::Action::ExpireLease(ExpireLease { id, granted_at })
+            }
+            "discard" => etcd::Action::Discard(compacted),
+            "clean" => etcd::Action::Clean(self.pick(&[10 << 10, 2 << 20])),
+            _ => panic!("no such kind of command: {kind}"),
+        };
+        etcd::Command { reply_room: self.pick(&[100, 100_000, u64::MAX]), action: Some(action) }
+    }
+
+    fn put(&mut self) -> PutRequest {
+        PutRequest {
+            key: self.key(),
+            value: self.value(),
+            lease: if self.rng.u8(..3) == 0 { self.lease() } else { 0 },
+            prev_kv: self.rng.bool(),
+            ..Default::default()
+        }
+    }
+
+    fn delete(&mut self) -> DeleteRangeRequest {
+        let range_end = self.pick(&[&[][..], &[0], &[2], &[5]]).into();
+        DeleteRangeRequest { key: self.key(), range_end, prev_kv: self.rng.bool() }
+    }
+
+    fn etcd_range(&mut self, revision: i64) -> RangeRequest {
+        let revision = self.pick(&[0, 0, revision, revision - 3]);
+        RangeRequest { key: vec![0], range_end: self.key(), revision, ..Default::default() }
+    }
+
+    fn txn(&mut self, revision: i64, depth: u8) -> TxnRequest {
+        let compare = Compare {
+            result: self.pick(&[CompareResult::Equal, CompareResult::Greater]).into(),
+            target: CompareTarget::Version.into(),
+            key: self.key(),
+            operand: Some(Operand::Version(self.rng.i64(0..2))),
+            ..Default::default()
+        };
+        let [success, failure] = [(); 2].map(|()| {
+            let count = self.rng.usize(..4);
+            let request = |_| match self.rng.u8(..6) {
+                0 => Request::DeleteRange(self.delete()),
+                1 => Request::Range(self.etcd_range(revision)),
+                2 if depth > 0 => Request::Txn(self.txn(revision, depth - 1)),
+                _ => Request::Put(self.put()),
+            };
+            (0..count).map(request).map(operation).collect()
+        });
+        TxnRequest { compare: vec![compare], success, failure }
+    }
+
+    /// The follower commits this in several pieces, and the leader in one. Its last step may fail.
+    fn large_txn(&mut self, revision: i64) -> TxnRequest {
+        let first = self.rng.u8(..6);
+        let lease = self.pick(&[0, 0, 1]);
+        let put = |second| {
+            let key = vec![first, second];
+            Request::Put(PutRequest { key, value: vec![second; 1000], lease, ..Default::default() })
+        };
+        let last = Request::Range(self.etcd_range(revision));
+        let success = (0..120).map(put).chain([last]).map(operation).collect();
+        TxnRequest { success, ..Default::default() }
+    }
+
+    fn keyspace(&mut self) -> String {
+        self.pick(&["", "", "", "a", "b", "c"]).into()
+    }
+
+    fn key(&mut self) -> Vec<u8> {
+        vec![self.rng.u8(..6), self.rng.u8(..3)]
+    }
+
+    fn range(&mut self) -> KeyRange {
+        let start = self.key();
+        let end = (self.rng.u8(..8) > 0).then(|| vec![start[0] + self.rng.u8(..2), 2]);
+        KeyRange { start, end, exclude_start: self.rng.bool(), include_end: self.rng.bool() }
+    }
+
+    fn value(&mut self) -> Vec<u8> {
+        vec![self.rng.u8(..2); self.pick(&[0, 1, 3000])]
+    }
+
+    fn request_id(&mut self) -> Option<Vec<u8>> {
+        self.rng.bool().then(|| vec![self.rng.u8(..12)])
+    }
+
+    fn client(&mut self) -> ClientId {
+        ClientId([self.rng.u8(..2); 16])
+    }
+
+    fn lease(&mut self) -> i64 {
+        self.rng.i64(1..4)
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+}
+
+fn operation(request: Request) -> RequestOp {
+    RequestOp { request: Some(request) }
+}

@@ -1,0 +1,8 @@
+//! What a handler works with: its [`Call`], and the [`Node`] that all calls share.
+
+mod context;
+mod node;
+mod prepared;
+
+pub(crate) use self::context::{Call, Change};
+pub(crate) use self::node::{Lane, Node};

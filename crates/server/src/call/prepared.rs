@@ -1,0 +1,74 @@
+//! Each client's share of the prepared transactions, which outlast their calls and the server.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lsm::Db;
+use machine::ClientId;
+use parking_lot::Mutex;
+use rpc::{Charge, Party, Pool};
+use tonic::Status;
+
+use crate::limits;
+use crate::net::identity;
+
+/// What the locks of each prepared transaction are charged to its client.
+pub(crate) struct PreparedShares {
+    db: Arc<Db>,
+    memory: Pool,
+    owner: Option<ClientId>,
+    by_name: Mutex<HashMap<String, Charge>>,
+}
+
+/// Goes with a proposal to prepare or decide a transaction. When it is dropped, the transaction is
+/// charged for what it holds then, whatever has become of the proposal.
+pub(crate) struct Recount {
+    shares: Arc<PreparedShares>,
+    name: String,
+    _reserved: Option<Charge>,
+}
+
+impl PreparedShares {
+    /// If the store cannot list its prepared transactions, its calls fail with the same cause.
+    pub fn load(db: Arc<Db>, owner: Option<ClientId>) -> Self {
+        let budget = db.stats().memory_budget.try_into().unwrap_or(usize::MAX);
+        let memory = Pool::new(limits::prepared(budget));
+        let shares = Self { db, memory, owner, by_name: Mutex::default() };
+        shares.db.prepared().iter().flatten().for_each(|name| shares.recount(name));
+        shares
+    }
+
+    /// Sets `bytes` aside for a transaction that is to be prepared under its full `name`.
+    pub fn reserve(self: &Arc<Self>, name: String, bytes: usize) -> Result<Recount, Status> {
+        let reserved = self.memory.take(self.party(&name), bytes)?;
+        Ok(Recount { shares: self.clone(), name, _reserved: Some(reserved) })
+    }
+
+    /// For a decision on the transaction with this full `name`.
+    pub fn recount_later(self: &Arc<Self>, name: String) -> Recount {
+        Recount { shares: self.clone(), name, _reserved: None }
+    }
+
+    fn recount(&self, name: &str) {
+        let mut by_name = self.by_name.lock();
+        by_name.remove(name);
+        if let Ok(bytes @ 1..) = self.db.prepared_memory(name) {
+            let mut charge = self.memory.charge(self.party(name));
+            charge.set(bytes);
+            by_name.insert(name.to_owned(), charge);
+        }
+    }
+
+    /// Under mutual TLS, a name begins with its client's id. Otherwise all clients have one share.
+    fn party(&self, name: &str) -> Party {
+        let scope = name.split_once('/').filter(|_| self.owner.is_some());
+        let client = scope.and_then(|(id, _)| ClientId::from_hex(id));
+        client.map_or(Party::Server, |client| identity::party(client, self.owner))
+    }
+}
+
+impl Drop for Recount {
+    fn drop(&mut self) {
+        self.shares.recount(&self.name);
+    }
+}

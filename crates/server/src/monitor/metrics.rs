@@ -1,0 +1,206 @@
+//! Prometheus metrics, over plain HTTP. They hold counts, sizes and times, and nothing of a user's.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::{convert::Infallible, future::pending, time::Duration};
+
+use backend::Feed;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{
+    Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use lsm::Db;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use rpc::Pool;
+use tokio::time::timeout;
+
+use super::health::Condition;
+use crate::net::listener::{Connection, HANDSHAKE_TIMEOUT, Listener, accept_until};
+
+const MAX_SCRAPERS: usize = 8;
+const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(crate) struct Metrics {
+    calls: Family<[(&'static str, String); 2], Counter>,
+    seconds: Family<[(&'static str, &'static str); 1], Histogram>,
+    connections: Gauge,
+    /// This is empty while the server is sealed.
+    store: OnceLock<Watched>,
+}
+
+struct Watched {
+    db: Weak<Db>,
+    memory: Pool,
+    /// This is dangling unless etcd's API is served.
+    feed: Weak<Feed>,
+}
+
+pub(crate) struct CountedConnection(Gauge);
+
+impl Drop for CountedConnection {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        Self {
+            calls: Family::default(),
+            seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(1e-4, 4.0, 9))
+            }),
+            connections: Gauge::default(),
+            store: OnceLock::new(),
+        }
+    }
+
+    /// Adds the metrics of an open store, without keeping it open.
+    pub fn watch(&self, db: &Arc<Db>, memory: Pool, feed: Option<&Arc<Feed>>) {
+        let feed = feed.map(Arc::downgrade).unwrap_or_default();
+        let _ = self.store.set(Watched { db: Arc::downgrade(db), memory, feed });
+    }
+
+    pub fn count_connection(&self) -> CountedConnection {
+        self.connections.inc();
+        CountedConnection(self.connections.clone())
+    }
+
+    /// `method` is one of the server's own names, and never what a client sent.
+    pub fn count_call(&self, method: &'static str, code: tonic::Code, time: Duration) {
+        self.calls.get_or_create(&[("method", method.into()), ("code", format!("{code:?}"))]).inc();
+        self.seconds.get_or_create(&[("method", method)]).observe(time.as_secs_f64());
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: Listener) {
+        let scraper = |connection: Connection| {
+            let metrics = self.clone();
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(metrics.answer(&request)))
+            });
+            let served = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(connection.socket), service);
+            async { drop(timeout(HANDSHAKE_TIMEOUT, served).await) }
+        };
+        match listener.join_runtime() {
+            Ok(listener) => {
+                drop(accept_until(&listener, MAX_SCRAPERS, pending::<()>(), scraper).await)
+            }
+            Err(error) => tracing::error!(%error, "cannot serve metrics"),
+        }
+    }
+
+    fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+        let db = self.store.get().and_then(|watched| watched.db.upgrade());
+        let (status, format, text) = match request.uri().path() {
+            "/metrics" => (StatusCode::OK, FORMAT, self.render(db.as_deref())),
+            "/healthz" => {
+                let (status, text) = liveness(db.as_deref());
+                (status, "text/plain", text.into())
+            }
+            _ => (StatusCode::NOT_FOUND, "text/plain", "try /metrics or /healthz\n".into()),
+        };
+        let mut response = Response::new(Full::from(text));
+        *response.status_mut() = status;
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(format));
+        response
+    }
+
+    fn render(&self, db: Option<&Db>) -> String {
+        let mut registry = Registry::with_prefix("sealstone");
+        registry.register(
+            "calls",
+            "Calls, by their status when the reply began",
+            self.calls.clone(),
+        );
+        registry.register("call_seconds", "Time until the reply began", self.seconds.clone());
+        registry.register("connections", "Open connections", self.connections.clone());
+        registry.register(
+            "sealed",
+            "1 until the store is open",
+            ConstGauge::new(i64::from(db.is_none())),
+        );
+        if let Some((db, watched)) = db.zip(self.store.get()) {
+            register_store(&mut registry, db, watched);
+        }
+        let mut text = String::new();
+        let _ = encode(&mut text, &registry);
+        text
+    }
+}
+
+/// A restart mends neither a full disk nor an outage, so a probe must not ask for one.
+fn liveness(db: Option<&Db>) -> (StatusCode, &'static str) {
+    match db.map(Condition::of) {
+        Some(Condition::Serving) => (StatusCode::OK, "serving\n"),
+        Some(Condition::OutOfSpace) => (StatusCode::OK, "out of space\n"),
+        Some(Condition::StorageFailing) => (StatusCode::OK, "storage failing\n"),
+        Some(Condition::Failed) => (StatusCode::SERVICE_UNAVAILABLE, "failed\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "sealed\n"),
+    }
+}
+
+fn register_store(registry: &mut Registry, db: &Db, watched: &Watched) {
+    let stats = db.stats();
+    let stable_lag =
+        if db.is_witnessed() { stats.sequence.saturating_sub(stats.stable_sequence) } else { 0 };
+    let gauges = [
+        ("healthy", "0 while new data is refused, for any cause", db.health().is_ok().into()),
+        ("out_of_space", "1 while the disk is full", stats.out_of_space.into()),
+        ("reserve_bytes", "Held on the disk for when it is full", stats.reserve_bytes),
+        ("sequence", "The number of the last change", stats.sequence),
+        ("stable_lag", "Changes that the witnesses do not cover yet", stable_lag),
+        (
+            "witnesses_failing",
+            "Witnesses that did not grant the last round",
+            stats.witnesses_failing,
+        ),
+        ("memory_used_bytes", "Of the engine's budget", stats.memory_used),
+        ("memory_budget_bytes", "The engine's budget", stats.memory_budget),
+        ("traffic_bytes", "Of the memory for clients", watched.memory.used() as u64),
+        (
+            "table_bytes",
+            "The size of all tables",
+            stats.levels.iter().map(|level| level.bytes).sum(),
+        ),
+        (
+            "level_zero_tables",
+            "Writers are slowed above 20",
+            stats.levels.first().map_or(0, |it| it.tables),
+        ),
+    ];
+    let counters = [
+        ("log_written_bytes", "Written to logs", stats.log_bytes_written),
+        ("flush_written_bytes", "Written by flushes", stats.flush_bytes_written),
+        ("compaction_written_bytes", "Written by compactions", stats.compaction_bytes_written),
+        ("stall_microseconds", "For which writers were held back", stats.stall_micros),
+        ("cache_hits", "Blocks found in the cache", stats.cache_hits),
+        ("cache_misses", "Blocks read from a file", stats.cache_misses),
+        ("witness_rounds", "Rounds that succeeded", stats.witness_rounds),
+        (
+            "memory_shortages",
+            "Times that a client was refused memory, or had to wait for it",
+            watched.memory.refusals(),
+        ),
+        (
+            "chore_failures",
+            "Failed tries to expire a lease or to clean etcd's history",
+            watched.feed.upgrade().map_or(0, |feed| feed.chore_failures()),
+        ),
+    ];
+    for (name, help, value) in gauges {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    for (name, help, value) in counters {
+        registry.register(name, help, ConstCounter::new(value));
+    }
+}

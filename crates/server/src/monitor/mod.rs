@@ -1,0 +1,7 @@
+//! What an operator sees of a server: its health and its metrics.
+
+mod health;
+mod metrics;
+
+pub(crate) use self::health::Health;
+pub(crate) use self::metrics::Metrics;
