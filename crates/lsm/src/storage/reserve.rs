@@ -11,7 +11,7 @@ use authcrypto::{Kind, Sealer};
 use parking_lot::Mutex;
 
 use super::Storage;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const PREFIX: &str = "reserve-";
 /// The largest file is this many times the size of the smallest.
@@ -81,7 +81,8 @@ impl Reserve {
             return Ok(());
         }
         let number = (0..=u16::MAX).find(|number| !files.contains(number));
-        let number = number.ok_or_else(|| Error::invalid("the reserve has too many files"))?;
+        let number =
+            number.ok_or_else(|| Error::new(ErrorKind::Io, "the reserve has too many files"))?;
         let name = name(number);
         let size = self.size_of(number);
         // No file system can compress this.

@@ -37,7 +37,8 @@ fn the_memory_budget_limits_a_proposal_and_never_a_logged_command() {
 fn a_request_id_ages_by_position_and_is_then_deleted() {
     let replica = Replica::follower(0);
     let is_repeat = |id, position| {
-        let applied = replica.machine.apply(write([put(1)], Some(id)), Context::logged_at(position));
+        let applied =
+            replica.machine.apply(write([put(1)], Some(id)), Context::logged_at(position));
         applied.unwrap().outcome == Outcome::AlreadyApplied
     };
     let is_stored = || replica.contents().iter().any(|(_, key, _)| key.ends_with(b"first"));
@@ -85,7 +86,8 @@ fn a_transaction_keeps_the_bounds_of_a_range_between_the_longest_keys() {
     keys.iter().for_each(|key| _ = machine.db().put(key, "").unwrap());
     let view = machine.view(Principal::Owner).unwrap();
     let tx = view.begin(Default::default()).unwrap();
-    let range = KeyRange { exclude_start: true, ..KeyRange::new(&keys[0]..=&keys[1]) };
+    let range =
+        KeyRange { exclude_start: true, ..KeyRange::new(keys[0].clone()..=keys[1].clone()) };
     tx.delete_range(range.into_bounds()).unwrap();
 
     let write = Action::Write(Write::of_transaction(&tx, None).unwrap());

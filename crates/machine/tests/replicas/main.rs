@@ -47,7 +47,7 @@ struct Coverage {
 
 #[test]
 fn two_unlike_stores_agree_on_every_reply_and_on_their_contents() {
-    let seeds = std::env::var("SIM_SEEDS").map_or(12, |count| count.parse().unwrap());
+    let seeds = std::env::var("SIM_STREAMS").map_or(12, |count| count.parse().unwrap());
     let mut coverage = Coverage::default();
     for seed in 0..seeds {
         if let Err(difference) = run(seed, Machine::apply, &mut coverage) {
@@ -63,7 +63,11 @@ fn two_unlike_stores_agree_on_every_reply_and_on_their_contents() {
 #[test]
 fn an_apply_that_reads_the_clock_is_caught() {
     /// Stores the day on which a lease ends, in place of its time to live.
-    fn apply(machine: &Machine, mut command: Command, context: Context) -> machine::Result<Applied> {
+    fn apply(
+        machine: &Machine,
+        mut command: Command,
+        context: Context,
+    ) -> machine::Result<Applied> {
         if let Some(Action::Etcd(etcd)) = &mut command.action
             && let Some(etcd::Action::GrantLease(lease)) = &mut etcd.action
         {
@@ -147,7 +151,8 @@ fn follow(
         next = log.partition_point(|entry| entry.position <= applied);
         coverage.crashes += 1;
         let history = follower.machine.history();
-        coverage.crashes_between_pieces += usize::from(history.is_ok_and(|it| it.state.is_unfinished));
+        coverage.crashes_between_pieces +=
+            usize::from(history.is_ok_and(|it| it.state.is_unfinished));
     }
     follower.disk.mend();
     Ok(follower)
