@@ -50,13 +50,13 @@ impl Client {
     /// [`TransactionOptions::retry_for`] says.
     pub async fn transact_with<T, E: From<Error>, F>(
         &self,
-        requested: TransactionOptions,
+        asked: TransactionOptions,
         mut work: impl FnMut(Transaction) -> F,
     ) -> std::result::Result<T, E>
     where
         F: Future<Output = std::result::Result<T, E>>,
     {
-        let mut options = requested;
+        let mut options = asked;
         let mut backoff = Backoff::new(options.retry_for.unwrap_or(RETRY_FOR));
         let mut conflicts = 0;
         loop {
@@ -79,7 +79,7 @@ impl Client {
                 Err(failure) => failure,
             };
             if was_denied_a_lock(options, &failure) {
-                options = requested;
+                options = asked;
                 conflicts += 1;
                 continue;
             }
