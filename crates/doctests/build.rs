@@ -9,7 +9,7 @@ const DOCS: &str = "../../docs";
 
 /// A block in `docs/` may go on from an earlier one, so it is given these imports and variables. A
 /// block in the README is given nothing, since a newcomer copies it as it is.
-const IMPORTS: &str = "use std::sync::Arc; use lsm::*;";
+const IMPORTS: &str = "use std::sync::Arc; use lsm::*; use ::witness;";
 const VARIABLES: &str = "db: Db, key: KeyFile, batch: Batch, users: Keyspace, log: Keyspace, \
     tx: Transaction, client: sealstone_client::Client, saved_token: String";
 

@@ -115,12 +115,13 @@ fn re_exports_are_followed_to_the_item_that_they_name() {
     sandbox.write(
         "lib.rs",
         "mod api {
-            pub mod backup { pub use crate::parts::{self as all, survey::survey}; }
+            pub mod backup { pub use crate::parts::{limits::{self as all}, survey::survey}; }
             use super::parts::*;
             impl Inner { pub fn open() {} }
         }
         mod parts {
             pub(crate) mod survey { pub fn survey() {} }
+            pub mod limits { pub use super::Inner; }
             pub struct Inner;
         }
         mod unrelated { pub struct Db; impl Db { pub fn private() {} } pub fn hidden() {} }
