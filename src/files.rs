@@ -5,10 +5,11 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use durable::{PRIVATE, parent, sync};
 use zeroize::Zeroizing;
 
 use crate::failure::{Failure, Result};
@@ -50,12 +51,8 @@ pub fn make_durable(path: &Path) -> Result<()> {
 /// Replaces a small file in one step, durably. Only its owner can read it.
 pub fn replace(path: &Path, text: &str) -> Result<()> {
     remove_old_draft(path, text);
-    let draft = draft_of(path);
-    drop(fs::remove_file(&draft));
-    let replaced = write_new(&draft, text)
-        .and_then(|()| fs::rename(&draft, path))
-        .and_then(|()| sync(parent(path)));
-    replaced.inspect_err(|_| drop(fs::remove_file(&draft))).map_err(|it| unwritable(path, it))
+    durable::replace(path, &draft_of(path), PRIVATE, text.as_bytes())
+        .map_err(|error| unwritable(path, error))
 }
 
 /// Makes a directory with these files, whose names may have one folder before them. Only its owner
@@ -100,7 +97,7 @@ fn fill(dir: &Path, files: &[(PathBuf, &str)]) -> io::Result<()> {
     for (name, text) in files {
         let path = dir.join(name);
         DirBuilder::new().recursive(true).mode(0o700).create(parent(&path))?;
-        write_new(&path, text)?;
+        durable::write_new(&path, PRIVATE, text.as_bytes())?;
         sync(parent(&path))?;
     }
     sync(dir)
@@ -121,11 +118,6 @@ fn make_draft_folder(path: &Path) -> io::Result<()> {
     Err(io::Error::other(format!("{} is in the way, and is not yours alone", path.display())))
 }
 
-fn write_new(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
-}
-
 /// Removes the draft `FILE.new` of an earlier release. A user's own file may have that name, so it is
 /// removed only if it holds the start of `text`.
 fn remove_old_draft(path: &Path, text: &str) {
@@ -140,14 +132,6 @@ fn draft_of(path: &Path) -> PathBuf {
     let mut name = OsString::from(".");
     name.extend([path.file_name().unwrap_or_default(), ".unfinished".as_ref()]);
     parent(path).join(name)
-}
-
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Failure {

@@ -16,6 +16,7 @@ use crate::store::{Location, local};
 const HOME: &str = "sealstone-dev";
 const STORE: &str = "sealstone-dev/store";
 const KEY: &str = "sealstone-dev/key";
+/// An earlier release may have left this draft of the key.
 const UNFINISHED_KEY: &str = "sealstone-dev/key.new";
 
 const PORT_VARIABLE: &str = "SEALSTONE_DEV_PORT";
@@ -65,8 +66,7 @@ fn key() -> Result<KeyFile> {
         if fs::exists(UNFINISHED_KEY).map_err(failed)? {
             fs::remove_file(UNFINISHED_KEY).map_err(failed)?;
         }
-        KeyFile::generate()?.save_new(UNFINISHED_KEY)?;
-        fs::rename(UNFINISHED_KEY, KEY).and_then(|()| home.sync_all()).map_err(failed)?;
+        KeyFile::generate()?.save_new(KEY)?;
     }
     Ok(KeyFile::load(KEY)?)
 }

@@ -1,7 +1,7 @@
 //! Registers as files in a directory, on a disk that the owner trusts.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -94,12 +94,8 @@ impl Witness for FileWitness {
         if held.as_deref() != expected {
             return Ok(held);
         }
-        let unfinished = path.with_extension("new");
-        let mut file = File::create(&unfinished)?;
-        file.write_all(new)?;
-        file.sync_all()?;
-        fs::rename(unfinished, &path)?;
-        directory.read(&path)
+        durable::replace(&path, &path.with_extension("new"), durable::SHARED, new)?;
+        Ok(Some(new.to_vec()))
     }
 }
 

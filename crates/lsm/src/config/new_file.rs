@@ -5,9 +5,8 @@
 //! and only then looks whether the name is free. Of two that race, one either loses its draft or
 //! sees the other's file.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use authcrypto::random_bytes;
@@ -18,7 +17,7 @@ const MAX_ATTEMPTS: usize = 100;
 
 /// Fails with [`ErrorKind::AlreadyExists`] if anything but an empty file is at `path`.
 pub(super) fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let dir = durable::parent(path);
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     // The draft's name must fit wherever the file's does.
     let prefix = format!(".{}.", name.chars().take(48).collect::<String>());
@@ -29,14 +28,13 @@ pub(super) fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
         }
         let id = hex::encode(random_bytes::<8>().map_err(io::Error::other)?);
         let draft = dir.join(format!("{prefix}{id}{SUFFIX}"));
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let mut file = durable::Draft::create(&draft, durable::PRIVATE)?;
         let renamed = remove_drafts(dir, &prefix, Some(&draft))
-            .and_then(|()| file.write_all(bytes))
-            .and_then(|()| file.sync_all())
+            .and_then(|()| file.write(bytes))
             .and_then(|()| check_free(path))
-            .and_then(|()| fs::rename(&draft, path));
-        match renamed.inspect_err(|_| drop(fs::remove_file(&draft))) {
-            Ok(()) => return File::open(dir)?.sync_all(),
+            .and_then(|()| file.rename(path));
+        match renamed {
+            Ok(()) => return Ok(()),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
