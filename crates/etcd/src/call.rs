@@ -13,9 +13,6 @@ use crate::error::{Result, from_backend, from_share};
 use crate::store::Store;
 use crate::wire::ResponseHeader;
 
-/// A command that is proposed again gets this many times the room that its reply had run out of.
-const ROOM_GROWTH: usize = 4;
-
 /// Who makes a call.
 pub struct Caller {
     /// Whose rights the call has.
@@ -82,48 +79,7 @@ impl Call {
         self.try_propose(action.into(), lease_slot).await.map_err(from_backend)
     }
 
-    /// Has a command applied whose reply may hold keys and values, of perhaps `expected` bytes.
-    ///
-    /// How much memory the client has left must not decide what a command does. So the room is set
-    /// aside first, and the command says how much that is. If it is refused for needing more, which
-    /// changes nothing, it is proposed again with more.
-    pub async fn propose_with_room(
-        &self,
-        action: etcd::Action,
-        expected: usize,
-    ) -> Result<etcd::Outcome> {
-        let mut room = self.reserve_between(0, expected)?;
-        loop {
-            let command = etcd::Command { reply_room: room as u64, action: Some(action.clone()) };
-            match self.try_propose(command, None).await {
-                Err(backend::Error::Machine(machine::Error::ReplyTooLarge(needed))) => {
-                    room = self.reserve_between(needed, needed.saturating_mul(ROOM_GROWTH))?;
-                }
-                outcome => return outcome.map_err(from_backend),
-            }
-        }
-    }
-
-    /// Sets aside `wanted` bytes for the reply, or as many as the client can get, but not under `least`.
-    fn reserve_between(&self, least: usize, wanted: usize) -> Result<usize> {
-        let share = &self.caller.share;
-        if share.reserve_reply(wanted).is_ok() {
-            return Ok(wanted);
-        }
-        share.reserve_reply(least).map_err(from_share)?;
-        let mut reserved = least;
-        let mut refused = wanted;
-        while reserved + 1 < refused {
-            let middle = reserved.midpoint(refused);
-            match share.reserve_reply(middle) {
-                Ok(()) => reserved = middle,
-                Err(_) => refused = middle,
-            }
-        }
-        Ok(reserved)
-    }
-
-    async fn try_propose(
+    pub async fn try_propose(
         &self,
         command: etcd::Command,
         lease_slot: Option<Charge>,

@@ -7,6 +7,7 @@
 mod call;
 mod error;
 mod readers;
+mod reply_room;
 mod service;
 mod settings;
 mod store;

@@ -39,7 +39,6 @@ impl Error {
                     | ErrorKind::NoSuchKeyspace
                     | ErrorKind::AlreadyExists
                     | ErrorKind::NotPrepared
-                    | ErrorKind::LockTimeout
             ),
             Self::Unreadable(_) => false,
         }

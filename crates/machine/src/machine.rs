@@ -26,29 +26,29 @@ pub struct Machine {
 
 /// How a backend wants one command to be committed.
 pub struct Context {
-    /// The command's position in a log. Logged commands are applied one at a time and in order, and
-    /// each position is stored in the same commit as its command's writes.
+    /// The command's position in a replicated log. Such *logged* commands are applied one at a time
+    /// and in order, and each position is stored in the same commit as its command's writes.
     ///
-    /// A command without one gets its place in the order when the engine commits it, so several may
-    /// be applied at once. Until then it is only a proposal: it waits for locks, and it is held to
-    /// the limits that follow from this store's memory budget. A logged command has passed those
-    /// before it got into the log, and is subject to neither.
+    /// A single server has no such log. Its commands get their place in the order when the engine
+    /// commits them, so several may be applied at once. Until then one is only a proposal: it waits
+    /// for transactions' locks, and is held to the limits that follow from the memory budget.
+    /// A logged command is subject to neither, so its proposer must have seen to both.
     pub position: Option<u64>,
     /// When the commit counts as done.
     pub durability: Durability,
-    /// The transaction that has made the command, on the one store where it ran. It keeps its locks
-    /// until the commit. Before its command gets into a log, it must have locked all that it read.
+    /// The transaction that has made the command or holds its locks, on the one store where it was
+    /// proposed. Before its command gets into a log, it must have locked all that it read.
     pub transaction: Option<Transaction>,
 }
 
 impl Context {
-    /// For the entry at `position` of a log, which has made it durable already.
+    /// For the entry at `position` of a replicated log, which has made it durable already.
     pub fn logged_at(position: u64) -> Self {
         Self { position: Some(position), durability: Durability::Buffered, transaction: None }
     }
 
-    /// For a command that has no log but the engine's own.
-    pub fn unlogged(durability: Durability) -> Self {
+    /// For a command of a single server, which `durability` alone makes durable.
+    pub fn standalone(durability: Durability) -> Self {
         Self { position: None, durability, transaction: None }
     }
 }
@@ -68,7 +68,10 @@ impl Machine {
     pub fn apply(&self, command: Command, context: Context) -> Result<Applied> {
         let Context { position, durability, transaction } = context;
         let committer = self.db.committer(durability, position);
-        let Some(position) = position else { return self.run(command, &committer, transaction) };
+        let Some(position) = position else {
+            // This is all that a single server needs.
+            return self.run(command, &committer, transaction);
+        };
         if position <= self.applied()? {
             return Err(Error::Unreadable("the command's position has been applied already"));
         }

@@ -1,15 +1,16 @@
 //! The writes of `sealstone.v1.Store`.
 
-use std::ops::Bound::Included;
+use std::ops::Bound::{self, Included};
 
 use lsm::{Committer, Swap, Transaction};
 use sealstone_proto::v1::{KeyRange, Right};
 
 use crate::command::{CompareAndSwap, Decide, Prepare, Write};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::outcome::{Applied, Outcome};
 use crate::view::View;
 
+/// [`View::batch`] checks the right to each key.
 pub(crate) fn write(
     view: &View,
     committer: &Committer<'_>,
@@ -46,7 +47,7 @@ pub(crate) fn resolve_request(
     Ok(Applied::without_position(outcome))
 }
 
-/// The rights to its writes are checked when they take effect, which is at the decision.
+/// A lock keeps others from writing, so each of the transaction's locks takes the right to write.
 pub(crate) fn prepare(
     view: &View,
     committer: &Committer<'_>,
@@ -54,7 +55,9 @@ pub(crate) fn prepare(
     transaction: Option<Transaction>,
 ) -> Result<Applied> {
     view.rights().require_anywhere(Right::Write)?;
-    Ok(Applied::done(committer.prepare(&prepare.name, &prepare.record, transaction)?))
+    let may_lock =
+        |keyspace: &str, first: &[u8], end: Bound<&[u8]>| require_write(view, keyspace, first, end);
+    committer.prepare_if(&prepare.name, &prepare.record, transaction, may_lock).map(Applied::done)
 }
 
 /// A commit needs the rights that its client has now. After a refusal the transaction stays
@@ -68,10 +71,12 @@ pub(crate) fn decide(view: &View, committer: &Committer<'_>, decide: Decide) -> 
     if !decide.commit {
         return Ok(Applied::done(committer.rollback_prepared(&name)?));
     }
-    let committed = committer.commit_prepared_if(&name, |keyspace, first, end| {
-        let range = KeyRange::new::<&[u8]>((Included(first), end));
-        let allowed = rights.require(keyspace, Right::Write, |prefix| range.is_within(prefix));
-        allowed.map_err(Error::from)
-    });
-    committed.map(Applied::done)
+    let may_write =
+        |keyspace: &str, first: &[u8], end: Bound<&[u8]>| require_write(view, keyspace, first, end);
+    committer.commit_prepared_if(&name, may_write).map(Applied::done)
+}
+
+fn require_write(view: &View, keyspace: &str, first: &[u8], end: Bound<&[u8]>) -> Result<()> {
+    let range = KeyRange::new::<&[u8]>((Included(first), end));
+    Ok(view.rights().require(keyspace, Right::Write, |prefix| range.is_within(prefix))?)
 }

@@ -5,8 +5,9 @@ use crate::etcd;
 /// The reply to a command that was not refused.
 #[derive(PartialEq)]
 pub struct Applied {
-    /// The command's position in its log. Without a log, it is the engine's sequence number after
-    /// the command, or 0 if the command has none to tell.
+    /// The command's place in the order, which a client is told as its `sequence`. In a replicated
+    /// log that is its position. On a single server it is the engine's sequence number after the
+    /// commit, and 0 where no reply has one: in etcd's API, for a mismatch, and for a resolved id.
     pub position: u64,
     /// What the command has found.
     pub outcome: Outcome,

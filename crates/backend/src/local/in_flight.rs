@@ -4,54 +4,59 @@
 //! A change of its client's rights is answered only once that command has ended, so no write lands
 //! after the revocation of its right has returned.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use machine::{ClientId, Principal};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 /// This is twice as long as a write waits for a lock.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// The clients that have commands under way. Each command holds a clone of its client's counter.
+/// The commands of clients that are under way.
 #[derive(Default)]
-pub(super) struct InFlight(Mutex<HashMap<ClientId, Arc<()>>>);
+pub(super) struct InFlight {
+    tickets: Mutex<Tickets>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+struct Tickets {
+    /// Each has its client, and a number that rises in the order of their beginning.
+    open: BTreeSet<(ClientId, u64)>,
+    next_number: u64,
+}
 
 /// Stands for a command, from before its rights are checked until it is answered.
 pub(super) struct Ticket {
     in_flight: Arc<InFlight>,
-    client: ClientId,
-    counter: Option<Arc<()>>,
+    key: (ClientId, u64),
 }
 
 impl InFlight {
     /// The owner's rights never change, so its commands need no ticket.
     pub fn enter(self: &Arc<Self>, principal: Principal) -> Option<Ticket> {
         let client = principal.client()?;
-        let counter = self.0.lock().entry(client).or_default().clone();
-        Some(Ticket { in_flight: self.clone(), client, counter: Some(counter) })
+        let mut tickets = self.tickets.lock();
+        let key = (client, tickets.next_number);
+        tickets.next_number += 1;
+        tickets.open.insert(key);
+        Some(Ticket { in_flight: self.clone(), key })
     }
 
-    /// Blocks until the commands that `client` has under way now have ended. Later ones get a new
-    /// counter, and are not waited for.
+    /// Blocks until the commands that `client` has under way now have ended.
     pub fn wait_for(&self, client: ClientId) {
-        let Some(counter) = self.0.lock().remove(&client) else { return };
-        let start = Instant::now();
-        while Arc::strong_count(&counter) > 1 && start.elapsed() < LONGEST_WAIT {
-            std::thread::sleep(POLL_INTERVAL);
-        }
+        let mut tickets = self.tickets.lock();
+        let earlier = (client, 0)..(client, tickets.next_number);
+        let is_open = |tickets: &mut Tickets| tickets.open.range(earlier.clone()).next().is_some();
+        self.ended.wait_while_for(&mut tickets, is_open, LONGEST_WAIT);
     }
 }
 
 impl Drop for Ticket {
-    /// Forgets a client that has no other command under way.
     fn drop(&mut self) {
-        let mut clients = self.in_flight.0.lock();
-        self.counter = None;
-        if clients.get(&self.client).is_some_and(|counter| Arc::strong_count(counter) == 1) {
-            clients.remove(&self.client);
-        }
+        self.in_flight.tickets.lock().open.remove(&self.key);
+        self.in_flight.ended.notify_all();
     }
 }

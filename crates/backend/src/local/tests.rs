@@ -81,7 +81,7 @@ fn what_a_crash_has_left_of_a_large_command_is_undone_at_the_next_start() {
     let dir = tempfile::tempdir().unwrap();
     let db = create(&dir);
     let machine = Machine::new(db.clone());
-    let apply = |command| machine.apply(command, Context::unlogged(Durability::Buffered));
+    let apply = |command| machine.apply(command, Context::standalone(Durability::Buffered));
     apply(command(etcd::Action::Start(0))).unwrap();
     (0..=255).for_each(|key| drop(apply(put(key)).unwrap()));
     let log = db.keyspace(".etcd.log").unwrap();

@@ -118,7 +118,7 @@ impl Writer {
             start(&self.machine, self.restored_at)?;
             self.is_started = true;
         }
-        let mut applied = self.machine.apply(command, Context::unlogged(Durability::Buffered))?;
+        let mut applied = self.machine.apply(command, Context::standalone(Durability::Buffered))?;
         if let Outcome::Etcd(outcome) = &mut applied.outcome {
             self.feed.note(&mut self.unpublished, outcome, lease_slot);
         }
@@ -184,7 +184,7 @@ fn own_command(action: etcd::Action) -> Command {
 
 fn start(machine: &Machine, restored_at: i64) -> machine::Result<()> {
     let command = own_command(etcd::Action::Start(restored_at));
-    machine.apply(command, Context::unlogged(Durability::Buffered)).map(drop)
+    machine.apply(command, Context::standalone(Durability::Buffered)).map(drop)
 }
 
 /// The history to publish. If it could not be readied yet, it is shown as it will be once it is.

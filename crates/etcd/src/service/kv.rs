@@ -10,11 +10,8 @@ use tonic::Status;
 use crate::call::{Call, reserve_reply};
 use crate::error::{Result, from_share};
 use crate::readers::Breadth;
+use crate::reply_room::propose_with_room;
 use crate::wire::{request_op::Request, response_op::Response, *};
-
-/// A write that returns keys or values first gets this much room for them, and as much again as its
-/// request takes, since a key's old value is often as large as its new one.
-const USUAL_REPLY_BYTES: usize = 16 << 10;
 
 pub(super) async fn range(call: Call, request: RangeRequest) -> Result<RangeResponse> {
     let is_one_key = request.range_end.is_empty() && request.revision <= 0;
@@ -161,7 +158,7 @@ async fn write(
     reply_like: Option<usize>,
 ) -> Result<(Option<Response>, Option<ResponseHeader>)> {
     let Outcome { response, state, .. } = match reply_like {
-        Some(bytes) => call.propose_with_room(action, USUAL_REPLY_BYTES + bytes).await?,
+        Some(bytes) => propose_with_room(call, action, bytes).await?,
         None => call.propose(action, None).await?,
     };
     Ok((response, call.store.header(state.revision)))

@@ -1,16 +1,16 @@
 //! The commits of a state machine that runs on top of the engine. No part of the stable API.
 //!
 //! A command that comes from a replicated log must have the same effect on every store. So a commit
-//! with a log position waits for no lock, and is held to no limit that follows from the memory
+//! with a log position ignores transactions' locks, and is held to no limit that follows from the memory
 //! budget. It stores the position together with its writes, and its request ids age by position.
-//! Without a position, each call here does what the public call of the same name does.
+//! Without a position, each call here does what its public counterpart does, such as [`Db::write`].
 
 use std::ops::Bound;
 
 use super::transact::{compare_and_swap, resolve_request, write_once};
 use super::{Batch, Db, Keyspace, Swap, Transaction};
 use crate::keyspace::LOG_POSITION;
-use crate::transaction::Written;
+use crate::transaction::{Written, locks_as_deletes};
 use crate::{Committed, Durability, Error, Position, Result, TransactionOptions};
 
 /// Makes the commit of one command. A call that turns out to write nothing stores no position.
@@ -60,7 +60,7 @@ impl Transaction {
     }
 
     /// Does [`lock_all`](Self::lock_all), and moves the writes into a record that also lists the
-    /// locks. The transaction may then only be dropped, or given to [`Committer::prepare`].
+    /// locks. The transaction may then only be dropped, or given to [`Committer::prepare_if`].
     #[doc(hidden)]
     pub fn take_prepare_record(&self) -> Result<Vec<u8>> {
         self.shared.with(|state| state.take_prepare_record())
@@ -87,7 +87,7 @@ impl Committer<'_> {
 
     /// Commits `batch`, unless a commit with the same `request_id` has been applied.
     ///
-    /// With a `transaction`, this is that one's commit. `batch` then holds only what
+    /// That is [`Db::write`] or [`Db::write_once`]. With a `transaction`, this is that one's commit. `batch` then holds only what
     /// [`take_writes`](Transaction::take_writes) has moved out of it.
     pub fn commit(
         &self,
@@ -103,7 +103,7 @@ impl Committer<'_> {
             };
         };
         transaction.shared.end(|mut state| {
-            state.join_command(self.durability, self.log_position);
+            state.join_command(self.durability, self.log_position)?;
             state.return_writes(batch.0)?;
             match request_id {
                 Some(id) => state.commit_once(id),
@@ -130,21 +130,26 @@ impl Committer<'_> {
 
     /// Prepares the transaction that `record` was [taken](Transaction::take_prepare_record) from.
     /// On any other store than the one where that `transaction` ran, this takes its locks.
-    pub fn prepare(
+    ///
+    /// First `check` must pass the keyspace, the first key and the end of each of those locks.
+    pub fn prepare_if<E: From<Error>>(
         &self,
         name: &str,
         record: &[u8],
         transaction: Option<Transaction>,
-    ) -> Result<Position> {
+        check: impl Fn(&str, &[u8], Bound<&[u8]>) -> Result<(), E>,
+    ) -> Result<Position, E> {
+        self.db.check_each_write(&locks_as_deletes(record)?, check)?;
         let has_locks = transaction.is_some();
         let begin = || self.db.begin(self.options().pessimistic(true));
-        transaction.map_or_else(begin, Ok)?.shared.end(|mut state| {
-            state.join_command(self.durability, self.log_position);
+        let prepared = transaction.map_or_else(begin, Ok)?.shared.end(|mut state| {
+            state.join_command(self.durability, self.log_position)?;
             if !has_locks {
                 state.lock_as_recorded(record)?;
             }
             state.write_prepare_record(name, record)
-        })
+        });
+        Ok(prepared?)
     }
 
     /// Commits a prepared transaction, if `check` passes the keyspace, the first key and the end of

@@ -41,10 +41,10 @@ impl Db {
         })
     }
 
-    /// The bytes that a prepared transaction holds, or 0 if there is none of this name. For the
-    /// server; no part of the stable API.
+    /// The bytes that a prepared transaction holds, or 0 if there is none of this name. It is `None`
+    /// while the transaction is being prepared or decided. For the server; no part of the stable API.
     #[doc(hidden)]
-    pub fn prepared_memory(&self, name: &str) -> Result<usize> {
+    pub fn prepared_memory(&self, name: &str) -> Result<Option<usize>> {
         self.engine().transactions().prepared_memory(name)
     }
 

@@ -45,6 +45,8 @@ pub(super) enum WriteGuard<'a> {
     Locked {
         _locks: Locks,
     },
+    /// The batch is in a replicated log. Whoever put it there has taken its locks before.
+    Logged,
 }
 
 impl TransactionManager {
@@ -76,20 +78,23 @@ impl TransactionManager {
     pub(super) fn lock_for_write(&self, batch: &WriteBatch) -> Result<WriteGuard<'_>> {
         self.writer.check_batch(batch)?;
         self.load_prepared()?;
+        if batch.is_logged() {
+            return Ok(WriteGuard::Logged);
+        }
         if let Some(gate) = self.table.gate.try_enter() {
             return Ok(WriteGuard::Unlocked { _gate: gate });
         }
         let new = || Locks::for_writer(&self.table);
-        let locks = self.lock_spans(&spans(batch), Mode::Blind, self.timeout_for(batch), new)?;
+        let locks = self.lock_spans(&spans(batch), Mode::Blind, new)?;
         Ok(WriteGuard::Locked { _locks: locks })
     }
 
-    /// Keeps every other writer, and every pessimistic reader, out of `range`, for the commit of `batch`.
-    pub(crate) fn lock_range(&self, range: KeyRange, batch: &WriteBatch) -> Result<Locks> {
+    /// Keeps every other writer, and every pessimistic reader, out of `range`.
+    pub(crate) fn lock_range(&self, range: KeyRange) -> Result<Locks> {
         self.writer.prepare_to_write()?;
         self.load_prepared()?;
         let new = || Locks::for_transaction(&self.table);
-        self.lock_spans(&[Span::Range(range.into())], Mode::Exclusive, self.timeout_for(batch), new)
+        self.lock_spans(&[Span::Range(range.into())], Mode::Exclusive, new)
     }
 
     /// Makes an empty set of locks for a pessimistic transaction.
@@ -97,23 +102,12 @@ impl TransactionManager {
         self.load_prepared().map(|()| Locks::for_transaction(&self.table))
     }
 
-    /// Only a prepared transaction's lock can stand against a logged batch, and it will not go away.
-    fn timeout_for(&self, batch: &WriteBatch) -> Duration {
-        if batch.is_logged() { Duration::ZERO } else { self.lock_timeout }
-    }
-
-    fn lock_spans(
-        &self,
-        spans: &[Span],
-        mode: Mode,
-        timeout: Duration,
-        new: impl Fn() -> Locks,
-    ) -> Result<Locks> {
+    fn lock_spans(&self, spans: &[Span], mode: Mode, new: impl Fn() -> Locks) -> Result<Locks> {
         let start = Instant::now();
         loop {
             let mut locks = new();
             let acquired = spans.iter().try_for_each(|span| {
-                let left = timeout.saturating_sub(start.elapsed());
+                let left = self.lock_timeout.saturating_sub(start.elapsed());
                 locks.acquire(span.clone(), mode, left).map(drop)
             });
             match acquired {

@@ -29,6 +29,6 @@ pub(crate) use self::lock_table::Mode;
 pub(crate) use self::manager::TransactionManager;
 pub use self::once::Committed;
 pub use self::options::TransactionOptions;
-pub(crate) use self::prepared::{PREFIX as PREPARED_PREFIX, extent, unreadable};
+pub(crate) use self::prepared::{PREFIX as PREPARED_PREFIX, extent, locks_as_deletes, unreadable};
 pub(crate) use self::shared::Shared;
 pub(crate) use self::state::State;

@@ -55,8 +55,8 @@ impl TransactionOptions {
         Self::default().durability(durability).outside_budget()
     }
 
-    /// Given a position, these options for the command there in a replicated log. Only a prepared
-    /// transaction's lock can stand in its way, and waiting would not change that.
+    /// Given a position, these options for the command there in a replicated log. Its proposer
+    /// has cleared the way, so it has no lock to wait for.
     pub(crate) fn at_log_position(self, log_position: Option<u64>) -> Self {
         if log_position.is_none() {
             return self;

@@ -125,11 +125,12 @@ impl TransactionManager {
         Ok(slots)
     }
 
-    /// The bytes that a prepared transaction holds, or 0 if there is none of this name.
-    pub(crate) fn prepared_memory(&self, name: &str) -> Result<usize> {
+    /// The bytes that a prepared transaction holds, or 0 if there is none of this name. It does not
+    /// wait for one that is being prepared or decided, and returns `None` then.
+    pub(crate) fn prepared_memory(&self, name: &str) -> Result<Option<usize>> {
         self.load_prepared()?;
         let slot = self.prepared.slot(&key(name)?);
-        Ok(slot.lock().as_ref().map_or(0, |(_, charge)| charge.amount()))
+        Ok(slot.try_lock().map(|held| held.as_ref().map_or(0, |(_, charge)| charge.amount())))
     }
 
     /// Commits a prepared transaction if there is a check, and otherwise rolls it back. If the
@@ -183,6 +184,21 @@ pub(crate) fn extent(operation: Operation<'_>) -> Option<Extent<'_>> {
         _ => Included(first),
     };
     Some((u32::from_be_bytes(*id), first, end))
+}
+
+/// A batch that deletes just the keys which `record` has locked, so that both can be checked alike.
+pub(crate) fn locks_as_deletes(record: &[u8]) -> Result<WriteBatch> {
+    let mut batch = WriteBatch::default();
+    for (span, _) in decode(record)?.0 {
+        match span {
+            Span::Key(key) => batch.push(Operation::Delete { key: &key }),
+            Span::Range(range) => {
+                batch.push(Operation::DeleteRange { start: &range.start, end: &range.end });
+            }
+            Span::Set(_) => return Err(unreadable()),
+        }
+    }
+    Ok(batch)
 }
 
 /// The locks of a record, and its encoded operations.

@@ -8,7 +8,7 @@ use hex::FromHex;
 ///
 /// A client is known by its key and not by a name. A name could be given to a second certificate,
 /// and the rights granted to that would bring the first back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub [u8; 16]);
 
 impl ClientId {

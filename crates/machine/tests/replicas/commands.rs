@@ -49,11 +49,13 @@ pub struct Proposal {
 pub struct Stream {
     rng: Rng,
     has_started: bool,
+    /// A transaction that stays open on the leader, whose lock the follower knows nothing of.
+    bystander: Option<Transaction>,
 }
 
 impl Stream {
     pub fn new(rng: Rng) -> Self {
-        Self { rng, has_started: false }
+        Self { rng, has_started: false, bystander: None }
     }
 
     /// Returns `None` if a transaction has failed before it could be proposed.
@@ -64,6 +66,10 @@ impl Stream {
             true => Principal::Owner,
             false => Principal::Client(self.client()),
         };
+        if self.rng.u8(..20) == 0 {
+            let key = self.key();
+            let _ = self.bystander.insert(begin(leader, true)).get_for_update(key);
+        }
         let mut transaction = None;
         let action = match kind {
             "commit" => {
@@ -75,6 +81,15 @@ impl Stream {
                 let tx = transaction.insert(self.transaction(leader, principal)?);
                 let record = tx.take_prepare_record().ok()?;
                 Action::Prepare(Prepare { name: self.pick(&["p", "q"]).into(), record })
+            }
+            "drop keyspace" => {
+                // A prepared transaction must keep its keyspaces, so the proposer locks it first.
+                let name = self.pick(&["a", "c", "default"]);
+                if let Ok(keyspace) = leader.db().keyspace(name) {
+                    let tx = transaction.insert(begin(leader, true));
+                    tx.keyspace(&keyspace).range_for_update(..).next().transpose().ok()?;
+                }
+                Action::DropKeyspace(name.into())
             }
             _ => self.native(kind).unwrap_or_else(|| Action::Etcd(self.etcd(kind, leader))),
         };
@@ -101,7 +116,6 @@ impl Stream {
                 commit: self.rng.bool(),
             }),
             "create keyspace" => Action::CreateKeyspace(self.keyspace()),
-            "drop keyspace" => Action::DropKeyspace(self.pick(&["a", "c", "default"]).into()),
             "grant access" => Action::GrantAccess(GrantAccess {
                 client: self.client().0.into(),
                 label: self.pick(&["", "label"]).into(),
@@ -119,8 +133,7 @@ impl Stream {
     /// Runs a transaction on the leader, up to just before its end.
     fn transaction(&mut self, leader: &Machine, principal: Principal) -> Option<Transaction> {
         let view = leader.view(principal).unwrap();
-        let options = TransactionOptions::default().lock_timeout(Duration::ZERO);
-        let tx = view.begin(options.pessimistic(self.rng.bool())).unwrap();
+        let tx = begin(leader, self.rng.bool());
         tx.get(self.key()).ok()?;
         if self.rng.bool() {
             tx.range(self.range().into_bounds()).try_for_each(|entry| entry.map(drop)).ok()?;
@@ -258,6 +271,11 @@ impl Stream {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(..choices.len())]
     }
+}
+
+fn begin(leader: &Machine, is_pessimistic: bool) -> Transaction {
+    let options = TransactionOptions::default().lock_timeout(Duration::ZERO);
+    leader.db().begin(options.pessimistic(is_pessimistic)).unwrap()
 }
 
 fn operation(request: Request) -> RequestOp {

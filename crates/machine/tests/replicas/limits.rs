@@ -1,11 +1,11 @@
 //! Commands at the edges, which a random stream does not reach.
 
 use lsm::{Durability, ErrorKind};
-use machine::command::{Action, Command, Write};
-use machine::{Context, Outcome, Principal, etcd};
+use machine::command::{Action, Command, GrantAccess, Prepare, Write};
+use machine::{ClientId, Context, Outcome, Principal, etcd};
 use prost::Message;
 use sealstone_proto::etcd::{RequestOp, TxnRequest, request_op::Request};
-use sealstone_proto::v1::{Entry, KeyRange, Operation, operation::Change};
+use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, Right, operation::Change};
 
 use crate::replica::Replica;
 
@@ -27,7 +27,7 @@ fn the_memory_budget_limits_a_proposal_and_never_a_logged_command() {
     let many_operations = write((0..800_000).map(|_| Change::Delete(Vec::new())), None);
     let large_transaction = write([put(2 << 20)], Some("id"));
     for (position, command) in (1..).zip([many_operations, large_transaction]) {
-        let proposed = machine.apply(command.clone(), Context::unlogged(Durability::Buffered));
+        let proposed = machine.apply(command.clone(), Context::standalone(Durability::Buffered));
         assert_eq!(proposed.err().unwrap().kind(), Some(ErrorKind::LimitExceeded));
         machine.apply(command, Context::logged_at(position)).unwrap();
     }
@@ -91,8 +91,43 @@ fn a_transaction_keeps_the_bounds_of_a_range_between_the_longest_keys() {
     tx.delete_range(range.into_bounds()).unwrap();
 
     let write = Action::Write(Write::of_transaction(&tx, None).unwrap());
-    let context = Context { transaction: Some(tx), ..Context::unlogged(Durability::Buffered) };
+    let context = Context { transaction: Some(tx), ..Context::standalone(Durability::Buffered) };
     machine.apply(Command::new(Principal::Owner, write), context).unwrap();
     let left: Vec<_> = machine.db().iter().map(|entry| entry.unwrap().0[0]).collect();
     assert_eq!(left, [1, 3]);
+}
+
+#[test]
+fn a_transaction_that_has_not_locked_its_reads_cannot_commit_from_a_log() {
+    let machine = Replica::leader(0).machine;
+    let tx = machine.db().begin(Default::default()).unwrap();
+    tx.put("k", tx.get("k").unwrap().unwrap_or_default()).unwrap();
+    let write = Action::Write(Write::of_transaction(&tx, None).unwrap());
+    let context = Context { transaction: Some(tx), ..Context::logged_at(1) };
+    let fault = machine.apply(Command::new(Principal::Owner, write), context).err().unwrap();
+    assert!(!fault.is_refusal(), "{fault}");
+    assert_eq!(machine.db().get("k").unwrap(), None);
+}
+
+#[test]
+fn a_prepare_needs_the_right_to_each_of_its_locks_when_it_is_applied() {
+    let machine = Replica::leader(0).machine;
+    let apply = |principal, action, transaction| {
+        let context = Context { transaction, ..Context::standalone(Durability::Buffered) };
+        machine.apply(Command::new(principal, action), context)
+    };
+    let client = ClientId([1; 16]);
+    let grant = Grant { right: Right::Write.into(), keyspace: None, prefix: b"b/".into() };
+    let grant = GrantAccess { client: client.0.into(), label: String::new(), grant };
+    apply(Principal::Owner, Action::GrantAccess(grant), None).unwrap();
+
+    for prefix in ["a/", "b/"] {
+        let tx = machine.db().begin(Default::default()).unwrap();
+        assert_eq!(tx.prefix(prefix).count(), 0);
+        tx.put("b/k", "").unwrap();
+        let prepare = Prepare { name: prefix.into(), record: tx.take_prepare_record().unwrap() };
+        let prepared = apply(Principal::Client(client), Action::Prepare(prepare), Some(tx));
+        assert_eq!(prepared.is_ok(), prefix == "b/");
+    }
+    assert_eq!(machine.db().prepared().unwrap(), ["b/"]);
 }

@@ -31,7 +31,8 @@ pub(crate) struct Change {
     pub lane: Lane,
     /// The transaction whose commit or prepare this is.
     pub transaction: Option<Transaction>,
-    /// Whatever must live until the change has been dealt with, even if the client has left.
+    /// Guards that must live until the change has been dealt with, even if the client has left, such
+    /// as a session's slots. They are dropped on any thread, so dropping them must not block.
     pub held: Box<dyn Send>,
 }
 

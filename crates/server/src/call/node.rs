@@ -24,8 +24,9 @@ pub(crate) enum Lane {
     Write,
     /// A compaction or a verification that a client has asked for.
     Maintenance,
-    /// A step of a pessimistic transaction. It needs no turn, as its slot stands for a thread.
-    Locking,
+    /// Work whose caller already holds a turn, or a pessimistic transaction's slot, which stands
+    /// for a thread. Whoever holds locks must not queue behind the threads that wait for them.
+    Reserved,
     /// The decision on a prepared transaction, for whose locks all writers may be waiting.
     Decision,
 }
@@ -80,7 +81,7 @@ impl Node {
             Lane::Write => &self.writers,
             Lane::Maintenance => &self.maintainers,
             Lane::Decision => &self.deciders,
-            Lane::Locking => return None,
+            Lane::Reserved => return None,
         };
         Some(threads.wait_for_one(party).await)
     }
@@ -105,7 +106,7 @@ impl Node {
         self.report(self.backend.confirm().await).await
     }
 
-    /// Like [`confirm`](Self::confirm), for calls that are only as fresh as the store can make them.
+    /// Like [`confirm`](Self::confirm), but does nothing on a store without witnesses.
     pub async fn confirm_if_witnessed(&self) -> Result<(), Status> {
         if self.db.is_witnessed() { self.confirm().await } else { Ok(()) }
     }

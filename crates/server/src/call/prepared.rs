@@ -49,10 +49,13 @@ impl PreparedShares {
         Recount { shares: self.clone(), name, _reserved: None }
     }
 
+    /// This may run where the connections do, so it does not wait for a command that is writing the
+    /// transaction's record. That command's own recount follows.
     fn recount(&self, name: &str) {
         let mut by_name = self.by_name.lock();
+        let Some(bytes) = self.db.prepared_memory(name).unwrap_or(Some(0)) else { return };
         by_name.remove(name);
-        if let Ok(bytes @ 1..) = self.db.prepared_memory(name) {
+        if bytes > 0 {
             let mut charge = self.memory.charge(self.party(name));
             charge.set(bytes);
             by_name.insert(name.to_owned(), charge);

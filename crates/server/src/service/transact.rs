@@ -50,11 +50,11 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Resul
         }
         let is_last = matches!(request.step, Some(Step::Commit(_) | Step::Prepare(_)));
         let is_read = request.step.is_some() && !is_last;
-        let lane = match is_last {
-            _ if begin.pessimistic => Lane::Locking,
-            true => Lane::Write,
-            false => Lane::Read,
-        };
+        if is_last && !begin.pessimistic {
+            // The step may take locks, so one turn covers both it and its command.
+            session.hold(call.node.wait_for_thread(Lane::Write, party).await);
+        }
+        let lane = if is_last || begin.pessimistic { Lane::Reserved } else { Lane::Read };
         let answer = answer(&call, session, request, lane, durability).await;
         let is_confirmed_now = match &answer {
             Ok(_) => is_read && needs_confirming,

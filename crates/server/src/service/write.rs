@@ -89,7 +89,7 @@ pub(super) async fn commit(
     Ok((applied?, call.node.heartbeat(is_stable)?))
 }
 
-/// A request id as the store keeps it, which is after its client's scope.
+/// A request id as the store keeps it, prefixed with its client's scope.
 pub(super) fn request_id(call: &Call, id: &[u8]) -> Result<Vec<u8>> {
     if !(1..=MAX_REQUEST_ID_LEN).contains(&id.len()) {
         let message = format!("a request id has 1 to {MAX_REQUEST_ID_LEN} bytes");

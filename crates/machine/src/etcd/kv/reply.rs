@@ -1,8 +1,11 @@
 //! Keeping a reply within the memory that there is for it.
 
-use sealstone_proto::etcd::{KeyValue, ResponseHeader};
+use prost::Message;
+use sealstone_proto::etcd::request_op::Request;
+use sealstone_proto::etcd::{KeyValue, RangeRequest, ResponseHeader, TxnRequest};
 
 use crate::error::Result;
+use crate::etcd::command::Action;
 
 /// The size of a reply that is being built.
 pub struct ReplySize<'a> {
@@ -38,4 +41,29 @@ const ENTRY_BYTES: usize = 80;
 /// The header of a reply within a transaction, which holds only the revision.
 pub(super) fn bare_header(revision: i64) -> Option<ResponseHeader> {
     Some(ResponseHeader { revision, ..ResponseHeader::default() })
+}
+
+/// The ranges whose keys and values the reply to `action` may hold, whichever branch it takes.
+pub fn returned_ranges(action: &Action) -> Vec<RangeRequest> {
+    let request = match action {
+        Action::Put(put) => Request::Put(put.clone()),
+        Action::DeleteRange(delete) => Request::DeleteRange(delete.clone()),
+        Action::Txn(encoded) => Request::Txn(TxnRequest::decode(&**encoded).unwrap_or_default()),
+        _ => return Vec::new(),
+    };
+    ranges_in(request)
+}
+
+fn ranges_in(request: Request) -> Vec<RangeRequest> {
+    let range = |key, range_end| vec![RangeRequest { key, range_end, ..RangeRequest::default() }];
+    match request {
+        Request::Range(range) => vec![range],
+        Request::Put(put) if put.prev_kv => range(put.key, Vec::new()),
+        Request::DeleteRange(delete) if delete.prev_kv => range(delete.key, delete.range_end),
+        Request::Put(_) | Request::DeleteRange(_) => Vec::new(),
+        Request::Txn(txn) => {
+            let operations = txn.success.into_iter().chain(txn.failure);
+            operations.filter_map(|operation| operation.request).flat_map(ranges_in).collect()
+        }
+    }
 }
