@@ -23,16 +23,28 @@ pub struct Draft {
 
 impl Draft {
     /// Creates an empty draft. It fails if anything is at `path`, so it never follows a link.
+    ///
+    /// # Errors
+    ///
+    /// `AlreadyExists` in that case, or any other error of the system.
     pub fn create(path: &Path, mode: u32) -> io::Result<Self> {
         Ok(Self { file: create(path, mode)?, path: path.into(), is_renamed: false })
     }
 
     /// Writes and syncs the contents.
+    ///
+    /// # Errors
+    ///
+    /// The system's error, such as that of a full disk.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         write_and_sync(&mut self.file, bytes)
     }
 
     /// Gives the draft its final name durably, in place of any file of that name.
+    ///
+    /// # Errors
+    ///
+    /// The system's error. If only the sync has failed, the file has its name, but may lose it.
     pub fn rename(mut self, path: &Path) -> io::Result<()> {
         fs::rename(&self.path, path)?;
         self.is_renamed = true;
@@ -50,6 +62,10 @@ impl Drop for Draft {
 
 /// Replaces the file at `path` in one step. A `draft` that a killed process has left is removed
 /// first, so the caller must see to it that no other process is writing one.
+///
+/// # Errors
+///
+/// The system's error. `path` then has either its old contents or all of the new.
 pub fn replace(path: &Path, draft: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
     let _ = fs::remove_file(draft);
     let mut draft = Draft::create(draft, mode)?;
@@ -58,11 +74,19 @@ pub fn replace(path: &Path, draft: &Path, mode: u32, bytes: &[u8]) -> io::Result
 }
 
 /// Writes and syncs a new file under its final name. It is for the files in a draft of a directory.
+///
+/// # Errors
+///
+/// `AlreadyExists` if anything is at `path`. After any other error a part of the file may be there.
 pub fn write_new(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
     write_and_sync(&mut create(path, mode)?, bytes)
 }
 
 /// Syncs a file or a directory.
+///
+/// # Errors
+///
+/// The system's error, if `path` cannot be opened or synced.
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }

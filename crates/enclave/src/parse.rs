@@ -4,6 +4,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 /// Parses `1048576`, `64M`, `64MB` or `64 MiB`. Every unit is a power of 1024.
+///
+/// # Errors
+///
+/// Says what was expected, if `text` is not of that form or the number is too large.
 pub fn size(text: &str) -> Result<usize, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
@@ -20,12 +24,20 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
 }
 
 /// Parses a number of seconds, which may have a fraction.
+///
+/// # Errors
+///
+/// Says what was expected, if `text` is no number, or is negative or too large.
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds")
 }
 
 /// Parses an IP address and a port. The only host name that it knows is `localhost`.
+///
+/// # Errors
+///
+/// Says what was expected, if `text` is not of that form.
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.replace("localhost:", "127.0.0.1:");
     text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7700")

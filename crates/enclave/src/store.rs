@@ -96,11 +96,19 @@ pub struct Location {
 
 impl Location {
     /// Creates an empty store.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Db::create_in`].
     pub fn create(&self) -> lsm::Result<Db> {
         Db::create_in(self.storage.clone(), &self.key, self.options.clone())
     }
 
     /// Opens the store, and tells the user if recovery has dropped a torn write.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Db::open_in`].
     pub fn open(&self, access: Access) -> lsm::Result<Db> {
         let options = self.options.clone().read_only(access == Access::Read);
         let db = Db::open_in(self.storage.clone(), &self.key, options)?;
@@ -114,6 +122,10 @@ impl Location {
     }
 
     /// Opens the store for writing. If there is none, it creates one and tells the user.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Db::open_in`] and [`Db::create_in`].
     pub fn open_or_create(&self) -> lsm::Result<Db> {
         match self.open(Access::Write) {
             Err(error) if error.kind() == ErrorKind::NotAStore => {
