@@ -150,7 +150,8 @@ pub(crate) fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
         if x != y {
             return u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y));
         }
-        (a, b) = (a_rest, b_rest);
+        a = a_rest;
+        b = b_rest;
     }
     match a.iter().zip(b).find(|(x, y)| x != y) {
         Some((x, y)) => x.cmp(y),

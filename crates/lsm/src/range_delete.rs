@@ -59,7 +59,8 @@ impl RangeDeletes {
                         list.push(delete.sequence);
                     }
                 }
-                (low, high) = (low.div_ceil(2), high / 2);
+                low = low.div_ceil(2);
+                high = high / 2;
             }
         }
         Self { nodes, ..set }

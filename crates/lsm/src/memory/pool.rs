@@ -28,7 +28,9 @@ struct Clock {
 
 impl Pool {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
-        let (used, granted, clock) = Default::default();
+        let used = AtomicUsize::new(0);
+        let granted = AtomicUsize::new(0);
+        let clock = Mutex::default();
         Arc::new(Self { limit, used, granted, clock })
     }
 

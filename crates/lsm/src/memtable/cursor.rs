@@ -35,7 +35,8 @@ impl MemCursor {
         direction: Direction,
         at: Sequence,
     ) -> Self {
-        let (batch, value) = Default::default();
+        let batch = VecDeque::new();
+        let value = Vec::new();
         let weak = Arc::downgrade(memtable);
         let mut cursor = Self { memtable: weak, range, direction, at, batch, batch_len: 4, value };
         cursor.refill(memtable, None);

@@ -185,7 +185,9 @@ impl TableBuilder {
         if self.blocks.is_full() {
             self.finish_partition()?;
         }
-        (self.block_start, self.block_keys, self.block_value_bytes) = (self.size(), 0, 0);
+        self.block_start = self.size();
+        self.block_keys = 0;
+        self.block_value_bytes = 0;
         Ok(())
     }
 

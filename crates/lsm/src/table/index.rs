@@ -53,7 +53,8 @@ impl Index {
         let mut ends = Vec::with_capacity(fences.len());
         let mut end = extent.start;
         for _ in 0..fences.len() {
-            let (body_len, tail_len): (u64, u32) = (input.varint()?, input.number()?);
+            let body_len = input.varint()?;
+            let tail_len: u32 = input.number()?;
             end = end.checked_add(body_len)?.checked_add(tail_len.into())?;
             ends.push(SpanEnd { end, tail_len });
         }

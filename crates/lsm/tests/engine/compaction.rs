@@ -33,7 +33,8 @@ fn deleted_data_leaves_the_disk_once_no_snapshot_sees_it() {
 fn a_seek_past_100_000_deletions_clears_them_away() {
     let dir = Dir::new();
     let db = dir.create(Options::default());
-    let (mut puts, mut deletes) = (Batch::new(), Batch::new());
+    let mut puts = Batch::new();
+    let mut deletes = Batch::new();
     for i in 0..100_000 {
         puts.put(name(i), "value");
         deletes.delete(name(i));

@@ -46,7 +46,8 @@ fn a_close_among_writers_keeps_exactly_what_was_acknowledged() {
         let durability = [Durability::Buffered, Durability::Synced][id % 2];
         let mut written = Vec::new();
         loop {
-            let (key, mut batch) = (name(written.len() * 16 + id), Batch::new());
+            let key = name(written.len() * 16 + id);
+            let mut batch = Batch::new();
             batch.put(&key, "v");
             match db.write(batch, durability) {
                 Ok(position) => written.push((key.into_bytes(), position.sequence())),

@@ -33,7 +33,8 @@ fn an_older_copy_is_refused_unchanged_and_stays_refused_as_it_grows() {
     let dir = new_store();
     write(&dir, 2);
     let old = dir.copy();
-    let (heartbeat, before) = (write(&dir, 2), old.files());
+    let heartbeat = write(&dir, 2);
+    let before = old.files();
     assert_eq!(verdict(&old, &heartbeat), Some(ErrorKind::RolledBack));
     assert_eq!(old.files(), before);
     for _ in 0..3 {

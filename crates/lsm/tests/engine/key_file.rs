@@ -8,7 +8,8 @@ use crate::support::{Dir, kind, tiny};
 
 #[test]
 fn a_saved_key_is_private_and_never_overwritten() {
-    let (dir, key) = (Dir::new(), KeyFile::generate().unwrap());
+    let dir = Dir::new();
+    let key = KeyFile::generate().unwrap();
     let path = dir.path().join("key");
     key.save_new(&path).unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -41,7 +42,8 @@ fn only_optional_fields_may_be_unknown_and_no_error_shows_the_secret() {
 #[test]
 fn a_key_file_that_names_a_store_opens_no_other() {
     let for_store = |id: &str| {
-        let (secret, id) = ("07".repeat(32), id.repeat(16));
+        let secret = "07".repeat(32);
+        let id = id.repeat(16);
         KeyFile::parse(&format!("sealstone-key 1\nsecret = {secret}\nstore = {id}")).unwrap()
     };
     let dir = Dir::new();
@@ -54,7 +56,9 @@ fn a_key_file_that_names_a_store_opens_no_other() {
 }
 
 fn clean_text() -> String {
-    let (secret, store, register) = ("ab".repeat(32), "cd".repeat(16), "ef".repeat(32));
+    let secret = "ab".repeat(32);
+    let store = "cd".repeat(16);
+    let register = "ef".repeat(32);
     format!(
         "sealstone-key 1\nsecret = {secret}\nstore = {store}\nregister = {register}\nliars = 0\n\
          witness = https://w.example/#top ca=QQ==\nwitness = file:/owners'\n"
@@ -89,7 +93,8 @@ fn a_key_file_as_people_save_and_type_it_reads_as_a_clean_one() {
 
 #[test]
 fn a_key_file_that_cannot_be_read_is_refused_for_the_right_reason() {
-    let (dir, text) = (Dir::new(), clean_text());
+    let dir = Dir::new();
+    let text = clean_text();
     let edited = |from: &str, to: &str| text.replacen(from, to, 1).into_bytes();
     for (bytes, reason) in [
         (edited("= ab", "= \"ab"), "line 2 of the key file has a quote"),

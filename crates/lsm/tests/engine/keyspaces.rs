@@ -27,8 +27,10 @@ fn a_dropped_keyspace_is_gone_with_its_handles_and_its_space() {
 
 #[test]
 fn bad_names_and_other_stores_handles_are_refused() {
-    let (dir, other_dir) = (Dir::new(), Dir::new());
-    let (db, other) = (dir.create(tiny()), other_dir.create(tiny()));
+    let dir = Dir::new();
+    let other_dir = Dir::new();
+    let db = dir.create(tiny());
+    let other = other_dir.create(tiny());
     assert_eq!(kind(db.create_keyspace("")), Some(ErrorKind::InvalidInput));
     assert_eq!(kind(db.create_keyspace(&"n".repeat(256))), Some(ErrorKind::LimitExceeded));
     assert_eq!(kind(db.drop_keyspace("default")), Some(ErrorKind::InvalidInput));

@@ -14,7 +14,8 @@ fn batch_of(size: usize) -> Batch {
 fn the_largest_key_value_and_batch_survive_a_kill_and_a_compaction() {
     let dir = Dir::new();
     let db = dir.create(Options::default());
-    let (key, value) = (vec![9; MAX_KEY_LEN], vec![5; MAX_VALUE_LEN]);
+    let key = vec![9; MAX_KEY_LEN];
+    let value = vec![5; MAX_VALUE_LEN];
     db.put(&key, &value).unwrap();
     db.put("", "").unwrap();
     db.write(batch_of(MAX_BATCH_SIZE), Durability::Synced).unwrap();
@@ -31,7 +32,8 @@ fn the_largest_key_value_and_batch_survive_a_kill_and_a_compaction() {
 fn past_a_limit_nothing_is_logged() {
     let dir = Dir::new();
     let db = dir.create(tiny());
-    let (before, key) = (dir.files(), vec![0; MAX_KEY_LEN + 1]);
+    let before = dir.files();
+    let key = vec![0; MAX_KEY_LEN + 1];
     let mut batch = batch_of(MAX_BATCH_SIZE);
     batch.delete("k");
     let mut crowd = Batch::new();

@@ -110,9 +110,11 @@ fn check(snapshot: &Snapshot, map: &Map, key: &Bytes, bounds: &Bounds, ends: u64
 }
 
 fn write(db: &Db, maps: &mut [Map; 2], writes: Vec<(usize, Write)>, sync: bool) {
-    let (mut batch, expected) = (Batch::new(), db.stats().sequence + writes.len() as u64);
+    let mut batch = Batch::new();
+    let expected = db.stats().sequence + writes.len() as u64;
     for (space, write) in writes {
-        let (keyspace, map) = (db.keyspace(SPACES[space]).unwrap(), &mut maps[space]);
+        let keyspace = db.keyspace(SPACES[space]).unwrap();
+        let map = &mut maps[space];
         match write {
             Write::Put(key, value) => {
                 batch.put_in(&keyspace, &key, &value);
@@ -137,7 +139,8 @@ fn run(options: &Options, steps: Vec<Step>) {
     let mut db = dir.create(options.clone());
     db.create_keyspace(SPACES[1]).unwrap();
     let mut maps = [Map::new(), Map::new()];
-    let (mut snapshots, mut scans) = (Vec::<(Snapshot, [Map; 2])>::new(), Vec::new());
+    let mut snapshots = Vec::<(Snapshot, [Map; 2])>::new();
+    let mut scans = Vec::new();
     for (turn, step) in steps.into_iter().chain([Step::Reopen]).enumerate() {
         match step {
             Step::Write(writes, sync) => write(&db, &mut maps, writes, sync),
@@ -171,7 +174,8 @@ fn run(options: &Options, steps: Vec<Step>) {
             Step::Flush => db.flush().unwrap(),
             Step::Compact => db.compact().unwrap(),
             Step::Reopen | Step::Kill => {
-                (snapshots, scans) = Default::default();
+                snapshots.clear();
+                scans.clear();
                 db.wait_for_compaction().unwrap();
                 let heartbeat = db.heartbeat().unwrap();
                 let killed = matches!(step, Step::Kill).then(|| dir.copy());

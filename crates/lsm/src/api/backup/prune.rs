@@ -160,7 +160,10 @@ impl<'a> Pruning<'a> {
             let mut is_good = is_whole && tables_of(&catalog).all(|table| files.contains(&table));
             if let Some(key) = must_verify.filter(|_| is_good) {
                 match self.place.verify(Some(number), key, |_| {}) {
-                    Ok(_) => (pruned.verified, must_verify) = (Some(number), None),
+                    Ok(_) => {
+                        pruned.verified = Some(number);
+                        must_verify = None;
+                    }
                     Err(error) if error.kind() == ErrorKind::Tampered => is_good = false,
                     // It is from before a rotation, and must be taken as it looks.
                     Err(error) if error.kind() == ErrorKind::WrongKey => wrong_key = Some(error),

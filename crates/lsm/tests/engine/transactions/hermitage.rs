@@ -28,7 +28,8 @@ fn check(schedule: &Schedule) {
         let (_dir, db) = store();
         let mut open: Vec<_> =
             (0..count).map(|who| Some(begin(&db, kinds >> who & 1 == 1))).collect();
-        let (mut seen, mut committed) = (vec![Vec::new(); count], Vec::new());
+        let mut seen = vec![Vec::new(); count];
+        let mut committed = Vec::new();
         for &(who, step) in schedule {
             if flushes {
                 db.flush().unwrap();

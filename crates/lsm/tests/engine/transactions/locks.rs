@@ -13,7 +13,8 @@ use crate::support::{Dir, kind, name};
 #[test]
 fn plain_writes_respect_locks_and_plain_reads_do_not_wait() {
     let (_dir, db) = store();
-    let (other, tx) = (db.create_keyspace("other").unwrap(), begin(&db, true));
+    let other = db.create_keyspace("other").unwrap();
+    let tx = begin(&db, true);
     tx.get("1").unwrap();
     assert_eq!(tx.range("k".."l").count() + tx.keyspace(&other).range(..).count(), 0);
     let mut large = Batch::new();

@@ -8,25 +8,35 @@ use crate::support::{Dir, tiny};
 #[test]
 fn a_transaction_matches_a_sorted_map() {
     let dir = Dir::new();
-    let (db, mut rng) = (dir.create(tiny()), fastrand::Rng::with_seed(1));
+    let db = dir.create(tiny());
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut committed = BTreeMap::<Vec<u8>, Vec<u8>>::new();
     for _ in 0..500 {
-        let (tx, mut map) = (begin(&db, rng.bool()), committed.clone());
+        let tx = begin(&db, rng.bool());
+        let mut map = committed.clone();
         for _ in 0..rng.usize(..24) {
             let mut keys = [(); 2].map(|()| vec![rng.u8(..12); rng.usize(..3)]);
-            let (key, value) = (keys[0].clone(), vec![rng.u8(..); rng.usize(..40)]);
+            let key = keys[0].clone();
+            let value = vec![rng.u8(..); rng.usize(..40)];
             keys.sort();
             let [start, end] = keys;
             match rng.usize(..12) {
-                0..6 => drop((tx.put(&key, &value).unwrap(), map.insert(key, value))),
-                6 => drop((tx.delete(&key).unwrap(), map.remove(&key))),
+                0..6 => {
+                    tx.put(&key, &value).unwrap();
+                    map.insert(key, value);
+                }
+                6 => {
+                    tx.delete(&key).unwrap();
+                    map.remove(&key);
+                }
                 7 => {
                     tx.delete_range(&start..&end).unwrap();
                     map.retain(|key, _| !(&start..&end).contains(&key));
                 }
                 8 => assert_eq!(tx.get(&key).unwrap().as_ref(), map.get(&key)),
                 _ => {
-                    let (mut ours, mut theirs) = (tx.range(&start..=&end), map.range(start..=end));
+                    let mut ours = tx.range(&start..=&end);
+                    let mut theirs = map.range(start..=end);
                     loop {
                         let (found, expected) = match rng.bool() {
                             true => (ours.next(), theirs.next()),
