@@ -8,16 +8,19 @@
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # use std::sync::Arc;
 //! # use lsm::{Db, Options, backup::{Backups, Restore}, storage::LocalStorage};
-//! # let (data, place, elsewhere) = (tempfile::tempdir()?, tempfile::tempdir()?, tempfile::tempdir()?);
+//! # let data = tempfile::tempdir()?;
+//! # let place = tempfile::tempdir()?;
+//! # let elsewhere = tempfile::tempdir()?;
 //! # let key = lsm::KeyFile::generate()?;
 //! # let db = Db::create(&data, &key, Options::default())?;
 //! db.put("k", "v")?;
 //! let backups = Backups::new(Arc::new(LocalStorage::new(&place)?));
-//! db.back_up(&backups, |_| {})?;
+//! let added = db.back_up(&backups, |_| {})?;
+//! assert_eq!(backups.verify(None, &key, |_| {})?.number, added.number);
 //!
 //! let target = Arc::new(LocalStorage::new(&elsewhere)?);
 //! let restored = backups.restore(target, &key, Options::default(), Restore::default(), |_| {})?;
-//! assert!(restored.get("k")?.is_some());
+//! assert_eq!(restored.get("k")?, Some(b"v".to_vec()));
 //! # Ok(())
 //! # }
 //! ```

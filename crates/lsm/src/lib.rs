@@ -18,6 +18,62 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Errors
+//!
+//! Every [`Error`] has an [`ErrorKind`]. The lists below give the kinds that whole groups of calls
+//! share. Each function names its group, and the kinds that are its own.
+//!
+//! ## Read errors
+//!
+//! Any call that reads an open store can fail with these kinds:
+//!
+//! - `Closed` if the store has been closed.
+//! - `Tampered` if this call or an earlier one has found a changed, cut or missing file.
+//! - `Io` if the host fails to read a file.
+//! - `NewerFormat` if a later release wrote a table or a record.
+//! - `Fenced` if a file is missing because another instance has taken the store over, and
+//!   `NoQuorum` if too few witnesses answer to tell whether one has.
+//! - `NoSuchKeyspace` if the keyspace has been dropped, and `InvalidInput` if its handle is from
+//!   another store or from an earlier open.
+//! - `LimitExceeded` if a key is longer than [`MAX_KEY_LEN`].
+//! - `OutOfMemory`, for a scan, if open scans and transactions fill their share of the memory
+//!   budget.
+//!
+//! ## Maintenance errors
+//!
+//! Any call that changes the store's files, such as a flush or a compaction, can fail with the read
+//! errors, and with these kinds:
+//!
+//! - `ReadOnly` if the store was opened read-only.
+//! - `OutOfSpace` if the disk has no room for the work.
+//! - `Io` if the host fails to write or sync a file.
+//! - `WritesHalted` if an earlier failure has stopped all writes.
+//! - `Fenced` if another instance has taken the store over.
+//!
+//! ## Write errors
+//!
+//! Any write can fail with the maintenance errors, and with these kinds:
+//!
+//! - `LimitExceeded` if a key, a value or the batch is too large.
+//! - `LockTimeout` if a transaction holds a lock on one of the keys for too long.
+//! - `InvalidInput` if the write is [`Stable`](Durability::Stable) and the store has no witnesses,
+//!   and `NoQuorum` if it is stable and the last witness round has failed.
+//! - `OutcomeUnknown` if the write failed on its way to the log or to the witnesses. It will turn
+//!   out to be either whole or absent.
+//!
+//! ## Transaction errors
+//!
+//! Any call on a [`Transaction`] can fail with the read errors, and with the kinds below. An error
+//! rolls the transaction back, and every later call repeats it.
+//!
+//! - `Conflict` if the transaction was rolled back to break a deadlock, or one of its keyspaces was
+//!   dropped and created again. Running it again may succeed.
+//! - `LockTimeout` if a pessimistic transaction waits too long for a lock.
+//! - `LimitExceeded` if the transaction has grown too large for the memory budget, or has scanned
+//!   or deleted more than 4,096 ranges.
+//! - `OutOfMemory` if other transactions and scans leave no room for it now.
+//! - `InvalidInput` if the transaction has already ended.
 
 mod api;
 mod background;

@@ -1,4 +1,4 @@
-//! Hooks for the simulator. No part of the stable API.
+//! Hooks for the simulator. They are no part of the stable API.
 //!
 //! The feature also adds [`Options::manual_background`](crate::Options::manual_background),
 //! [`Db::step`](crate::Db::step) and

@@ -10,6 +10,23 @@ use crate::key::KeyspaceId;
 /// Writes that [`Db::write`](crate::Db::write) applies in order, all or none.
 ///
 /// If one of them is over a limit, `write` says so and applies none.
+///
+/// # Examples
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let key = lsm::RootKey::from_bytes([7; 32]);
+/// # let db = lsm::Db::create(&dir, &key, lsm::Options::default())?;
+/// db.put("inbox/1", "hello")?;
+///
+/// let mut batch = lsm::Batch::new();
+/// batch.delete("inbox/1").put("archive/1", "hello");
+/// db.write(batch, lsm::Durability::Synced)?;
+///
+/// assert_eq!(db.get("inbox/1")?, None);
+/// assert_eq!(db.get("archive/1")?, Some(b"hello".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Batch(pub(super) WriteBatch);
 

@@ -13,6 +13,10 @@ impl Db {
     /// budget.
     ///
     /// It is refused while a key rotation that failed has yet to retire the old register.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`export`](Self::export) and of [`Backups::add`].
     pub fn back_up(&self, backups: &Backups, report: impl FnMut(Progress)) -> Result<Added> {
         let export = self.export()?;
         backups.add(
@@ -24,6 +28,12 @@ impl Db {
     }
 
     /// The first half of [`back_up`](Self::back_up), for when [`Backups::add`] runs elsewhere.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the last key rotation did not finish, or one of the
+    /// [maintenance errors](crate#maintenance-errors). A read-only store and a disk too full for a
+    /// flush are not errors.
     pub fn export(&self) -> Result<Export> {
         Export::of(self.engine())
     }

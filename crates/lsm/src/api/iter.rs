@@ -12,6 +12,27 @@ use crate::{Error, Result};
 ///
 /// Use [`rev`](Iterator::rev) for the reverse order. After an error it yields nothing more, so
 /// only an end without an error means that the range has been read whole.
+///
+/// An item that is an error is one of the [read errors](crate#read-errors).
+///
+/// # Examples
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let key = lsm::RootKey::from_bytes([7; 32]);
+/// # let db = lsm::Db::create(&dir, &key, lsm::Options::default())?;
+/// for key in ["a", "b", "c"] {
+///     db.put(key, "value")?;
+/// }
+///
+/// let mut keys = Vec::new();
+/// for entry in db.range("a".."c").rev() {
+///     let (key, _value) = entry?;
+///     keys.push(key);
+/// }
+/// assert_eq!(keys, [b"b", b"a"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Iter(State);
 
 enum State {

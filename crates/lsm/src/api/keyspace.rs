@@ -16,6 +16,20 @@ use crate::{Durability, Position, Result};
 ///
 /// Writes made here are [`Buffered`](Durability::Buffered); [`Db::write`](crate::Db::write) offers
 /// the other levels. A handle does not keep the store open.
+///
+/// # Examples
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let key = lsm::RootKey::from_bytes([7; 32]);
+/// # let db = lsm::Db::create(&dir, &key, lsm::Options::default())?;
+/// let users = db.create_keyspace("users")?;
+/// users.put("ada", "admin")?;
+///
+/// assert_eq!(users.get("ada")?, Some(b"admin".to_vec()));
+/// assert_eq!(db.get("ada")?, None);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Keyspace {
     engine: Arc<Engine>,
@@ -37,6 +51,10 @@ impl Keyspace {
     }
 
     /// The value of `key`.
+    ///
+    /// # Errors
+    ///
+    /// One of the [read errors](crate#read-errors).
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         let reader = self.engine.reader();
         self.state.check(reader.instance())?;
@@ -45,6 +63,10 @@ impl Keyspace {
     }
 
     /// The values of `keys` at one moment, in their order.
+    ///
+    /// # Errors
+    ///
+    /// The first of the [read errors](crate#read-errors) that any key meets.
     pub fn multi_get(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -74,12 +96,21 @@ impl Keyspace {
 
     /// A snapshot that is known to be current: the witnesses have confirmed that no other instance
     /// has taken the store over, and that nothing which it shows can be lost undetected.
+    ///
+    /// # Errors
+    ///
+    /// `Tampered` if the store has found tampering, or an error of
+    /// [`Confirmation::wait`](crate::witness::Confirmation::wait).
     pub fn fresh(&self) -> Result<Snapshot> {
         let snapshot = self.snapshot();
         self.engine.publisher().confirm().wait().map(|()| snapshot)
     }
 
     /// Sets `key` to `value`.
+    ///
+    /// # Errors
+    ///
+    /// One of the [write errors](crate#write-errors).
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Position> {
         let mut batch = WriteBatch::default();
         // The default keyspace cannot be dropped, so the batch need not hold on to it.
@@ -92,6 +123,10 @@ impl Keyspace {
     }
 
     /// Deletes `key`, if it is there.
+    ///
+    /// # Errors
+    ///
+    /// One of the [write errors](crate#write-errors).
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<Position> {
         let mut batch = WriteBatch::default();
         let id = batch.require(&self.state);
@@ -100,6 +135,11 @@ impl Keyspace {
     }
 
     /// Deletes the keys in `range`, in one quick step however many they are.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `range` starts after its end, or one of the
+    /// [write errors](crate#write-errors).
     pub fn delete_range(&self, range: impl KeyBounds) -> Result<Position> {
         let mut batch = WriteBatch::default();
         let id = batch.require(&self.state);
@@ -131,6 +171,11 @@ impl Keyspace {
 
 impl Snapshot {
     /// Another keyspace of the same store, at the same moment.
+    ///
+    /// # Errors
+    ///
+    /// `NoSuchKeyspace` if `keyspace` has been dropped, and `InvalidInput` if it is from another
+    /// store or from an earlier open.
     pub fn keyspace(&self, keyspace: &Keyspace) -> Result<Self> {
         self.of_keyspace(&keyspace.state)
     }

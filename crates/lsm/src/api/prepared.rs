@@ -12,11 +12,21 @@ use crate::{Durability, Error, Position, Result};
 
 impl Db {
     /// The names of the transactions that are prepared and not yet decided, in order.
+    ///
+    /// # Errors
+    ///
+    /// One of the [read errors](crate#read-errors).
     pub fn prepared(&self) -> Result<Vec<String>> {
         self.catalog.names_after(PREPARED_PREFIX).collect()
     }
 
     /// Applies the writes of a prepared transaction, and releases its locks.
+    ///
+    /// # Errors
+    ///
+    /// `NotPrepared` if no transaction of this name is prepared, as after an earlier decision.
+    /// `InvalidInput` or `LimitExceeded` if none could have this name, or one of the
+    /// [write errors](crate#write-errors).
     pub fn commit_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
         self.engine().transactions().decide(name, Some(&|_| Ok::<_, Error>(())), durability, None)
     }
@@ -49,6 +59,10 @@ impl Db {
     }
 
     /// Discards a prepared transaction, and releases its locks.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`commit_prepared`](Self::commit_prepared).
     pub fn rollback_prepared(&self, name: &str, durability: Durability) -> Result<Position> {
         self.engine().transactions().decide(name, None, durability, None)
     }

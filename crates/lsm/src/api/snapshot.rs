@@ -11,6 +11,21 @@ use crate::read::Pin;
 use crate::{Position, Result};
 
 /// A keyspace as it was at one moment. While it lives, the store keeps the versions that it sees.
+///
+/// # Examples
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let key = lsm::RootKey::from_bytes([7; 32]);
+/// # let db = lsm::Db::create(&dir, &key, lsm::Options::default())?;
+/// db.put("k", "old")?;
+/// let snapshot = db.snapshot();
+/// db.put("k", "new")?;
+///
+/// assert_eq!(snapshot.get("k")?, Some(b"old".to_vec()));
+/// assert_eq!(db.get("k")?, Some(b"new".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Snapshot {
     pin: Arc<Pin>,
@@ -29,12 +44,20 @@ impl Snapshot {
     }
 
     /// The value of `key`.
+    ///
+    /// # Errors
+    ///
+    /// One of the [read errors](crate#read-errors).
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         self.check().and_then(|()| check_key(key.as_ref()))?;
         self.pin.get(&self.keyspace.id().key(key.as_ref()))
     }
 
     /// The values of `keys`, in their order.
+    ///
+    /// # Errors
+    ///
+    /// The first of the [read errors](crate#read-errors) that any key meets.
     pub fn multi_get(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,

@@ -24,6 +24,11 @@ pub enum Swap {
 
 impl Db {
     /// Begins a transaction. [`transact`](Self::transact) also runs it again after a conflict.
+    ///
+    /// # Errors
+    ///
+    /// `OutOfMemory` if open transactions and scans fill their share of the memory budget, or
+    /// another of the [read errors](crate#read-errors).
     pub fn begin(&self, options: TransactionOptions) -> Result<Transaction> {
         Transaction::begin(self, options)
     }
@@ -39,14 +44,25 @@ impl Db {
     ///     let visits = tx.get("visits")?.unwrap_or_default();
     ///     tx.put("visits", [&visits[..], b"|"].concat())
     /// })?;
+    /// assert_eq!(db.get("visits")?, Some(b"|".to_vec()));
     /// # Ok(())
     /// # }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// The error of `work`, or one of [`begin`](Self::begin) or [`Transaction::commit`]. `Conflict`
+    /// is returned only after 100 attempts.
     pub fn transact<T>(&self, work: impl FnMut(&Transaction) -> Result<T>) -> Result<T> {
         self.transact_with(TransactionOptions::default(), work)
     }
 
     /// Like [`transact`](Self::transact), with options, and with an error type of the caller's.
+    ///
+    /// # Errors
+    ///
+    /// The error of `work`, or one of [`begin`](Self::begin) or [`Transaction::commit`]. `Conflict`
+    /// is returned only after [`max_attempts`](TransactionOptions::max_attempts).
     pub fn transact_with<T, E: From<Error>>(
         &self,
         options: TransactionOptions,
@@ -60,6 +76,11 @@ impl Db {
     }
 
     /// Writes `batch` in a transaction that ends in [`Transaction::commit_once`].
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`Transaction::write`] and of [`Transaction::commit_once`]. `Conflict` is
+    /// returned only after 100 attempts.
     pub fn write_once(
         &self,
         batch: &Batch,
@@ -70,6 +91,11 @@ impl Db {
     }
 
     /// Says whether a commit with this `id` has been applied. If not, none ever will be.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `id` is empty or longer than 512 bytes, or one of the
+    /// [write errors](crate#write-errors).
     pub fn resolve_request(&self, id: impl AsRef<[u8]>, durability: Durability) -> Result<bool> {
         resolve_request(self, TransactionOptions::of_one_call(durability), id.as_ref())
     }
@@ -78,6 +104,11 @@ impl Db {
 impl Keyspace {
     /// Sets `key` to `new` if its value is `expected`. In both, `None` stands for an absent key.
     /// A refusal is made as durable as the write would have been.
+    ///
+    /// # Errors
+    ///
+    /// One of the [write errors](crate#write-errors). A key that has another value is not an error,
+    /// but [`Swap::Refused`].
     pub fn compare_and_swap(
         &self,
         key: impl AsRef<[u8]>,

@@ -13,6 +13,23 @@ use crate::{Committed, KeyBounds, Position, Result, TransactionIter, Transaction
 ///
 /// It dereferences to its view of the default keyspace. Any error rolls it back, and every later
 /// call repeats that error. Dropping it rolls it back too.
+///
+/// # Examples
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let key = lsm::RootKey::from_bytes([7; 32]);
+/// # let db = lsm::Db::create(&dir, &key, lsm::Options::default())?;
+/// let tx = db.begin(lsm::TransactionOptions::default())?;
+/// assert_eq!(tx.get("seat")?, None);
+/// tx.put("seat", "mine")?;
+///
+/// // Another write changes what the transaction has read, so the commit is refused.
+/// db.put("seat", "theirs")?;
+/// assert_eq!(tx.commit().unwrap_err().kind(), lsm::ErrorKind::Conflict);
+/// assert_eq!(db.get("seat")?, Some(b"theirs".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Transaction(TransactionKeyspace);
 
 /// One keyspace as a [`Transaction`] sees it, its own writes included.
@@ -34,6 +51,11 @@ impl Transaction {
     }
 
     /// Adds the writes of `batch`.
+    ///
+    /// # Errors
+    ///
+    /// An error for which [`Db::write`](crate::Db::write) would refuse `batch`, or one of the
+    /// [transaction errors](crate#transaction-errors).
     pub fn write(&self, batch: &Batch) -> Result<()> {
         self.shared.with(|state| state.apply(&batch.0))
     }
@@ -52,12 +74,23 @@ impl Transaction {
 
     /// Applies all writes or none. An optimistic transaction fails with
     /// [`Conflict`](crate::ErrorKind::Conflict) if it writes, and what it read has changed.
+    ///
+    /// # Errors
+    ///
+    /// `Conflict` in that case, or one of the [transaction errors](crate#transaction-errors) or
+    /// [write errors](crate#write-errors).
     pub fn commit(self) -> Result<Position> {
         self.shared.end(State::commit)
     }
 
     /// Like [`commit`](Self::commit), unless a commit with this `id` has been applied within the
     /// store's last 16 million changes. Ids survive a restart as their commits do.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `id` is empty, is longer than 512 bytes, or has been
+    /// [resolved](crate::Db::resolve_request) as not applied. Otherwise, the errors of
+    /// [`commit`](Self::commit).
     pub fn commit_once(self, id: impl AsRef<[u8]>) -> Result<Committed> {
         self.shared.end(|state| state.commit_once(id.as_ref()))
     }
@@ -66,6 +99,16 @@ impl Transaction {
     /// [`commit_prepared`](crate::Db::commit_prepared) or
     /// [`rollback_prepared`](crate::Db::rollback_prepared), across restarts too. The promise is at
     /// least [`Synced`](crate::Durability::Synced).
+    ///
+    /// # Errors
+    ///
+    /// - `AlreadyExists` if a transaction of this name is prepared.
+    /// - `InvalidInput` if `name` is empty or has control characters.
+    /// - `LimitExceeded` if `name` is longer than 255 bytes, or the writes and locks take more than
+    ///   [`MAX_VALUE_LEN`](crate::MAX_VALUE_LEN).
+    /// - `Conflict` if what an optimistic transaction read has changed.
+    /// - One of the [transaction errors](crate#transaction-errors) or
+    ///   [write errors](crate#write-errors).
     pub fn prepare(self, name: &str) -> Result<Position> {
         self.shared.end(|state| state.prepare(name))
     }
@@ -91,11 +134,19 @@ impl Deref for Transaction {
 
 impl TransactionKeyspace {
     /// The value of `key`. A pessimistic transaction takes a shared lock.
+    ///
+    /// # Errors
+    ///
+    /// One of the [transaction errors](crate#transaction-errors).
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         self.on_key(key.as_ref(), |state, key| state.get(key, Mode::Shared))
     }
 
     /// Like [`get`](Self::get), with an exclusive lock. Use it for a key that will be written.
+    ///
+    /// # Errors
+    ///
+    /// One of the [transaction errors](crate#transaction-errors).
     pub fn get_for_update(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         self.on_key(key.as_ref(), |state, key| state.get(key, Mode::Exclusive))
     }
@@ -117,6 +168,11 @@ impl TransactionKeyspace {
     }
 
     /// Sets `key` to `value`.
+    ///
+    /// # Errors
+    ///
+    /// `LimitExceeded` if `key` or `value` is too long, or one of the
+    /// [transaction errors](crate#transaction-errors).
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
         let value = value.as_ref();
         self.on_key(key.as_ref(), |state, key| {
@@ -125,11 +181,19 @@ impl TransactionKeyspace {
     }
 
     /// Deletes `key`, if it is there.
+    ///
+    /// # Errors
+    ///
+    /// One of the [transaction errors](crate#transaction-errors).
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<()> {
         self.on_key(key.as_ref(), |state, key| state.set(key, None))
     }
 
     /// Deletes the keys in `range`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `range` starts after its end, or an error of [`Transaction::write`].
     pub fn delete_range(&self, range: impl KeyBounds) -> Result<()> {
         self.shared
             .with(|state| state.apply(&Batch::new().delete_range_in(&self.keyspace, range).0))

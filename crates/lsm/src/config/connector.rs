@@ -11,9 +11,19 @@ use super::Address;
 /// A call should give up after about `timeout`. One that fails may still take effect, even later.
 pub trait Witness: Send {
     /// What the register holds.
+    ///
+    /// # Errors
+    ///
+    /// Any error if the witness gives no answer within about `timeout`. A register that does not
+    /// exist is `Ok(None)`.
     fn read(&mut self, register: &str, timeout: Duration) -> io::Result<Option<Vec<u8>>>;
 
     /// Stores `new` if the register holds `expected`. Returns what it holds afterwards.
+    ///
+    /// # Errors
+    ///
+    /// Any error if the witness gives no answer within about `timeout`. A register that holds
+    /// something other than `expected` is not an error.
     fn compare_and_swap(
         &mut self,
         register: &str,

@@ -26,6 +26,23 @@ const MAGIC: &str = "sealstone-key";
 const MAX_LEN: usize = 256 << 10;
 
 /// A root key, and what its owner requires of the store that it opens.
+///
+/// # Examples
+///
+/// ```
+/// use lsm::{Db, KeyFile, Options};
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let key_path = dir.path().join("store.key");
+/// # let data = dir.path().join("data");
+/// let key = KeyFile::generate()?;
+/// key.save_new(&key_path)?;
+/// Db::create(&data, &key, Options::default())?.put("k", "v")?;
+///
+/// let db = Db::open(&data, KeyFile::load(&key_path)?, Options::default())?;
+/// assert_eq!(db.get("k")?, Some(b"v".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct KeyFile {
     root: RootKey,
@@ -35,6 +52,10 @@ pub struct KeyFile {
 
 impl KeyFile {
     /// A fresh random key.
+    ///
+    /// # Errors
+    ///
+    /// `Io` if the system supplies no random bytes.
     pub fn generate() -> Result<Self> {
         Ok(Self::from(&RootKey::generate()?))
     }
@@ -75,6 +96,11 @@ impl KeyFile {
     }
 
     /// Reads the text of a key file. Errors never repeat any of it.
+    ///
+    /// # Errors
+    ///
+    /// `NewerFormat` if the text has a later version or an unknown field, and `InvalidInput` if it
+    /// is malformed in any other way.
     pub fn parse(text: &str) -> Result<Self> {
         let mut lines = key_text::lines(text);
         match lines.next().and_then(|(line, _)| key_text::version(line, MAGIC)) {
@@ -155,6 +181,11 @@ impl KeyFile {
     }
 
     /// Reads the key file at `path`.
+    ///
+    /// # Errors
+    ///
+    /// `Io` if the file cannot be read, `InvalidInput` if it is over 256 KiB or is not UTF-8, or an
+    /// error of [`parse`](Self::parse).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_LEN + 64));
@@ -171,6 +202,10 @@ impl KeyFile {
 
     /// Writes and syncs a new file that only its owner can read. It appears whole or not at all,
     /// and takes the place of no file but an empty one. It removes what a killed call has left.
+    ///
+    /// # Errors
+    ///
+    /// `AlreadyExists` if `path` is taken, and `Io` if the file cannot be written.
     pub fn save_new(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let fail = |cause: io::Error| match cause.kind() {

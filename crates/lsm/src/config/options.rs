@@ -26,6 +26,20 @@ pub(crate) enum Intent {
 }
 
 /// Settings for [`Db::create`](crate::Db::create) and [`Db::open`](crate::Db::open).
+///
+/// # Examples
+///
+/// ```
+/// use lsm::{Compression, Db, Options, RootKey};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let options = Options::default().memory_budget(32 << 20).compression(Compression::Lz4);
+/// let db = Db::create(&dir, &RootKey::generate()?, options)?;
+///
+/// assert_eq!(db.stats().memory_budget, 32 << 20);
+/// assert_eq!(db.stats().compression, Compression::Lz4);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Default, Clone)]
 #[non_exhaustive]
 #[must_use]

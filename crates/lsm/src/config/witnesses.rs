@@ -70,6 +70,11 @@ impl Witnesses {
     /// A new register at these witnesses, of which up to `liars` may answer falsely.
     ///
     /// With no liars, a majority must be reachable. Otherwise it takes `3 * liars + 1` witnesses.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` unless there are 1 to 16 addresses with distinct URLs, and at least
+    /// `3 * liars + 1` of them. `Io` if the system supplies no random bytes.
     pub fn new(addresses: Vec<Address>, liars: usize) -> Result<Self> {
         Self::with_secret(Secret::random()?, addresses, liars)
     }

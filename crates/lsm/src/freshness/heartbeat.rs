@@ -13,6 +13,22 @@ use crate::{Error, Result};
 /// [`Options::expect`](crate::Options::expect): an older copy or a fork is then refused.
 ///
 /// It is short text, holds no secret, and cannot be forged.
+///
+/// # Examples
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let key = lsm::RootKey::from_bytes([7; 32]);
+/// # let db = lsm::Db::create(&dir, &key, lsm::Options::default())?;
+/// db.put("k", "v")?;
+/// let token = db.heartbeat()?.to_string();
+/// db.close()?;
+///
+/// let heartbeat: lsm::Heartbeat = token.parse()?;
+/// let db = lsm::Db::open(&dir, &key, lsm::Options::default().expect(heartbeat.clone()))?;
+/// assert_eq!(db.heartbeat()?, heartbeat);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Heartbeat {
     pub(super) store: StoreId,

@@ -18,6 +18,11 @@ pub struct LocalStorage {
 
 impl LocalStorage {
     /// Uses the directory at `path`, which must exist.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `path` is empty, or if it is relative and the working directory cannot be found.
+    /// The directory itself is not looked at yet.
     pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
         let label = path.as_ref().display().to_string();
         // The path is made absolute, so that the process may change its working directory.
@@ -26,6 +31,10 @@ impl LocalStorage {
     }
 
     /// Makes the directory, and its parents, durably.
+    ///
+    /// # Errors
+    ///
+    /// The operating system's error, if a directory cannot be created or synced.
     pub fn make_directory(&self) -> io::Result<()> {
         let missing = self.path.ancestors().take_while(|path| !path.exists()).count();
         fs::create_dir_all(&self.path)?;

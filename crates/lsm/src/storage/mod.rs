@@ -27,21 +27,48 @@ pub trait Storage: Send + Sync {
     /// Keeps other processes out until the result is dropped; a `shared` lock admits other shared
     /// ones. Fails with [`io::ErrorKind::WouldBlock`] if the lock is taken. This is a courtesy:
     /// storage that cannot lock may always succeed.
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` if the lock is taken, and `NotFound` if the storage does not exist.
     fn lock(&self, shared: bool) -> io::Result<Box<dyn Send + Sync>>;
 
     /// The names of all files.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if the storage does not exist. A listing that cannot be completed is an error
+    /// too.
     fn list(&self) -> io::Result<Vec<String>>;
 
     /// Creates a file. Fails if the name is taken.
+    ///
+    /// # Errors
+    ///
+    /// `AlreadyExists` if the name is taken, and `StorageFull` if there is no room.
     fn create(&self, name: &str) -> io::Result<Box<dyn AppendFile>>;
 
     /// Opens a file for reading.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if there is no such file. Storage that opens lazily may report that from the
+    /// first read instead.
     fn open(&self, name: &str) -> io::Result<Box<dyn ReadFile>>;
 
     /// Removes a file.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file may still be there. `NotFound` counts as success.
     fn remove(&self, name: &str) -> io::Result<()>;
 
     /// Makes all creations and removals so far durable.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a creation or a removal may not be durable, with `StorageFull` if that is for lack
+    /// of room.
     fn sync_names(&self) -> io::Result<()>;
 
     /// What errors call this storage.
@@ -62,8 +89,18 @@ pub trait Storage: Send + Sync {
 /// A file that is open for reading.
 pub trait ReadFile: Send + Sync {
     /// Reads into `buffer` from `offset`, and returns how many bytes it read: 0 at the end.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if the file has been removed, or the cause of a failed read. The end of the file
+    /// is not an error.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
 
     /// Makes durable what an earlier process wrote.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file may not be durable. Read-only media may report `ReadOnlyFilesystem` or
+    /// `InvalidInput`, which an open ignores.
     fn sync(&self) -> io::Result<()>;
 }

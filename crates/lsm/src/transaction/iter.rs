@@ -17,6 +17,8 @@ type Entry = (Vec<u8>, Vec<u8>);
 
 /// The entries of a range within a transaction, from either end. It sees the transaction's writes
 /// to keys that it has not yet passed. After an error it yields nothing more.
+///
+/// An item that is an error is one of the [transaction errors](crate#transaction-errors).
 pub struct TransactionIter {
     shared: Shared,
     /// `Ok(None)` at the end.

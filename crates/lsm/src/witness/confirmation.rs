@@ -40,6 +40,14 @@ impl Confirmation {
     }
 
     /// Blocks until the round has succeeded or failed.
+    ///
+    /// # Errors
+    ///
+    /// - `NoQuorum` if too few witnesses answer.
+    /// - `Fenced` if another instance has taken the store over.
+    /// - `InvalidInput` if the store has no witnesses, and `ReadOnly` if it was opened read-only.
+    /// - `Closed` if the store has been closed, and `Tampered` if it has found tampering.
+    /// - `Io` or `WritesHalted` if the log cannot be synced.
     pub fn wait(self) -> Result<()> {
         let mut state = self.0.state.lock();
         loop {

@@ -37,6 +37,12 @@ pub enum Reading {
 }
 
 /// Reads the register at every witness, and changes nothing.
+///
+/// # Errors
+///
+/// `InvalidInput` if `options` have no connector or a timeout that is out of range, or if the
+/// connector refuses an address. `Io` if a thread cannot be started. A witness that does not answer
+/// is not an error, but [`Reading::Failed`].
 pub fn survey(witnesses: &Witnesses, options: &Options) -> Result<Survey> {
     let quorum = Quorum::connect(witnesses, options)?;
     let tally = quorum.ask(Request::Read, |_| false);

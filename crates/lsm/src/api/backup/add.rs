@@ -51,6 +51,19 @@ impl Backups {
     /// With a `key`, each table that is copied is verified before the backup counts.
     ///
     /// If it fails, it removes what it has copied. What a crash leaves, the next backup removes.
+    ///
+    /// # Errors
+    ///
+    /// Returns any error of `read` as it is. The others have these kinds:
+    ///
+    /// - `InvalidInput` if the place holds a store or another store's backups, or if
+    ///   [`keeping`](Self::keeping) was set and there is no `key`.
+    /// - `NotAStore` if the place does not exist.
+    /// - `InUse` if another backup or a pruning is at work there.
+    /// - `WrongKey` if `key` does not open `catalog`, and `NewerFormat` if a later release wrote a
+    ///   catalog.
+    /// - `Tampered` if `catalog` or a copied table is damaged or cut short.
+    /// - `Io` if the place cannot be read or written, or is full.
     pub fn add<E: From<Error>>(
         &self,
         catalog: &[u8],

@@ -106,6 +106,11 @@ impl Export {
     }
 
     /// Up to 2 MiB of a table that the catalog lists.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the catalog does not list `file`, or one of the
+    /// [read errors](crate#read-errors).
     pub fn read(&self, file: &str, offset: u64) -> Result<Vec<u8>> {
         match self.tables.get(file).ok_or_else(|| Error::invalid("the backup has no such file"))? {
             Source::Stored(table) => {

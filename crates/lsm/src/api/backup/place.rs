@@ -56,11 +56,20 @@ impl Backups {
     }
 
     /// Their numbers, oldest first. The last may be of a backup that did not finish.
+    ///
+    /// # Errors
+    ///
+    /// `Io` if the place cannot be listed.
     pub fn numbers(&self) -> Result<Vec<u64>> {
         Ok(numbers(&self.files()?))
     }
 
     /// The newest backup that has finished, and those that are passed over for it.
+    ///
+    /// # Errors
+    ///
+    /// `NotAStore` if the place holds no backup, `Unfinished` if none has finished, and `Io` if the
+    /// place cannot be read.
     pub fn newest(&self) -> Result<Newest> {
         let files = self.files()?;
         let label = &self.directory.label;
@@ -79,6 +88,15 @@ impl Backups {
     }
 
     /// Reads and authenticates all of a backup, by default the [newest](Self::newest).
+    ///
+    /// # Errors
+    ///
+    /// - `NotAStore` if the place holds no backup, and `InvalidInput` if none has this `number`.
+    /// - `Unfinished` if the backup did not finish.
+    /// - `WrongKey` if `key` is not the one that the store had when the backup was made.
+    /// - `Tampered` if the catalog or a table is damaged or missing.
+    /// - `NewerFormat` if a later release wrote the backup.
+    /// - `Io` if the place cannot be read.
     pub fn verify(
         &self,
         number: Option<u64>,

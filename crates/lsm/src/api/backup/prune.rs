@@ -56,6 +56,10 @@ impl Backups {
     }
 
     /// Like [`prune_with`](Self::prune_with) without a key, so it verifies nothing.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`prune_with`](Self::prune_with), except `WrongKey`.
     pub fn prune(&self, keep: usize) -> Result<()> {
         self.prune_with(Some(keep), None).map(drop)
     }
@@ -65,6 +69,14 @@ impl Backups {
     /// newer one has been verified, and it is an error if only another key could do that.
     ///
     /// It needs no free space. A backup that is running either keeps it out or begins anew.
+    ///
+    /// # Errors
+    ///
+    /// - `InvalidInput` if the place holds a store.
+    /// - `InUse` if a backup is running there, or begins meanwhile.
+    /// - `WrongKey` if a backup has to be verified, and `key` opens none of those that look intact.
+    /// - `NewerFormat` if a later release wrote one of the backups that would stay.
+    /// - `Io` if a file cannot be listed, read or removed.
     pub fn prune_with(&self, keep: Option<usize>, key: Option<&KeyFile>) -> Result<Pruned> {
         self.check_holds_no_store(&self.files()?)?;
         let _lock = self.directory.lock(false)?;

@@ -67,6 +67,17 @@ impl Backups {
     /// A crash leaves the store that was there, the restored one, or a directory that is refused as
     /// [unfinished](ErrorKind::Unfinished), or as rolled back while witnesses hold a heartbeat of
     /// the lost store. The same call then starts afresh.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`verify`](Self::verify) for the backup, those of [`Db::open`] for the
+    /// restored store, and these:
+    ///
+    /// - `AlreadyExists` if `target` holds a store that `restore` does not replace.
+    /// - `InvalidInput` if `target` holds other files, if `options` ask for anything but a plain
+    ///   open for writing, or if the store or the register that `key` names does not fit `restore`.
+    /// - `RolledBack` if the witnesses hold a heartbeat whose loss `restore` does not
+    ///   [accept](Restore::accept_loss).
     pub fn restore(
         &self,
         target: Arc<dyn Storage>,

@@ -25,6 +25,14 @@ impl Assessment {
     ///
     /// What a crash leaves in `target` is refused as [unfinished](ErrorKind::Unfinished), and the
     /// same call starts it afresh. Anything else that is there is left alone, and is an error.
+    ///
+    /// # Errors
+    ///
+    /// - `AlreadyExists` if `target` holds a store, and `Unfinished` if it holds part of a restore.
+    /// - `InvalidInput` if `target` holds other files, or `options` do not suit a new store.
+    /// - `RolledBack` if the witnesses already hold a heartbeat for `key`.
+    /// - `Tampered` if the damaged store has changed since it was assessed.
+    /// - `Io` if a file cannot be read or written, or another error of [`Db::create_in`].
     pub fn salvage_into(
         &self,
         target: Arc<dyn Storage>,
@@ -67,6 +75,12 @@ impl Assessment {
     /// After a crash that store has all the records or none. With none, it can be opened and given
     /// to this call again, but nothing tells it from any other empty store. So prefer
     /// `salvage_into`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `into` has ever been written to, one of the
+    /// [maintenance errors](crate#maintenance-errors) from either store, or an error of
+    /// [`Db::close`].
     pub fn salvage(&self, into: Db) -> Result<u64> {
         let target = into.engine();
         let tree = target.tree();

@@ -47,6 +47,15 @@ pub struct AtRisk {
 }
 
 /// Reads every file of a store that is not open. It needs the MANIFEST, which holds all keys.
+///
+/// # Errors
+///
+/// Damage to tables and logs is reported in the [`Assessment`], and is not an error. These are:
+///
+/// - `Tampered` if the MANIFEST itself is damaged or missing.
+/// - `NotAStore`, `Unfinished`, `InUse`, `WrongKey`, `NewerFormat`, `NoQuorum`, `InvalidInput`,
+///   `OutOfMemory` or `Io`, as for a read-only [`Db::open`](crate::Db::open).
+/// - `RolledBack` if too many witnesses have lost the store's register.
 pub fn assess(
     storage: Arc<dyn Storage>,
     key: impl Into<KeyFile>,
