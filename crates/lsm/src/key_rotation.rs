@@ -27,7 +27,7 @@ use crate::transaction::TransactionManager;
 use crate::tree::{KeyChange, Tree};
 use crate::version::Manifest;
 use crate::wal::{CommitLog, Wal};
-use crate::witness::{Bid, Claim};
+use crate::witness::{Claim, ClaimOutcome};
 use crate::{Durability, Error, ErrorKind, KeyFile, Result};
 
 /// A rotation writes this key of the system keyspace. That makes it a commit, which heartbeats can
@@ -149,8 +149,8 @@ impl KeyRotator {
             held.map_or(Ok(()), check).map_err(|cause| in_use().caused_by(cause))
         };
         check_leftover(quorum.read().map_err(explain)?.1)?;
-        let bid = quorum.claim(self.freshness.lineage.current, true).map_err(explain)?;
-        let Bid::Won(claim, shown) = bid else { return Err(in_use()) };
+        let outcome = quorum.claim(self.freshness.lineage.current, true).map_err(explain)?;
+        let ClaimOutcome::Won(claim, shown) = outcome else { return Err(in_use()) };
         check_leftover(shown)?;
         claim.publish(self.freshness.issue(self.publisher.stable()?)?, None)?;
         Ok(Some(claim))

@@ -60,7 +60,7 @@ impl RangeDeletes {
                     }
                 }
                 low = low.div_ceil(2);
-                high = high / 2;
+                high /= 2;
             }
         }
         Self { nodes, ..set }

@@ -12,7 +12,7 @@ use crate::table::{Run, Table};
 use crate::version::{BOTTOM, bytes, hull};
 
 /// Once reads have paid for it, this many bytes may be rewritten to take one byte down.
-const READERS_PRICE: u64 = 128;
+const MAX_WRITE_AMP_FOR_READS: u64 = 128;
 /// Each read that searches several runs earns this many bytes of an early merge.
 const BYTES_PER_READ: u64 = 1024;
 /// During a burst of writes a stack may grow this deep, as each merge rewrites the level below.
@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
         if reads < cost.sum::<u64>() / BYTES_PER_READ {
             return Ok(None);
         }
-        let generous = Self { price: Some(READERS_PRICE), ..*self };
+        let generous = Self { max_write_amp: Some(MAX_WRITE_AMP_FOR_READS), ..*self };
         match self.stacks().first() {
             Some(stack) => generous.down_from_level_zero(&stack.tables).map(Some),
             None => generous.due(false),
@@ -52,14 +52,14 @@ impl<'a> Planner<'a> {
         ages.sort_by_key(|&oldest| Reverse(oldest));
         let recent = ages.get(LEVEL_ZERO_DEPTH - 2).copied().unwrap_or(0);
         let fullness = |stack: &Stack| {
-            let depth = if stack.bytes < self.limits.crumb {
+            let depth = if stack.bytes < self.limits.tiny_table {
                 stack.tables.len()
             } else {
                 self.version.runs_at(0).filter(|run| run.bytes_in(&stack.range) > 0).count()
             };
-            let is_patient =
+            let may_grow_deeper =
                 in_write_burst && stack.bytes + stack.bytes / 8 < self.overlap(0, &stack.range);
-            let limit = if is_patient { DEPTH_IN_BURST } else { LEVEL_ZERO_DEPTH };
+            let limit = if may_grow_deeper { DEPTH_IN_BURST } else { LEVEL_ZERO_DEPTH };
             // A stack that later flushes pass by would never grow deep.
             let is_passed = stack.tables.iter().all(|table| table.meta.newest < recent);
             (depth as f64 / limit as f64).max(if is_passed { 1.0 } else { 0.0 })

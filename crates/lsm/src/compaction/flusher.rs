@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::below::Below;
-use super::cutter::Cutter;
+use super::lower_runs::LowerRuns;
 use super::output::Output;
+use super::partitioner::Partitioner;
 use super::planner::Planner;
 use super::retention::Retention;
 use crate::Result;
@@ -92,10 +92,11 @@ impl Flusher {
         let mut limits = self.space.limits(version.bytes + size);
         // Several tables of level 0 must fit one merge.
         limits.table = limits.table.min(limits.merge.div_ceil(8).max(limits.table / 2));
-        let fences = Planner::new(&version, limits, &self.config).flush_fences();
-        let cutter = Cutter::new(limits, size, version.runs.clone(), Vec::new(), fences);
-        let below = Below::unread(version.runs.clone());
+        let preferred_cuts = Planner::new(&version, limits, &self.config).flush_cuts();
+        let partitioner =
+            Partitioner::new(limits, size, version.runs.clone(), Vec::new(), preferred_cuts);
+        let below = LowerRuns::unread(version.runs.clone());
         let deletes = memtable.range_deletes();
-        Output::new(&self.tree, Retention::new(self.snapshots.list(), below, deletes), cutter)
+        Output::new(&self.tree, Retention::new(self.snapshots.list(), below, deletes), partitioner)
     }
 }

@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
 
     /// For whatever may free any space at all: deletes first, and then overwrites.
     pub(super) fn for_space(&self, snapshots: &[Sequence]) -> Result<Option<Plan>> {
-        let eager = self.at_any_price();
+        let eager = self.without_write_amp_limit();
         if let Some(best) = self.garbage(snapshots)?.into_iter().max_by_key(Garbage::share) {
             return eager.down(best.level, best.table).map(Some);
         }
@@ -106,7 +106,7 @@ impl<'a> Planner<'a> {
     /// One step towards clearing the garbage of `table`. From level 0 that is an ordinary one,
     /// which shows whether its deletes hide anything.
     pub(super) fn clear(&self, level: usize, table: &Arc<Table>) -> Result<Plan> {
-        if level == 0 { *self } else { self.at_any_price() }.down(level, table)
+        if level == 0 { *self } else { self.without_write_amp_limit() }.down(level, table)
     }
 
     /// Of each table that has garbage which no snapshot can need.

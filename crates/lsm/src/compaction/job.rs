@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::below::Below;
-use super::cutter::{Cutter, fences};
+use super::lower_runs::LowerRuns;
 use super::output::Output;
+use super::partitioner::{Partitioner, preferred_cuts};
 use super::plan::Rewrite;
 use super::retention::Retention;
 use crate::Result;
@@ -46,7 +46,7 @@ impl MergeJob<'_> {
                 Purpose::FullRead,
             )?);
         }
-        let mut output = Output::new(self.tree, self.retention()?, self.cutter())?;
+        let mut output = Output::new(self.tree, self.retention()?, self.partitioner())?;
         let mut key = Vec::new();
         let mut unreported = 0;
         while let Some((head, stamp)) = merge.head() {
@@ -69,22 +69,22 @@ impl MergeJob<'_> {
         for table in self.plan.tables() {
             table.with_range_deletes(|own| deletes.extend(own.iter().cloned()))?;
         }
-        let below = Below::new(self.plan.below.clone(), self.tree.directory().is_remote);
+        let below = LowerRuns::new(self.plan.below.clone(), self.tree.directory().is_remote);
         Ok(Retention::new(self.snapshots.list(), below, RangeDeletes::new(deletes.into_iter())))
     }
 
     /// Each output is cut so that it fits one merge with what it overlaps in the next level.
-    fn cutter(&self) -> Cutter {
+    fn partitioner(&self) -> Partitioner {
         let plan = self.plan;
         let mut limits = self.space.limits(self.tree.view().version.bytes);
         let size = bytes(plan.tables());
         let range = hull(plan.tables());
         let lower = plan.below.iter().map(|run| run.tables_in(&range)).find(|it| !it.is_empty());
         let parts = lower.into_iter().flatten().map(|it| (&*it.meta.range.end, it.meta.size));
-        let fences = fences(parts, limits.merge.saturating_sub(limits.table));
+        let preferred_cuts = preferred_cuts(parts, limits.merge.saturating_sub(limits.table));
         // Tables of equal size leave no tiny one at the end.
         let even = size / size.div_ceil(limits.table).max(1);
         limits.table = limits.table.min(even + even / 16 + 1);
-        Cutter::new(limits, size, plan.below.clone(), plan.walls.clone(), fences)
+        Partitioner::new(limits, size, plan.below.clone(), plan.forced_cuts.clone(), preferred_cuts)
     }
 }

@@ -6,14 +6,14 @@
 //!   laundered.
 //! - Every merge is bounded, and what it may rewrite follows what it brings down or frees.
 
-mod below;
 mod compactor;
-mod cutter;
 mod due;
 mod flusher;
 mod garbage;
 mod job;
+mod lower_runs;
 mod output;
+mod partitioner;
 mod plan;
 mod planner;
 mod retention;

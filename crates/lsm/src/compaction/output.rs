@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 use std::sync::Arc;
 
-use super::cutter::Cutter;
+use super::partitioner::Partitioner;
 use super::retention::Retention;
 use crate::Result;
 use crate::key::{KeyRange, Stamp};
@@ -21,7 +21,7 @@ const POOL_PER_TABLE: usize = 32;
 pub(super) struct Output<'a> {
     tree: &'a Tree,
     retention: Retention,
-    cutter: Cutter,
+    partitioner: Partitioner,
     last_key: Vec<u8>,
     /// Whether a version of `last_key` was kept.
     has_last_key: bool,
@@ -40,13 +40,17 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(tree: &'a Tree, mut retention: Retention, cutter: Cutter) -> Result<Self> {
+    pub(super) fn new(
+        tree: &'a Tree,
+        mut retention: Retention,
+        partitioner: Partitioner,
+    ) -> Result<Self> {
         Ok(Self {
             tree,
             _charge: tree.tables().memory.charge(TableBuilder::MEMORY + retention.memory()),
             waiting: retention.kept_deletes()?.into_iter().peekable(),
             retention,
-            cutter,
+            partitioner,
             last_key: Vec::new(),
             has_last_key: false,
             deletes: Vec::new(),
@@ -109,11 +113,11 @@ impl<'a> Output<'a> {
 
     /// Ends the open table if it should not hold `key`.
     fn move_to(&mut self, key: &[u8]) -> Result<()> {
-        while let Some(wall) = self.cutter.wall_up_to(key) {
-            self.cut(&wall)?;
+        while let Some(forced_cut) = self.partitioner.forced_cut_up_to(key) {
+            self.cut(&forced_cut)?;
         }
         let size = self.builder.as_ref().map_or(0, TableBuilder::size) + self.delete_bytes as u64;
-        if self.cutter.cuts_before(key, size) { self.cut(key) } else { Ok(()) }
+        if self.partitioner.cuts_before(key, size) { self.cut(key) } else { Ok(()) }
     }
 
     /// Ends the open table before `key`, and splits its range deletes there.

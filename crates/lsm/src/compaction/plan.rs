@@ -25,7 +25,7 @@ pub(super) struct Rewrite {
     /// The runs that may hold older versions of the inputs' keys.
     pub(super) below: Vec<Arc<Run>>,
     /// Ascending keys that no output may span.
-    pub(super) walls: Vec<Vec<u8>>,
+    pub(super) forced_cuts: Vec<Vec<u8>>,
 }
 
 impl Plan {
@@ -33,7 +33,7 @@ impl Plan {
         version: &Version,
         tables: &[Arc<Table>],
         target: usize,
-        mut walls: Vec<Vec<u8>>,
+        mut forced_cuts: Vec<Vec<u8>>,
     ) -> Result<Self> {
         let names: BTreeSet<_> = tables.iter().map(|table| table.meta.name).collect();
         let range = hull(tables);
@@ -48,8 +48,8 @@ impl Plan {
                 below.push(Arc::clone(run));
             }
         }
-        walls.sort();
-        Ok(Self::Merge(Rewrite { inputs, target, below, walls }))
+        forced_cuts.sort();
+        Ok(Self::Merge(Rewrite { inputs, target, below, forced_cuts }))
     }
 }
 

@@ -17,8 +17,8 @@ use crate::table::{Run, Table};
 use crate::version::{BOTTOM, Version, bytes, hull};
 
 /// The most bytes that are rewritten to take one byte down, unless a level is over its size.
-const PRICE: u64 = 12;
-/// A crumb is joined to a merge that is at least this fraction of its size.
+const MAX_WRITE_AMP: u64 = 12;
+/// A tiny_table is joined to a merge that is at least this fraction of its size.
 const JOIN_RATIO: u64 = 4;
 /// A split makes no more pieces than this. They can be split again.
 const MAX_PIECES: usize = 16;
@@ -30,20 +30,25 @@ pub(super) struct Planner<'a> {
     pub(super) shape: Shape,
     /// The most bytes that are worth rewriting for each that goes down. With none, tables go as far
     /// down as they can, whatever it costs.
-    pub(super) price: Option<u64>,
+    pub(super) max_write_amp: Option<u64>,
 }
 
 impl<'a> Planner<'a> {
     pub(super) fn new(version: &'a Version, limits: Limits, config: &Config) -> Self {
-        Self { version, limits, shape: Shape::of(version, config), price: Some(PRICE) }
+        Self {
+            version,
+            limits,
+            shape: Shape::of(version, config),
+            max_write_amp: Some(MAX_WRITE_AMP),
+        }
     }
 
-    pub(super) fn at_any_price(self) -> Self {
-        Self { price: None, ..self }
+    pub(super) fn without_write_amp_limit(self) -> Self {
+        Self { max_write_amp: None, ..self }
     }
 
     pub(super) fn is_worth(&self, upper_bytes: u64, lower_bytes: u64) -> bool {
-        self.price.is_none_or(|price| lower_bytes <= upper_bytes.saturating_mul(price))
+        self.max_write_amp.is_none_or(|most| lower_bytes <= upper_bytes.saturating_mul(most))
     }
 
     /// The tables of a level below level 0.
@@ -59,7 +64,7 @@ impl<'a> Planner<'a> {
     pub(super) fn target(&self, level: usize, range: &KeyRange) -> usize {
         let mut lower = self.version.runs.iter().filter(|run| run.level > level);
         let first = lower.find(|run| run.bytes_in(range) > 0).map_or(BOTTOM, |run| run.level);
-        if self.price.is_some() { first.min(self.shape.top).max(level + 1) } else { first }
+        if self.max_write_amp.is_some() { first.min(self.shape.top).max(level + 1) } else { first }
     }
 
     /// The size of the tables that `range` overlaps in its target.
@@ -130,17 +135,17 @@ impl<'a> Planner<'a> {
         if self.fit(upper, lower) {
             return self.merge(level, upper, lower, target);
         }
-        let mut walls = Vec::new();
+        let mut forced_cuts = Vec::new();
         let mut load = Load::of(upper).and(lower.first());
         for table in lower.iter().skip(1) {
             load = load.and([table]);
             if !self.limits.allow(load) {
-                walls.push(table.meta.range.start.clone());
+                forced_cuts.push(table.meta.range.start.clone());
                 load = Load::of(upper).and([table]);
             }
         }
-        let step = walls.len() / MAX_PIECES + 1;
-        Plan::merge(self.version, upper, level, walls.into_iter().step_by(step).collect())
+        let step = forced_cuts.len() / MAX_PIECES + 1;
+        Plan::merge(self.version, upper, level, forced_cuts.into_iter().step_by(step).collect())
     }
 
     /// Merges `upper` with the `lower` tables that it touches, and with crumbs among and beside
@@ -162,13 +167,13 @@ impl<'a> Planner<'a> {
         let is_fit = |it: &Arc<Table>| !(it.meta.has_garbage() && (level == 0 || target == BOTTOM));
         let can_move =
             start == end && upper.iter().all(is_fit) && Run::new(target, upper.to_vec()).is_ok();
-        if can_move && upper.iter().all(|table| table.meta.size >= self.limits.crumb) {
+        if can_move && upper.iter().all(|table| table.meta.size >= self.limits.tiny_table) {
             return Ok(Plan::Move(inputs, target));
         }
 
         let mut load = Load::of(&inputs);
         let mut join = |table: &Arc<Table>| {
-            let joins = table.meta.size < self.limits.crumb.min(JOIN_RATIO * load.bytes)
+            let joins = table.meta.size < self.limits.tiny_table.min(JOIN_RATIO * load.bytes)
                 && self.limits.allow(load.and([table]));
             if joins {
                 load = load.and([table]);
@@ -179,14 +184,15 @@ impl<'a> Planner<'a> {
         let touched: BTreeSet<_> = lower.iter().map(|table| table.meta.name).collect();
         let among = tables.iter().take(end).skip(start);
         let left_alone = among.filter(|table| !touched.contains(&table.meta.name) && !join(table));
-        let mut walls: Vec<_> = left_alone.map(|table| table.meta.range.start.clone()).collect();
+        let mut forced_cuts: Vec<_> =
+            left_alone.map(|table| table.meta.range.start.clone()).collect();
         tables.iter().take(start).rev().all(&mut join);
         tables.iter().skip(end).all(&mut join);
         if can_move && inputs.len() == 1 {
             return Ok(Plan::Move(inputs, target));
         }
-        walls.extend(self.edges(upper, lower)?);
-        Plan::merge(self.version, &inputs, target, walls)
+        forced_cuts.extend(self.edges(upper, lower)?);
+        Plan::merge(self.version, &inputs, target, forced_cuts)
     }
 
     /// The ends of `upper` beyond which much of a lower table lies. Writes tend to come back to the
@@ -195,7 +201,8 @@ impl<'a> Planner<'a> {
         let range = hull(upper);
         let all = KeyRange::all();
         let mut edges = Vec::new();
-        if upper.is_empty() || self.price.is_none() || bytes(upper) < self.limits.crumb {
+        if upper.is_empty() || self.max_write_amp.is_none() || bytes(upper) < self.limits.tiny_table
+        {
             return Ok(edges);
         }
         let before = (lower.first(), KeyRange::new(&all.start, &range.start), &range.start);
@@ -203,7 +210,7 @@ impl<'a> Planner<'a> {
         for (table, beyond, edge) in [before, after] {
             if let Some(table) = table
                 && table.bytes_in(&beyond)?
-                    > self.limits.crumb.max(bytes(upper).min(table.meta.size / 4))
+                    > self.limits.tiny_table.max(bytes(upper).min(table.meta.size / 4))
             {
                 edges.push(edge.clone());
             }

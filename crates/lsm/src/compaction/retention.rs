@@ -1,7 +1,7 @@
 //! Which versions a flush or compaction keeps: those that a snapshot, or a reader of the present,
 //! can see, and the deletes that still have something to hide.
 
-use super::below::Below;
+use super::lower_runs::LowerRuns;
 use crate::Result;
 use crate::key::{KeyRange, MAX_SEQUENCE, Sequence, Stamp};
 use crate::range_delete::{RangeDelete, RangeDeletes};
@@ -10,7 +10,7 @@ pub(super) struct Retention {
     /// Ascending.
     snapshots: Vec<Sequence>,
     /// The runs that hold older versions than the input does.
-    below: Below,
+    below: LowerRuns,
     deletes: RangeDeletes,
     /// The first reader of the last version that was offered.
     last_reader: Sequence,
@@ -19,7 +19,7 @@ pub(super) struct Retention {
 }
 
 impl Retention {
-    pub(super) fn new(snapshots: Vec<Sequence>, below: Below, deletes: RangeDeletes) -> Self {
+    pub(super) fn new(snapshots: Vec<Sequence>, below: LowerRuns, deletes: RangeDeletes) -> Self {
         Self { snapshots, below, deletes, last_reader: 0, deleted: KeyRange::default() }
     }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::cutter::fences;
+use super::partitioner::preferred_cuts;
 use super::plan::Plan;
 use super::planner::Planner;
 use crate::Result;
@@ -20,8 +20,8 @@ pub(super) struct Stack {
     pub(super) bytes: u64,
 }
 
-/// In key order. Neighbours that together are smaller than `crumb` count as one.
-fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, crumb: u64) -> Vec<Stack> {
+/// In key order. Neighbours that together are smaller than `tiny_table` count as one.
+fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, tiny_table: u64) -> Vec<Stack> {
     let mut tables: Vec<_> = tables.collect();
     tables.sort_by_key(|table| &table.meta.range.start);
     let mut stacks = Vec::<Stack>::new();
@@ -29,7 +29,7 @@ fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, crumb: u64) -> Vec<S
         let range = &table.meta.range;
         let bytes = table.meta.size;
         match stacks.last_mut() {
-            Some(stack) if stack.range.overlaps(range) || stack.bytes + bytes < crumb => {
+            Some(stack) if stack.range.overlaps(range) || stack.bytes + bytes < tiny_table => {
                 stack.tables.push(Arc::clone(table));
                 stack.range.end = (&stack.range.end).max(&range.end).clone();
                 stack.bytes += bytes;
@@ -44,7 +44,7 @@ fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, crumb: u64) -> Vec<S
 
 impl Planner<'_> {
     pub(super) fn stacks(&self) -> Vec<Stack> {
-        stacks(self.version.tables_at(0), self.limits.crumb)
+        stacks(self.version.tables_at(0), self.limits.tiny_table)
     }
 
     /// The tables of the stack that `table` is in.
@@ -55,27 +55,30 @@ impl Planner<'_> {
 
     /// Where to cut a flush: between the stacks that level 0 makes with the level that it goes to.
     /// Each piece starts out over a third of a merge, which leaves room for those that follow.
-    pub(super) fn flush_fences(&self) -> Vec<Vec<u8>> {
+    pub(super) fn flush_cuts(&self) -> Vec<Vec<u8>> {
         let is_narrow = |table: &&Arc<Table>| {
-            table.meta.size >= self.limits.crumb
+            table.meta.size >= self.limits.tiny_table
                 && bytes(self.tables_in(self.shape.top, &table.meta.range)) <= self.limits.merge
         };
         let upper = self.version.tables_at(0).filter(is_narrow);
         let stacks = stacks(upper.chain(self.version.tables_at(self.shape.top)), 0);
-        fences(stacks.iter().map(|stack| (&*stack.range.end, stack.bytes)), self.limits.merge / 3)
+        preferred_cuts(
+            stacks.iter().map(|stack| (&*stack.range.end, stack.bytes)),
+            self.limits.merge / 3,
+        )
     }
 
     /// Takes down as much of `stack` as fits one merge. If that is not worth what it would rewrite,
     /// it stops in the level above, where nothing overlaps it.
     pub(super) fn down_from_level_zero(&self, stack: &[Arc<Table>]) -> Result<Plan> {
-        let most = slice(stack, |tables| self.limits.allow(Load::of(tables)));
+        let most = oldest_that_fit(stack, |tables| self.limits.allow(Load::of(tables)));
         let first = self.target(0, &hull(&most));
         let lower = self.touched(&most, first)?;
         if first == 1 || self.is_worth(bytes(&most), bytes(&lower)) {
             if self.fit(&most, &lower) {
                 return self.merge(0, &most, &lower, first);
             }
-            let fewer = slice(stack, |tables| {
+            let fewer = oldest_that_fit(stack, |tables| {
                 let range = hull(tables);
                 let lower = self.tables_in(self.target(0, &range), &range);
                 self.limits.allow(Load::of(tables).and(lower))
@@ -92,7 +95,7 @@ impl Planner<'_> {
 
 /// The oldest table of `stack`, and newer ones while they `fit`. None goes down without every older
 /// one that it overlaps.
-fn slice(stack: &[Arc<Table>], fit: impl Fn(&[Arc<Table>]) -> bool) -> Vec<Arc<Table>> {
+fn oldest_that_fit(stack: &[Arc<Table>], fit: impl Fn(&[Arc<Table>]) -> bool) -> Vec<Arc<Table>> {
     let mut stack = stack.to_vec();
     if fit(&stack) {
         return stack;

@@ -43,14 +43,14 @@ impl Sweep {
         };
         let range = &table.meta.range;
         if self.scope != Scope::Garbage {
-            planner.at_any_price().down(level, table)
+            planner.without_write_amp_limit().down(level, table)
         } else if (1..BOTTOM).contains(&level)
             && !self.range.covers(range)
-            && planner.at_any_price().overlap(level, range) > table.meta.size
+            && planner.without_write_amp_limit().overlap(level, range) > table.meta.size
         {
             // Nothing has paid for taking the rest of the table down.
-            let walls = vec![self.range.start.clone(), self.range.end.clone()];
-            Plan::merge(planner.version, std::slice::from_ref(table), level, walls)
+            let forced_cuts = vec![self.range.start.clone(), self.range.end.clone()];
+            Plan::merge(planner.version, std::slice::from_ref(table), level, forced_cuts)
         } else {
             planner.clear(level, table)
         }

@@ -26,7 +26,7 @@ pub(crate) struct BlockCache {
 
 pub(crate) struct Hit {
     /// The ring is about to overwrite the block, which should be inserted again.
-    pub(crate) fading: bool,
+    pub(crate) is_near_eviction: bool,
 }
 
 impl BlockCache {
@@ -50,7 +50,7 @@ impl BlockCache {
         let head = self.head.load(Relaxed);
         let age = Some(age(head, hint)).filter(|&age| age <= self.words())?;
         self.ring.read(self.offset(head.wrapping_sub(age)), block)?;
-        Some(Hit { fading: age > self.words() / 4 * 3 })
+        Some(Hit { is_near_eviction: age > self.words() / 4 * 3 })
     }
 
     /// Notes a miss, and keeps the block if there is room or it has missed before.

@@ -11,9 +11,9 @@ use crate::memory::{HostMemory, Lease, Region, release_if_large};
 use crate::{Error, ErrorKind, Result};
 
 /// What stays in trusted memory of a value that is in the host's: its offset there, and its tag.
-type Receipt = [u8; 8 + TAG_LEN];
+type HostPointer = [u8; 8 + TAG_LEN];
 
-/// Where in the trusted region a value, or its receipt, is.
+/// Where in the trusted region a value, or its pointer, is.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     word: u32,
@@ -56,7 +56,7 @@ impl Arena {
     }
 
     fn trusted_size(outside: bool, footprint: Footprint) -> usize {
-        if outside { footprint.values * size_of::<Receipt>() } else { plain_size(footprint) }
+        if outside { footprint.values * size_of::<HostPointer>() } else { plain_size(footprint) }
     }
 
     pub(super) fn trusted_size_with(&self, more: Footprint) -> usize {
@@ -72,8 +72,8 @@ impl Arena {
     }
 
     pub(super) fn store(&self, value: &[u8]) -> Result<Place> {
-        let receipt = self.outside.as_ref().map(|outside| outside.store(value)).transpose()?;
-        let kept = receipt.as_ref().map_or(value, |receipt| receipt);
+        let pointer = self.outside.as_ref().map(|outside| outside.store(value)).transpose()?;
+        let kept = pointer.as_ref().map_or(value, |pointer| pointer);
         let offset = self.trusted_used.fetch_add(Region::padded(kept.len()), Relaxed);
         self.trusted.write(offset, kept).ok_or_else(overrun)?;
         Ok(Place { word: (offset / 8) as u32, value_len: value.len() as u32 })
@@ -87,9 +87,9 @@ impl Arena {
             value.resize(len, 0);
             return self.trusted.read(offset, value).ok_or_else(overrun);
         };
-        let mut receipt = Receipt::default();
-        self.trusted.read(offset, &mut receipt).ok_or_else(overrun)?;
-        outside.load(receipt, len, value)
+        let mut pointer = HostPointer::default();
+        self.trusted.read(offset, &mut pointer).ok_or_else(overrun)?;
+        outside.load(pointer, len, value)
     }
 }
 
@@ -100,7 +100,7 @@ impl Outside {
     }
 
     /// Seals in trusted memory, so that the host never sees the value.
-    fn store(&self, value: &[u8]) -> Result<Receipt> {
+    fn store(&self, value: &[u8]) -> Result<HostPointer> {
         let (sealer, buffer) = &mut *self.writer.lock();
         let offset = sealer.position();
         value.clone_into(buffer);
@@ -108,16 +108,16 @@ impl Outside {
         sealer.skip(Region::padded(value.len()) - value.len())?;
         self.lease.region.write(offset as usize, buffer).ok_or_else(overrun)?;
         release_if_large(buffer);
-        let mut receipt = Receipt::default();
-        let (head, tail) = receipt.split_at_mut(8);
+        let mut pointer = HostPointer::default();
+        let (head, tail) = pointer.split_at_mut(8);
         head.copy_from_slice(&offset.to_le_bytes());
         tail.copy_from_slice(&tag);
-        Ok(receipt)
+        Ok(pointer)
     }
 
     /// Copies in once, then verifies the copy.
-    fn load(&self, receipt: Receipt, len: usize, value: &mut Vec<u8>) -> Result<()> {
-        let [a, b, c, d, e, f, g, h, tag @ ..] = receipt;
+    fn load(&self, pointer: HostPointer, len: usize, value: &mut Vec<u8>) -> Result<()> {
+        let [a, b, c, d, e, f, g, h, tag @ ..] = pointer;
         let offset = u64::from_le_bytes([a, b, c, d, e, f, g, h]);
         value.resize(len + TAG_LEN, 0);
         let (text, tail) = value.split_at_mut(len);

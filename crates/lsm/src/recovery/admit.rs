@@ -11,12 +11,12 @@ use super::inspect::{Found, inspect};
 use crate::config::{Intent, Witnesses};
 use crate::freshness::{Epoch, Published};
 use crate::storage::Directory;
-use crate::witness::{Bid, Claim, Quorum};
+use crate::witness::{Claim, ClaimOutcome, Quorum};
 use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result};
 
 /// An open tries this many claims. One can be lost to a racing opener, or to what a crashed one
 /// left at a witness that was not read.
-const MAX_BIDS: usize = 3;
+const MAX_CLAIM_ATTEMPTS: usize = 3;
 
 /// A store that may be opened.
 pub(crate) struct Admitted {
@@ -67,8 +67,8 @@ impl Opener<'_> {
         };
         let publisher = |newest: &Option<Published>| newest.as_ref().map(|newest| newest.term);
         let (mut term, mut newest) = quorum.read()?;
-        for _ in 0..MAX_BIDS {
-            let (read_term, read) = match self.bid(quorum, intent, term, newest.clone()) {
+        for _ in 0..MAX_CLAIM_ATTEMPTS {
+            let (read_term, read) = match self.try_claim(quorum, intent, term, newest.clone()) {
                 Ok(Ok(admitted)) => return Ok(admitted),
                 Ok(Err(lost_to)) => {
                     term = term.max(lost_to);
@@ -92,7 +92,7 @@ impl Opener<'_> {
 
     /// Tries to take the store over from `term`. The inner error is the term that the claim lost
     /// to.
-    fn bid(
+    fn try_claim(
         &self,
         quorum: &Arc<Quorum>,
         intent: &Intent,
@@ -136,15 +136,15 @@ impl Opener<'_> {
         let mut retiring = None;
         if let Some(old) = old {
             let (claim, shown) = match old.quorum.claim(epoch, false)? {
-                Bid::Won(claim, shown) => (claim, shown),
-                Bid::Lost(term) => return Ok(Err(term)),
+                ClaimOutcome::Won(claim, shown) => (claim, shown),
+                ClaimOutcome::Lost(term) => return Ok(Err(term)),
             };
             published.extend(newer(shown, Some(old.newest)));
             retiring = Some(claim);
         }
         let (claim, shown) = match quorum.claim(epoch, enrolls)? {
-            Bid::Won(claim, shown) => (claim, shown),
-            Bid::Lost(term) => return Ok(Err(term)),
+            ClaimOutcome::Won(claim, shown) => (claim, shown),
+            ClaimOutcome::Lost(term) => return Ok(Err(term)),
         };
         published.extend(newer(shown, newest));
         let found = self.check(intent, &published).map_err(|error| claim.blame(error))?;
@@ -215,7 +215,8 @@ impl Opener<'_> {
             }
             Err(error) => return Err(error),
         };
-        // What is lost depends on the old register too. No bid wins before it has asked with both.
+        // What is lost depends on the old register too. No outcome wins before it has asked with
+        // both.
         if found.manifest.state.retiring.is_some() && published.len() == 1 {
             return Ok(found);
         }

@@ -30,7 +30,7 @@ pub(crate) struct Limits {
     /// The most memory that the range deletes of one merge take, with the same exception.
     pub(crate) delete_memory: u64,
     /// A smaller table is hardly worth a file of its own.
-    pub(crate) crumb: u64,
+    pub(crate) tiny_table: u64,
     pub(crate) is_remote: bool,
 }
 
@@ -72,7 +72,7 @@ impl Limits {
             // Larger merges let a flush be cut into fewer tables.
             merge: (share * if is_short_of_space { 1 } else { 3 }).min(largest),
             delete_memory: config.pool_size as u64 / 3,
-            crumb: factor * config.table_size.min(config.memtable_size as u64) / 128,
+            tiny_table: factor * config.table_size.min(config.memtable_size as u64) / 128,
             is_remote: config.is_remote,
         }
     }

@@ -6,7 +6,7 @@ use authcrypto::{Kind, MAC_LEN};
 
 use super::index::{Partition, Span, Summary};
 use super::key_block::KeyBlock;
-use super::{TableFile, unit};
+use super::{TableFile, sealed_block};
 use crate::Result;
 use crate::key::Stamp;
 use crate::lookup::{Found, Lookup};
@@ -16,14 +16,14 @@ use crate::memory::release_if_large;
 pub(super) const MAX_WHOLE_READ: u64 = 128 << 10;
 
 /// Where a block is, from its table down.
-pub(super) struct Site<'a> {
+pub(super) struct BlockLocation<'a> {
     pub(super) table: &'a TableFile,
     pub(super) summary: &'a Summary,
     pub(super) partition: &'a Partition,
     pub(super) block: usize,
 }
 
-impl Site<'_> {
+impl BlockLocation<'_> {
     pub(super) fn span(&self) -> Option<Span> {
         self.partition.index.span(self.block)
     }
@@ -39,13 +39,13 @@ impl Site<'_> {
 
 /// Sealed bytes of one table that have been copied in, and are not yet verified.
 #[derive(Default)]
-pub(super) struct Window {
+pub(super) struct ReadBuffer {
     held: Range<u64>,
     /// At least as long as `held`. It never shrinks, which spares zeroing it for each read.
     buffer: Vec<u8>,
 }
 
-impl Window {
+impl ReadBuffer {
     pub(super) fn get(&self, range: Range<u64>) -> Option<&[u8]> {
         let start = range.start.checked_sub(self.held.start)? as usize;
         let len = (range.end - range.start) as usize;
@@ -74,57 +74,68 @@ impl Window {
 /// The buffers for reading blocks, one after another.
 #[derive(Default)]
 pub(super) struct Block {
-    pub(super) window: Window,
+    pub(super) read_buffer: ReadBuffer,
     pub(super) keys: KeyBlock,
-    /// The contents of the unit that was opened last.
+    /// The contents of the value block that was opened last.
     plain: Vec<u8>,
-    /// Which value unit that was.
-    open_unit: Option<u32>,
+    /// Which value block that was.
+    open_value_block: Option<u32>,
 }
 
 impl Block {
     /// A point read: from the cache if that holds the block intact, or else one read of the file.
-    pub(super) fn get(&mut self, site: &Site<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
-        let Some(Span { start, end, .. }) = site.span() else { return Ok(None) };
-        let name = site.table.meta.name;
-        let shared = &site.table.shared;
+    pub(super) fn get(
+        &mut self,
+        location: &BlockLocation<'_>,
+        lookup: &Lookup<'_>,
+    ) -> Result<Option<Found>> {
+        let Some(Span { start, end, .. }) = location.span() else { return Ok(None) };
+        let name = location.table.meta.name;
+        let shared = &location.table.shared;
         let cache = &shared.cache;
         if end - start > MAX_WHOLE_READ {
             cache.misses.add(1);
-            self.window.clear();
-            return self.search(site, lookup);
+            self.read_buffer.clear();
+            return self.search(location, lookup);
         }
         let hash =
             shared.hash([name.epoch, name.number, start].map(u64::to_le_bytes).as_flattened());
-        if let Some(hit) = cache.get(hash, self.window.claim(start..end))
-            && let Ok(found) = self.search(site, lookup)
+        if let Some(hit) = cache.get(hash, self.read_buffer.claim(start..end))
+            && let Ok(found) = self.search(location, lookup)
         {
             cache.hits.add(1);
-            if hit.fading {
-                cache.insert(hash, self.window.claim(start..end));
+            if hit.is_near_eviction {
+                cache.insert(hash, self.read_buffer.claim(start..end));
             }
             return Ok(found);
         }
-        self.window.read(site.table, start..end)?;
-        cache.offer(hash, self.window.claim(start..end));
-        self.search(site, lookup)
+        self.read_buffer.read(location.table, start..end)?;
+        cache.offer(hash, self.read_buffer.claim(start..end));
+        self.search(location, lookup)
     }
 
-    fn search(&mut self, site: &Site<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
-        self.open_keys(site)?;
+    fn search(
+        &mut self,
+        location: &BlockLocation<'_>,
+        lookup: &Lookup<'_>,
+    ) -> Result<Option<Found>> {
+        self.open_keys(location)?;
         let Some(i) = self.keys.find(lookup.key, Stamp::value(lookup.at)) else { return Ok(None) };
-        let value = self.value(site.table, site.summary, i)?.to_vec();
+        let value = self.value(location.table, location.summary, i)?.to_vec();
         self.release();
         Ok(self.keys.entry(i).map(|entry| Found { stamp: entry.stamp, value }))
     }
 
     /// Authenticates the block's keys and runs the order check.
-    pub(super) fn open_keys(&mut self, site: &Site<'_>) -> Result<()> {
-        let span = site.span().ok_or_else(|| site.table.tampered(0, "an index is malformed"))?;
-        self.open(site.table, site.summary, Kind::Keys, span.split..span.end)?;
+    pub(super) fn open_keys(&mut self, location: &BlockLocation<'_>) -> Result<()> {
+        let span =
+            location.span().ok_or_else(|| location.table.tampered(0, "an index is malformed"))?;
+        self.open(location.table, location.summary, Kind::Keys, span.split..span.end)?;
         self.keys
-            .check(&self.plain, span.start..span.split, |first, last| site.encloses(first, last))
-            .ok_or_else(|| site.table.tampered(span.split, "a key block is out of order"))
+            .check(&self.plain, span.start..span.split, |first, last| {
+                location.encloses(first, last)
+            })
+            .ok_or_else(|| location.table.tampered(span.split, "a key block is out of order"))
     }
 
     /// The authenticated value of entry `i`; empty for a tombstone.
@@ -137,12 +148,12 @@ impl Block {
         let Some(entry) = self.keys.entry(i).filter(|entry| entry.stamp.is_value()).cloned() else {
             return Ok(&[]);
         };
-        let place = self.keys.unit(entry.unit);
+        let place = self.keys.value_block(entry.value_block);
         let place = place.ok_or_else(|| table.tampered(0, "a key block is malformed"))?;
         let offset = place.start;
-        if self.open_unit != Some(entry.unit) {
+        if self.open_value_block != Some(entry.value_block) {
             self.open(table, summary, Kind::Values, place)?;
-            self.open_unit = Some(entry.unit);
+            self.open_value_block = Some(entry.value_block);
         }
         let start = entry.value.start as usize;
         let end = entry.value.end as usize;
@@ -161,7 +172,7 @@ impl Block {
     pub(super) fn release(&mut self) {
         release_if_large(&mut self.plain);
         if self.plain.is_empty() {
-            self.open_unit = None;
+            self.open_value_block = None;
         }
     }
 
@@ -172,14 +183,14 @@ impl Block {
         kind: Kind,
         at: Range<u64>,
     ) -> Result<()> {
-        self.open_unit = None;
-        if let Some(sealed) = self.window.get(at.clone()) {
+        self.open_value_block = None;
+        if let Some(sealed) = self.read_buffer.get(at.clone()) {
             sealed.clone_into(&mut self.plain);
         } else {
             self.plain.resize((at.end - at.start) as usize, 0);
             table.read(at.start, &mut self.plain)?;
         }
-        unit::open(&summary.opener, kind, at.start, &mut self.plain)
+        sealed_block::open(&summary.opener, kind, at.start, &mut self.plain)
             .ok_or_else(|| table.tampered(at.start, "a block was changed"))
     }
 }

@@ -7,15 +7,15 @@ use authcrypto::{Kind, MacKey, Sealer};
 use super::filter::Filter;
 use super::index::{IndexBuilder, Span};
 use super::key_block::{KeyBlock, KeyBlockBuilder};
-use super::{TableMeta, Tables, envelope, unit};
+use super::{TableMeta, Tables, header_footer, sealed_block};
 use crate::key::{KeyRange, MAX_SEQUENCE, Sequence, Stamp, common_prefix_len, successor};
 use crate::range_delete::RangeDelete;
 use crate::storage::{AppendFile, FileName};
 use crate::{Compression, Error, ErrorKind, Result};
 
 const WRITE_SIZE: usize = 512 << 10;
-/// Small values share a unit, and so a tag, up to this size. Opening it costs little more.
-const UNIT_SIZE: usize = 1024;
+/// Small values share a value block, and so a tag, up to this size. Opening it costs little more.
+const VALUE_BLOCK_SIZE: usize = 1024;
 /// A point read checks the order of every key in its block, so a block holds few.
 const BLOCK_KEYS: usize = 16;
 
@@ -32,10 +32,10 @@ pub(crate) struct TableBuilder {
     sealer: Sealer,
     mac_key: MacKey,
     meta: TableMeta,
-    /// Sealed bytes that are not yet written, and after them the open value unit.
+    /// Sealed bytes that are not yet written, and after them the open value block.
     out: Vec<u8>,
-    /// Where in `out` the open value unit starts.
-    unit_start: Option<usize>,
+    /// Where in `out` the open value block starts.
+    value_block_start: Option<usize>,
     last_key: Vec<u8>,
     // The open block.
     keys: KeyBlockBuilder,
@@ -68,7 +68,7 @@ impl TableBuilder {
     ) -> Result<Self> {
         let mut sealer = Sealer::random()?;
         let mac_key = sealer.key().mac_key();
-        let out = envelope::header(&mac_key);
+        let out = header_footer::header(&mac_key);
         sealer.skip(out.len())?;
         Ok(Self {
             file,
@@ -91,7 +91,7 @@ impl TableBuilder {
             sealer,
             mac_key,
             out,
-            unit_start: None,
+            value_block_start: None,
             last_key: Vec::new(),
             keys: KeyBlockBuilder::default(),
             block_keys: 0,
@@ -143,16 +143,17 @@ impl TableBuilder {
     fn add_value(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let macs_each_record = self.shared.suite.macs_each_record();
         // LZ4 finds more to share in a whole block than in a quarter of one.
-        let unit_size = match self.layout.compression {
-            Compression::None => UNIT_SIZE,
+        let value_block_size = match self.layout.compression {
+            Compression::None => VALUE_BLOCK_SIZE,
             Compression::Lz4 => 2 * self.layout.block_size,
         };
-        let is_full = |start| macs_each_record || self.out.len() - start + value.len() > unit_size;
-        if self.unit_start.is_some_and(is_full) {
-            self.finish_unit()?;
+        let is_full =
+            |start| macs_each_record || self.out.len() - start + value.len() > value_block_size;
+        if self.value_block_start.is_some_and(is_full) {
+            self.finish_value_block()?;
         }
-        self.keys.add_value(value.len(), self.unit_start.is_none());
-        self.unit_start.get_or_insert(self.out.len());
+        self.keys.add_value(value.len(), self.value_block_start.is_none());
+        self.value_block_start.get_or_insert(self.out.len());
         self.block_value_bytes += value.len();
         self.out.extend_from_slice(value);
         if macs_each_record {
@@ -161,17 +162,17 @@ impl TableBuilder {
         Ok(())
     }
 
-    fn finish_unit(&mut self) -> Result<()> {
-        if let Some(start) = self.unit_start.take() {
+    fn finish_value_block(&mut self) -> Result<()> {
+        if let Some(start) = self.value_block_start.take() {
             let position = self.size();
             self.seal(Kind::Values, start)?;
-            self.keys.add_unit(self.size() - position);
+            self.keys.add_value_block(self.size() - position);
         }
         Ok(())
     }
 
     fn finish_block(&mut self, fence: &[u8]) -> Result<()> {
-        self.finish_unit()?;
+        self.finish_value_block()?;
         let start = self.block_start;
         let split = self.size();
         let keys_start = self.out.len();
@@ -228,7 +229,7 @@ impl TableBuilder {
             self.note_sequence(delete.sequence);
         }
         self.seal(Kind::Summary, summary_start)?;
-        let footer = envelope::footer(&self.mac_key, summary_offset);
+        let footer = header_footer::footer(&self.mac_key, summary_offset);
         self.meta.size = self.size() + footer.len() as u64;
         self.out.extend(footer);
         self.write()?;
@@ -247,7 +248,7 @@ impl TableBuilder {
             Kind::Values | Kind::Keys => self.layout.compression,
             _ => Compression::None,
         };
-        unit::seal(&mut self.sealer, kind, compression, &mut self.out, start)?;
+        sealed_block::seal(&mut self.sealer, kind, compression, &mut self.out, start)?;
         if self.out.len() >= WRITE_SIZE { self.write() } else { Ok(()) }
     }
 
@@ -283,13 +284,13 @@ mod tests {
         let layout = Layout { block_size: 1024, compression: Compression::None };
         let mut builder = TableBuilder::create(shared, name, layout).unwrap();
         builder.add(b"key", Stamp::value(1), b"value").unwrap();
-        edit(builder.out.split_at_mut(builder.unit_start.unwrap()).1);
+        edit(builder.out.split_at_mut(builder.value_block_start.unwrap()).1);
         let table = Table::new(Arc::new(builder.finish(&[]).unwrap()), shared);
         let found = table.get(&Lookup { key: b"key", hash: shared.hash(b"key"), at: 1 })?;
         Ok(found.map(|found| found.value))
     }
 
-    /// The unit's tag holds here, so only the record's own HMAC can object.
+    /// The value block's tag holds here, so only the record's own HMAC can object.
     #[test]
     fn a_tweezer_record_must_match_its_hmac() {
         assert_eq!(read_back(|_| {}).unwrap().unwrap(), b"value");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::block::{Block, Site};
+use super::block::{Block, BlockLocation};
 use super::index::{Partition, Summary};
 use super::{Purpose, Run, RunCursor, Table, TableMeta, Tables};
 use crate::cursor::Cursor;
@@ -75,7 +75,7 @@ impl Table {
             match Partition::load(self, &summary, number) {
                 Err(error) => note(range, error)?,
                 Ok(partition) => (0..partition.index.fences.len()).try_for_each(|block| {
-                    let read = read_block(&Site {
+                    let read = read_block(&BlockLocation {
                         table: self,
                         summary: &summary,
                         partition: &partition,
@@ -91,11 +91,11 @@ impl Table {
     }
 }
 
-fn read_block(site: &Site<'_>) -> Result<()> {
+fn read_block(location: &BlockLocation<'_>) -> Result<()> {
     let mut block = Block::default();
-    block.open_keys(site)?;
+    block.open_keys(location)?;
     block
         .keys
         .within(&KeyRange::all())
-        .try_for_each(|i| block.value(site.table, site.summary, i).map(drop))
+        .try_for_each(|i| block.value(location.table, location.summary, i).map(drop))
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::block::{Block, MAX_WHOLE_READ, Site};
+use super::block::{Block, BlockLocation, MAX_WHOLE_READ};
 use super::index::{Partition, Span, Summary};
 use super::{Run, Table};
 use crate::Result;
@@ -106,7 +106,7 @@ impl RunCursor {
         let summary = table.with_summary(|summary| Ok(Arc::clone(summary)))?;
         self.partitions = summary.index.fences.parts(&self.range);
         self.table = Some((Arc::clone(table), summary));
-        self.block.window.clear();
+        self.block.read_buffer.clear();
         Ok(())
     }
 
@@ -128,10 +128,10 @@ impl RunCursor {
         let (Some((table, summary)), Some(partition)) = (&self.table, &self.partition) else {
             return Ok(());
         };
-        let site = Site { table, summary, partition, block };
-        if let Some(Span { start, end, .. }) = site.span()
+        let location = BlockLocation { table, summary, partition, block };
+        if let Some(Span { start, end, .. }) = location.span()
             && end - start <= MAX_WHOLE_READ
-            && self.block.window.get(start..end).is_none()
+            && self.block.read_buffer.get(start..end).is_none()
         {
             if self.read_ahead > FREE_READ_AHEAD && self.read_ahead_charge.is_none() {
                 // A luxury, so it leaves room for other iterators to start.
@@ -147,9 +147,9 @@ impl RunCursor {
                 Direction::Forward => start..table.meta.size.min(start + len),
                 Direction::Reverse => end.saturating_sub(len)..end,
             };
-            self.block.window.read(table, window)?;
+            self.block.read_buffer.read(table, window)?;
         }
-        self.block.open_keys(&site)?;
+        self.block.open_keys(&location)?;
         self.entries = self.block.keys.within(&self.range);
         Ok(())
     }

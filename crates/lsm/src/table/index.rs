@@ -6,7 +6,7 @@ use std::sync::Arc;
 use authcrypto::{Kind, MacKey, Opener};
 
 use super::filter::Filter;
-use super::{Fences, TableFile, envelope, unit};
+use super::{Fences, TableFile, header_footer, sealed_block};
 use crate::Result;
 use crate::codec::{Decoder, Encode};
 use crate::memory::{Charge, Slots};
@@ -15,8 +15,8 @@ use crate::range_delete::{RangeDelete, RangeDeletes};
 /// The allocator's headers and the cache's bookkeeping for one loaded part.
 const OVERHEAD: usize = 256;
 
-/// A part of the file, which ends in the unit that describes the rest of it: a block and its key
-/// block, or a partition's blocks and their index.
+/// A part of the file, which ends in the value block that describes the rest of it: a block and its
+/// key block, or a partition's blocks and their index.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub(super) start: u64,
@@ -113,10 +113,10 @@ impl Summary {
     pub(super) fn load(table: &TableFile) -> Result<Self> {
         let opener = table.meta.key.opener()?;
         let mac_key = table.meta.key.mac_key();
-        let place = envelope::locate_summary(table, &mac_key)?;
-        let bytes = read_unit(table, &opener, Kind::Summary, place.clone())?;
+        let place = header_footer::locate_summary(table, &mac_key)?;
+        let bytes = read_sealed_block(table, &opener, Kind::Summary, place.clone())?;
         let decode = |mut input: Decoder<'_>| {
-            let index = Index::decode(&mut input, envelope::HEADER_LEN as u64..place.start)?;
+            let index = Index::decode(&mut input, header_footer::HEADER_LEN as u64..place.start)?;
             let mut deletes = Vec::new();
             while !input.is_empty() {
                 let delete = RangeDelete::decode(&mut input)?;
@@ -153,7 +153,8 @@ impl Partition {
     pub(super) fn load(table: &TableFile, summary: &Summary, number: usize) -> Result<Self> {
         let malformed = |offset| table.tampered(offset, "an index is malformed");
         let span = summary.index.span(number).ok_or_else(|| malformed(0))?;
-        let bytes = read_unit(table, &summary.opener, Kind::Partition, span.split..span.end)?;
+        let bytes =
+            read_sealed_block(table, &summary.opener, Kind::Partition, span.split..span.end)?;
         let mut input = Decoder(&bytes);
         let (index, filter) = Index::decode(&mut input, span.start..span.split)
             .zip(Filter::decode(&mut input))
@@ -165,10 +166,15 @@ impl Partition {
 }
 
 /// `place` is authenticated, and so may be allocated for.
-fn read_unit(table: &TableFile, opener: &Opener, kind: Kind, place: Range<u64>) -> Result<Vec<u8>> {
+fn read_sealed_block(
+    table: &TableFile,
+    opener: &Opener,
+    kind: Kind,
+    place: Range<u64>,
+) -> Result<Vec<u8>> {
     let mut bytes = vec![0; (place.end - place.start) as usize];
     table.read(place.start, &mut bytes)?;
-    unit::open(opener, kind, place.start, &mut bytes)
+    sealed_block::open(opener, kind, place.start, &mut bytes)
         .ok_or_else(|| table.tampered(place.start, "an index was changed"))?;
     Ok(bytes)
 }

@@ -1,8 +1,8 @@
 //! The keys of a block, and the order check.
 //!
 //! ```text
-//! key block:  unit count | sealed length of each value unit | entry ...
-//! entry:      shared length | rest of key | stamp | for a value: length * 2 + starts a unit
+//! key block:  value block count | sealed length of each value block | entry ...
+//! entry:      shared length | rest of key | stamp | for a value: length * 2 + starts a value block
 //! ```
 //!
 //! [`KeyBlock::check`] is the only way to fill a `KeyBlock`, for readers and builders alike. So a
@@ -20,8 +20,8 @@ use crate::memory::release_if_large;
 pub(super) struct KeyBlock {
     keys: Vec<u8>,
     entries: Vec<Entry>,
-    /// Where each value unit starts in the file, and then where the last one ends.
-    unit_offsets: Vec<u64>,
+    /// Where each value block starts in the file, and then where the last one ends.
+    value_block_offsets: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -29,13 +29,13 @@ pub(super) struct Entry {
     /// The versions of one key share this range of `keys`.
     key: Range<u32>,
     pub(super) stamp: Stamp,
-    pub(super) unit: u32,
-    /// Where the value is in its opened unit.
+    pub(super) value_block: u32,
+    /// Where the value is in its opened value block.
     pub(super) value: Range<u32>,
 }
 
 impl KeyBlock {
-    /// Decodes and checks a key block whose value units fill `values`. `encloses` is asked about
+    /// Decodes and checks a key block whose value blocks fill `values`. `encloses` is asked about
     /// its first and last key. After a failure the block is empty.
     pub(super) fn check(
         &mut self,
@@ -56,17 +56,17 @@ impl KeyBlock {
         release_if_large(&mut self.keys);
         self.keys.clear();
         self.entries.clear();
-        self.unit_offsets.clear();
+        self.value_block_offsets.clear();
         let mut offset = values.start;
-        self.unit_offsets.push(offset);
+        self.value_block_offsets.push(offset);
         for _ in 0..input.count()? {
             offset = offset.checked_add(input.varint()?)?;
-            self.unit_offsets.push(offset);
+            self.value_block_offsets.push(offset);
         }
 
         let mut key = 0..0;
         let mut previous = None::<Stamp>;
-        let mut units = 0u32;
+        let mut value_blocks = 0u32;
         let mut value = 0..0u32;
         while !input.is_empty() {
             let shared: usize = input.number()?;
@@ -86,15 +86,16 @@ impl KeyBlock {
             if stamp.is_value() {
                 let field: u32 = input.number()?;
                 let start = if field & 1 == 1 { 0 } else { value.end };
-                units += field & 1;
+                value_blocks += field & 1;
                 value = start..start.checked_add(field >> 1)?;
             }
             previous = Some(stamp);
             let key = key.start as u32..u32::try_from(key.end).ok()?;
-            let unit = units.wrapping_sub(1);
-            self.entries.push(Entry { key, stamp, unit, value: value.clone() });
+            let value_block = value_blocks.wrapping_sub(1);
+            self.entries.push(Entry { key, stamp, value_block, value: value.clone() });
         }
-        (offset == values.end && units as usize + 1 == self.unit_offsets.len()).then_some(())
+        (offset == values.end && value_blocks as usize + 1 == self.value_block_offsets.len())
+            .then_some(())
     }
 
     #[inline]
@@ -107,9 +108,9 @@ impl KeyBlock {
         self.keys.get(entry.key.start as usize..entry.key.end as usize).unwrap_or_default()
     }
 
-    /// Where a value unit is in the file.
-    pub(super) fn unit(&self, unit: u32) -> Option<Range<u64>> {
-        let &[start, end] = self.unit_offsets.get(unit as usize..)?.first_chunk()?;
+    /// Where a value block is in the file.
+    pub(super) fn value_block(&self, value_block: u32) -> Option<Range<u64>> {
+        let &[start, end] = self.value_block_offsets.get(value_block as usize..)?.first_chunk()?;
         Some(start..end)
     }
 
@@ -144,8 +145,8 @@ impl KeyBlock {
 
 #[derive(Default)]
 pub(super) struct KeyBlockBuilder {
-    units: usize,
-    unit_lengths: Vec<u8>,
+    value_blocks: usize,
+    value_block_lengths: Vec<u8>,
     entries: Vec<u8>,
 }
 
@@ -162,19 +163,19 @@ impl KeyBlockBuilder {
         self.entries.put_varint(stamp.0);
     }
 
-    pub(super) fn add_value(&mut self, len: usize, starts_unit: bool) {
-        self.entries.put_len(len << 1 | usize::from(starts_unit));
+    pub(super) fn add_value(&mut self, len: usize, starts_value_block: bool) {
+        self.entries.put_len(len << 1 | usize::from(starts_value_block));
     }
 
-    pub(super) fn add_unit(&mut self, sealed_len: u64) {
-        self.units += 1;
-        self.unit_lengths.put_varint(sealed_len);
+    pub(super) fn add_value_block(&mut self, sealed_len: u64) {
+        self.value_blocks += 1;
+        self.value_block_lengths.put_varint(sealed_len);
     }
 
     /// Moves the block to `out`, and starts the next.
     pub(super) fn finish(&mut self, out: &mut Vec<u8>) {
-        out.put_len(std::mem::take(&mut self.units));
-        out.append(&mut self.unit_lengths);
+        out.put_len(std::mem::take(&mut self.value_blocks));
+        out.append(&mut self.value_block_lengths);
         out.append(&mut self.entries);
     }
 }

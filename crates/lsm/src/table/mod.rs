@@ -3,34 +3,35 @@
 //! ```text
 //! table:      header | partition ... | summary | footer
 //! partition:  block ... | index and filter of those blocks
-//! block:      value unit ... | key block
+//! block:      value block ... | key block
 //! ```
 //!
-//! Each table has a key of its own, which only the MANIFEST holds, and each unit is sealed at its
-//! offset. So a unit that opens is the one that was written there, and no Merkle tree is needed.
-//! All versions of a key lie in one block, which lets indexes and bounds speak of keys alone.
+//! Each table has a key of its own, which only the MANIFEST holds, and each value block is sealed
+//! at its offset. So a value block that opens is the one that was written there, and no Merkle tree
+//! is needed. All versions of a key lie in one block, which lets indexes and bounds speak of keys
+//! alone.
 
 mod block;
 mod builder;
 mod check;
 mod cursor;
-mod envelope;
+mod estimate;
 mod fences;
 mod file;
 mod filter;
+mod header_footer;
 mod index;
 mod key_block;
 mod meta;
 mod run;
-mod survey;
-mod unit;
+mod sealed_block;
 
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use self::block::{Block, Site};
+use self::block::{Block, BlockLocation};
 pub(crate) use self::builder::{Layout, TableBuilder};
 pub(crate) use self::cursor::{Purpose, RunCursor};
 pub(crate) use self::fences::Fences;
@@ -78,7 +79,7 @@ impl Table {
                     return Ok(None);
                 }
                 let block = partition.index.fences.find(lookup.key);
-                get_in_block(&Site { table: self, summary, partition, block }, lookup)
+                get_in_block(&BlockLocation { table: self, summary, partition, block }, lookup)
             })
         })
     }
@@ -122,10 +123,10 @@ impl Drop for Table {
     }
 }
 
-fn get_in_block(site: &Site<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+fn get_in_block(location: &BlockLocation<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
     thread_local!(static BLOCK: RefCell<Block> = RefCell::default());
     // The thread's buffers are gone if this runs in another thread-local's destructor.
     BLOCK
-        .try_with(|block| block.borrow_mut().get(site, lookup))
-        .unwrap_or_else(|_| Block::default().get(site, lookup))
+        .try_with(|block| block.borrow_mut().get(location, lookup))
+        .unwrap_or_else(|_| Block::default().get(location, lookup))
 }

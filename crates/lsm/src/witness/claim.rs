@@ -9,7 +9,7 @@ use crate::freshness::{Epoch, Published, RegisterId};
 use crate::{Error, Heartbeat, Result};
 
 /// How a claim ended.
-pub(crate) enum Bid {
+pub(crate) enum ClaimOutcome {
     /// With the newest heartbeat that an earlier owner can have published at a quorum.
     Won(Claim, Option<Published>),
     /// Another opener has taken this term.
@@ -64,14 +64,14 @@ impl Quorum {
         Ok(is_retired())
     }
 
-    pub(crate) fn claim(self: &Arc<Self>, epoch: Epoch, enroll: bool) -> Result<Bid> {
+    pub(crate) fn claim(self: &Arc<Self>, epoch: Epoch, enroll: bool) -> Result<ClaimOutcome> {
         let ballot = Ballot { term: epoch.number, owner: epoch.id };
         let request = if enroll { Request::Enroll(ballot) } else { Request::Claim(ballot) };
         let tally = self.ask(request, |tally| tally.is_decided());
         if tally.is_granted() {
-            Ok(Bid::Won(Claim { quorum: Arc::clone(self), ballot }, tally.newest()))
+            Ok(ClaimOutcome::Won(Claim { quorum: Arc::clone(self), ballot }, tally.newest()))
         } else if tally.has_rival() {
-            Ok(Bid::Lost(tally.highest_term()))
+            Ok(ClaimOutcome::Lost(tally.highest_term()))
         } else {
             Err(tally.shortfall())
         }

@@ -15,7 +15,7 @@ mod quorum;
 mod record;
 mod survey;
 
-pub(crate) use self::claim::{Bid, Claim};
+pub(crate) use self::claim::{Claim, ClaimOutcome};
 pub use self::confirmation::Confirmation;
 pub(crate) use self::confirmation::Outcome;
 pub(crate) use self::member::PAUSE;

@@ -14,47 +14,47 @@ const MAX_SPARE_CUTS: u64 = 8;
 /// About what a table takes beside its entries.
 const MIN_TABLE: u64 = 256;
 
-pub(super) struct Cutter {
+pub(super) struct Partitioner {
     limits: Limits,
     /// Ascending keys that no table may span.
-    walls: VecDeque<Vec<u8>>,
-    /// Ascending keys that only a crumb may span.
-    fences: VecDeque<Vec<u8>>,
+    forced_cuts: VecDeque<Vec<u8>>,
+    /// Ascending keys that only a tiny_table may span.
+    preferred_cuts: VecDeque<Vec<u8>>,
     below: Vec<Arc<Run>>,
     /// No key before this one leaps over tables below.
     horizon: Vec<u8>,
     spare_cuts: u64,
-    /// Whether the last table was cut for its size. What is left of it ends at the next fence.
+    /// Whether the last table was cut for its size. What is left of it ends at the next cut.
     is_remainder: bool,
     last_key: Vec<u8>,
 }
 
-impl Cutter {
+impl Partitioner {
     /// For at most about `bytes` of output.
     pub(super) fn new(
         limits: Limits,
         bytes: u64,
         below: Vec<Arc<Run>>,
-        walls: Vec<Vec<u8>>,
-        fences: Vec<Vec<u8>>,
+        forced_cuts: Vec<Vec<u8>>,
+        preferred_cuts: Vec<Vec<u8>>,
     ) -> Self {
-        let limits = Limits { crumb: limits.crumb.max(MIN_TABLE), ..limits };
+        let limits = Limits { tiny_table: limits.tiny_table.max(MIN_TABLE), ..limits };
         Self {
             limits,
-            walls: walls.into(),
-            fences: fences.into(),
+            forced_cuts: forced_cuts.into(),
+            preferred_cuts: preferred_cuts.into(),
             below,
             horizon: Vec::new(),
-            spare_cuts: (bytes / (4 * limits.crumb)).min(MAX_SPARE_CUTS),
+            spare_cuts: (bytes / (4 * limits.tiny_table)).min(MAX_SPARE_CUTS),
             is_remainder: false,
             last_key: Vec::new(),
         }
     }
 
     /// The next key, up to `key`, at which a table must end.
-    pub(super) fn wall_up_to(&mut self, key: &[u8]) -> Option<Vec<u8>> {
-        self.walls.front().filter(|wall| compare(wall, key).is_le())?;
-        self.walls.pop_front()
+    pub(super) fn forced_cut_up_to(&mut self, key: &[u8]) -> Option<Vec<u8>> {
+        self.forced_cuts.front().filter(|forced_cut| compare(forced_cut, key).is_le())?;
+        self.forced_cuts.pop_front()
     }
 
     /// Is offered each key in order, with the size of the open table, which may be 0.
@@ -62,17 +62,17 @@ impl Cutter {
         if key == self.last_key {
             return false;
         }
-        let passes_fence = self.passes_fence(key);
+        let passes_preferred_cut = self.passes_preferred_cut(key);
         let leaps = self.leaps_to(key);
-        let Limits { table, crumb, .. } = self.limits;
+        let Limits { table, tiny_table, .. } = self.limits;
         let passes_end = |run: &Arc<Run>| {
             run.level > 0 && run.tables_before(key) > run.tables_before(&self.last_key)
         };
         let cuts = size >= table
-            || (passes_fence && (size >= crumb || self.is_remainder))
-            || (leaps && size >= crumb.max(table / 16))
+            || (passes_preferred_cut && (size >= tiny_table || self.is_remainder))
+            || (leaps && size >= tiny_table.max(table / 16))
             || (size > table / 2 && self.below.first().is_some_and(passes_end));
-        self.is_remainder = !passes_fence && (self.is_remainder || size >= table);
+        self.is_remainder = !passes_preferred_cut && (self.is_remainder || size >= table);
         key.clone_into(&mut self.last_key);
         if !cuts && leaps && size > 0 && self.spare_cuts > 0 {
             self.spare_cuts -= 1;
@@ -81,12 +81,12 @@ impl Cutter {
         cuts
     }
 
-    fn passes_fence(&mut self, key: &[u8]) -> bool {
-        let count = self.fences.len();
-        while self.fences.front().is_some_and(|fence| compare(fence, key).is_le()) {
-            self.fences.pop_front();
+    fn passes_preferred_cut(&mut self, key: &[u8]) -> bool {
+        let count = self.preferred_cuts.len();
+        while self.preferred_cuts.front().is_some_and(|cut| compare(cut, key).is_le()) {
+            self.preferred_cuts.pop_front();
         }
-        self.fences.len() < count
+        self.preferred_cuts.len() < count
     }
 
     /// Whether `key` is in another keyspace than the last, or whole tables below lie between them.
@@ -113,16 +113,19 @@ impl Cutter {
 
 /// Gathers ascending `parts`, each an end and a size, into groups of at most `limit` bytes or one
 /// part. Returns where each group but the last ends.
-pub(super) fn fences<'a>(parts: impl Iterator<Item = (&'a [u8], u64)>, limit: u64) -> Vec<Vec<u8>> {
-    let mut fences = Vec::new();
+pub(super) fn preferred_cuts<'a>(
+    parts: impl Iterator<Item = (&'a [u8], u64)>,
+    limit: u64,
+) -> Vec<Vec<u8>> {
+    let mut preferred_cuts = Vec::new();
     let mut last_end = None;
     let mut bytes = 0;
     for (end, size) in parts {
         bytes += size;
         if let Some(last_end) = last_end.replace(end).filter(|_| bytes > limit) {
-            fences.push(last_end.to_vec());
+            preferred_cuts.push(last_end.to_vec());
             bytes = size;
         }
     }
-    fences
+    preferred_cuts
 }

@@ -10,27 +10,27 @@ use crate::key::KeyRange;
 use crate::table::Run;
 
 /// Each question earns one credit, and a look that was of no use costs this many.
-const LOOK: u64 = 64;
-const FIRST_LOOKS: u64 = 64;
+const PROBE_COST: u64 = 64;
+const INITIAL_PROBES: u64 = 64;
 
-pub(super) struct Below {
+pub(super) struct LowerRuns {
     runs: Vec<Arc<Run>>,
     /// Absent if no table is to be read.
     credit: Option<u64>,
     /// Whether even a look that was of use costs credit.
-    is_dear: bool,
+    is_remote: bool,
     /// Known to hold no key.
     empty: KeyRange,
 }
 
-impl Below {
+impl LowerRuns {
     /// Reads no table.
     pub(super) fn unread(runs: Vec<Arc<Run>>) -> Self {
-        Self { runs, credit: None, is_dear: false, empty: KeyRange::default() }
+        Self { runs, credit: None, is_remote: false, empty: KeyRange::default() }
     }
 
     pub(super) fn new(runs: Vec<Arc<Run>>, is_remote: bool) -> Self {
-        Self { credit: Some(FIRST_LOOKS * LOOK), is_dear: is_remote, ..Self::unread(runs) }
+        Self { credit: Some(INITIAL_PROBES * PROBE_COST), is_remote, ..Self::unread(runs) }
     }
 
     /// `false` only if no key in `range` has a version there.
@@ -38,13 +38,13 @@ impl Below {
         if self.empty.covers(range) || self.runs.iter().all(|run| run.tables_in(range).is_empty()) {
             return Ok(false);
         }
-        let Some(credit) = self.credit.filter(|&credit| credit >= LOOK) else {
+        let Some(credit) = self.credit.filter(|&credit| credit >= PROBE_COST) else {
             self.credit = self.credit.map(|credit| credit + 1);
             return Ok(true);
         };
         self.empty = KeyRange { start: range.start.clone(), end: self.next_key(&range.start)? };
         let holds = !self.empty.covers(range);
-        self.credit = Some(if holds || self.is_dear { credit - LOOK } else { credit + 1 });
+        self.credit = Some(if holds || self.is_remote { credit - PROBE_COST } else { credit + 1 });
         Ok(holds)
     }
 
