@@ -65,7 +65,8 @@ impl<'a> Decoder<'a> {
         self.varint()?.try_into().ok()
     }
 
-    /// A number of items that follow, so no more than there are bytes left.
+    /// Reads the number of items that follow. It may not exceed the bytes that are left, which
+    /// bounds what a caller allocates.
     pub(crate) fn count(&mut self) -> Option<usize> {
         self.number().filter(|&count| count <= self.0.len())
     }

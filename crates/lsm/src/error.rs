@@ -34,9 +34,9 @@ pub enum ErrorKind {
     NotAStore,
     /// The store, key file or prepared transaction to be created is already there.
     AlreadyExists,
-    /// A restore, a salvage or a backup did not finish. Running it again does.
+    /// A restore, a salvage or a backup did not finish. Run it again.
     Unfinished,
-    /// A later release wrote this.
+    /// A later release of Sealstone wrote the data, in a format that this one cannot read.
     NewerFormat,
     /// The host reported a failure.
     Io,
@@ -152,7 +152,7 @@ impl Error {
         matches!(self.0.io, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
     }
 
-    /// Gives a failure of the host its own kind, if it is a lack of space.
+    /// Turns an `Io` error into `OutOfSpace`, if a lack of space caused it.
     pub(crate) fn naming_lack_of_space(self) -> Self {
         if self.kind() == ErrorKind::Io && self.is_out_of_space() {
             return self.leading_to(ErrorKind::OutOfSpace, OUT_OF_SPACE);
@@ -185,7 +185,8 @@ impl Error {
         Self(Arc::new(Details { io: Some(io::ErrorKind::NotFound), ..details }))
     }
 
-    /// A file that is missing is no attack if a later owner has removed it. `is_owner` asks the
+    /// Returns this error, unless it is about a missing file and the store has been taken over. A
+    /// later owner may have removed the file, which is not tampering. `is_owner` asks the
     /// witnesses.
     pub(crate) fn unless_superseded(&self, is_owner: impl FnOnce() -> Result<()>) -> Self {
         let is_missing = self.kind() == ErrorKind::Tampered && self.0.io.is_some();
@@ -206,7 +207,7 @@ impl Error {
         Self(Arc::new(details)).caused_by(cause)
     }
 
-    /// An error of another kind, which this one caused.
+    /// Wraps this error as the cause of one of another `kind`, whose message starts with `what`.
     #[cold]
     pub(crate) fn leading_to(&self, kind: ErrorKind, what: &str) -> Self {
         let message = format!("{what}: {self}");
@@ -228,7 +229,8 @@ impl Error {
                 Self::tampered(file, 0, "part of the file is missing")
             }
             Log::Io(cause) => return Self::io("read or write", file, cause),
-            // Whoever met the failure itself tells the store what it was.
+            // An earlier write or sync of this log has failed. The caller that met that failure
+            // reports its cause to the store.
             Log::Poisoned => Self::new(ErrorKind::WritesHalted, format!("{file}: {cause}")),
             Log::TooLong | Log::Crypto(_) => Self::new(ErrorKind::Io, format!("{file}: {cause}")),
         };
@@ -236,7 +238,8 @@ impl Error {
     }
 }
 
-/// For a caller to whom tampering is a finding, and anything else a failure.
+/// Returns a `Tampered` error as a value, and any other error as a failure. It is for callers that
+/// look for damage.
 pub(crate) fn tampering(result: Result<()>) -> Result<Option<Error>> {
     match result {
         Err(error) if error.kind() == ErrorKind::Tampered => Ok(Some(error)),

@@ -141,7 +141,8 @@ pub(crate) fn successor(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
 }
 
-/// Byte order. Keys are short, so words compared inline beat a call to `memcmp`.
+/// Compares two keys in byte order. Keys are short, so comparing words inline is faster than a call
+/// to `memcmp`.
 #[inline]
 pub(crate) fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
     while let (Some((x, a_rest)), Some((y, b_rest))) =

@@ -143,7 +143,8 @@ impl KeyRotator {
             cause.leading_to(cause.kind(), "the new key's register needs every witness")
         };
         let quorum = current.quorum.connect_to(set)?;
-        // What an earlier attempt left lies in this store's past. Anything else is another copy's.
+        // A heartbeat that an earlier attempt left in the register lies in this store's past. Any
+        // other belongs to another copy.
         let check_leftover = |held: Option<Published>| {
             let check = |it: Published| self.freshness.check(&it.heartbeat, self.tree.visible());
             held.map_or(Ok(()), check).map_err(|cause| in_use().caused_by(cause))

@@ -71,7 +71,8 @@ pub(crate) fn catalog_key(name: &str) -> Result<String> {
     check_name("a keyspace", name).map(|()| format!("{NAME_PREFIX}{name}"))
 }
 
-/// Names are printed as they are, so they hold no control characters.
+/// Checks the name `of` a keyspace or a transaction. Names are printed as they are, so they may
+/// hold no control characters.
 pub(crate) fn check_name(of: &str, name: &str) -> Result<()> {
     if name.len() > MAX_NAME_LEN {
         let message = format!("{of}'s name may be at most {MAX_NAME_LEN} bytes long");

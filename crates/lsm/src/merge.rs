@@ -5,8 +5,8 @@ use crate::cursor::Cursor;
 use crate::key::{Direction, Stamp};
 
 pub(crate) struct Merge {
-    /// Sorted so that the last is next. One large level supplies most entries, so after a step
-    /// one comparison usually shows that it still leads.
+    /// The cursors are sorted so that the last holds the next entry. One large level supplies most
+    /// entries, so after a step one comparison usually shows that the same cursor is still next.
     cursors: Vec<Box<dyn Cursor>>,
     direction: Direction,
 }

@@ -24,18 +24,20 @@ impl RangeDelete {
     }
 }
 
-/// Deletes that may overlap in any way. Their bounds cut the keys into sorted fragments that do
-/// not.
+/// A set of range deletes that may overlap in any way. Their bounds cut the key space into sorted
+/// fragments, which do not overlap.
 ///
 /// A list of deletes for each fragment could take quadratic memory. So the fragments are the leaves
 /// of a segment tree, and a delete is listed in the few nodes that together make up its range.
 #[derive(Default)]
 pub(crate) struct RangeDeletes {
-    /// Oldest first.
+    /// The deletes, oldest first.
     deletes: Vec<Arc<RangeDelete>>,
-    /// Where each fragment starts: twice a delete's place for its start, and one more for its end.
+    /// The key at which each fragment starts, in order. `2 * i` stands for the start of delete `i`,
+    /// and `2 * i + 1` for its end.
     bounds: Vec<usize>,
-    /// The parent of node `i` is `i / 2`, and the second half are the leaves. Each list ascends.
+    /// The segment tree. The parent of node `i` is `i / 2`, and the second half of the nodes are
+    /// the leaves. Each node lists sequence numbers in ascending order.
     nodes: Vec<Vec<Sequence>>,
 }
 
@@ -70,12 +72,12 @@ impl RangeDeletes {
         self.deletes.len()
     }
 
-    /// Oldest first.
+    /// The deletes, oldest first.
     pub(crate) fn iter(&self) -> std::slice::Iter<'_, Arc<RangeDelete>> {
         self.deletes.iter()
     }
 
-    /// Those that came after `sequence`.
+    /// The deletes that are newer than `sequence`.
     pub(crate) fn since(&self, sequence: Sequence) -> impl Iterator<Item = &Arc<RangeDelete>> {
         self.deletes.iter().rev().take_while(move |delete| delete.sequence > sequence)
     }
@@ -104,8 +106,8 @@ impl RangeDeletes {
         first_inside < self.starts_before(&range.end) || self.newest(&range.start, MAX_SEQUENCE) > 0
     }
 
-    /// What a reader of them all sees: sorted deletes that do not overlap, fewer than twice as
-    /// many.
+    /// Flattens the deletes, as a reader who sees them all finds them, into sorted ones that do not
+    /// overlap. That less than doubles their number.
     pub(crate) fn fragments(&self) -> Vec<RangeDelete> {
         let mut fragments = Vec::<RangeDelete>::new();
         for (i, (&start, &end)) in self.bounds.iter().zip(self.bounds.iter().skip(1)).enumerate() {

@@ -10,11 +10,11 @@ use crate::{Progress, Result};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Verified {
-    /// Files.
+    /// The number of files.
     pub files: u64,
-    /// Bytes.
+    /// The total size of those files.
     pub bytes: u64,
-    /// Entries of tables, with old versions and tombstones.
+    /// The number of entries in tables, with old versions and tombstones.
     pub entries: u64,
 }
 
@@ -47,7 +47,8 @@ fn verify_logs(log: &CommitLog, tree: &Tree, verified: &mut Verified) -> Result<
     let is_live = |name| tree.with_manifest(|it| it.state.logs.iter().any(|log| log.name == name));
     for Log { name, key, end } in tree.with_manifest(|manifest| manifest.state.logs.clone()) {
         let open_end = open.filter(|(open, _)| *open == name).map(|(_, end)| end);
-        // A log with neither end was begun just now, after this verification was.
+        // A log that has no recorded end and is not the open one was created after this
+        // verification began, so it is skipped.
         let Some(stop) = end.map(|(end, _)| end).or(open_end) else { continue };
         tree.directory().uncache(name);
         match tree.directory().read_log(name, &key, Some(stop), |_| Ok(())) {

@@ -95,8 +95,8 @@ impl Batch {
         self.0.size()
     }
 
-    /// Has a store that is out of space take this as it takes deletes, whatever it puts. For the
-    /// server; no part of the stable API.
+    /// Lets this batch use the reserve of a store that is out of space, as deletes do, even if it
+    /// holds puts. For the server; no part of the stable API.
     #[doc(hidden)]
     pub fn use_reserve(&mut self) -> &mut Self {
         self.0.use_reserve();

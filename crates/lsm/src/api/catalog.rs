@@ -44,7 +44,8 @@ impl Catalog {
     /// Returns the keyspace `name`. If that is new, it is listed by a commit of `batch`, which
     /// holds no data.
     pub(super) fn create(&self, name: &str, mut batch: Batch) -> Result<Keyspace> {
-        // Looking first spares most callers the wait for a drop that someone's locks hold up.
+        // Looking before taking the lock spares most callers from waiting behind a drop, which
+        // transactions' locks may hold up.
         if let Some(keyspace) = self.find(name)? {
             return Ok(keyspace);
         }

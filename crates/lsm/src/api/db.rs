@@ -211,8 +211,8 @@ impl Db {
         self.engine().publisher().confirm()
     }
 
-    /// Whether [`Stable`](Durability::Stable) writes and fresh reads are on offer: the store has
-    /// witnesses, and is open for writing.
+    /// Whether [`Stable`](Durability::Stable) writes and fresh reads are available. They are if the
+    /// store has witnesses and is open for writing.
     pub fn is_witnessed(&self) -> bool {
         self.engine().publisher().is_active()
     }
@@ -274,7 +274,8 @@ impl Db {
         self.catalog.create(name, Batch::new())
     }
 
-    /// The same, also when the store is out of space. For the server; no part of the stable API.
+    /// Like [`create_keyspace`](Self::create_keyspace), but also works when the store is out of
+    /// space. For the server; no part of the stable API.
     #[doc(hidden)]
     pub fn create_keyspace_on_reserve(&self, name: &str) -> Result<Keyspace> {
         let mut batch = Batch::new();
@@ -349,11 +350,13 @@ impl Db {
         self.engine().scheduler().compact(false, report)
     }
 
-    /// Seals the store under the root key of `key` from now on, however large it is. After a
-    /// failure or a crash, this key or the one before opens the store.
+    /// Seals the store under the root key of `key` from now on. No table is rewritten, so the time
+    /// does not depend on the store's size. After a failure or a crash, either this key or the
+    /// previous one opens the store.
     ///
-    /// `key` names the same witnesses. If it names another register there, as one from
-    /// [`KeyFile::moving_from`] does, the store moves to that, and every witness must answer.
+    /// `key` must name the same witnesses. If it names another register there, as a key from
+    /// [`KeyFile::moving_from`] does, the store moves to that register, and every witness must
+    /// answer.
     ///
     /// # Errors
     ///
@@ -429,8 +432,8 @@ impl Db {
         self.engine().publisher().check_quorum()
     }
 
-    /// For deletes that are puts to the engine. Fails if the store is out of space, and `bytes`
-    /// more would leave no room for a merge. For the server; no part of the stable API.
+    /// Fails if the store is out of space, and `bytes` more would leave no room for a merge. It is
+    /// for a caller that records its deletes as puts. For the server; no part of the stable API.
     #[doc(hidden)]
     pub fn check_headroom(&self, bytes: usize) -> Result<()> {
         self.engine().writer().check_headroom(bytes as u64)
@@ -441,8 +444,8 @@ impl Db {
         Stats::of(self.engine())
     }
 
-    /// Syncs, flushes, makes all stable if there are witnesses, and releases the directory. Every
-    /// later operation fails, but for a `close`.
+    /// Syncs, flushes, makes every write stable if there are witnesses, and releases the directory.
+    /// Every later operation fails, except another `close`.
     ///
     /// After an error the store is released all the same, and the next open recovers it.
     ///

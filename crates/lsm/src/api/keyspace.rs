@@ -147,8 +147,9 @@ impl Keyspace {
         self.write(batch)
     }
 
-    /// Hints that about `bytes` in `range` have been deleted. A few deletes of large values free
-    /// their space only when compaction next comes by; with this, it comes once that is worth it.
+    /// Hints that about `bytes` in `range` have been deleted. A few deletes of large values
+    /// otherwise free their space only when compaction happens to reach them. With the hint, the
+    /// range is compacted as soon as that is worth the work.
     pub fn reclaim(&self, range: impl KeyBounds, bytes: u64) {
         let range = key_range(self.state.id(), &range);
         self.engine.hints().note_dead_bytes(range, self.engine.tree().visible(), bytes);

@@ -26,11 +26,11 @@ pub struct Stats {
     pub restored_at: u64,
     /// How many witnesses it runs rounds with. A read-only store runs none.
     pub witnesses: u64,
-    /// How many of them did not grant the last request that they answered, or failed to.
+    /// How many witnesses failed or refused the last heartbeat that was sent to them.
     pub witnesses_failing: u64,
-    /// Rounds that have succeeded.
+    /// How many witness rounds have succeeded.
     pub witness_rounds: u64,
-    /// From level 0 down.
+    /// The tables of each level, from level 0 down.
     pub levels: Vec<LevelStats>,
     /// Trusted memory in MemTables.
     pub memtable_bytes: u64,
@@ -54,7 +54,8 @@ pub struct Stats {
     pub torn_bytes_dropped: u64,
     /// Whether new data is refused for lack of space.
     pub out_of_space: bool,
-    /// The room that the store holds on its disk for when that is full. If read-only, 0.
+    /// The disk space that the store holds back for when the disk is full. It is 0 for a read-only
+    /// store.
     pub reserve_bytes: u64,
 }
 

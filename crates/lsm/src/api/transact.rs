@@ -173,7 +173,8 @@ fn retry<T, E: From<Error>>(
         if conflicts == LOCK_AFTER {
             options = options.locking_all();
         }
-        // The first conflict is with a commit that is over, so waiting would gain nothing.
+        // The first retry is immediate, because the conflicting commit is already over. Later ones
+        // back off for a random time.
         if conflicts > 1 {
             let longest = FIRST_PAUSE * (1 << conflicts.min(MAX_DOUBLINGS));
             std::thread::sleep(longest.mul_f32(fastrand::f32()));

@@ -118,7 +118,7 @@ impl Transaction {
 }
 
 impl Drop for Transaction {
-    /// Views and iterators may live on, and must not keep the locks.
+    /// Rolls back, so that keyspace views and iterators that live on do not keep the locks.
     fn drop(&mut self) {
         self.shared.roll_back();
     }

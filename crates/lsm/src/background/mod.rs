@@ -114,7 +114,9 @@ impl Scheduler {
         error.filter(|_| !self.tree.view().can_freeze()).map_or(Ok(()), Err)
     }
 
-    /// Another thread may have flushed meanwhile, and a merge that fails is then no one's loss.
+    /// Takes a step of compaction, unless the view is `done` by now. Another thread may have
+    /// flushed meanwhile, and the caller should not get the error of a merge that it no longer
+    /// needs.
     fn compact_unless(&self, done: impl Fn(&View) -> bool) -> Result<bool> {
         Ok(done(&self.tree.view()) || self.step(Task::Compact)?)
     }

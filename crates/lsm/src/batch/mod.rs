@@ -50,14 +50,15 @@ impl WriteBatch {
         self.size
     }
 
-    /// Has a store that is out of space take this as it takes deletes, whatever it puts.
+    /// Lets this batch use the reserve of a store that is out of space, as deletes do, even if it
+    /// holds puts.
     pub(crate) fn use_reserve(&mut self) -> &mut Self {
         self.uses_reserve = true;
         self
     }
 
-    /// Given a position, makes this the commit of the command there in a replicated log. The write
-    /// that stores the position counts against no limit.
+    /// If there is a `position`, adds the write that stores it, which makes this batch the commit
+    /// of the command at that position of a replicated log. That write counts against no limit.
     pub(crate) fn store_log_position(&mut self, position: Option<u64>) {
         let Some(position) = position else { return };
         let key = KeyspaceId::SYSTEM.key(LOG_POSITION);
@@ -66,7 +67,8 @@ impl WriteBatch {
         self.is_logged = true;
     }
 
-    /// Whether a replicated log has ordered this, so that nothing local to this store may refuse it.
+    /// Whether this batch comes from a replicated log. Nothing that is local to this store may then
+    /// refuse it.
     #[inline]
     pub(crate) fn is_logged(&self) -> bool {
         self.is_logged

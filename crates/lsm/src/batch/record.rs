@@ -8,7 +8,7 @@
 use crate::codec::{Decoder, Encode};
 use crate::key::{KeyspaceId, Sequence};
 
-/// The only kind so far. A reader refuses any other, and any metadata.
+/// The only kind of entry in a record. A reader refuses any other kind, and any metadata.
 const COMMIT: u8 = 1;
 const PUT: u8 = 1;
 const DELETE: u8 = 2;

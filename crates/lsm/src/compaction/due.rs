@@ -1,4 +1,4 @@
-//! Choosing what to take down next, to keep the tree in shape.
+//! Choosing which tables to compact next, so that no level outgrows its size.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::Result;
 use crate::table::{Run, Table};
 use crate::version::{BOTTOM, bytes, hull};
 
-/// Once reads have paid for it, this many bytes may be rewritten to take one byte down.
+/// The limit on write amplification for an early merge that readers have earned.
 const MAX_WRITE_AMP_FOR_READS: u64 = 128;
 /// Each read that searches several runs earns this many bytes of an early merge.
 const BYTES_PER_READ: u64 = 1024;
@@ -19,7 +19,7 @@ const BYTES_PER_READ: u64 = 1024;
 const DEPTH_IN_BURST: usize = 10;
 
 impl<'a> Planner<'a> {
-    /// For the fullest level that is due.
+    /// Plans a step for the fullest stack or level that is due for compaction, if any is.
     pub(super) fn due(&self, in_write_burst: bool) -> Result<Option<Plan>> {
         let stack = self.fullest_stack(in_write_burst || self.limits.is_remote);
         let fullest = self.fullest_level();
@@ -31,7 +31,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Empties the levels above the top early, if enough `reads` have had to search them.
+    /// Plans an early step for the tables above [`Shape::top`](super::shape::Shape::top), if enough
+    /// `reads` have had to search them to pay for it.
     pub(super) fn for_readers(&self, reads: u64) -> Result<Option<Plan>> {
         let runs = self.version.runs.iter();
         let upper = runs.clone().filter(|run| run.level < self.shape.top);
@@ -47,6 +48,8 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// The stack of level 0 that is closest to being merged, with its fullness. It is due from 1
+    /// up.
     fn fullest_stack(&self, in_write_burst: bool) -> Option<(f64, Stack)> {
         let mut ages: Vec<_> = self.version.tables_at(0).map(|table| table.meta.oldest).collect();
         ages.sort_by_key(|&oldest| Reverse(oldest));
@@ -60,7 +63,8 @@ impl<'a> Planner<'a> {
             let may_grow_deeper =
                 in_write_burst && stack.bytes + stack.bytes / 8 < self.overlap(0, &stack.range);
             let limit = if may_grow_deeper { DEPTH_IN_BURST } else { LEVEL_ZERO_DEPTH };
-            // A stack that later flushes pass by would never grow deep.
+            // A stack that the latest flushes have all missed would never grow deep, so it counts
+            // as due.
             let is_passed = stack.tables.iter().all(|table| table.meta.newest < recent);
             (depth as f64 / limit as f64).max(if is_passed { 1.0 } else { 0.0 })
         };
@@ -90,11 +94,12 @@ impl<'a> Planner<'a> {
         due.max_by(|a, b| a.0.total_cmp(&b.0))
     }
 
-    /// About how much would go down with `table`, and how much lies below that.
+    /// Estimates how many bytes would go down together with `table`, and how many they overlap in
+    /// the level that they go to.
     fn sizes(&self, run: &Run, table: &Table) -> (u64, u64) {
         let range = &table.meta.range;
         match self.tables_in(self.target(run.level, range), range) {
-            // Many small tables may lie over one large one.
+            // Many small tables may lie over one large one, and they then go down together.
             [only] => {
                 let others = run.tables_in(&only.meta.range);
                 let edges = others.first().into_iter().chain(others.last());

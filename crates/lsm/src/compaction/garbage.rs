@@ -15,7 +15,7 @@ use crate::version::{BOTTOM, Version, bytes};
 
 /// What a table's range deletes hide is estimated from this many of them.
 const SAMPLES: usize = 64;
-/// The least that a delete takes in a table.
+/// The fewest bytes that a delete takes in a table.
 const DELETE_BYTES: u64 = 8;
 
 /// What taking a table to the bottom would free, and what it would read. Both are estimates.
@@ -33,10 +33,11 @@ impl Garbage<'_> {
     }
 }
 
-/// Drops the tables that range deletes hide wholly, from every reader who could see any of them.
+/// Plans to drop the tables that range deletes hide wholly, from every reader who could see any of
+/// their entries.
 ///
-/// A transaction that began before such a table was written still finds its conflict, in the
-/// delete.
+/// An optimistic transaction that began before such a table was written still detects its conflict,
+/// because the range delete stays.
 pub(super) fn drop_hidden(version: &Version, snapshots: &[Sequence]) -> Result<Option<Plan>> {
     let mut hidden = BTreeMap::new();
     for (place, run) in version.runs.iter().enumerate() {
@@ -69,10 +70,10 @@ fn hides(run: &Run, table: &TableMeta, at: Sequence) -> Result<bool> {
 }
 
 impl<'a> Planner<'a> {
-    /// For the table whose garbage is most worth clearing away, if any is.
+    /// Plans a step for the table whose garbage is most worth clearing away, if any is.
     ///
-    /// A little is put up with. The oldest table of a time series, which is partly deleted, will
-    /// soon be dropped unread.
+    /// A little garbage is tolerated. For example, the oldest table of a time series is partly
+    /// deleted, but will soon be dropped whole without being read.
     pub(super) fn for_garbage(&self, snapshots: &[Sequence]) -> Result<Option<Plan>> {
         let all = self.garbage(snapshots)?;
         let allowance = (2 * self.limits.table).min(self.version.bytes / 8);
@@ -82,7 +83,8 @@ impl<'a> Planner<'a> {
         best.map(|best| self.clear(best.level, best.table)).transpose()
     }
 
-    /// For whatever may free any space at all: deletes first, and then overwrites.
+    /// Plans any step that may free space, whatever it costs. Tables with deletes come first, and
+    /// then tables that may overwrite older data.
     pub(super) fn for_space(&self, snapshots: &[Sequence]) -> Result<Option<Plan>> {
         let eager = self.without_write_amp_limit();
         if let Some(best) = self.garbage(snapshots)?.into_iter().max_by_key(Garbage::share) {
@@ -90,7 +92,8 @@ impl<'a> Planner<'a> {
         }
         let mut costs = Vec::new();
         for (place, run) in self.version.runs.iter().enumerate().filter(|it| it.1.level < BOTTOM) {
-            // The tables that a held range delete covers are better dropped once it is let go.
+            // A table with range deletes is skipped, as a snapshot still holds those back. Once it
+            // ends, the tables that they cover can be dropped without a merge.
             for table in run.tables.iter().filter(|table| table.meta.range_deletes == 0) {
                 let lower = self.version.runs.iter().skip(place + 1);
                 let overlap: u64 = lower.map(|run| run.bytes_in(&table.meta.range)).sum();
@@ -103,13 +106,14 @@ impl<'a> Planner<'a> {
         best.map(|(_, level, table)| eager.down(level, table)).transpose()
     }
 
-    /// One step towards clearing the garbage of `table`. From level 0 that is an ordinary one,
-    /// which shows whether its deletes hide anything.
+    /// Plans one step towards clearing the garbage of `table`. From level 0 that is an ordinary
+    /// merge, which shows whether its deletes hide anything. From deeper levels, write
+    /// amplification is not limited.
     pub(super) fn clear(&self, level: usize, table: &Arc<Table>) -> Result<Plan> {
         if level == 0 { *self } else { self.without_write_amp_limit() }.down(level, table)
     }
 
-    /// Of each table that has garbage which no snapshot can need.
+    /// Estimates the garbage of each table that has some, unless a snapshot may still need it.
     fn garbage(&self, snapshots: &[Sequence]) -> Result<Vec<Garbage<'a>>> {
         let is_free = |table: &&Arc<Table>| {
             table.meta.has_garbage() && snapshots.first().is_none_or(|&at| at >= table.meta.newest)
@@ -132,6 +136,7 @@ impl<'a> Planner<'a> {
     }
 }
 
+/// Estimates the bytes that the table's own deletes and shadowed versions take.
 fn own_garbage(table: &TableMeta) -> u64 {
     if table.tombstones >= table.entries {
         return table.size;
@@ -140,6 +145,7 @@ fn own_garbage(table: &TableMeta) -> u64 {
         + DELETE_BYTES * (table.tombstones + table.range_deletes)
 }
 
+/// Estimates the bytes that the table's range deletes hide, in itself and in the runs `below`.
 fn under_range_deletes(table: &Arc<Table>, below: &[Arc<Run>]) -> Result<u64> {
     let step = (table.meta.range_deletes as usize).div_ceil(SAMPLES).max(1);
     let samples =

@@ -18,7 +18,8 @@ use crate::table::{Purpose, RunCursor};
 use crate::tree::{Snapshots, Tree};
 use crate::version::{Change, bytes, hull};
 
-/// A merge reports, and looks whether the store is closing, each time it has read this much.
+/// Each time it has read this many bytes, a merge reports its progress and checks that the store
+/// can still write.
 const REPORT_BYTES: u64 = 4 << 20;
 
 /// A planned merge, and what it needs to run. It takes no lock and installs nothing.
@@ -73,7 +74,8 @@ impl MergeJob<'_> {
         Ok(Retention::new(self.snapshots.list(), below, RangeDeletes::new(deletes.into_iter())))
     }
 
-    /// Each output is cut so that it fits one merge with what it overlaps in the next level.
+    /// Makes a partitioner that cuts each new table so that it fits one merge with what it overlaps
+    /// in the next level.
     fn partitioner(&self) -> Partitioner {
         let plan = self.plan;
         let mut limits = self.space.limits(self.tree.view().version.bytes);

@@ -1,7 +1,9 @@
-//! Whether the runs under a flush or merge hold anything for a delete to hide.
+//! Whether the runs below a flush or a merge hold any key for a delete to hide. If they do not, the
+//! delete can be dropped.
 //!
-//! The ranges of their tables give a first answer. A merge also looks inside, so that the deletes
-//! of a queue in the midst of cold data end here, and never cause that data to be rewritten.
+//! The key ranges of their tables give a first answer. A merge also probes inside those tables.
+//! That lets it drop the deletes of a busy queue that lies amid cold data, which would otherwise
+//! cause the cold data to be rewritten.
 
 use std::sync::Arc;
 
@@ -9,22 +11,24 @@ use crate::Result;
 use crate::key::KeyRange;
 use crate::table::Run;
 
-/// Each question earns one credit, and a look that was of no use costs this many.
+/// Probes are rationed by credit. A probe that lets no delete be dropped costs this much, and a
+/// question that goes without a probe earns 1.
 const PROBE_COST: u64 = 64;
+/// A merge starts with credit for this many probes.
 const INITIAL_PROBES: u64 = 64;
 
 pub(super) struct LowerRuns {
     runs: Vec<Arc<Run>>,
-    /// Absent if no table is to be read.
+    /// The credit that is left for probes. It is absent if no table may be read.
     credit: Option<u64>,
-    /// Whether even a look that was of use costs credit.
+    /// On remote storage every read is slow, so even a successful probe costs credit.
     is_remote: bool,
-    /// Known to hold no key.
+    /// The range in which the last probe found no key.
     empty: KeyRange,
 }
 
 impl LowerRuns {
-    /// Reads no table.
+    /// Makes one that answers from the tables' key ranges alone, and reads no table.
     pub(super) fn unread(runs: Vec<Arc<Run>>) -> Self {
         Self { runs, credit: None, is_remote: false, empty: KeyRange::default() }
     }
@@ -33,7 +37,7 @@ impl LowerRuns {
         Self { credit: Some(INITIAL_PROBES * PROBE_COST), is_remote, ..Self::unread(runs) }
     }
 
-    /// `false` only if no key in `range` has a version there.
+    /// Returns `false` only if these runs hold no version of any key in `range`.
     pub(super) fn may_hold(&mut self, range: &KeyRange) -> Result<bool> {
         if self.empty.covers(range) || self.runs.iter().all(|run| run.tables_in(range).is_empty()) {
             return Ok(false);
@@ -48,7 +52,7 @@ impl LowerRuns {
         Ok(holds)
     }
 
-    /// No key lies from `start` up to this one.
+    /// Returns a key such that these runs hold nothing from `start` up to it.
     fn next_key(&self, start: &[u8]) -> Result<Vec<u8>> {
         let mut next = KeyRange::all().end;
         for run in &self.runs {

@@ -2,9 +2,10 @@
 //!
 //! - New tables are synced before the MANIFEST names them, and old ones are removed only after it
 //!   has dropped them. A step that fails removes what it wrote, and can be tried again.
-//! - Everything that is read is verified, even what is then thrown away, so that damage is never
-//!   laundered.
-//! - Every merge is bounded, and what it may rewrite follows what it brings down or frees.
+//! - Everything that is read is verified, even what is then thrown away, so that damaged data is
+//!   never sealed again as if it were good.
+//! - Every merge is bounded, and how much it may rewrite depends on how much it brings down or
+//!   frees.
 
 mod compactor;
 mod due;

@@ -15,7 +15,8 @@ use crate::table::{TableBuilder, TableMeta};
 use crate::tree::Tree;
 use crate::version::Change;
 
-/// A table's range deletes are loaded as one, so they may take only this part of the pool.
+/// A table's range deletes are loaded all at once, so they may take at most the memory pool's size
+/// divided by this.
 const POOL_PER_TABLE: usize = 32;
 
 pub(super) struct Output<'a> {
@@ -30,7 +31,7 @@ pub(super) struct Output<'a> {
     /// The range deletes of the open table. The first `carried` began in an earlier one.
     deletes: Vec<RangeDelete>,
     carried: usize,
-    /// The size of the keys of those that were not carried.
+    /// The size of the keys of the range deletes that begin in the open table.
     delete_bytes: usize,
     builder: Option<TableBuilder>,
     tables: Vec<TableMeta>,
@@ -103,7 +104,9 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// A cut copies the deletes that span it, so it waits until as many new ones have come.
+    /// Whether the open table has as many range deletes as it may. A cut copies the deletes that
+    /// span it into the next table, so the table is not full until its new deletes outnumber the
+    /// copied ones.
     fn is_full_of_deletes(&self) -> bool {
         let new = self.deletes.len() - self.carried;
         new > self.carried

@@ -1,6 +1,7 @@
 //! Where one new table ends and the next begins.
 //!
-//! A table should overlap little below it, and hold keys that will be changed or dropped together.
+//! A table should overlap few tables below it, and hold keys that will be changed or dropped
+//! together. This is the job of RocksDB's `SstPartitioner`.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,28 +10,30 @@ use crate::key::{KeyRange, KeyspaceId, compare};
 use crate::space::Limits;
 use crate::table::Run;
 
-/// How many small tables one flush or merge may make, to set far keys apart from the rest.
+/// One flush or merge may make at most this many extra small tables, to set distant keys apart from
+/// the rest.
 const MAX_SPARE_CUTS: u64 = 8;
-/// About what a table takes beside its entries.
+/// The approximate size of a table without its entries.
 const MIN_TABLE: u64 = 256;
 
 pub(super) struct Partitioner {
     limits: Limits,
-    /// Ascending keys that no table may span.
+    /// The keys, in ascending order, that no table may span.
     forced_cuts: VecDeque<Vec<u8>>,
-    /// Ascending keys that only a tiny_table may span.
+    /// The keys, in ascending order, at which a table ends unless it would be tiny.
     preferred_cuts: VecDeque<Vec<u8>>,
     below: Vec<Arc<Run>>,
-    /// No key before this one leaps over tables below.
+    /// A key before this one cannot have leapt over tables below, so it needs no closer look.
     horizon: Vec<u8>,
     spare_cuts: u64,
-    /// Whether the last table was cut for its size. What is left of it ends at the next cut.
+    /// Whether the open table follows one that was cut for its size. It then ends at the next
+    /// preferred cut, however small it is.
     is_remainder: bool,
     last_key: Vec<u8>,
 }
 
 impl Partitioner {
-    /// For at most about `bytes` of output.
+    /// Makes a partitioner for about `bytes` of output, at most.
     pub(super) fn new(
         limits: Limits,
         bytes: u64,
@@ -51,13 +54,14 @@ impl Partitioner {
         }
     }
 
-    /// The next key, up to `key`, at which a table must end.
+    /// Takes the next forced cut, if it is at or before `key`.
     pub(super) fn forced_cut_up_to(&mut self, key: &[u8]) -> Option<Vec<u8>> {
         self.forced_cuts.front().filter(|forced_cut| compare(forced_cut, key).is_le())?;
         self.forced_cuts.pop_front()
     }
 
-    /// Is offered each key in order, with the size of the open table, which may be 0.
+    /// Whether the open table should end before `key`. It must be called with each key in order,
+    /// and with the `size` of the open table, which may be 0.
     pub(super) fn cuts_before(&mut self, key: &[u8], size: u64) -> bool {
         if key == self.last_key {
             return false;
@@ -89,7 +93,8 @@ impl Partitioner {
         self.preferred_cuts.len() < count
     }
 
-    /// Whether `key` is in another keyspace than the last, or whole tables below lie between them.
+    /// Whether `key` is in another keyspace than the last key, or whole tables below lie between
+    /// the two.
     fn leaps_to(&mut self, key: &[u8]) -> bool {
         let keyspace = <[u8]>::first_chunk::<{ KeyspaceId::LEN }>;
         let mut leaps = keyspace(key) != keyspace(&self.last_key);
@@ -100,8 +105,9 @@ impl Partitioner {
         leaps
     }
 
-    /// In a long run it takes several tables to make a leap, or any sparse flush would be full of
-    /// them.
+    /// The first key that counts as a leap from `key`: the end of the next table that lies wholly
+    /// after it, in any run below. In a long run it takes several tables, or every key of a sparse
+    /// flush would be a leap.
     fn horizon_of(&self, key: &[u8]) -> Vec<u8> {
         let ends = self.below.iter().filter_map(|run| {
             let next = run.tables.partition_point(|table| *table.meta.range.start <= *key);
@@ -111,8 +117,8 @@ impl Partitioner {
     }
 }
 
-/// Gathers ascending `parts`, each an end and a size, into groups of at most `limit` bytes or one
-/// part. Returns where each group but the last ends.
+/// Gathers ascending `parts`, each given by its end and its size, into groups of at most `limit`
+/// bytes. A larger part is a group by itself. Returns the end of each group but the last.
 pub(super) fn preferred_cuts<'a>(
     parts: impl Iterator<Item = (&'a [u8], u64)>,
     limit: u64,

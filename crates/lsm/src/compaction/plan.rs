@@ -1,7 +1,7 @@
 //! One bounded step of compaction, which commits on its own.
 //!
-//! A plan changes only its inputs, and writes only within their hull in the target level. So plans
-//! whose hulls do not overlap are independent of each other.
+//! A plan changes only its inputs, and writes only within their overall key range in the target
+//! level. So plans whose ranges do not overlap are independent of each other.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub(super) struct Rewrite {
     pub(super) target: usize,
     /// The runs that may hold older versions of the inputs' keys.
     pub(super) below: Vec<Arc<Run>>,
-    /// Ascending keys that no output may span.
+    /// The keys, in ascending order, that no new table may span.
     pub(super) forced_cuts: Vec<Vec<u8>>,
 }
 

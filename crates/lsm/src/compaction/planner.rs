@@ -16,9 +16,11 @@ use crate::space::{Limits, Load};
 use crate::table::{Run, Table};
 use crate::version::{BOTTOM, Version, bytes, hull};
 
-/// The most bytes that are rewritten to take one byte down, unless a level is over its size.
+/// The limit on write amplification: the most bytes that are rewritten to take one byte down,
+/// unless a level is over its size.
 const MAX_WRITE_AMP: u64 = 12;
-/// A tiny_table is joined to a merge that is at least this fraction of its size.
+/// A tiny table is joined to a neighbouring merge if it is less than this many times as large as
+/// the merge.
 const JOIN_RATIO: u64 = 4;
 /// A split makes no more pieces than this. They can be split again.
 const MAX_PIECES: usize = 16;
@@ -28,8 +30,8 @@ pub(super) struct Planner<'a> {
     pub(super) version: &'a Version,
     pub(super) limits: Limits,
     pub(super) shape: Shape,
-    /// The most bytes that are worth rewriting for each that goes down. With none, tables go as far
-    /// down as they can, whatever it costs.
+    /// The most bytes that are worth rewriting for each byte that goes down. With `None`, tables go
+    /// as far down as they can, whatever it costs.
     pub(super) max_write_amp: Option<u64>,
 }
 
@@ -60,19 +62,21 @@ impl<'a> Planner<'a> {
         self.run_at(level).map_or(&[], |run| run.tables_in(range))
     }
 
-    /// The level to which `range` goes from `level`. It passes no table that it overlaps.
+    /// The level to which tables in `range` go from `level`. They never skip a level in which they
+    /// overlap a table.
     pub(super) fn target(&self, level: usize, range: &KeyRange) -> usize {
         let mut lower = self.version.runs.iter().filter(|run| run.level > level);
         let first = lower.find(|run| run.bytes_in(range) > 0).map_or(BOTTOM, |run| run.level);
         if self.max_write_amp.is_some() { first.min(self.shape.top).max(level + 1) } else { first }
     }
 
-    /// The size of the tables that `range` overlaps in its target.
+    /// The size of the tables that `range` overlaps in the level that it goes to.
     pub(super) fn overlap(&self, level: usize, range: &KeyRange) -> u64 {
         self.run_at(self.target(level, range)).map_or(0, |run| run.bytes_in(range))
     }
 
-    /// One step towards taking `table` down from `level`. At the bottom, it is rewritten in place.
+    /// Plans one step towards taking `table` down from `level`. At the bottom, it is rewritten in
+    /// place.
     pub(super) fn down(&self, level: usize, table: &Arc<Table>) -> Result<Plan> {
         match level {
             0 => self.down_from_level_zero(&self.stack_of(table)),
@@ -85,7 +89,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// `table`, and those beside it that can go along without any more being rewritten.
+    /// Returns `table`, and those of its neighbours that can go down with it without touching any
+    /// further table of `target`.
     fn with_neighbours(&self, level: usize, table: &Arc<Table>, target: usize) -> Vec<Arc<Table>> {
         let lower = self.tables_in(target, &table.meta.range);
         let room = hull(lower);
@@ -119,12 +124,14 @@ impl<'a> Planner<'a> {
         Ok(touched)
     }
 
-    /// Whether they can be merged: within the limits, or else as the least that a merge can be.
+    /// Whether `upper` and `lower` fit one merge. One table of each always does, even over the
+    /// limits, because no merge can be smaller.
     pub(super) fn fit(&self, upper: &[Arc<Table>], lower: &[Arc<Table>]) -> bool {
         self.limits.allow(Load::of(upper).and(lower)) || (upper.len() <= 1 && lower.len() <= 1)
     }
 
-    /// If they do not fit, `upper` is one table.
+    /// Plans to merge `upper` with `lower` if they fit one merge. Otherwise `upper` is a single
+    /// table, and the plan splits it, in its own level, into pieces that fit.
     pub(super) fn merge_or_split(
         &self,
         level: usize,
@@ -148,8 +155,8 @@ impl<'a> Planner<'a> {
         Plan::merge(self.version, upper, level, forced_cuts.into_iter().step_by(step).collect())
     }
 
-    /// Merges `upper` with the `lower` tables that it touches, and with crumbs among and beside
-    /// them.
+    /// Plans to merge `upper` with the `lower` tables that it touches, and with the tiny tables
+    /// among and beside them. If nothing needs rewriting, the plan only moves `upper`.
     pub(super) fn merge(
         &self,
         level: usize,
@@ -162,8 +169,8 @@ impl<'a> Planner<'a> {
             Some(run) => (&*run.tables, run.overlapping(&hull(&inputs))),
             None => (&[][..], 0..0),
         };
-        // Garbage is looked at as it leaves level 0, and again before it is out of sight at the
-        // bottom.
+        // A table with garbage is rewritten, not moved, when it leaves level 0 and when it reaches
+        // the bottom, where no later merge would clear it.
         let is_fit = |it: &Arc<Table>| !(it.meta.has_garbage() && (level == 0 || target == BOTTOM));
         let can_move =
             start == end && upper.iter().all(is_fit) && Run::new(target, upper.to_vec()).is_ok();
@@ -195,8 +202,8 @@ impl<'a> Planner<'a> {
         Plan::merge(self.version, &inputs, target, forced_cuts)
     }
 
-    /// The ends of `upper` beyond which much of a lower table lies. Writes tend to come back to the
-    /// same keys, and a cut there keeps that part out of later merges.
+    /// Returns those ends of `upper` beyond which a large part of a lower table lies. Writes tend
+    /// to come back to the same keys, so a cut there keeps that part out of later merges.
     fn edges(&self, upper: &[Arc<Table>], lower: &[Arc<Table>]) -> Result<Vec<Vec<u8>>> {
         let range = hull(upper);
         let all = KeyRange::all();

@@ -7,14 +7,15 @@ use crate::key::{KeyRange, MAX_SEQUENCE, Sequence, Stamp};
 use crate::range_delete::{RangeDelete, RangeDeletes};
 
 pub(super) struct Retention {
-    /// Ascending.
+    /// The sequence numbers of the live snapshots, in ascending order.
     snapshots: Vec<Sequence>,
     /// The runs that hold older versions than the input does.
     below: LowerRuns,
     deletes: RangeDeletes,
-    /// The first reader of the last version that was offered.
+    /// The oldest snapshot that sees the previous version. Of two versions of a key with the same
+    /// oldest snapshot, no one sees the older.
     last_reader: Sequence,
-    /// The key of the last tombstone, kept for its buffers.
+    /// The range of just the last tombstone's key. It is a field so that its buffers are reused.
     deleted: KeyRange,
 }
 
@@ -23,7 +24,7 @@ impl Retention {
         Self { snapshots, below, deletes, last_reader: 0, deleted: KeyRange::default() }
     }
 
-    /// Is offered each version in order.
+    /// Whether a version must be kept. It must be called with each version, in order.
     pub(super) fn keeps(&mut self, key: &[u8], is_newest: bool, stamp: Stamp) -> Result<bool> {
         let sequence = stamp.sequence();
         let reader = first_reader(&self.snapshots, sequence);
@@ -40,7 +41,8 @@ impl Retention {
         self.below.may_hold(&self.deleted)
     }
 
-    /// In the order of their starts. Two overlap only if a snapshot lies between them.
+    /// Returns the range deletes that must be kept, in the order of their starts. Two overlap only
+    /// if a snapshot lies between them.
     pub(super) fn kept_deletes(&mut self) -> Result<Vec<RangeDelete>> {
         let reader = |delete: &RangeDelete| first_reader(&self.snapshots, delete.sequence);
         let mut kept = Vec::new();
@@ -55,7 +57,7 @@ impl Retention {
         Ok(kept)
     }
 
-    /// The range deletes, and their fragments.
+    /// The memory that the range deletes and their fragments take.
     pub(super) fn memory(&self) -> usize {
         2 * self.deletes.memory()
     }
@@ -65,7 +67,8 @@ impl Retention {
     }
 }
 
-/// The oldest of the ascending `snapshots` that sees `sequence`, or else the present.
+/// The oldest of the ascending `snapshots` that sees `sequence`. If none does, it is
+/// [`MAX_SEQUENCE`], which stands for a reader of the present.
 pub(super) fn first_reader(snapshots: &[Sequence], sequence: Sequence) -> Sequence {
     let blind = snapshots.partition_point(|&snapshot| snapshot < sequence);
     snapshots.get(blind).copied().unwrap_or(MAX_SEQUENCE)

@@ -1,8 +1,9 @@
 //! The levels that a store's size calls for.
 //!
-//! They are sized from the bottom up. There are as few as keep each within [`MAX_FANOUT`] times the
-//! one above, and all steps are equal, which writes the fewest bytes. The levels between level 0
-//! and these have no size: tables wait there until they are worth merging with what lies below.
+//! Levels are sized from the bottom up. As few are used as keep each within [`MAX_FANOUT`] times
+//! the one above, and the ratio is the same throughout, which writes the fewest bytes. The levels
+//! between level 0 and these have no target size: tables wait there until they are worth merging
+//! with what lies below.
 
 use crate::config::Config;
 use crate::version::{BOTTOM, Version, bytes};
@@ -13,7 +14,7 @@ const MAX_FANOUT: f64 = 10.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
-    /// The uppermost level that has a size.
+    /// The uppermost level that has a target size.
     pub(super) top: usize,
     fanout: f64,
     bottom_bytes: f64,
@@ -30,8 +31,8 @@ impl Shape {
         Self { top: BOTTOM + 1 - levels, fanout, bottom_bytes, level_zero_bytes }
     }
 
-    /// From 1 up, a level is due that has `bytes` ready to go down. Above the top, any are too
-    /// many.
+    /// How full `level` is if it has `bytes` ready to go down. It is due for compaction from 1 up.
+    /// A level above the top has no target size, and so is always due.
     pub(super) fn fullness(&self, level: usize, bytes: u64) -> f64 {
         if level < self.top {
             return 1.0 + bytes as f64 / self.level_zero_bytes;

@@ -20,7 +20,8 @@ pub(super) struct Stack {
     pub(super) bytes: u64,
 }
 
-/// In key order. Neighbours that together are smaller than `tiny_table` count as one.
+/// Groups `tables` into stacks, in key order. Neighbours that together are smaller than
+/// `tiny_table` count as one stack.
 fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, tiny_table: u64) -> Vec<Stack> {
     let mut tables: Vec<_> = tables.collect();
     tables.sort_by_key(|table| &table.meta.range.start);
@@ -53,8 +54,9 @@ impl Planner<'_> {
         stack.map(|stack| stack.tables).unwrap_or_default()
     }
 
-    /// Where to cut a flush: between the stacks that level 0 makes with the level that it goes to.
-    /// Each piece starts out over a third of a merge, which leaves room for those that follow.
+    /// The keys at which to cut a flush. They lie between the stacks that level 0 forms with the
+    /// level that it goes to. Each piece covers about a third of one merge, which leaves room for
+    /// later flushes.
     pub(super) fn flush_cuts(&self) -> Vec<Vec<u8>> {
         let is_narrow = |table: &&Arc<Table>| {
             table.meta.size >= self.limits.tiny_table
@@ -68,8 +70,8 @@ impl Planner<'_> {
         )
     }
 
-    /// Takes down as much of `stack` as fits one merge. If that is not worth what it would rewrite,
-    /// it stops in the level above, where nothing overlaps it.
+    /// Plans to take down as much of `stack` as fits one merge. If that would rewrite too much of
+    /// the target level, the tables stop one level higher, where nothing overlaps them.
     pub(super) fn down_from_level_zero(&self, stack: &[Arc<Table>]) -> Result<Plan> {
         let most = oldest_that_fit(stack, |tables| self.limits.allow(Load::of(tables)));
         let first = self.target(0, &hull(&most));
@@ -93,8 +95,8 @@ impl Planner<'_> {
     }
 }
 
-/// The oldest table of `stack`, and newer ones while they `fit`. None goes down without every older
-/// one that it overlaps.
+/// Returns the oldest table of `stack`, and as many newer ones as `fit`. A table is taken only with
+/// every older one that it overlaps, so that no version ends up below an older one.
 fn oldest_that_fit(stack: &[Arc<Table>], fit: impl Fn(&[Arc<Table>]) -> bool) -> Vec<Arc<Table>> {
     let mut stack = stack.to_vec();
     if fit(&stack) {

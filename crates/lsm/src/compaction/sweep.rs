@@ -15,7 +15,8 @@ use crate::version::BOTTOM;
 #[derive(Clone)]
 pub(crate) struct Sweep {
     pub(super) range: KeyRange,
-    /// Writes after this sequence number are not chased, so that a sweep ends.
+    /// Writes after this sequence number are left alone, so that a sweep ends even while writes go
+    /// on.
     pub(super) up_to: Sequence,
     /// Tables from this name on were written since the sweep began.
     pub(super) first_new: FileName,
@@ -25,15 +26,16 @@ pub(crate) struct Sweep {
 /// Which tables a sweep takes.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Scope {
-    /// It takes those with garbage.
+    /// It takes only the tables that have garbage.
     Garbage,
     /// It also takes all that are above the bottom level.
     UpperLevels,
+    /// It takes every table, so that all are sealed under new keys.
     All,
 }
 
 impl Sweep {
-    /// Plans the step for the uppermost table that it has yet to take.
+    /// Plans the step for the uppermost table that the sweep has yet to take.
     pub(super) fn next_step(&self, planner: Planner<'_>) -> Result<Option<Plan>> {
         let runs = planner.version.runs.iter();
         let mut tables =
@@ -48,7 +50,8 @@ impl Sweep {
             && !self.range.covers(range)
             && planner.without_write_amp_limit().overlap(level, range) > table.meta.size
         {
-            // Nothing has paid for taking the rest of the table down.
+            // Only the part of the table within the swept range is worth taking down, so it is
+            // split off first.
             let forced_cuts = vec![self.range.start.clone(), self.range.end.clone()];
             Plan::merge(planner.version, std::slice::from_ref(table), level, forced_cuts)
         } else {

@@ -9,10 +9,11 @@ use crate::{Error, Result};
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
-    /// Not at all, so that the sizes which the host sees do not depend on what the values say.
+    /// Tables are not compressed, so the sizes that the host sees do not depend on the contents of
+    /// values.
     #[default]
     None,
-    /// With LZ4, block by block.
+    /// Tables are compressed with LZ4, block by block.
     Lz4,
 }
 

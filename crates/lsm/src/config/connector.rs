@@ -10,7 +10,7 @@ use super::Address;
 ///
 /// A call should give up after about `timeout`. One that fails may still take effect, even later.
 pub trait Witness: Send {
-    /// What the register holds.
+    /// Returns what the register holds, or `None` if it does not exist.
     ///
     /// # Errors
     ///

@@ -51,7 +51,7 @@ pub struct KeyFile {
 }
 
 impl KeyFile {
-    /// A fresh random key.
+    /// Makes a key file with a fresh random key, and no witnesses.
     ///
     /// # Errors
     ///
@@ -67,7 +67,7 @@ impl KeyFile {
         Self { witnesses: Some(witnesses), ..self }
     }
 
-    /// This root key, with all that `old` requires of its store. For
+    /// Gives this root key the store id and the witnesses of `old`, so that it can be passed to
     /// [`rotate_key`](crate::Db::rotate_key).
     ///
     /// The register stays the same, so `old` can still write to it. If `old` may have leaked, use
@@ -77,8 +77,8 @@ impl KeyFile {
         Self { root: self.root, ..old.clone() }
     }
 
-    /// Like [`succeeding`](Self::succeeding), but at the same witnesses it names a new register,
-    /// which follows from both keys, and which `old` can neither find nor write to.
+    /// Like [`succeeding`](Self::succeeding), but names a new register at the same witnesses. That
+    /// register is derived from both keys, so `old` can neither find it nor write to it.
     #[must_use]
     pub fn moving_from(self, old: &Self) -> Self {
         if self.root.secret().expose() == old.root.secret().expose() {
@@ -166,7 +166,7 @@ impl KeyFile {
     /// The text of the key file, secrets included.
     pub fn to_text(&self) -> Zeroizing<String> {
         let addresses = self.witnesses.as_ref().map_or(&[][..], Witnesses::addresses);
-        // Sized beforehand, since a buffer that grows leaves copies behind.
+        // The buffer is sized beforehand, since one that grows leaves copies of the secret behind.
         let len = 512 + addresses.iter().map(|address| 16 + address.text().len()).sum::<usize>();
         let mut text = Zeroizing::new(String::with_capacity(len));
         text.extend([MAGIC, " 1\n"]);
@@ -200,8 +200,9 @@ impl KeyFile {
         key.map_err(|error| error.leading_to(error.kind(), &path.display().to_string()))
     }
 
-    /// Writes and syncs a new file that only its owner can read. It appears whole or not at all,
-    /// and takes the place of no file but an empty one. It removes what a killed call has left.
+    /// Writes and syncs a new file that only its owner can read. The file appears whole or not at
+    /// all, and replaces no existing file unless that is empty. Temporary files of an earlier call
+    /// that was killed are removed.
     ///
     /// # Errors
     ///

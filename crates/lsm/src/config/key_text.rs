@@ -1,13 +1,12 @@
 //! The lines and values of a key file, as people save and type them.
 //!
-//! All of it is secret. So values are only borrowed, and a reason for a refusal repeats none of
-//! them.
+//! All of the text is secret. So values are borrowed and never copied, and no error repeats one.
 
 use zeroize::Zeroizing;
 
 const QUOTES: [char; 7] = ['"', '\'', '`', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}'];
 
-/// Completes the sentence "line N of the key file ...".
+/// Why a line is refused. It completes the sentence "line N of the key file ...".
 pub(super) type Reason = String;
 
 /// The lines that are neither blank nor comments, each with its number.
@@ -57,7 +56,7 @@ pub(super) fn bytes<const N: usize>(rest: &str) -> Result<Zeroizing<[u8; N]>, Re
     })
 }
 
-/// A value that may hold a `#`, as a URL may. Only one after a space starts a comment.
+/// Reads a value that may contain a `#`, as a URL may. Only a `#` after a space starts a comment.
 pub(super) fn words(rest: &str) -> Result<&str, Reason> {
     let mut starts = rest.match_indices('#').map(|(at, _)| rest.split_at(at).0);
     let value = unquoted(starts.find(|it| it.ends_with(char::is_whitespace)).unwrap_or(rest))?;

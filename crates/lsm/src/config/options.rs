@@ -21,7 +21,7 @@ pub(crate) enum Intent {
         abandon: bool,
     },
     AcceptLoss(Heartbeat),
-    /// A restore has just written the store, and has given this heartbeat up.
+    /// A restore has just written the store, and has accepted the loss of this heartbeat.
     Restored(Heartbeat),
 }
 
@@ -85,7 +85,8 @@ impl Options {
         self
     }
 
-    /// Opens without changing any file, beside other readers but no writer.
+    /// Opens the store without changing any file. Other read-only opens may share it, but no
+    /// writer.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }
@@ -109,10 +110,12 @@ impl Options {
         Self { lock_timeout: Some(timeout), ..self }
     }
 
-    /// Puts an existing store under the key file's witnesses, all of which must answer. If it had
-    /// others, name them in `from`: it is checked against them, and their register is retired.
+    /// Puts an existing store under the key file's witnesses, all of which must answer. If the
+    /// store had other witnesses, name them in `from`. It is then checked against them, and their
+    /// register is retired.
     ///
-    /// After a crash, do the same again. Once it has worked, it is an ordinary open.
+    /// After a crash, open with this option again. For a store that is already enrolled, it makes
+    /// no difference.
     pub fn enroll(self, from: Option<&Witnesses>) -> Self {
         Self { intent: Intent::Enroll { from: from.cloned(), abandon: false }, ..self }
     }
@@ -142,7 +145,8 @@ impl Options {
         Self { host_memory: Some((path.into(), bytes)), ..self }
     }
 
-    /// The size at which a MemTable is flushed. Default and most: a quarter of the budget.
+    /// The size at which a MemTable is flushed. The default, which is also the maximum, is a
+    /// quarter of the memory budget.
     pub fn memtable_size(self, bytes: usize) -> Self {
         Self { memtable_size: Some(bytes), ..self }
     }

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 use crate::freshness::RegisterId;
 use crate::{Error, Result};
 
-/// Each has a thread, and an enclave has few.
+/// The number of witnesses is limited because each needs a thread, and an enclave has few.
 const MAX_WITNESSES: usize = 16;
 
 /// Where one witness is, and what it takes to talk to it: `URL [NAME=VALUE]...`.
@@ -60,7 +60,7 @@ impl fmt::Debug for Address {
 /// A set of witnesses, and the one register that a store has at each of them.
 #[derive(Debug, Clone)]
 pub struct Witnesses {
-    /// Names the register and authenticates its records.
+    /// The register's name and the keys that authenticate its records are derived from this.
     pub(crate) secret: Secret,
     addresses: Vec<Address>,
     liars: usize,
@@ -113,17 +113,18 @@ impl Witnesses {
         self.liars == other.liars && urls.eq(other.addresses.iter().map(Address::url))
     }
 
-    /// Where they are.
+    /// The addresses of the witnesses.
     pub fn addresses(&self) -> &[Address] {
         &self.addresses
     }
 
-    /// How many of them may lie.
+    /// How many of the witnesses may lie.
     pub fn liars(&self) -> usize {
         self.liars
     }
 
-    /// How many must agree. Any two such groups share a witness that does not lie.
+    /// How many witnesses must agree. Any two groups of this size share a witness that does not
+    /// lie.
     pub fn quorum(&self) -> usize {
         (self.addresses.len() + self.liars) / 2 + 1
     }

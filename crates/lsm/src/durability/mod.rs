@@ -12,13 +12,14 @@ pub(crate) use self::syncer::LogSyncer;
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
-    /// Once the operating system has it. It survives a killed process.
+    /// The write is acknowledged once the operating system has it. It survives a killed process.
     #[default]
     Buffered,
-    /// Once it is synced. It survives a power cut on an honest host, and no read sees it earlier.
+    /// The write is acknowledged once it is synced. It survives a power cut on an honest host, and
+    /// no read sees it earlier.
     Synced,
-    /// Once it is synced and the store's witnesses hold a heartbeat that covers it. Whatever the
-    /// host does, its loss is detected.
+    /// The write is acknowledged once it is synced and the store's witnesses hold a heartbeat that
+    /// covers it. Whatever the host does, its loss is detected.
     Stable,
 }
 

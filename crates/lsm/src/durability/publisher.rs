@@ -156,7 +156,8 @@ impl Publisher {
         let Some(mut waiters) = rounds.queue.begin_round()? else { return Ok(()) };
         let dropped_files = self.tree.trash().held();
 
-        // Writers that wait have synced already. Only others are worth a sync of the round's own.
+        // Waiting writers have already synced. So the round syncs only for a fresh read, or when no
+        // one is waiting.
         let wanted = waiters.iter().map(|waiter| waiter.sequence).max().unwrap_or(Sequence::MAX);
         let is_synced = wanted.min(self.tree.visible()) <= self.syncer.synced();
         let sync = if is_synced { Ok(()) } else { self.syncer.sync() };

@@ -39,8 +39,8 @@ impl Engine {
         let live = manifest.live_files();
         let synced: Vec<_> = logs.iter().map(|log| log.name).chain([manifest.name]).collect();
         if config.read_only {
-            // Its heartbeats must be for synced state, and a killed writer may have left some
-            // unsynced.
+            // A read-only store may only issue heartbeats for synced state, and a killed writer may
+            // have left these files unsynced.
             directory.sync_existing(synced.iter().copied())?;
         } else {
             let state = &mut manifest.state;

@@ -4,8 +4,8 @@
 //! them. Two restores may know nothing of each other, so only the clock can order them: the store
 //! goes on from the time in nanoseconds, which its commits never overtake.
 //!
-//! The clock is the host's word. Whatever it says, the jump passes all that was lost and uses up
-//! at most half of the numbers.
+//! The host controls the clock. Whatever the clock says, the jump passes all that was lost and uses
+//! up at most half of the numbers.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -14,17 +14,18 @@ use authcrypto::random_bytes;
 use crate::key::{MAX_SEQUENCE, Sequence};
 use crate::{Error, ErrorKind, Result};
 
-/// The least jump, since what was lost may reach beyond the last heartbeat that anyone has.
+/// A jump is at least this long, since what was lost may reach beyond the last heartbeat that
+/// anyone has.
 const MIN_JUMP: u64 = 1 << 32;
 /// The clock counts from the start of 2020.
 const ORIGIN: Duration = Duration::from_secs(1_577_836_800);
-/// A clock is believed until the year 2093.
+/// A clock beyond this, in the year 2093, is ignored.
 const MAX_CLOCK: u64 = 1 << 61;
-/// A clock that is further behind the store than this, about an hour, orders nothing.
+/// A clock that is further behind the store's sequence number than this, about an hour, is ignored.
 const MAX_LAG: u64 = 1 << 42;
-/// Chance adds up to a millisecond to the clock, which may be coarse.
+/// Up to this much, about a millisecond, is added at random, because the clock may be coarse.
 const JITTER: u64 = 1 << 20;
-/// Without a clock, chance alone keeps histories apart, within this many numbers.
+/// Without a usable clock, a random offset of up to this much keeps two histories apart.
 const SCATTER: u64 = 1 << 44;
 
 /// The number to go on from, where `last` is the highest that is known to have been used.
@@ -41,7 +42,8 @@ fn choose(last: Sequence, now: Option<u64>, chance: u64) -> Option<Sequence> {
     let least = last.checked_add(MIN_JUMP)?;
     let now = now.filter(|&now| now < MAX_CLOCK).map(|now| now + chance % JITTER);
     let resumed = match now.filter(|&now| now + MAX_LAG >= last) {
-        // Just after another jump, `least` is ahead of the clock. Microseconds then keep the order.
+        // Just after another jump, `least` is ahead of the clock. Adding the time in microseconds
+        // still makes a later jump land higher.
         Some(now) => now.max(least + (now + MAX_LAG - last) / 1000),
         None => least.checked_add(chance % SCATTER)?,
     };

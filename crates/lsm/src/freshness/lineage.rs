@@ -12,18 +12,20 @@ const MAX_EPOCHS: usize = 4096;
 #[derive(Clone, Default)]
 pub(crate) struct Lineage {
     pub(crate) current: Epoch,
-    /// Earlier epochs, oldest first, each with its last sequence number. One without commits is
-    /// here only if the witnesses named it when the current one began.
+    /// The earlier epochs, oldest first, each with its last sequence number. An epoch without
+    /// commits is kept only if it had published what the witnesses held when the current one began.
     past: Vec<(Epoch, Sequence)>,
     /// The number of the newest epoch that has been forgotten.
     horizon: u64,
-    /// The heartbeat whose loss the owner accepted last, and the sequence number jumped to.
+    /// The last accepted loss: the epoch and the sequence number of the lost heartbeat, and the
+    /// sequence number to which the store jumped.
     loss: Option<(Epoch, Sequence, Sequence)>,
 }
 
 impl Lineage {
-    /// Ends the current epoch at `last`, and begins `next`. Until that publishes, the witnesses
-    /// hold what is `published`, so its publishers stay.
+    /// Ends the current epoch at `last`, and begins `next`. Epochs without commits are forgotten,
+    /// except those that wrote what is `published`, because the witnesses hold that until `next`
+    /// publishes.
     pub(crate) fn begin(&mut self, next: Epoch, last: Sequence, published: &[Published]) {
         self.past.push((self.current, last));
         self.current = next;
@@ -39,7 +41,8 @@ impl Lineage {
         }
     }
 
-    /// Gives up a point that is not in the store's past. Returns the sequence number to go on from.
+    /// Records that the owner has given up `lost`, a point that is not in the store's past. Returns
+    /// the sequence number to go on from.
     pub(crate) fn accept_loss(
         &mut self,
         lost: Option<&Heartbeat>,

@@ -40,7 +40,7 @@ impl Freshness {
         Self { store, lineage, keys, is_enrolled }
     }
 
-    /// Signs with this key from now on. It is in the synced MANIFEST.
+    /// Signs heartbeats with `key` from now on. The synced MANIFEST must already hold it.
     pub(crate) fn add_key(&self, key: &Secret) {
         self.keys.write().push(MacKey::new(key));
     }
@@ -53,13 +53,13 @@ impl Freshness {
         Ok(Heartbeat::sign(key, self.store, keys.len() - 1, epoch, sequence))
     }
 
-    /// Like [`check`](Self::check), for what a witness holds. The store must also descend from the
-    /// publisher: any other copy may hold writes that the publisher never saw, and showed as
-    /// absent.
+    /// Like [`check`](Self::check), for a heartbeat that a witness holds. The store must also
+    /// descend from the epoch that published it. Any other copy may hold writes that the publisher
+    /// never saw, and so reported as absent.
     pub(crate) fn check_published(&self, published: &Published, last: Sequence) -> Result<()> {
         self.check(&published.heartbeat, last)?;
-        // A record of format 1 has only the publisher's number, which a copy that was never
-        // enrolled can reach without claiming it.
+        // A record of format 1 has only the number of the publishing epoch, and not its id. A copy
+        // that was never enrolled can reach that number without claiming it, so it does not pass.
         if self.is_enrolled && self.lineage.has_publisher_of(published) {
             Ok(())
         } else if self.lineage.current.number < published.term {

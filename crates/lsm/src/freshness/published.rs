@@ -17,7 +17,8 @@ pub(crate) struct Published {
 }
 
 impl Published {
-    /// The higher is the newer. One term has one publisher, so its heartbeats lie on one line.
+    /// Orders published heartbeats, the newest highest. One term has one publisher, so within a
+    /// term the sequence number decides.
     pub(crate) fn rank(&self) -> (u64, u64, bool) {
         (self.term, self.heartbeat.sequence(), self.successor.is_some())
     }

@@ -25,7 +25,8 @@ pub(crate) struct Health {
     closed: AtomicBool,
     /// While the store is interrupted, this is the error that writers get.
     interruption: Mutex<Option<Error>>,
-    /// This spares writers the lock of `interruption`, and changes only under that lock.
+    /// This lets writers check for an interruption without a lock. It changes only under the lock
+    /// of `interruption`.
     is_interrupted: AtomicBool,
     shortage: Shortage,
     is_read_only: bool,

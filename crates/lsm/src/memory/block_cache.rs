@@ -1,24 +1,28 @@
 //! A cache of sealed blocks: a ring of bytes and a table of hints, with no lock and no allocation.
 //!
-//! Nothing in it is trusted. A block from here is verified just as one from a file, and if that
-//! fails, the file is read. So a lost race, a stale hint and a scribbling host all cost one miss.
+//! Nothing in the cache is trusted. A block from it is verified just as one from a file, and if
+//! that fails, the file is read. So a lost race, a stale hint or a change by the host only costs a
+//! miss.
 
 use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 
 use super::Region;
 use super::counter::Counter;
 
-/// A hint is the top of a block's hash, and the word of the endless ring at which the block lies.
+/// A hint holds the top bits of a block's hash and, under this mask, the block's position in the
+/// ring. Positions count words from the ring's creation, and do not wrap with it.
 const PLACE_MASK: u64 = (1 << 44) - 1;
 const WAYS: usize = 4;
 
 pub(crate) struct BlockCache {
     ring: Region,
-    /// How many words have ever been handed out.
+    /// The position at which the next block goes: the number of words that have ever been
+    /// allocated.
     head: AtomicU64,
     hints: Box<[[AtomicU64; WAYS]]>,
-    /// Blocks that missed lately. Only a second miss admits a block, so that uniform reads of a
-    /// large store neither pay for copying nor flush the blocks that are hot.
+    /// Fingerprints of the blocks that missed lately. Only a second miss admits a block to a full
+    /// cache, so that uniform reads of a large store neither pay for copying nor evict the blocks
+    /// that are hot.
     missed: Box<[AtomicU16]>,
     pub(crate) hits: Counter,
     pub(crate) misses: Counter,
@@ -61,7 +65,8 @@ impl BlockCache {
         if self.head.load(Relaxed) < self.words() || missed.load(Relaxed) == mark {
             self.insert(hash, block);
         } else if earlier_misses.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 62 != 0 {
-            // Not always, or two blocks that share a slot and are read in turn would never get in.
+            // The miss is recorded only three times in four. Otherwise two blocks that share a slot
+            // and are read in turn would never get in.
             missed.store(mark, Relaxed);
         }
     }

@@ -11,7 +11,8 @@ use rustix::io::Errno;
 use super::Region;
 use crate::{Error, Result};
 
-/// Two MemTables are live, and a reader may still be finishing with a third.
+/// There are three arenas, because two MemTables are live and a reader may still be finishing with
+/// a third.
 const ARENAS: usize = 3;
 
 pub(crate) struct HostMemory {
@@ -32,7 +33,8 @@ impl HostMemory {
             .set_len(len as u64)
             .and_then(|()| reserve(&file, len))
             .and_then(|()| Region::shared(&file, len));
-        // Without a name, the memory goes when the process does, and no other store can map it.
+        // The file is unlinked, so that its memory is freed when the process ends, and no other
+        // store can map it.
         let _ = fs::remove_file(path);
         let mut rest = mapped.map_err(fail)?;
         let arena_len = arena_len.min(len / (2 * ARENAS));
@@ -47,16 +49,17 @@ impl HostMemory {
     }
 }
 
-/// Running out of room later, in the middle of a store to memory, would kill the process.
+/// Allocates the file's space now. Running out of room later, on a write to the mapped memory,
+/// would kill the process.
 fn reserve(file: &File, len: usize) -> io::Result<()> {
     match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len as u64) {
         Err(full @ (Errno::NOSPC | Errno::NOMEM)) => Err(full.into()),
-        // Not every system can reserve.
+        // Not every file system supports this, so other errors are ignored.
         _ => Ok(()),
     }
 }
 
-/// An arena, which goes back when this is dropped.
+/// The use of one arena, which is returned to the free list when this is dropped.
 pub(crate) struct Lease {
     pub(crate) region: Region,
     owner: Arc<HostMemory>,

@@ -21,7 +21,7 @@ pub(crate) use host::{HostMemory, Lease};
 pub(crate) use pool::{Charge, Pool, Slots};
 pub(crate) use region::Region;
 
-/// Frees a reused buffer that one large item has blown up.
+/// Frees a reusable buffer if one large item has made it grow.
 #[inline]
 pub(crate) fn release_if_large(buffer: &mut Vec<u8>) {
     if buffer.capacity() > 256 << 10 {

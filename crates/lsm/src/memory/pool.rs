@@ -1,4 +1,5 @@
-//! A limit that cached things share, kept by the clock algorithm. A hit takes no lock.
+//! A limit that cached items share. The CLOCK algorithm evicts items to stay within it, so a hit
+//! takes no lock.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -10,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::Result;
 
-/// Counts bytes, or open files.
+/// A limit on bytes, or on open files, and how much of it is in use.
 pub(crate) struct Pool {
     limit: usize,
     used: AtomicUsize,
@@ -42,13 +43,15 @@ impl Pool {
         self.used.load(Relaxed)
     }
 
-    /// Takes room for something that the engine cannot do without, and evicts to make up for it.
+    /// Takes room for something that the engine cannot do without. It never fails, and evicts
+    /// cached items to make up for it.
     pub(crate) fn charge(self: &Arc<Self>, amount: usize) -> Charge {
         self.add(amount);
         Charge { pool: Arc::clone(self), amount, granted: false }
     }
 
-    /// Takes room on a caller's behalf. Callers together get no more than `percent` of the pool.
+    /// Takes room for a scan or a transaction, unless all such charges together would exceed
+    /// `percent` of the pool.
     pub(crate) fn try_charge(self: &Arc<Self>, amount: usize, percent: usize) -> Option<Charge> {
         let mut charge = Charge { pool: Arc::clone(self), amount: 0, granted: true };
         charge.try_resize(amount, percent).then_some(charge)
@@ -99,7 +102,8 @@ impl Charge {
         self.amount
     }
 
-    /// Makes a charge from [`Pool::try_charge`] exactly `total`, on the same terms.
+    /// Resizes a charge from [`Pool::try_charge`] to `total`, under the same limit, and says
+    /// whether it could.
     pub(crate) fn try_resize(&mut self, total: usize, percent: usize) -> bool {
         if total > self.amount {
             let more = total - self.amount;
@@ -130,7 +134,8 @@ impl Drop for Charge {
 /// Places for things that are loaded on demand and may be evicted. Each holds its own [`Charge`].
 pub(crate) struct Slots<T>(Arc<Cells<T>>);
 
-/// Side by side, so that the few bytes which every lookup touches stay in the processor's cache.
+/// The cells are stored side by side, so that the few bytes which every lookup touches stay in the
+/// processor's cache.
 type Cells<T> = SmallVec<[Cell<T>; 1]>;
 
 struct Cell<T> {
@@ -158,7 +163,8 @@ impl<T: Send + Sync + 'static> Slots<T> {
         let value = if let Some((cell, guard)) = &held
             && let Some(value) = &**guard
         {
-            // Looking first keeps the cache line shared between cores.
+            // The flag is written only if it is not set yet, so that cores can keep sharing its
+            // cache line.
             if !cell.used.load(Relaxed) {
                 cell.used.store(true, Relaxed);
             }
@@ -186,7 +192,7 @@ impl<T: Send + Sync + 'static> Slots<T> {
 }
 
 trait Evict: Send + Sync {
-    /// Says whether slot `i` stays.
+    /// Evicts slot `i` unless it was used since the last call, and says whether it stays.
     fn evict_unless_used(&self, i: usize) -> bool;
 }
 

@@ -31,8 +31,8 @@ impl Region {
         Ok(Self::whole(map.into()))
     }
 
-    /// Asks for huge pages. Clearing one takes as long as twenty writes, so a MemTable does
-    /// without.
+    /// Asks for huge pages. MemTables do not use them, because zeroing one stalls a writer for as
+    /// long as twenty writes take.
     pub(crate) fn with_huge_pages(self) -> Self {
         #[cfg(target_os = "linux")]
         let _ = self.map.advise(memmap2::Advice::HugePage);
@@ -64,7 +64,7 @@ impl Region {
         Self { map: Arc::clone(&self.map), words: start..self.words.start }
     }
 
-    /// `None` if the bytes do not fit.
+    /// Copies `bytes` to `offset`. Returns `None` if they do not fit.
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) -> Option<()> {
         let words = self.words(offset, bytes.len())?;
         let (chunks, tail) = bytes.as_chunks();
@@ -77,7 +77,7 @@ impl Region {
         Some(())
     }
 
-    /// `None` if the bytes are not all within the region.
+    /// Fills `bytes` from `offset`. Returns `None` if they are not all within the region.
     pub(crate) fn read(&self, offset: usize, bytes: &mut [u8]) -> Option<()> {
         let words = self.words(offset, bytes.len())?;
         let (chunks, tail) = bytes.as_chunks_mut();

@@ -1,4 +1,5 @@
-//! A MemTable's values: plain in trusted memory, or sealed in the host's with their tags kept in.
+//! A MemTable's values. They are either plain in trusted memory, or sealed in host memory, with
+//! their tags kept in trusted memory.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 /// What stays in trusted memory of a value that is in the host's: its offset there, and its tag.
 type HostPointer = [u8; 8 + TAG_LEN];
 
-/// Where in the trusted region a value, or its pointer, is.
+/// Where a value, or the [`HostPointer`] to it, is in the trusted region.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     word: u32,
@@ -26,7 +27,8 @@ pub(super) struct Arena {
     outside: Option<Box<Outside>>,
 }
 
-/// Every arena has a fresh key, so nothing from an earlier use of the same memory opens.
+/// The part of an arena that is in host memory. Each has a fresh key, so that nothing from an
+/// earlier use of the same memory can be replayed.
 struct Outside {
     lease: Lease,
     opener: Opener,
@@ -34,7 +36,7 @@ struct Outside {
     writer: Mutex<(Sealer, Vec<u8>)>,
 }
 
-/// Upper bounds, with each value padded to whole words.
+/// An upper bound on the room that the values take, with each padded to whole words.
 fn plain_size(footprint: Footprint) -> usize {
     footprint.value_bytes + 7 * footprint.values
 }
@@ -99,7 +101,8 @@ impl Outside {
         Ok(Self { lease, opener: sealer.key().opener()?, writer: Mutex::new((sealer, Vec::new())) })
     }
 
-    /// Seals in trusted memory, so that the host never sees the value.
+    /// Seals `value` in trusted memory and only then copies it out, so that the host never sees it
+    /// in clear.
     fn store(&self, value: &[u8]) -> Result<HostPointer> {
         let (sealer, buffer) = &mut *self.writer.lock();
         let offset = sealer.position();
@@ -115,7 +118,8 @@ impl Outside {
         Ok(pointer)
     }
 
-    /// Copies in once, then verifies the copy.
+    /// Copies the sealed value into trusted memory and verifies that copy, which the host cannot
+    /// change.
     fn load(&self, pointer: HostPointer, len: usize, value: &mut Vec<u8>) -> Result<()> {
         let [a, b, c, d, e, f, g, h, tag @ ..] = pointer;
         let offset = u64::from_le_bytes([a, b, c, d, e, f, g, h]);

@@ -104,7 +104,8 @@ impl MemCursor {
             || self.batch.back().is_some_and(|(key, _)| key.bytes().len() > 256)
     }
 
-    /// A scan holds the current view while it moves, and starts afresh when that changes.
+    /// Returns the MemTable, which is still alive: a scan holds the current view while it moves,
+    /// and makes new cursors when the view changes.
     fn memtable(&self) -> Result<Arc<MemTable>> {
         self.memtable.upgrade().ok_or_else(Error::closed)
     }

@@ -1,19 +1,19 @@
 //! A MemTable's range deletes.
 //!
-//! A set of them cannot change, so they are kept in a few, each over twice the size of the next.
-//! Adding one thus rebuilds only a few others, on average.
+//! A [`RangeDeletes`] cannot be changed, so the deletes are kept in a few such sets, each more than
+//! twice the size of the next. Adding a delete then rebuilds only small sets, on average.
 
 use std::sync::Arc;
 
 use crate::key::Sequence;
 use crate::range_delete::{RangeDelete, RangeDeletes};
 
-/// Oldest first.
+/// The sets of range deletes, oldest first.
 #[derive(Default)]
 pub(super) struct Deletes(Vec<Arc<RangeDeletes>>);
 
 impl Deletes {
-    /// These and `newer` ones.
+    /// Returns a copy with the `newer` deletes added.
     pub(super) fn with(&self, mut newer: Vec<Arc<RangeDelete>>) -> Self {
         let mut sets = self.0.clone();
         while let Some(small) = sets.pop_if(|set| set.len() <= 2 * newer.len()) {
@@ -27,7 +27,7 @@ impl Deletes {
         self.0.iter().map(|set| set.len()).sum()
     }
 
-    /// Those that came after `sequence`.
+    /// The deletes that are newer than `sequence`.
     pub(super) fn since(&self, sequence: Sequence) -> impl Iterator<Item = &Arc<RangeDelete>> {
         self.0.iter().flat_map(move |set| set.since(sequence))
     }

@@ -3,13 +3,13 @@
 use super::key::MemKey;
 use crate::batch::Operation;
 
-/// A skip-list node with its tower and the allocator's header, on average.
+/// The average size of a skip-list node, with its tower and the allocator's header.
 pub(crate) const NODE_SIZE: usize = 80;
 
 /// The room that some writes take.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Footprint {
-    /// Keys and nodes, which are always in trusted memory.
+    /// The bytes of keys and skip-list nodes, which are always in trusted memory.
     pub(super) index: usize,
     pub(super) value_bytes: usize,
     pub(super) values: usize,

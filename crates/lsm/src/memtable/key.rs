@@ -1,4 +1,5 @@
-//! A key in the skip list. A short one lies in its node, which spares a cache miss per step.
+//! A key in the skip list. A short key is stored inside its node, which saves a cache miss at each
+//! step of a search.
 
 use std::cmp::Ordering;
 
@@ -6,7 +7,7 @@ use crate::key::{Stamp, compare};
 
 const INLINE: usize = 22;
 
-/// Ordered by key ascending, then by sequence descending.
+/// A key and its stamp, ordered by key ascending and then by sequence number descending.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct MemKey {
     bytes: Bytes,
@@ -47,7 +48,7 @@ impl MemKey {
     }
 }
 
-/// A padded key and its length as numbers, which order as the key does.
+/// Turns an inline key and its length into integers that compare as the key does.
 #[inline]
 fn as_numbers(len: u8, bytes: &[u8; INLINE]) -> (u128, u64) {
     let head = bytes.first_chunk().map_or(0, |head| u128::from_be_bytes(*head));

@@ -33,7 +33,7 @@ const MAX_RANGE_DELETES: usize = 1024;
 pub(crate) struct MemTable {
     entries: SkipMap<MemKey, Place>,
     arena: Arena,
-    /// A Bloom filter with all bits of a key in one word. Most lookups end here.
+    /// A Bloom filter with all bits of a key in one word. It answers most lookups of absent keys.
     filter: Box<[AtomicU64]>,
     range_deletes: ArcSwap<Deletes>,
     has_range_deletes: AtomicBool,
@@ -45,7 +45,7 @@ pub(crate) struct MemTable {
 }
 
 impl MemTable {
-    /// A MemTable of `capacity` bytes, or more if `first` needs it.
+    /// Makes a MemTable of `capacity` bytes, or more if the writes of `first` need it.
     pub(crate) fn new(
         capacity: usize,
         first: Footprint,
@@ -90,7 +90,7 @@ impl MemTable {
         Some(self.last_sequence.load(Relaxed)).filter(|&sequence| sequence > 0)
     }
 
-    /// Adds operations that there is room for, numbered from `first`.
+    /// Adds `operations`, numbered from `first`. The caller has checked that there is room.
     pub(crate) fn apply<'a>(
         &self,
         first: Sequence,
@@ -149,7 +149,7 @@ impl MemTable {
         Ok(Some(found))
     }
 
-    /// The sequence number of that version, or 0.
+    /// The sequence number of the newest version that the lookup may see, or 0.
     pub(crate) fn newest(&self, lookup: &Lookup<'_>) -> Sequence {
         self.find(lookup).map_or(0, |(stamp, _)| stamp.sequence())
     }
@@ -173,7 +173,7 @@ impl MemTable {
         self.has_range_deletes.load(Relaxed)
     }
 
-    /// Builds one set of them all.
+    /// Builds one set of all the MemTable's range deletes.
     pub(crate) fn range_deletes(&self) -> RangeDeletes {
         RangeDeletes::new(self.range_deletes.load().since(0).cloned())
     }

@@ -35,8 +35,8 @@ impl ReadSet {
         self.keys.insert(key.into())
     }
 
-    /// Notes that a scan has `read` this far. `slot` is where its last note went. Returns that
-    /// note.
+    /// Records that a scan has `read` this range so far. `slot` holds the index of the scan's
+    /// earlier record, which is replaced and returned.
     pub(crate) fn note_scan(
         &mut self,
         slot: &mut Option<usize>,

@@ -32,7 +32,8 @@ pub(crate) struct Scan {
 struct Open {
     generation: u64,
     merge: Merge,
-    /// The head has been dealt with. Moving on is left to the next step, which may never come.
+    /// Whether the current entry has been dealt with. Advancing past it is left to the next step,
+    /// which may never come.
     spent: bool,
     _charge: Charge,
 }
@@ -87,8 +88,8 @@ impl Scan {
             reader.hints.note_dead_range(DeadRange { range, up_to: at, dead_entries: passed });
         }
         if value.as_ref().is_some_and(|value| value.len() > RunCursor::MEMORY) {
-            // The cursor has a copy, which no charge covers. Seeking again costs less than reading
-            // it did.
+            // The cursor holds a copy of this large value, which the memory budget does not count,
+            // so the cursors are dropped. Seeking again costs less than reading the value did.
             self.park();
         }
         Ok(value)

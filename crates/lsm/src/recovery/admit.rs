@@ -14,8 +14,8 @@ use crate::storage::Directory;
 use crate::witness::{Claim, ClaimOutcome, Quorum};
 use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result};
 
-/// An open tries this many claims. One can be lost to a racing opener, or to what a crashed one
-/// left at a witness that was not read.
+/// An open tries to claim the store this many times. A claim can lose to a racing opener, or to a
+/// term that a crashed opener left at a witness that was not read.
 const MAX_CLAIM_ATTEMPTS: usize = 3;
 
 /// A store that may be opened.
@@ -74,7 +74,8 @@ impl Opener<'_> {
                     term = term.max(lost_to);
                     quorum.read()?
                 }
-                // The files may be those of a later publisher than the reading showed.
+                // The files may have been written by a later publisher than the first reading
+                // showed, so every witness is asked before the store is refused.
                 Err(error) if error.is_about_freshness() => {
                     let reading = quorum.read_all()?;
                     if publisher(&reading.1) <= publisher(&newest) {
@@ -90,8 +91,8 @@ impl Opener<'_> {
         Err(Error::fenced())
     }
 
-    /// Tries to take the store over from `term`. The inner error is the term that the claim lost
-    /// to.
+    /// Tries to take the store over with a term above `term`. If the claim loses, the inner error
+    /// is the term that it lost to.
     fn try_claim(
         &self,
         quorum: &Arc<Quorum>,
@@ -113,7 +114,8 @@ impl Opener<'_> {
         };
         let mut found = self.check(intent, &with(&old))?;
         if let Some(set) = left_by_rotation(&quorum.set, intent, &found)? {
-            // An accepted loss that crashed may have retired it at only the slowest witness.
+            // An open that accepted a loss and then crashed may have retired the old register at
+            // only the slowest witness, so all are read.
             old = Some(read_old(quorum, &set, Quorum::read_all)?);
             found = self.check(intent, &with(&old))?;
         }
@@ -131,7 +133,8 @@ impl Opener<'_> {
         }
         drop(found);
 
-        // The old register goes first, so that an owner who stays there outranks this claim too.
+        // The old register is claimed first, so that an instance that goes on there must take a
+        // term above this claim's.
         let mut published = Vec::new();
         let mut retiring = None;
         if let Some(old) = old {
@@ -166,12 +169,14 @@ impl Opener<'_> {
         }))
     }
 
-    /// Reads the files, and holds them to all that the key file, the owner and the witnesses ask.
+    /// Reads the files, and checks them against all that the key file, the options and the
+    /// witnesses require.
     fn check(&self, intent: &Intent, published: &[Published]) -> Result<Found> {
         let register = self.key.witnesses().map(Witnesses::id);
         published.iter().try_for_each(|it| it.check_not_moved(register))?;
-        // Only the owner's word lets files past the witnesses. It is never read from the files, or
-        // what a failed attempt has left behind would pass later.
+        // Only the owner's explicit intent waives the check against the witnesses. That intent is
+        // never read from the files, or what a failed attempt has left behind would pass at a later
+        // open.
         let found = match intent {
             Intent::AcceptLoss(lost) => self.find_with_loss(lost, published)?,
             Intent::Restored(lost) => check_named(lost, published).and_then(|()| self.find(&[]))?,
@@ -194,7 +199,8 @@ impl Opener<'_> {
     fn find(&self, published: &[Published]) -> Result<Found> {
         inspect(self.directory, self.key, published).map_err(|error| match error.kind() {
             ErrorKind::NotAStore if !published.is_empty() => wiped(self.directory),
-            // A mark is the host's word, and must not make a lost store look harmless.
+            // The host can forge the mark of an unfinished restore, so a mark must not make a lost
+            // store look harmless.
             ErrorKind::Unfinished if !published.is_empty() => {
                 error.leading_to(ErrorKind::RolledBack, &wiped(self.directory).to_string())
             }
@@ -205,6 +211,8 @@ impl Opener<'_> {
         })
     }
 
+    /// Finds the store for an open that accepts the loss of `lost`, and checks that this is just
+    /// what was lost.
     fn find_with_loss(&self, lost: &Heartbeat, published: &[Published]) -> Result<Found> {
         let nothing_is_lost = || Error::invalid("nothing is lost: the store opens as it is");
         let is_witnessed = !published.is_empty();
@@ -215,8 +223,8 @@ impl Opener<'_> {
             }
             Err(error) => return Err(error),
         };
-        // What is lost depends on the old register too. No outcome wins before it has asked with
-        // both.
+        // During a key rotation, what is lost depends on the old register too. The caller checks
+        // again with both registers before it claims either.
         if found.manifest.state.retiring.is_some() && published.len() == 1 {
             return Ok(found);
         }
@@ -234,7 +242,7 @@ impl Opener<'_> {
         Ok(found)
     }
 
-    /// Why a store whose register holds no heartbeat does not open.
+    /// Returns the error for a store whose register holds no heartbeat.
     fn never_published(&self) -> Error {
         match inspect(self.directory, self.key, &[]) {
             Ok(found) if self.is_unfinished(&found) => {
@@ -269,7 +277,8 @@ fn read_old(
     Ok(OldRegister { quorum, term, newest: newest.ok_or_else(no_heartbeat)? })
 }
 
-/// The owner must name the newest heartbeat. In a rotation, either of two registers may hold that.
+/// Checks that `lost` is the newest heartbeat that the witnesses hold. During a key rotation,
+/// either of two registers may hold that.
 fn check_named(lost: &Heartbeat, published: &[Published]) -> Result<()> {
     let Some(newest) = published.iter().max_by_key(|it| it.rank()) else { return Ok(()) };
     if published.iter().any(|it| it.rank() == newest.rank() && it.heartbeat == *lost) {
@@ -295,7 +304,8 @@ fn left_by_rotation(set: &Witnesses, intent: &Intent, found: &Found) -> Result<O
     }
 }
 
-/// A claim may miss what the reading before it saw, if that never reached a quorum.
+/// The newer of the heartbeats that a claim has `shown` and that was `read` before it. The claim
+/// may miss one that never reached a quorum.
 fn newer(shown: Option<Published>, read: Option<Published>) -> Option<Published> {
     read.into_iter().chain(shown).max_by_key(Published::rank)
 }
@@ -314,7 +324,8 @@ fn no_heartbeat() -> Error {
     Error::new(ErrorKind::RolledBack, message)
 }
 
-/// The first epoch after the store's own and `term` of which a crashed open has left no file.
+/// Makes the first epoch that is above both the store's own and `term`, and whose number no crashed
+/// open has used for a file.
 fn next_epoch(found: &Found, term: u64) -> Result<Epoch> {
     let after = |epoch: u64| epoch.saturating_add(1);
     let first = after(term.max(found.manifest.state.lineage.current.number));

@@ -1,11 +1,13 @@
 //! Making a whole store at once, as a restore and a salvage do.
 //!
-//! 1. A mark is synced. It is a file of a new epoch, whose name says which of the two is at work.
+//! 1. A mark is synced: a file of a new epoch, whose name says whether this is a restore or a
+//!    salvage.
 //! 2. The tables are written under that epoch's names.
 //! 3. The MANIFEST is written. Until it is whole, nothing can open those tables.
 //! 4. The store is opened, which tells its witnesses, and then removes the mark as a dead file.
 //!
-//! A mark is the host's word. It only changes why a directory is refused, and never what opens.
+//! A mark is not authenticated. So it only changes the reason for which a directory is refused, and
+//! never whether it opens.
 
 use std::collections::BTreeSet;
 
@@ -24,8 +26,8 @@ pub(crate) struct Assembly<'a> {
 }
 
 impl<'a> Assembly<'a> {
-    /// Removes the tables of earlier attempts, and marks an epoch after `known_epoch` and all that
-    /// is in the `listing`. The caller holds the lock.
+    /// Removes the tables of earlier attempts, and writes the mark of an epoch that is above
+    /// `known_epoch` and above every file in `listing`. The caller holds the lock.
     pub(crate) fn begin(
         directory: &'a Directory,
         listing: &Listing,
@@ -34,7 +36,8 @@ impl<'a> Assembly<'a> {
         known_epoch: u64,
     ) -> Result<Self> {
         let newest_epoch = listing.files.last().map_or(0, |name| name.epoch);
-        // A name is the host's word, and must not use up the epochs.
+        // The host can invent file names, and must not be able to use up the epoch numbers with
+        // one.
         if newest_epoch.saturating_sub(known_epoch) > u64::from(u32::MAX) {
             return Err(Error::tampered(&directory.label, 0, "a file has an impossible epoch"));
         }
@@ -43,7 +46,7 @@ impl<'a> Assembly<'a> {
         let mark = FileName { epoch, number: 0, kind };
         let file = directory.create(mark)?;
         let assembly = Self { directory, epoch, files: vec![mark] };
-        // A bucket has no empty files.
+        // The mark has some text, because object storage cannot hold an empty file.
         let written = file.append(b"unfinished\n").and_then(|()| file.sync());
         written.map_err(|cause| Error::io("write", mark, cause))?;
         directory.sync_names()?;
@@ -86,7 +89,8 @@ impl Drop for Assembly<'_> {
     }
 }
 
-/// For `files` without a MANIFEST: the newest mark, if they are all from attempts that left one.
+/// Returns the newest mark among `files`, which hold no usable MANIFEST, if unfinished restores or
+/// salvages explain all of them.
 pub(crate) fn unfinished(files: &BTreeSet<FileName>) -> Option<FileName> {
     let is_from_creation = |name: &FileName| name.epoch == 0 && name.kind == FileKind::Manifest;
     // Only a store that has been opened has a log.
@@ -96,8 +100,8 @@ pub(crate) fn unfinished(files: &BTreeSet<FileName>) -> Option<FileName> {
     marks(files).next_back().filter(|_| files.iter().all(is_explained))
 }
 
-/// For a store whose witnesses hold no heartbeat: its mark, if it was assembled for them and has
-/// had no write since.
+/// Returns the mark of a store whose witnesses hold no heartbeat, if the store was assembled for
+/// those witnesses and has had no write since.
 pub(crate) fn unpublished(
     directory: &Directory,
     files: &BTreeSet<FileName>,
@@ -116,7 +120,7 @@ pub(crate) fn unpublished(
     Ok(Some(mark))
 }
 
-/// Why the directory with this `mark` does not open.
+/// Returns the error for a directory that holds this `mark`.
 pub(crate) fn refusal(directory: &Directory, mark: FileName) -> Error {
     let command = if mark.kind == FileKind::Salvaging { "salvage" } else { "restore" };
     let message = format!(
@@ -126,7 +130,8 @@ pub(crate) fn refusal(directory: &Directory, mark: FileName) -> Error {
     Error::new(ErrorKind::Unfinished, message)
 }
 
-/// The marks stay, and go on explaining whatever is left.
+/// Removes the tables of attempts that never completed a MANIFEST. Their marks stay, to explain any
+/// file that could not be removed.
 fn remove_abandoned_tables(directory: &Directory, files: &BTreeSet<FileName>, key: &KeyFile) {
     let may_be_whole =
         |name: &FileName| !matches!(Manifest::load(directory, key.root(), *name), Ok(None));

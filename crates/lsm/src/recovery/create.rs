@@ -25,7 +25,8 @@ pub(super) fn create(opener: &Opener<'_>) -> Result<()> {
         }
         Err(error) if error.kind() == ErrorKind::NotAStore => {}
         Ok(found) if !is_published && was_never_opened(&found) => {}
-        // Its first heartbeat may yet reach a witness, so it keeps its identity.
+        // An earlier creation wrote this store but did not finish. Its first heartbeat may yet
+        // reach a witness, so the store is kept with its identity.
         Ok(found)
             if !is_published
                 && opener.is_unfinished(&found)

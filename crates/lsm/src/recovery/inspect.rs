@@ -9,7 +9,7 @@ use crate::storage::{Directory, FileName, manifest_names};
 use crate::version::Manifest;
 use crate::{Error, ErrorKind, KeyFile, Result};
 
-/// How often files that change under an opener are read again.
+/// An opener reads the files at most this many times, if they keep changing under it.
 const MAX_READINGS: usize = 16;
 
 /// An intact store.
@@ -35,7 +35,8 @@ pub(super) fn inspect(
             Err(error) if may_change && readings < MAX_READINGS => error,
             result => return result,
         };
-        // An instance that no lock keeps out may be at work here. Only a fault that stays is one.
+        // Where no lock keeps it out, another instance may be changing the files. So an error
+        // counts only if it recurs while the listing stays the same.
         let earlier = std::mem::replace(&mut files, directory.list()?.files);
         if (readings > 1 && earlier == files) || error.kind() == ErrorKind::Io {
             return Err(error);
@@ -63,16 +64,17 @@ fn inspect_listed(
     };
     let mut names = manifest_names(files);
     let newest = match newest_manifest(directory, key, &mut names) {
-        // After a rotation that did not finish, an opener with the other key may have crashed.
+        // After a key rotation that did not finish, an opener with the other key may have crashed
+        // and left a newer MANIFEST. An older one may still satisfy the witnesses.
         Err(error) if error.kind() == ErrorKind::WrongKey && !published.is_empty() => {
             return first_to_pass(&mut manifest_names(files)).ok_or(error);
         }
         newest => newest?.ok_or_else(|| no_manifest(directory, files))?,
     };
     match check(newest) {
-        // An opener may have crashed before it published, without having seen what one witness
-        // holds. Nothing has been removed since that was published, so its files are all still
-        // here.
+        // The newest MANIFEST may be from an opener that crashed before it published, and never saw
+        // a heartbeat that only one witness holds. No file has been removed since that heartbeat
+        // was published, so an older MANIFEST may satisfy it.
         Err(error) if error.is_about_freshness() => first_to_pass(&mut names).ok_or(error),
         result => result,
     }
@@ -84,7 +86,8 @@ pub(crate) fn newest_manifest(
     key: &KeyFile,
     names: &mut impl Iterator<Item = FileName>,
 ) -> Result<Option<Manifest>> {
-    // One under another key may be a rotation that did not finish, if it follows ours in one epoch.
+    // One MANIFEST under another key is skipped if the next older one is of the same epoch, because
+    // a key rotation that did not finish leaves just that.
     let mut foreign: Option<(FileName, Error)> = None;
     for name in names {
         match Manifest::load(directory, key.root(), name) {

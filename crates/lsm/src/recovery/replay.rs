@@ -1,6 +1,6 @@
 //! Reading the write-ahead logs back: once to verify them and find their ends, and once to apply
-//! them. The second pass stops at the ends that the first found, so the host cannot change its
-//! story in between.
+//! them. The second reading stops at the ends that the first found, so the host cannot swap in
+//! other contents in between.
 
 use crate::batch::Commit;
 use crate::codec::Decoder;

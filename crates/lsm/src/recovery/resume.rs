@@ -86,8 +86,9 @@ impl Resumer {
         if !self.config.is_remote && wal.as_ref().is_some_and(|wal| wal.give_up().is_ok()) {
             self.syncer.note_synced(visible);
         }
-        // The old log may hold a commit that failed. No heartbeat from here on is within its
-        // reach, so the host can never pass it off as what followed.
+        // The old log may hold a commit that failed, so the sequence numbers skip past it. The old
+        // log then satisfies no later heartbeat, and the host cannot present it as the store's
+        // newest state.
         let last = if doubtful > visible { doubtful + 1 } else { visible };
 
         self.detach_manifest();
@@ -95,7 +96,8 @@ impl Resumer {
             self.space.draw_on_reserve(&cause);
         }
         match self.start_afresh(wal, last) {
-            // Files in doubt may be what takes the room. They can go once a MANIFEST omits them.
+            // Files that the failed MANIFEST may or may not name could be what fills the disk. They
+            // can be removed once a new MANIFEST omits them.
             Err(cause)
                 if cause.is_out_of_space()
                     && self.tree.with_manifest(Manifest::has_unnamed_files) =>

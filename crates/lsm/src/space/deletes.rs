@@ -1,7 +1,7 @@
 //! The room for deletes in a store that is out of space.
 //!
-//! Only writing the reserve shows whether there is room. So that is done for many deletes at once,
-//! which then spend the credit.
+//! The only way to learn whether there is room is to write the reserve. So room is found for many
+//! deletes at once, and recorded as a credit that they spend.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -1,7 +1,8 @@
 //! How large tables and merges may be.
 //!
-//! A merge needs free disk for all that it writes. So both grow with the store, up to what
-//! `table_size` allows, and a store needs only a tenth of its size to spare.
+//! A merge needs free disk space for all that it writes. So tables and merges are sized in
+//! proportion to the store, up to what `table_size` allows, and a store needs only a tenth of its
+//! size to spare.
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ use crate::version::Version;
 pub(crate) const DELETE_MEMORY: usize = 320;
 /// However small the store, a merge may read this much.
 const MIN_MERGE: u64 = 4 << 20;
-/// Smaller tables are mostly overhead, and four of them too little for a merge.
+/// The limit on a merge is computed from a table size of at least this. Smaller tables are mostly
+/// overhead, and four of them would be too little for a merge.
 const MIN_TABLE_SIZE: u64 = 2 << 10;
 /// On remote storage there are fewer and larger files, by this factor.
 const REMOTE_FACTOR: u64 = 8;
@@ -27,14 +29,15 @@ pub(crate) struct Limits {
     pub(crate) table: u64,
     /// The most that one merge reads, unless that is only a table and one below it.
     pub(crate) merge: u64,
-    /// The most memory that the range deletes of one merge take, with the same exception.
+    /// The most memory that the range deletes of one merge may take, unless that merge reads only a
+    /// table and one below it.
     pub(crate) delete_memory: u64,
-    /// A smaller table is hardly worth a file of its own.
+    /// A table below this size is hardly worth a file of its own, and is joined to its neighbours.
     pub(crate) tiny_table: u64,
     pub(crate) is_remote: bool,
 }
 
-/// What some tables ask of a merge.
+/// The bytes that a merge of some tables reads, and the memory that their range deletes take.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Load {
     pub(crate) bytes: u64,

@@ -15,7 +15,7 @@ pub(crate) struct Directory {
     /// What errors call this directory.
     pub(crate) label: Arc<str>,
     pub(crate) is_remote: bool,
-    /// If set, this file is opened whichever is asked for.
+    /// If this is set, this file is opened whatever name is asked for.
     alias: Option<Arc<str>>,
 }
 
@@ -30,7 +30,8 @@ impl Directory {
         Self { label: storage.label().into(), is_remote: storage.is_remote(), storage, alias: None }
     }
 
-    /// For reading one table that is stored under another name, as in a backup.
+    /// Returns a view in which every name opens the file `alias`. It is for reading one table that
+    /// is stored under another name, as in a backup.
     pub(crate) fn with_alias(&self, alias: &str) -> Self {
         Self { alias: Some(alias.into()), ..self.clone() }
     }
@@ -165,7 +166,8 @@ impl Directory {
     }
 }
 
-/// On object storage, a file can go while it is open.
+/// Makes the error of a failed open or read. A missing file is tampering in both, since on object
+/// storage a file can vanish while it is open.
 fn read_failure(action: &str, name: &str, cause: io::Error) -> Error {
     if cause.kind() == io::ErrorKind::NotFound {
         Error::missing(name).caused_by(cause)
@@ -204,7 +206,8 @@ impl File {
         self.file.sync().map_err(|cause| Error::io("sync", &self.name, cause))
     }
 
-    /// The count is the host's word, so it is bounded before it is used.
+    /// Reads at `offset`. The host reports the count, so it is clamped to the buffer before it is
+    /// used.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             match self.file.read_at(offset, buffer) {

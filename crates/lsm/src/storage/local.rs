@@ -38,7 +38,8 @@ impl LocalStorage {
     pub fn make_directory(&self) -> io::Result<()> {
         let missing = self.path.ancestors().take_while(|path| !path.exists()).count();
         fs::create_dir_all(&self.path)?;
-        // Whoever made the others may not have synced them, but they need not all allow it.
+        // Every ancestor is synced, because whoever made it may not have synced it. An ancestor
+        // that holds no new directory may refuse the sync.
         use io::ErrorKind::{
             InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem, Unsupported,
         };
@@ -102,8 +103,8 @@ impl Storage for LocalStorage {
     }
 }
 
-/// Gramine has no word for a full disk, and reports it as a denied access. Where access is known to
-/// be allowed, that is what it means.
+/// Turns a denied access into a full disk, which Gramine reports that way. It is only used where
+/// access is known to be allowed.
 fn denied_as_full(error: io::Error) -> io::Error {
     if error.kind() != io::ErrorKind::PermissionDenied {
         return error;
@@ -117,7 +118,8 @@ fn denied_as_full(error: io::Error) -> io::Error {
 struct Lock(File);
 
 impl Drop for Lock {
-    /// Closing is not enough: a child process that is being started shares the descriptor.
+    /// Unlocks explicitly. Closing the file is not enough, because a child process that is being
+    /// started shares the descriptor.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }

@@ -20,9 +20,9 @@ pub(crate) use trash::Trash;
 
 /// A flat set of named files.
 ///
-/// A call that finds no room fails with [`io::ErrorKind::StorageFull`], and one that an outage of
-/// [remote](Self::is_remote) storage defeats with [`io::ErrorKind::TimedOut`]. The store comes back
-/// from both by itself.
+/// A call that finds no room fails with [`io::ErrorKind::StorageFull`]. A call that fails in an
+/// outage of [remote](Self::is_remote) storage does so with [`io::ErrorKind::TimedOut`]. The store
+/// recovers from both by itself.
 pub trait Storage: Send + Sync {
     /// Keeps other processes out until the result is dropped; a `shared` lock admits other shared
     /// ones. Fails with [`io::ErrorKind::WouldBlock`] if the lock is taken. This is a courtesy:
@@ -76,7 +76,7 @@ pub trait Storage: Send + Sync {
         "the storage".into()
     }
 
-    /// Whether each sync makes an object, and moving bytes is dear. The engine then keeps logs
+    /// Whether each sync makes an object, and moving bytes is expensive. The engine then keeps logs
     /// short, syncs them when it is idle, and compacts later.
     fn is_remote(&self) -> bool {
         false

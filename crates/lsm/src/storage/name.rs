@@ -10,8 +10,9 @@ pub(crate) enum FileKind {
     Manifest,
     Wal,
     Table,
-    /// These two mark an epoch whose store is being assembled.
+    /// The mark of an epoch into which a backup is being restored.
     Restoring,
+    /// The mark of an epoch into which a damaged store is being salvaged.
     Salvaging,
 }
 
@@ -36,7 +37,7 @@ pub(crate) struct FileName {
 }
 
 impl FileName {
-    /// `None` for any name that the engine would not have written just so.
+    /// Parses a file's name. Returns `None` unless the engine would have written it exactly so.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (epoch, rest) = text.split_once('-')?;
         let (number, extension) = rest.split_once('.')?;

@@ -12,10 +12,11 @@ use crate::key::Stamp;
 use crate::lookup::{Found, Lookup};
 use crate::memory::release_if_large;
 
-/// A larger block holds a large value, which is read only if it is wanted.
+/// A block up to this size is read whole. A larger one holds a large value, which is read only if
+/// it is wanted.
 pub(super) const MAX_WHOLE_READ: u64 = 128 << 10;
 
-/// Where a block is, from its table down.
+/// Where a block is: its table, the partition within that, and its number within the partition.
 pub(super) struct BlockLocation<'a> {
     pub(super) table: &'a TableFile,
     pub(super) summary: &'a Summary,
@@ -41,7 +42,8 @@ impl BlockLocation<'_> {
 #[derive(Default)]
 pub(super) struct ReadBuffer {
     held: Range<u64>,
-    /// At least as long as `held`. It never shrinks, which spares zeroing it for each read.
+    /// This is at least as long as `held`. It never shrinks, so it need not be zeroed for each
+    /// read.
     buffer: Vec<u8>,
 }
 
@@ -76,14 +78,15 @@ impl ReadBuffer {
 pub(super) struct Block {
     pub(super) read_buffer: ReadBuffer,
     pub(super) keys: KeyBlock,
-    /// The contents of the value block that was opened last.
+    /// The contents of the key block or value block that was opened last.
     plain: Vec<u8>,
-    /// Which value block that was.
+    /// The number of the value block that `plain` holds, if it holds one.
     open_value_block: Option<u32>,
 }
 
 impl Block {
-    /// A point read: from the cache if that holds the block intact, or else one read of the file.
+    /// Looks a key up in one block. The block comes from the cache if that holds it intact, and
+    /// otherwise from the file.
     pub(super) fn get(
         &mut self,
         location: &BlockLocation<'_>,

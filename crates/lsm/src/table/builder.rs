@@ -14,9 +14,11 @@ use crate::storage::{AppendFile, FileName};
 use crate::{Compression, Error, ErrorKind, Result};
 
 const WRITE_SIZE: usize = 512 << 10;
-/// Small values share a value block, and so a tag, up to this size. Opening it costs little more.
+/// Small values share a value block, and so a tag, up to this size. Opening that costs little more
+/// than opening one value.
 const VALUE_BLOCK_SIZE: usize = 1024;
-/// A point read checks the order of every key in its block, so a block holds few.
+/// A block ends after about this many keys, because a point read checks the order of every key in
+/// its block.
 const BLOCK_KEYS: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -117,11 +119,11 @@ impl TableBuilder {
             self.meta.shadowed += 1;
         } else {
             let filled = self.keys.len() + self.block_value_bytes;
-            // LZ4 needs all the bytes that it can get.
+            // A compressed block has no limit on its keys, because LZ4 does better on more bytes.
             let is_crowded =
                 self.block_keys >= BLOCK_KEYS && self.layout.compression == Compression::None;
             if is_crowded || filled.max(value.len()) >= self.layout.block_size {
-                // The shortest key that is above the last one and not above this one.
+                // The fence is the shortest key that is above the last key and not above this one.
                 let fence = key.get(..=common_prefix_len(&self.last_key, key));
                 self.finish_block(fence.ok_or_else(out_of_order)?)?;
             }
@@ -142,7 +144,7 @@ impl TableBuilder {
 
     fn add_value(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let macs_each_record = self.shared.suite.macs_each_record();
-        // LZ4 finds more to share in a whole block than in a quarter of one.
+        // With compression, value blocks are larger, because LZ4 finds more repetition in them.
         let value_block_size = match self.layout.compression {
             Compression::None => VALUE_BLOCK_SIZE,
             Compression::Lz4 => 2 * self.layout.block_size,
@@ -242,7 +244,8 @@ impl TableBuilder {
         self.meta.newest = self.meta.newest.max(sequence);
     }
 
-    /// Seals the tail of `out`. Only then is all of it fit for the host to see.
+    /// Seals `out` from `start` on. After that it holds no plaintext, and so may be written to the
+    /// file.
     fn seal(&mut self, kind: Kind, start: usize) -> Result<()> {
         let compression = match kind {
             Kind::Values | Kind::Keys => self.layout.compression,
@@ -274,7 +277,8 @@ mod tests {
     use crate::table::Table;
     use crate::{Db, Options, RootKey};
 
-    /// Writes one record, lets `edit` at its value and HMAC before they are sealed, and reads it.
+    /// Writes one record, lets `edit` change its value and HMAC before they are sealed, and reads
+    /// it back.
     fn read_back(edit: impl FnOnce(&mut [u8])) -> Result<Option<Vec<u8>>> {
         let dir = tempfile::tempdir().unwrap();
         let options = Options::default().suite(Suite::Tweezer).memory_budget(8 << 20);

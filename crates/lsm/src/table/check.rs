@@ -12,7 +12,7 @@ use crate::storage::{Directory, Trash};
 use crate::{Error, ErrorKind, Result, Suite};
 
 impl Table {
-    /// A table that belongs to no open store.
+    /// Opens a table that belongs to no open store, such as one in a backup.
     pub(crate) fn alone(
         directory: Directory,
         suite: Suite,
@@ -31,10 +31,10 @@ impl Table {
         Ok(Self::new(meta, &Arc::new(shared)))
     }
 
-    /// Fails at the first damage.
+    /// Reads and authenticates the whole table, and fails at the first damage.
     pub(crate) fn verify(&self) -> Result<()> {
         self.shared.directory.uncache(self.meta.name);
-        // A twin that has cached nothing, and so reads what is in the file now.
+        // A second handle has nothing cached, and so reads what is in the file now.
         let twin = Self::new(Arc::clone(&self.meta), &self.shared);
         if twin.with_file(|file| file.is_longer_than(self.meta.size))? {
             return Err(self.tampered(self.meta.size, "bytes follow the end of the table"));

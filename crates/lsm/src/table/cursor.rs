@@ -11,25 +11,27 @@ use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange, Stamp};
 use crate::memory::Charge;
 
-/// Up to here, read-ahead is part of what a cursor costs anyway.
+/// Read-ahead up to this size is included in [`RunCursor::MEMORY`]. More is charged to the pool.
 const FREE_READ_AHEAD: u64 = 20 << 10;
 const MAX_READ_AHEAD: u64 = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// May be short: reads ahead more and more, and caches the index.
+    /// A scan may be short, so its read-ahead starts small and grows. It caches the index.
     Scan,
-    /// Reads everything once: reads far ahead at once, and leaves the cache alone.
+    /// A merge or a verification reads everything once, so it reads far ahead from the start, and
+    /// caches no index partition.
     FullRead,
 }
 
-/// Yields every version of the keys in a range; those of one key newest first.
+/// Yields every version of the keys in a range. The versions of one key come newest first.
 pub(crate) struct RunCursor {
     run: Arc<Run>,
     range: Arc<KeyRange>,
     direction: Direction,
     purpose: Purpose,
-    // At each depth: what is open, and which of its parts are still to come.
+    // For each depth, from tables down to entries, these hold what is open and which of its parts
+    // are still to come.
     tables: Range<usize>,
     table: Option<(Arc<Table>, Arc<Summary>)>,
     partitions: Range<usize>,
@@ -37,7 +39,7 @@ pub(crate) struct RunCursor {
     blocks: Range<usize>,
     block: Block,
     entries: Range<usize>,
-    /// The head, and the entries that follow it in the block's own order.
+    /// The current entry, and those that are yielded after it in the block's own order.
     current: Range<usize>,
     read_ahead: u64,
     read_ahead_charge: Option<Charge>,
@@ -91,7 +93,8 @@ impl RunCursor {
         Ok(())
     }
 
-    /// In reverse, keys descend but the versions of each still come newest first.
+    /// Moves the next entries into `current`. In reverse that is one key at a time, because keys
+    /// descend but the versions of each still come newest first.
     fn take_entries(&mut self) {
         let start = match self.direction {
             Direction::Forward => self.entries.start,
@@ -134,7 +137,8 @@ impl RunCursor {
             && self.block.read_buffer.get(start..end).is_none()
         {
             if self.read_ahead > FREE_READ_AHEAD && self.read_ahead_charge.is_none() {
-                // A luxury, so it leaves room for other iterators to start.
+                // More read-ahead is optional, so it is taken only while scans use little of the
+                // pool. That leaves room for other iterators to start.
                 self.read_ahead_charge =
                     table.shared.memory.try_charge(MAX_READ_AHEAD as usize, 25);
                 if self.read_ahead_charge.is_none() {

@@ -9,7 +9,7 @@ use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange};
 
 impl Table {
-    /// Whether one of its keys or range deletes lies in `range`.
+    /// Whether one of the table's keys or range deletes lies in `range`.
     pub(crate) fn touches(self: &Arc<Self>, range: &KeyRange) -> Result<bool> {
         Ok(range.overlaps(&self.meta.range)
             && (range.contains(&self.meta.range.start)
@@ -17,7 +17,7 @@ impl Table {
                 || self.first_key_from(&range.start)?.is_some_and(|key| key < range.end)))
     }
 
-    /// Its least key that is not below `start`.
+    /// The table's least key that is not below `start`.
     pub(crate) fn first_key_from(self: &Arc<Self>, start: &[u8]) -> Result<Option<Vec<u8>>> {
         let run = Run::new(0, vec![Arc::clone(self)])?;
         let rest = KeyRange::new(start, &self.meta.range.end);

@@ -1,7 +1,9 @@
-//! Ascending keys that cut the key space into parts. Part `i` ends just before fence `i`.
+//! Fence pointers: ascending keys that cut the key space into parts. Part `i` ends just before
+//! fence `i`.
 //!
-//! A search is bound by cache misses, so each fence is one word where it can be, and the words are
-//! probed side by side instead of one after another.
+//! A search spends its time on cache misses. So the fences' common prefix is stored once, and the
+//! rest of each, its *suffix*, is split into a one-word *head* and a *tail*, which is often empty.
+//! Heads are compared many at a time, without branches that depend on each other.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -13,20 +15,21 @@ use crate::key::{KeyRange, common_prefix_len, compare};
 
 /// How many bytes of a suffix its head holds.
 const HEAD_LEN: usize = 7;
-/// Up to the square of this many heads are searched in two sweeps.
+/// Up to the square of this many heads are searched in two linear scans: of every `STRIDE`th head,
+/// and then within one stride. More heads take a binary search.
 const STRIDE: usize = 16;
 
 pub(crate) struct Fences {
-    /// What all fences start with.
+    /// The prefix that all fences share.
     prefix: SmallVec<[u8; 24]>,
     heads: Box<[u64]>,
-    /// What of each suffix its head does not hold. Both are empty if that is nothing.
+    /// Where in `tails` the tail of each fence ends. Both are empty if no fence has a tail.
     tail_ends: Box<[u32]>,
     tails: Box<[u8]>,
 }
 
-/// The first bytes of `suffix` and then its length, so that heads order as suffixes do. Equal
-/// heads leave the order to the tails.
+/// Packs the first bytes of `suffix` and then its length into a word, so that heads order as
+/// suffixes do. If two heads are equal, their tails decide.
 #[inline]
 fn head(suffix: &[u8]) -> u64 {
     match suffix.first_chunk() {
@@ -43,7 +46,7 @@ fn tail(suffix: &[u8]) -> &[u8] {
     suffix.get(HEAD_LEN..).unwrap_or_default()
 }
 
-/// The keys' common prefix, and the rest of each. `None` unless they strictly ascend.
+/// Returns the keys' common prefix, and the rest of each, or `None` unless they strictly ascend.
 fn split<K: AsRef<[u8]>>(keys: &[K]) -> Option<(&[u8], impl Iterator<Item = &[u8]>)> {
     let [first, last] = [keys.first(), keys.last()].map(|key| key.map_or(&[][..], K::as_ref));
     let prefix = first.get(..common_prefix_len(first, last))?;
@@ -52,13 +55,13 @@ fn split<K: AsRef<[u8]>>(keys: &[K]) -> Option<(&[u8], impl Iterator<Item = &[u8
 }
 
 impl Fences {
-    /// `None` unless the keys strictly ascend.
+    /// Returns `None` unless the keys strictly ascend.
     pub(crate) fn new<K: AsRef<[u8]>>(keys: &[K]) -> Option<Self> {
         let (prefix, suffixes) = split(keys)?;
         Self::from_parts(prefix, keys.len(), suffixes.map(Some))
     }
 
-    /// `None` unless the keys strictly ascend.
+    /// Appends `keys` to `out` as fences. Returns `None` unless they strictly ascend.
     pub(super) fn encode(keys: &[Vec<u8>], out: &mut Vec<u8>) -> Option<()> {
         let (prefix, suffixes) = split(keys)?;
         out.put_bytes(prefix);
@@ -149,7 +152,7 @@ impl Fences {
         self.find(&range.start)..self.len().min(last + usize::from(!ends_at_its_start))
     }
 
-    /// The keys of `part`, which lies in `all`.
+    /// The range of keys in `part`. `all` supplies the outer bounds, which the fences lack.
     pub(super) fn range_of(&self, part: usize, all: &KeyRange) -> KeyRange {
         let fence = |i: usize| {
             let [bytes @ .., len] = self.heads.get(i)?.to_be_bytes();
@@ -171,7 +174,8 @@ impl Fences {
         part < self.len() && is_below(last, part) && (part == 0 || !is_below(first, part - 1))
     }
 
-    /// What follows the prefix, or else how `key` compares to every fence.
+    /// Returns what follows the common prefix in `key`. If `key` lacks that prefix, the error says
+    /// how it compares to every fence.
     #[inline]
     fn strip_prefix<'a>(&self, key: &'a [u8]) -> Result<&'a [u8], Ordering> {
         let (start, suffix) = key.split_at(key.len().min(self.prefix.len()));

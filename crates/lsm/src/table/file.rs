@@ -14,7 +14,8 @@ use crate::{Error, Result};
 pub(crate) struct Tables {
     pub(crate) directory: Directory,
     pub(crate) suite: Suite,
-    /// Secret, so that no one can choose keys that defeat the filters.
+    /// The seed of the key hash. It is secret, so that no one can choose keys that defeat the
+    /// filters.
     pub(crate) filter_seed: u64,
     pub(crate) memory: Arc<Pool>,
     pub(crate) open_files: Arc<Pool>,

@@ -29,7 +29,8 @@ impl Filter {
     #[inline]
     pub(super) fn may_hold(&self, hash: u64) -> bool {
         let Some(line) = self.0.get(self.line_of(hash)) else { return false };
-        // No early exit: the branch would be mispredicted half the time.
+        // All probes are tested with no early exit, whose branch would be mispredicted half the
+        // time.
         let unset = probes(hash).map(|(word, bit)| bit & !line.0.get(word).copied().unwrap_or(0));
         unset.fold(0, |all, bit| all | bit) == 0
     }

@@ -12,11 +12,11 @@ use crate::codec::{Decoder, Encode};
 use crate::memory::{Charge, Slots};
 use crate::range_delete::{RangeDelete, RangeDeletes};
 
-/// The allocator's headers and the cache's bookkeeping for one loaded part.
+/// The memory that the allocator's headers and the cache's bookkeeping take for one loaded index.
 const OVERHEAD: usize = 256;
 
-/// A part of the file, which ends in the value block that describes the rest of it: a block and its
-/// key block, or a partition's blocks and their index.
+/// A part of the file that ends, from `split` on, in a description of what comes before. It is
+/// either a block, which ends in its key block, or a partition, which ends in its index.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub(super) start: u64,
@@ -47,7 +47,7 @@ impl Index {
         Some(Span { start, split: end - u64::from(tail_len), end })
     }
 
-    /// `None` unless the spans fill `extent` exactly.
+    /// Decodes an index. Returns `None` unless its spans fill `extent` exactly.
     fn decode(input: &mut Decoder<'_>, extent: Range<u64>) -> Option<Self> {
         let fences = Fences::decode(input)?;
         let mut ends = Vec::with_capacity(fences.len());
@@ -90,7 +90,7 @@ impl IndexBuilder {
         self.fences.len() >= 256 || self.fence_bytes >= 16 << 10
     }
 
-    /// `None` if the fences are out of order.
+    /// Appends the index to `out`. Returns `None` if the fences are out of order.
     pub(super) fn encode(self, out: &mut Vec<u8>) -> Option<()> {
         Fences::encode(&self.fences, out)?;
         out.extend(self.lengths);
@@ -98,12 +98,13 @@ impl IndexBuilder {
     }
 }
 
-/// A table's keys, the top of its index, and its range deletes.
+/// What every read of a table needs: its cryptographic keys, the top level of its index, and its
+/// range deletes.
 pub(super) struct Summary {
     pub(super) index: Index,
     pub(super) partitions: Slots<Partition>,
     pub(super) opener: Opener,
-    /// Present if each record has a MAC of its own.
+    /// The key of the records' own MACs, if the suite has those.
     pub(super) record_key: Option<MacKey>,
     pub(super) range_deletes: RangeDeletes,
     _charge: Charge,
@@ -144,7 +145,7 @@ impl Summary {
 pub(super) struct Partition {
     pub(super) filter: Filter,
     pub(super) index: Index,
-    /// Its place in the summary.
+    /// The partition's number in the summary's index.
     pub(super) number: usize,
     _charge: Charge,
 }
@@ -159,13 +160,14 @@ impl Partition {
         let (index, filter) = Index::decode(&mut input, span.start..span.split)
             .zip(Filter::decode(&mut input))
             .ok_or_else(|| malformed(span.split))?;
-        // Partitions come and go, which leaves gaps in the heap.
+        // A quarter is added for the gaps that loading and evicting partitions leaves in the heap.
         let memory = (size_of::<Self>() + index.memory() + filter.memory()) / 4 * 5;
         Ok(Self { filter, index, number, _charge: table.shared.memory.charge(memory) })
     }
 }
 
-/// `place` is authenticated, and so may be allocated for.
+/// Reads and opens the sealed block at `place`. That range is authenticated, so it is safe to
+/// allocate for it.
 fn read_sealed_block(
     table: &TableFile,
     opener: &Opener,

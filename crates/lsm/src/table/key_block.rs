@@ -35,8 +35,8 @@ pub(super) struct Entry {
 }
 
 impl KeyBlock {
-    /// Decodes and checks a key block whose value blocks fill `values`. `encloses` is asked about
-    /// its first and last key. After a failure the block is empty.
+    /// Decodes a key block whose value blocks fill `values`, and checks its order. `encloses` says
+    /// whether its first and last key are within its bounds. After a failure the block is empty.
     pub(super) fn check(
         &mut self,
         bytes: &[u8],
@@ -155,7 +155,8 @@ impl KeyBlockBuilder {
         self.entries.len()
     }
 
-    /// `previous` is the key that was added last, in this block or the one before.
+    /// Adds an entry's key. `previous` is the key that was added last, in this block or the one
+    /// before.
     pub(super) fn add_key(&mut self, previous: &[u8], key: &[u8], stamp: Stamp) {
         let shared = if self.entries.is_empty() { 0 } else { common_prefix_len(previous, key) };
         self.entries.put_len(shared);

@@ -6,7 +6,8 @@ use crate::codec::{Decoder, Encode};
 use crate::key::{KeyRange, Sequence};
 use crate::storage::{FileKind, FileName};
 
-/// Far above any table's size or counts, and low enough that they can be summed over a store.
+/// The limit on a table's size and counts. It is far above any real one, and low enough that sums
+/// over a store cannot overflow.
 const MAX_AMOUNT: u64 = 1 << 40;
 
 #[derive(Clone)]
@@ -14,13 +15,14 @@ pub(crate) struct TableMeta {
     pub(crate) name: FileName,
     pub(crate) key: FileKey,
     pub(crate) size: u64,
-    /// Holds every key and every range delete of the table.
+    /// A range that holds every key and every range delete of the table.
     pub(crate) range: KeyRange,
     pub(crate) oldest: Sequence,
     pub(crate) newest: Sequence,
     pub(crate) entries: u64,
     pub(crate) tombstones: u64,
-    /// Entries behind a newer version of their key, kept for a snapshot.
+    /// The number of entries that a newer version of their key hides, and that were kept for a
+    /// snapshot.
     pub(crate) shadowed: u64,
     pub(crate) range_deletes: u64,
 }

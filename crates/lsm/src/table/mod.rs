@@ -6,10 +6,10 @@
 //! block:      value block ... | key block
 //! ```
 //!
-//! Each table has a key of its own, which only the MANIFEST holds, and each value block is sealed
-//! at its offset. So a value block that opens is the one that was written there, and no Merkle tree
-//! is needed. All versions of a key lie in one block, which lets indexes and bounds speak of keys
-//! alone.
+//! Each table has a key of its own, which only the MANIFEST holds. Each key block, value block,
+//! index and summary is sealed at its offset. So one that opens is the one that was written there,
+//! and no Merkle tree is needed. All versions of a key lie in one block, so indexes and bounds need
+//! no sequence numbers.
 
 mod block;
 mod builder;
@@ -60,7 +60,7 @@ impl Table {
         Arc::new(Self { file, summary: Slots::new(1), obsolete: AtomicBool::new(false) })
     }
 
-    /// Has the file removed once its last reader is done.
+    /// Marks the table as obsolete, so that its file is removed once its last reader is done.
     pub(crate) fn retire(&self) {
         self.obsolete.store(true, Relaxed);
     }

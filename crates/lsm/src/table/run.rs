@@ -11,7 +11,7 @@ pub(crate) struct Run {
     pub(crate) level: usize,
     pub(crate) tables: Vec<Arc<Table>>,
     ends: Fences,
-    /// For each table, and for the end, the size of the tables before it.
+    /// The total size of the tables before each table, and last that of all of them.
     offsets: Vec<u64>,
 }
 

@@ -1,4 +1,5 @@
-//! The sealed block, of which a table is made: compressed if that pays, and then sealed.
+//! The sealed block, of which a table is made. Its bytes are compressed if that saves enough, and
+//! then sealed.
 //!
 //! ```text
 //! sealed: (bytes | 0)  or  (LZ4 block | length 4 | 1)  | tag 16
@@ -13,7 +14,7 @@ const LZ4: u8 = 1;
 /// No LZ4 block grows by more than this when it is unpacked.
 const MAX_LZ4_RATIO: usize = 255;
 
-/// Packs and seals `out[start..]` in place, as the sealer's next value block.
+/// Compresses and seals `out[start..]` in place, at the sealer's current offset.
 pub(super) fn seal(
     sealer: &mut Sealer,
     kind: Kind,
@@ -38,7 +39,7 @@ pub(super) fn seal(
     Ok(())
 }
 
-/// Replaces the sealed block in `buffer` with its contents. `None` if it is not authentic.
+/// Replaces the sealed block in `buffer` with its contents. Returns `None` if it is not authentic.
 #[inline]
 pub(super) fn open(opener: &Opener, kind: Kind, offset: u64, buffer: &mut Vec<u8>) -> Option<()> {
     let plain = opener.open(kind, offset, &[], buffer).ok()?;

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 /// Names the transaction, or the single write, that holds or wants a lock.
 pub(super) type Owner = u64;
 
-/// An owner releases its locks all at once and never takes another, so an edge that is out of date
-/// leads nowhere, and every cycle is a real deadlock.
+/// The wait-for graph. An owner releases its locks all at once and never takes another. So an edge
+/// that is out of date leads to an owner that waits for no one, and every cycle is a real deadlock.
 #[derive(Default)]
 pub(super) struct WaitsFor(Mutex<HashMap<Owner, Vec<Owner>>>);
 

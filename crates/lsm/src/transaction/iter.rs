@@ -1,4 +1,4 @@
-//! A scan within a transaction: what is stored, under what the transaction has written.
+//! A scan within a transaction. It merges the stored entries with the transaction's own writes.
 
 use std::fmt;
 use std::iter::FusedIterator;
@@ -10,7 +10,8 @@ use crate::Result;
 use crate::key::{Direction, KeyRange, KeyspaceId, successor};
 use crate::read::{Pin, Scan};
 
-/// A longer value is not kept while the transaction's own writes come before it, but read again.
+/// While the scan yields the transaction's own writes, it keeps the next stored value only up to
+/// this size. A longer one is read again when its turn comes.
 const MAX_KEPT_VALUE: usize = 4 << 10;
 
 type Entry = (Vec<u8>, Vec<u8>);
@@ -21,14 +22,14 @@ type Entry = (Vec<u8>, Vec<u8>);
 /// An item that is an error is one of the [transaction errors](crate#transaction-errors).
 pub struct TransactionIter {
     shared: Shared,
-    /// `Ok(None)` at the end.
+    /// This is `Ok(None)` once the scan has ended.
     running: Result<Option<Box<Running>>>,
 }
 
 struct Running {
     pin: Arc<Pin>,
     range: KeyRange,
-    /// What neither end has passed.
+    /// The part of the range that neither end has reached yet.
     rest: KeyRange,
     front: End,
     back: End,
@@ -36,7 +37,7 @@ struct Running {
 
 struct End {
     scan: Scan,
-    /// The value of the scan's last key, until that is passed.
+    /// The stored value of `scan.last_key`, until that key has been yielded or skipped.
     ahead: Option<Ahead>,
     is_exhausted: bool,
     slot: Option<usize>,

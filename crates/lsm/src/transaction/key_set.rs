@@ -33,7 +33,8 @@ impl KeySet {
         Self { ranges, ..set }
     }
 
-    /// The limits on a batch keep all offsets far below 2^32.
+    /// Adds a range. The limits on a batch keep all offsets far below 2^32, so the casts lose
+    /// nothing.
     fn push(&mut self, start: &[u8], end: &[u8], end_suffix: &[u8]) {
         let first = self.bytes.len() as u32;
         self.bytes.extend_from_slice(start);

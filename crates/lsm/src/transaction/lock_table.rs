@@ -26,7 +26,8 @@ pub(super) const SHARDS: usize = 16;
 pub(crate) enum Mode {
     Shared,
     Exclusive,
-    /// For a write that depends on no lock. The commit path orders those among themselves.
+    /// The mode of a write that has read nothing under a lock. Such writes do not block each other,
+    /// because the commit path orders them.
     Blind,
 }
 
@@ -35,7 +36,7 @@ pub(crate) enum Mode {
 pub(super) enum Span {
     Key(Arc<[u8]>),
     Range(Arc<KeyRange>),
-    /// Only ever locked [`Blind`](Mode::Blind).
+    /// The keys of a large batch. A set is only ever locked [`Blind`](Mode::Blind).
     Set(Arc<KeySet>),
 }
 
@@ -111,7 +112,8 @@ impl LockTable {
         self.owners.fetch_add(1, Relaxed)
     }
 
-    /// Says whether the lock is a new one. After an error a range may be locked in part.
+    /// Takes a lock, and says whether it is a new one. After an error, a range may be left locked
+    /// in some shards.
     pub(super) fn acquire(&self, span: &Span, hold: Hold, timeout: Duration) -> Result<bool> {
         let mut is_new = false;
         let mut waiting_since = None;
@@ -143,7 +145,7 @@ impl LockTable {
                 holds.insert(span, hold);
                 is_new = true;
             }
-            // Whom the others wait for may have changed.
+            // The other waiters are woken, because those that block them may have changed.
             shard.changed.notify_all();
             outcome?;
         }
@@ -187,7 +189,8 @@ impl Holds {
             || self.ranges.iter().any(|(range, hold)| hold.implies(wanted) && range.covers(span))
     }
 
-    /// The holders that are in the way, and those who asked earlier.
+    /// The owners that `wanted` must wait for: those that hold a conflicting lock, and those that
+    /// asked for one earlier.
     fn blockers(&self, span: &Span, wanted: Hold) -> Vec<Owner> {
         let keys = match span {
             Span::Key(key) => (Included(&**key), Included(&**key)),
@@ -204,7 +207,7 @@ impl Holds {
             is_upgrade |= hold.owner == wanted.owner;
             blockers.extend(hold.blocks(wanted).then_some(hold.owner));
         }
-        // An upgrade goes first, as those before it may be waiting for its owner.
+        // An upgrade skips the queue, as the earlier waiters may be waiting for its owner.
         if !is_upgrade {
             let earlier = self.waiting.iter().take_while(|(_, hold)| *hold != wanted);
             let earlier = earlier.filter_map(overlapping).filter(|hold| hold.blocks(wanted));

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::codec::{Decoder, Encode};
 use crate::key::KeyRange;
 
-/// Released together, when dropped.
+/// The locks that one owner holds. They are all released when this is dropped.
 pub(crate) struct Locks {
     table: Arc<LockTable>,
     owner: Owner,
@@ -18,13 +18,14 @@ pub(crate) struct Locks {
 }
 
 impl Locks {
-    /// For a transaction. Returns once no writer is under way that has taken no locks.
+    /// Makes an empty set for a transaction. It closes the gate, and so waits for the writers that
+    /// are committing without locks.
     pub(super) fn for_transaction(table: &Arc<LockTable>) -> Self {
         table.gate.close();
         Self::new(table, true)
     }
 
-    /// For one commit that depends on no lock.
+    /// Makes an empty set for one plain write, which has read nothing.
     pub(super) fn for_writer(table: &Arc<LockTable>) -> Self {
         Self::new(table, false)
     }
@@ -33,7 +34,8 @@ impl Locks {
         Self { table: Arc::clone(table), owner: table.new_owner(), held: Vec::new(), closes_gate }
     }
 
-    /// Says whether the lock is a new one. After an error, all must be released.
+    /// Takes a lock, and says whether it is a new one. After an error, the caller must drop the
+    /// whole set.
     pub(super) fn acquire(&mut self, span: Span, mode: Mode, timeout: Duration) -> Result<bool> {
         let is_new = self.table.acquire(&span, Hold { owner: self.owner, mode }, timeout);
         if !matches!(is_new, Ok(false)) {

@@ -1,7 +1,8 @@
 //! The memory that a transaction takes.
 //!
-//! A step is counted against the transaction's own limit as it goes, and against the room that
-//! others have left only once it is over. So one that can never fit is not told to try later.
+//! Each call on a transaction is checked against the transaction's own limit as it runs, and
+//! against the room that others have left only afterwards. So a call that can never fit fails with
+//! `LimitExceeded`, and is not told to try later.
 
 use std::sync::Arc;
 
@@ -10,11 +11,13 @@ use crate::{Error, ErrorKind, Result};
 
 /// The part of the pool, in percent, that transactions may take.
 const SHARE: usize = 50;
-/// Memory is taken from the pool in steps of this size, the first at the beginning.
+/// Memory is taken from the pool in steps of this size. The first is taken when the transaction
+/// begins.
 const STEP: usize = 4 << 10;
 
 pub(super) struct Memory {
-    /// Absent if the caller accounts for the transaction.
+    /// The transaction's charge to the pool. It is absent if the caller accounts for that memory
+    /// itself.
     charge: Option<Charge>,
     used: usize,
     limit: usize,

@@ -63,7 +63,8 @@ impl State {
             return Err(Error::invalid(format!("a request id has 1 to {MAX_ID_LEN} bytes")));
         }
         let mut record = None;
-        // A rival that commits first may already be in the next generation.
+        // The next generation is searched too, because a concurrent commit with the same id may
+        // already be in it.
         for generation in now.saturating_sub(1)..=now + 1 {
             record = record.or(self.get(&key(generation, id), Mode::Exclusive)?);
         }
@@ -81,10 +82,12 @@ impl State {
 }
 
 impl TransactionManager {
-    /// Deletes the generations that no one looks at any more, once in each generation `now`. The key
-    /// of the empty id marks that this was done, so the store alone decides it.
+    /// Deletes the generations of request ids that no one looks at any more. It does so once in
+    /// each generation `now`, and records that under the empty id, so that only the store's
+    /// contents decide it.
     fn forget_old_requests(&self, now: u64) -> Result<()> {
-        // A rival that began earlier may still be a generation behind, and look one further back.
+        // A transaction that began earlier may still be a generation behind, and looks one further
+        // back than that.
         let oldest = now.saturating_sub(2);
         let mark = key(now, &[]);
         if oldest == 0 || self.reader.get(&mark, None)?.is_some() {

@@ -27,12 +27,14 @@ pub struct TransactionOptions {
 }
 
 impl TransactionOptions {
-    /// Locks what is read and written, where an optimistic transaction checks at its commit.
+    /// Whether the transaction locks what it reads and writes. An optimistic one instead checks its
+    /// reads at its commit.
     pub fn pessimistic(self, pessimistic: bool) -> Self {
         Self { pessimistic, ..self }
     }
 
-    /// When the commit is acknowledged. With no writes, it makes what was read as durable.
+    /// When the commit is acknowledged. A commit with no writes makes what was read equally
+    /// durable.
     pub fn durability(self, durability: Durability) -> Self {
         Self { durability, ..self }
     }
@@ -49,14 +51,15 @@ impl TransactionOptions {
         Self { outside_budget: true, ..self }
     }
 
-    /// The options of a call that is a transaction inside. It holds only a copy of its arguments,
-    /// and those are never counted, so that open transactions cannot make it fail.
+    /// The options of a single call that runs as a transaction, such as a compare-and-swap. It
+    /// holds only a copy of its arguments, so it is kept outside the budget, where open
+    /// transactions cannot make it fail.
     pub(crate) fn of_one_call(durability: Durability) -> Self {
         Self::default().durability(durability).outside_budget()
     }
 
-    /// Given a position, these options for the command there in a replicated log. Its proposer
-    /// has cleared the way, so it has no lock to wait for.
+    /// Adapts these options to the command at `log_position` of a replicated log, if there is one.
+    /// Its proposer has taken the locks before, so it has none to wait for.
     pub(crate) fn at_log_position(self, log_position: Option<u64>) -> Self {
         if log_position.is_none() {
             return self;

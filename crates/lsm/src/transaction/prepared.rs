@@ -149,7 +149,8 @@ impl TransactionManager {
         let mut held = slot.lock();
         let value = if held.is_some() { self.reader.get(&key, None)? } else { None };
         let Some(value) = value else {
-            // The caller may take this to mean that its earlier decision has been carried out.
+            // The caller may take `NotPrepared` to mean that its earlier decision was carried out,
+            // so that decision is first made as durable as it asks.
             self.writer.make_reads_durable(Position(self.tree.visible()), durability)?;
             let message = "no transaction of this name is prepared; it may have been decided";
             return Err(Error::new(ErrorKind::NotPrepared, message).into());
@@ -159,7 +160,8 @@ impl TransactionManager {
             Operation::decode_all(decode(&value)?.1).for_each(|operation| batch.push(operation));
             check(&batch)?;
         }
-        // The promise holds on a full disk too.
+        // A prepared transaction has promised to commit even on a full disk, so it may use the
+        // reserve.
         batch.use_reserve().push(Operation::Delete { key: &key });
         batch.store_log_position(log_position);
         let position = self.writer.submit(batch, durability, None)?;

@@ -24,7 +24,7 @@ impl Shared {
         self.0.lock().as_ref().map_or(0, |state| state.memory.used())
     }
 
-    /// Has a store that is out of space take the commit as it takes deletes.
+    /// Lets the commit use the reserve of a store that is out of space, as deletes do.
     pub(crate) fn use_reserve(&self) {
         self.0.lock().iter_mut().for_each(|state| state.uses_reserve = true);
     }

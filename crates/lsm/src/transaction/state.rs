@@ -108,7 +108,7 @@ impl State {
         })
     }
 
-    /// Notes how far a scan has got. `slot` is where its last note went.
+    /// Records how far a scan has read. `slot` holds the index of the scan's earlier record.
     pub(super) fn note_scan(&mut self, slot: &mut Option<usize>, read: KeyRange) -> Result<()> {
         let Control::Optimistic { reads, .. } = &mut self.control else { return Ok(()) };
         self.memory.take(range_cost(&read))?;

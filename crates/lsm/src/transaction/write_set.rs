@@ -6,7 +6,7 @@ use std::ops::Bound::{self, Excluded, Included};
 use crate::batch::{Operation, WriteBatch};
 use crate::key::{Direction, KeyRange};
 
-/// Each entry is newer than every deleted range that holds its key.
+/// A transaction's own writes. Each entry is newer than every deleted range that holds its key.
 #[derive(Default)]
 pub(super) struct WriteSet {
     pub(super) entries: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
@@ -18,7 +18,8 @@ impl WriteSet {
         self.entries.is_empty() && self.deleted.is_empty()
     }
 
-    /// The value of `key`, if the transaction has decided it.
+    /// The value that the transaction has given `key`. It is `Some(None)` if it has deleted the
+    /// key, and `None` if it has not written it.
     pub(super) fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
         let entry = self.entries.get(key).map(Option::as_deref);
         entry.or_else(|| self.deleted.iter().any(|range| range.contains(key)).then_some(None))
@@ -35,13 +36,13 @@ impl WriteSet {
         128 + key.len() + value.map_or(0, <[u8]>::len)
     }
 
-    /// Returns the cost of the entry that this replaces.
+    /// Records a put or a delete, and returns the memory cost of the entry that it replaces.
     pub(super) fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> usize {
         let old = self.entries.insert(key.to_vec(), value.map(<[u8]>::to_vec));
         old.map_or(0, |old| Self::cost(key, old.as_deref()))
     }
 
-    /// Returns the cost of the entries that this replaces.
+    /// Records a range delete, and returns the memory cost of the entries that it replaces.
     pub(super) fn delete_range(&mut self, range: KeyRange) -> usize {
         let mut freed = 0;
         while let Some(key) = self.first(&range, Direction::Forward).map(<[u8]>::to_vec) {
@@ -51,7 +52,7 @@ impl WriteSet {
         freed
     }
 
-    /// Moves entry by entry, so that the values are never in memory twice.
+    /// Moves the writes into `batch` one by one, so that they are never all in memory twice.
     pub(super) fn append_to(self, batch: &mut WriteBatch) {
         for KeyRange { start, end } in &self.deleted {
             batch.push(Operation::DeleteRange { start, end });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::Result;
 use crate::table::{Run, Table};
 
-/// This many tables weigh as much as a sub-level.
+/// In the [`backlog`], this many tables count as one sub-level.
 const TABLES_PER_RUN: usize = 64;
 
 /// Puts each table just above the older ones that it overlaps. The uppermost run comes first.

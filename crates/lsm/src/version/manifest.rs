@@ -15,7 +15,8 @@ use crate::{Error, ErrorKind, KeyFile, Result};
 
 /// A MANIFEST is rewritten once it has grown by this much, or by its first record if that is more.
 const MIN_GROWTH: u64 = 1 << 20;
-/// There each record is an object, which an open must fetch.
+/// On remote storage a MANIFEST is rewritten sooner, because each record is an object that an open
+/// must fetch.
 const MIN_REMOTE_GROWTH: u64 = 32 << 10;
 /// The last record of a MANIFEST whose successor is under another root key.
 const SUPERSEDED: &[u8] = &[6];
@@ -29,12 +30,12 @@ pub(crate) struct Manifest {
     directory: Directory,
     key: RootKey,
     end: End,
-    /// Absent while the store is opened or closed, and after a failure. Changes then go into the
-    /// next MANIFEST.
+    /// The writer is absent while the store is being opened or closed, and after a failure. The
+    /// MANIFEST is then *detached*, and changes go into the next one.
     writer: Option<hashchain::Writer>,
     /// Files that the state does not name, but that the MANIFEST on the disk may.
     unnamed: Vec<FileName>,
-    /// Its length up to the end of the first record.
+    /// The file's length up to the end of its first record.
     first_len: u64,
 }
 
@@ -53,7 +54,7 @@ impl Manifest {
             .map_err(|cause| directory.abandon(name, cause))
     }
 
-    /// Reads a MANIFEST. `None` if its first record is not whole, as a crash may leave it.
+    /// Reads a MANIFEST. Returns `None` if its first record is not whole, as a crash may leave it.
     pub(crate) fn load(
         directory: &Directory,
         key: &RootKey,
@@ -71,7 +72,7 @@ impl Manifest {
             }
             reader => reader.map_err(fail)?,
         };
-        // What is authentic and yet makes no sense was written by a later release.
+        // A record that is authentic but cannot be decoded was written by a later release.
         let mut state = match reader.next_record() {
             Ok(Some(record)) => State::decode(record).ok_or_else(|| Error::newer_format(name))?,
             Ok(None) | Err(Log::Unfinished { .. }) => return Ok(None),
@@ -114,8 +115,9 @@ impl Manifest {
         self.state.files().chain([self.name]).collect()
     }
 
-    /// A log gets records only after a synced MANIFEST names it. So a newer one that has any shows
-    /// that what looked like a torn MANIFEST was once durable.
+    /// Fails if a log that is newer than all that this MANIFEST knows of has records. A log gets
+    /// records only after a synced MANIFEST names it, so the MANIFEST must have lost its end, and
+    /// was not merely torn.
     pub(crate) fn check_no_newer_log(&self, files: &BTreeSet<FileName>) -> Result<()> {
         for &name in
             files.iter().filter(|name| name.kind == FileKind::Wal && **name > self.newest_file)
@@ -128,7 +130,8 @@ impl Manifest {
         Ok(())
     }
 
-    /// Makes `changes` durable, all or none, and applies them. The files that they name are synced.
+    /// Makes `changes` durable, all or none, and applies them. The files that they name must
+    /// already be synced.
     pub(crate) fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
         if let Some(writer) = &mut self.writer {
             let mut record = Zeroizing::new(Vec::with_capacity(512 * changes.len()));
@@ -157,8 +160,8 @@ impl Manifest {
         !self.unnamed.is_empty()
     }
 
-    /// For a caller that has just made the state durable. MANIFESTs come first, so that none is
-    /// left behind without its files.
+    /// Takes the files that can be removed, now that the caller has made the state durable.
+    /// MANIFESTs come first, so that none is left behind without its files.
     pub(crate) fn take_unnamed(&mut self) -> Vec<FileName> {
         self.unnamed.sort_by_key(|name| name.kind);
         std::mem::take(&mut self.unnamed)
@@ -173,7 +176,8 @@ impl Manifest {
         self.writer.is_none()
     }
 
-    /// Out of space, it counts as overgrown as soon as it has doubled.
+    /// Whether the MANIFEST has grown enough to be rewritten. In a store that is out of space, it
+    /// has as soon as it has doubled.
     pub(crate) fn is_overgrown(&self, is_out_of_space: bool) -> bool {
         let least = if self.directory.is_remote { MIN_REMOTE_GROWTH } else { MIN_GROWTH };
         let growth = self.first_len.max(if is_out_of_space { 0 } else { least });
@@ -185,7 +189,8 @@ impl Manifest {
         self.directory.sync_names()?;
         let mut writer = self.directory.create_log(name, self.key.secret())?;
         let written = writer.append(&self.state.encode()).and_then(|()| writer.sync());
-        // It holds no change that the one before lacks and that anyone was told of.
+        // If there is no room, the new file can be removed: every change that anyone was told of is
+        // also in the old one.
         written
             .map_err(|cause| Error::in_log(name, cause))
             .and_then(|()| self.directory.sync_names())
@@ -222,7 +227,7 @@ impl Manifest {
         marked.map(|()| old_name).map_err(|cause| Error::in_log(old_name, cause))
     }
 
-    /// Stops writing to the file. Later changes count only once [`close`](Self::close) succeeds.
+    /// Stops writing to the file. Later changes are durable only once a new MANIFEST holds them.
     pub(crate) fn detach(&mut self) {
         self.writer = None;
     }

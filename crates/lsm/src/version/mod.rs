@@ -22,7 +22,7 @@ pub(crate) struct Version {
     pub(crate) has_range_deletes: bool,
     /// The size of all tables.
     pub(crate) bytes: u64,
-    /// The size of the two largest.
+    /// The total size of the two largest tables.
     pub(crate) largest_pair: u64,
     backlog: usize,
 }
@@ -70,7 +70,7 @@ impl Version {
         self.runs_at(level).flat_map(|run| &run.tables)
     }
 
-    /// How long level 0 is, in sub-levels or what weighs as much.
+    /// How far the compaction of level 0 is behind, in sub-levels. See [`level_zero::backlog`].
     pub(crate) fn level_zero_len(&self) -> usize {
         self.backlog
     }

@@ -23,7 +23,8 @@ pub(crate) struct Identity {
     pub(crate) store: StoreId,
     pub(crate) suite: Suite,
     pub(crate) filter_seed: u64,
-    /// One for each generation of the root key. The last one signs.
+    /// The keys that sign heartbeats, one for each generation of the root key. The last one signs
+    /// new heartbeats.
     pub(crate) heartbeat_keys: Vec<Secret>,
 }
 
@@ -43,7 +44,8 @@ impl Identity {
 pub(crate) struct Log {
     pub(crate) name: FileName,
     pub(crate) key: Secret,
-    /// Its exact end and last sequence number, once it has been synced and left behind.
+    /// The log's exact end and last sequence number, once it has been synced and the next log has
+    /// taken its place.
     pub(crate) end: Option<(End, Sequence)>,
 }
 
@@ -58,9 +60,9 @@ pub(crate) struct State {
     pub(crate) retiring: Option<Secret>,
     /// Tables hold every commit up to here, and the logs go on from the next.
     pub(crate) flushed: Sequence,
-    /// Oldest first.
+    /// The live write-ahead logs, oldest first.
     pub(crate) logs: Vec<Log>,
-    /// Each with its level.
+    /// The live tables, each with its level.
     pub(crate) tables: BTreeMap<FileName, (usize, Arc<TableMeta>)>,
 }
 
@@ -70,8 +72,10 @@ pub(crate) enum Change {
     RemoveTable(FileName),
     /// Adds a log, or records its end.
     PlaceLog(Log),
-    /// Drops the logs that end at or before this.
+    /// Records that tables hold every commit up to this one, and drops the logs that end at or
+    /// before it.
     Flushed(Sequence),
+    /// Sets or clears [`State::retiring`].
     Retiring(Option<Secret>),
 }
 
@@ -112,7 +116,8 @@ impl State {
         (256 + lineage.len() + keys + ranges.map(|len| len + 160).sum::<usize>()) as u64
     }
 
-    /// Sized beforehand, since a buffer that grows leaves copies of keys behind.
+    /// Encodes the whole state. The buffer is sized beforehand, since one that grows leaves copies
+    /// of keys behind.
     pub(crate) fn encode(&self) -> Zeroizing<Vec<u8>> {
         let mut record = Zeroizing::new(Vec::with_capacity(self.encoded_len() as usize));
         self.encode_into(&mut record);

@@ -10,7 +10,8 @@ use crate::{Error, Heartbeat, Result};
 
 /// How a claim ended.
 pub(crate) enum ClaimOutcome {
-    /// With the newest heartbeat that an earlier owner can have published at a quorum.
+    /// A quorum has granted the claim. This comes with the newest heartbeat that an earlier owner
+    /// can have published at a quorum.
     Won(Claim, Option<Published>),
     /// Another opener has taken this term.
     Lost(u64),
@@ -23,12 +24,14 @@ pub(crate) struct Claim {
 }
 
 impl Quorum {
-    /// The highest term, and the newest heartbeat. That there is none takes every witness to say.
+    /// Returns the highest term and the newest heartbeat that a quorum holds. It reports that there
+    /// is no heartbeat only if every witness says so.
     pub(crate) fn read(&self) -> Result<(u64, Option<Published>)> {
         self.read_until(|tally| tally.is_granted() && tally.newest().is_some())
     }
 
-    /// The same, with what a crash may have left at only the slowest witnesses.
+    /// Like [`read`](Self::read), but waits for every witness, and so also sees what a crash may
+    /// have left at only the slowest.
     pub(crate) fn read_all(&self) -> Result<(u64, Option<Published>)> {
         self.read_until(|_| false)
     }
@@ -37,7 +40,8 @@ impl Quorum {
         let ask = || self.ask(Request::Read, enough);
         let mut tally = ask();
         if tally.is_refused() && tally.newest().is_some() {
-            // Some may have answered just before a creator made the register.
+            // Some witnesses may have answered just before a new store made its register, so all
+            // are asked once more.
             tally = ask();
         }
         match tally.newest() {
@@ -56,7 +60,7 @@ impl Quorum {
         if is_retired() {
             return Ok(true);
         }
-        // The first reading may have missed the only witness that has heard of it.
+        // The first reading may have missed the only witness that holds the retirement.
         let newest = self.read_all()?.1.unwrap_or(newest);
         let Some(owner) = newest.successor.and(newest.publisher) else { return Ok(false) };
         let ballot = Ballot { term: newest.term, owner };
@@ -79,8 +83,8 @@ impl Quorum {
 }
 
 impl Claim {
-    /// Has a quorum hold `heartbeat`, which is synced, and so proves that no later claim had won
-    /// when this call began.
+    /// Stores `heartbeat`, which must cover only synced commits, at a quorum. Success also proves
+    /// that no later claim had won when this call began.
     pub(crate) fn publish(
         &self,
         heartbeat: Heartbeat,
@@ -94,12 +98,14 @@ impl Claim {
         } else if tally.has_rival() && tally.is_refused() {
             Err(Error::fenced())
         } else {
-            // To a running store, a witness with no register or with a stray claim is just missing.
+            // A running store treats a witness that has no register, or holds a claim that never
+            // won, as merely unreachable.
             Err(tally.unreachable())
         }
     }
 
-    /// `error`, unless a later claim explains it: its owner changes the files that this one reads.
+    /// Returns `Fenced` if another instance has made a later claim, and otherwise `error`. A later
+    /// owner changes the files that this instance reads, which may be what caused `error`.
     pub(crate) fn blame(&self, error: Error) -> Error {
         let tally = self.quorum.ask(Request::Read, |tally| tally.is_decided());
         if tally.highest_term() > self.ballot.term {

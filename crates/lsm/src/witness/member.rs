@@ -14,7 +14,8 @@ use crate::{Error, Result};
 
 /// How long a witness is left alone after a failure.
 pub(crate) const PAUSE: Duration = Duration::from_millis(100);
-/// An honest register changes under a request only while another opener races for it.
+/// A request tries this many swaps. An honest register changes under a request only while another
+/// opener races for it.
 const MAX_SWAPS: usize = 8;
 
 /// What the register holds after a request, or what is wrong with the witness.
@@ -33,14 +34,15 @@ pub(super) struct Link {
     pub(super) register: String,
     pub(super) codec: Codec,
     pub(super) witness: Box<dyn Witness>,
-    /// What the register held last. It spares a read before a swap, and proves nothing.
+    /// What the register last held. It is only a guess, which saves a read before a swap.
     pub(super) last_seen: Option<Vec<u8>>,
 }
 
 impl Link {
     fn ask(&mut self, request: &Request, deadline: Instant) -> Reply {
         let left = || deadline.saturating_duration_since(Instant::now());
-        // A witness's own words end up on terminals and in logs.
+        // A witness's error text ends up on terminals and in logs, so it is shortened and stripped
+        // of control characters.
         let trouble = |cause: std::io::Error| {
             cause.to_string().chars().filter(|c| !c.is_control()).take(200).collect::<String>()
         };
@@ -69,7 +71,7 @@ impl Link {
 /// A handle to one witness. Its thread ends when this is dropped and its call returns.
 pub(super) struct Member {
     shared: Arc<Shared>,
-    /// Present if there is no thread.
+    /// The link to the witness, if it has no thread and is called on the sender's.
     inline: Option<Mutex<Link>>,
 }
 
@@ -80,7 +82,7 @@ struct Shared {
     in_trouble: AtomicBool,
 }
 
-/// A newer job takes the place of an older one, whose round is over.
+/// The next job for a witness's thread. A newer job replaces an older one, whose round is over.
 #[derive(Default)]
 struct Mailbox {
     job: Option<Job>,
@@ -111,7 +113,7 @@ impl Member {
         }
     }
 
-    /// Whether the last request that it answered, or failed to, was not granted.
+    /// Whether the witness failed or refused the last heartbeat that was sent to it.
     pub(super) fn is_in_trouble(&self) -> bool {
         self.shared.in_trouble.load(Relaxed)
     }
@@ -142,7 +144,7 @@ impl Shared {
         }
     }
 
-    /// Says whether the job failed.
+    /// Runs `job`, sends its reply, and says whether it failed.
     fn run(&self, link: &mut Link, job: &Job) -> bool {
         let reply = link.ask(&job.request, job.deadline);
         if let Request::Publish(..) = job.request {

@@ -16,7 +16,8 @@ pub(crate) struct Quorum {
     pub(crate) set: Witnesses,
     members: Vec<Member>,
     timeout: Duration,
-    /// Reads and claims wait for every witness, and so see the heartbeat that a survey shows.
+    /// Whether reads and claims wait for every witness. An open that accepts a loss needs that, to
+    /// see the same heartbeat that a survey showed the owner.
     hears_all: bool,
     options: Options,
 }
@@ -98,7 +99,8 @@ impl Tally<'_> {
         self.replies.iter().filter(|reply| reply.is_err()).count()
     }
 
-    /// A new register needs every witness, since one that is left out could never join.
+    /// How many witnesses must grant the request. A new register needs all of them, since one that
+    /// is left out could never join.
     fn needed(&self) -> usize {
         match self.request {
             Request::Enroll(_) => self.replies.len(),
@@ -110,7 +112,7 @@ impl Tally<'_> {
         self.grants().count() >= self.needed()
     }
 
-    /// Whether no further reply could make it granted.
+    /// Whether the request can no longer be granted, whatever the remaining witnesses reply.
     pub(super) fn is_refused(&self) -> bool {
         self.grants().count() + self.failures() < self.needed()
     }
@@ -139,7 +141,7 @@ impl Tally<'_> {
         published.max_by_key(|published| published.rank()).cloned()
     }
 
-    /// Why too few witnesses agreed, when no rival is to blame.
+    /// The error for a request that too few witnesses granted, when no other opener is to blame.
     pub(super) fn shortfall(&self) -> Error {
         if !self.is_refused() {
             return self.unreachable();

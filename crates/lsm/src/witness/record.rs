@@ -31,8 +31,9 @@ pub(super) enum Request {
     Read,
     /// Takes the register over, and leaves the heartbeat as it is.
     Claim(Ballot),
-    /// The same, and makes the register where there is none. Nothing else does: a witness that has
-    /// lost its register has forgotten its promises too, and must never count again.
+    /// Like `Claim`, and also creates the register where there is none. No other request does,
+    /// because a witness that has lost its register has forgotten its promises too, and must never
+    /// count again.
     Enroll(Ballot),
     Publish(Ballot, Published),
 }
@@ -45,7 +46,8 @@ impl Request {
             (&(Self::Claim(ballot) | Self::Enroll(ballot)), Some(held)) => (held.ballot.term
                 < ballot.term)
                 .then(|| Record { ballot, published: held.published.clone() }),
-            // A rival with the same term has no quorum, since the publisher has.
+            // Another opener's claim to the same term is overwritten. It cannot have won a quorum,
+            // since the publisher has.
             (Self::Publish(ballot, published), Some(held)) => (held.ballot.term <= ballot.term
                 && !self.is_granted_by(held))
             .then(|| Record { ballot: *ballot, published: Some(published.clone()) }),
@@ -71,9 +73,9 @@ pub(super) struct Codec {
 }
 
 impl Codec {
-    /// Bound to the witness's `number`, so that one to which the host routes every connection
-    /// counts once, and to the quorum's shape, so that a key file with a line cut out verifies
-    /// nothing.
+    /// Derives the key for witness `number`. It depends on that number, so that a witness to which
+    /// the host routes every connection counts only once. It also depends on the numbers of
+    /// witnesses and liars, so that a key file with a line cut out verifies nothing.
     pub(super) fn new(set: &Witnesses, number: usize) -> Self {
         let shape = [set.addresses().len() as u8, set.liars() as u8, number as u8];
         Self { key: MacKey::new(&set.secret.derive("register MAC", &shape)) }
@@ -91,7 +93,7 @@ impl Codec {
         format!("{text} {}", hex::encode(self.key.sign(&[text.as_bytes()]))).into_bytes()
     }
 
-    /// The error says what is wrong with the witness.
+    /// Authenticates and parses a record. The error says what is wrong with the witness.
     pub(super) fn decode(&self, bytes: &[u8]) -> Result<Record, &'static str> {
         let authentic = |(text, mac): &(&str, &str)| {
             let mac = authcrypto::Mac::from_hex(mac);

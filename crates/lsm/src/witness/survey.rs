@@ -8,7 +8,7 @@ use crate::{Heartbeat, Options, Result};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Survey {
-    /// One for each witness, in the key file's order.
+    /// What each witness holds, in the key file's order.
     pub readings: Vec<Reading>,
     /// The newest heartbeat that any of them holds.
     pub heartbeat: Option<Heartbeat>,
@@ -22,7 +22,7 @@ pub struct Survey {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Reading {
-    /// The register.
+    /// The witness holds the store's register.
     #[non_exhaustive]
     Register {
         /// The epoch of the last opener that claimed it.
@@ -30,9 +30,10 @@ pub enum Reading {
         /// The sequence number of its heartbeat.
         sequence: Option<u64>,
     },
-    /// No register: the store was never enrolled, or the witness has lost its data.
+    /// The witness has no register. Either the store was never enrolled, or the witness has lost
+    /// its data.
     Empty,
-    /// No usable answer, for this reason.
+    /// The witness gave no usable answer, for this reason.
     Failed(String),
 }
 

@@ -77,7 +77,7 @@ impl Admission {
     /// Makes room for deletes of `size` bytes and for a merge after them, because deletes make a
     /// store larger until they are merged.
     pub(super) fn make_headroom(&self, wal: &mut Wal, size: u64) -> Result<()> {
-        // Room for more than these saves the next ones the search.
+        // Finding room for more than these deletes saves the next ones from searching again.
         let ample = size.max(self.space.room_for_deletes() / 8 * 3);
         match self.merge_until(wal, || self.space.earn_credit(ample)) {
             Err(cause) if cause.is_out_of_space() && size < ample => {

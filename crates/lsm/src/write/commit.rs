@@ -28,7 +28,8 @@ pub(crate) struct Writer {
     queue: Queue,
     admission: Admission,
     controller: WriteController,
-    /// Each operation takes room beyond its bytes, so very many tiny ones could dwarf the budget.
+    /// The limit on a batch's operations. Each takes room beyond its bytes, so very many tiny ones
+    /// could far exceed the budget.
     max_operations: usize,
     resumer: Arc<Resumer>,
     reader: Arc<Reader>,

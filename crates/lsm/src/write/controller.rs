@@ -54,7 +54,8 @@ impl WriteController {
         if has_room && !is_log_long { Ok(()) } else { self.switch_memtable(wal, footprint) }
     }
 
-    /// The rate falls from 1 GB/s to about 5 MB/s, with no step at which writers suddenly stop.
+    /// Delays the writer in proportion to its bytes. As the backlog grows, the rate falls smoothly
+    /// from 1 GB/s to about 5 MB/s.
     fn slow_down(&self, wal: &mut Wal, footprint: Footprint, backlog: usize) {
         let delay = Duration::from_nanos((footprint.size() * backlog * backlog) as u64);
         if let Some(slept) = wal.delay().serve(delay) {

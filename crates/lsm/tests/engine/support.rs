@@ -31,7 +31,8 @@ pub fn entries(db: &Db) -> u64 {
 pub struct Dir(TempDir);
 
 impl Dir {
-    /// In memory where that is possible, since these tests sync a great deal.
+    /// Makes a scratch directory, in memory where that is possible, since these tests sync a great
+    /// deal.
     pub fn new() -> Self {
         Self(TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap())
     }
@@ -48,8 +49,8 @@ impl Dir {
         Db::open(self.path(), &key(), options)
     }
 
-    /// All but the reserve. An open store removes obsolete files in the background, so one that is
-    /// listed may be gone.
+    /// Reads every file but those of the reserve. An open store removes obsolete files in the
+    /// background, so a file that is listed may be gone when it is read.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let paths = fs::read_dir(self.path()).unwrap().map(|entry| entry.unwrap().path());
         let read = |path: PathBuf| match fs::read(&path) {
@@ -63,7 +64,8 @@ impl Dir {
         self.files().into_keys().find(|path| path.extension().unwrap() == extension).unwrap()
     }
 
-    /// Of an open, idle store, this is what a kill would leave.
+    /// Copies the store's files. For an open, idle store, the copy is what a killed process would
+    /// leave.
     pub fn copy(&self) -> Self {
         let copy = Self::new();
         for (path, bytes) in self.files() {

@@ -1,4 +1,5 @@
-//! Adding a backup: its mark, the tables that are missing, and then its catalog.
+//! Adding a backup. It first writes a mark that says it is running, then the tables that are
+//! missing, and last its catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind::AlreadyExists, ErrorKind::NotFound};
@@ -12,18 +13,18 @@ use crate::table::TableMeta;
 use crate::version::State;
 use crate::{Error, ErrorKind, KeyFile, Progress, Result};
 
-/// How often a backup begins anew because a pruning has got in its way.
+/// A backup is attempted this many times, since a concurrent pruning can make it begin again.
 const MAX_ATTEMPTS: usize = 5;
 
 /// A new backup.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Added {
-    /// Its number.
+    /// The backup's number.
     pub number: u64,
     /// The size of its tables.
     pub bytes: u64,
-    /// How much of that was not there yet.
+    /// How many of those bytes had to be copied, because the place lacked them.
     pub bytes_copied: u64,
 }
 
@@ -32,11 +33,12 @@ struct Attempt<'a> {
     place: &'a Backups,
     catalog: &'a [u8],
     key: Option<&'a KeyFile>,
-    /// With a key: what the catalog seals, and its tables by their names here.
+    /// The state that the catalog seals, and its tables by their file names in the backup. It is
+    /// absent without a key.
     sealed: Option<(State, BTreeMap<String, Arc<TableMeta>>)>,
     number: u64,
     mark: String,
-    /// Old backups have been removed for space, so no more is to be had.
+    /// Whether old backups have already been removed to free space, so that no more can be freed.
     has_made_room: bool,
 }
 
@@ -47,10 +49,11 @@ enum Failure<E> {
 }
 
 impl Backups {
-    /// Adds the backup that an [`Export`](super::Export) describes; `read` stands for its `read`.
-    /// With a `key`, each table that is copied is verified before the backup counts.
+    /// Adds the backup that an [`Export`](super::Export) describes. `read` supplies the tables'
+    /// bytes, as [`Export::read`](super::Export::read) does. With a `key`, each table that is
+    /// copied is verified before the backup counts.
     ///
-    /// If it fails, it removes what it has copied. What a crash leaves, the next backup removes.
+    /// A backup that fails removes what it has copied. After a crash, the next backup does that.
     ///
     /// # Errors
     ///
@@ -99,7 +102,8 @@ impl Backups {
         Err(Error::new(ErrorKind::InUse, message).into())
     }
 
-    /// The tables that earlier backups have listed. Fails if this is no place for `catalog`.
+    /// Returns the tables that earlier backups list. Fails if the place holds a store, or the
+    /// backups of another store than that of `catalog`.
     fn listed_before(&self, catalog: &[u8], files: &BTreeSet<String>) -> Result<BTreeSet<String>> {
         self.check_holds_no_store(files)?;
         let mut listed = BTreeSet::new();
@@ -115,8 +119,9 @@ impl Backups {
         Ok(listed)
     }
 
-    /// A crash may have cut short the second copy of a table that had gone missing. A read
-    /// that fails says nothing about the table, so it is an error.
+    /// Whether `file` has at least `size` bytes. A table that went missing is copied again, and a
+    /// crash may have cut that copy short. A failed read says nothing about the table, so it is an
+    /// error.
     fn reaches(&self, file: &str, size: u64) -> Result<bool> {
         let file = self.directory.with_alias(file).open(ANY_NAME);
         let last = file.and_then(|it| it.read_exact_at(size.saturating_sub(1), &mut [0]));
@@ -141,17 +146,17 @@ impl<'a> Attempt<'a> {
         Ok(Self { place, catalog, key, sealed, number, mark, has_made_room: false })
     }
 
-    /// Removes what a killed backup has left, and sets the mark.
+    /// Removes what a killed backup has left, and writes this attempt's mark.
     fn begin(&mut self, files: &BTreeSet<String>) -> Result<()> {
         if running::marks(files).next().is_some() {
             self.prune(None, None)?;
         }
-        // A bucket has no empty files.
+        // The mark has some text, because object storage cannot hold an empty file.
         self.write_whole(&self.mark.clone(), b"unfinished\n")?;
         self.place.directory.sync_names().inspect_err(|_| self.clean_up())
     }
 
-    /// Writes all but the tables that are whole and there, and then the catalog.
+    /// Copies the tables that the place lacks or holds only in part, and then writes the catalog.
     fn write<E: From<Error>>(
         &mut self,
         read: &mut impl FnMut(&str, u64) -> Result<Vec<u8>, E>,
@@ -159,7 +164,8 @@ impl<'a> Attempt<'a> {
     ) -> Result<Added, E> {
         let place = self.place;
         let files = self.place.files()?;
-        // Where there is no lock, what was listed before the mark was set may be long gone.
+        // On storage without locks, another backup may have taken this number before the mark was
+        // written.
         if numbers(&files).last().is_some_and(|&last| last >= self.number) {
             place.remove(&self.mark)?;
             return Err(Error::new(ErrorKind::InUse, "another backup has come first").into());
@@ -175,8 +181,9 @@ impl<'a> Attempt<'a> {
             }
         }
         let missing = work.len();
-        // These may have been copied without a key, or have been damaged since. They come last,
-        // because a server ends an export that is left alone.
+        // Before old backups are pruned, the tables that are already there are verified too, as
+        // they may have been copied without a key or damaged since. They come last, because a
+        // server ends an export that is not read for a while.
         work.extend(there.into_iter().filter(|_| place.keep.is_some()));
         let total = total_size(work.iter().copied());
         let mut done = 0;
@@ -184,7 +191,7 @@ impl<'a> Attempt<'a> {
         for (index, (file, size)) in work.into_iter().enumerate() {
             report(Progress { done, total });
             if index < missing || self.find_damage(file)?.is_some() {
-                // A bucket remembers a file that another process has removed.
+                // Object storage may still remember a file that another process has removed.
                 if files.contains(file) || place.storage.is_remote() {
                     place.remove(file)?;
                 }
@@ -192,11 +199,13 @@ impl<'a> Attempt<'a> {
                     report(Progress { done: done + offset, total });
                     read(file, offset)
                 })?;
-                // A copy that cannot be read just now may be all that an older backup has.
+                // Only a damaged copy is removed. One that merely cannot be read just now may be
+                // the only copy that an older backup has.
                 if let Some(damage) = self.find_damage(file)? {
                     drop(place.remove(file));
                     if damage.io_kind() == Some(NotFound) {
-                        // A pruning that began before this backup has taken it. That is no damage.
+                        // A pruning that began before this backup has removed the table. That is
+                        // not damage, so the mark is dropped, which makes the backup begin again.
                         place.remove(&self.mark)?;
                     }
                     return Err(damage.into());
@@ -215,7 +224,8 @@ impl<'a> Attempt<'a> {
         Ok(Added { number: self.number, bytes, bytes_copied })
     }
 
-    /// Whether no pruning has come between. If one has taken a table, the catalog is taken back.
+    /// Whether no pruning has interfered with this attempt. If one has removed a table, the new
+    /// catalog is removed too.
     fn is_undisturbed(&self) -> Result<bool> {
         let files = self.place.files()?;
         let catalog = catalog_file(self.number);
@@ -234,7 +244,8 @@ impl<'a> Attempt<'a> {
         if let Some(keep) = self.place.keep {
             let verified = Some(self.number);
             match (Pruning { keep: Some(keep), verified, ..Pruning::of(self.place) }).run() {
-                // The backup that has begun meanwhile takes nothing away from this one.
+                // Another backup has begun meanwhile. That stops the pruning, but this backup is
+                // complete.
                 Err(error) if error.kind() == ErrorKind::InUse => {}
                 pruned => drop(pruned?),
             }
@@ -248,7 +259,7 @@ impl<'a> Attempt<'a> {
         drop(pruning.run().and_then(|_| self.place.remove(&self.mark)));
     }
 
-    /// Prunes all but what this backup needs.
+    /// Prunes the place, but spares this attempt's mark and the tables that it needs.
     fn prune(&self, keep: Option<usize>, key: Option<&KeyFile>) -> Result<()> {
         let own_mark = Some(&*self.mark);
         let spared = tables_of(self.catalog).collect();
@@ -265,8 +276,9 @@ impl<'a> Attempt<'a> {
         self.write_file(file, bytes.len() as u64, |_| Ok(bytes.to_vec()))
     }
 
-    /// Writes a file whole or not at all. On a full disk, it first removes the backups that would
-    /// go anyway once this one is there, but for the newest that is intact, and tries again.
+    /// Writes a file whole or not at all. On a full disk it tries again, after removing the backups
+    /// that would be pruned anyway once this one is complete. The newest intact backup always
+    /// stays.
     fn write_file<E: From<Error>>(
         &mut self,
         file: &str,
@@ -275,7 +287,8 @@ impl<'a> Attempt<'a> {
     ) -> Result<(), E> {
         loop {
             let Err(failure) = self.copy(file, size, &mut read) else { return Ok(()) };
-            // An older catalog may list it, and would then vouch for what is left here.
+            // A partial file is removed, because an older catalog may list its name and so make it
+            // look whole.
             if !matches!(&failure, Failure::Place(error) if error.io_kind() == Some(AlreadyExists))
             {
                 drop(self.place.remove(file));

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The clear part lets a machine without the key copy and prune. The log's HMAC covers it. The
-//! checksum tells that machine a catalog which a crash has torn.
+//! checksum lets such a machine recognize a catalog that a crash has torn.
 
 use authcrypto::RootKey;
 use xxhash_rust::xxh3::xxh3_64;
@@ -42,8 +42,8 @@ pub(super) fn seal(state: &State, key: &RootKey) -> Result<Vec<u8>> {
     Ok(catalog)
 }
 
-/// The tables that a catalog lists, with their sizes, for as far as it can be read.
-/// Unauthenticated.
+/// The tables that a catalog lists, with their sizes, for as far as it can be read. The list is not
+/// authenticated.
 pub(super) fn listed(catalog: &[u8]) -> impl Iterator<Item = (&str, u64)> {
     catalog.split(|&byte| byte == b'\n').skip(1).map_while(|line| {
         let (file, size) = str::from_utf8(line).ok()?.split_once(' ')?;
@@ -51,18 +51,18 @@ pub(super) fn listed(catalog: &[u8]) -> impl Iterator<Item = (&str, u64)> {
     })
 }
 
-/// The id of the store that it is of. Unauthenticated.
+/// The id of the store that the catalog belongs to. It is not authenticated.
 pub(super) fn store(catalog: &[u8]) -> Option<&[u8]> {
     catalog.split(|byte| b" \n".contains(byte)).nth(2)
 }
 
-/// Whether it was written to its end. Unauthenticated.
+/// Whether the catalog was written to its end, going by its checksum, which authenticates nothing.
 pub(super) fn looks_whole(catalog: &[u8]) -> bool {
     split(catalog).is_some()
 }
 
-/// Whether one that is not whole is the start of a catalog, which is what a kill leaves. A power
-/// cut may add zeros. Unauthenticated.
+/// Whether an incomplete catalog is the beginning of a real one, as a killed process leaves it.
+/// Trailing zeros are ignored, because a power cut may add them. Nothing is authenticated.
 pub(super) fn is_cut_short(catalog: &[u8]) -> bool {
     let end = catalog.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
     let (written, _) = catalog.split_at(end);
@@ -74,7 +74,8 @@ pub(super) fn is_cut_short(catalog: &[u8]) -> bool {
         || hashchain::closed_len(log).is_some_and(|len| (log.len() as u64) < len.saturating_add(8))
 }
 
-/// Whether a later release wrote it, so that it may need more than it is seen to list.
+/// Whether a later release wrote the catalog. Such a backup may need files that this release cannot
+/// see listed.
 pub(super) fn is_newer_format(catalog: &[u8]) -> bool {
     catalog.strip_prefix(MAGIC.as_bytes()).is_some_and(|rest| !rest.starts_with(b"1 "))
 }
@@ -85,7 +86,7 @@ fn split(catalog: &[u8]) -> Option<(&[u8], &[u8])> {
     catalog.windows(2).position(|pair| pair == b"\n\n").map(|end| catalog.split_at(end + 2))
 }
 
-/// `name` is for errors.
+/// Authenticates a catalog, and returns the state that it seals. Errors call the catalog `name`.
 pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
     let damaged = || Error::tampered(name, 0, "the catalog is damaged");
     let (clear, log) = split(catalog).ok_or_else(damaged)?;
@@ -103,7 +104,7 @@ pub(super) fn open(catalog: &[u8], name: &str, key: &RootKey) -> Result<State> {
     if reader.next_record().map_err(fail)?.is_some() {
         return Err(damaged());
     }
-    // What is authentic and yet makes no sense was written by a later release.
+    // A record that is authentic but cannot be decoded was written by a later release.
     state
         .filter(|_| clear.starts_with(&format!("{MAGIC}1 ")))
         .ok_or_else(|| Error::newer_format(name))

@@ -41,13 +41,15 @@ impl Export {
         };
         engine.health().check_readable()?;
         let between_rotations = engine.key_rotator().pause();
-        // MemTables that go into the backup must stand still.
+        // Without a flush the MemTables go into the backup, so writes are kept out until they are
+        // copied.
         let no_writes = (!is_flushed).then(|| engine.log().lock());
         let (mut state, key, view) = tree.with_manifest(|manifest| {
             (manifest.state.clone(), manifest.key().clone(), Arc::clone(&tree.view()))
         });
         drop(between_rotations);
-        // A restore of such a backup would not know of the old register, and would leave it live.
+        // A restore of a backup from within a key rotation would not know of the old register, and
+        // so would never retire it.
         if state.retiring.is_some() {
             return Err(Error::invalid(
                 "the last key rotation did not finish; run that again, or open the store for \
@@ -70,8 +72,8 @@ impl Export {
             }
             state.flushed = tree.visible();
         }
-        // A heartbeat is only for what is synced. After a failed log, the state may be ahead of
-        // that.
+        // A heartbeat may only cover what is synced. After a log has failed, the MANIFEST's state
+        // may be ahead of that.
         state.flushed = state.flushed.min(tree.visible());
         if state.flushed > engine.syncer().synced() {
             engine
@@ -95,17 +97,17 @@ impl Export {
         &self.key
     }
 
-    /// What [`Backups::add`](super::Backups::add) takes.
+    /// The backup's catalog, to be passed to [`Backups::add`](super::Backups::add).
     pub fn catalog(&self) -> &[u8] {
         &self.catalog
     }
 
-    /// Covers all that the backup holds.
+    /// A heartbeat that covers all that the backup holds.
     pub fn heartbeat(&self) -> &Heartbeat {
         &self.heartbeat
     }
 
-    /// Up to 2 MiB of a table that the catalog lists.
+    /// Reads up to 2 MiB from `offset` of a table that the catalog lists.
     ///
     /// # Errors
     ///
@@ -125,8 +127,8 @@ impl Export {
     }
 }
 
-/// Seals the newest version of each key, and every range delete, under a fresh key. There may be
-/// none, as the delete of an empty range is a commit too.
+/// Builds a table in memory from the newest version of each key and every range delete of
+/// `memtable`. Returns `None` if it has neither, as when its only commits delete empty ranges.
 fn table_of(
     tree: &Tree,
     memtable: &MemTable,

@@ -14,9 +14,9 @@ use crate::version::State;
 use crate::{Error, ErrorKind, Heartbeat, KeyFile, Progress, Result};
 
 const CATALOG_SUFFIX: &str = ".backup";
-/// Enough for a million tables.
+/// The longest catalog that is read. It is enough for a million tables.
 const MAX_CATALOG_LEN: u64 = 256 << 20;
-/// What a file that has an alias is asked for as.
+/// A placeholder name for opening a file through [`Directory::with_alias`], which ignores the name.
 pub(super) const ANY_NAME: FileName = FileName { epoch: 0, number: 0, kind: FileKind::Manifest };
 
 /// The backups of one store, numbered from 1.
@@ -26,14 +26,15 @@ pub struct Backups {
     pub(super) keep: Option<usize>,
 }
 
-/// The backup that is taken where none is named.
+/// The newest finished backup, which is used when no number is given.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Newest {
-    /// Its number.
+    /// The backup's number.
     pub number: u64,
-    /// Later ones that did not finish, oldest first. A host that cuts a catalog short can make any
-    /// backup look so, just as it can withhold one. Only a heartbeat rules that out.
+    /// The numbers of later backups that did not finish, oldest first. A host can make any backup
+    /// look unfinished by cutting its catalog short, just as it can withhold one. Only a heartbeat
+    /// rules that out.
     pub skipped: Vec<u64>,
 }
 
@@ -41,11 +42,11 @@ pub struct Newest {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Checked {
-    /// Its number.
+    /// The backup's number.
     pub number: u64,
     /// The size of its tables.
     pub bytes: u64,
-    /// Covers all that it holds.
+    /// A heartbeat that covers all that the backup holds.
     pub heartbeat: Heartbeat,
 }
 
@@ -55,7 +56,7 @@ impl Backups {
         Self { directory: Directory::new(Arc::clone(&storage)), storage, keep: None }
     }
 
-    /// Their numbers, oldest first. The last may be of a backup that did not finish.
+    /// The numbers of the backups, oldest first. The last may be of a backup that did not finish.
     ///
     /// # Errors
     ///
@@ -64,7 +65,7 @@ impl Backups {
         Ok(numbers(&self.files()?))
     }
 
-    /// The newest backup that has finished, and those that are passed over for it.
+    /// Finds the newest backup that has finished, and the later ones that have not.
     ///
     /// # Errors
     ///
@@ -159,7 +160,7 @@ impl Backups {
         )
     }
 
-    /// A file that is not there is no error.
+    /// Removes `file`. It is not an error if the file is already gone.
     pub(super) fn remove(&self, file: &str) -> Result<()> {
         match self.storage.remove(file) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
@@ -169,7 +170,8 @@ impl Backups {
         }
     }
 
-    /// Where there is no lock, a pruning may have removed it since it was listed.
+    /// Reads a catalog, or returns `None` if it is gone. On storage without locks, a pruning may
+    /// have removed it since it was listed.
     pub(super) fn read_catalog_if_there(&self, number: u64) -> Result<Option<Vec<u8>>> {
         match self.read_catalog(number) {
             Err(error) if error.io_kind() == Some(io::ErrorKind::NotFound) => Ok(None),
@@ -214,7 +216,8 @@ pub(super) fn is_full(error: &Error) -> bool {
     matches!(error.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
 }
 
-/// Any other catalog that is not whole was damaged after its backup had ended.
+/// Whether a catalog is incomplete because its backup never finished: it is cut short, or its mark
+/// is still there. Any other incomplete catalog was damaged afterwards.
 fn is_unfinished(catalog: &[u8], number: u64, files: &BTreeSet<String>) -> bool {
     !catalog::looks_whole(catalog)
         && (catalog::is_cut_short(catalog) || running::is_marked(files, number))

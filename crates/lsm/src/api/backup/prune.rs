@@ -7,7 +7,7 @@ use super::place::{catalog_file, is_full, numbers, tables_of};
 use super::{Backups, catalog, running};
 use crate::{Error, ErrorKind, KeyFile, Result};
 
-/// How often, at most, a pruning looks whether a backup has begun while it removes tables.
+/// While it removes tables, a pruning checks at most this many times whether a backup has begun.
 const MAX_LOOKS: usize = 32;
 
 /// What a pruning has done.
@@ -20,7 +20,8 @@ pub struct Pruned {
     pub removed: Vec<u64>,
     /// Those that were removed because their catalogs were never finished, or have been cut short.
     pub unfinished: Vec<u64>,
-    /// The backups that are left but were found damaged. They do not count.
+    /// The backups that are left but were found damaged. They do not count towards the number to
+    /// keep.
     pub damaged: Vec<u64>,
     /// The backup that was verified before any older one was removed.
     pub verified: Option<u64>,
@@ -28,27 +29,30 @@ pub struct Pruned {
     pub tables: u64,
 }
 
-/// One pass over a place for backups, whose lock the caller holds.
+/// One run of pruning over a place for backups, whose lock the caller holds.
 pub(super) struct Pruning<'a> {
     pub(super) place: &'a Backups,
-    /// How many good backups stay, and at least one. `None` keeps all.
+    /// How many good backups stay. At least one always does, and `None` keeps all.
     pub(super) keep: Option<usize>,
     /// With a key, no backup goes before a newer one has been verified.
     pub(super) key: Option<&'a KeyFile>,
     /// A backup that is known to be intact. It stays, whatever others have been added since.
     pub(super) verified: Option<u64>,
-    /// Whether a catalog that is cut short goes even though no mark explains it. It may be the sign
-    /// of damage, so that is only for a caller who reports it.
+    /// Whether a catalog that is cut short is removed even if no mark shows that its backup was
+    /// interrupted. Such a catalog may be a sign of damage, so only a caller that reports the
+    /// removal sets this.
     pub(super) removes_all_cut: bool,
-    /// The mark and the tables of the backup that asks for this.
+    /// The mark of the backup that asks for this pruning, which is left in place.
     pub(super) own_mark: Option<&'a str>,
+    /// The tables that must stay.
     pub(super) spared: BTreeSet<String>,
 }
 
 impl Backups {
-    /// Has each new backup remove all but the newest `keep`, once all of it is known to be intact.
-    /// That takes the key. Tables that are there already are verified too, and copied again if they
-    /// are damaged. If the place fills up, those backups go early, but never the newest intact one.
+    /// Makes each new backup remove all but the newest `keep`, once the new one is known to be
+    /// intact. That needs the key. Tables that are already there are verified too, and copied again
+    /// if they are damaged. If the place fills up, the old backups are removed early, but never the
+    /// newest intact one.
     #[must_use]
     pub fn keeping(mut self, keep: usize) -> Self {
         self.keep = Some(keep);
@@ -65,10 +69,11 @@ impl Backups {
     }
 
     /// Removes all but the newest `keep` backups, those that did not finish, and every table that
-    /// no backup needs. One that lacks a table does not count. With a `key`, no backup goes until a
-    /// newer one has been verified, and it is an error if only another key could do that.
+    /// no backup needs. A backup that lacks a table does not count towards `keep`. With a `key`, no
+    /// backup is removed until a newer one has been verified.
     ///
-    /// It needs no free space. A backup that is running either keeps it out or begins anew.
+    /// It needs no free space. If a backup is running, either the pruning fails or the backup
+    /// begins again.
     ///
     /// # Errors
     ///
@@ -85,7 +90,7 @@ impl Backups {
 }
 
 impl<'a> Pruning<'a> {
-    /// One that keeps every backup.
+    /// Makes a pruning that keeps every backup, and removes only unused files.
     pub(super) fn of(place: &'a Backups) -> Self {
         Self {
             place,
@@ -118,9 +123,9 @@ impl<'a> Pruning<'a> {
         self.sync_names().map(|()| pruned)
     }
 
-    /// From here on, no backup that had begun will count. A catalog that only its mark shows to be
-    /// unfinished goes first. That is never one which is still being written. Returns the numbers
-    /// that had a mark.
+    /// Removes the marks of other backups, so that none of those can still succeed, and returns
+    /// their numbers. A torn catalog is removed before its mark, because without the mark it would
+    /// look damaged. A catalog that is still being written never looks torn.
     fn remove_marks(&self, pruned: &mut Pruned) -> Result<BTreeSet<u64>> {
         let files = self.place.files()?;
         for number in numbers(&files).into_iter().filter(|&it| running::is_marked(&files, it)) {
@@ -153,7 +158,8 @@ impl<'a> Pruning<'a> {
                 pruned.removed.push(number);
                 continue;
             }
-            // Another pruning may have taken it, but the verified one must be there.
+            // Another pruning may have removed this catalog. That is an error only for the backup
+            // that was just verified.
             let catalog = self.place.read_catalog_if_there(number)?;
             let Some(catalog) = catalog.or(is_verified.then(Vec::new)) else { continue };
             let name = catalog_file(number);
@@ -177,7 +183,8 @@ impl<'a> Pruning<'a> {
                         must_verify = None;
                     }
                     Err(error) if error.kind() == ErrorKind::Tampered => is_good = false,
-                    // It is from before a rotation, and must be taken as it looks.
+                    // This backup is from before a key rotation and cannot be verified, so it
+                    // counts as good because it looks complete.
                     Err(error) if error.kind() == ErrorKind::WrongKey => wrong_key = Some(error),
                     Err(error) => return Err(error),
                 }
@@ -187,7 +194,8 @@ impl<'a> Pruning<'a> {
             pruned.damaged.extend((!is_good).then_some(number));
             self.spared.extend(tables_of(&catalog));
         }
-        // A backup that only looks for room has no use for this, and damage is the graver news.
+        // A wrong key is not reported to a backup that prunes only to make room. Nor is it reported
+        // if damage was found, which matters more.
         let is_news = must_verify.is_some() && self.own_mark.is_none() && pruned.damaged.is_empty();
         if let Some(error) = wrong_key.filter(|_| is_news) {
             return Err(error);
@@ -197,7 +205,8 @@ impl<'a> Pruning<'a> {
         Ok(())
     }
 
-    /// A backup that has begun since may be using a table that was unused until then.
+    /// Fails if a backup has begun since the pruning chose what to remove, as that backup may rely
+    /// on a table that was unused until then.
     fn check_alone(&self, pruned: &Pruned) -> Result<()> {
         let files = self.place.files()?;
         let is_new = |number: &u64| !pruned.kept.contains(number);
@@ -213,7 +222,8 @@ impl<'a> Pruning<'a> {
         running::marks(files).filter(|mark| Some(mark.as_str()) != self.own_mark)
     }
 
-    /// A disk may be too full even for this. Then only removing files can help.
+    /// Syncs the directory, unless the disk is too full even for that. The pruning then goes on,
+    /// because only removing files can help.
     fn sync_names(&self) -> Result<()> {
         match self.place.directory.sync_names() {
             Err(error) if is_full(&error) => Ok(()),

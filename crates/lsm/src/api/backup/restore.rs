@@ -16,8 +16,8 @@ use crate::version::{Change, Identity, State};
 use crate::witness::{Quorum, Witnesses};
 use crate::{Db, Error, ErrorKind, Heartbeat, KeyFile, Options, Progress, Result};
 
-/// What to restore, and as what. The default is the [newest](Backups::newest) backup, as the
-/// same store, where there is none.
+/// What to restore, and as what. By default the [newest](Backups::newest) backup is restored as the
+/// same store, into a directory that holds none.
 #[derive(Debug, Default, Clone)]
 #[non_exhaustive]
 #[must_use]
@@ -30,14 +30,15 @@ pub struct Restore {
 }
 
 impl Restore {
-    /// This backup, in place of the newest.
+    /// Restores the backup with this number, instead of the newest.
     pub fn number(self, number: u64) -> Self {
         Self { number: Some(number), ..self }
     }
 
     /// The key that the store had when the backup was made, if it has another now.
     ///
-    /// If it names another register, that must be retired. A key without witnesses waives this.
+    /// If that key names another register than the current key does, the old register must have
+    /// been retired. Giving a key without witnesses skips this check.
     pub fn backup_key(self, key: impl Into<KeyFile>) -> Self {
         Self { backup_key: Some(key.into()), ..self }
     }
@@ -116,7 +117,8 @@ impl Backups {
             let source = self.table(&backup, meta)?;
             state.apply(Change::PlaceTable(*level, Arc::clone(&copy)));
             write_copy(&source, &*directory.create(copy.name)?, copy.name)?;
-            // If the copy is bad, the error should name the backup's file if that is bad too.
+            // If the copy is damaged, the backup's own file is verified too, so that the error
+            // names the file that is at fault.
             let Identity { suite, filter_seed, .. } = backup.identity;
             let verified = Table::alone(directory.clone(), suite, filter_seed, copy)?.verify();
             verified.map_err(|error| source.verify().err().unwrap_or(error))?;
@@ -127,7 +129,8 @@ impl Backups {
     }
 }
 
-/// Returns the highest term at the key's witnesses.
+/// Checks that the key file and its witnesses allow this restore. Returns the highest term that the
+/// witnesses hold.
 fn check_witnesses(
     backup: &State,
     key: &KeyFile,
@@ -180,8 +183,9 @@ fn check_witnesses(
     }
 }
 
-/// A rotation that did not finish leaves the `old` register live, and a store could go on there.
-/// Whoever has the old key can make it look so too, which is why there is a `way_out`.
+/// Fails unless the `old` register is retired. A key rotation that did not finish leaves it live,
+/// and a store could go on there. Whoever has the old key can also make it look live, so the error
+/// tells the owner of a `way_out`.
 fn check_vacated(old: &Witnesses, options: &Options, way_out: &str) -> Result<()> {
     let way_out = format!("if you are sure that no store goes on under the old key, {way_out}");
     match Quorum::connect(old, options).and_then(|quorum| quorum.confirm_vacated()) {
@@ -191,7 +195,8 @@ fn check_vacated(old: &Witnesses, options: &Options, way_out: &str) -> Result<()
              restore with the old key file, or {way_out}"
         ))),
         Err(cause) => {
-            // This says nothing about the freshness of the store that is restored.
+            // A failure at the old register says nothing about the freshness of the restored store,
+            // so it is not reported as a rollback.
             let kind = if cause.is_about_freshness() { ErrorKind::NoQuorum } else { cause.kind() };
             Err(cause
                 .leading_to(kind, &format!("the old key's register cannot be read ({way_out})")))
@@ -199,7 +204,8 @@ fn check_vacated(old: &Witnesses, options: &Options, way_out: &str) -> Result<()
     }
 }
 
-/// Returns the last sequence number that is in a table there.
+/// Checks that the directory may be restored into. Returns the last sequence number in the tables
+/// of the store that is there, or 0.
 fn check_target(
     directory: &Directory,
     listing: &Listing,
@@ -208,7 +214,8 @@ fn check_target(
     restore: &Restore,
 ) -> Result<u64> {
     let label = &directory.label;
-    // The register of a new store is known by now to hold no heartbeat.
+    // A store that an earlier attempt assembled but never published does not count as being there.
+    // For a new store, `check_witnesses` has shown that its register holds no heartbeat.
     let is_earlier_attempt = |state: &State| {
         let mark = assembly::unpublished(directory, &listing.files, key, state)?;
         Ok::<_, Error>(restore.is_new && mark.is_some())
@@ -235,7 +242,8 @@ fn check_target(
     Ok(there.unwrap_or(0))
 }
 
-/// All but the tables. `last` is how far the store that is replaced had got.
+/// Builds the restored store's state, without its tables. `last` is the last sequence number of the
+/// store that is replaced.
 fn restored_state(
     backup: &State,
     key: &KeyFile,

@@ -1,9 +1,12 @@
 //! The mark of a backup that has begun and not ended.
 //!
-//! It tells a catalog that a power cut has torn from one that was damaged later. And where there
-//! is no lock, it keeps a pruning from spoiling a backup. Nothing tells a running backup's mark
-//! from a killed one's, so a pruning removes every mark before it decides which tables are unused.
-//! A backup counts only if its mark is still there once its catalog is written.
+//! A mark is a small file with two uses. It distinguishes a catalog that a power cut has torn from
+//! one that was damaged later. On storage without locks, it also keeps a pruning from spoiling a
+//! backup.
+//!
+//! A running backup's mark looks the same as a killed one's. So a pruning removes every mark before
+//! it decides which tables are unused, and a backup counts only if its mark is still there once its
+//! catalog is written.
 
 use std::collections::BTreeSet;
 

@@ -130,7 +130,8 @@ impl Assessment {
         })?;
         open.map_or(Ok(()), |table| place(BOTTOM, table))?;
 
-        // These sort first but are known last, so they get a newer table of their own.
+        // The keyspaces' records sort before all data, but are known only once that has been read.
+        // So they get a newer table of their own.
         let mut table = create()?;
         for (name, id) in self.keyspace_records(&ids)? {
             let key = KeyspaceId::SYSTEM.key(name.as_bytes());
@@ -140,7 +141,8 @@ impl Assessment {
         Ok((tables, count))
     }
 
-    /// A name for each of the keyspaces `ids` that has lost its own, and the highest id in use.
+    /// Returns the system records that the new store needs: a name for each of the keyspaces `ids`
+    /// whose own is lost, and the highest id in use.
     fn keyspace_records(&self, ids: &BTreeSet<u32>) -> Result<BTreeMap<String, u32>> {
         let names = self.keyspace_names()?;
         let lost = ids.iter().filter(|id| !names.contains_key(id) && **id != KeyspaceId::SYSTEM.0);

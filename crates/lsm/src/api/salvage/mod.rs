@@ -21,13 +21,15 @@ use crate::{Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
 pub struct Assessment {
     /// One error for each damaged file.
     pub damage: Vec<Error>,
-    /// Where keys may be missing from a salvage. Those that it does have there are current.
+    /// The ranges in which keys may be missing from a salvage. The keys that a salvage does have
+    /// there are current.
     pub at_risk: Vec<AtRisk>,
     /// If present, why the newest writes are lost, so that any key may be out of date or missing.
     pub stale: Option<Error>,
     engine: Engine,
     version: Arc<Version>,
-    /// Each with the place, newest first, of the run whose table cannot be read there.
+    /// The ranges in which a table cannot be read, each with the index of that table's run. Newer
+    /// runs have lower indexes.
     holes: Vec<(KeyRange, usize)>,
     _lock: Box<dyn Send + Sync>,
 }
@@ -38,7 +40,8 @@ pub struct Assessment {
 pub struct AtRisk {
     /// The damaged file.
     pub file: String,
-    /// The keyspace's name. `None` for the engine's own records, such as those names.
+    /// The keyspace's name. It is `None` for the engine's own records, such as the list of
+    /// keyspaces.
     pub keyspace: Option<String>,
     /// The first key.
     pub start: Vec<u8>,
@@ -76,7 +79,8 @@ pub fn assess(
     let lost_tail = manifest.check_no_newer_log(&files).err();
     let engine = Engine::new(directory, manifest, options.resolve(false)?)?;
 
-    // Later logs are of no use after a gap, but their damage is still worth naming.
+    // After a damaged log, later ones are not replayed. They are still read, so that their damage
+    // is reported too.
     let mut damage = Vec::from_iter(lost_tail);
     let mut is_whole = true;
     let replay = Replay::new(engine.config(), engine.flusher(), engine.tree());
@@ -126,6 +130,8 @@ pub fn assess(
     Ok(assessment)
 }
 
+/// Returns why this copy may lack the newest writes, going by its witnesses and the expected
+/// heartbeats.
 fn staleness(
     engine: &Engine,
     key: &KeyFile,
@@ -170,7 +176,9 @@ impl Assessment {
         Ok(names)
     }
 
-    /// Visits the entries of `range` for which no hole may hide a newer version.
+    /// Visits the entries of `range` that are known to be current. Where a table cannot be read,
+    /// only newer runs are scanned, since that table may have held a later version of any key in
+    /// the older ones.
     fn for_each(
         &self,
         range: &KeyRange,
@@ -219,7 +227,8 @@ fn describe(range: &KeyRange, file: String, names: &BTreeMap<u32, String>) -> Ve
     ids.map(part).collect()
 }
 
-/// A fence may be shorter than an id.
+/// The keyspace id at the start of `key`. A bound from a table's index may be shorter than an id,
+/// and is padded with zeros.
 fn id_of(key: &[u8]) -> u32 {
     u32::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)))
 }

@@ -12,7 +12,7 @@ use lsm::{Db, Options, Transaction, TransactionOptions};
 
 use crate::support::Dir;
 
-/// With no time to wait, one thread can play several transactions.
+/// Options with no lock timeout to wait out, so that one thread can play several transactions.
 fn impatient() -> Options {
     Options::default().memory_budget(8 << 20).lock_timeout(Duration::ZERO)
 }
