@@ -24,7 +24,7 @@ fn put(value_len: usize) -> Change {
 #[test]
 fn the_memory_budget_limits_a_proposal_and_never_a_logged_command() {
     let machine = Replica::follower(0).machine;
-    let many_operations = write((0..800_000).map(|_| Change::Delete(Vec::new())), None);
+    let many_operations = write((0..900_000).map(|_| Change::Delete(Vec::new())), None);
     let large_transaction = write([put(2 << 20)], Some("id"));
     for (position, command) in (1..).zip([many_operations, large_transaction]) {
         let proposed = machine.apply(command.clone(), Context::standalone(Durability::Buffered));
