@@ -1,10 +1,11 @@
 //! The commands that change a server's store, and the state machine that applies them.
 //!
-//! [`Machine::apply`] is a pure function of the stored state and the [`Command`]. No clock, random
-//! number, memory budget, setting or engine sequence number decides what a command does or replies.
-//! So stores that apply the same commands in the same order have the same contents, which is what
-//! replication needs. Whatever depends on those things is settled by whoever proposes the command,
-//! and travels in it: a lease's id, the moment of its expiry, the room for a reply.
+//! [`Machine::apply`] is a pure function of the stored state and the [command](command::Command).
+//! No clock, random number, memory budget, setting or engine sequence number decides what a command
+//! does or replies. So stores that apply the same commands in the same order have the same
+//! contents, which is what replication needs. Whatever depends on those things is settled by
+//! whoever proposes the command, and travels in it: a lease's id, the moment of its expiry, the
+//! room for a reply.
 //!
 //! This crate starts no thread and opens no connection. A backend puts the commands in order, and
 //! decides when they are durable.

@@ -16,6 +16,10 @@ pub struct OwnerCa(RootCertStore);
 
 impl OwnerCa {
     /// Reads the CA from one or more PEM certificates.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Tls`] if `pem` holds no usable CA certificate.
     pub fn from_pem(pem: &[u8]) -> Result<Self, Error> {
         let unusable = || Error::Tls("the owner's CA is not a PEM certificate".into());
         let mut roots = RootCertStore::empty();
