@@ -25,7 +25,7 @@ fn put(value_len: usize) -> Change {
 fn the_memory_budget_limits_a_proposal_and_never_a_logged_command() {
     let machine = Replica::follower(0).machine;
     let many_operations = write((0..900_000).map(|_| Change::Delete(Vec::new())), None);
-    let large_transaction = write([put(2 << 20)], Some("id"));
+    let large_transaction = write([put(5 << 20)], Some("id"));
     for (position, command) in (1..).zip([many_operations, large_transaction]) {
         let proposed = machine.apply(command.clone(), Context::standalone(Durability::Buffered));
         assert_eq!(proposed.err().unwrap().kind(), Some(ErrorKind::LimitExceeded));
