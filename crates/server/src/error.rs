@@ -22,14 +22,14 @@ pub enum Error {
         #[source]
         cause: io::Error,
     },
-    /// The system refused something else that the server needs.
+    /// The store cannot be read, or the system has refused something else that the server needs.
     #[error("cannot start the server: {0}")]
-    Start(String),
+    Start(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {
-    pub(crate) fn start(cause: impl ToString) -> Self {
-        Self::Start(cause.to_string())
+    pub(crate) fn start(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Start(Box::new(cause))
     }
 }
 
