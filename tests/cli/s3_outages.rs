@@ -82,11 +82,20 @@ impl Proxy {
         client.write_all(b"HTTP/1.1 503 Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
     }
 
+    /// SeaweedFS now and then fails a request of its own accord. The store here makes no second try,
+    /// so the proxy does, and only its rule causes outages.
     fn send(&self, request: &[u8]) -> io::Result<Vec<u8>> {
-        let mut server = TcpStream::connect(&self.address)?;
-        let mut reply = Vec::new();
-        server.write_all(request)?;
-        server.read_to_end(&mut reply).map(|_| reply)
+        let start = Instant::now();
+        loop {
+            let mut server = TcpStream::connect(&self.address)?;
+            let mut reply = Vec::new();
+            server.write_all(request)?;
+            server.read_to_end(&mut reply)?;
+            if !reply.starts_with(b"HTTP/1.1 500") || start.elapsed() > Duration::from_secs(20) {
+                return Ok(reply);
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
     }
 
     fn land_late_requests(&self) {

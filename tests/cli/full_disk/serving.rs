@@ -141,6 +141,10 @@ async fn a_server_that_has_filled_its_disk_comes_back_by_deleting_and_by_droppin
                     (first..first + 10).for_each(|number| _ = batch.delete(key(number)));
                     big.write(batch).await.unwrap();
                 }
+                // The store may find room before the last deletes. Those then wait in the MemTable,
+                // as they do in any store that has room.
+                site.has_room_again().await;
+                site.sandbox.remote(&server).run("compact").ok();
             }
         }
         let is_freed = async || site.metric("table_bytes") < 4 << 20;
