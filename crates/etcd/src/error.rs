@@ -24,7 +24,9 @@ pub(crate) fn from_machine(error: machine::Error) -> Status {
         machine::Error::Refused(refusal) => refusal,
         machine::Error::ReplyTooLarge(_) => errors::too_many_requests(),
         machine::Error::Engine(error) => from_engine(error),
-        machine::Error::Unreadable(message) => Status::internal(message),
+        machine::Error::Unreadable(_) | machine::Error::StalePosition(_) => {
+            Status::internal(error.to_string())
+        }
     }
 }
 

@@ -8,13 +8,11 @@ use prost::{Message, Oneof};
 use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, operation::Change};
 
 use crate::access::{ClientId, Principal};
-use crate::error::{Error, Result};
+use crate::error::{Result, UNKNOWN_COMMAND};
 use crate::etcd;
 
 /// The newest version of commands that this release understands.
 pub const VERSION: u32 = 1;
-
-pub(crate) const UNKNOWN: Error = Error::Unreadable("the command is from a newer release");
 
 /// A change, and who asks for it. It has no `Debug` output, because it holds users' data.
 #[derive(Clone, PartialEq, Message)]
@@ -46,7 +44,7 @@ impl Command {
     ///
     /// # Errors
     ///
-    /// [`Error::Unreadable`] if it names no one.
+    /// [`Unreadable`](crate::Error::Unreadable) if it names no one.
     pub fn principal(&self) -> Result<Principal> {
         if self.is_owners {
             return Ok(Principal::Owner);
@@ -56,7 +54,7 @@ impl Command {
 }
 
 pub(crate) fn client_id(bytes: &[u8]) -> Result<ClientId> {
-    bytes.try_into().map(ClientId).map_err(|_| UNKNOWN)
+    bytes.try_into().map(ClientId).map_err(|_| UNKNOWN_COMMAND)
 }
 
 /// The kinds of change.

@@ -23,7 +23,13 @@ pub enum Error {
     /// A command or a stored record is not one that this release writes. The text says which.
     #[error("{0}")]
     Unreadable(&'static str),
+    /// The store holds a command at this position or a later one, so the caller has lost its place
+    /// in the log. [`Machine::applied`](crate::Machine::applied) says where to go on.
+    #[error("position {0} of the log has been applied already")]
+    StalePosition(u64),
 }
+
+pub(crate) const UNKNOWN_COMMAND: Error = Error::Unreadable("the command is from a newer release");
 
 impl Error {
     /// Whether this follows from the command and the stored state alone. A refused command has
@@ -40,7 +46,7 @@ impl Error {
                     | ErrorKind::AlreadyExists
                     | ErrorKind::NotPrepared
             ),
-            Self::Unreadable(_) => false,
+            Self::Unreadable(_) | Self::StalePosition(_) => false,
         }
     }
 

@@ -7,7 +7,7 @@ use sealstone_proto::v1::Right;
 
 use crate::access::{Principal, RightsTable};
 use crate::command::{self, Action, Command, GrantAccess};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, UNKNOWN_COMMAND};
 use crate::etcd::{EtcdMachine, History};
 use crate::native;
 use crate::outcome::{Applied, Outcome};
@@ -73,7 +73,7 @@ impl Machine {
             return self.run(command, &committer, transaction);
         };
         if position <= self.applied()? {
-            return Err(Error::Unreadable("the command's position has been applied already"));
+            return Err(Error::StalePosition(position));
         }
         let result = self.run(command, &committer, transaction);
         if result.as_ref().is_err_and(|error| !error.is_refusal()) {
@@ -94,11 +94,11 @@ impl Machine {
         transaction: Option<Transaction>,
     ) -> Result<Applied> {
         if !(1..=command::VERSION).contains(&command.version) {
-            return Err(command::UNKNOWN);
+            return Err(UNKNOWN_COMMAND);
         }
         let view = self.view(command.principal()?)?;
         let rights = view.rights();
-        match command.action.ok_or(command::UNKNOWN)? {
+        match command.action.ok_or(UNKNOWN_COMMAND)? {
             Action::Write(write) => native::write(&view, committer, write, transaction),
             Action::CompareAndSwap(swap) => native::compare_and_swap(&view, committer, swap),
             Action::ResolveRequest(id) => native::resolve_request(&view, committer, &id),

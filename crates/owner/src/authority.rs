@@ -46,8 +46,9 @@ impl Authority {
     /// Returns [`Error::Invalid`] if a key cannot be generated or a certificate cannot be signed.
     pub fn generate() -> Result<Self> {
         let ca = |name| {
-            let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::invalid)?;
-            let certificate = ca_params(name).self_signed(&key).map_err(Error::invalid)?.pem();
+            let key =
+                KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::from_library)?;
+            let certificate = ca_params(name).self_signed(&key).map_err(Error::from_library)?.pem();
             Ok::<_, Error>(Identity { certificate, key: key.serialize_pem().into() })
         };
         let client_ca = ca(CLIENTS)?;
@@ -73,7 +74,7 @@ impl Authority {
             .filter(|key| key.subject_public_key_info() == public_key);
         let key = key.ok_or_else(|| Error::invalid("the server's TLS key is not a P-256 key"))?;
         let params = CertificateParams::new(hosts)
-            .map_err(|_| Error::invalid("a host name is not ASCII"))?;
+            .map_err(|cause| Error::invalid_because("a host name is not ASCII", cause))?;
         sign(
             named(params, "Sealstone enclave"),
             ExtendedKeyUsagePurpose::ServerAuth,
@@ -85,7 +86,7 @@ impl Authority {
 }
 
 fn issue_client(ca: &Identity, name: &str) -> Result<Identity> {
-    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::invalid)?;
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::from_library)?;
     let params = named(CertificateParams::default(), name);
     let certificate = sign(params, ExtendedKeyUsagePurpose::ClientAuth, &key, CLIENTS, ca)?;
     Ok(Identity { certificate, key: key.serialize_pem().into() })
@@ -98,13 +99,14 @@ fn sign(
     ca_name: &str,
     ca: &Identity,
 ) -> Result<String> {
+    // The parser's error is dropped, because it may quote the key.
     let unusable = |_| Error::invalid(format!("the key of the {ca_name} is not a PEM private key"));
     let issuer = Issuer::new(ca_params(ca_name), KeyPair::from_pem(&ca.key).map_err(unusable)?);
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![purpose];
     params.use_authority_key_identifier_extension = true;
-    Ok(params.signed_by(key, &issuer).map_err(Error::invalid)?.pem())
+    Ok(params.signed_by(key, &issuer).map_err(Error::from_library)?.pem())
 }
 
 fn ca_params(name: &str) -> CertificateParams {

@@ -24,9 +24,9 @@ impl Collateral {
     /// Returns [`Error::Invalid`] if `json` is not such collateral.
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let parsed = serde_json::from_slice(json);
-        Ok(Self(Source::Given(
-            parsed.map_err(|cause| Error::invalid(format!("not DCAP collateral: {cause}")))?,
-        )))
+        Ok(Self(Source::Given(parsed.map_err(|cause| {
+            Error::invalid_because(format!("not DCAP collateral: {cause}"), cause)
+        })?)))
     }
 
     /// Fetches collateral, when it is needed, from the PCCS (Intel's caching service) at `url` or

@@ -45,15 +45,26 @@ pub enum Error {
     Server(#[from] sealstone_client::Error),
     /// The PCCS was not reached, or gave no collateral.
     #[error("cannot get collateral from the PCCS: {0}")]
-    Pccs(String),
+    Pccs(String, #[source] Option<Cause>),
     /// A file or a setting is malformed.
     #[error("{0}")]
-    Invalid(String),
+    Invalid(String, #[source] Option<Cause>),
 }
 
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 impl Error {
-    fn invalid(message: impl ToString) -> Self {
-        Self::Invalid(message.to_string())
+    fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid(message.into(), None)
+    }
+
+    fn invalid_because(message: impl Into<String>, cause: impl Into<Cause>) -> Self {
+        Self::Invalid(message.into(), Some(cause.into()))
+    }
+
+    /// For a library's error whose own text says enough.
+    fn from_library(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::invalid_because(cause.to_string(), cause)
     }
 }
 

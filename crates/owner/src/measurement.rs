@@ -23,9 +23,9 @@ impl FromStr for Measurement {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        FromHex::from_hex(text.trim())
-            .map(Self)
-            .map_err(|_| Error::invalid("a measurement is 64 hexadecimal digits"))
+        FromHex::from_hex(text.trim()).map(Self).map_err(|cause| {
+            Error::invalid_because("a measurement is 64 hexadecimal digits", cause)
+        })
     }
 }
 

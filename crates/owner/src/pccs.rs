@@ -48,7 +48,7 @@ impl Pccs {
             .timeout(TIMEOUT)
             .redirect(redirect::Policy::none())
             .no_proxy();
-        let client = client.build().map_err(Error::invalid)?;
+        let client = client.build().map_err(Error::from_library)?;
         Ok(Self { base, root_crl, client, is_early: false })
     }
 
@@ -86,7 +86,9 @@ impl Pccs {
     }
 
     async fn get(&self, what: &str, url: &str) -> Result<Reply> {
-        let failed = |error: reqwest::Error| failure(what, explain(&error));
+        let failed = |error: reqwest::Error| {
+            Error::Pccs(format!("{what}: {}", explain(&error)), Some(error.into()))
+        };
         let mut response = self.client.get(url).send().await.map_err(failed)?;
         if !response.status().is_success() {
             return Err(failure(what, format_args!("it answers {}", response.status())));
@@ -130,7 +132,7 @@ fn explain(error: &reqwest::Error) -> String {
 }
 
 fn failure(what: &str, cause: impl std::fmt::Display) -> Error {
-    Error::Pccs(format!("{what}: {cause}"))
+    Error::Pccs(format!("{what}: {cause}"), None)
 }
 
 #[cfg(test)]

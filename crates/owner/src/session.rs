@@ -68,7 +68,8 @@ async fn attempt(url: &str, authority: &Authority) -> Result<Attempt> {
     let endpoint = crate::endpoint(url)?.0.timeout(CALL_TIMEOUT);
     let endpoint = endpoint.tls_config_with_verifier(tls, verifier.clone());
     let endpoint = endpoint.map_err(|error| {
-        Error::invalid(format!("the owner's certificate is unusable: {}", crate::describe(&error)))
+        let message = format!("the owner's certificate is unusable: {}", crate::describe(&error));
+        Error::invalid_because(message, error)
     })?;
     match (endpoint.connect().await, verifier.foreign.get()) {
         (Ok(channel), _) => Ok(Attempt::Connected(Session(StoreClient::new(channel)))),
@@ -94,9 +95,9 @@ impl OwnerCaVerifier {
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
         let standard =
             WebPkiServerVerifier::builder_with_provider(roots.into(), crate::provider().into());
-        let standard = standard
-            .build()
-            .map_err(|_| Error::invalid("the enclave CA is not a PEM certificate"))?;
+        let standard = standard.build().map_err(|cause| {
+            Error::invalid_because("the enclave CA is not a PEM certificate", cause)
+        })?;
         Ok(Self { standard, foreign: OnceLock::new() })
     }
 }

@@ -65,10 +65,11 @@ pub async fn unseal(
     let (endpoint, host) = crate::endpoint(endpoint)?;
     let pin = Arc::new(PinnedKeyVerifier::new());
     let tls = ClientTlsConfig::new().domain_name(&host).timeout(CONNECT_TIMEOUT);
-    let endpoint = endpoint.tls_config_with_verifier(tls, pin.clone()).map_err(Error::invalid)?;
+    let endpoint =
+        endpoint.tls_config_with_verifier(tls, pin.clone()).map_err(Error::from_library)?;
     let mut rpc = UnsealingClient::new(endpoint.timeout(CALL_TIMEOUT).connect_lazy());
 
-    let challenge: [u8; 32] = authcrypto::random_bytes().map_err(Error::invalid)?;
+    let challenge: [u8; 32] = authcrypto::random_bytes().map_err(Error::from_library)?;
     let reply = rpc.attest(AttestRequest { challenge: challenge.into() }).await;
     let quote = reply.map_err(|status| match sealstone_client::Error::from_status(status) {
         // The server has shown a certificate, and then hung up or did not know the call. That is

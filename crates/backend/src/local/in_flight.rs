@@ -60,3 +60,33 @@ impl Drop for Ticket {
         self.in_flight.ended.notify_all();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn changes_of_rights_that_overlap_each_wait_for_the_clients_commands() {
+        let in_flight = Arc::<InFlight>::default();
+        let client = ClientId([1; 16]);
+        let first = in_flight.enter(Principal::Client(client));
+        let second = in_flight.enter(Principal::Client(client));
+        let (answer, answered) = mpsc::channel();
+        std::thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    in_flight.wait_for(client);
+                    answer.send(()).unwrap();
+                });
+            }
+            for ticket in [second, first] {
+                assert!(answered.recv_timeout(Duration::from_millis(100)).is_err());
+                drop(ticket);
+            }
+        });
+        assert_eq!(answered.try_iter().count(), 2);
+        assert!(in_flight.tickets.lock().open.is_empty());
+    }
+}

@@ -1,9 +1,10 @@
 //! The commits of a state machine that runs on top of the engine. No part of the stable API.
 //!
 //! A command that comes from a replicated log must have the same effect on every store. So a commit
-//! with a log position ignores transactions' locks, and is held to no limit that follows from the memory
-//! budget. It stores the position together with its writes, and its request ids age by position.
-//! Without a position, each call here does what its public counterpart does, such as [`Db::write`].
+//! with a log position ignores transactions' locks, and is held to no limit that follows from the
+//! memory budget. It stores the position together with its writes, and its request ids age by
+//! position. Without a position, each call here does what its public counterpart does, such as
+//! [`Db::write`].
 
 use std::ops::Bound;
 
@@ -87,8 +88,9 @@ impl Committer<'_> {
 
     /// Commits `batch`, unless a commit with the same `request_id` has been applied.
     ///
-    /// That is [`Db::write`] or [`Db::write_once`]. With a `transaction`, this is that one's commit. `batch` then holds only what
-    /// [`take_writes`](Transaction::take_writes) has moved out of it.
+    /// That is [`Db::write`] or [`Db::write_once`]. With a `transaction`, this is that one's
+    /// commit, and `batch` holds only what [`take_writes`](Transaction::take_writes) has moved out
+    /// of it.
     pub fn commit(
         &self,
         batch: Batch,

@@ -15,9 +15,7 @@ use super::kv::{Checked, Operations, ReplySize};
 use super::rights::require;
 use super::span::Span;
 use crate::access::Rights;
-use crate::error::{Error, Result};
-
-const UNKNOWN: Error = Error::Unreadable("the command is from a newer release");
+use crate::error::{Error, Result, UNKNOWN_COMMAND};
 
 /// What a command of etcd's API has done.
 #[derive(PartialEq)]
@@ -54,7 +52,7 @@ impl EtcdMachine {
         rights: &Rights,
         command: Command,
     ) -> Result<Outcome> {
-        let action = command.action.ok_or(UNKNOWN)?;
+        let action = command.action.ok_or(UNKNOWN_COMMAND)?;
         let mut loaded = self.0.lock();
         let loaded = match &mut *loaded {
             Some(loaded) if loaded.keyspaces.are_complete() => loaded,
@@ -145,7 +143,7 @@ fn run(
             return Ok(Some(Response::DeleteRange(Operations::new(edit, size).delete(&request)?)));
         }
         Action::Txn(encoded) => {
-            let request = TxnRequest::decode(&*encoded).map_err(|_| UNKNOWN)?;
+            let request = TxnRequest::decode(&*encoded).map_err(|_| UNKNOWN_COMMAND)?;
             request.check_rights(rights)?;
             return Ok(Some(Response::Txn(Operations::new(edit, size).txn(request)?)));
         }

@@ -131,3 +131,19 @@ fn a_prepare_needs_the_right_to_each_of_its_locks_when_it_is_applied() {
     }
     assert_eq!(machine.db().prepared().unwrap(), ["b/"]);
 }
+
+#[test]
+fn a_position_is_never_applied_twice() {
+    let machine = Replica::leader(0).machine;
+    let create = |name: &str, position| {
+        let command = Command::new(Principal::Owner, Action::CreateKeyspace(name.into()));
+        machine.apply(command, Context::logged_at(position))
+    };
+    create("first", 5).unwrap();
+    for position in [4, 5] {
+        let fault = create("second", position).err().unwrap();
+        assert!(matches!(fault, machine::Error::StalePosition(_)) && !fault.is_refusal());
+    }
+    assert!(machine.db().keyspace("second").is_err());
+    assert_eq!(machine.applied().unwrap(), 5);
+}

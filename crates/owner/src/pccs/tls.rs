@@ -30,7 +30,7 @@ pub(super) fn config(ca: Option<&[u8]>) -> Result<ClientConfig> {
     let verifier =
         ListedOrCertified { listed, standard: standard.build().map_err(|_| unusable())? };
     let builder = ClientConfig::builder_with_provider(provider);
-    let builder = builder.with_safe_default_protocol_versions().map_err(Error::invalid)?;
+    let builder = builder.with_safe_default_protocol_versions().map_err(Error::from_library)?;
     Ok(builder
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))

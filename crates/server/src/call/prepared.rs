@@ -75,3 +75,34 @@ impl Drop for Recount {
         self.shares.recount(&self.name);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use lsm::{Durability, Options, RootKey};
+
+    use super::*;
+
+    #[test]
+    fn a_recount_during_a_decision_does_not_wait_and_keeps_the_charge() {
+        let dir = tempfile::tempdir().unwrap();
+        let db = Db::create(&dir, &RootKey::from_bytes([7; 32]), Options::default()).unwrap();
+        let db = Arc::new(db);
+        let tx = db.begin(Default::default()).unwrap();
+        tx.put("k", "v").unwrap();
+        tx.prepare("name").unwrap();
+        let shares = Arc::new(PreparedShares::load(db.clone(), None));
+        let is_charged = || shares.by_name.lock().contains_key("name");
+
+        let decisions_recount = shares.recount_later("name".into());
+        let committer = db.committer(Durability::Buffered, None);
+        // This check runs in the middle of the decision, so a recount that waited would never end.
+        let committed = committer.commit_prepared_if("name", |_, _, _| {
+            drop(shares.recount_later("name".into()));
+            assert!(is_charged());
+            Ok::<_, lsm::Error>(())
+        });
+        committed.unwrap();
+        drop(decisions_recount);
+        assert!(!is_charged());
+    }
+}

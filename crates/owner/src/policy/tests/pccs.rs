@@ -147,10 +147,10 @@ fn a_self_signed_certificate_with_no_name_is_trusted_only_if_it_is_listed() {
         verify_at(&url, &(unlisted.clone() + &pem(&certificate))).unwrap();
         let public = verify_by(Collateral::from_pccs(&url, None).unwrap());
         for refused in [verify_at(&url, &unlisted), public] {
-            assert!(matches!(refused, Err(Error::Pccs(why)) if why.contains("--pccs-ca")));
+            assert!(matches!(refused, Err(Error::Pccs(why, Some(_))) if why.contains("--pccs-ca")));
         }
         let (impostor, _) = start(Some((&certificate, &other)));
-        assert!(matches!(verify_at(&impostor, &pem(&certificate)), Err(Error::Pccs(_))));
+        assert!(matches!(verify_at(&impostor, &pem(&certificate)), Err(Error::Pccs(..))));
     }
 }
 
@@ -165,6 +165,6 @@ fn a_certificate_from_a_listed_ca_must_have_the_right_name() {
         verify_at(&start(Some((certificate.unwrap().der(), &key))).0, &ca.pem())
     };
     verify_as("127.0.0.1").unwrap();
-    assert!(matches!(verify_as("other.invalid"), Err(Error::Pccs(_))));
-    assert!(matches!(verify_at("https://127.0.0.1:1", "text"), Err(Error::Invalid(_))));
+    assert!(matches!(verify_as("other.invalid"), Err(Error::Pccs(..))));
+    assert!(matches!(verify_at("https://127.0.0.1:1", "text"), Err(Error::Invalid(..))));
 }

@@ -222,6 +222,44 @@ async fn writes_that_wait_for_a_lock_leave_threads_for_other_clients() {
 }
 
 #[tokio::test]
+async fn a_prepare_that_holds_its_locks_does_not_queue_behind_the_writes_that_wait_for_them() {
+    let mut site = Site::new();
+    site.fixture.stop().await;
+    let patient = lsm::Options::default().lock_timeout(Duration::from_secs(600));
+    site.fixture.serve(site.fixture.open("live", patient));
+    let client = site.connect(&site.client_with(Right::Write, None, "").await).await;
+    let locking = TransactionOptions::default().pessimistic(true);
+    let obstacle = client.begin(locking.idle_timeout(Duration::from_secs(300))).await.unwrap();
+    obstacle.get("b").await.unwrap();
+
+    // The prepare locks "a", and then waits for "b" until writes to "a" have asked for all threads.
+    let options = TransactionOptions::default().lock_timeout(Duration::from_secs(60));
+    let tx = client.begin(options).await.unwrap();
+    tx.put("a", "").await.unwrap();
+    tx.put("b", "").await.unwrap();
+    let prepared = tokio::spawn(tx.prepare("name"));
+    eventually("the prepare has its first lock", async || {
+        let probe = client.begin(locking.lock_timeout(Duration::ZERO)).await.unwrap();
+        let is_locked = probe.get("a").await.is_err();
+        probe.rollback().await;
+        is_locked
+    })
+    .await;
+    let mut waiting = JoinSet::new();
+    for _ in 0..200 {
+        let client = client.clone();
+        waiting.spawn(async move { client.put("a", "").await.map(drop) });
+    }
+    let have_arrived = async || site.fixture.metric("traffic_bytes").await >= 200 * (12 << 10);
+    eventually("all have arrived", have_arrived).await;
+
+    obstacle.rollback().await;
+    soon("the prepare ends", prepared).await.unwrap().unwrap();
+    client.commit_prepared("name").await.unwrap();
+    assert!(waiting.join_all().await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
 async fn peers_that_never_finish_their_handshake_give_way_to_the_owner() {
     let mut site = Site::new();
     site.fixture.limits.open_files = 240;
