@@ -96,7 +96,8 @@ impl Machine {
         if !(1..=command::VERSION).contains(&command.version) {
             return Err(UNKNOWN_COMMAND);
         }
-        let view = self.view(command.principal()?)?;
+        let principal = command.principal()?;
+        let view = self.view(principal)?;
         let rights = view.rights();
         match command.action.ok_or(UNKNOWN_COMMAND)? {
             Action::Write(write) => native::write(&view, committer, write, transaction),
@@ -113,14 +114,14 @@ impl Machine {
                 Ok(Applied::done(committer.drop_keyspace(&name)?))
             }
             Action::GrantAccess(GrantAccess { client, label, grant }) => {
-                rights.require_store_admin()?;
                 let client = command::client_id(&client)?;
-                self.rights.grant(&self.db, committer, client, label, grant).map(Applied::done)
+                self.rights
+                    .grant(&self.db, committer, principal, client, label, grant)
+                    .map(Applied::done)
             }
             Action::RevokeAccess(client) => {
-                rights.require_store_admin()?;
                 let client = command::client_id(&client)?;
-                self.rights.revoke(&self.db, committer, client).map(Applied::done)
+                self.rights.revoke(&self.db, committer, principal, client).map(Applied::done)
             }
             Action::Etcd(command) => {
                 let outcome = self.etcd.apply(&self.db, committer, rights, command)?;

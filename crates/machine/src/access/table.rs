@@ -60,11 +60,12 @@ impl RightsTable {
         &self,
         db: &Db,
         committer: &Committer<'_>,
+        admin: Principal,
         client: ClientId,
         label: String,
         grant: Grant,
     ) -> Result<Position> {
-        self.change(db, committer, client, |record| {
+        self.change(db, committer, admin, client, |record| {
             record
                 .grants
                 .retain(|old| old.keyspace != grant.keyspace || old.prefix != grant.prefix);
@@ -75,20 +76,30 @@ impl RightsTable {
         })
     }
 
-    pub fn revoke(&self, db: &Db, committer: &Committer<'_>, client: ClientId) -> Result<Position> {
-        self.change(db, committer, client, |record| record.grants.clear())
+    pub fn revoke(
+        &self,
+        db: &Db,
+        committer: &Committer<'_>,
+        admin: Principal,
+        client: ClientId,
+    ) -> Result<Position> {
+        self.change(db, committer, admin, client, |record| record.grants.clear())
     }
 
-    /// Edits a client's record, and returns once that is committed and in force.
+    /// Edits a client's record for `admin`, and returns once that is committed and in force.
     fn change(
         &self,
         db: &Db,
         committer: &Committer<'_>,
+        admin: Principal,
         client: ClientId,
         edit: impl FnOnce(&mut ClientAccess),
     ) -> Result<Position> {
         let granted = self.granted(db)?;
         let _changing = self.changing.lock();
+        // This is checked under the lock. Otherwise an admin could queue a grant to itself behind
+        // its own revocation.
+        self.of(db, admin)?.require_store_admin()?;
         let id = client.to_string();
         let mut others = stored_rights(db)?;
         let old = others.extract_if(.., |record| record.client == id).next();
