@@ -121,8 +121,8 @@ pub struct Write {
 }
 
 impl Write {
-    /// Moves the writes out of a transaction that is to be committed. The transaction then goes
-    /// with the command as its [`Context::transaction`](crate::Context::transaction).
+    /// Moves the writes out of a transaction that is to be committed. On a single server the
+    /// transaction then goes with the command, in its [`Context`](crate::Context).
     ///
     /// # Errors
     ///

@@ -19,7 +19,7 @@
 //! let db = lsm::Db::create(&dir, &lsm::RootKey::from_bytes([7; 32]), Default::default())?;
 //! let machine = Machine::new(db.into());
 //! let command = Command::new(Principal::Owner, Action::CreateKeyspace("orders".into()));
-//! machine.apply(command, Context::logged_at(1))?;
+//! machine.apply(command, Context::Replicated(1))?;
 //! assert_eq!(machine.view(Principal::Owner)?.keyspaces()?, ["default", "orders"]);
 //! assert_eq!(machine.applied()?, 1);
 //! # Ok(())

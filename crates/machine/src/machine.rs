@@ -24,32 +24,30 @@ pub struct Machine {
     etcd: EtcdMachine,
 }
 
-/// How a backend wants one command to be committed.
-pub struct Context {
-    /// The command's position in a replicated log. Such *logged* commands are applied one at a time
-    /// and in order, and each position is stored in the same commit as its command's writes.
+/// How a command has got its place in the order.
+pub enum Context {
+    /// The command is the entry at this position of a replicated log, which has made it durable.
+    /// Such commands are applied one at a time and in order, and each position is stored in the
+    /// same commit as its command's writes.
     ///
-    /// A single server has no such log. Its commands get their place in the order when the engine
-    /// commits them, so several may be applied at once. Until then one is only a proposal: it waits
-    /// for transactions' locks, and is held to the limits that follow from the memory budget.
-    /// A logged command is subject to neither, so its proposer must have seen to both.
-    pub position: Option<u64>,
-    /// When the commit counts as done.
-    pub durability: Durability,
-    /// The transaction that has made the command or holds its locks, on the one store where it was
-    /// proposed. Before its command gets into a log, it must have locked all that it read.
-    pub transaction: Option<Transaction>,
+    /// It ignores locks, and the limits that follow from the memory budget, so its proposer must
+    /// have seen to both. The proposer keeps its locks until the command has been applied or
+    /// refused, also across a fault.
+    Replicated(u64),
+    /// The command is a single server's, and gets its place when the engine commits it, so several
+    /// may be applied at once. Until then it waits for locks, and is held to the memory budget.
+    Standalone {
+        /// When the commit counts as done.
+        durability: Durability,
+        /// The transaction whose commit or prepare this is.
+        transaction: Option<Transaction>,
+    },
 }
 
 impl Context {
-    /// For the entry at `position` of a replicated log, which has made it durable already.
-    pub fn logged_at(position: u64) -> Self {
-        Self { position: Some(position), durability: Durability::Buffered, transaction: None }
-    }
-
-    /// For a command of a single server, which `durability` alone makes durable.
+    /// For a command of a single server that no transaction has made.
     pub fn standalone(durability: Durability) -> Self {
-        Self { position: None, durability, transaction: None }
+        Self::Standalone { durability, transaction: None }
     }
 }
 
@@ -63,19 +61,23 @@ impl Machine {
     ///
     /// # Errors
     ///
-    /// A [refusal](Error::is_refusal), after which a logged command's position is stored all the
+    /// A [refusal](Error::is_refusal), after which a replicated command's position is stored all the
     /// same. Or a fault of this store, after which it is not.
     pub fn apply(&self, command: Command, context: Context) -> Result<Applied> {
-        let Context { position, durability, transaction } = context;
-        let committer = self.db.committer(durability, position);
-        let Some(position) = position else {
-            // This is all that a single server needs.
-            return self.run(command, &committer, transaction);
-        };
+        match context {
+            Context::Replicated(position) => self.apply_at(position, command),
+            Context::Standalone { durability, transaction } => {
+                self.run(command, &self.db.committer(durability, None), transaction)
+            }
+        }
+    }
+
+    fn apply_at(&self, position: u64, command: Command) -> Result<Applied> {
         if position <= self.applied()? {
             return Err(Error::StalePosition(position));
         }
-        let result = self.run(command, &committer, transaction);
+        let committer = self.db.committer(Durability::Buffered, Some(position));
+        let result = self.run(command, &committer, None);
         if result.as_ref().is_err_and(|error| !error.is_refusal()) {
             return result;
         }
@@ -130,7 +132,7 @@ impl Machine {
         }
     }
 
-    /// The position of the last logged command that the store holds, or 0.
+    /// The position of the last replicated command that the store holds, or 0.
     ///
     /// # Errors
     ///

@@ -74,8 +74,7 @@ impl Local {
             let Proposal { command, durability, transaction, held: _held, .. } = proposal;
             let changed = command.action.as_ref().and_then(Action::changes_rights_of);
             let ticket = in_flight.enter(command.principal()?);
-            let context = Context { transaction, ..Context::standalone(durability) };
-            let applied = machine.apply(command, context);
+            let applied = machine.apply(command, Context::Standalone { durability, transaction });
             drop(ticket);
             // A change of rights that has failed may still have taken the old ones away.
             let is_refused = applied.as_ref().is_err_and(machine::Error::is_refusal);

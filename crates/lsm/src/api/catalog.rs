@@ -81,9 +81,9 @@ impl Catalog {
         }
         batch.delete_in(&self.system, catalog_key(name)?).0.add_range(Ok(id.range()));
         // The keyspace is marked as dropped under the lock, so that no write to it commits after
-        // the one that empties it. The proposer of a logged drop has that lock already.
+        // the one that empties it. The proposer of a replicated drop has that lock already.
         let lock = || engine.transactions().lock_range(id.range());
-        let locks = (!batch.0.is_logged()).then(lock).transpose()?;
+        let locks = (!batch.0.is_replicated()).then(lock).transpose()?;
         let position = engine.writer().submit(batch.0, Durability::Synced, None)?;
         keyspace.state().mark_dropped();
         drop(locks);

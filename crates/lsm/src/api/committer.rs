@@ -47,7 +47,7 @@ impl Db {
 
 impl Transaction {
     /// Checks that all that was read still holds, and locks it and all that was written. The commit
-    /// cannot conflict after that.
+    /// cannot conflict after that, so its writes may go into a replicated log.
     #[doc(hidden)]
     pub fn lock_all(&self) -> Result<()> {
         self.shared.with(|state| state.lock_all())
@@ -90,7 +90,7 @@ impl Committer<'_> {
     ///
     /// That is [`Db::write`] or [`Db::write_once`]. With a `transaction`, this is that one's
     /// commit, and `batch` holds only what [`take_writes`](Transaction::take_writes) has moved out
-    /// of it.
+    /// of it. With a log position, the transaction must be one from [`begin`](Self::begin).
     pub fn commit(
         &self,
         batch: Batch,
@@ -105,7 +105,7 @@ impl Committer<'_> {
             };
         };
         transaction.shared.end(|mut state| {
-            state.join_command(self.durability, self.log_position)?;
+            state.join_command(self.durability, self.log_position);
             state.return_writes(batch.0)?;
             match request_id {
                 Some(id) => state.commit_once(id),
@@ -131,7 +131,8 @@ impl Committer<'_> {
     }
 
     /// Prepares the transaction that `record` was [taken](Transaction::take_prepare_record) from.
-    /// On any other store than the one where that `transaction` ran, this takes its locks.
+    /// It takes over the locks of that `transaction`. A command with a log position has none, and
+    /// takes the locks that the record lists.
     ///
     /// First `check` must pass the keyspace, the first key and the end of each of those locks.
     pub fn prepare_if<E: From<Error>>(
@@ -145,7 +146,7 @@ impl Committer<'_> {
         let has_locks = transaction.is_some();
         let begin = || self.db.begin(self.options().pessimistic(true));
         let prepared = transaction.map_or_else(begin, Ok)?.shared.end(|mut state| {
-            state.join_command(self.durability, self.log_position)?;
+            state.join_command(self.durability, self.log_position);
             if !has_locks {
                 state.lock_as_recorded(record)?;
             }

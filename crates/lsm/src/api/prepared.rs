@@ -7,6 +7,7 @@ use std::ops::Bound;
 use super::Db;
 use crate::batch::WriteBatch;
 use crate::key::KeyspaceId;
+use crate::keyspace::no_such_keyspace;
 use crate::transaction::{PREPARED_PREFIX, extent, unreadable};
 use crate::{Durability, Error, Position, Result};
 
@@ -42,9 +43,8 @@ impl Db {
             let (id, start, end) = extent(operation).ok_or_else(unreadable)?;
             let keyspace = match names.entry(id) {
                 Entry::Occupied(known) => known.into_mut(),
-                // The transaction's locks have kept its keyspaces from being dropped.
                 Entry::Vacant(new) => {
-                    new.insert(self.catalog.name_of(KeyspaceId(id))?.ok_or_else(unreadable)?)
+                    new.insert(self.catalog.name_of(KeyspaceId(id))?.ok_or_else(no_such_keyspace)?)
                 }
             };
             check(keyspace, start, end)

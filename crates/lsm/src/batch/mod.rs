@@ -30,7 +30,7 @@ pub(crate) struct WriteBatch {
     keyspaces: Vec<Arc<KeyspaceState>>,
     error: Option<Error>,
     uses_reserve: bool,
-    is_logged: bool,
+    is_replicated: bool,
 }
 
 impl WriteBatch {
@@ -64,14 +64,14 @@ impl WriteBatch {
         let key = KeyspaceId::SYSTEM.key(LOG_POSITION);
         Operation::Put { key: &key, value: &position.to_be_bytes() }.encode(&mut self.encoded);
         self.len += 1;
-        self.is_logged = true;
+        self.is_replicated = true;
     }
 
     /// Whether this batch comes from a replicated log. Nothing that is local to this store may then
     /// refuse it.
     #[inline]
-    pub(crate) fn is_logged(&self) -> bool {
-        self.is_logged
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.is_replicated
     }
 
     /// Whether a store that is out of space refuses this.

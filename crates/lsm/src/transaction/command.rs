@@ -2,10 +2,10 @@
 
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
-use super::state::{Control, State};
+use super::state::State;
 use crate::batch::WriteBatch;
 use crate::key::{KeyRange, KeyspaceId};
-use crate::{Durability, Error, ErrorKind, MAX_KEY_LEN, Result};
+use crate::{Durability, Error, MAX_KEY_LEN, Result};
 
 /// One write of a transaction, with its keys as a program gives them. No part of the stable API.
 #[doc(hidden)]
@@ -54,28 +54,9 @@ impl State {
         Ok((name, key))
     }
 
-    /// Makes the commit that of a command.
-    ///
-    /// Once a command is in a log, other stores apply it without this transaction. So nothing that
-    /// only the transaction knows may refuse it any more, and its reads must be locked by then.
-    pub(crate) fn join_command(
-        &mut self,
-        durability: Durability,
-        log_position: Option<u64>,
-    ) -> Result<()> {
-        let has_unchecked_reads =
-            matches!(self.control, Control::Optimistic { .. }) && !self.options.is_logged;
-        if log_position.is_some() && has_unchecked_reads {
-            let message = "the transaction was put into a log before it had locked its reads";
-            return Err(Error::new(ErrorKind::Conflict, message));
-        }
+    /// Makes the commit that of a command, with its durability and its position.
+    pub(crate) fn join_command(&mut self, durability: Durability, log_position: Option<u64>) {
         self.options = self.options.durability(durability).at_log_position(log_position);
-        if log_position.is_some() {
-            self.options.skips_validation = true;
-            self.keyspaces.clear();
-            self.memory.lift_limit();
-        }
-        Ok(())
     }
 
     /// Has the commit apply `batch`, whose writes were taken out of this transaction. It still has

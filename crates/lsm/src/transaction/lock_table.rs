@@ -152,6 +152,21 @@ impl LockTable {
         Ok(is_new)
     }
 
+    /// Takes a lock beside any that conflict with it, and says whether it is a new one. This is for
+    /// the locks of a prepared transaction that a replicated log or the store has recorded, which
+    /// nothing may refuse. The transaction that proposed it may still hold the same locks.
+    pub(super) fn impose(&self, span: &Span, hold: Hold) -> bool {
+        let mut is_new = false;
+        for shard in self.shards_of(span) {
+            let mut holds = shard.holds.lock();
+            if !holds.implies(span, hold) {
+                holds.insert(span, hold);
+                is_new = true;
+            }
+        }
+        is_new
+    }
+
     pub(super) fn release_key(&self, span: &Span, owner: Owner) {
         let Span::Key(key) = span else { return };
         for shard in self.shards_of(span) {

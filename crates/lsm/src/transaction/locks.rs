@@ -44,6 +44,15 @@ impl Locks {
         is_new
     }
 
+    /// Takes a lock at once, even if others hold a conflicting one, and says whether it is a new one.
+    pub(super) fn impose(&mut self, span: Span, mode: Mode) -> bool {
+        let is_new = self.table.impose(&span, Hold { owner: self.owner, mode });
+        if is_new {
+            self.held.push((span, mode));
+        }
+        is_new
+    }
+
     /// The memory that a lock takes, here and in the table.
     pub(super) fn cost(span: &Span) -> usize {
         match span {

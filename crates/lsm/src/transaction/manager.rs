@@ -46,7 +46,7 @@ pub(super) enum WriteGuard<'a> {
         _locks: Locks,
     },
     /// The batch is in a replicated log. Whoever put it there has taken its locks before.
-    Logged,
+    Replicated,
 }
 
 impl TransactionManager {
@@ -78,8 +78,8 @@ impl TransactionManager {
     pub(super) fn lock_for_write(&self, batch: &WriteBatch) -> Result<WriteGuard<'_>> {
         self.writer.check_batch(batch)?;
         self.load_prepared()?;
-        if batch.is_logged() {
-            return Ok(WriteGuard::Logged);
+        if batch.is_replicated() {
+            return Ok(WriteGuard::Replicated);
         }
         if let Some(gate) = self.table.gate.try_enter() {
             return Ok(WriteGuard::Unlocked { _gate: gate });

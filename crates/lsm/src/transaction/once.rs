@@ -74,7 +74,7 @@ impl State {
     fn record_request(&mut self, now: u64, id: &[u8], record: &[u8]) -> Result<()> {
         // If this fails, the next id tries again. But replicas must not differ even for so long.
         let forgotten = self.manager.forget_old_requests(now);
-        if self.options.is_logged {
+        if self.options.is_replicated {
             forgotten?;
         }
         self.set(&key(now, id), Some(record))

@@ -18,11 +18,12 @@ pub struct TransactionOptions {
     pub(super) lock_timeout: Option<Duration>,
     pub(crate) max_attempts: Option<u32>,
     pub(super) outside_budget: bool,
-    /// Whether it is part of a command from a replicated log, and so has no limit on its size.
-    pub(super) is_logged: bool,
+    /// Whether it is part of a command from a replicated log. It then has no limit on its size,
+    /// and waits for no lock.
+    pub(super) is_replicated: bool,
     /// The position that its commit stores, and by which request ids age.
     pub(super) log_position: Option<u64>,
-    /// This is set where the reads were checked before, and by a test of the history checker.
+    /// Only a test of the history checker sets this.
     pub(super) skips_validation: bool,
 }
 
@@ -59,12 +60,8 @@ impl TransactionOptions {
     }
 
     /// Adapts these options to the command at `log_position` of a replicated log, if there is one.
-    /// Its proposer has taken the locks before, so it has none to wait for.
     pub(crate) fn at_log_position(self, log_position: Option<u64>) -> Self {
-        if log_position.is_none() {
-            return self;
-        }
-        Self { is_logged: true, log_position, lock_timeout: Some(Duration::ZERO), ..self }
+        Self { is_replicated: log_position.is_some(), log_position, ..self }
     }
 
     /// These options for a commit that comes before the one which completes a command.

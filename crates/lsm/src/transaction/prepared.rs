@@ -9,7 +9,6 @@
 
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::TransactionManager;
 use super::lock_table::{Mode, Span};
@@ -49,7 +48,7 @@ impl State {
         encode(locks, &writes)
     }
 
-    /// Takes the locks that `record` lists, for a transaction that ran on another store.
+    /// Takes the locks that `record` lists, for a prepare that comes without its transaction.
     pub(crate) fn lock_as_recorded(&mut self, record: &[u8]) -> Result<()> {
         decode(record)?.0.into_iter().try_for_each(|(span, mode)| self.lock(|| span, mode))
     }
@@ -117,7 +116,7 @@ impl TransactionManager {
             let (listed, _) = decode(&value)?;
             let mut locks = Locks::for_transaction(&self.table);
             for (span, mode) in listed {
-                locks.acquire(span, mode, Duration::ZERO)?;
+                locks.impose(span, mode);
             }
             let charge = self.tree.tables().memory.charge(rounded(locks.memory()));
             slots.insert(scan.last_key.clone(), Arc::new(Slot::new(Some((locks, charge)))));

@@ -45,7 +45,7 @@ impl State {
     ) -> Result<Self> {
         manager.health.check_readable()?;
         let mut memory = Memory::new(&manager.tree.tables().memory, options.outside_budget)?;
-        if options.is_logged {
+        if options.is_replicated {
             memory.lift_limit();
         }
         let control = if options.pessimistic {
@@ -126,7 +126,7 @@ impl State {
     }
 
     pub(crate) fn apply(&mut self, batch: &WriteBatch) -> Result<()> {
-        match self.options.is_logged {
+        match self.options.is_replicated {
             true => batch.check(self.manager.tree.instance())?,
             false => self.manager.writer.check_batch(batch)?,
         }
@@ -155,7 +155,11 @@ impl State {
         let span = span();
         let cost = Locks::cost(&span);
         self.memory.take(cost)?;
-        if !locks.acquire(span, mode, timeout)? {
+        let is_new = match self.options.is_replicated {
+            true => locks.impose(span, mode),
+            false => locks.acquire(span, mode, timeout)?,
+        };
+        if !is_new {
             self.memory.give_back(cost);
         }
         Ok(())
@@ -163,7 +167,7 @@ impl State {
 
     fn count_range(&mut self) -> Result<()> {
         self.ranges += 1;
-        if self.ranges > MAX_RANGES && !self.options.is_logged {
+        if self.ranges > MAX_RANGES && !self.options.is_replicated {
             let message = format!("a transaction may scan or delete at most {MAX_RANGES} ranges");
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }

@@ -81,7 +81,7 @@ impl Writer {
         self.prepare_to_write()?;
         batch.check(self.tree.instance())?;
         let most = self.max_operations;
-        if batch.len() > most && !batch.is_logged() {
+        if batch.len() > most && !batch.is_replicated() {
             let message =
                 format!("a batch may hold at most {most} operations within this memory budget");
             return Err(Error::new(ErrorKind::LimitExceeded, message));

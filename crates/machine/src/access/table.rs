@@ -113,7 +113,7 @@ impl RightsTable {
             Ok(_) if !is_revocation => {
                 granted.write().insert(client, Arc::new(Rights::new(record.grants)));
             }
-            // A logged command is tried again until it succeeds, and must find the same rights.
+            // A replicated command is tried again until it succeeds, and must find the same rights.
             Err(_) if committer.log_position().is_some() => {}
             Err(error) if !is_revocation && changed_nothing(error) => {}
             // If a write's outcome is unknown, so are the client's rights, and it is left with none.

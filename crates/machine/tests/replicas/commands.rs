@@ -39,7 +39,7 @@ pub const KINDS: [&str; 21] = [
     "clean",
 ];
 
-/// A command, and the transaction that has made it on the leader.
+/// A command, and the transaction that holds its locks on the leader.
 pub struct Proposal {
     pub kind: &'static str,
     pub command: Command,
@@ -84,8 +84,11 @@ impl Stream {
             }
             "drop keyspace" => {
                 // A prepared transaction must keep its keyspaces, so the proposer locks it first.
+                // The stores must agree even if it does not.
                 let name = self.pick(&["a", "c", "default"]);
-                if let Ok(keyspace) = leader.db().keyspace(name) {
+                if let Ok(keyspace) = leader.db().keyspace(name)
+                    && self.rng.bool()
+                {
                     let tx = transaction.insert(begin(leader, true));
                     tx.keyspace(&keyspace).range_for_update(..).next().transpose().ok()?;
                 }

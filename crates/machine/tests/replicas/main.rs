@@ -109,8 +109,9 @@ fn lead(leader: &Replica, rng: &mut Rng, apply: Apply) -> Vec<Entry> {
         // Request ids age by position, so some steps are long enough for them to be forgotten.
         position += if rng.u8(..60) == 0 { 1 << 24 } else { rng.u64(1..3) };
         let encoded = command.encode_to_vec();
-        let context = Context { transaction, ..Context::logged_at(position) };
-        let reply = replica::reply(apply(&leader.machine, command, context)).unwrap();
+        let applied = apply(&leader.machine, command, Context::Replicated(position));
+        drop(transaction);
+        let reply = replica::reply(applied).unwrap();
         log.push(Entry { position, kind, encoded, reply });
     }
     log
@@ -135,7 +136,7 @@ fn follow(
             follower.disk.plan(Fault::Crash, rng.u64(..12));
         }
         let command = Command::decode(&*entry.encoded).unwrap();
-        let applied = apply(&follower.machine, command, Context::logged_at(entry.position));
+        let applied = apply(&follower.machine, command, Context::Replicated(entry.position));
         let reply = replica::reply(applied);
         if reply.as_ref().is_ok_and(|reply| *reply != entry.reply) {
             return Err(format!("the replies to command {next} ({}) differ", entry.kind));
