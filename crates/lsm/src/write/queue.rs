@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::batch::WriteBatch;
 use crate::read::ReadSet;
-use crate::{Durability, Error, Position, Result};
+use crate::{Durability, Error, ErrorKind, Position, Result};
 
 /// A leader takes on others' batches up to this size.
 const MAX_GROUP_BYTES: usize = 1 << 20;
@@ -47,7 +47,7 @@ impl Queue {
             let (sender, receiver) = sync_channel(1);
             state.waiting.push_back((request, sender));
             drop(state);
-            request = match receiver.recv().map_err(|_| Error::closed())? {
+            request = match receiver.recv().map_err(|_| leader_panicked())? {
                 Turn::Lead(request) => request,
                 Turn::Done(outcome) => return outcome,
             };
@@ -74,6 +74,12 @@ impl Queue {
         }
         own.unwrap_or_else(|| Err(Error::closed()))
     }
+}
+
+fn leader_panicked() -> Error {
+    let message = "the thread that was committing this write has panicked, so the write may or \
+                   may not survive a reopen";
+    Error::new(ErrorKind::OutcomeUnknown, message)
 }
 
 /// Passes the lead on when dropped, so that not even a panic leaves writers waiting for ever.

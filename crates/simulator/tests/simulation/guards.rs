@@ -1,12 +1,17 @@
 //! Checks in the engine that need tests of their own. Another check backs each of them up, so the
 //! random runs would pass without them.
 
-use lsm::{Durability::Synced, ErrorKind};
-use simulator::{Fault, records};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use lsm::{Db, Durability::Synced, ErrorKind, Options, RootKey};
+use simulator::{Disk, Fault, Files, Platform, records};
 
 use crate::attacks::{kind, names, single_log_store, with};
 use crate::machine::Machine;
 use crate::seeds;
+use crate::watched::watch;
 
 /// A cut in the MANIFEST looks like a torn tail. Only the records in the newer log show that it is
 /// not one.
@@ -39,4 +44,43 @@ fn a_failed_append_or_sync_of_the_log_halts_the_store() {
             assert_eq!(kind(machine.put(&db, 1, Synced)), Some(ErrorKind::WritesHalted));
         }
     });
+}
+
+#[test]
+fn a_panic_during_a_commit_halts_the_store() {
+    let is_armed = Arc::new(AtomicBool::new(false));
+    let storage = watch(&Disk::new(Platform::Posix, 0, Files::new()), {
+        let is_armed = is_armed.clone();
+        move |_, name| {
+            assert!(!(name.ends_with(".wal") && is_armed.swap(false, Relaxed)), "as planned");
+            Ok(())
+        }
+    });
+    let options = Options::default().memtable_size(64 << 10).manual_background();
+    let db = Db::create_in(storage, &RootKey::from_bytes([7; 32]), options).unwrap();
+    is_armed.store(true, Relaxed);
+    let fill = || (0..100).try_for_each(|key| db.put([key], [0; 1000]).map(drop));
+    assert!(catch_unwind(AssertUnwindSafe(fill)).is_err());
+    assert_eq!(kind(db.put("later", "")), Some(ErrorKind::WritesHalted));
+    assert!(db.get([0]).unwrap().is_some());
+}
+
+#[test]
+fn a_new_log_that_has_failed_is_removed() {
+    let mut failures = 0;
+    for call in 0..6 {
+        let disk = Disk::new(Platform::Posix, 0, Files::new());
+        let options = Options::default().manual_background();
+        let db = Db::create_in(Arc::new(disk.clone()), &RootKey::from_bytes([7; 32]), options);
+        let db = db.unwrap();
+        db.put("k", "v").unwrap();
+        let logs = names(&disk.files(), ".wal");
+        disk.plan(Fault::WriteError, call);
+        let error = db.flush().unwrap_err();
+        if error.to_string().contains(".wal") && db.health().is_ok() {
+            assert_eq!(names(&disk.files(), ".wal"), logs, "{error}");
+            failures += 1;
+        }
+    }
+    assert!(failures >= 2, "only {failures} new logs have failed");
 }
