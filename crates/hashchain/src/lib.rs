@@ -27,7 +27,8 @@ pub const MAX_RECORD_LEN: usize = 256 << 20;
 
 /// A new file that grows at its end. One thread appends while another may sync.
 pub trait AppendFile: Send + Sync {
-    /// Hands all of `bytes` to the operating system. After an error the file is not used again.
+    /// Hands all of `bytes` to the operating system. Remote storage may instead hold them until the
+    /// next sync. After an error the file is not used again.
     ///
     /// # Errors
     ///

@@ -21,6 +21,11 @@ impl Stamp {
         Self(sequence << 1 | 1)
     }
 
+    /// The highest stamp that a reader at `sequence` sees. A search from it finds tombstones too.
+    pub(crate) fn newest_at(sequence: Sequence) -> Self {
+        Self::value(sequence)
+    }
+
     pub(crate) fn tombstone(sequence: Sequence) -> Self {
         Self(sequence << 1)
     }

@@ -160,8 +160,8 @@ impl KeyRotator {
     /// Starts a MANIFEST, a log and a heartbeat key of which the old root key reveals nothing.
     fn switch_key(&self, wal: &mut Wal, next: Wal, key: &KeyFile) -> Result<()> {
         let heartbeat_key = &Secret::random()?;
-        let old_log = wal.entry().name;
-        let change = KeyChange { key, heartbeat_key, old_log, new_log: next.entry().clone() };
+        let old_log = wal.meta().name;
+        let change = KeyChange { key, heartbeat_key, old_log, new_log: next.meta().clone() };
         let old_register = || Ok(self.publisher.claim()?.quorum.set.secret.clone());
         let old_manifest = self.tree.change_key(change, old_register)?;
         self.freshness.add_key(heartbeat_key);

@@ -2,7 +2,7 @@
 
 use crate::health::Health;
 use crate::tree::Tree;
-use crate::version::{self, Log, Manifest};
+use crate::version::{self, LogMeta, Manifest};
 use crate::wal::CommitLog;
 use crate::{Progress, Result};
 
@@ -45,7 +45,7 @@ pub(crate) fn verify(
 fn verify_logs(log: &CommitLog, tree: &Tree, verified: &mut Verified) -> Result<()> {
     let open = log.readable_end()?;
     let is_live = |name| tree.with_manifest(|it| it.state.logs.iter().any(|log| log.name == name));
-    for Log { name, key, end } in tree.with_manifest(|manifest| manifest.state.logs.clone()) {
+    for LogMeta { name, key, end } in tree.with_manifest(|manifest| manifest.state.logs.clone()) {
         let open_end = open.filter(|(open, _)| *open == name).map(|(_, end)| end);
         // A log that has no recorded end and is not the open one was created after this
         // verification began, so it is skipped.

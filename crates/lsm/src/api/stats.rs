@@ -74,7 +74,7 @@ pub struct LevelStats {
 impl Stats {
     pub(super) fn of(engine: &Engine) -> Self {
         let tree = engine.tree();
-        let tables = tree.tables();
+        let tables = tree.table_context();
         let config = engine.config();
         let freshness = engine.freshness();
         let publisher = engine.publisher();

@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         };
         let stacks = self.stacks().into_iter().map(|stack| (fullness(&stack), stack));
         let (full, stack) = stacks.rev().max_by(|a, b| a.0.total_cmp(&b.0))?;
-        Some((full.max(self.version.level_zero_len() as f64 / DEPTH_IN_BURST as f64), stack))
+        Some((full.max(self.version.level_zero_backlog() as f64 / DEPTH_IN_BURST as f64), stack))
     }
 
     /// The fullest of the deeper levels that are due, and its table that is cheapest to take down.

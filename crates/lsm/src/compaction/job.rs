@@ -35,7 +35,8 @@ impl MergeJob<'_> {
     /// Returns the changes that add the new tables, and the size of those. `report` is told of the
     /// bytes that are read.
     pub(super) fn run(&self, report: &mut dyn FnMut(u64)) -> Result<(Vec<Change>, u64)> {
-        let _charge = self.tree.tables().memory.charge(self.plan.inputs.len() * RunCursor::MEMORY);
+        let _charge =
+            self.tree.table_context().memory.charge(self.plan.inputs.len() * RunCursor::MEMORY);
         let mut merge = Merge::new(Direction::Forward);
         let all = Arc::new(KeyRange::all());
         for run in &self.plan.inputs {

@@ -48,7 +48,7 @@ impl<'a> Output<'a> {
     ) -> Result<Self> {
         Ok(Self {
             tree,
-            _charge: tree.tables().memory.charge(TableBuilder::MEMORY + retention.memory()),
+            _charge: tree.table_context().memory.charge(TableBuilder::MEMORY + retention.memory()),
             waiting: retention.kept_deletes()?.into_iter().peekable(),
             retention,
             partitioner,
@@ -111,7 +111,7 @@ impl<'a> Output<'a> {
         let new = self.deletes.len() - self.carried;
         new > self.carried
             && new * DELETE_MEMORY + self.delete_bytes
-                > self.tree.tables().memory.limit() / POOL_PER_TABLE
+                > self.tree.table_context().memory.limit() / POOL_PER_TABLE
     }
 
     /// Ends the open table if it should not hold `key`.
@@ -147,7 +147,8 @@ impl<'a> Output<'a> {
             Some(builder) => Ok(builder),
             none => {
                 let name = self.tree.new_name(FileKind::Table);
-                let builder = TableBuilder::create(self.tree.tables(), name, self.tree.layout())?;
+                let builder =
+                    TableBuilder::create(self.tree.table_context(), name, self.tree.layout())?;
                 self.created.push(name);
                 Ok(none.insert(builder))
             }

@@ -12,7 +12,8 @@ pub(crate) use self::syncer::LogSyncer;
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
-    /// The write is acknowledged once the operating system has it. It survives a killed process.
+    /// The write is acknowledged once the operating system has it. It survives a killed process,
+    /// except on remote storage, where it may be only in this process until the next sync.
     #[default]
     Buffered,
     /// The write is acknowledged once it is synced. It survives a power cut on an honest host, and

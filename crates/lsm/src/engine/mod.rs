@@ -45,7 +45,7 @@ use crate::recovery::Resumer;
 use crate::signal::Signal;
 use crate::space::DiskSpace;
 use crate::storage::{Directory, Trash};
-use crate::table::Tables;
+use crate::table::TableContext;
 use crate::transaction::TransactionManager;
 use crate::tree::{CompactionHints, Snapshots, Tree};
 use crate::version::Manifest;
@@ -308,7 +308,7 @@ fn new_tree(
         None => (None, Region::private(config.cache_size)?.with_huge_pages()),
     };
     let state = &manifest.state;
-    let tables = Arc::new(Tables {
+    let tables = Arc::new(TableContext {
         directory,
         suite: state.identity.suite,
         filter_seed: state.identity.filter_seed,

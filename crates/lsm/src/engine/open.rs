@@ -15,7 +15,7 @@ use crate::config::{Config, Intent, Witnesses};
 use crate::key::Sequence;
 use crate::recovery::{self, Admitted, Found, Replay};
 use crate::storage::{Directory, FileName};
-use crate::version::Log;
+use crate::version::LogMeta;
 use crate::{Error, KeyFile, Options, Result};
 
 impl Engine {
@@ -87,7 +87,7 @@ impl Engine {
     /// error is a lack of space for that.
     fn recover(
         &self,
-        logs: &[Log],
+        logs: &[LogMeta],
         last: Sequence,
         make_room: impl Fn() -> Result<()>,
     ) -> Result<Result<()>> {

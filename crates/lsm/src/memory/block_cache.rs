@@ -1,4 +1,5 @@
-//! A cache of sealed blocks: a ring of bytes and a table of hints, with no lock and no allocation.
+//! A cache of tables' blocks, each whole and still sealed. It is a ring of bytes and a table of
+//! hints, with no lock and no allocation.
 //!
 //! Nothing in the cache is trusted. A block from it is verified just as one from a file, and if
 //! that fails, the file is read. So a lost race, a stale hint or a change by the host only costs a

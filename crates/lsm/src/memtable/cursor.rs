@@ -54,7 +54,7 @@ impl MemCursor {
     fn refill_forward(&mut self, memtable: &MemTable, after: Option<MemKey>) {
         let seek =
             |key: &[u8], stamp| memtable.entries.lower_bound(Included(&MemKey::new(key, stamp)));
-        let newest = Stamp::value(self.at);
+        let newest = Stamp::newest_at(self.at);
         let past_oldest = Stamp(0);
         let mut next = match after {
             Some(key) => seek(key.bytes(), past_oldest),
@@ -81,14 +81,14 @@ impl MemCursor {
     }
 
     fn refill_reverse(&mut self, memtable: &MemTable, after: Option<MemKey>) {
-        let before_all = |key: &[u8]| MemKey::new(key, Stamp::value(MAX_SEQUENCE));
+        let before_all = |key: &[u8]| MemKey::new(key, Stamp::newest_at(MAX_SEQUENCE));
         let mut limit = before_all(after.as_ref().map_or(&self.range.end, MemKey::bytes));
         while !self.batch_is_full()
             && let Some(oldest) = memtable.entries.upper_bound(Excluded(&limit))
             && oldest.key().bytes() >= &*self.range.start
         {
             let key = oldest.key().bytes();
-            let visible = MemKey::new(key, Stamp::value(self.at));
+            let visible = MemKey::new(key, Stamp::newest_at(self.at));
             if let Some(entry) = memtable.entries.lower_bound(Included(&visible))
                 && entry.key().bytes() == key
             {

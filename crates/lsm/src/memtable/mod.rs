@@ -163,7 +163,7 @@ impl MemTable {
     }
 
     fn search(&self, lookup: &Lookup<'_>) -> Option<(Stamp, Place)> {
-        let target = MemKey::new(lookup.key, Stamp::value(lookup.at));
+        let target = MemKey::new(lookup.key, Stamp::newest_at(lookup.at));
         let entry = self.entries.lower_bound(Bound::Included(&target))?;
         (entry.key().bytes() == lookup.key).then(|| (entry.key().stamp, *entry.value()))
     }

@@ -167,5 +167,5 @@ impl ReadSet {
 }
 
 fn latest<'a>(reader: &Reader, key: &'a [u8]) -> Lookup<'a> {
-    Lookup { key, hash: reader.tree.tables().hash(key), at: MAX_SEQUENCE }
+    Lookup { key, hash: reader.tree.table_context().hash(key), at: MAX_SEQUENCE }
 }

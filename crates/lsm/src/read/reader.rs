@@ -47,7 +47,7 @@ impl Reader {
             let view = self.tree.view();
             let at = at.unwrap_or_else(|| self.tree.visible());
             self.hints.note_reads(&view.version, 1);
-            view.get(&Lookup { key, hash: self.tree.tables().hash(key), at })
+            view.get(&Lookup { key, hash: self.tree.table_context().hash(key), at })
         })
     }
 

@@ -116,11 +116,13 @@ impl Open {
         let runs = &view.version.runs;
         let memory = (runs.len() + 1) * RunCursor::MEMORY;
         let charge =
-            reader.tree.tables().memory.try_charge(memory, MEMORY_SHARE).ok_or_else(|| {
-                let message =
-                    "too many scans are open for the memory budget; end some, or raise it";
-                Error::new(ErrorKind::OutOfMemory, message)
-            })?;
+            reader.tree.table_context().memory.try_charge(memory, MEMORY_SHARE).ok_or_else(
+                || {
+                    let message =
+                        "too many scans are open for the memory budget; end some, or raise it";
+                    Error::new(ErrorKind::OutOfMemory, message)
+                },
+            )?;
         reader.hints.note_reads(&view.version, SEEK_WEIGHT);
         let mut merge = Merge::new(direction);
         for memtable in view.memtables() {

@@ -10,7 +10,7 @@ use crate::key::Sequence;
 use crate::memtable::Footprint;
 use crate::storage::Directory;
 use crate::tree::Tree;
-use crate::version::{Log, State};
+use crate::version::{LogMeta, State};
 use crate::{Error, ErrorKind, Result};
 
 /// Notes each log's end in `state`. Returns the last sequence number, and the bytes of torn tail.
@@ -35,7 +35,7 @@ pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Seq
 /// Visits the commits of `log` after `flushed`. Tables hold the earlier ones.
 fn for_each_commit(
     directory: &Directory,
-    log: &Log,
+    log: &LogMeta,
     flushed: Sequence,
     mut visit: impl FnMut(&Commit<'_>) -> Result<()>,
 ) -> Result<(hashchain::End, u64)> {
@@ -75,7 +75,7 @@ impl<'a> Replay<'a> {
     /// Applies `logs`, whose ends are known. Unless the store is read-only, all but two MemTables
     /// are flushed, which is needed only if the logs were written under a larger budget.
     /// `make_room` is called if such a flush finds the disk full.
-    pub(crate) fn all(&self, logs: &[Log], make_room: impl Fn() -> Result<()>) -> Result<()> {
+    pub(crate) fn all(&self, logs: &[LogMeta], make_room: impl Fn() -> Result<()>) -> Result<()> {
         let directory = self.tree.directory();
         let flushed = self.tree.visible();
         let apply = |commit: &Commit<'_>| match self.apply(commit) {
@@ -88,7 +88,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Applies a log for as far as it is intact, and makes that visible.
-    pub(crate) fn what_is_intact(&self, log: &Log) -> Result<()> {
+    pub(crate) fn what_is_intact(&self, log: &LogMeta) -> Result<()> {
         let apply = |commit: &Commit<'_>| {
             let visible = self.tree.visible();
             if commit.first != visible + 1 {

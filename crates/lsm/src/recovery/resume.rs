@@ -137,7 +137,7 @@ impl Resumer {
             Some(next) => next,
             none => none.insert(self.log.create()?),
         };
-        self.tree.start_manifest(next.entry(), last)?;
+        self.tree.start_manifest(next.meta(), last)?;
         self.log.attach(next);
         *wal = spare.take();
         self.syncer.reset_sync_count();

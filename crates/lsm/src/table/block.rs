@@ -13,7 +13,7 @@ use crate::lookup::{Found, Lookup};
 use crate::memory::release_if_large;
 
 /// A block up to this size is read whole. A larger one holds a large value, which is read only if
-/// it is wanted.
+/// it is wanted. Such a block is never cached.
 pub(super) const MAX_WHOLE_READ: u64 = 128 << 10;
 
 /// Where a block is: its table, the partition within that, and its number within the partition.
@@ -62,7 +62,8 @@ impl ReadBuffer {
         table.read(range.start, self.claim(range))
     }
 
-    /// Room for the bytes of `range`, which the caller fills in.
+    /// Room for the bytes of `range`, which the caller fills in. Claiming the same range again
+    /// returns those bytes.
     fn claim(&mut self, range: Range<u64>) -> &mut [u8] {
         let len = (range.end - range.start) as usize;
         if self.buffer.len() < len {
@@ -75,7 +76,7 @@ impl ReadBuffer {
 
 /// The buffers for reading blocks, one after another.
 #[derive(Default)]
-pub(super) struct Block {
+pub(super) struct BlockReader {
     pub(super) read_buffer: ReadBuffer,
     pub(super) keys: KeyBlock,
     /// The contents of the key block or value block that was opened last.
@@ -84,7 +85,7 @@ pub(super) struct Block {
     open_value_block: Option<u32>,
 }
 
-impl Block {
+impl BlockReader {
     /// Looks a key up in one block. The block comes from the cache if that holds it intact, and
     /// otherwise from the file.
     pub(super) fn get(
@@ -123,7 +124,9 @@ impl Block {
         lookup: &Lookup<'_>,
     ) -> Result<Option<Found>> {
         self.open_keys(location)?;
-        let Some(i) = self.keys.find(lookup.key, Stamp::value(lookup.at)) else { return Ok(None) };
+        let Some(i) = self.keys.find(lookup.key, Stamp::newest_at(lookup.at)) else {
+            return Ok(None);
+        };
         let value = self.value(location.table, location.summary, i)?.to_vec();
         self.release();
         Ok(self.keys.entry(i).map(|entry| Found { stamp: entry.stamp, value }))
@@ -179,6 +182,8 @@ impl Block {
         }
     }
 
+    /// Decrypts the key block or value block at `at` into `plain`. It reads the file if the read
+    /// buffer does not hold those bytes.
     fn open(
         &mut self,
         table: &TableFile,

@@ -7,7 +7,7 @@ use authcrypto::{Kind, MacKey, Sealer};
 use super::filter::Filter;
 use super::index::{IndexBuilder, Span};
 use super::key_block::{KeyBlock, KeyBlockBuilder};
-use super::{TableMeta, Tables, header_footer, sealed_block};
+use super::{TableContext, TableMeta, header_footer, sealed_block};
 use crate::key::{KeyRange, MAX_SEQUENCE, Sequence, Stamp, common_prefix_len, successor};
 use crate::range_delete::RangeDelete;
 use crate::storage::{AppendFile, FileName};
@@ -28,7 +28,7 @@ pub(crate) struct Layout {
 }
 
 pub(crate) struct TableBuilder {
-    shared: Arc<Tables>,
+    shared: Arc<TableContext>,
     layout: Layout,
     file: Box<dyn AppendFile>,
     sealer: Sealer,
@@ -57,13 +57,17 @@ impl TableBuilder {
     /// The memory that one builder needs.
     pub(crate) const MEMORY: usize = 2 * WRITE_SIZE;
 
-    pub(crate) fn create(shared: &Arc<Tables>, name: FileName, layout: Layout) -> Result<Self> {
+    pub(crate) fn create(
+        shared: &Arc<TableContext>,
+        name: FileName,
+        layout: Layout,
+    ) -> Result<Self> {
         Self::new(shared, shared.directory.create(name)?, name, layout)
     }
 
     /// Writes to `file`, which is new and empty, wherever that is.
     pub(crate) fn new(
-        shared: &Arc<Tables>,
+        shared: &Arc<TableContext>,
         file: Box<dyn AppendFile>,
         name: FileName,
         layout: Layout,
@@ -283,7 +287,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let options = Options::default().suite(Suite::Tweezer).memory_budget(8 << 20);
         let db = Db::create(dir.path(), &RootKey::from_bytes([7; 32]), options).unwrap();
-        let shared = db.engine().tree().tables();
+        let shared = db.engine().tree().table_context();
         let name = db.engine().tree().new_name(FileKind::Table);
         let layout = Layout { block_size: 1024, compression: Compression::None };
         let mut builder = TableBuilder::create(shared, name, layout).unwrap();

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::block::{Block, BlockLocation};
+use super::block::{BlockLocation, BlockReader};
 use super::index::{Partition, Summary};
-use super::{Purpose, Run, RunCursor, Table, TableMeta, Tables};
+use super::{Purpose, Run, RunCursor, Table, TableContext, TableMeta};
 use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange};
 use crate::memory::{BlockCache, Pool, Region};
@@ -19,7 +19,7 @@ impl Table {
         filter_seed: u64,
         meta: Arc<TableMeta>,
     ) -> Result<Arc<Self>> {
-        let shared = Tables {
+        let shared = TableContext {
             directory,
             suite,
             filter_seed,
@@ -92,7 +92,7 @@ impl Table {
 }
 
 fn read_block(location: &BlockLocation<'_>) -> Result<()> {
-    let mut block = Block::default();
+    let mut block = BlockReader::default();
     block.open_keys(location)?;
     block
         .keys

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::block::{Block, BlockLocation, MAX_WHOLE_READ};
+use super::block::{BlockLocation, BlockReader, MAX_WHOLE_READ};
 use super::index::{Partition, Span, Summary};
 use super::{Run, Table};
 use crate::Result;
@@ -37,7 +37,7 @@ pub(crate) struct RunCursor {
     partitions: Range<usize>,
     partition: Option<Arc<Partition>>,
     blocks: Range<usize>,
-    block: Block,
+    block: BlockReader,
     entries: Range<usize>,
     /// The current entry, and those that are yielded after it in the block's own order.
     current: Range<usize>,
@@ -65,7 +65,7 @@ impl RunCursor {
             partitions: 0..0,
             partition: None,
             blocks: 0..0,
-            block: Block::default(),
+            block: BlockReader::default(),
             entries: 0..0,
             current: 0..0,
             read_ahead: if purpose == Purpose::FullRead { MAX_READ_AHEAD } else { 0 },

@@ -11,7 +11,7 @@ use crate::storage::{Directory, File, Trash};
 use crate::{Error, Result};
 
 /// What all tables of a store share.
-pub(crate) struct Tables {
+pub(crate) struct TableContext {
     pub(crate) directory: Directory,
     pub(crate) suite: Suite,
     /// The seed of the key hash. It is secret, so that no one can choose keys that defeat the
@@ -23,7 +23,7 @@ pub(crate) struct Tables {
     pub(crate) trash: Trash,
 }
 
-impl Tables {
+impl TableContext {
     /// The one hash of a key that all filters use.
     #[inline]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
@@ -34,12 +34,12 @@ impl Tables {
 /// The file of one table. It is opened on demand, and closed when too many others are open.
 pub(crate) struct TableFile {
     pub(crate) meta: Arc<TableMeta>,
-    pub(super) shared: Arc<Tables>,
+    pub(super) shared: Arc<TableContext>,
     handle: Slots<(File, Charge)>,
 }
 
 impl TableFile {
-    pub(super) fn new(meta: Arc<TableMeta>, shared: &Arc<Tables>) -> Self {
+    pub(super) fn new(meta: Arc<TableMeta>, shared: &Arc<TableContext>) -> Self {
         Self { meta, shared: Arc::clone(shared), handle: Slots::new(1) }
     }
 

@@ -31,11 +31,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use self::block::{Block, BlockLocation};
+use self::block::{BlockLocation, BlockReader};
 pub(crate) use self::builder::{Layout, TableBuilder};
 pub(crate) use self::cursor::{Purpose, RunCursor};
 pub(crate) use self::fences::Fences;
-pub(crate) use self::file::{TableFile, Tables};
+pub(crate) use self::file::{TableContext, TableFile};
 use self::index::{Partition, Summary};
 pub(crate) use self::meta::TableMeta;
 pub(crate) use self::run::Run;
@@ -55,7 +55,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(meta: Arc<TableMeta>, shared: &Arc<Tables>) -> Arc<Self> {
+    pub(crate) fn new(meta: Arc<TableMeta>, shared: &Arc<TableContext>) -> Arc<Self> {
         let file = TableFile::new(meta, shared);
         Arc::new(Self { file, summary: Slots::new(1), obsolete: AtomicBool::new(false) })
     }
@@ -124,9 +124,9 @@ impl Drop for Table {
 }
 
 fn get_in_block(location: &BlockLocation<'_>, lookup: &Lookup<'_>) -> Result<Option<Found>> {
-    thread_local!(static BLOCK: RefCell<Block> = RefCell::default());
+    thread_local!(static BLOCK: RefCell<BlockReader> = RefCell::default());
     // The thread's buffers are gone if this runs in another thread-local's destructor.
     BLOCK
         .try_with(|block| block.borrow_mut().get(location, lookup))
-        .unwrap_or_else(|_| Block::default().get(location, lookup))
+        .unwrap_or_else(|_| BlockReader::default().get(location, lookup))
 }

@@ -63,7 +63,7 @@ impl State {
         let mut batch = WriteBatch::default();
         batch.push(Operation::Put { key: &key, value: record });
         batch.store_log_position(options.log_position);
-        let charge = memory.keep(&manager.tree.tables().memory, locks.memory())?;
+        let charge = memory.keep(&manager.tree.table_context().memory, locks.memory())?;
         let durability = match options.durability {
             Durability::Buffered => Durability::Synced,
             stronger => stronger,
@@ -118,7 +118,7 @@ impl TransactionManager {
             for (span, mode) in listed {
                 locks.impose(span, mode);
             }
-            let charge = self.tree.tables().memory.charge(rounded(locks.memory()));
+            let charge = self.tree.table_context().memory.charge(rounded(locks.memory()));
             slots.insert(scan.last_key.clone(), Arc::new(Slot::new(Some((locks, charge)))));
         }
         Ok(slots)

@@ -44,7 +44,7 @@ impl State {
         options: TransactionOptions,
     ) -> Result<Self> {
         manager.health.check_readable()?;
-        let mut memory = Memory::new(&manager.tree.tables().memory, options.outside_budget)?;
+        let mut memory = Memory::new(&manager.tree.table_context().memory, options.outside_budget)?;
         if options.is_replicated {
             memory.lift_limit();
         }

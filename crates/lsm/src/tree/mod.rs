@@ -1,6 +1,7 @@
 //! The LSM tree of an open store: its MANIFEST, its current view, and how much of it is visible.
 //!
-//! - The view changes only under the MANIFEST's lock, and only after the change is durable.
+//! - The view changes only under the MANIFEST's lock, and only after the change is durable. While
+//!   the store opens, closes or moves onto new files, its next MANIFEST makes all changes durable.
 //! - Readers take no lock. They load the view, and then the visible sequence number.
 
 mod hints;
@@ -27,7 +28,7 @@ use crate::memory::HostMemory;
 use crate::memtable::{Footprint, MemTable};
 use crate::signal::Signal;
 use crate::storage::{Directory, FileKind, FileName, Trash};
-use crate::table::{Layout, Tables};
+use crate::table::{Layout, TableContext};
 use crate::version::{Change, Manifest, Version};
 use crate::{Error, Result};
 
@@ -45,7 +46,7 @@ pub(crate) struct Tree {
     instance: u64,
     layout: Layout,
     memtable_size: usize,
-    tables: Arc<Tables>,
+    table_context: Arc<TableContext>,
     host_memory: Option<Arc<HostMemory>>,
     health: Arc<Health>,
     signal: Arc<Signal>,
@@ -55,7 +56,7 @@ impl Tree {
     /// Makes a tree of the MANIFEST's tables and an empty MemTable.
     pub(crate) fn new(
         manifest: Manifest,
-        tables: Arc<Tables>,
+        table_context: Arc<TableContext>,
         host_memory: Option<Arc<HostMemory>>,
         config: &Config,
         health: Arc<Health>,
@@ -68,7 +69,7 @@ impl Tree {
         let view = View {
             active: Arc::new(active),
             frozen: Vec::new(),
-            version: Arc::new(Version::default().next(state, &tables)?),
+            version: Arc::new(Version::default().next(state, &table_context)?),
             generation: 0,
         };
         Ok(Self {
@@ -81,7 +82,7 @@ impl Tree {
             layout: Layout { block_size: config.block_size, compression: state.compression },
             memtable_size: config.memtable_size,
             manifest: Mutex::new(manifest),
-            tables,
+            table_context,
             host_memory,
             health,
             signal,
@@ -125,16 +126,16 @@ impl Tree {
     }
 
     #[inline]
-    pub(crate) fn tables(&self) -> &Arc<Tables> {
-        &self.tables
+    pub(crate) fn table_context(&self) -> &Arc<TableContext> {
+        &self.table_context
     }
 
     pub(crate) fn directory(&self) -> &Directory {
-        &self.tables.directory
+        &self.table_context.directory
     }
 
     pub(crate) fn trash(&self) -> &Trash {
-        &self.tables.trash
+        &self.table_context.trash
     }
 
     #[inline]
@@ -159,10 +160,11 @@ impl Tree {
     /// Adds a commit to `memtable`, which has room for it. It is not visible yet.
     #[inline]
     pub(crate) fn apply(&self, memtable: &MemTable, commit: &Commit<'_>) -> Result<()> {
-        memtable.apply(commit.first, commit.operations(), |key| self.tables.hash(key))
+        memtable.apply(commit.first, commit.operations(), |key| self.table_context.hash(key))
     }
 
-    /// Makes `changes` durable, and only then shows them, and `edit`, to readers.
+    /// Makes `changes` durable, and only then shows them, and `edit`, to readers. It then wakes the
+    /// background threads, which may now have a MemTable to flush or tables to merge.
     pub(crate) fn install(&self, changes: Vec<Change>, edit: impl FnOnce(&mut View)) -> Result<()> {
         let mut manifest = self.manifest.lock();
         let old = self.view.load_full();
@@ -170,7 +172,7 @@ impl Tree {
         if !changes.is_empty() {
             let placed = changes.iter().filter_map(Change::placed_file).collect();
             self.record(&mut manifest, changes).inspect_err(|_| manifest.note_unnamed(placed))?;
-            let version = old.version.next(&manifest.state, &self.tables);
+            let version = old.version.next(&manifest.state, &self.table_context);
             view.version = Arc::new(version.map_err(|cause| self.health.halt(&cause))?);
             self.manifest_len.store(manifest.state.encoded_len(), Relaxed);
             if !manifest.is_detached() {

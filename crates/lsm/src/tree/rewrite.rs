@@ -10,7 +10,7 @@ use crate::config::{KeyFile, Witnesses};
 use crate::freshness::Lineage;
 use crate::key::Sequence;
 use crate::storage::{FileKind, FileName};
-use crate::version::{Change, Log};
+use crate::version::{Change, LogMeta};
 
 /// What a key rotation changes in the MANIFEST.
 pub(crate) struct KeyChange<'a> {
@@ -18,7 +18,7 @@ pub(crate) struct KeyChange<'a> {
     pub(crate) heartbeat_key: &'a Secret,
     /// The open log, which is empty, and so can be dropped with its key.
     pub(crate) old_log: FileName,
-    pub(crate) new_log: Log,
+    pub(crate) new_log: LogMeta,
 }
 
 impl Tree {
@@ -28,7 +28,7 @@ impl Tree {
     }
 
     /// Starts a MANIFEST that names no log but `log`. Tables hold every commit up to `flushed`.
-    pub(crate) fn start_manifest(&self, log: &Log, flushed: Sequence) -> Result<()> {
+    pub(crate) fn start_manifest(&self, log: &LogMeta, flushed: Sequence) -> Result<()> {
         let mut manifest = self.manifest.lock();
         self.health.check_not_failed()?;
         manifest.drop_logs_but(log.name);

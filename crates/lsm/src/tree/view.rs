@@ -12,7 +12,7 @@ use crate::version::Version;
 const STOP_AT: usize = 36;
 
 /// All that a reader needs, swapped as one, like RocksDB's `SuperVersion`. Each field holds newer
-/// versions than those after it.
+/// writes than those after it.
 #[derive(Clone)]
 pub(crate) struct View {
     pub(crate) active: Arc<MemTable>,
@@ -43,7 +43,7 @@ impl View {
     }
 
     pub(crate) fn has_room_in_level_zero(&self) -> bool {
-        self.version.level_zero_len() < STOP_AT
+        self.version.level_zero_backlog() < STOP_AT
     }
 
     /// Asks each source from the newest to the oldest, until one knows of the key.

@@ -131,7 +131,10 @@ impl Manifest {
     }
 
     /// Makes `changes` durable, all or none, and applies them. The files that they name must
-    /// already be synced.
+    /// already be synced. The directory is synced first, so that a crash cannot lose their names.
+    ///
+    /// While the MANIFEST is detached, the changes apply only in memory. They become durable with
+    /// the next MANIFEST.
     pub(crate) fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
         if let Some(writer) = &mut self.writer {
             let mut record = Zeroizing::new(Vec::with_capacity(512 * changes.len()));

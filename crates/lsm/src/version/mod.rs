@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use self::manifest::Manifest;
-pub(crate) use self::state::{BOTTOM, Change, Identity, LEVELS, Log, State};
+pub(crate) use self::state::{BOTTOM, Change, Identity, LEVELS, LogMeta, State};
 use crate::Result;
 use crate::key::KeyRange;
-use crate::table::{Run, Table, Tables};
+use crate::table::{Run, Table, TableContext};
 
 /// The tables at one moment.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub(crate) struct Version {
 
 impl Version {
     /// The version that `state` describes. It shares the tables that stay, and retires the rest.
-    pub(crate) fn next(&self, state: &State, shared: &Arc<Tables>) -> Result<Self> {
+    pub(crate) fn next(&self, state: &State, shared: &Arc<TableContext>) -> Result<Self> {
         let mut old: BTreeMap<_, _> = self.tables().map(|table| (table.meta.name, table)).collect();
         let mut levels = BTreeMap::<_, Vec<_>>::new();
         for (name, (level, meta)) in &state.tables {
@@ -71,7 +71,7 @@ impl Version {
     }
 
     /// How far the compaction of level 0 is behind, in sub-levels. See [`level_zero::backlog`].
-    pub(crate) fn level_zero_len(&self) -> usize {
+    pub(crate) fn level_zero_backlog(&self) -> usize {
         self.backlog
     }
 }

@@ -39,9 +39,9 @@ impl Identity {
     }
 }
 
-/// A write-ahead log that holds commits which no table holds yet.
+/// What the MANIFEST records of a write-ahead log, which holds commits that no table holds yet.
 #[derive(Clone)]
-pub(crate) struct Log {
+pub(crate) struct LogMeta {
     pub(crate) name: FileName,
     pub(crate) key: Secret,
     /// The log's exact end and last sequence number, once it has been synced and the next log has
@@ -61,7 +61,7 @@ pub(crate) struct State {
     /// Tables hold every commit up to here, and the logs go on from the next.
     pub(crate) flushed: Sequence,
     /// The live write-ahead logs, oldest first.
-    pub(crate) logs: Vec<Log>,
+    pub(crate) logs: Vec<LogMeta>,
     /// The live tables, each with its level.
     pub(crate) tables: BTreeMap<FileName, (usize, Arc<TableMeta>)>,
 }
@@ -71,7 +71,7 @@ pub(crate) enum Change {
     PlaceTable(usize, Arc<TableMeta>),
     RemoveTable(FileName),
     /// Adds a log, or records its end.
-    PlaceLog(Log),
+    PlaceLog(LogMeta),
     /// Records that tables hold every commit up to this one, and drops the logs that end at or
     /// before it.
     Flushed(Sequence),
@@ -208,7 +208,7 @@ impl Change {
                 out.push(2);
                 name.encode(out);
             }
-            Self::PlaceLog(Log { name, key, end }) => {
+            Self::PlaceLog(LogMeta { name, key, end }) => {
                 out.push(if end.is_none() { 3 } else { 4 });
                 name.encode(out);
                 out.extend(key.expose());
@@ -237,7 +237,7 @@ impl Change {
                 Self::PlaceTable(level, Arc::new(TableMeta::decode(input)?))
             }
             2 => Self::RemoveTable(FileName::decode(input, FileKind::Table)?),
-            kind @ (3 | 4) => Self::PlaceLog(Log {
+            kind @ (3 | 4) => Self::PlaceLog(LogMeta {
                 name: FileName::decode(input, FileKind::Wal)?,
                 key: Secret::from_bytes(input.array()?),
                 end: match kind {

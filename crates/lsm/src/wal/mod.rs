@@ -5,6 +5,7 @@
 
 mod delay;
 
+use std::io::ErrorKind::{AlreadyExists, TimedOut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -22,7 +23,7 @@ use crate::memtable::Footprint;
 use crate::space::DiskSpace;
 use crate::storage::{FileKind, FileName};
 use crate::tree::Tree;
-use crate::version::{Change, Log};
+use crate::version::{Change, LogMeta};
 use crate::{Error, Result};
 
 /// The log is synced in the background each time it has grown this much, so that little is left
@@ -46,7 +47,7 @@ pub(crate) struct CommitLog {
 
 /// One log file that is open for appending.
 pub(crate) struct Wal {
-    log: Log,
+    meta: LogMeta,
     writer: hashchain::Writer,
     /// The last sequence number that was offered to it, whether that commit succeeded or not.
     last_offered: Sequence,
@@ -91,25 +92,33 @@ impl CommitLog {
     /// Creates and syncs an empty log, which the MANIFEST must name before it is used.
     pub(crate) fn create(&self) -> Result<Wal> {
         let directory = self.tree.directory();
-        let log =
-            Log { name: self.tree.new_name(FileKind::Wal), key: Secret::random()?, end: None };
-        let writer = directory.create_log(log.name, &log.key)?;
-        let synced = writer.sync().map_err(|cause| Error::in_log(log.name, cause));
-        synced.map_err(|cause| directory.abandon(log.name, cause))?;
-        Ok(Wal { log, writer, last_offered: 0, record: Vec::new(), delay: Delay::default() })
+        let name = self.tree.new_name(FileKind::Wal);
+        let meta = LogMeta { name, key: Secret::random()?, end: None };
+        let writer = directory.create_log(name, &meta.key).and_then(|writer| {
+            writer.sync().map_err(|cause| Error::in_log(name, cause))?;
+            Ok(writer)
+        });
+        // Each write that follows tries again, and must not leave one more file behind. But a name
+        // that was taken is not this store's to free, and in an outage a removal would only wait.
+        let writer = writer.inspect_err(|cause| {
+            if !matches!(cause.io_kind(), Some(AlreadyExists | TimedOut)) {
+                directory.discard(name);
+            }
+        })?;
+        Ok(Wal { meta, writer, last_offered: 0, record: Vec::new(), delay: Delay::default() })
     }
 
     /// Has syncs go to `next`, which the MANIFEST names. The caller then puts it in place of the
     /// open log.
     pub(crate) fn attach(&self, next: &Wal) {
-        self.syncer.attach(next.log.name, next.writer.syncer());
+        self.syncer.attach(next.meta.name, next.writer.syncer());
     }
 
     /// Appends the record that `wal` has been given, whose commits end at `last`.
     #[inline]
     pub(crate) fn append(&self, wal: &mut Wal, last: Sequence, sync: bool) -> Result<()> {
         wal.last_offered = last;
-        let name = wal.log.name;
+        let name = wal.meta.name;
         let before = wal.writer.end().len;
         if !wal.record.is_empty() {
             wal.writer.append(&wal.record).map_err(|cause| Error::in_log(name, cause))?;
@@ -139,11 +148,11 @@ impl CommitLog {
         }
         let last = self.tree.visible();
         let synced = wal.writer.sync();
-        synced.map_err(|cause| self.health.interrupt(&Error::in_log(wal.log.name, cause)))?;
+        synced.map_err(|cause| self.health.interrupt(&Error::in_log(wal.meta.name, cause)))?;
         self.syncer.note_synced(last);
         let next = self.space.with_room(|| self.create())?;
-        let ended = Log { end: Some((wal.writer.end(), last)), ..wal.log.clone() };
-        let changes = vec![Change::PlaceLog(ended), Change::PlaceLog(next.log.clone())];
+        let ended = LogMeta { end: Some((wal.writer.end(), last)), ..wal.meta.clone() };
+        let changes = vec![Change::PlaceLog(ended), Change::PlaceLog(next.meta.clone())];
         self.tree.install(changes, |view| view.freeze(memtable))?;
         self.attach(&next);
         *wal = next;
@@ -164,7 +173,7 @@ impl CommitLog {
 
     /// The name of the open log, and an end up to which it can be read back.
     pub(crate) fn readable_end(&self) -> Result<Option<(FileName, hashchain::End)>> {
-        let open = self.lock().as_ref().map(|wal| (wal.log.name, wal.writer.end()));
+        let open = self.lock().as_ref().map(|wal| (wal.meta.name, wal.writer.end()));
         // On remote storage, a log's end is only in this process until it is synced.
         if self.tree.directory().is_remote && open.is_some() {
             self.syncer.sync()?;
@@ -175,8 +184,8 @@ impl CommitLog {
 
 impl Wal {
     /// What the MANIFEST records of this log.
-    pub(crate) fn entry(&self) -> &Log {
-        &self.log
+    pub(crate) fn meta(&self) -> &LogMeta {
+        &self.meta
     }
 
     pub(crate) fn last_offered(&self) -> Sequence {
@@ -200,6 +209,6 @@ impl Wal {
 
     /// Syncs what was appended for the last time, as the log is being left behind.
     pub(crate) fn give_up(&self) -> Result<()> {
-        self.writer.give_up().map_err(|cause| Error::in_log(self.log.name, cause))
+        self.writer.give_up().map_err(|cause| Error::in_log(self.meta.name, cause))
     }
 }

@@ -12,7 +12,7 @@ use crate::memtable::Footprint;
 use crate::tree::Tree;
 use crate::wal::Wal;
 
-/// From this many sub-levels in level 0, writers are slowed, more with each further one.
+/// Above this many sub-levels in level 0, writers are slowed, more with each further one.
 const SLOW_AT: usize = 20;
 /// On remote storage each sync is an object, which recovery must fetch. So a log ends after this
 /// many.
@@ -44,11 +44,11 @@ impl WriteController {
     /// Returns once the active MemTable has room for `footprint`.
     pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
         let view = self.tree.view();
-        let backlog = view.version.level_zero_len().saturating_sub(SLOW_AT);
+        let excess = view.version.level_zero_backlog().saturating_sub(SLOW_AT);
         let has_room = view.active.has_room(footprint);
         drop(view);
-        if backlog > 0 && !self.config.manual {
-            self.slow_down(wal, footprint, backlog);
+        if excess > 0 && !self.config.manual {
+            self.slow_down(wal, footprint, excess);
         }
         let is_log_long = self.config.is_remote && self.syncer.sync_count() >= MAX_REMOTE_SYNCS;
         if has_room && !is_log_long { Ok(()) } else { self.switch_memtable(wal, footprint) }
@@ -56,11 +56,11 @@ impl WriteController {
 
     /// Delays the writer in proportion to its bytes. As the backlog grows, the rate falls smoothly
     /// from 1 GB/s to about 5 MB/s.
-    fn slow_down(&self, wal: &mut Wal, footprint: Footprint, backlog: usize) {
-        let delay = Duration::from_nanos((footprint.size() * backlog * backlog) as u64);
+    fn slow_down(&self, wal: &mut Wal, footprint: Footprint, excess: usize) {
+        let delay = Duration::from_nanos((footprint.size() * excess * excess) as u64);
         if let Some(slept) = wal.delay().serve(delay) {
             let micros = self.count_stall(slept);
-            tracing::trace!(micros, sub_levels = SLOW_AT + backlog, "slowed writers down");
+            tracing::trace!(micros, sub_levels = SLOW_AT + excess, "slowed writers down");
         }
     }
 
@@ -68,7 +68,7 @@ impl WriteController {
     fn switch_memtable(&self, wal: &mut Wal, first: Footprint) -> Result<()> {
         let start = Instant::now();
         let view = self.tree.view();
-        let sub_levels = view.version.level_zero_len();
+        let sub_levels = view.version.level_zero_backlog();
         let waits_for_flush = !view.frozen.is_empty();
         if !view.has_room_in_level_zero() {
             tracing::info!(sub_levels, "writes are stalled until compaction has caught up");

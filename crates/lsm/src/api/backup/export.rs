@@ -136,7 +136,8 @@ fn table_of(
 ) -> Result<Option<(TableMeta, Vec<u8>)>> {
     let file = Buffer::default();
     let mut last_key = Vec::new();
-    let mut table = TableBuilder::new(tree.tables(), Box::new(file.clone()), name, tree.layout())?;
+    let mut table =
+        TableBuilder::new(tree.table_context(), Box::new(file.clone()), name, tree.layout())?;
     memtable.for_each(|key, stamp, value| {
         if key == last_key {
             return Ok(());

@@ -50,7 +50,7 @@ impl Assessment {
         let term = check_target(&directory, &listing, &key, &options)?;
         let mut assembly = Assembly::begin(&directory, &listing, &key, FileKind::Salvaging, term)?;
 
-        let source = self.engine.tree().tables();
+        let source = self.engine.tree().table_context();
         let identity = Identity::generate(key.store(), source.suite)?;
         // The tables' filters are made with the damaged store's seed.
         let identity = Identity { filter_seed: source.filter_seed, ..identity };
@@ -91,8 +91,13 @@ impl Assessment {
         check_empty()?;
         let mut lineage = tree.with_manifest(|manifest| manifest.state.lineage.clone());
         let resumed = lineage.accept_loss(None, self.engine.tree().visible())?;
-        let create =
-            || TableBuilder::create(tree.tables(), tree.new_name(FileKind::Table), tree.layout());
+        let create = || {
+            TableBuilder::create(
+                tree.table_context(),
+                tree.new_name(FileKind::Table),
+                tree.layout(),
+            )
+        };
         let (tables, count) = self.write_tables(resumed, target.config().table_size, create)?;
         {
             let _no_writer = target.log().lock();

@@ -159,7 +159,7 @@ fn staleness(
 impl Assessment {
     /// The damaged store's suite.
     pub fn suite(&self) -> Suite {
-        self.engine.tree().tables().suite
+        self.engine.tree().table_context().suite
     }
 
     fn keyspace_names(&self) -> Result<BTreeMap<u32, String>> {
