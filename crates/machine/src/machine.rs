@@ -116,12 +116,14 @@ impl Machine {
                 Ok(Applied::done(committer.drop_keyspace(&name)?))
             }
             Action::GrantAccess(GrantAccess { client, label, grant }) => {
+                rights.require_store_admin()?;
                 let client = command::client_id(&client)?;
                 self.rights
                     .grant(&self.db, committer, principal, client, label, grant)
                     .map(Applied::done)
             }
             Action::RevokeAccess(client) => {
+                rights.require_store_admin()?;
                 let client = command::client_id(&client)?;
                 self.rights.revoke(&self.db, committer, principal, client).map(Applied::done)
             }

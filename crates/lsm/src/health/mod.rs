@@ -5,6 +5,7 @@
 //!   outage of remote storage. It ends that by itself, by moving onto new files.
 //! - A store that is *out of space* refuses new data, and still takes deletes.
 
+mod panic_guard;
 mod shortage;
 
 use std::io;

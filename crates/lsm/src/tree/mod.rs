@@ -189,6 +189,7 @@ impl Tree {
     /// Appends `changes` to the MANIFEST, or to a new one if that has grown too long. A failure is
     /// recorded before the lock is released, because either of two files may then be the MANIFEST.
     fn record(&self, manifest: &mut Manifest, changes: Vec<Change>) -> Result<()> {
+        let _guard = self.health.halt_on_panic();
         self.health.check_not_failed()?;
         if manifest.is_detached() && !changes.iter().all(Change::can_wait) {
             return Err(self.health.interruption().unwrap_or_else(Error::closed));

@@ -30,6 +30,7 @@ impl Tree {
     /// Starts a MANIFEST that names no log but `log`. Tables hold every commit up to `flushed`.
     pub(crate) fn start_manifest(&self, log: &LogMeta, flushed: Sequence) -> Result<()> {
         let mut manifest = self.manifest.lock();
+        let _guard = self.health.halt_on_panic();
         self.health.check_not_failed()?;
         manifest.drop_logs_but(log.name);
         manifest.state.apply(Change::Flushed(flushed));
@@ -41,6 +42,7 @@ impl Tree {
     /// files that it has set free.
     pub(crate) fn save_state(&self) -> Result<Vec<FileName>> {
         let mut manifest = self.manifest.lock();
+        let _guard = self.health.halt_on_panic();
         self.health.check_not_failed()?;
         manifest.supersede(self.new_name(FileKind::Manifest))?;
         manifest.detach();
@@ -91,6 +93,7 @@ impl Tree {
     ) -> Result<FileName> {
         let KeyChange { key, heartbeat_key, old_log, new_log } = change;
         let mut manifest = self.manifest.lock();
+        let _guard = self.health.halt_on_panic();
         self.health.check_not_failed()?;
         self.health.check_not_interrupted()?;
         manifest.state.logs.retain(|log| log.name != old_log);
@@ -127,6 +130,7 @@ impl Tree {
         last: Sequence,
     ) -> Result<()> {
         let mut manifest = self.manifest.lock();
+        let _guard = self.health.halt_on_panic();
         manifest.state.lineage = lineage;
         tables.into_iter().for_each(|table| manifest.state.apply(table));
         manifest.state.apply(Change::Flushed(last));

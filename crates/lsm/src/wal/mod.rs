@@ -5,7 +5,7 @@
 
 mod delay;
 
-use std::io::ErrorKind::{AlreadyExists, TimedOut};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -94,16 +94,16 @@ impl CommitLog {
         let directory = self.tree.directory();
         let name = self.tree.new_name(FileKind::Wal);
         let meta = LogMeta { name, key: Secret::random()?, end: None };
-        let writer = directory.create_log(name, &meta.key).and_then(|writer| {
-            writer.sync().map_err(|cause| Error::in_log(name, cause))?;
-            Ok(writer)
-        });
-        // Each write that follows tries again, and must not leave one more file behind. But a name
-        // that was taken is not this store's to free, and in an outage a removal would only wait.
-        let writer = writer.inspect_err(|cause| {
-            if !matches!(cause.io_kind(), Some(AlreadyExists | TimedOut)) {
+        let file = directory.create(name)?;
+        let writer = hashchain::Writer::create(file, &meta.key, &name.to_string());
+        let writer = writer.and_then(|writer| writer.sync().map(|()| writer)).map_err(|cause| {
+            let error = Error::in_log(name, cause);
+            // Each write that follows tries again, and must not leave one more file behind. But in
+            // an outage of remote storage, a removal would only keep the writers waiting.
+            if error.io_kind() != Some(io::ErrorKind::TimedOut) {
                 directory.discard(name);
             }
+            error
         })?;
         Ok(Wal { meta, writer, last_offered: 0, record: Vec::new(), delay: Delay::default() })
     }

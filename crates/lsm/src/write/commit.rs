@@ -6,7 +6,6 @@
 //!   visible before its witness round, and only its acknowledgement waits for that.
 //! - After a failed write or sync, nothing more is acknowledged until the store is on new files.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use super::admission::{Admission, too_many_deletes};
@@ -172,27 +171,17 @@ impl Writer {
         self.controller.stall_micros()
     }
 
-    /// Commits a group under the log's lock.
-    ///
-    /// A panic, such as one in a program's own storage, may leave the group in the log and not
-    /// visible. So it halts the store before the next leader can reuse the sequence numbers.
+    /// Commits a group. One that fails for space is tried again, or refused, once that attempt is
+    /// undone.
     fn commit(&self, group: &mut [Request]) -> Result<()> {
         let mut wal = self.log.lock();
-        let committed =
-            catch_unwind(AssertUnwindSafe(|| self.commit_with_retries(&mut wal, group)));
-        committed.unwrap_or_else(|panic| {
-            self.health.halt(&Error::new(ErrorKind::Io, "a writer panicked during its commit"));
-            resume_unwind(panic)
-        })
-    }
-
-    /// A group that fails for space is tried again, or refused, once that attempt is undone.
-    fn commit_with_retries(&self, wal: &mut Option<Wal>, group: &mut [Request]) -> Result<()> {
+        // After a panic the group may be in the log, and the next would get the same numbers.
+        let _guard = self.health.halt_on_panic();
         let mut tries = 0;
         loop {
-            let Err(error) = self.try_commit(wal, group) else { return Ok(()) };
+            let Err(error) = self.try_commit(&mut wal, group) else { return Ok(()) };
             let found_disk_full = self.health.is_out_of_space() && self.health.is_interrupted();
-            if !(found_disk_full && self.undo(wal).is_ok()) {
+            if !(found_disk_full && self.undo(&mut wal).is_ok()) {
                 return Err(error.naming_lack_of_space());
             }
             tries += 1;

@@ -97,8 +97,8 @@ impl RightsTable {
     ) -> Result<Position> {
         let granted = self.granted(db)?;
         let _changing = self.changing.lock();
-        // This is checked under the lock. Otherwise an admin could queue a grant to itself behind
-        // its own revocation.
+        // This is checked again under the lock. Otherwise an admin could queue a grant to itself
+        // behind its own revocation.
         self.of(db, admin)?.require_store_admin()?;
         let id = client.to_string();
         let mut others = stored_rights(db)?;

@@ -47,22 +47,28 @@ fn a_failed_append_or_sync_of_the_log_halts_the_store() {
 }
 
 #[test]
-fn a_panic_during_a_commit_halts_the_store() {
-    let is_armed = Arc::new(AtomicBool::new(false));
-    let storage = watch(&Disk::new(Platform::Posix, 0, Files::new()), {
-        let is_armed = is_armed.clone();
-        move |_, name| {
-            assert!(!(name.ends_with(".wal") && is_armed.swap(false, Relaxed)), "as planned");
-            Ok(())
-        }
-    });
-    let options = Options::default().memtable_size(64 << 10).manual_background();
-    let db = Db::create_in(storage, &RootKey::from_bytes([7; 32]), options).unwrap();
-    is_armed.store(true, Relaxed);
-    let fill = || (0..100).try_for_each(|key| db.put([key], [0; 1000]).map(drop));
-    assert!(catch_unwind(AssertUnwindSafe(fill)).is_err());
-    assert_eq!(kind(db.put("later", "")), Some(ErrorKind::WritesHalted));
-    assert!(db.get([0]).unwrap().is_some());
+fn a_panic_during_a_commit_or_a_change_of_the_manifest_halts_the_store() {
+    let fill: fn(&Db) = |db| (0..100).for_each(|key| _ = db.put([key], [0; 1000]).unwrap());
+    let flush: fn(&Db) = |db| db.flush().unwrap();
+    // A commit creates the next log, and the directory is synced for each change of the MANIFEST.
+    for (work, panics_in) in [(fill, "create"), (flush, "sync")] {
+        let is_armed = Arc::new(AtomicBool::new(false));
+        let storage = watch(&Disk::new(Platform::Posix, 0, Files::new()), {
+            let is_armed = is_armed.clone();
+            move |call, name| {
+                let is_due = call == panics_in && (name.is_empty() || name.ends_with(".wal"));
+                assert!(!(is_due && is_armed.swap(false, Relaxed)), "as planned");
+                Ok(())
+            }
+        });
+        let options = Options::default().memtable_size(64 << 10).manual_background();
+        let db = Db::create_in(storage, &RootKey::from_bytes([7; 32]), options).unwrap();
+        db.put("earlier", "").unwrap();
+        is_armed.store(true, Relaxed);
+        assert!(catch_unwind(AssertUnwindSafe(|| work(&db))).is_err());
+        assert_eq!(kind(db.put("later", "")), Some(ErrorKind::WritesHalted), "{panics_in}");
+        assert!(db.get("earlier").unwrap().is_some());
+    }
 }
 
 #[test]
@@ -77,7 +83,8 @@ fn a_new_log_that_has_failed_is_removed() {
         let logs = names(&disk.files(), ".wal");
         disk.plan(Fault::WriteError, call);
         let error = db.flush().unwrap_err();
-        if error.to_string().contains(".wal") && db.health().is_ok() {
+        let is_new_logs = error.to_string().contains("write") && error.to_string().contains(".wal");
+        if is_new_logs && db.health().is_ok() {
             assert_eq!(names(&disk.files(), ".wal"), logs, "{error}");
             failures += 1;
         }
