@@ -159,3 +159,40 @@ fn write(db: &Db, committer: &Committer<'_>, record: &ClientAccess) -> lsm::Resu
 fn changed_nothing(error: &lsm::Error) -> bool {
     matches!(error.kind(), ErrorKind::OutOfSpace | ErrorKind::WritesHalted | ErrorKind::Io)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use lsm::{Durability, Options, RootKey};
+    use sealstone_proto::v1::Right;
+
+    use super::*;
+
+    #[test]
+    fn a_grant_that_has_queued_behind_its_senders_revocation_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let db = Db::create(&dir, &RootKey::from_bytes([7; 32]), Options::default()).unwrap();
+        let committer = db.committer(Durability::Buffered, None);
+        let table = RightsTable::default();
+        let admin = ClientId([1; 16]);
+        let make_admin = |sender| {
+            let grant = Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() };
+            table.grant(&db, &committer, sender, admin, String::new(), grant)
+        };
+        make_admin(Principal::Owner).unwrap();
+        make_admin(Principal::Client(admin)).unwrap();
+
+        std::thread::scope(|scope| {
+            let revocation = table.changing.lock();
+            let queued = scope.spawn(|| make_admin(Principal::Client(admin)));
+            // If the grant is not waiting after this pause, the test passes but shows less.
+            std::thread::sleep(Duration::from_millis(100));
+            table.granted(&db).unwrap().write().remove(&admin);
+            drop(revocation);
+            assert!(matches!(queued.join().unwrap(), Err(Error::Refused(_))));
+        });
+        let rights = table.of(&db, Principal::Client(admin)).unwrap();
+        assert!(rights.require_store_admin().is_err());
+    }
+}

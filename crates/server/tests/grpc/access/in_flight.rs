@@ -1,10 +1,9 @@
 //! Writes that were begun under rights which have since changed.
 
 use sealstone_client::{Grant, KeyRange, Reason, Right, TransactionOptions};
-use tokio::task::JoinSet;
 
 use super::Site;
-use crate::fixture::{eventually, refusal, soon};
+use crate::fixture::{eventually, refusal};
 
 #[tokio::test]
 async fn a_prepared_write_commits_only_under_the_rights_of_now() {
@@ -74,31 +73,4 @@ async fn no_write_lands_after_the_revocation_of_its_right_has_returned() {
     };
     let (_, at_revocation, ()) = tokio::join!(write, revoke, unlock);
     assert_eq!(site.fixture.db().get("k").unwrap(), at_revocation);
-}
-
-#[tokio::test]
-async fn an_admin_that_keeps_granting_itself_rights_stays_revoked() {
-    let site = Site::new();
-    let owner = site.owner().await;
-    for _ in 0..5 {
-        let who = site.client_with(Right::Admin, None, "").await;
-        let admin = site.connect(&who).await;
-        let (granted, mut has_granted) = tokio::sync::watch::channel(0);
-        let mut granting = JoinSet::new();
-        for _ in 0..16 {
-            let admin = admin.clone();
-            let certificate = who.certificate.clone();
-            let granted = granted.clone();
-            let grant = Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() };
-            granting.spawn(async move {
-                while admin.grant(&certificate, "", grant.clone()).await.is_ok() {
-                    granted.send_modify(|count| *count += 1);
-                }
-            });
-        }
-        drop(soon("the admin grants", has_granted.wait_for(|&count| count > 20)).await.unwrap());
-        owner.revoke(&who.certificate).await.unwrap();
-        assert_eq!(refusal(admin.get("k").await), Reason::PermissionDenied);
-        granting.join_all().await;
-    }
 }
