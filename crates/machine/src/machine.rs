@@ -61,8 +61,8 @@ impl Machine {
     ///
     /// # Errors
     ///
-    /// A [refusal](Error::is_refusal), after which a replicated command's position is stored all the
-    /// same. Or a fault of this store, after which it is not.
+    /// A [refusal](Error::is_refusal), after which a replicated command's position is stored all
+    /// the same. Or a fault of this store, after which it is not.
     pub fn apply(&self, command: Command, context: Context) -> Result<Applied> {
         match context {
             Context::Replicated(position) => self.apply_at(position, command),

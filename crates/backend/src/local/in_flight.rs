@@ -2,8 +2,8 @@
 //!
 //! Commands are applied side by side, and one may wait for a lock after its rights were checked.
 //! A change of its client's rights is answered only once that command has ended, so no write lands
-//! after the revocation of its right has returned. The wait is limited to [`LONGEST_WAIT`], so that a
-//! client cannot hold up its own revocation.
+//! after the revocation of its right has returned. The wait is limited to [`LONGEST_WAIT`], so that
+//! a client cannot hold up its own revocation.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -44,7 +44,7 @@ impl Locks {
         is_new
     }
 
-    /// Takes a lock at once, even if others hold a conflicting one, and says whether it is a new one.
+    /// Takes a lock at once, even if others hold a conflicting one, and says whether it is new.
     pub(super) fn impose(&mut self, span: Span, mode: Mode) -> bool {
         let is_new = self.table.impose(&span, Hold { owner: self.owner, mode });
         if is_new {
