@@ -16,7 +16,7 @@ use objects::ObjectStorage;
 use server::{EtcdSettings, Server, Transport};
 use tonic::transport::Channel;
 
-use crate::support::{S3, shared_s3};
+use crate::support::{S3, eventually, shared_s3};
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,14 +112,6 @@ impl Proxy {
             Fate::Refused
         });
         has_refused.recv_timeout(Duration::from_secs(60)).unwrap();
-    }
-}
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
-        thread::sleep(Duration::from_millis(20));
     }
 }
 

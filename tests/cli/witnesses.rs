@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use lsm::storage::{AppendFile, LocalStorage, ReadFile, Storage};
 use lsm::{Batch, Db, Durability, ErrorKind, KeyFile, Options};
 
 use crate::serve::certify;
-use crate::support::{Etcd, LOCAL, Sandbox, Workload, skip_without};
+use crate::support::{Etcd, LOCAL, Sandbox, Workload, eventually, skip_without};
 
 fn has_etcd() -> bool {
     Etcd::is_installed() || {
@@ -30,14 +29,6 @@ fn witnessed_store() -> Option<(Sandbox, [Etcd; 3])> {
     sandbox.local().run("init").ok();
     sandbox.local().run("put k old").ok();
     Some((sandbox, witnesses))
-}
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60), "it never happened that {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 #[test]

@@ -13,7 +13,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
@@ -146,4 +147,13 @@ pub fn has(program: &str) -> bool {
 /// Skips for want of a package.
 pub fn skip_without(package: &str) {
     skip(&format!("needs the package {package}"));
+}
+
+/// Waits until `holds`, and fails the test if that takes a minute.
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
 }

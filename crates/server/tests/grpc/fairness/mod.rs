@@ -196,25 +196,41 @@ async fn prepared_transactions_are_shared_out_across_a_restart_too() {
     tx.prepare("small").await.unwrap();
 }
 
-#[tokio::test]
-async fn writes_that_wait_for_a_lock_leave_threads_for_other_clients() {
+/// A write waits for a lock here for longer than any test runs.
+async fn patient_site() -> Site {
     let mut site = Site::new();
     site.fixture.stop().await;
     let patient = lsm::Options::default().lock_timeout(Duration::from_secs(600));
     site.fixture.serve(site.fixture.open("live", patient));
+    site
+}
+
+/// Sends more puts of a locked `key` than the server has threads, and waits until all arrive.
+async fn queue_puts(
+    site: &Site,
+    client: &Client,
+    key: &'static str,
+) -> JoinSet<sealstone_client::Result<()>> {
+    let mut waiting = JoinSet::new();
+    for _ in 0..200 {
+        let client = client.clone();
+        waiting.spawn(async move { client.put(key, "").await.map(drop) });
+    }
+    let have_arrived = async || site.fixture.metric("traffic_bytes").await >= 200 * (12 << 10);
+    eventually("all have arrived", have_arrived).await;
+    waiting
+}
+
+#[tokio::test]
+async fn writes_that_wait_for_a_lock_leave_threads_for_other_clients() {
+    let site = patient_site().await;
     let greedy = site.connect(&site.client_with(Right::Write, None, "").await).await;
     let next = site.connect(&site.client_with(Right::Write, None, "").await).await;
     let options = TransactionOptions::default().pessimistic(true);
     let lock = greedy.begin(options.idle_timeout(Duration::from_secs(300))).await.unwrap();
     lock.get("locked").await.unwrap();
 
-    let mut waiting = JoinSet::new();
-    for _ in 0..200 {
-        let greedy = greedy.clone();
-        waiting.spawn(async move { greedy.put("locked", "").await.map(drop) });
-    }
-    let have_arrived = async || site.fixture.metric("traffic_bytes").await >= 200 * (12 << 10);
-    eventually("all have arrived", have_arrived).await;
+    let waiting = queue_puts(&site, &greedy, "locked").await;
     soon("another client writes", next.put("free", "")).await.unwrap();
     soon("the owner grants", site.client_with(Right::Read, None, "")).await;
     lock.rollback().await;
@@ -223,10 +239,7 @@ async fn writes_that_wait_for_a_lock_leave_threads_for_other_clients() {
 
 #[tokio::test]
 async fn a_prepare_that_holds_its_locks_does_not_queue_behind_the_writes_that_wait_for_them() {
-    let mut site = Site::new();
-    site.fixture.stop().await;
-    let patient = lsm::Options::default().lock_timeout(Duration::from_secs(600));
-    site.fixture.serve(site.fixture.open("live", patient));
+    let site = patient_site().await;
     let client = site.connect(&site.client_with(Right::Write, None, "").await).await;
     let locking = TransactionOptions::default().pessimistic(true);
     let obstacle = client.begin(locking.idle_timeout(Duration::from_secs(300))).await.unwrap();
@@ -245,13 +258,7 @@ async fn a_prepare_that_holds_its_locks_does_not_queue_behind_the_writes_that_wa
         is_locked
     })
     .await;
-    let mut waiting = JoinSet::new();
-    for _ in 0..200 {
-        let client = client.clone();
-        waiting.spawn(async move { client.put("a", "").await.map(drop) });
-    }
-    let have_arrived = async || site.fixture.metric("traffic_bytes").await >= 200 * (12 << 10);
-    eventually("all have arrived", have_arrived).await;
+    let waiting = queue_puts(&site, &client, "a").await;
 
     obstacle.rollback().await;
     soon("the prepare ends", prepared).await.unwrap().unwrap();
