@@ -79,6 +79,7 @@ fn from_files(
 ) -> Result<Added> {
     let location = local::location(store)?;
     let names = || location.storage.list().ok().map(BTreeSet::from_iter);
+    let mut last_failure = None;
     for _ in 0..MAX_ATTEMPTS {
         let before = location.storage.is_remote().then(names).flatten();
         let added = match location.open(Access::Read) {
@@ -88,11 +89,17 @@ fn from_files(
         let may_be_gone = |error: &lsm::Error| {
             error.kind() == ErrorKind::Tampered || error.io_kind() == Some(io::ErrorKind::NotFound)
         };
-        match (added, before) {
-            (Err(error), Some(before))
-                if may_be_gone(&error) && names().is_some_and(|now| !now.is_superset(&before)) => {}
+        let (error, before) = match (added, before) {
+            (Err(error), Some(before)) if may_be_gone(&error) => (error, before),
             (added, _) => return Ok(added?),
+        };
+        // A file is still listed while its objects are being removed. So a failure counts as damage
+        // only if it recurs, and no file has gone meanwhile.
+        let failure = Some(error.to_string());
+        if failure == last_failure && names().is_none_or(|now| now.is_superset(&before)) {
+            return Err(error.into());
         }
+        last_failure = failure;
     }
     Err(Failure::other(
         "the store's files change faster than they can be copied; back it up with --endpoint",

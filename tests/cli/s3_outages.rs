@@ -16,7 +16,7 @@ use objects::ObjectStorage;
 use server::{EtcdSettings, Server, Transport};
 use tonic::transport::Channel;
 
-use crate::support::{S3, eventually, shared_s3};
+use crate::support::{Run, S3, Sandbox, eventually, shared_s3};
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +27,8 @@ enum Fate {
     Unanswered,
     /// The request is reported as failed, and carried out when the test says so.
     Late,
+    /// The request is told that its object does not exist.
+    Gone,
 }
 
 type Rule = Box<dyn FnMut(&str) -> Fate + Send>;
@@ -34,6 +36,8 @@ type Rule = Box<dyn FnMut(&str) -> Fate + Send>;
 /// A proxy in front of S3. A rule decides the fate of each request, from its first line.
 struct Proxy {
     address: String,
+    /// Where the proxy itself listens.
+    url: String,
     rule: Mutex<Rule>,
     late: Mutex<Vec<Vec<u8>>>,
 }
@@ -42,10 +46,12 @@ impl Proxy {
     fn start(s3: &S3, prefix: &str) -> (Arc<Self>, Arc<ObjectStorage>) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut bucket = s3.bucket(prefix);
-        bucket.endpoint = Some(format!("http://{}", listener.local_addr().unwrap()));
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        bucket.endpoint = Some(url.clone());
         bucket.retry_for(Duration::ZERO);
         let rule = Mutex::new(Box::new(|_: &str| Fate::Served) as Rule);
-        let proxy = Arc::new(Self { address: s3.address.clone(), rule, late: Mutex::default() });
+        let proxy =
+            Arc::new(Self { address: s3.address.clone(), url, rule, late: Mutex::default() });
         let shared = proxy.clone();
         thread::spawn(move || {
             for client in listener.incoming() {
@@ -75,6 +81,10 @@ impl Proxy {
         let fate = self.rule.lock().unwrap()(first);
         match fate {
             Fate::Served => return client.write_all(&self.send(&request)?),
+            Fate::Gone => {
+                let reply = b"HTTP/1.1 404 Gone\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+                return client.write_all(reply);
+            }
             Fate::Refused => {}
             Fate::Unanswered => _ = self.send(&request)?,
             Fate::Late => self.late.lock().unwrap().push(request),
@@ -157,6 +167,29 @@ fn what_an_outage_has_left_is_removed() {
     proxy.set(Fate::Served);
     storage.remove("unanswered").and(storage.remove("later")).unwrap();
     assert_eq!(s3.storage("left", 0).list().unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_backup_begins_again_when_a_file_is_gone_and_still_listed() {
+    let Some(s3) = &shared_s3() else { return };
+    let (proxy, storage) = Proxy::start(s3, "half-removed");
+    let sandbox = Sandbox::new().reaching(s3);
+    sandbox.run("keygen key").ok();
+    let key = KeyFile::load(sandbox.path("key")).unwrap();
+    let db = Db::create_in(storage, &key, Options::default()).unwrap();
+    put(&db, "k").unwrap();
+    let back_up = |mut misses: u32| {
+        proxy.follow(move |line| {
+            let is_missed = misses > 0 && line.starts_with("GET") && line.contains(".wal/");
+            misses -= u32::from(is_missed);
+            if is_missed { Fate::Gone } else { Fate::Served }
+        });
+        let arguments = "backup --to backups --dir s3://bucket/half-removed --key-file key";
+        Run::of(sandbox.command(arguments).env("AWS_ENDPOINT_URL_S3", &proxy.url), b"")
+    };
+    back_up(1).ok();
+    // A log that stays away is lost, and the error names it.
+    back_up(u32::MAX).fails(6, ".wal");
 }
 
 #[test]
