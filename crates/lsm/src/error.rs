@@ -164,6 +164,10 @@ impl Error {
         Self::invalid("the last key rotation did not finish; run that again first")
     }
 
+    pub(crate) fn witnessed_member() -> Self {
+        Self::invalid("a store cannot both have witnesses and belong to a cluster's member")
+    }
+
     /// Whether this says that an intact store is not the one that a heartbeat came from.
     pub(crate) fn is_about_freshness(&self) -> bool {
         use ErrorKind::{Forked, HeartbeatTooOld, Restored, RolledBack};

@@ -130,4 +130,7 @@ pub use progress::Progress;
 pub use transaction::{Committed, TransactionIter, TransactionOptions};
 pub use verify::Verified;
 #[doc(hidden)]
-pub use {api::Committer, transaction::Written};
+pub use {
+    api::{Committer, Locks, backup::Import, most_operations},
+    transaction::Written,
+};

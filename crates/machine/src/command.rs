@@ -14,6 +14,21 @@ use crate::etcd;
 /// The newest version of commands that this release understands.
 pub const VERSION: u32 = 1;
 
+/// The encoded size of the smallest operation, which deletes the empty key.
+const SMALLEST_OPERATION: usize = 4;
+
+/// The most operations in a [`Write`] that a store with `memory_budget` holds. The budget puts no
+/// other limit on a single server's batch.
+pub fn most_operations(memory_budget: usize) -> usize {
+    lsm::most_operations(memory_budget)
+}
+
+/// The encoded size up to which a store with `memory_budget` holds any command. It holds a larger
+/// one too, if that has no more than the [most operations](most_operations).
+pub fn largest_command(memory_budget: usize) -> usize {
+    most_operations(memory_budget) * SMALLEST_OPERATION
+}
+
 /// A change, and who asks for it. It has no `Debug` output, because it holds users' data.
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]
@@ -38,6 +53,10 @@ impl Command {
         let client = principal.client().map(|client| client.0.to_vec()).unwrap_or_default();
         let is_owners = principal == Principal::Owner;
         Self { version: VERSION, is_owners, client, action: Some(action) }
+    }
+
+    pub(crate) fn check_version(&self) -> Result<()> {
+        if (1..=VERSION).contains(&self.version) { Ok(()) } else { Err(UNKNOWN_COMMAND) }
     }
 
     /// Whose rights the command has.
@@ -94,6 +113,12 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether a proposer must [take locks](crate::Machine::lock) for this, unless it comes from a
+    /// transaction, which has them already.
+    pub fn needs_locks(&self) -> bool {
+        matches!(self, Self::Write(_) | Self::CompareAndSwap(_) | Self::DropKeyspace(_))
+    }
+
     /// The client whose rights this changes, if any.
     pub fn changes_rights_of(&self) -> Option<ClientId> {
         match self {

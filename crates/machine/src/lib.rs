@@ -30,13 +30,16 @@ mod access;
 pub mod command;
 mod error;
 pub mod etcd;
+mod locks;
 mod machine;
 mod native;
 mod outcome;
 mod view;
 
 pub use self::access::{ClientId, ETCD_KEYSPACE, Principal, Rights, check_name};
+pub use self::command::{largest_command, most_operations};
 pub use self::error::{Error, Result};
+pub use self::locks::Locks;
 pub use self::machine::{Context, Machine};
 pub use self::outcome::{Applied, Outcome};
 pub use self::view::View;

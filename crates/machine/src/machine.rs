@@ -1,6 +1,7 @@
 //! The one function that applies commands.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use lsm::{Batch, Committer, Db, Durability, Transaction};
 use sealstone_proto::v1::Right;
@@ -9,6 +10,7 @@ use crate::access::{Principal, RightsTable};
 use crate::command::{self, Action, Command, GrantAccess};
 use crate::error::{Error, Result, UNKNOWN_COMMAND};
 use crate::etcd::{EtcdMachine, History};
+use crate::locks::Locks;
 use crate::native;
 use crate::outcome::{Applied, Outcome};
 use crate::view::View;
@@ -72,6 +74,25 @@ impl Machine {
         }
     }
 
+    /// Takes the locks that a single server would wait for, so that `command` may be put in a
+    /// replicated log. The proposer keeps them until the command has been applied or refused.
+    ///
+    /// It waits for up to `timeout`, which by default is the store's. It must not be given a
+    /// transaction's writes, as it would wait for that transaction's own locks.
+    ///
+    /// # Errors
+    ///
+    /// The refusal that applying would give now for a missing right or keyspace, `LockTimeout`, or
+    /// a fault of this store.
+    pub fn lock(&self, command: &Command, timeout: Option<Duration>) -> Result<Locks> {
+        command.check_version()?;
+        let action = command.action.as_ref().ok_or(UNKNOWN_COMMAND)?;
+        if !action.needs_locks() {
+            return Ok(Locks::default());
+        }
+        Locks::take(&self.db, &self.view(command.principal()?)?, action, timeout)
+    }
+
     fn apply_at(&self, position: u64, command: Command) -> Result<Applied> {
         if position <= self.applied()? {
             return Err(Error::StalePosition(position));
@@ -95,9 +116,7 @@ impl Machine {
         committer: &Committer<'_>,
         transaction: Option<Transaction>,
     ) -> Result<Applied> {
-        if !(1..=command::VERSION).contains(&command.version) {
-            return Err(UNKNOWN_COMMAND);
-        }
+        command.check_version()?;
         let principal = command.principal()?;
         let view = self.view(principal)?;
         let rights = view.rights();

@@ -41,6 +41,15 @@ impl Catalog {
         self.find(name)?.ok_or_else(no_such_keyspace)
     }
 
+    /// The keyspace `name`, if it is one that can be dropped.
+    pub(super) fn get_to_drop(&self, name: &str) -> Result<Keyspace> {
+        let keyspace = self.get(name)?;
+        if keyspace.state().id() == KeyspaceId::DEFAULT {
+            return Err(Error::invalid("the default keyspace cannot be dropped"));
+        }
+        Ok(keyspace)
+    }
+
     /// Returns the keyspace `name`. If that is new, it is listed by a commit of `batch`, which
     /// holds no data.
     pub(super) fn create(&self, name: &str, mut batch: Batch) -> Result<Keyspace> {
@@ -73,12 +82,9 @@ impl Catalog {
     /// Drops the keyspace `name` by a commit of `batch`, which holds no data.
     pub(super) fn remove(&self, name: &str, mut batch: Batch) -> Result<Position> {
         let _changing = self.changing.lock();
-        let keyspace = self.get(name)?;
+        let keyspace = self.get_to_drop(name)?;
         let engine = keyspace.engine();
         let id = keyspace.state().id();
-        if id == KeyspaceId::DEFAULT {
-            return Err(Error::invalid("the default keyspace cannot be dropped"));
-        }
         batch.delete_in(&self.system, catalog_key(name)?).0.add_range(Ok(id.range()));
         // The keyspace is marked as dropped under the lock, so that no write to it commits after
         // the one that empties it. The proposer of a replicated drop has that lock already.

@@ -16,7 +16,7 @@ pub const MAX_KEY_LEN: usize = 65_535;
 pub const MAX_VALUE_LEN: usize = 16 << 20;
 /// The most bytes of keys and values in one [`Batch`](crate::Batch).
 pub const MAX_BATCH_SIZE: usize = 64 << 20;
-const MAX_BATCH_LEN: usize = 1 << 22;
+pub(crate) const MAX_BATCH_LEN: usize = 1 << 22;
 
 /// Encoded writes that are applied in order, all or none.
 ///

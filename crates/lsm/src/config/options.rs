@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Address, Compression, Connector, Witness, Witnesses};
+use crate::freshness::Epoch;
 use crate::{Error, Heartbeat, Result, Suite};
 
 const MIB: usize = 1 << 20;
@@ -47,6 +48,9 @@ pub struct Options {
     pub(crate) suite: Suite,
     pub(crate) compression: Option<Compression>,
     pub(crate) expected: Vec<Heartbeat>,
+    /// The epoch in which an import has just written the store. No other store opens.
+    pub(crate) imported: Option<Epoch>,
+    pub(crate) is_member: bool,
     pub(crate) manual: bool,
     pub(crate) read_only: bool,
     pub(crate) connector: Option<Connector>,
@@ -83,6 +87,13 @@ impl Options {
     pub fn also_expect(mut self, heartbeat: Heartbeat) -> Self {
         self.expected.push(heartbeat);
         self
+    }
+
+    /// Also opens a store that [belongs to a cluster's member](crate::Db::become_member). For
+    /// replication; no part of the stable API.
+    #[doc(hidden)]
+    pub fn member(self) -> Self {
+        Self { is_member: true, ..self }
     }
 
     /// Opens the store without changing any file. Other read-only opens may share it, but no
@@ -173,6 +184,15 @@ impl Options {
     #[doc(hidden)]
     pub fn manual_background(self) -> Self {
         Self { manual: true, ..self }
+    }
+
+    /// Checks the settings for `what`, which ends in a plain open for writing.
+    pub(crate) fn check_plain_open(&self, what: &str) -> Result<()> {
+        if self.resolve(false)?.read_only || !matches!(self.intent, Intent::Open) {
+            let message = format!("{what} opens the store for writing, and in no other way");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
     }
 
     /// Checks the settings, and divides the budget.

@@ -11,6 +11,7 @@ use super::inspect::{Found, inspect};
 use crate::config::{Intent, Witnesses};
 use crate::freshness::{Epoch, Published};
 use crate::storage::Directory;
+use crate::version::State;
 use crate::witness::{Claim, ClaimOutcome, Quorum};
 use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result};
 
@@ -182,6 +183,7 @@ impl Opener<'_> {
             Intent::Restored(lost) => check_named(lost, published).and_then(|()| self.find(&[]))?,
             _ => self.find(published)?,
         };
+        self.check_membership(&found.manifest.state)?;
         let demanded = found.manifest.state.register;
         let may_leave = matches!(intent, Intent::Enroll { from, abandon }
             if *abandon || from.as_ref().map(Witnesses::id) == demanded);
@@ -194,6 +196,25 @@ impl Opener<'_> {
             found.manifest.state.freshness().check(heartbeat, found.last)?;
         }
         Ok(found)
+    }
+
+    /// Keeps a member's store within its cluster, and lets nothing stand in for an imported one.
+    fn check_membership(&self, state: &State) -> Result<()> {
+        let label = &self.directory.label;
+        if self.options.imported.is_some_and(|epoch| epoch != state.lineage.current) {
+            let message = format!("forked: {label} does not hold the store that was just imported");
+            return Err(Error::new(ErrorKind::Forked, message));
+        }
+        if state.is_member && !self.options.is_member {
+            return Err(Error::invalid(format!(
+                "{label} belongs to a cluster's member; use it through the cluster, or restore a \
+                 backup of it as a store of its own"
+            )));
+        }
+        if state.is_member && self.key.witnesses().is_some() {
+            return Err(Error::witnessed_member());
+        }
+        Ok(())
     }
 
     fn find(&self, published: &[Published]) -> Result<Found> {

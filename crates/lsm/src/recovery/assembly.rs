@@ -1,7 +1,6 @@
-//! Making a whole store at once, as a restore and a salvage do.
+//! Making a whole store at once, as a restore, a salvage and an import do.
 //!
-//! 1. A mark is synced: a file of a new epoch, whose name says whether this is a restore or a
-//!    salvage.
+//! 1. A mark is synced: a file of a new epoch, whose name says which of those this is.
 //! 2. The tables are written under that epoch's names.
 //! 3. The MANIFEST is written. Until it is whole, nothing can open those tables.
 //! 4. The store is opened, which tells its witnesses, and then removes the mark as a dead file.
@@ -18,79 +17,122 @@ use crate::{Error, ErrorKind, Result};
 
 /// A store whose tables are being written. If it is dropped before it is finished, they are
 /// removed.
-pub(crate) struct Assembly<'a> {
-    directory: &'a Directory,
-    epoch: u64,
-    /// The mark, and then the tables.
-    files: Vec<FileName>,
+pub(crate) struct Assembly {
+    directory: Directory,
+    /// The name that was given out last.
+    newest: FileName,
+    mark: FileName,
+    /// The marks and the tables that are to be removed if no MANIFEST follows.
+    files: BTreeSet<FileName>,
 }
 
-impl<'a> Assembly<'a> {
+impl Assembly {
     /// Removes the tables of earlier attempts, and writes the mark of an epoch that is above
-    /// `known_epoch` and above every file in `listing`. The caller holds the lock.
+    /// `known_epoch` and above every file in `listing`. No one else may be assembling a store here.
     pub(crate) fn begin(
-        directory: &'a Directory,
+        directory: &Directory,
         listing: &Listing,
         key: &KeyFile,
         kind: FileKind,
         known_epoch: u64,
     ) -> Result<Self> {
         let newest_epoch = listing.files.last().map_or(0, |name| name.epoch);
-        // The host can invent file names, and must not be able to use up the epoch numbers with
-        // one.
-        if newest_epoch.saturating_sub(known_epoch) > u64::from(u32::MAX) {
+        if !is_possible(newest_epoch, known_epoch) {
             return Err(Error::tampered(&directory.label, 0, "a file has an impossible epoch"));
         }
         remove_abandoned_tables(directory, &listing.files, key);
-        let epoch = known_epoch.max(newest_epoch).saturating_add(1);
-        let mark = FileName { epoch, number: 0, kind };
-        let file = directory.create(mark)?;
-        let assembly = Self { directory, epoch, files: vec![mark] };
-        // The mark has some text, because object storage cannot hold an empty file.
-        let written = file.append(b"unfinished\n").and_then(|()| file.sync());
-        written.map_err(|cause| Error::io("write", mark, cause))?;
-        directory.sync_names()?;
+        let mark = FileName { epoch: 0, number: 0, kind };
+        let mut assembly =
+            Self { directory: directory.clone(), newest: mark, mark, files: BTreeSet::new() };
+        assembly.mark_epoch_after(known_epoch.max(newest_epoch))?;
         Ok(assembly)
     }
 
+    /// Goes on in a new epoch, unless this one is still marked, is the newest in `listing`, and is
+    /// above `known_epoch`.
+    pub(crate) fn stay_ahead(&mut self, listing: &Listing, known_epoch: u64) -> Result<()> {
+        let newest_epoch = listing.files.last().map_or(0, |name| name.epoch);
+        let epoch = self.epoch();
+        if listing.files.contains(&self.mark) && epoch == newest_epoch && epoch > known_epoch {
+            return Ok(());
+        }
+        self.mark_epoch_after(epoch.max(known_epoch).max(newest_epoch))
+    }
+
+    fn mark_epoch_after(&mut self, epoch: u64) -> Result<()> {
+        let mark = FileName { epoch: epoch.saturating_add(1), ..self.mark };
+        let file = self.directory.create(mark)?;
+        // The mark has some text, because object storage cannot hold an empty file.
+        let written = file.append(b"unfinished\n").and_then(|()| file.sync());
+        written
+            .map_err(|cause| Error::io("write", mark, cause))
+            .and_then(|()| self.directory.sync_names())
+            .inspect_err(|_| self.directory.discard(mark))?;
+        self.files.insert(mark);
+        self.mark = mark;
+        self.newest = mark;
+        Ok(())
+    }
+
     pub(crate) fn epoch(&self) -> u64 {
-        self.epoch
+        self.mark.epoch
     }
 
     pub(crate) fn next_table(&mut self) -> FileName {
         let name = self.next_name(FileKind::Table);
-        self.files.push(name);
+        self.files.insert(name);
         name
     }
 
-    /// Writes the MANIFEST. The tables stay even if that fails, as it may be whole all the same.
-    pub(crate) fn finish(mut self, key: &KeyFile, state: &State) -> Result<()> {
+    /// Removes a table, unless a MANIFEST may name it.
+    pub(crate) fn discard(&self, table: FileName) {
+        if self.files.contains(&table) {
+            self.directory.discard(table);
+        }
+    }
+
+    /// Writes a MANIFEST, and returns its name. The tables so far stay even if that fails, as it
+    /// may be whole all the same.
+    pub(crate) fn finish(&mut self, key: &KeyFile, state: &State) -> Result<FileName> {
         self.directory.sync_names()?;
         let name = self.next_name(FileKind::Manifest);
         self.files.clear();
-        Manifest::create(self.directory, key.root(), name, state)
+        Manifest::create(&self.directory, key.root(), name, state).map(|()| name)
     }
 
-    fn next_name(&self, kind: FileKind) -> FileName {
-        FileName { epoch: self.epoch, number: self.files.len() as u64, kind }
+    fn next_name(&mut self, kind: FileKind) -> FileName {
+        self.newest = FileName { number: self.newest.number + 1, kind, ..self.newest };
+        self.newest
     }
 }
 
-impl Drop for Assembly<'_> {
-    /// The mark goes last, since tables without it look like a store that has lost its MANIFEST.
+impl Drop for Assembly {
+    /// The marks go last, since tables without one look like a store that has lost its MANIFEST.
     fn drop(&mut self) {
-        let Some((mark, tables)) = self.files.split_first() else { return };
-        tables.iter().for_each(|&name| self.directory.discard(name));
-        let is_ours = |name: &FileName| name.epoch == self.epoch && name != mark;
-        let left = self.directory.sync_names().and_then(|()| self.directory.list());
-        if left.is_ok_and(|listing| !listing.files.iter().any(is_ours)) {
-            self.directory.discard(*mark);
+        if self.files.is_empty() {
+            return;
+        }
+        let tables = self.files.iter().filter(|name| name.kind == FileKind::Table);
+        tables.for_each(|&name| self.directory.discard(name));
+        let Ok(left) = self.directory.sync_names().and_then(|()| self.directory.list()) else {
+            return;
+        };
+        for mark in marks(&self.files) {
+            if !left.files.iter().any(|name| name.epoch == mark.epoch && *name != mark) {
+                self.directory.discard(mark);
+            }
         }
     }
 }
 
-/// Returns the newest mark among `files`, which hold no usable MANIFEST, if unfinished restores or
-/// salvages explain all of them.
+/// Whether a real file may have this `epoch`. The host can invent file names, and must not be able
+/// to use up the epoch numbers with one.
+pub(crate) fn is_possible(epoch: u64, known_epoch: u64) -> bool {
+    epoch.saturating_sub(known_epoch) <= u64::from(u32::MAX)
+}
+
+/// Returns the newest mark among `files`, which hold no usable MANIFEST, if unfinished assemblies
+/// explain all of them.
 pub(crate) fn unfinished(files: &BTreeSet<FileName>) -> Option<FileName> {
     let is_from_creation = |name: &FileName| name.epoch == 0 && name.kind == FileKind::Manifest;
     // Only a store that has been opened has a log.
@@ -122,7 +164,11 @@ pub(crate) fn unpublished(
 
 /// Returns the error for a directory that holds this `mark`.
 pub(crate) fn refusal(directory: &Directory, mark: FileName) -> Error {
-    let command = if mark.kind == FileKind::Salvaging { "salvage" } else { "restore" };
+    let command = match mark.kind {
+        FileKind::Salvaging => "salvage",
+        FileKind::Importing => "import of a snapshot",
+        _ => "restore",
+    };
     let message = format!(
         "the {command} into {} did not finish; run it again, or empty the directory",
         directory.label
@@ -156,4 +202,4 @@ fn is_marked(files: &BTreeSet<FileName>, epoch: u64) -> bool {
     MARKS.into_iter().any(|kind| files.contains(&FileName { epoch, number: 0, kind }))
 }
 
-const MARKS: [FileKind; 2] = [FileKind::Restoring, FileKind::Salvaging];
+const MARKS: [FileKind; 3] = [FileKind::Restoring, FileKind::Salvaging, FileKind::Importing];

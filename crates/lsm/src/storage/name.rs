@@ -14,6 +14,8 @@ pub(crate) enum FileKind {
     Restoring,
     /// The mark of an epoch into which a damaged store is being salvaged.
     Salvaging,
+    /// The mark of an epoch into which a cluster's snapshot is being imported.
+    Importing,
 }
 
 impl FileKind {
@@ -24,6 +26,7 @@ impl FileKind {
             Self::Table => "sst",
             Self::Restoring => "restoring",
             Self::Salvaging => "salvaging",
+            Self::Importing => "importing",
         }
     }
 }
@@ -41,8 +44,8 @@ impl FileName {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (epoch, rest) = text.split_once('-')?;
         let (number, extension) = rest.split_once('.')?;
-        use FileKind::{Manifest, Restoring, Salvaging, Table, Wal};
-        let kinds = [Manifest, Wal, Table, Restoring, Salvaging];
+        use FileKind::{Importing, Manifest, Restoring, Salvaging, Table, Wal};
+        let kinds = [Manifest, Wal, Table, Restoring, Salvaging, Importing];
         let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
         let name = Self { epoch: epoch.parse().ok()?, number: number.parse().ok()?, kind };
         (name.to_string() == text).then_some(name)

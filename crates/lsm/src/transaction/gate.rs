@@ -2,6 +2,7 @@
 //! holds any locks, so they need take none.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::{RwLock, RwLockReadGuard};
 
@@ -24,6 +25,13 @@ impl Gate {
     pub(super) fn close(&self) {
         self.lockers.fetch_add(1, SeqCst);
         drop(self.inside.write());
+    }
+
+    /// Like [`close`](Self::close), and says whether they have committed within `timeout`. The
+    /// gate is closed either way.
+    pub(super) fn close_within(&self, timeout: Duration) -> bool {
+        self.lockers.fetch_add(1, SeqCst);
+        self.inside.try_write_for(timeout).is_some()
     }
 
     pub(super) fn reopen(&self) {

@@ -240,7 +240,7 @@ impl Holds {
     }
 }
 
-fn timed_out() -> Error {
+pub(super) fn timed_out() -> Error {
     let message = "timed out waiting for a lock that an open or prepared transaction holds; \
                    nothing was written";
     Error::new(ErrorKind::LockTimeout, message)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::deadlock::Owner;
-use super::lock_table::{Hold, LockTable, Mode, SHARDS, Span};
+use super::lock_table::{Hold, LockTable, Mode, SHARDS, Span, timed_out};
 use crate::Result;
 use crate::codec::{Decoder, Encode};
 use crate::key::KeyRange;
@@ -23,6 +23,16 @@ impl Locks {
     pub(super) fn for_transaction(table: &Arc<LockTable>) -> Self {
         table.gate.close();
         Self::new(table, true)
+    }
+
+    /// Like [`for_transaction`](Self::for_transaction), and waits no longer than `timeout`.
+    pub(super) fn for_transaction_within(
+        table: &Arc<LockTable>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let is_clear = table.gate.close_within(timeout);
+        let locks = Self::new(table, true);
+        if is_clear { Ok(locks) } else { Err(timed_out()) }
     }
 
     /// Makes an empty set for one plain write, which has read nothing.

@@ -12,6 +12,7 @@ use super::registry::Registry;
 use crate::batch::{Operation, WriteBatch};
 use crate::health::Health;
 use crate::key::KeyRange;
+use crate::keyspace::KeyspaceState;
 use crate::read::Reader;
 use crate::tree::Tree;
 use crate::write::Writer;
@@ -84,17 +85,44 @@ impl TransactionManager {
         if let Some(gate) = self.table.gate.try_enter() {
             return Ok(WriteGuard::Unlocked { _gate: gate });
         }
-        let new = || Locks::for_writer(&self.table);
-        let locks = self.lock_spans(&spans(batch), Mode::Blind, new)?;
-        Ok(WriteGuard::Locked { _locks: locks })
+        Ok(WriteGuard::Locked { _locks: self.lock_blind(batch, self.lock_timeout)? })
     }
 
     /// Keeps every other writer, and every pessimistic reader, out of `range`.
     pub(crate) fn lock_range(&self, range: KeyRange) -> Result<Locks> {
         self.writer.prepare_to_write()?;
         self.load_prepared()?;
-        let new = || Locks::for_transaction(&self.table);
-        self.lock_spans(&[Span::Range(range.into())], Mode::Exclusive, new)
+        let new = |_| Ok(Locks::for_transaction(&self.table));
+        lock_spans(&[Span::Range(range.into())], Mode::Exclusive, self.lock_timeout, new)
+    }
+
+    /// Locks what `batch` writes, for a command that is yet to be put in order. It never goes
+    /// through the gate, since the locks outlast the call. It does not wait for the log either.
+    pub(crate) fn lock_proposed_write(
+        &self,
+        batch: &WriteBatch,
+        timeout: Option<Duration>,
+    ) -> Result<Locks> {
+        self.health.check_readable()?;
+        batch.check(self.tree.instance())?;
+        self.load_prepared()?;
+        let locks = self.lock_blind(batch, timeout.unwrap_or(self.lock_timeout))?;
+        // A drop may have held the lock that this has waited for.
+        batch.check(self.tree.instance()).map(|()| locks)
+    }
+
+    /// Like [`lock_proposed_write`](Self::lock_proposed_write), for the drop of `keyspace`.
+    pub(crate) fn lock_proposed_drop(
+        &self,
+        keyspace: &KeyspaceState,
+        timeout: Option<Duration>,
+    ) -> Result<Locks> {
+        self.health.check_readable()?;
+        self.load_prepared()?;
+        let all = [Span::Range(keyspace.id().range().into())];
+        let new = |left| Locks::for_transaction_within(&self.table, left);
+        let locks = lock_spans(&all, Mode::Exclusive, timeout.unwrap_or(self.lock_timeout), new)?;
+        keyspace.check(self.tree.instance()).map(|()| locks)
     }
 
     /// Makes an empty set of locks for a pessimistic transaction.
@@ -102,19 +130,28 @@ impl TransactionManager {
         self.load_prepared().map(|()| Locks::for_transaction(&self.table))
     }
 
-    fn lock_spans(&self, spans: &[Span], mode: Mode, new: impl Fn() -> Locks) -> Result<Locks> {
-        let start = Instant::now();
-        loop {
-            let mut locks = new();
-            let acquired = spans.iter().try_for_each(|span| {
-                let left = self.lock_timeout.saturating_sub(start.elapsed());
-                locks.acquire(span.clone(), mode, left).map(drop)
-            });
-            match acquired {
-                // Nothing was read under these locks, so after a deadlock it is safe to start over.
-                Err(error) if error.kind() == ErrorKind::Conflict => {}
-                result => return result.map(|()| locks),
-            }
+    fn lock_blind(&self, batch: &WriteBatch, timeout: Duration) -> Result<Locks> {
+        lock_spans(&spans(batch), Mode::Blind, timeout, |_| Ok(Locks::for_writer(&self.table)))
+    }
+}
+
+/// Locks `spans` in a set that `new` makes, which is told how much of `timeout` is left.
+fn lock_spans(
+    spans: &[Span],
+    mode: Mode,
+    timeout: Duration,
+    new: impl Fn(Duration) -> Result<Locks>,
+) -> Result<Locks> {
+    let start = Instant::now();
+    let left = || timeout.saturating_sub(start.elapsed());
+    let mut left_at_start = timeout;
+    loop {
+        let mut locks = new(left_at_start)?;
+        match spans.iter().try_for_each(|span| locks.acquire(span.clone(), mode, left()).map(drop))
+        {
+            // Nothing was read under these locks, so after a deadlock it is safe to start over.
+            Err(error) if error.kind() == ErrorKind::Conflict => left_at_start = left(),
+            result => return result.map(|()| locks),
         }
     }
 }

@@ -26,6 +26,7 @@ mod write_set;
 pub use self::command::Written;
 pub use self::iter::TransactionIter;
 pub(crate) use self::lock_table::Mode;
+pub(crate) use self::locks::Locks;
 pub(crate) use self::manager::TransactionManager;
 pub use self::once::Committed;
 pub use self::options::TransactionOptions;

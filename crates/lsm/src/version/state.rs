@@ -37,6 +37,12 @@ impl Identity {
             heartbeat_keys: vec![Secret::random()?],
         })
     }
+
+    /// A secret that follows from the first heartbeat key, which a store never loses.
+    #[expect(clippy::indexing_slicing, reason = "a state without a key is never decoded")]
+    pub(crate) fn cluster_secret(&self) -> Secret {
+        self.heartbeat_keys[0].derive("cluster secret", &[])
+    }
 }
 
 /// What the MANIFEST records of a write-ahead log, which holds commits that no table holds yet.
@@ -58,6 +64,8 @@ pub(crate) struct State {
     pub(crate) register: Option<RegisterId>,
     /// The secret of the register that a key rotation is leaving, which may not be retired yet.
     pub(crate) retiring: Option<Secret>,
+    /// The store is a replica in a cluster, and opens only for a member of that.
+    pub(crate) is_member: bool,
     /// Tables hold every commit up to here, and the logs go on from the next.
     pub(crate) flushed: Sequence,
     /// The live write-ahead logs, oldest first.
@@ -77,6 +85,8 @@ pub(crate) enum Change {
     Flushed(Sequence),
     /// Sets or clears [`State::retiring`].
     Retiring(Option<Secret>),
+    /// Sets [`State::is_member`], which nothing clears.
+    Member,
 }
 
 impl State {
@@ -93,6 +103,7 @@ impl State {
                 self.logs.retain(|log| log.end.is_none_or(|(_, last)| last > sequence));
             }
             Change::Retiring(secret) => self.retiring = secret,
+            Change::Member => self.is_member = true,
         }
     }
 
@@ -137,6 +148,9 @@ impl State {
         if self.retiring.is_some() {
             Change::Retiring(self.retiring.clone()).encode(out);
         }
+        if self.is_member {
+            Change::Member.encode(out);
+        }
         self.logs.iter().for_each(|log| Change::PlaceLog(log.clone()).encode(out));
         for (level, meta) in self.tables.values() {
             Change::PlaceTable(*level, Arc::clone(meta)).encode(out);
@@ -150,7 +164,7 @@ impl State {
         let compression = Compression::from_id(input.byte()?)?;
         let filter_seed = input.varint()?;
         let keys = (0..input.count()?).map(|_| input.array().map(Secret::from_bytes));
-        let heartbeat_keys = keys.collect::<Option<_>>()?;
+        let heartbeat_keys = keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())?;
         let identity = Identity { store, suite, filter_seed, heartbeat_keys };
         let mut state = Self::new(identity, compression, Lineage::decode(&mut input)?);
         state.register = match input.bytes()? {
@@ -168,6 +182,7 @@ impl State {
             lineage,
             register: None,
             retiring: None,
+            is_member: false,
             flushed: 0,
             logs: Vec::new(),
             tables: BTreeMap::new(),
@@ -227,6 +242,7 @@ impl Change {
                 out.extend(secret.expose());
             }
             Self::Retiring(None) => out.push(8),
+            Self::Member => out.push(9),
         }
     }
 
@@ -248,6 +264,7 @@ impl Change {
             5 => Self::Flushed(input.varint().filter(|&sequence| sequence < MAX_SEQUENCE / 2)?),
             7 => Self::Retiring(Some(Secret::from_bytes(input.array()?))),
             8 => Self::Retiring(None),
+            9 => Self::Member,
             _ => return None,
         })
     }

@@ -159,6 +159,25 @@ impl CommitLog {
         Ok(())
     }
 
+    /// Records `change` together with a new log, which takes the place of the empty `wal`. So the
+    /// host cannot cut the change off the MANIFEST and still show a later commit.
+    pub(crate) fn switch_empty_log(&self, wal: &mut Wal, change: Change) -> Result<()> {
+        self.health.check_writable()?;
+        let last = self.tree.visible();
+        let next = self.space.with_room(|| self.create())?;
+        let ended = LogMeta { end: Some((wal.writer.end(), last)), ..wal.meta.clone() };
+        let changes = vec![
+            change,
+            Change::PlaceLog(ended),
+            Change::Flushed(last),
+            Change::PlaceLog(next.meta.clone()),
+        ];
+        self.tree.install(changes, |_| {})?;
+        self.attach(&next);
+        *wal = next;
+        Ok(())
+    }
+
     /// Freezes the MemTable unless that would have to wait for background work, and says whether
     /// it did. The caller holds the compaction lock.
     pub(crate) fn try_switch_memtable(&self) -> Result<bool> {

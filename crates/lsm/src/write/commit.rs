@@ -55,12 +55,11 @@ impl Writer {
         tree: Arc<Tree>,
         health: Arc<Health>,
     ) -> Self {
-        let max_operations = (memory_budget / 2).max(MAX_BATCH_SIZE) / NODE_SIZE;
         Self {
             queue: Queue::default(),
             admission,
             controller,
-            max_operations,
+            max_operations: max_operations(memory_budget),
             resumer,
             reader,
             log,
@@ -256,6 +255,11 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+/// The most operations that a batch may hold within `memory_budget`.
+pub(crate) fn max_operations(memory_budget: usize) -> usize {
+    (memory_budget / 2).max(MAX_BATCH_SIZE) / NODE_SIZE
 }
 
 fn footprint_of(group: &[Request]) -> Footprint {

@@ -6,5 +6,5 @@ mod controller;
 mod queue;
 
 pub(crate) use self::admission::Admission;
-pub(crate) use self::commit::Writer;
+pub(crate) use self::commit::{Writer, max_operations};
 pub(crate) use self::controller::WriteController;

@@ -1,9 +1,11 @@
-//! Adding, pruning, verifying and restoring backups. Users know this as [`crate::backup`].
+//! Adding, pruning, verifying and restoring backups, which users know as [`crate::backup`], and
+//! importing a snapshot, which has the form of a backup.
 
 mod add;
 mod buffer;
 mod catalog;
 mod export;
+mod import;
 mod place;
 mod prune;
 mod restore;
@@ -11,6 +13,7 @@ mod running;
 
 pub use self::add::Added;
 pub use self::export::Export;
+pub use self::import::Import;
 pub use self::place::{Backups, Checked, Newest};
 pub use self::prune::Pruned;
 pub use self::restore::Restore;

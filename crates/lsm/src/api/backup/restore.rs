@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use super::{Backups, CHUNK};
-use crate::config::Intent;
 use crate::freshness::{Epoch, Lineage};
 use crate::recovery::assembly::{self, Assembly};
 use crate::recovery::newest_manifest;
@@ -89,11 +88,7 @@ impl Backups {
     ) -> Result<Db> {
         let key = key.into();
         let directory = Directory::new(Arc::clone(&target));
-        if options.resolve(false)?.read_only || !matches!(options.intent, Intent::Open) {
-            return Err(Error::invalid(
-                "a restore opens the store for writing, and in no other way",
-            ));
-        }
+        options.check_plain_open("a restore")?;
         let (_, backup) = self.open(restore.number, restore.backup_key.as_ref().unwrap_or(&key))?;
         for expected in std::mem::take(&mut options.expected) {
             backup.freshness().check(&expected, backup.flushed)?;
