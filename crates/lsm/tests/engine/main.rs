@@ -7,6 +7,7 @@ mod freshness;
 mod key_file;
 mod keyspaces;
 mod limits;
+mod member;
 mod memory;
 mod model;
 mod opening;

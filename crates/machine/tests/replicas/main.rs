@@ -9,6 +9,7 @@
 mod clock;
 mod commands;
 mod limits;
+mod locks;
 mod replica;
 
 use std::collections::BTreeSet;

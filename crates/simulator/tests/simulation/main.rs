@@ -20,6 +20,7 @@ mod leaks;
 mod pruning;
 mod rotation;
 mod salvage;
+mod snapshots;
 mod transactions;
 mod unfinished;
 mod watched;
