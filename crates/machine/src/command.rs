@@ -14,19 +14,10 @@ use crate::etcd;
 /// The newest version of commands that this release understands.
 pub const VERSION: u32 = 1;
 
-/// The encoded size of the smallest operation, which deletes the empty key.
-const SMALLEST_OPERATION: usize = 4;
-
 /// The most operations in a [`Write`] that a store with `memory_budget` holds. The budget puts no
 /// other limit on a single server's batch.
 pub fn most_operations(memory_budget: usize) -> usize {
     lsm::most_operations(memory_budget)
-}
-
-/// The encoded size up to which a store with `memory_budget` holds any command. It holds a larger
-/// one too, if that has no more than the [most operations](most_operations).
-pub fn largest_command(memory_budget: usize) -> usize {
-    most_operations(memory_budget) * SMALLEST_OPERATION
 }
 
 /// A change, and who asks for it. It has no `Debug` output, because it holds users' data.

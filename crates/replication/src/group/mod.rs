@@ -1,0 +1,16 @@
+//! One member's part in one group.
+//!
+//! A process starts with no replica. It gets one by `founding`, by `joining`, or as a `participant`
+//! in a recovery. When a replica stops, the process goes back to waiting, with a fresh id.
+
+mod founding;
+mod inputs;
+mod joining;
+mod life;
+mod participant;
+mod requests;
+mod status;
+mod waiting;
+
+pub use self::life::Group;
+pub use self::status::{ReplicaStatus, Status};

@@ -1,0 +1,112 @@
+//! What a member's clients and its owner ask of a group. Each request is answered once, in an
+//! [`Output::Answer`](crate::Output::Answer), within the settings' patience.
+
+use machine::command::Command;
+
+use super::life::Group;
+use crate::answer::{Error, RequestId};
+use crate::context::Context;
+use crate::recovery::{Coordinator, Recovery};
+use crate::replica::Replica;
+use crate::state::{Change, Slot};
+use crate::ticket::{Guard, Locked};
+
+impl Group {
+    /// Has `command` committed and applied, at most once. Any member takes this.
+    pub fn propose(&mut self, command: &Command) -> RequestId {
+        self.ask_replica(|replica, request, cx| replica.propose(request, command, None, cx))
+    }
+
+    /// Does the same for the commit or the prepare of a transaction.
+    ///
+    /// The transaction must have begun on this member's store while its
+    /// [serving term](crate::Status::serving_term) was `term`. It must have locked all that it has
+    /// read and written, and `guard` must keep those locks.
+    pub fn commit(&mut self, command: &Command, term: u64, guard: Guard) -> RequestId {
+        let transaction = Some((term, guard));
+        self.ask_replica(|replica, request, cx| replica.propose(request, command, transaction, cx))
+    }
+
+    /// Takes back an [`Output::Lock`](crate::Output::Lock).
+    pub fn admit(&mut self, locked: Locked) {
+        if let Some(replica) = &mut self.replica {
+            replica.admit(locked, &mut self.cx);
+        }
+    }
+
+    /// A read barrier. It is answered once this member's store has every command that any member
+    /// had answered before this call.
+    pub fn read(&mut self) -> RequestId {
+        self.ask_replica(|replica, request, cx| {
+            replica.read(request, cx);
+            Ok(())
+        })
+    }
+
+    /// Makes this member a cluster of one, with its store or with an empty one. Its peers will
+    /// reach it at `address`, and all their budgets must hold commands of `most_operations`.
+    pub fn found(&mut self, address: &str, most_operations: usize) -> RequestId {
+        let request = self.next_request();
+        if let Err(error) = self.begin_founding(request, address.into(), most_operations) {
+            self.cx.answer(request, Err(error));
+        }
+        request
+    }
+
+    /// Adds a slot at `address`, unless there is one. The process there gets its vote once it has
+    /// caught up. Like [`remove`](Self::remove), this should follow a read barrier.
+    pub fn add(&mut self, address: &str) -> RequestId {
+        self.ask_replica(|replica, request, cx| {
+            let number = replica.state().membership.last_number + 1;
+            let slot = Slot { number, address: address.into(), ..Slot::default() };
+            replica.ask(request, Change::AddSlot(slot), cx);
+            Ok(())
+        })
+    }
+
+    /// Removes the slot at `address`.
+    pub fn remove(&mut self, address: &str) -> RequestId {
+        self.ask_replica(|replica, request, cx| {
+            let missing = || Error::Declined("no member has this address".into());
+            let number = replica.state().membership.slot_at(address).ok_or_else(missing)?.number;
+            replica.ask(request, Change::RemoveSlot(number), cx);
+            Ok(())
+        })
+    }
+
+    /// Begins a new generation, if the group has stopped. Each of its three steps has its own
+    /// patience. It is answered once the new generation has committed.
+    pub fn recover(&mut self, recovery: Recovery) -> RequestId {
+        let request = self.next_request();
+        if self.coordinator.is_some() {
+            let reason = "this member is running a recovery already";
+            self.cx.answer(request, Err(Error::Declined(reason.into())));
+        } else {
+            self.coordinator = Some(Coordinator::new(request, recovery, &mut self.cx));
+        }
+        request
+    }
+
+    /// Hands the lead over, and from now on does not seek it. It is for a process that is to end.
+    pub fn retire(&mut self) {
+        self.is_leaving = true;
+        self.replica.iter_mut().for_each(|replica| replica.retire(&self.cx));
+    }
+
+    fn ask_replica(
+        &mut self,
+        ask: impl FnOnce(&mut Replica, RequestId, &mut Context) -> Result<(), Error>,
+    ) -> RequestId {
+        let request = self.next_request();
+        let replica = self.replica.as_mut().ok_or(Error::NoReplica);
+        if let Err(error) = replica.and_then(|replica| ask(replica, request, &mut self.cx)) {
+            self.cx.answer(request, Err(error));
+        }
+        request
+    }
+
+    fn next_request(&mut self) -> RequestId {
+        self.last_request += 1;
+        RequestId(self.last_request)
+    }
+}

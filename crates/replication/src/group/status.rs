@@ -1,0 +1,73 @@
+//! What a group says about itself.
+
+use super::life::Group;
+use crate::disk::Finding;
+use crate::replica::Replica;
+use crate::state::{Generation, Membership, ReplicaId};
+use crate::store::Prefix;
+
+/// One member's view of its group, at one moment.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Status<'a> {
+    /// This is absent while the member has no replica.
+    pub replica: Option<ReplicaStatus<'a>>,
+    /// Whether the member has itself applied a configuration that is not joint, and in which it
+    /// votes. Until then it counts as down, and no other member should be restarted.
+    pub is_ready: bool,
+    /// The term in which this member leads, once transactions may take locks on its store.
+    pub serving_term: Option<u64>,
+    /// What the store holds, unless it is absent or is to be replaced.
+    pub prefix: Option<&'a Prefix>,
+    /// The last thing that this process has found wrong with its disk.
+    pub finding: Option<&'a Finding>,
+    /// How many such things it has found.
+    pub findings: u64,
+    /// Why it does not join the cluster whose leader has found it.
+    pub obstacle: Option<&'static str>,
+    /// Why it cannot read or sync its disk. It keeps trying.
+    pub disk_fault: Option<&'a machine::Error>,
+}
+
+/// What a replica knows of its group.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ReplicaStatus<'a> {
+    /// The replica's id.
+    pub id: ReplicaId,
+    /// The generation that it runs in.
+    pub generation: Generation,
+    /// Raft's term.
+    pub term: u64,
+    /// The replica that it takes to be the leader.
+    pub leader: Option<ReplicaId>,
+    /// The last entry that it knows to be committed.
+    pub committed: u64,
+    /// The members, as far as it knows.
+    pub membership: &'a Membership,
+}
+
+impl Group {
+    /// The member's view of its group, as of the last [`poll`](Self::poll).
+    pub fn status(&self) -> Status<'_> {
+        let replica = self.replica.as_ref();
+        let disk = &self.cx.disk;
+        Status {
+            replica: replica.map(|replica| ReplicaStatus {
+                id: replica.id(),
+                generation: replica.state().generation(),
+                term: replica.term(),
+                leader: replica.leader(),
+                committed: replica.committed(),
+                membership: &replica.state().membership,
+            }),
+            is_ready: replica.is_some_and(Replica::is_ready),
+            serving_term: replica.and_then(|replica| replica.serving_term(&self.cx)),
+            prefix: disk.prefix(),
+            finding: disk.finding.as_ref(),
+            findings: disk.findings,
+            obstacle: self.joining.obstacle,
+            disk_fault: self.disk_fault.as_ref(),
+        }
+    }
+}

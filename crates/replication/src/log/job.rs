@@ -1,0 +1,65 @@
+//! What a group asks of its log files, and what it is told.
+
+use raft::eraftpb::Entry;
+
+use super::outline::Outline;
+use super::record::{Append, Owner};
+use crate::state::{Point, ReplicaId};
+
+/// Work for [`LogFiles::run`](super::LogFiles::run).
+pub struct LogJob(pub(crate) Job);
+
+/// The result of a [`LogJob`], for [`Group::finish_log`](crate::Group::finish_log).
+pub struct LogDone {
+    pub(crate) done: Done,
+    /// The log that the job was for, as it is on disk now.
+    pub(crate) outline: Option<Outline>,
+}
+
+pub(crate) enum Job {
+    /// Reads all logs that earlier processes have left.
+    Scan,
+    /// Appends to the log of `owner`, and syncs it. The log is created if it is not there.
+    Write {
+        owner: Owner,
+        append: Option<Append>,
+    },
+    /// Reads some entries back, from `first` on.
+    Fetch {
+        replica: ReplicaId,
+        first: u64,
+    },
+    /// Removes old segments. The store has synced the entries up to `synced`, and a live follower
+    /// lacks those after `needed`.
+    Trim {
+        replica: ReplicaId,
+        synced: u64,
+        needed: u64,
+    },
+    /// Removes the logs of all other replicas.
+    KeepOnly(ReplicaId),
+    Seed(Seed),
+}
+
+/// Writes the first log of a generation: the end of the history that a recovery has chosen, and
+/// then the entry that begins the generation.
+pub(crate) struct Seed {
+    pub owner: Owner,
+    /// The log that has the entries after `base`, if there are any.
+    pub source: Option<ReplicaId>,
+    pub base: Point,
+    /// The store has the entries up to here, so only the later ones are handed back.
+    pub applied: u64,
+    pub begin: Entry,
+}
+
+pub(crate) enum Done {
+    Scanned(Result<Vec<Outline>, hashchain::Error>),
+    Written(Result<(), hashchain::Error>),
+    /// The entries are none if they have been trimmed since they were asked for.
+    Fetched(Result<Vec<Entry>, hashchain::Error>),
+    /// The entries up to this index are gone.
+    Trimmed(u64),
+    KeptOnly(ReplicaId),
+    Seeded(Result<Vec<Entry>, hashchain::Error>),
+}

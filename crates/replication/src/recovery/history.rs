@@ -1,0 +1,76 @@
+//! What one member's disk can offer a recovery.
+
+use crate::disk::Disk;
+use crate::heartbeat;
+use crate::log::Outline;
+use crate::message::{History, Superseded};
+use crate::state::{Change, ReplicaId};
+use crate::store::Prefix;
+
+/// The most complete history on `disk`, held to the owner's `heartbeats`, and the log that has
+/// its end.
+pub(crate) fn best_history<'a>(
+    disk: &'a Disk,
+    heartbeats: &[String],
+) -> Option<(History, Option<&'a Outline>)> {
+    let prefix = disk.prefix()?;
+    let logs = disk.logs().filter(|log| continues(log, prefix));
+    let log = logs.max_by_key(|log| log.at(log.last).unwrap_or_default().rank());
+    // A part of an entry is no history that others could follow.
+    if log.is_none() && prefix.applied < prefix.begun {
+        return None;
+    }
+    let mut history = History {
+        state: (*prefix.state).clone(),
+        last: log.map_or(prefix.begun, |log| log.last),
+        stored: prefix.point(),
+        position: prefix.position,
+        earlier: Vec::new(),
+        mismatch: None,
+    };
+    for (point, change) in log.into_iter().flat_map(|log| log.events_after(prefix.begun)) {
+        if let Some(change) = change {
+            // A leader proposes a change only once all before it are committed. A recovery does
+            // not know that much when it begins a generation.
+            if !matches!(change, Change::Begin(_)) {
+                history.earlier.clear();
+            }
+            let membership = history.state.membership.clone();
+            history.earlier.push(Superseded { membership, until: point.index });
+        }
+        if let Some(state) = history.state.after(point, change, prefix.rules) {
+            history.state = state;
+        }
+    }
+    let check = |token: &String| {
+        heartbeat::check(&prefix.key, token, &history.state, history.last, prefix.rules)
+    };
+    history.mismatch = heartbeats.iter().try_for_each(check).err().map(i32::from);
+    Some((history, log))
+}
+
+/// The replicas for which `disk` can vouch: whatever one of them has acknowledged, and was
+/// committed, is in the disk's best history.
+pub(crate) fn vouched_for(disk: &Disk) -> Vec<ReplicaId> {
+    let stored = disk.prefix().map(|prefix| (prefix.applied, prefix.state.generation().number));
+    let is_accounted_for = |log: &Outline| match stored {
+        _ if log.is_damaged => false,
+        _ if log.last == log.base => true,
+        Some((applied, generation)) => {
+            log.base <= applied || log.owner.generation.number < generation
+        }
+        None => false,
+    };
+    // A replica may have acknowledged a snapshot and no entry, so a disk without a store vouches
+    // for none.
+    let has_history = best_history(disk, &[]).is_some();
+    match has_history && disk.logs().all(is_accounted_for) {
+        true => disk.logs().map(|log| log.owner.replica).collect(),
+        false => Vec::new(),
+    }
+}
+
+/// Whether `log` has the store's last entry, and all that the store lacks of it.
+fn continues(log: &Outline, prefix: &Prefix) -> bool {
+    !log.is_damaged && log.base <= prefix.applied && log.at(prefix.begun) == Some(prefix.point())
+}

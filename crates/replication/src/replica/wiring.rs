@@ -1,0 +1,314 @@
+//! One replica: its parts wired together.
+
+use protobuf::Message as _;
+use raft::eraftpb::{Message, MessageType};
+
+use super::applier::Applier;
+use super::asks::Asks;
+use super::giving::Giving;
+use super::node::{Node, Origin};
+use super::persister::Persister;
+use super::proposals::Proposals;
+use super::reads::{Reads, round_of};
+use super::sequencer::Sequencer;
+use super::steward::{Steward, hand_over};
+use super::taking::Taking;
+use crate::context::Context;
+use crate::message::{Body, Header};
+use crate::rules::Rule;
+use crate::settings::ELECTION_TICKS;
+
+/// One Raft node and all that lives as long as it does. It never starts again under its id.
+pub(crate) struct Replica {
+    pub(super) node: Node,
+    pub(super) persister: Persister,
+    pub(super) applier: Applier,
+    pub(super) proposals: Proposals,
+    pub(super) reads: Reads,
+    pub(super) asks: Asks,
+    pub(super) leading: Option<Leading>,
+    pub(super) taking: Option<Taking>,
+    /// Whether it counts on the store. One that waits for its first snapshot does not.
+    pub(super) has_store: bool,
+    /// Whether it avoids the lead, because its process is about to end.
+    pub(super) is_leaving: bool,
+    /// Why it cannot go on.
+    pub(super) failure: Option<String>,
+    election_ticks: usize,
+    rng: fastrand::Rng,
+}
+
+/// What a replica has while it leads. It is made anew for each term.
+pub(super) struct Leading {
+    pub sequencer: Sequencer,
+    pub steward: Steward,
+    pub giving: Giving,
+}
+
+impl Replica {
+    pub fn start(origin: Origin, cx: &mut Context) -> raft::Result<Self> {
+        let is_seeder = !origin.seeded.is_empty();
+        let node = Node::new(origin, cx)?;
+        let mut replica = Self {
+            persister: Persister::new(&node, cx),
+            node,
+            applier: Applier::default(),
+            proposals: Proposals::default(),
+            reads: Reads::default(),
+            asks: Asks::default(),
+            leading: None,
+            taking: None,
+            has_store: cx.disk.prefix().is_some(),
+            is_leaving: false,
+            failure: None,
+            election_ticks: ELECTION_TICKS,
+            rng: fastrand::Rng::with_seed(cx.fresh_id()),
+        };
+        // No one else could be elected, so there is no leader to wait for.
+        let is_alone = replica.node.state.membership.voters().count() == 1;
+        if (is_seeder || is_alone) && replica.may_campaign() {
+            replica.node.raw.campaign()?;
+        }
+        Ok(replica)
+    }
+
+    /// Answers all its requests, and lets go of its locks and its snapshots.
+    pub fn stop(mut self, cx: &mut Context) {
+        self.stop_leading(cx);
+        self.taking.iter_mut().for_each(|taking| taking.abandon(cx));
+        self.proposals.stop(cx);
+        self.reads.stop(cx);
+        self.asks.stop(&self.node, cx);
+    }
+
+    /// Why the replica must be stopped, if it must.
+    pub fn end(&self, cx: &Context) -> Option<&str> {
+        if self.node.is_removed(cx) {
+            Some("it is no longer a member")
+        } else if self.has_store && !self.is_switching() && cx.disk.prefix().is_none() {
+            Some("its store has failed")
+        } else if cx.disk.log(self.node.id).is_some_and(|log| log.is_damaged) {
+            Some("its log has been tampered with")
+        } else {
+            self.failure.as_deref()
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        self.tick_raft();
+        let is_unfit = self.is_unfit();
+        let node = &mut self.node;
+        node.forget_strangers(cx);
+        self.persister.tick(node);
+        self.applier.tick(cx);
+        self.proposals.tick(cx);
+        self.reads.tick(cx);
+        self.asks.tick(node, cx);
+        self.taking.iter_mut().for_each(|taking| taking.tick(node, cx));
+        self.follow_role(cx);
+        if let Some(Leading { steward, giving, .. }) = &mut self.leading {
+            steward.tick(&self.node, cx);
+            giving.tick(&mut self.node, cx);
+            if is_unfit {
+                hand_over(&mut self.node, cx);
+            }
+        }
+    }
+
+    /// Takes a message, if it is for this replica.
+    pub fn receive(&mut self, header: &Header, body: Body, cx: &mut Context) {
+        if self.node.is_addressed_by(header) {
+            self.node.hear(header, cx);
+            self.dispatch(header, body, cx);
+        }
+    }
+
+    /// Does all that the inputs so far have made possible.
+    pub fn advance(&mut self, cx: &mut Context) {
+        while self.end(cx).is_none() {
+            self.follow_role(cx);
+            self.taking.take_if(|taking| taking.has_ended());
+            self.proposals.send(&mut self.node, cx);
+            for body in std::mem::take(&mut self.node.loopback) {
+                let id = self.node.id;
+                self.dispatch(&Header { from: id, to: id, ..Header::default() }, body, cx);
+            }
+            if let Some(Leading { sequencer, steward, .. }) = &mut self.leading {
+                sequencer.release(cx);
+                steward.advance(&mut self.node, cx);
+                // Commands gather during a write, so that a busy leader makes few, large entries.
+                if self.persister.is_idle() {
+                    sequencer.append(&mut self.node, cx);
+                }
+            }
+            self.reads.ask(&mut self.node, cx);
+            let had_ready = self.node.raw.has_ready();
+            if had_ready {
+                self.take_ready(cx);
+            }
+            if !self.is_switching() && self.end(cx).is_none() {
+                self.persister.advance(&mut self.node, cx);
+                self.applier.advance(&mut self.node, cx);
+            }
+            if !had_ready && !self.node.raw.has_ready() && self.node.loopback.is_empty() {
+                break;
+            }
+        }
+        self.reads.release(cx);
+        self.asks.release(&self.node, cx);
+    }
+
+    pub(super) fn is_switching(&self) -> bool {
+        self.taking.as_ref().is_some_and(Taking::is_switching)
+    }
+
+    /// Whether another member would make a better leader.
+    fn is_unfit(&self) -> bool {
+        self.is_leaving || self.persister.has_failed() || self.applier.has_failed()
+    }
+
+    /// Raft requires that a node which wins has its whole log on disk.
+    fn may_campaign(&self) -> bool {
+        let log = &self.node.raw.raft.raft_log;
+        let is_on_disk = self.persister.is_idle() && log.persisted == log.last_index();
+        self.node.may_lead() && is_on_disk && !self.is_switching() && !self.is_leaving
+    }
+
+    fn tick_raft(&mut self) {
+        let ticks_itself = self.node.is_leader() || self.may_campaign();
+        let raft = &mut self.node.raw.raft;
+        if raft.election_elapsed == 0 {
+            self.election_ticks = self.rng.usize(ELECTION_TICKS..2 * ELECTION_TICKS);
+        }
+        // Raft would draw this from a source of its own, which no seed decides.
+        raft.set_randomized_election_timeout(self.election_ticks);
+        if ticks_itself {
+            raft.tick();
+        } else {
+            // It still notices that its leader is silent, and then votes for another.
+            raft.election_elapsed = raft.election_elapsed.saturating_add(1);
+        }
+    }
+
+    fn dispatch(&mut self, header: &Header, body: Body, cx: &mut Context) {
+        self.follow_role(cx);
+        let (node, from) = (&mut self.node, header.from);
+        match (body, &mut self.leading) {
+            (Body::Raft(bytes), _) => {
+                let message = Message::parse_from_carllerche_bytes(&bytes).ok();
+                let message = message.filter(|it| (it.from, it.to) == (from, header.to));
+                if let Some(message) = message.filter(|it| self.may_step(it, cx)) {
+                    let _ = self.node.raw.step(message);
+                }
+            }
+            (Body::Forward(batch), Some(Leading { sequencer, .. })) => {
+                let own = batch.commands.into_iter().filter(|proposed| proposed.origin == from);
+                own.for_each(|proposed| sequencer.on_forward(proposed, node, cx));
+            }
+            (Body::Hello(version), Some(Leading { steward, .. })) => {
+                steward.on_hello(header, version, node, cx);
+            }
+            (Body::Ask(asked), Some(Leading { steward, .. })) => {
+                asked.change.into_iter().for_each(|change| steward.on_ask(from, change, node, cx));
+            }
+            (Body::Pull(pull), Some(Leading { giving, .. })) => giving.on_pull(from, pull, cx),
+            (Body::Return(returned), _) => self.proposals.on_return(&returned, cx),
+            (Body::Decline(decline), _) => self.asks.on_decline(&decline, cx),
+            (Body::Offer(offer), _) => Taking::on_offer(&mut self.taking, from, offer, node, cx),
+            (Body::Push(chunk), _) => {
+                if let Some(taking) = &mut self.taking {
+                    taking.on_push(from, chunk, cx);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether Raft is to see a peer's message. Dropping one is always safe.
+    fn may_step(&mut self, message: &Message, cx: &Context) -> bool {
+        use MessageType::*;
+        match message.msg_type {
+            MsgAppend => {
+                let has_room = self.node.backlog(cx) < cx.settings.backlog_bytes;
+                (has_room || message.entries.is_empty())
+                    && !self.persister.has_failed()
+                    && !self.is_switching()
+            }
+            MsgTimeoutNow => self.may_campaign() && !self.is_unfit(),
+            MsgReadIndex => match (round_of(message), &mut self.leading) {
+                (Some((origin, round)), Some(Leading { sequencer, .. })) => {
+                    sequencer.is_new_round(origin, round) || !cx.has(Rule::ReadOnce)
+                }
+                _ => false,
+            },
+            MsgAppendResponse
+            | MsgHeartbeat
+            | MsgHeartbeatResponse
+            | MsgReadIndexResp
+            | MsgRequestVote
+            | MsgRequestVoteResponse
+            | MsgRequestPreVote
+            | MsgRequestPreVoteResponse => true,
+            // Commands and snapshots travel outside Raft, and the rest is not for peers to send.
+            _ => false,
+        }
+    }
+
+    fn take_ready(&mut self, cx: &mut Context) {
+        let node = &mut self.node;
+        let mut ready = node.raw.ready();
+        if let Some(taking) = self.taking.as_ref().filter(|_| !ready.snapshot().is_empty()) {
+            taking.on_restored(node);
+            self.persister.skip_unwritten();
+        }
+        self.persister.append(ready.number(), ready.take_entries(), node);
+        ready.take_read_states().iter().for_each(|state| self.reads.on_read_index(state, node));
+        for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
+            match (message.msg_type, &mut self.leading) {
+                (MessageType::MsgAppendResponse, _) if !message.reject => {
+                    self.persister.hold(message);
+                }
+                (MessageType::MsgSnapshot, Some(leading)) => leading.giving.begin(message.to, cx),
+                (MessageType::MsgSnapshot, None) => {}
+                _ => node.send_raft(&message, cx),
+            }
+        }
+        let committed = ready.take_committed_entries();
+        node.raw.advance_append_async(ready);
+
+        let term = node.state.lineage.newest().term;
+        for entry in &committed {
+            if let Err(cause) = node.commit(entry, cx) {
+                return self.failure = Some(cause.to_string());
+            }
+            if node.is_removed(cx) {
+                return;
+            }
+            node.raw.advance_apply_to(entry.index);
+        }
+        if node.state.lineage.newest().term > term {
+            self.reads.retry();
+        }
+    }
+
+    /// Begins or ends the leader's work, to match Raft's role.
+    pub(super) fn follow_role(&mut self, cx: &mut Context) {
+        let term = self.node.is_leader().then(|| self.node.term());
+        if term == self.leading.as_ref().map(|leading| leading.sequencer.term) {
+            return;
+        }
+        self.stop_leading(cx);
+        if let Some(term) = term {
+            tracing::info!(term, "this member leads");
+            let (sequencer, steward) = (Sequencer::new(term), Steward::new(&self.node, cx));
+            self.leading = Some(Leading { sequencer, steward, giving: Giving::default() });
+        }
+    }
+
+    fn stop_leading(&mut self, cx: &mut Context) {
+        if let Some(Leading { sequencer, giving, .. }) = self.leading.take() {
+            sequencer.stop(&mut self.node, cx);
+            giving.stop(cx);
+        }
+    }
+}

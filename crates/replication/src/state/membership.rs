@@ -1,0 +1,263 @@
+//! Who is in a group, and the changes that are allowed to that.
+//!
+//! A member is a *slot* with an address. Each process that starts there has a new id. It joins as
+//! the slot's learner, and one joint change then swaps it for the slot's voter. So the number of
+//! voters changes only when the owner adds or removes a slot.
+
+use prost::{Message, Oneof};
+
+use super::lineage::Generation;
+use crate::rules::{Rule, Rules};
+
+/// Names one replica: one Raft node of one group in one process. It is random, and never 0.
+pub type ReplicaId = u64;
+
+/// The most slots that a group may have.
+pub const MAX_SLOTS: usize = 9;
+/// The longest address of a slot, in bytes.
+pub(crate) const MAX_ADDRESS_LEN: usize = 300;
+
+/// A member's place in a group.
+#[derive(Clone, PartialEq, Message)]
+pub struct Slot {
+    /// It is never given to another slot.
+    #[prost(uint64, tag = 1)]
+    pub number: u64,
+    /// Where its peers reach it.
+    #[prost(string, tag = 2)]
+    pub address: String,
+    /// The replica that votes for it. A slot that was just added has none.
+    #[prost(fixed64, optional, tag = 3)]
+    pub voter: Option<ReplicaId>,
+    /// The replica that is catching up to take the voter's place.
+    #[prost(fixed64, optional, tag = 4)]
+    pub learner: Option<ReplicaId>,
+    /// During a swap, the voter that is being replaced.
+    #[prost(fixed64, optional, tag = 5)]
+    pub outgoing: Option<ReplicaId>,
+    /// The newest version of commands that the last process here understands.
+    #[prost(uint32, tag = 6)]
+    pub version: u32,
+}
+
+impl Slot {
+    /// The replica that votes for the slot in the outgoing half of a joint configuration.
+    pub(crate) fn old_voter(&self) -> Option<ReplicaId> {
+        self.outgoing.or(self.voter)
+    }
+
+    pub(crate) fn has(&self, id: ReplicaId) -> bool {
+        [self.voter, self.learner, self.outgoing].contains(&Some(id))
+    }
+}
+
+/// The slots of a group.
+#[derive(Clone, PartialEq, Message)]
+pub struct Membership {
+    /// They are in the order in which they were added.
+    #[prost(message, repeated, tag = 1)]
+    pub slots: Vec<Slot>,
+    #[prost(uint64, tag = 2)]
+    pub(crate) last_number: u64,
+}
+
+/// A change of membership, as an entry of the log holds it.
+#[derive(Clone, PartialEq, Oneof)]
+pub(crate) enum Change {
+    /// Only its number and its address count.
+    #[prost(message, tag = 1)]
+    AddSlot(Slot),
+    #[prost(uint64, tag = 2)]
+    RemoveSlot(u64),
+    #[prost(message, tag = 3)]
+    SetLearner(SetLearner),
+    #[prost(message, tag = 4)]
+    Swap(Swap),
+    /// Ends the joint configuration that a swap has begun.
+    #[prost(message, tag = 5)]
+    EndSwap(()),
+    #[prost(message, tag = 6)]
+    Begin(Begin),
+}
+
+/// Replaces a slot's learner, or with no `id` removes it.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct SetLearner {
+    #[prost(uint64, tag = 1)]
+    pub slot: u64,
+    #[prost(fixed64, optional, tag = 2)]
+    pub id: Option<ReplicaId>,
+    #[prost(uint32, tag = 3)]
+    pub version: u32,
+}
+
+/// Makes a slot's learner its voter. If there is an `old` voter, the configuration becomes joint.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Swap {
+    #[prost(uint64, tag = 1)]
+    pub slot: u64,
+    #[prost(fixed64, optional, tag = 2)]
+    pub old: Option<ReplicaId>,
+    #[prost(fixed64, tag = 3)]
+    pub new: ReplicaId,
+}
+
+/// The first entry of a generation that a recovery has made.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Begin {
+    #[prost(message, required, tag = 1)]
+    pub generation: Generation,
+    #[prost(message, required, tag = 2)]
+    pub membership: Membership,
+    /// If the owner has accepted a loss, the position that is past all that was lost.
+    #[prost(uint64, optional, tag = 3)]
+    pub resume_at: Option<u64>,
+}
+
+impl Membership {
+    pub(crate) fn of_founder(address: String, id: ReplicaId) -> Self {
+        let version = machine::command::VERSION;
+        let slot = Slot { number: 1, address, voter: Some(id), version, ..Slot::default() };
+        Self { slots: vec![slot], last_number: 1 }
+    }
+
+    /// The slot in which `id` is a voter or a learner.
+    pub fn slot_of(&self, id: ReplicaId) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.has(id))
+    }
+
+    /// The slot at `address`.
+    pub fn slot_at(&self, address: &str) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.address == address)
+    }
+
+    /// Whether a swap is under way, so that a quorum is needed both with the old voter and the new.
+    pub fn is_joint(&self) -> bool {
+        self.slots.iter().any(|slot| slot.outgoing.is_some())
+    }
+
+    /// The voters, with the new one of a swap.
+    pub fn voters(&self) -> impl Iterator<Item = ReplicaId> + Clone {
+        self.slots.iter().filter_map(|slot| slot.voter)
+    }
+
+    pub(crate) fn old_voters(&self) -> impl Iterator<Item = ReplicaId> + Clone {
+        self.slots.iter().filter_map(Slot::old_voter)
+    }
+
+    pub(crate) fn learners(&self) -> impl Iterator<Item = ReplicaId> + Clone {
+        self.slots.iter().filter_map(|slot| slot.learner)
+    }
+
+    /// Whether `count` finds a majority both among the voters and among the old voters.
+    pub(crate) fn has_quorum(&self, count: impl Fn(&[ReplicaId]) -> usize) -> bool {
+        let halves: [Vec<_>; 2] = [self.voters().collect(), self.old_voters().collect()];
+        halves.iter().all(|half| count(half) > half.len() / 2)
+    }
+
+    /// The newest version of commands that every member understands.
+    pub(crate) fn version(&self) -> u32 {
+        let taken = self.slots.iter().filter(|slot| slot.voter.or(slot.learner).is_some());
+        taken.map(|slot| slot.version).min().unwrap_or(0)
+    }
+
+    /// The membership after `change`, or why the change does not fit this one. A request for a
+    /// change may come late or twice, so every replica checks it again when it is committed.
+    pub(crate) fn after(&self, change: &Change, rules: Rules) -> Result<Self, &'static str> {
+        let mut next = self.clone();
+        match change {
+            Change::Begin(begin) => next = begin.membership.clone(),
+            Change::EndSwap(()) => next.slots.iter_mut().for_each(|slot| slot.outgoing = None),
+            _ if self.is_joint() => return Err("a member is being swapped"),
+            Change::AddSlot(slot) => next.add_slot(slot)?,
+            Change::RemoveSlot(number) => next.remove_slot(*number)?,
+            Change::SetLearner(learner) => next.set_learner(learner, rules)?,
+            Change::Swap(swap) => next.swap(swap)?,
+        }
+        Ok(next)
+    }
+
+    fn add_slot(&mut self, Slot { number, address, .. }: &Slot) -> Result<(), &'static str> {
+        if *number != self.last_number + 1 || self.slot_at(address).is_some() {
+            return Err("the members have changed in the meantime");
+        }
+        if self.slots.len() >= MAX_SLOTS {
+            return Err("a cluster has at most nine members");
+        }
+        if address.is_empty() || address.len() > MAX_ADDRESS_LEN {
+            return Err("a member's address has 1 to 300 bytes");
+        }
+        self.last_number = *number;
+        self.slots.push(Slot { number: *number, address: address.clone(), ..Slot::default() });
+        Ok(())
+    }
+
+    fn remove_slot(&mut self, number: u64) -> Result<(), &'static str> {
+        self.slot_mut(number)?;
+        self.slots.retain(|slot| slot.number != number);
+        self.voters().next().map(drop).ok_or("the last voter cannot be removed")
+    }
+
+    fn set_learner(&mut self, learner: &SetLearner, rules: Rules) -> Result<(), &'static str> {
+        if learner.id.is_some_and(|id| self.slot_of(id).is_some()) && rules.has(Rule::CheckChanges)
+        {
+            return Err("the replica is a member already");
+        }
+        let slot = self.slot_mut(learner.slot)?;
+        // Raft would demote a voter that is added as a learner. The check above rules that out.
+        slot.voter.take_if(|voter| Some(*voter) == learner.id);
+        slot.learner = learner.id;
+        slot.version = learner.version;
+        Ok(())
+    }
+
+    fn swap(&mut self, swap: &Swap) -> Result<(), &'static str> {
+        let slot = self.slot_mut(swap.slot)?;
+        if slot.voter != swap.old || slot.learner != Some(swap.new) {
+            return Err("the slot has another voter or learner now");
+        }
+        slot.outgoing = slot.voter;
+        slot.voter = slot.learner.take();
+        Ok(())
+    }
+
+    fn slot_mut(&mut self, number: u64) -> Result<&mut Slot, &'static str> {
+        self.slots.iter_mut().find(|slot| slot.number == number).ok_or("there is no such member")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(membership: &Membership, change: Change) -> Result<Membership, &'static str> {
+        membership.after(&change, Rules::default())
+    }
+
+    fn learner(id: ReplicaId) -> Change {
+        Change::SetLearner(SetLearner { slot: 1, id: Some(id), version: 1 })
+    }
+
+    #[test]
+    fn a_late_swap_does_not_fit_a_slot_that_has_moved_on() {
+        let swap = Change::Swap(Swap { slot: 1, old: Some(7), new: 8 });
+        let joining = after(&Membership::of_founder("a".into(), 7), learner(8)).unwrap();
+        assert!(after(&after(&joining, learner(9)).unwrap(), swap.clone()).is_err());
+
+        let joint = after(&joining, swap.clone()).unwrap();
+        assert!(!joint.has_quorum(|half| half.iter().filter(|&&id| id == 8).count()));
+        assert!(after(&joint, learner(9)).is_err());
+        let swapped = after(&joint, Change::EndSwap(())).unwrap();
+        assert!(swapped.has_quorum(|half| half.iter().filter(|&&id| id == 8).count()));
+        assert!(after(&swapped, swap).is_err());
+        assert!(after(&swapped, learner(8)).is_err());
+    }
+
+    #[test]
+    fn a_late_request_does_not_bring_a_removed_slot_back() {
+        let add = Change::AddSlot(Slot { number: 2, address: "b".into(), ..Slot::default() });
+        let added = after(&Membership::of_founder("a".into(), 7), add.clone()).unwrap();
+        assert!(after(&added, Change::RemoveSlot(1)).is_err());
+        assert!(after(&after(&added, Change::RemoveSlot(2)).unwrap(), add).is_err());
+    }
+}

@@ -1,0 +1,89 @@
+//! What a group asks of its store, and what it is told.
+
+use bytes::Bytes;
+use raft::eraftpb::Entry;
+
+use super::prefix::Prefix;
+use super::replica_store::Outcome;
+use crate::state::{GroupState, Point, ReplicaId};
+
+/// Work for [`Store::run`](super::Store::run).
+pub struct StoreJob(pub(crate) Job);
+
+/// The result of a [`StoreJob`], for [`Group::finish_store`](crate::Group::finish_store).
+pub struct StoreDone {
+    pub(crate) done: Done,
+    /// What the directory holds after the job.
+    pub(crate) contents: Contents,
+}
+
+impl StoreDone {
+    /// What became of the commands that the job has applied, in the order of the log.
+    pub fn outcomes(&self) -> &[Outcome] {
+        match &self.done {
+            Done::Applied { outcomes, .. } => outcomes,
+            _ => &[],
+        }
+    }
+}
+
+/// What a member's directory holds, beside its logs.
+#[derive(Clone, Default)]
+pub(crate) enum Contents {
+    /// It has not been opened yet, or must be opened again.
+    #[default]
+    Unread,
+    Empty,
+    /// A single server's store, with this id.
+    Single(String),
+    Member(Prefix),
+    /// A store that has been tampered with. It is left for a snapshot to replace.
+    Tampered(String),
+}
+
+/// Some bytes of a snapshot's table are named by the table's file and an offset.
+pub(crate) type Place = (String, u64);
+
+pub(crate) enum Job {
+    Open,
+    /// Creates an empty store for a founding, unless there is one.
+    Create,
+    Found {
+        state: GroupState,
+        index: u64,
+    },
+    Apply(Vec<Entry>),
+    Sync,
+    /// Looks whether a read or the background work has found a fault.
+    Check,
+    /// Takes a snapshot for this replica, and keeps its tables until it is released.
+    Export(ReplicaId),
+    Read(ReplicaId, Place),
+    Release(ReplicaId),
+    /// Begins to import the snapshot with this catalog, or goes on with it in place of another.
+    Import(Bytes),
+    Write(Place, Bytes),
+    /// Switches to the imported snapshot, which must end at this entry.
+    Switch(Point),
+    /// Removes what was imported.
+    DropImport,
+}
+
+pub(crate) enum Done {
+    Opened(machine::Result<()>),
+    Created(machine::Result<()>),
+    Founded(machine::Result<()>),
+    Applied {
+        outcomes: Vec<Outcome>,
+        fault: Option<machine::Error>,
+    },
+    Synced(machine::Result<()>),
+    Checked,
+    /// The snapshot's catalog. It is of the store as it is after this job.
+    Exported(ReplicaId, machine::Result<Bytes>),
+    Read(ReplicaId, Place, machine::Result<Bytes>),
+    /// The bytes that the import needs next, or `None` once it is whole and verified.
+    Imported(machine::Result<Option<Place>>),
+    Switched(machine::Result<()>),
+    Released,
+}

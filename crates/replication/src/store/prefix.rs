@@ -1,0 +1,60 @@
+//! How much of its group's history a store holds.
+
+use std::sync::Arc;
+
+use authcrypto::MacKey;
+
+use crate::heartbeat;
+use crate::rules::Rules;
+use crate::state::{GroupState, Membership, Mismatch, Point};
+
+/// A store holds only committed entries, so any authentic copy of it is a prefix of the history.
+#[derive(Clone)]
+pub struct Prefix {
+    pub(crate) state: Arc<GroupState>,
+    /// The last entry of which the store has anything. `state` is as of this one.
+    pub(crate) begun: u64,
+    /// The last entry of which the store has everything. After a crash or a fault between two
+    /// commands of an entry, that is the one before.
+    pub(crate) applied: u64,
+    pub(crate) position: u64,
+    pub(crate) key: Arc<MacKey>,
+    pub(crate) rules: Rules,
+}
+
+impl Prefix {
+    /// The last entry that the store has applied, wholly or in part.
+    pub fn point(&self) -> Point {
+        self.state.point(self.begun)
+    }
+
+    /// The position of the last command. Positions count commands, where indexes count entries.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The cluster's random id.
+    pub fn cluster(&self) -> u64 {
+        self.state.charter.cluster
+    }
+
+    /// The members, as of this prefix.
+    pub fn membership(&self) -> &Membership {
+        &self.state.membership
+    }
+
+    /// A heartbeat that covers all of this prefix.
+    pub fn heartbeat(&self) -> String {
+        heartbeat::issue(&self.key, &self.state.charter, self.point())
+    }
+
+    /// Checks that this prefix holds all that `heartbeat` covers.
+    ///
+    /// # Errors
+    ///
+    /// How it fails to. This member may only be behind, so a mismatch counts only for a prefix
+    /// that was taken after a [read barrier](crate::Group::read).
+    pub fn check(&self, heartbeat: &str) -> Result<(), Mismatch> {
+        heartbeat::check(&self.key, heartbeat, &self.state, self.applied, self.rules)
+    }
+}

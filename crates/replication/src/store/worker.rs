@@ -1,0 +1,223 @@
+//! The one writer of a group's store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lsm::backup::Export;
+use lsm::storage::Storage;
+use lsm::{Db, ErrorKind, Import, KeyFile, Options};
+use machine::{Error, Machine, Result};
+use raft::eraftpb::Entry;
+
+use super::job::{Contents, Done, Job, Place, StoreDone, StoreJob};
+use super::replica_store::ReplicaStore;
+use crate::rules::Rules;
+use crate::settings::Settings;
+use crate::state::{GroupState, Point, ReplicaId};
+
+const NOT_OPEN: Error = Error::Unreadable("the member has no store open");
+
+/// The store of one group on one member. Its jobs block, and are run in the order in which the
+/// group has given them out.
+pub struct Store {
+    storage: Arc<dyn Storage>,
+    key: KeyFile,
+    options: Options,
+    rules: Rules,
+    held: Held,
+    exports: BTreeMap<ReplicaId, Export>,
+    import: Option<Import>,
+}
+
+enum Held {
+    /// No store is open. This says why.
+    Nothing(Contents),
+    Single(Arc<Db>),
+    Member(ReplicaStore),
+}
+
+impl Store {
+    /// The store in `storage`, if there is one. This does no I/O.
+    pub fn new(
+        storage: Arc<dyn Storage>,
+        key: KeyFile,
+        options: Options,
+        settings: &Settings,
+    ) -> Self {
+        Self {
+            storage,
+            key,
+            options: options.member(),
+            rules: settings.rules,
+            held: Held::Nothing(Contents::Unread),
+            exports: BTreeMap::new(),
+            import: None,
+        }
+    }
+
+    /// The state machine, for reads and for locks. A snapshot replaces it with another.
+    pub fn machine(&self) -> Option<&Arc<Machine>> {
+        self.member().ok().map(|store| &store.machine)
+    }
+
+    /// Does one job.
+    pub fn run(&mut self, StoreJob(job): StoreJob) -> StoreDone {
+        let done = match job {
+            Job::Open => Done::Opened(self.open()),
+            Job::Create => Done::Created(self.create()),
+            Job::Found { state, index } => Done::Founded(self.found(state, index)),
+            Job::Apply(entries) => self.apply(&entries),
+            Job::Sync => Done::Synced(self.member().and_then(|it| Ok(it.machine.db().sync()?))),
+            Job::Check => Done::Checked,
+            Job::Export(to) => Done::Exported(to, self.export(to)),
+            Job::Read(to, place) => Done::Read(to, place.clone(), self.read(to, &place)),
+            Job::Release(to) => {
+                self.exports.remove(&to);
+                Done::Released
+            }
+            Job::Import(catalog) => Done::Imported(self.import(|import| import.offer(&catalog))),
+            Job::Write((file, offset), bytes) => {
+                Done::Imported(self.import(|import| import.write(&file, offset, &bytes)))
+            }
+            Job::Switch(point) => Done::Switched(self.switch(point)),
+            Job::DropImport => {
+                self.import = None;
+                Done::Released
+            }
+        };
+        self.drop_if_failed();
+        StoreDone { done, contents: self.contents() }
+    }
+
+    /// Closes the store.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Db::close`].
+    pub fn close(&mut self) -> lsm::Result<()> {
+        self.exports.clear();
+        let closed = self.db().map_or(Ok(()), |db| db.close());
+        self.held = Held::Nothing(Contents::Unread);
+        closed
+    }
+
+    fn contents(&self) -> Contents {
+        match &self.held {
+            Held::Nothing(contents) => contents.clone(),
+            Held::Single(db) => Contents::Single(db.stats().store_id),
+            Held::Member(store) => Contents::Member(store.prefix.clone()),
+        }
+    }
+
+    fn db(&self) -> Option<&Arc<Db>> {
+        match &self.held {
+            Held::Nothing(_) => None,
+            Held::Single(db) => Some(db),
+            Held::Member(store) => Some(store.machine.db()),
+        }
+    }
+
+    fn member(&self) -> Result<&ReplicaStore> {
+        if let Held::Member(store) = &self.held { Ok(store) } else { Err(NOT_OPEN) }
+    }
+
+    /// Lets go of a store that has found tampering, or that writes no more until it is reopened.
+    fn drop_if_failed(&mut self) {
+        let Some(Err(fault)) = self.db().map(|db| db.lasting_health()) else { return };
+        let _ = self.close();
+        if fault.kind() == ErrorKind::Tampered {
+            self.held = Held::Nothing(Contents::Tampered(fault.to_string()));
+        }
+    }
+
+    fn open(&mut self) -> Result<()> {
+        let _ = self.close();
+        let opened = Db::open_in(self.storage.clone(), &self.key, self.options.clone());
+        self.held = match opened.map_err(Error::from).and_then(|db| self.hold(db)) {
+            Ok(held) => held,
+            Err(error) => Held::Nothing(match error.kind() {
+                Some(ErrorKind::NotAStore | ErrorKind::Unfinished) => Contents::Empty,
+                Some(ErrorKind::Tampered) => Contents::Tampered(error.to_string()),
+                _ => return Err(error),
+            }),
+        };
+        Ok(())
+    }
+
+    fn hold(&self, db: Db) -> Result<Held> {
+        match db.is_member() {
+            true => ReplicaStore::open(db.into(), self.rules).map(Held::Member),
+            false => Ok(Held::Single(db.into())),
+        }
+    }
+
+    fn create(&mut self) -> Result<()> {
+        if let Held::Nothing(_) = self.held {
+            let db = Db::create_in(self.storage.clone(), &self.key, self.options.clone())?;
+            self.held = Held::Single(db.into());
+        }
+        Ok(())
+    }
+
+    fn found(&mut self, state: GroupState, index: u64) -> Result<()> {
+        let Held::Single(db) = &self.held else { return Err(NOT_OPEN) };
+        match ReplicaStore::found(db, state, index, self.rules) {
+            Ok(store) => self.held = Held::Member(store),
+            Err(error) => {
+                // The flag may have been set, which only a new open can tell.
+                let _ = self.close();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, entries: &[Entry]) -> Done {
+        let mut outcomes = Vec::new();
+        let applied = match &mut self.held {
+            Held::Member(store) => entries.iter().try_for_each(|it| store.apply(it, &mut outcomes)),
+            _ => Err(NOT_OPEN),
+        };
+        Done::Applied { outcomes, fault: applied.err() }
+    }
+
+    fn export(&mut self, to: ReplicaId) -> Result<Bytes> {
+        self.exports.remove(&to);
+        let store = self.member()?;
+        if store.prefix.applied < store.prefix.begun {
+            return Err(Error::Unreadable("the store is in the middle of an entry"));
+        }
+        let export = store.machine.db().export()?;
+        let catalog = Bytes::copy_from_slice(export.catalog());
+        self.exports.insert(to, export);
+        Ok(catalog)
+    }
+
+    fn read(&self, to: ReplicaId, (file, offset): &Place) -> Result<Bytes> {
+        Ok(self.exports.get(&to).ok_or(NOT_OPEN)?.read(file, *offset)?.into())
+    }
+
+    fn import(
+        &mut self,
+        step: impl FnOnce(&mut Import) -> lsm::Result<()>,
+    ) -> Result<Option<Place>> {
+        let import =
+            self.import.get_or_insert_with(|| Import::new(self.storage.clone(), &self.key));
+        step(import)?;
+        Ok(import.wanted())
+    }
+
+    fn switch(&mut self, point: Point) -> Result<()> {
+        // Whatever the old store has not written out, the snapshot has too.
+        let _ = self.close();
+        let db = self.import.as_mut().ok_or(NOT_OPEN)?.switch(self.options.clone())?;
+        self.import = None;
+        let store = ReplicaStore::open(db.into(), self.rules)?;
+        if store.prefix.point() != point {
+            return Err(Error::Unreadable("the snapshot does not end where its offer has said"));
+        }
+        self.held = Held::Member(store);
+        Ok(())
+    }
+}
