@@ -44,6 +44,11 @@ pub(crate) fn check(
     state.check(point, last)
 }
 
+/// The number of the generation that `token` claims to be from. It is not authenticated.
+pub(crate) fn claimed_generation(token: &str) -> Option<u64> {
+    parse(token.trim().rsplit_once('-')?.0).map(|(.., point)| point.generation.number)
+}
+
 fn parse(claim: &str) -> Option<(u64, u64, Point)> {
     let fields: Vec<_> = claim.strip_prefix(PREFIX)?.splitn(6, '-').collect();
     let [cluster, group, number, id, term, index] = &*fields else { return None };

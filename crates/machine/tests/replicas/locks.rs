@@ -146,7 +146,7 @@ fn locking_refuses_as_applying_does() {
 }
 
 #[test]
-fn a_command_that_the_budget_cannot_hold_is_over_the_largest_but_is_locked() {
+fn a_command_that_the_budget_cannot_hold_is_locked_all_the_same() {
     let machine = leader().machine;
     let budget = machine.db().stats().memory_budget as usize;
     let smallest = (0..=machine::most_operations(budget)).map(|_| Change::Delete(Vec::new()));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::plan::{self, Plan, Reports};
 use crate::answer::{Answer, Refusal, RequestId};
 use crate::context::Context;
+use crate::heartbeat::claimed_generation;
 use crate::message::{Body, Expected, Header, Report, Start, VERSION};
 use crate::rules::Rule;
 use crate::settings::RESEND_TICKS;
@@ -87,9 +88,7 @@ impl Coordinator {
             return;
         }
         self.members.remove(&header.sender);
-        if self.reports.values().all(|known| known.process != report.process) {
-            self.reports.entry(header.sender.clone()).or_insert(report);
-        }
+        self.reports.entry(header.sender.clone()).or_insert(report);
         if matches!(self.step, Step::Survey) {
             let named = plan::addresses(&self.reports).into_iter();
             self.members.extend(named.filter(|address| !self.reports.contains_key(address)));
@@ -159,8 +158,10 @@ impl Coordinator {
             Step::Survey if self.finds_alive(cx) => Err(Refusal::Alive),
             Step::Survey => {
                 let plan = plan::decide(&self.reports, self.asked.accept_loss.is_some(), rules)?;
-                let promised = self.reports.values().map(|report| report.promised).max();
-                self.generation.number = promised.unwrap_or(0) + 1;
+                // After a loss, only a heartbeat may be left of the newest generation.
+                let seen = self.asked.heartbeats.iter().filter_map(|it| claimed_generation(it));
+                let promised = self.reports.values().map(|report| report.promised);
+                self.generation.number = promised.chain(seen).max().unwrap_or(0).saturating_add(1);
                 self.cluster = plan.history.state.charter.cluster;
                 Ok(Step::Fence { may_lose: plan.is_loss })
             }

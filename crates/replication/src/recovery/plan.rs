@@ -7,7 +7,7 @@ use crate::message::{History, Report, Running};
 use crate::rules::{Rule, Rules};
 use crate::state::{Membership, Mismatch, ReplicaId, Slot};
 
-/// Each report, by the address at which it was given. No process has two.
+/// Each report, by the address at which it was given. A process may answer at several.
 pub(super) type Reports = BTreeMap<String, Report>;
 
 /// How a new generation would begin.
@@ -15,9 +15,15 @@ pub(super) struct Plan<'a> {
     pub history: &'a History,
     /// The member that has that history. It is among the voters.
     pub seeder: &'a Report,
-    /// For each slot of the history's membership, the member that is to vote for it.
-    pub seats: Vec<Option<&'a Report>>,
+    /// There is one for each slot of the history's membership.
+    seats: Vec<Seat<'a>>,
     pub is_loss: bool,
+}
+
+/// Where a slot is to be, and the member there that is to vote for it.
+struct Seat<'a> {
+    address: &'a String,
+    member: Option<&'a Report>,
 }
 
 /// Whether the group can go on by itself, leader or not.
@@ -108,14 +114,11 @@ fn with_loss<'a>(
     rules: Rules,
 ) -> Result<Plan<'a>, Refusal> {
     let plan = |&(seeder, history): &(&'a Report, &'a History)| {
-        let membership = &history.state.membership;
-        let mut seats = seat(reports, membership, rules);
-        for (at, slot) in membership.slots.iter().enumerate() {
-            let present = reports.get(&slot.address).filter(|it| !is_seated(it, &seats));
-            let present = present.filter(|it| holds_commands(it, history));
-            if let Some(seat @ None) = seats.get_mut(at) {
-                *seat = present;
-            }
+        let mut seats = seat(reports, &history.state.membership, rules);
+        for (address, report) in reports.iter().filter(|it| holds_commands(it.1, history)) {
+            let is_free = !is_seated(report, &seats);
+            let seat = seats.iter_mut().find(|seat| is_free && seat.address == address);
+            seat.into_iter().for_each(|seat| _ = seat.member.get_or_insert(report));
         }
         is_seated(seeder, &seats).then_some(Plan { history, seeder, seats, is_loss: true })
     };
@@ -123,12 +126,23 @@ fn with_loss<'a>(
 }
 
 /// Gives each slot to the disk that has its voter's log. A swap that is under way is taken back.
-fn seat<'a>(
-    reports: &'a Reports,
-    membership: &Membership,
-    rules: Rules,
-) -> Vec<Option<&'a Report>> {
-    holders(reports, membership, membership.slots.iter().map(Slot::old_voter), rules)
+///
+/// If that disk has been moved, the slot follows it. A slot whose address is taken in that way gets
+/// one that has been left.
+fn seat<'a>(reports: &'a Reports, membership: &'a Membership, rules: Rules) -> Vec<Seat<'a>> {
+    let slots = &membership.slots;
+    let holders = holders(reports, membership, slots.iter().map(Slot::old_voter), rules);
+    let is_taken = |address: &&String| holders.iter().flatten().any(|(at, _)| at == address);
+    let moved = slots.iter().zip(&holders).filter(|(_, holder)| holder.is_some());
+    let mut left = moved.map(|(slot, _)| &slot.address).filter(|address| !is_taken(address));
+    let seat = |(slot, holder): (&'a Slot, &Option<(&'a String, &'a Report)>)| match *holder {
+        Some((address, report)) => Seat { address, member: Some(report) },
+        None => {
+            let other = is_taken(&&slot.address).then(|| left.next()).flatten();
+            Seat { address: other.unwrap_or(&slot.address), member: None }
+        }
+    };
+    slots.iter().zip(&holders).map(seat).collect()
 }
 
 /// For each of `voters`, the member whose disk has its log. No member stands for two.
@@ -137,22 +151,27 @@ fn holders<'a>(
     membership: &Membership,
     voters: impl Iterator<Item = Option<ReplicaId>>,
     rules: Rules,
-) -> Vec<Option<&'a Report>> {
-    let mut holders = Vec::new();
+) -> Vec<Option<(&'a String, &'a Report)>> {
+    let mut holders: Vec<Option<(&String, &Report)>> = Vec::new();
     for voter in voters {
-        let holder = voter.and_then(|voter| match rules.has(Rule::CountVotersLogs) {
-            true => {
-                reports.values().find(|it| it.logs.contains(&voter) && !is_seated(it, &holders))
+        let holder = voter.and_then(|voter| {
+            let at_home = reports.get_key_value(&membership.slot_of(voter)?.address);
+            let is_new = |report: &Report| {
+                holders.iter().flatten().all(|(_, other)| other.process != report.process)
+            };
+            let has_log = |it: &(_, &Report)| it.1.logs.contains(&voter) && is_new(it.1);
+            match rules.has(Rule::CountVotersLogs) {
+                true => at_home.into_iter().chain(reports).find(has_log),
+                false => at_home,
             }
-            false => reports.get(&membership.slot_of(voter)?.address),
         });
         holders.push(holder);
     }
     holders
 }
 
-fn is_seated(report: &Report, seats: &[Option<&Report>]) -> bool {
-    seats.iter().flatten().any(|seated| seated.process == report.process)
+fn is_seated(report: &Report, seats: &[Seat<'_>]) -> bool {
+    seats.iter().filter_map(|seat| seat.member).any(|seated| seated.process == report.process)
 }
 
 fn holds_commands(report: &Report, history: &History) -> bool {
@@ -171,13 +190,15 @@ impl Plan<'_> {
     /// can be after a loss, is it left without a voter.
     pub fn membership(&self) -> Membership {
         let mut membership = self.history.state.membership.clone();
-        let seated = self.seats.iter().flatten().count();
+        let seated = self.seats.iter().filter_map(|seat| seat.member).count();
         let slots = membership.slots.iter().zip(&self.seats);
-        let voters = slots.filter(|(slot, seat)| slot.voter.is_some() || seat.is_some()).count();
-        for (slot, seat) in membership.slots.iter_mut().zip(&self.seats) {
-            let absent = slot.old_voter().filter(|_| seated > voters / 2);
-            slot.voter = seat.and_then(|report| report.reserved).or(absent);
-            slot.version = seat.map_or(slot.version, |report| report.version);
+        let voters = slots.filter(|(slot, seat)| slot.voter.is_some() || seat.member.is_some());
+        let is_majority = seated > voters.count() / 2;
+        for (slot, Seat { address, member }) in membership.slots.iter_mut().zip(&self.seats) {
+            let absent = slot.old_voter().filter(|_| is_majority);
+            slot.address.clone_from(address);
+            slot.voter = member.and_then(|report| report.reserved).or(absent);
+            slot.version = member.map_or(slot.version, |report| report.version);
             slot.learner = None;
             slot.outgoing = None;
         }

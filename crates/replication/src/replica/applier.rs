@@ -45,6 +45,11 @@ impl Applier {
         let applied = cx.disk.applied();
         node.raw.mut_store().evict(applied, cx.settings.cache_bytes);
         self.note_if_ready(node, cx);
+        // An entry that the store has begun is committed. A new generation may be unable to commit
+        // until its leader has finished that entry, and so can give a snapshot.
+        if let Some(begun) = cx.disk.prefix().map(|prefix| prefix.point()) {
+            node.raw.raft.raft_log.maybe_commit(begun.index, begun.term);
+        }
         if self.is_pausing {
             return;
         }

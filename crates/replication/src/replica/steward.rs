@@ -111,9 +111,8 @@ impl Steward {
     fn next_change(&self, slot: &Slot, node: &Node, cx: &Context) -> Option<Change> {
         let learner = slot.learner?;
         let progress = node.raw.raft.prs().get(learner)?;
-        let has_caught_up = progress.state == ProgressState::Replicate
-            && progress.matched >= self.mark
-            && node.has_heard(learner, RESEND_TICKS, cx);
+        let has_caught_up =
+            progress.matched >= self.mark && node.has_heard(learner, RESEND_TICKS, cx);
         if has_caught_up {
             return Some(Change::Swap(Swap { slot: slot.number, old: slot.voter, new: learner }));
         }
@@ -129,7 +128,9 @@ impl Steward {
 /// Asks a voter that is up to date to take the lead. Each try asks another, as one may not want to.
 pub(super) fn hand_over(node: &mut Node, cx: &Context) {
     let has_log = |id: ReplicaId| {
-        node.raw.raft.prs().get(id).is_some_and(|it| it.state == ProgressState::Replicate)
+        node.raw.raft.prs().get(id).is_some_and(|it| {
+            it.matched >= node.committed() || it.state == ProgressState::Replicate
+        })
     };
     let is_fit =
         |id: &ReplicaId| *id != node.id && has_log(*id) && node.has_heard(*id, RESEND_TICKS, cx);
