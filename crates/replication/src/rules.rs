@@ -19,6 +19,8 @@ pub enum Rule {
     StopWhenRemoved,
     /// A fresh read waits for a quorum, on the leader too.
     ReadIndex,
+    /// A request for a read index names its replica.
+    ReadContexts,
     /// A leader takes each request for a read index once.
     ReadOnce,
     /// A snapshot that has stalled is reported to Raft.

@@ -1,6 +1,7 @@
 //! One group on one member, through the lives of its replicas.
 
 use authcrypto::{CryptoError, Secret};
+use lsm::ErrorKind;
 
 use super::waiting::{Founding, Joining, Promise};
 use crate::context::Context;
@@ -100,13 +101,16 @@ impl Group {
         if self.replica.is_some() || cx.jobs > 0 {
             return;
         }
-        if matches!(cx.disk.contents, Contents::Unread) {
-            cx.store_job(store::Job::Open);
+        // The open takes the directory's lock, so it comes before the logs are read.
+        let fault = self.disk_fault.as_ref().and_then(machine::Error::kind);
+        let is_unread = matches!(cx.disk.contents, Contents::Unread);
+        if cx.disk.logs.is_none() && (!is_unread || fault == Some(ErrorKind::WrongKey)) {
+            cx.log_job(log::Job::Scan);
+        } else if is_unread {
+            let is_proven = cx.disk.logs().any(|log| !log.is_damaged);
+            cx.store_job(store::Job::Open { is_proven });
         } else if !cx.disk.is_synced() {
             cx.store_job(store::Job::Sync);
-        }
-        if cx.disk.logs.is_none() {
-            cx.log_job(log::Job::Scan);
         }
     }
 }

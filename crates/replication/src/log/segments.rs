@@ -48,7 +48,8 @@ impl Shelf {
         let mut log = Log { outline: Outline::new(link.owner), segments: Vec::new() };
         // Trimming removes the oldest files, so the chain ends at the first that is not there.
         let mut chain = vec![(newest, None)];
-        while numbers.contains(&link.previous) {
+        let mut unlinked = numbers.clone();
+        while unlinked.remove(&link.previous) {
             let (number, end) = (link.previous, link.previous_end().ok_or(Error::NewerFormat)?);
             chain.push((number, Some(end)));
             link = self.open(replica, number, Some(end))?.ok_or(MISSING)?.0;

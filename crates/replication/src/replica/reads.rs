@@ -39,6 +39,11 @@ pub(super) fn round_of(message: &Message) -> Option<(ReplicaId, u64)> {
     parse_context(&entry.data)
 }
 
+/// Replicas count their rounds alike, so the id keeps one's answers from releasing another's reads.
+fn reader(node: &Node, cx: &Context) -> ReplicaId {
+    if cx.has(Rule::ReadContexts) { node.id } else { 0 }
+}
+
 fn parse_context(context: &[u8]) -> Option<(ReplicaId, u64)> {
     let (id, round) = context.split_first_chunk()?;
     Some((u64::from_be_bytes(*id), u64::from_be_bytes(round.try_into().ok()?)))
@@ -74,12 +79,13 @@ impl Reads {
         if node.is_leader() && !cx.has(Rule::ReadIndex) {
             return self.resolve(self.last_round, node.committed());
         }
-        node.raw.read_index([node.id.to_be_bytes(), self.last_round.to_be_bytes()].concat());
+        let context = [reader(node, cx).to_be_bytes(), self.last_round.to_be_bytes()];
+        node.raw.read_index(context.concat());
     }
 
-    pub fn on_read_index(&mut self, state: &ReadState, node: &Node) {
+    pub fn on_read_index(&mut self, state: &ReadState, node: &Node, cx: &Context) {
         if let Some((id, round)) = parse_context(&state.request_ctx)
-            && id == node.id
+            && id == reader(node, cx)
         {
             self.resolve(round, state.index);
         }

@@ -262,7 +262,7 @@ impl Replica {
             self.persister.skip_unwritten();
         }
         self.persister.append(ready.number(), ready.take_entries(), node);
-        ready.take_read_states().iter().for_each(|state| self.reads.on_read_index(state, node));
+        ready.take_read_states().iter().for_each(|state| self.reads.on_read_index(state, node, cx));
         for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
             match (message.msg_type, &mut self.leading) {
                 (MessageType::MsgAppendResponse, _) if !message.reject => {

@@ -45,7 +45,10 @@ pub(crate) enum Contents {
 pub(crate) type Place = (String, u64);
 
 pub(crate) enum Job {
-    Open,
+    /// If the key `is_proven` to be this directory's, a MANIFEST under another is tampering.
+    Open {
+        is_proven: bool,
+    },
     /// Creates an empty store for a founding, unless there is one.
     Create,
     Found {

@@ -64,7 +64,7 @@ impl Store {
     /// Does one job.
     pub fn run(&mut self, StoreJob(job): StoreJob) -> StoreDone {
         let done = match job {
-            Job::Open => Done::Opened(self.open()),
+            Job::Open { is_proven } => Done::Opened(self.open(is_proven)),
             Job::Create => Done::Created(self.create()),
             Job::Found { state, index } => Done::Founded(self.found(state, index)),
             Job::Apply(entries) => self.apply(&entries),
@@ -131,7 +131,7 @@ impl Store {
         }
     }
 
-    fn open(&mut self) -> Result<()> {
+    fn open(&mut self, is_proven: bool) -> Result<()> {
         let _ = self.close();
         let opened = Db::open_in(self.storage.clone(), &self.key, self.options.clone());
         self.held = match opened.map_err(Error::from).and_then(|db| self.hold(db)) {
@@ -139,6 +139,9 @@ impl Store {
             Err(error) => Held::Nothing(match error.kind() {
                 Some(ErrorKind::NotAStore | ErrorKind::Unfinished) => Contents::Empty,
                 Some(ErrorKind::Tampered) => Contents::Tampered(error.to_string()),
+                Some(ErrorKind::WrongKey) if is_proven => {
+                    Contents::Tampered("tampered: the MANIFEST is not under the logs' key".into())
+                }
                 _ => return Err(error),
             }),
         };

@@ -32,6 +32,7 @@ pub struct Process {
     pub store: Worker<Store, StoreJob, StoreDone>,
     /// The time between its ticks, which its host may change at will.
     pub tick: u64,
+    pub is_clock_stopped: bool,
     pub paused_until: u64,
     pub is_poll_due: bool,
 }
@@ -50,7 +51,7 @@ impl<T, Job, Done> Worker<T, Job, Done> {
     }
 }
 
-fn root_key() -> RootKey {
+pub fn root_key() -> RootKey {
     RootKey::from_bytes(std::array::from_fn(|at| MARKER.as_bytes()[at % MARKER.len()]))
 }
 
@@ -86,6 +87,7 @@ impl Member {
             store: Worker::new(Store::new(storage, (&key).into(), self.options.clone(), &settings)),
             group: Group::new(0, settings).unwrap(),
             tick,
+            is_clock_stopped: false,
             paused_until: 0,
             is_poll_due: false,
         });
@@ -118,6 +120,14 @@ impl Member {
 
     pub fn is_ready(&self) -> bool {
         self.group().is_some_and(|group| group.status().is_ready)
+    }
+
+    /// Whether its store is under another key, and no log that is whole says that this is tampering.
+    pub fn has_only_anothers_files(&self) -> bool {
+        let Some(status) = self.group().map(Group::status) else { return false };
+        let has_log = self.disk.files().keys().any(|name| name.ends_with(".raft"));
+        status.disk_fault.is_some_and(|fault| fault.kind() == Some(lsm::ErrorKind::WrongKey))
+            && (!has_log || status.finding.is_some())
     }
 
     pub fn serving_term(&self) -> Option<u64> {

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use machine::command::{Action, Decide};
 use replication::{Error, Mismatch, Refusal, Rule};
+use simulator::Files;
 
 use crate::clients::Clients;
 use crate::member::{Member, MemberId};
@@ -72,7 +73,12 @@ fn a_seed_replays_exactly() {
         });
         log
     };
-    (0..3).for_each(|seed| assert!(log(seed) == log(seed), "seed {seed} has two runs"));
+    for seed in 0..6 {
+        let (first, second) = (log(seed), log(seed));
+        let mut lines = first.lines().zip(second.lines());
+        let differing = lines.find(|(first, second)| first != second && !first.contains("micros="));
+        assert_eq!(differing, None, "seed {seed} has two runs");
+    }
 }
 
 /// Runs seeds without `rule` until one fails.
@@ -239,11 +245,20 @@ impl Run {
         let mut recoveries = Vec::new();
         let mut accepts_loss = false;
         let end = world.now + HEALING_TICKS * TICK;
+        let hiding_end = world.now + [0, 30, 90][world.rng.usize(..3)] * TICK;
         world.verifies |= is_hostile;
         while world.now < end {
             // What was edited under a member is found now, and not after the healing.
             for machine in world.members.iter().filter_map(Member::machine).filter(|_| is_hostile) {
                 let _ = machine.db().verify();
+            }
+            // With no log to show whose it is, such a store is left for the owner to remove.
+            for member in (0..world.members.len()).filter(|_| is_hostile) {
+                if world.members[member].has_only_anothers_files() {
+                    world.kill(member, false);
+                    world.members[member].set_files(Files::new(), &mut world.rng);
+                    world.start(member);
+                }
             }
             // Late messages may still disturb the cluster, so it must stay healed for a while.
             world.run_until(15, |world| healed_members(world).is_some());
@@ -257,7 +272,11 @@ impl Run {
                 world.safety.suspend();
             }
             let member = world.rng.usize(..FOUNDERS);
+            // At the first tries, a host may hide the member that has the most.
+            let hidden = most_advanced(world).filter(|it| *it != member && world.now < hiding_end);
+            hidden.into_iter().for_each(|it| world.network.isolate(it, world.members.len()));
             let recovered = world.recover(member, heartbeat.as_ref(), accepts_loss);
+            world.network.mend();
             let refusal = |error| match error {
                 Error::Recovery(refusal) => refusal,
                 other => panic!("{other}"),
@@ -265,6 +284,8 @@ impl Run {
             match recovered.map_err(refusal) {
                 Ok(is_loss) => recoveries.push(is_loss),
                 Err(Refusal::Alive) => {}
+                Err(Refusal::TooFewLogs | Refusal::NoData) if hidden.is_some() && !is_hostile => {}
+                Err(Refusal::NoData) if hidden.is_some() => {}
                 Err(Refusal::Interrupted) if is_hostile => recoveries.push(false),
                 Err(Refusal::Heartbeat(_)) if is_hostile => accepts_loss = true,
                 Err(Refusal::TooFewLogs) if nemesis.disks != Disks::Honest => accepts_loss = true,
@@ -274,6 +295,14 @@ impl Run {
         }
         panic!("the cluster has not healed{}", world.describe());
     }
+}
+
+fn most_advanced(world: &World) -> Option<MemberId> {
+    let stored = |member: &MemberId| {
+        let point = world.members[*member].group()?.status().prefix?.point();
+        Some((point.generation.number, point.index))
+    };
+    (0..world.members.len()).max_by_key(stored)
 }
 
 /// The members, if each slot has one that is ready.

@@ -235,7 +235,9 @@ impl World {
         match event {
             Local::Poll => return self.poll(id),
             Local::Tick => {
-                process.group.tick();
+                if !process.is_clock_stopped {
+                    process.group.tick();
+                }
                 let tick = process.tick;
                 member.do_upkeep(&mut self.rng);
                 self.schedule(id, tick, Local::Tick);

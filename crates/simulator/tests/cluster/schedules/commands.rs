@@ -1,0 +1,152 @@
+//! Commands, their locks and their fates.
+
+use std::time::Duration;
+
+use lsm::TransactionOptions;
+use machine::command::{Action, Write};
+use replication::{Error, Rule};
+use simulator::Fault;
+
+use super::{A, ALL, B, C, holds, holds_only_with};
+use crate::data;
+use crate::world::TICK;
+
+#[test]
+fn no_command_is_larger_than_a_member_can_hold() {
+    holds_only_with(Rule::LargestCommand, |world| {
+        world.members[A].settings.most_operations = 10;
+        world.init(3);
+        world.write(B, &data::fill("", 1, 10)).unwrap();
+        let refused = world.write(B, &data::fill("", 1, 11));
+        assert!(matches!(refused, Err(Error::TooLarge { operations: 10, .. })));
+
+        world.members[C].settings.most_operations = 9;
+        world.restart(C);
+        world.run(20);
+        assert!(world.status(C).replica.is_none());
+        assert!(world.status(C).obstacle.unwrap().contains("memory budget"));
+    });
+}
+
+#[test]
+fn a_command_from_a_newer_release_is_not_proposed() {
+    holds(|world| {
+        world.init(3);
+        let mut command = data::count(1);
+        command.version += 1;
+        assert!(matches!(world.write(B, &command), Err(Error::NewerCommand)));
+    });
+}
+
+#[test]
+fn commands_that_wait_together_share_an_entry() {
+    holds(|world| {
+        world.members.iter_mut().for_each(|member| member.settings.batch_bytes = 1 << 20);
+        world.members.iter_mut().for_each(|member| member.settings.backlog_bytes = 1 << 20);
+        world.init(3);
+        let before = world.status(A).replica.unwrap().committed;
+        let ask = |id| world.ask(ALL[id as usize % 3], |group| group.propose(&data::count(id)));
+        for request in (0..90).map(ask).collect::<Vec<_>>() {
+            world.wait(request).answer.unwrap();
+        }
+        assert!(world.status(A).replica.unwrap().committed - before <= 3);
+    });
+}
+
+#[test]
+fn a_command_that_its_leader_has_lost_goes_to_the_next_and_counts_once() {
+    holds(|world| {
+        world.init(3);
+        world.network.hold(|from, _, kind| from == A && kind == "MsgAppend");
+        let lost = world.ask(B, |group| group.propose(&data::count(1)));
+        world.run(1);
+        world.kill(A, false);
+        world.wait(lost).answer.unwrap();
+        world.release();
+        world.run(5);
+        assert_eq!(data::times_counted(world.members[C].machine().unwrap(), 1), 1);
+    });
+}
+
+#[test]
+fn a_member_without_a_quorum_says_whether_a_write_may_have_taken_effect() {
+    holds(|world| {
+        world.init(3);
+        world.isolate(B);
+        let start = world.now;
+        assert!(matches!(world.write(B, &data::count(1)), Err(Error::OutcomeUnknown)));
+        assert!(matches!(world.write(B, &data::count(2)), Err(Error::NoQuorum)));
+        assert!(matches!(world.read(B), Err(Error::NoQuorum)));
+        assert!(world.now - start <= 3 * (world.members[B].settings.patience + 1) * TICK);
+    });
+}
+
+#[test]
+fn a_transaction_keeps_the_writes_of_other_members_off_its_keys() {
+    holds(|world| {
+        world.init(3);
+        let options = TransactionOptions::default().pessimistic(true);
+        let transaction = world.members[A].machine().unwrap().db().begin(options).unwrap();
+        transaction.get(data::key(0)).unwrap();
+        assert!(matches!(world.write(B, &data::append(0, &[], 1)), Err(Error::LockTimeout)));
+        drop(transaction);
+        world.write_w(B);
+    });
+}
+
+#[test]
+fn a_transaction_does_not_commit_in_a_later_term_of_its_leader() {
+    holds_only_with(Rule::TermOfLocks, |world| {
+        world.init(3);
+        let term = world.status(A).serving_term.unwrap();
+        let options = TransactionOptions::default().pessimistic(true).lock_timeout(Duration::ZERO);
+        let transaction = world.members[A].machine().unwrap().db().begin(options).unwrap();
+        assert_eq!(transaction.get(data::key(0)).unwrap(), None);
+        transaction.put(data::key(0), data::encode(&[1]).unwrap()).unwrap();
+
+        world.isolate(A);
+        world.elect(B);
+        world.write_w(B);
+        world.network.mend();
+        world.heal(&ALL);
+        world.check_equal(&ALL);
+        world.isolate(B);
+        world.elect(A);
+
+        let write = Action::Write(Write::of_transaction(&transaction, None).unwrap());
+        let commit = data::command(write);
+        let reply = world.call(A, |group| group.commit(&commit, term, Box::new(transaction)));
+        assert!(world.has_w(A).unwrap());
+        assert!(matches!(reply.answer, Err(Error::Deposed)));
+    });
+}
+
+#[test]
+fn a_new_leader_serves_no_transaction_before_it_has_applied_all_earlier_writes() {
+    holds_only_with(Rule::ServeAfterFirstEntry, |world| {
+        world.init(3);
+        world.process(B).store.stalled_until = world.now + 60 * TICK;
+        world.write_w(A);
+        world.kill(A, false);
+        world.elect(B);
+        let lists = data::read_lists(world.members[B].machine().unwrap()).unwrap();
+        assert_eq!(lists[&0], [super::W]);
+    });
+}
+
+#[test]
+fn a_leader_with_a_full_disk_hands_over_and_keeps_its_id() {
+    holds(|world| {
+        world.init(3);
+        let id = world.status(A).replica.unwrap().id;
+        world.members[A].disk.plan(Fault::Full, 0);
+        world.write_w(B);
+        world.write_much(B, 3);
+        assert_ne!(world.leader(), Some(A));
+
+        world.members[A].disk.mend();
+        world.check_equal(&ALL);
+        assert_eq!(world.status(A).replica.unwrap().id, id);
+        assert_eq!(world.finding(A), None);
+    });
+}
