@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use self::source::Source;
 
 /// Paths are relative to the workspace, where Cargo runs this test.
-const ROOTS: [&str; 6] = [
+const ROOTS: [&str; 7] = [
     "crates/lsm/src/lib.rs",
     "crates/machine/src/lib.rs",
+    "crates/replication/src/lib.rs",
     "crates/backend/src/lib.rs",
     "crates/etcd/src/lib.rs",
     "crates/server/src/lib.rs",

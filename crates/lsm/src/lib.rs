@@ -132,5 +132,5 @@ pub use verify::Verified;
 #[doc(hidden)]
 pub use {
     api::{Committer, Locks, backup::Import, most_operations},
-    transaction::Written,
+    transaction::{Written, prepared_operations},
 };

@@ -5,6 +5,7 @@
 
 use lsm::{Transaction, Written};
 use prost::{Message, Oneof};
+use sealstone_proto::etcd::TxnRequest;
 use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, operation::Change};
 
 use crate::access::{ClientId, Principal};
@@ -48,6 +49,31 @@ impl Command {
 
     pub(crate) fn check_version(&self) -> Result<()> {
         if (1..=VERSION).contains(&self.version) { Ok(()) } else { Err(UNKNOWN_COMMAND) }
+    }
+
+    /// Checks that applying will be able to read all of the command, which is what a proposer must
+    /// know before a replicated log takes it. Returns how many operations it may commit at once.
+    ///
+    /// # Errors
+    ///
+    /// The fault that applying would give on every store, and for ever.
+    pub fn check_readable(&self) -> Result<usize> {
+        self.check_version()?;
+        self.principal()?;
+        match self.action.as_ref().ok_or(UNKNOWN_COMMAND)? {
+            Action::Write(write) => Ok(write.operations.len()),
+            Action::Prepare(prepare) => Ok(lsm::prepared_operations(&prepare.record)?),
+            Action::GrantAccess(GrantAccess { client, .. }) | Action::RevokeAccess(client) => {
+                client_id(client).map(|_| 1)
+            }
+            Action::Etcd(command) => match command.action.as_ref().ok_or(UNKNOWN_COMMAND)? {
+                etcd::Action::Txn(encoded) => {
+                    TxnRequest::decode(&**encoded).map(|_| 1).map_err(|_| UNKNOWN_COMMAND)
+                }
+                _ => Ok(1),
+            },
+            _ => Ok(1),
+        }
     }
 
     /// Whose rights the command has.

@@ -34,8 +34,8 @@ pub enum Error {
     /// This process has no replica of the group now.
     #[error("this member is not in a cluster yet, or is rejoining it")]
     NoReplica,
-    /// No leader with a quorum was in reach in time.
-    #[error("this member cannot reach a leader that has a quorum")]
+    /// No leader with a quorum was in reach in time, or it was too busy for all that time.
+    #[error("this member has found no leader that has a quorum and can take the call")]
     NoQuorum,
     /// The command was sent to a leader, and may or may not be committed.
     #[error("the write was sent to the cluster's leader, and may or may not take effect")]
@@ -87,6 +87,15 @@ pub enum Refusal {
     /// The most complete history fails one of the owner's heartbeats.
     #[error(transparent)]
     Heartbeat(Mismatch),
+    /// The member at this address could not hold the cluster's largest command.
+    #[error("the member at {0} has a smaller memory budget than the cluster was made with")]
+    SmallBudget(String),
+    /// The new generation has not committed in time. The member at this address was to lead it.
+    #[error(
+        "the new generation has not begun in time; look at the log of the member at {0}, and run \
+         the recovery again"
+    )]
+    NotStarted(String),
     /// Members have stopped answering, or another recovery has come in between.
     #[error("the recovery was interrupted, and may have stopped the cluster; run it again")]
     Interrupted,

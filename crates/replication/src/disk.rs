@@ -79,8 +79,18 @@ impl Disk {
 
     /// Checks that joining this group would replace no data that belongs elsewhere.
     pub fn check_belongs(&self, charter: &Charter, joined: Generation) -> Result<(), &'static str> {
+        let is_anothers = |log: &Outline| {
+            !log.is_damaged
+                && (log.owner.cluster, log.owner.group) != (charter.cluster, charter.group)
+        };
         match &self.contents {
-            Contents::Single(store) if *store != charter.store => {
+            Contents::Tampered(_) if self.logs().any(is_anothers) => {
+                Err("the directory holds another cluster's damaged data; empty it to join")
+            }
+            // A copy from before the founding has nothing that the cluster lacks.
+            Contents::Single(store, sequence)
+                if *store != charter.store || *sequence > charter.founded_at =>
+            {
                 Err("the directory holds another store than the cluster's; empty it to join")
             }
             Contents::Member(prefix) if prefix.state.charter != *charter => {

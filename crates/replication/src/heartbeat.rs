@@ -23,30 +23,28 @@ pub(crate) fn issue(key: &MacKey, charter: &Charter, point: Point) -> String {
     format!("{claim}-{mac}")
 }
 
-/// Checks `token` against the history of `state`, which ends at the index `last`.
+/// The entry that `token` names, if the group of `charter` has issued it.
+pub(crate) fn open(key: &MacKey, token: &str, charter: &Charter) -> Result<Point, Mismatch> {
+    let (claim, mac) = token.trim().rsplit_once('-').ok_or(Mismatch::Invalid)?;
+    let (cluster, group, point) = parse(claim).ok_or(Mismatch::Invalid)?;
+    if (cluster, group) != (charter.cluster, charter.group) {
+        return Err(Mismatch::Foreign);
+    }
+    let mac = hex::decode(mac).map_err(|_| Mismatch::Invalid)?;
+    key.verify(&[claim.as_bytes()], &mac).map(|()| point).map_err(|_| Mismatch::Invalid)
+}
+
+/// Checks a heartbeat's `point` against the history of `state`, which ends at the index `last`.
 pub(crate) fn check(
-    key: &MacKey,
-    token: &str,
+    mut point: Point,
     state: &GroupState,
     last: u64,
     rules: Rules,
 ) -> Result<(), Mismatch> {
-    let (claim, mac) = token.trim().rsplit_once('-').ok_or(Mismatch::Invalid)?;
-    let (cluster, group, mut point) = parse(claim).ok_or(Mismatch::Invalid)?;
-    if (cluster, group) != (state.charter.cluster, state.charter.group) {
-        return Err(Mismatch::Forked);
-    }
-    let mac = hex::decode(mac).map_err(|_| Mismatch::Invalid)?;
-    key.verify(&[claim.as_bytes()], &mac).map_err(|_| Mismatch::Invalid)?;
     if !rules.has(Rule::HeartbeatTerms) {
         point.term = state.lineage.at(point.index).unwrap_or(point).term;
     }
     state.check(point, last)
-}
-
-/// The number of the generation that `token` claims to be from. It is not authenticated.
-pub(crate) fn claimed_generation(token: &str) -> Option<u64> {
-    parse(token.trim().rsplit_once('-')?.0).map(|(.., point)| point.generation.number)
 }
 
 fn parse(claim: &str) -> Option<(u64, u64, Point)> {
@@ -70,7 +68,7 @@ mod tests {
         let key = MacKey::new(&Secret::from_bytes([3; 32]));
         let first = Point { generation: Generation { number: 1, id: 5 }, term: 1, index: 1 };
         let state = GroupState { lineage: Lineage::starting_at(first), ..GroupState::default() };
-        let check = |token: &str| check(&key, token, &state, 99, Rules::default());
+        let check = |token: &str| open(&key, token, &state.charter).map(drop);
         let token = issue(&key, &state.charter, Point { index: 42, ..first });
         assert!(is_cluster_heartbeat(&token));
         assert_eq!(check(&format!(" {token}\r\n")), Ok(()));

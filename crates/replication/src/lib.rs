@@ -88,4 +88,4 @@ pub use self::state::{
     Generation, GroupId, MAX_SLOTS, Membership, Mismatch, Point, ReplicaId, Slot,
 };
 pub use self::store::{Fate, Outcome, Prefix, Store, StoreDone, StoreJob};
-pub use self::ticket::{Guard, Locked, Ticket};
+pub use self::ticket::{Guard, Locked, Tenure, Ticket};

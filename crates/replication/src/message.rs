@@ -191,7 +191,7 @@ pub(crate) struct Return {
 /// Why a leader has not taken a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Enumeration)]
 pub(crate) enum Obstacle {
-    /// It does not lead in that term, is not ready, or has too much waiting. This will pass.
+    /// It is not ready, has too much waiting, or has lost the lead. This will pass.
     Busy = 0,
     /// A transaction has held one of the command's keys for too long.
     LockTimeout = 1,
@@ -235,6 +235,9 @@ pub(crate) struct Chunk {
     pub offset: u64,
     #[prost(bytes = "bytes", tag = 4)]
     pub bytes: Bytes,
+    /// In a pull, whether the file was not authentic when it last arrived.
+    #[prost(bool, tag = 5)]
+    pub was_damaged: bool,
 }
 
 /// The owner's heartbeats.
@@ -281,7 +284,7 @@ pub(crate) struct Running {
     pub committed: Point,
     #[prost(message, required, tag = 3)]
     pub membership: Membership,
-    /// Whether it would campaign, if it heard from no leader.
+    /// Whether it votes, and has the entry that began its generation.
     #[prost(bool, tag = 4)]
     pub may_lead: bool,
 }
@@ -305,6 +308,9 @@ pub(crate) struct History {
     /// How the history fails one of the owner's heartbeats, if it does.
     #[prost(enumeration = "Mismatch", optional, tag = 6)]
     pub mismatch: Option<i32>,
+    /// The highest generation among those heartbeats, if all are authentic.
+    #[prost(uint64, tag = 7)]
+    pub expected_generation: u64,
 }
 
 impl History {
@@ -334,7 +340,7 @@ pub(crate) struct Start {
     /// The reserved id of the member that has the chosen history.
     #[prost(fixed64, tag = 4)]
     pub seeder: ReplicaId,
-    /// The other members' stores have the entries up to here.
+    /// All members' stores have the entries up to here.
     #[prost(uint64, tag = 5)]
     pub common: u64,
 }

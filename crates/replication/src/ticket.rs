@@ -14,6 +14,14 @@ use crate::state::{Proposed, ReplicaId};
 /// term has ended.
 pub type Guard = Box<dyn Send>;
 
+/// One term of one replica as the leader. Locks count only in the tenure in which they were taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tenure {
+    pub(crate) term: u64,
+    /// Terms may repeat after an accepted loss, but ids never do.
+    pub(crate) leader: ReplicaId,
+}
+
 /// A command that waits for its locks. Each must come back to [`Group::admit`](crate::Group::admit).
 pub struct Ticket {
     pub(crate) leader: ReplicaId,

@@ -30,6 +30,7 @@ pub(crate) use self::locks::Locks;
 pub(crate) use self::manager::TransactionManager;
 pub use self::once::Committed;
 pub use self::options::TransactionOptions;
+pub use self::prepared::prepared_operations;
 pub(crate) use self::prepared::{PREFIX as PREPARED_PREFIX, extent, locks_as_deletes, unreadable};
 pub(crate) use self::shared::Shared;
 pub(crate) use self::state::State;

@@ -202,6 +202,13 @@ pub(crate) fn locks_as_deletes(record: &[u8]) -> Result<WriteBatch> {
     Ok(batch)
 }
 
+/// How many operations the commit of a prepared transaction's `record` has. For replication; no
+/// part of the stable API.
+#[doc(hidden)]
+pub fn prepared_operations(record: &[u8]) -> Result<usize> {
+    Ok(Operation::decode_all(decode(record)?.1).count())
+}
+
 /// The locks of a record, and its encoded operations.
 type Record<'a> = (Vec<(Span, Mode)>, &'a [u8]);
 

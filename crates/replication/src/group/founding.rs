@@ -32,7 +32,9 @@ impl Group {
             _ if !self.is_settled() || self.founding.is_some() || self.promise.is_some() => {
                 Some("this member is starting, or is joining a cluster")
             }
-            Contents::Empty if has_logs => Some("this member has logs of a cluster, but no store"),
+            Contents::Empty if has_logs => {
+                Some("this member has a cluster's logs, but no store; empty its directory")
+            }
             _ => None,
         };
         if let Some(obstacle) = obstacle {
@@ -44,8 +46,10 @@ impl Group {
         let charter = Charter {
             cluster: cx.fresh_id(),
             group: cx.group,
-            store: String::new(),
+
             most_operations: most_operations.min(cx.settings.most_operations) as u64,
+            // The store fills in the rest.
+            ..Charter::default()
         };
         let state = GroupState {
             charter,

@@ -16,6 +16,10 @@ impl Group {
         self.replica.iter_mut().for_each(|replica| replica.tick(cx));
         self.coordinator.iter_mut().for_each(|coordinator| coordinator.tick(cx));
         self.coordinator.take_if(|coordinator| coordinator.has_ended());
+        let (until, farewells) = &self.farewells;
+        if self.cx.now <= *until {
+            farewells.iter().cloned().for_each(|(header, body)| self.cx.send(header, body));
+        }
         if self.disk_fault.is_some() && self.cx.now.is_multiple_of(ELECTION_TICKS as u64) {
             self.settle_disk();
         }

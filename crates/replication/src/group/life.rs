@@ -6,9 +6,10 @@ use lsm::ErrorKind;
 use super::waiting::{Founding, Joining, Promise};
 use crate::context::Context;
 use crate::log;
+use crate::message::{Body, Header};
 use crate::recovery::Coordinator;
 use crate::replica::{Origin, Replica};
-use crate::settings::Settings;
+use crate::settings::{ABSENT_TICKS, Settings};
 use crate::state::GroupId;
 use crate::store::{self, Contents};
 
@@ -27,6 +28,8 @@ pub struct Group {
     pub(super) coordinator: Option<Coordinator>,
     /// Why the disk could not be read or synced at the last try.
     pub(super) disk_fault: Option<machine::Error>,
+    /// What the last replica has left to be repeated, and until which tick.
+    pub(super) farewells: (u64, Vec<(Header, Body)>),
     pub(super) last_request: u64,
     pub(super) is_leaving: bool,
 }
@@ -48,6 +51,7 @@ impl Group {
             promise: None,
             coordinator: None,
             disk_fault: None,
+            farewells: (0, Vec::new()),
             last_request: 0,
             is_leaving: false,
         })
@@ -84,7 +88,7 @@ impl Group {
     pub(super) fn stop_replica(&mut self, reason: &str) {
         if let Some(replica) = self.replica.take() {
             tracing::warn!(reason, "this member's replica has stopped");
-            replica.stop(&mut self.cx);
+            self.farewells = (self.cx.now + ABSENT_TICKS, replica.stop(&mut self.cx));
         }
         self.cx.disk.is_rejected = false;
         self.joining = Joining::new(&mut self.cx);

@@ -5,15 +5,17 @@ use raft::eraftpb::Entry;
 
 use super::life::Group;
 use super::waiting::Promise;
+use crate::disk::Finding;
 use crate::log::{Job, Seed};
 use crate::message::{Body, Expected, Header, Report, Start};
 use crate::recovery::{best_history, vouched_for};
 use crate::replica::{Origin, Replica};
 use crate::state::{Change, ChangeRecord, ReplicaId, new_entry};
+use crate::store::Contents;
 
 impl Group {
     pub(super) fn on_survey(&mut self, header: &Header, expected: &Expected) {
-        if self.is_read() {
+        if self.is_read() || self.replica.is_some() {
             self.report(header, expected, None);
         }
     }
@@ -21,7 +23,8 @@ impl Group {
     pub(super) fn on_fence(&mut self, header: Header, expected: Expected) {
         let running = self.replica.as_ref().map(Replica::state);
         let own = running.or(self.cx.disk.prefix().map(|prefix| &*prefix.state));
-        if !self.is_read() || own.is_some_and(|own| own.charter.cluster != header.cluster) {
+        let is_known = self.is_read() || running.is_some();
+        if !is_known || own.is_some_and(|own| own.charter.cluster != header.cluster) {
             return;
         }
         if header.generation.number > self.promised() {
@@ -68,7 +71,9 @@ impl Group {
             return self.seed(start);
         }
         self.cx.disk.hold_to(&start.state, start.index);
-        self.cx.disk.compare_with(owner.replica, 0);
+        if matches!(self.cx.disk.contents, Contents::Empty) {
+            self.cx.disk.report(Finding::Wiped);
+        }
         let Start { state, index, .. } = start;
         self.start_replica(Origin { id: owner.replica, state, index, seeded: Vec::new() });
     }

@@ -1,5 +1,6 @@
 //! What a member's clients and its owner ask of a group. Each request is answered once, in an
-//! [`Output::Answer`](crate::Output::Answer), within the settings' patience.
+//! [`Output::Answer`](crate::Output::Answer). One that needs peers fails after the settings'
+//! patience.
 
 use machine::command::Command;
 
@@ -9,7 +10,7 @@ use crate::context::Context;
 use crate::recovery::{Coordinator, Recovery};
 use crate::replica::Replica;
 use crate::state::{Change, Slot};
-use crate::ticket::{Guard, Locked};
+use crate::ticket::{Guard, Locked, Tenure};
 
 impl Group {
     /// Has `command` committed and applied, at most once. Any member takes this.
@@ -19,11 +20,11 @@ impl Group {
 
     /// Does the same for the commit or the prepare of a transaction.
     ///
-    /// The transaction must have begun on this member's store while its
-    /// [serving term](crate::Status::serving_term) was `term`. It must have locked all that it has
-    /// read and written, and `guard` must keep those locks.
-    pub fn commit(&mut self, command: &Command, term: u64, guard: Guard) -> RequestId {
-        let transaction = Some((term, guard));
+    /// The transaction must have begun on this member's store during
+    /// [`tenure`](crate::Status::tenure). It must have locked all that it has read and written,
+    /// and `guard` must keep those locks.
+    pub fn commit(&mut self, command: &Command, tenure: Tenure, guard: Guard) -> RequestId {
+        let transaction = Some((tenure, guard));
         self.ask_replica(|replica, request, cx| replica.propose(request, command, transaction, cx))
     }
 
@@ -64,7 +65,8 @@ impl Group {
         })
     }
 
-    /// Removes the slot at `address`.
+    /// Removes the slot at `address`. The request is sent again until it is answered, so after an
+    /// error an earlier copy may still take effect.
     pub fn remove(&mut self, address: &str) -> RequestId {
         self.ask_replica(|replica, request, cx| {
             let missing = || Error::Declined("no member has this address".into());

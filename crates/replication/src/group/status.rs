@@ -5,6 +5,7 @@ use crate::disk::Finding;
 use crate::replica::Replica;
 use crate::state::{Generation, Membership, ReplicaId};
 use crate::store::Prefix;
+use crate::ticket::Tenure;
 
 /// One member's view of its group, at one moment.
 #[derive(Clone)]
@@ -15,8 +16,8 @@ pub struct Status<'a> {
     /// Whether the member has itself applied a configuration that is not joint, and in which it
     /// votes. Until then it counts as down, and no other member should be restarted.
     pub is_ready: bool,
-    /// The term in which this member leads, once transactions may take locks on its store.
-    pub serving_term: Option<u64>,
+    /// This is present while the member leads, once transactions may take locks on its store.
+    pub tenure: Option<Tenure>,
     /// What the store holds, unless it is absent or is to be replaced.
     pub prefix: Option<&'a Prefix>,
     /// The last thing that this process has found wrong with its disk.
@@ -62,7 +63,7 @@ impl Group {
                 membership: &replica.state().membership,
             }),
             is_ready: replica.is_some_and(Replica::is_ready),
-            serving_term: replica.and_then(|replica| replica.serving_term(&self.cx)),
+            tenure: replica.and_then(|replica| replica.tenure(&self.cx)),
             prefix: disk.prefix(),
             finding: disk.finding.as_ref(),
             findings: disk.findings,

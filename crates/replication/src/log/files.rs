@@ -75,7 +75,8 @@ impl LogFiles {
         }
         for (replica, numbers) in numbers {
             let log = match self.shelf.scan(replica, &numbers) {
-                Err(cause) if is_damage(&cause) => {
+                // A later release's log is left for that release.
+                Err(cause) if is_damage(&cause) && !matches!(cause, Error::NewerFormat) => {
                     tracing::warn!(%cause, "a log of an earlier run is damaged");
                     Some(Log { outline: Outline::damaged(replica), segments: Vec::new() })
                 }

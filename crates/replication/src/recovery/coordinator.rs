@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::plan::{self, Plan, Reports};
 use crate::answer::{Answer, Refusal, RequestId};
 use crate::context::Context;
-use crate::heartbeat::claimed_generation;
 use crate::message::{Body, Expected, Header, Report, Start, VERSION};
 use crate::rules::Rule;
 use crate::settings::RESEND_TICKS;
@@ -13,6 +12,8 @@ use crate::state::{Begin, Change, Generation, Point};
 
 /// Positions jump at least this far after a loss, which may reach beyond all that any disk shows.
 const MIN_JUMP: u64 = 1 << 32;
+/// No clock takes positions past this, so that etcd's signed revisions never run out.
+const MAX_RESUME: u64 = 1 << 61;
 
 /// What the owner asks of a recovery.
 #[derive(Debug, Clone, Default)]
@@ -49,7 +50,8 @@ enum Step {
     Fence {
         may_lose: bool,
     },
-    Start(Box<Start>),
+    /// It comes with the address of the member that has the chosen history.
+    Start(Box<Start>, String),
     Ended,
 }
 
@@ -61,7 +63,7 @@ impl Coordinator {
             generation: Generation { number: 0, id },
             cluster: 0,
             step: Step::Survey,
-            deadline: cx.now + asked.patience,
+            deadline: cx.now.saturating_add(asked.patience),
             members: asked.peers.iter().chain([&asked.address]).cloned().collect(),
             reports: Reports::new(),
             asked,
@@ -99,7 +101,7 @@ impl Coordinator {
     }
 
     pub fn on_started(&mut self, header: &Header, cx: &mut Context) {
-        if let Step::Start(start) = &self.step
+        if let Step::Start(start, _) = &self.step
             && header.generation == self.generation
         {
             let is_loss = start.begin.resume_at.is_some();
@@ -120,7 +122,7 @@ impl Coordinator {
         let body = match &self.step {
             Step::Survey => Body::Survey(expected()),
             Step::Fence { .. } => Body::Fence(expected()),
-            Step::Start(start) => Body::Start(start.clone()),
+            Step::Start(start, _) => Body::Start(start.clone()),
             Step::Ended => return,
         };
         for address in &self.members {
@@ -142,7 +144,7 @@ impl Coordinator {
             Ok(step) => {
                 self.step = step;
                 self.members = std::mem::take(&mut self.reports).into_keys().collect();
-                self.deadline = cx.now + self.asked.patience;
+                self.deadline = cx.now.saturating_add(self.asked.patience);
                 self.ask(cx);
             }
             Err(refusal) => {
@@ -159,41 +161,47 @@ impl Coordinator {
             Step::Survey => {
                 let plan = plan::decide(&self.reports, self.asked.accept_loss.is_some(), rules)?;
                 // After a loss, only a heartbeat may be left of the newest generation.
-                let seen = self.asked.heartbeats.iter().filter_map(|it| claimed_generation(it));
+                let seen = plan.history.expected_generation;
                 let promised = self.reports.values().map(|report| report.promised);
-                self.generation.number = promised.chain(seen).max().unwrap_or(0).saturating_add(1);
+                self.generation.number = promised.fold(seen, u64::max) + 1;
                 self.cluster = plan.history.state.charter.cluster;
-                Ok(Step::Fence { may_lose: plan.is_loss })
+                let may_lose = plan.is_loss;
+                // A process that is in no slot, and has none of the data, is left as it is.
+                let slots = plan::addresses(&self.reports);
+                self.reports.retain(|at, report| report.history.is_some() || slots.contains(at));
+                Ok(Step::Fence { may_lose })
             }
             // Members may have gone on since the survey, so only these reports count.
             Step::Fence { may_lose } => {
                 let plan = plan::decide(&self.reports, may_lose, rules);
-                let start = plan.ok().and_then(|plan| self.start(&plan, cx));
-                start.map(|start| Step::Start(start.into())).ok_or(Refusal::Interrupted)
+                plan.ok().and_then(|plan| self.start(&plan, cx)).ok_or(Refusal::Interrupted)
             }
-            Step::Start(_) | Step::Ended => Err(Refusal::Interrupted),
+            Step::Start(_, ref seeder) => Err(Refusal::NotStarted(seeder.clone())),
+            Step::Ended => Err(Refusal::Interrupted),
         }
     }
 
-    fn start(&self, plan: &Plan<'_>, cx: &Context) -> Option<Start> {
+    fn start(&self, plan: &Plan<'_>, cx: &Context) -> Option<Step> {
         let histories = || self.reports.values().filter_map(|report| report.history.as_ref());
         let known = histories().map(|it| it.position.max(it.state.restored_at)).max()?;
         let resume_at = self.asked.accept_loss.filter(|_| plan.is_loss);
         let begin = Begin {
             generation: self.generation,
             membership: plan.membership(),
-            resume_at: resume_at.map(|least| least.max(known + MIN_JUMP)),
+            resume_at: resume_at.map(|least| least.min(MAX_RESUME).max(known + MIN_JUMP)),
         };
         let end = plan.history.end();
         let first = Point { generation: self.generation, term: end.term + 1, index: end.index + 1 };
         let change = Change::Begin(begin.clone());
-        Some(Start {
+        let start = Start {
             state: plan.history.state.after(first, Some(&change), cx.settings.rules)?,
             index: first.index,
             begin,
             seeder: plan.seeder.reserved?,
             // A store may have only a part of its last entry.
             common: histories().map(|it| it.stored.index.saturating_sub(1)).min()?,
-        })
+        };
+        let seeder = start.state.membership.slot_of(start.seeder)?.address.clone();
+        Some(Step::Start(start.into(), seeder))
     }
 }

@@ -27,6 +27,7 @@ pub(crate) fn best_history<'a>(
         position: prefix.position,
         earlier: Vec::new(),
         mismatch: None,
+        expected_generation: 0,
     };
     for (point, change) in log.into_iter().flat_map(|log| log.events_after(prefix.begun)) {
         if let Some(change) = change {
@@ -42,10 +43,13 @@ pub(crate) fn best_history<'a>(
             history.state = state;
         }
     }
-    let check = |token: &String| {
-        heartbeat::check(&prefix.key, token, &history.state, history.last, prefix.rules)
-    };
-    history.mismatch = heartbeats.iter().try_for_each(check).err().map(i32::from);
+    let open = |token: &String| heartbeat::open(&prefix.key, token, &prefix.state.charter);
+    let points: Result<Vec<_>, _> = heartbeats.iter().map(open).collect();
+    let numbers = points.iter().flatten().map(|point| point.generation.number);
+    history.expected_generation = numbers.max().unwrap_or(0);
+    let check = |point| heartbeat::check(point, &history.state, history.last, prefix.rules);
+    let verdict = points.and_then(|points| points.into_iter().try_for_each(check));
+    history.mismatch = verdict.err().map(i32::from);
     Some((history, log))
 }
 

@@ -60,8 +60,14 @@ pub(super) fn decide(reports: &Reports, may_lose: bool, rules: Rules) -> Result<
     if candidates.iter().any(|(_, other)| other.state.charter != best.state.charter) {
         return Err(Refusal::SeveralClusters);
     }
-    if best.mismatch == Some(Mismatch::Invalid.into()) {
-        return Err(Refusal::Heartbeat(Mismatch::Invalid));
+    // What is no heartbeat of this cluster shows no loss that the owner could accept.
+    let mismatch = best.mismatch.and_then(|it| Mismatch::try_from(it).ok());
+    if let Some(mismatch @ (Mismatch::Invalid | Mismatch::Foreign)) = mismatch {
+        return Err(Refusal::Heartbeat(mismatch));
+    }
+    let needed = best.state.charter.most_operations;
+    if let Some((address, _)) = reports.iter().find(|(_, it)| it.most_operations < needed) {
+        return Err(Refusal::SmallBudget(address.clone()));
     }
     match without_loss(reports, &candidates, rules) {
         Err(_) if may_lose => with_loss(reports, &candidates, rules),
@@ -115,7 +121,7 @@ fn with_loss<'a>(
 ) -> Result<Plan<'a>, Refusal> {
     let plan = |&(seeder, history): &(&'a Report, &'a History)| {
         let mut seats = seat(reports, &history.state.membership, rules);
-        for (address, report) in reports.iter().filter(|it| holds_commands(it.1, history)) {
+        for (address, report) in reports {
             let is_free = !is_seated(report, &seats);
             let seat = seats.iter_mut().find(|seat| is_free && seat.address == address);
             seat.into_iter().for_each(|seat| _ = seat.member.get_or_insert(report));
@@ -172,10 +178,6 @@ fn holders<'a>(
 
 fn is_seated(report: &Report, seats: &[Seat<'_>]) -> bool {
     seats.iter().filter_map(|seat| seat.member).any(|seated| seated.process == report.process)
-}
-
-fn holds_commands(report: &Report, history: &History) -> bool {
-    report.most_operations >= history.state.charter.most_operations
 }
 
 fn histories(reports: &Reports) -> impl Iterator<Item = (&Report, &History)> {

@@ -69,6 +69,10 @@ impl Giving {
         let is_offered = |transfer: &&mut Transfer| transfer.number() == Some(pull.offer);
         let Some(transfer) = self.transfers.get_mut(&from).filter(is_offered) else { return };
         transfer.heard_at = cx.now;
+        // Tables are sent as they are. If this disk is at fault, another member must lead.
+        if pull.was_damaged {
+            return cx.store_job(Job::Verify(from, pull.file));
+        }
         if !pull.file.is_empty() && !std::mem::replace(&mut transfer.is_reading, true) {
             cx.store_job(Job::Read(from, (pull.file, pull.offset)));
         }
@@ -86,7 +90,11 @@ impl Giving {
         transfer.is_reading = false;
         match transfer.number().zip(bytes) {
             Some((offer, bytes)) => {
-                node.send(to, Body::Push(Chunk { offer, file, offset, bytes }), cx);
+                node.send(
+                    to,
+                    Body::Push(Chunk { offer, file, offset, bytes, was_damaged: false }),
+                    cx,
+                );
             }
             None => self.fail(to, node, cx),
         }

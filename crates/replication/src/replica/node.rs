@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use protobuf::Message as _;
-use raft::eraftpb::{Entry, HardState, Message};
+use raft::eraftpb::{Entry, HardState, Message, MessageType};
 use raft::{Config, RaftState, RawNode, ReadOnlyOption, StateRole};
 
 use super::configuration;
@@ -119,7 +119,8 @@ impl Node {
     pub fn backlog(&self, cx: &Context) -> usize {
         let entries = self.raw.store();
         let unapplied = entries.size_between(cx.disk.applied(), self.released());
-        unapplied + entries.size_between(self.raw.raft.raft_log.persisted, u64::MAX)
+        let log = &self.raw.raft.raft_log;
+        unapplied + entries.size_between(log.persisted, u64::MAX) + log.unstable.entries_size
     }
 
     /// Takes note of a committed entry, and passes on to Raft what it changes.
@@ -185,6 +186,19 @@ impl Node {
         if let Some(address) = slot.or_else(|| self.peers.get(&to).map(|peer| &peer.address)) {
             cx.send(self.header(to, address), body);
         }
+    }
+
+    /// What a leader that has removed itself goes on sending. Without the commit of that removal,
+    /// the others may be unable to elect one of their own.
+    pub fn farewells(&mut self) -> Vec<(Header, Body)> {
+        self.raw.ping();
+        let farewell = |message: &Message| {
+            let slot = self.state.membership.slot_of(message.to)?;
+            let body = Body::Raft(message.write_to_bytes().ok()?.into());
+            Some((self.header(message.to, &slot.address), body))
+        };
+        let is_heartbeat = |message: &&Message| message.msg_type == MessageType::MsgHeartbeat;
+        self.raw.raft.msgs.iter().filter(is_heartbeat).filter_map(farewell).collect()
     }
 
     pub fn send_raft(&mut self, message: &Message, cx: &mut Context) {

@@ -4,14 +4,13 @@ use machine::command::{Action, Command};
 use prost::Message;
 
 use super::proposals::{Locking, Pending};
-use super::steward::hand_over;
 use super::wiring::Replica;
 use crate::answer::{Error, RequestId};
 use crate::context::Context;
 use crate::message::Running;
 use crate::rules::Rule;
 use crate::state::{Change, GroupState, ReplicaId};
-use crate::ticket::{Guard, Locked};
+use crate::ticket::{Guard, Locked, Tenure};
 
 /// The largest encoded command. It leaves room for the framing of the engine's largest batch.
 pub const MAX_COMMAND_BYTES: usize = lsm::MAX_BATCH_SIZE + lsm::MAX_BATCH_SIZE / 2;
@@ -42,10 +41,10 @@ impl Replica {
         self.applier.is_ready()
     }
 
-    /// The term in which it leads, once locks may be taken on its store.
-    pub fn serving_term(&self, cx: &Context) -> Option<u64> {
+    /// Its tenure as the leader, once locks may be taken on its store.
+    pub fn tenure(&self, cx: &Context) -> Option<Tenure> {
         let sequencer = &self.leading.as_ref()?.sequencer;
-        sequencer.is_serving(cx).then_some(sequencer.term)
+        sequencer.is_serving(cx).then_some(Tenure { term: sequencer.term, leader: self.node.id })
     }
 
     pub fn running(&self) -> Running {
@@ -57,17 +56,20 @@ impl Replica {
         }
     }
 
-    /// `transaction` is the term in which the command got its locks, and what keeps them.
+    /// `transaction` is the tenure in which the command got its locks, and what keeps them.
     pub fn propose(
         &mut self,
         request: RequestId,
         command: &Command,
-        transaction: Option<(u64, Guard)>,
+        transaction: Option<(Tenure, Guard)>,
         cx: &mut Context,
     ) -> Result<(), Error> {
         self.check(command, cx)?;
         let locking = match &command.action {
             _ if transaction.is_some() => Locking::ByTransaction,
+            Some(Action::Prepare(_)) => {
+                return Err(Error::Declined("only a transaction can be prepared".into()));
+            }
             Some(action) if action.needs_locks() => Locking::ByLeader,
             _ => Locking::None,
         };
@@ -76,11 +78,11 @@ impl Replica {
         self.follow_role(cx);
         match (transaction, &mut self.leading) {
             (None, _) => self.proposals.add(pending),
-            (Some((term, guard)), Some(leading)) => {
+            (Some((Tenure { term, leader }, guard)), Some(leading)) if leader == self.node.id => {
                 let proposed = self.proposals.dispatch(pending, term, &self.node);
                 leading.sequencer.enqueue(proposed, Some(guard));
             }
-            (Some(_), None) => return Err(Error::Deposed),
+            (Some(_), _) => return Err(Error::Deposed),
         }
         Ok(())
     }
@@ -103,21 +105,18 @@ impl Replica {
     /// Hands the lead over, and from now on does not seek it.
     pub fn retire(&mut self, cx: &Context) {
         self.is_leaving = true;
-        if self.node.is_leader() {
-            hand_over(&mut self.node, cx);
+        if let Some(leading) = self.leading.as_mut().filter(|_| self.node.is_leader()) {
+            leading.steward.hand_over(&mut self.node, cx);
         }
     }
 
     /// A command that some member could not apply would stop that member for good.
     fn check(&self, command: &Command, cx: &Context) -> Result<(), Error> {
         let GroupState { charter, membership, .. } = &self.node.state;
-        if command.action.is_none() || !(1..=membership.version()).contains(&command.version) {
+        if command.version > membership.version() {
             return Err(Error::NewerCommand);
         }
-        let operations = match &command.action {
-            Some(Action::Write(write)) => write.operations.len() as u64,
-            _ => 0,
-        };
+        let operations = command.check_readable()? as u64;
         let is_too_large =
             operations > charter.most_operations || command.encoded_len() > MAX_COMMAND_BYTES;
         if is_too_large && cx.has(Rule::LargestCommand) {

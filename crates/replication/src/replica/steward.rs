@@ -4,7 +4,7 @@
 //! and once that has caught up, one joint change swaps it for the voter.
 
 use prost::Message;
-use raft::ProgressState;
+use raft::{Progress, ProgressState};
 
 use super::configuration;
 use super::node::Node;
@@ -22,6 +22,9 @@ pub(super) struct Steward {
     mark: u64,
     /// The learner whose change has been proposed, and which waits for its welcome.
     newcomer: Option<ReplicaId>,
+    /// How often it has tried to hand the lead over, and the first tick for the next try.
+    hand_overs: usize,
+    next_hand_over: u64,
 }
 
 /// Whether `membership` is as the owner's request for `change` wants it.
@@ -35,7 +38,13 @@ pub(super) fn is_fulfilled(change: &Change, membership: &Membership) -> bool {
 
 impl Steward {
     pub fn new(node: &Node, cx: &Context) -> Self {
-        Self { since: cx.now, mark: node.raw.raft.raft_log.last_index(), newcomer: None }
+        Self {
+            since: cx.now,
+            mark: node.raw.raft.raft_log.last_index(),
+            newcomer: None,
+            hand_overs: 0,
+            next_hand_over: 0,
+        }
     }
 
     pub fn tick(&mut self, node: &Node, cx: &mut Context) {
@@ -86,9 +95,10 @@ impl Steward {
 
     /// The owner has asked the replica `from` to add or remove a slot. It asks again at each tick,
     /// so whatever cannot be done now is left undone.
-    pub fn on_ask(&self, from: ReplicaId, change: Change, node: &mut Node, cx: &mut Context) {
+    pub fn on_ask(&mut self, from: ReplicaId, change: Change, node: &mut Node, cx: &mut Context) {
         let membership = &node.state.membership;
-        if !is_settled(node) || membership.is_joint() || is_fulfilled(&change, membership) {
+        let is_changing = membership.is_joint() || node.raw.raft.has_pending_conf();
+        if !is_settled(node) || is_changing || is_fulfilled(&change, membership) {
             return;
         }
         let is_present = |id: &&ReplicaId| node.has_heard(**id, ELECTION_TICKS as u64, cx);
@@ -98,7 +108,7 @@ impl Steward {
                 "too few of the other members are running for a majority"
             }
             // A leader that is removed would not step down.
-            Ok(after) if after.slot_of(node.id).is_none() => return hand_over(node, cx),
+            Ok(after) if after.slot_of(node.id).is_none() => return self.hand_over(node, cx),
             Ok(_) => {
                 propose(change, node, cx);
                 return;
@@ -106,6 +116,25 @@ impl Steward {
         };
         let decline = Decline { asked: change.into(), reason: reason.into() };
         node.send(from, Body::Decline(decline), cx);
+    }
+
+    /// Asks a voter that is up to date to take the lead. Each try asks another, as one may not want
+    /// to. Raft takes no proposal during a try, so there is a pause after each.
+    pub fn hand_over(&mut self, node: &mut Node, cx: &Context) {
+        let has_log = |progress: &Progress| {
+            progress.matched >= node.committed() || progress.state == ProgressState::Replicate
+        };
+        let is_fit = |id: &ReplicaId| {
+            let has_log = node.raw.raft.prs().get(*id).is_some_and(has_log);
+            *id != node.id && has_log && node.has_heard(*id, RESEND_TICKS, cx)
+        };
+        let fit: Vec<_> = node.state.membership.voters().filter(is_fit).collect();
+        let turn = self.hand_overs.checked_rem(fit.len()).filter(|_| cx.now >= self.next_hand_over);
+        if let Some(&id) = turn.and_then(|turn| fit.get(turn)) {
+            self.hand_overs += 1;
+            self.next_hand_over = cx.now + 2 * ELECTION_TICKS as u64;
+            node.raw.transfer_leader(id);
+        }
     }
 
     fn next_change(&self, slot: &Slot, node: &Node, cx: &Context) -> Option<Change> {
@@ -120,26 +149,8 @@ impl Steward {
         let is_stale = cx.now - self.since >= ABSENT_TICKS
             && !node.has_heard(learner, ABSENT_TICKS, cx)
             && slot.voter.is_some_and(|voter| node.has_heard(voter, RESEND_TICKS, cx));
-        let none = SetLearner { slot: slot.number, id: None, version: slot.version };
+        let none = SetLearner { slot: slot.number, id: None, version: 0 };
         is_stale.then_some(Change::SetLearner(none))
-    }
-}
-
-/// Asks a voter that is up to date to take the lead. Each try asks another, as one may not want to.
-pub(super) fn hand_over(node: &mut Node, cx: &Context) {
-    let has_log = |id: ReplicaId| {
-        node.raw.raft.prs().get(id).is_some_and(|it| {
-            it.matched >= node.committed() || it.state == ProgressState::Replicate
-        })
-    };
-    let is_fit =
-        |id: &ReplicaId| *id != node.id && has_log(*id) && node.has_heard(*id, RESEND_TICKS, cx);
-    let fit: Vec<_> = node.state.membership.voters().filter(is_fit).collect();
-    let turn = (cx.now / ELECTION_TICKS as u64).checked_rem(fit.len() as u64);
-    if let Some(&id) = turn.and_then(|turn| fit.get(turn as usize))
-        && node.raw.raft.lead_transferee.is_none()
-    {
-        node.raw.transfer_leader(id);
     }
 }
 

@@ -22,8 +22,8 @@ pub(super) struct Taking {
 }
 
 enum Step {
-    /// The store has a job of the import.
-    Importing,
+    /// The store has a job of the import, for this file unless the name is empty.
+    Importing(String),
     /// These bytes were asked for at this tick.
     Pulling(Place, u64),
     /// The import has failed. The next offer takes it up again.
@@ -47,7 +47,7 @@ impl Taking {
         let is_wanted = current.as_ref().is_none_or(|current| match current.step {
             Step::Pulling(..) => rank(&offer) > rank(&current.offer),
             Step::Stalled | Step::Ended => true,
-            Step::Importing | Step::Switching | Step::SwitchFailed => false,
+            Step::Importing(_) | Step::Switching | Step::SwitchFailed => false,
         });
         if !is_wanted || offer.term < node.term() {
             return;
@@ -58,7 +58,7 @@ impl Taking {
         }
         tracing::info!(index = offer.index, "taking a snapshot from the leader");
         cx.store_job(Job::Import(offer.catalog.clone()));
-        *current = Some(Self { leader, offer, step: Step::Importing });
+        *current = Some(Self { leader, offer, step: Step::Importing(String::new()) });
     }
 
     pub fn is_switching(&self) -> bool {
@@ -70,11 +70,11 @@ impl Taking {
     }
 
     pub fn on_push(&mut self, from: ReplicaId, chunk: Chunk, cx: &mut Context) {
-        let Chunk { offer, file, offset, bytes } = chunk;
+        let Chunk { offer, file, offset, bytes, .. } = chunk;
         let place = (file, offset);
         let is_wanted = matches!(&self.step, Step::Pulling(wanted, _) if *wanted == place);
         if is_wanted && (from, offer) == (self.leader, self.offer.number) {
-            self.step = Step::Importing;
+            self.step = Step::Importing(place.0.clone());
             cx.store_job(Job::Write(place, bytes));
         }
     }
@@ -90,7 +90,13 @@ impl Taking {
             Ok(None) => self.switch(node, cx),
             Err(cause) => {
                 tracing::warn!(%cause, "cannot take the leader's snapshot, and will try again");
-                self.step = Step::Stalled;
+                if let Step::Importing(file) = std::mem::replace(&mut self.step, Step::Stalled)
+                    && cause.kind() == Some(ErrorKind::Tampered)
+                {
+                    let offer = self.offer.number;
+                    let complaint = Chunk { offer, file, was_damaged: true, ..Chunk::default() };
+                    node.send(self.leader, Body::Pull(complaint), cx);
+                }
             }
         }
     }
@@ -124,7 +130,7 @@ impl Taking {
             Step::Pulling(place, since) if cx.now - since >= ELECTION_TICKS as u64 => {
                 self.pull(place.clone(), node, cx);
             }
-            Step::Importing | Step::Switching if cx.now.is_multiple_of(RESEND_TICKS) => {
+            Step::Importing(_) | Step::Switching if cx.now.is_multiple_of(RESEND_TICKS) => {
                 self.send_pull(Place::default(), node, cx);
             }
             Step::SwitchFailed if cx.now.is_multiple_of(RESEND_TICKS) => self.start_switch(cx),

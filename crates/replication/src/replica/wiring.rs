@@ -1,6 +1,9 @@
 //! One replica: its parts wired together.
 
+use std::mem::take;
+
 use protobuf::Message as _;
+use raft::ReadState;
 use raft::eraftpb::{Message, MessageType};
 
 use super::applier::Applier;
@@ -11,7 +14,7 @@ use super::persister::Persister;
 use super::proposals::Proposals;
 use super::reads::{Reads, round_of};
 use super::sequencer::Sequencer;
-use super::steward::{Steward, hand_over};
+use super::steward::Steward;
 use super::taking::Taking;
 use crate::context::Context;
 use crate::message::{Body, Header};
@@ -72,13 +75,15 @@ impl Replica {
         Ok(replica)
     }
 
-    /// Answers all its requests, and lets go of its locks and its snapshots.
-    pub fn stop(mut self, cx: &mut Context) {
+    /// Answers all its requests, and lets go of its locks and its snapshots. Returns the messages
+    /// that should be repeated for a while.
+    pub fn stop(mut self, cx: &mut Context) -> Vec<(Header, Body)> {
         self.stop_leading(cx);
         self.taking.iter_mut().for_each(|taking| taking.abandon(cx));
         self.proposals.stop(cx);
         self.reads.stop(cx);
         self.asks.stop(&self.node, cx);
+        if self.node.is_removed(cx) { self.node.farewells() } else { Vec::new() }
     }
 
     /// Why the replica must be stopped, if it must.
@@ -110,7 +115,7 @@ impl Replica {
             steward.tick(&self.node, cx);
             giving.tick(&mut self.node, cx);
             if is_unfit {
-                hand_over(&mut self.node, cx);
+                steward.hand_over(&mut self.node, cx);
             }
         }
     }
@@ -129,7 +134,7 @@ impl Replica {
             self.follow_role(cx);
             self.taking.take_if(|taking| taking.has_ended());
             self.proposals.send(&mut self.node, cx);
-            for body in std::mem::take(&mut self.node.loopback) {
+            for body in take(&mut self.node.loopback) {
                 let id = self.node.id;
                 self.dispatch(&Header { from: id, to: id, ..Header::default() }, body, cx);
             }
@@ -142,6 +147,7 @@ impl Replica {
                 }
             }
             self.reads.ask(&mut self.node, cx);
+            self.take_messages(cx);
             let had_ready = self.node.raw.has_ready();
             if had_ready {
                 self.take_ready(cx);
@@ -254,6 +260,35 @@ impl Replica {
         }
     }
 
+    /// Raft keeps a record of each `Ready` until the log is on disk, which may be for long. So what
+    /// comes with no new entries is taken without one.
+    fn take_messages(&mut self, cx: &mut Context) {
+        let raft = &mut self.node.raw.raft;
+        if raft.raft_log.unstable_entries().is_empty() && raft.snap().is_none() {
+            let (messages, reads) = (take(&mut raft.msgs), take(&mut raft.read_states));
+            self.send(messages.into_iter(), &reads, cx);
+        }
+    }
+
+    fn send(
+        &mut self,
+        messages: impl Iterator<Item = Message>,
+        reads: &[ReadState],
+        cx: &mut Context,
+    ) {
+        reads.iter().for_each(|state| self.reads.on_read_index(state, &self.node, cx));
+        for message in messages {
+            match (message.msg_type, &mut self.leading) {
+                (MessageType::MsgAppendResponse, _) if !message.reject => {
+                    self.persister.hold(message);
+                }
+                (MessageType::MsgSnapshot, Some(leading)) => leading.giving.begin(message.to, cx),
+                (MessageType::MsgSnapshot, None) => {}
+                _ => self.node.send_raft(&message, cx),
+            }
+        }
+    }
+
     fn take_ready(&mut self, cx: &mut Context) {
         let node = &mut self.node;
         let mut ready = node.raw.ready();
@@ -262,17 +297,9 @@ impl Replica {
             self.persister.skip_unwritten();
         }
         self.persister.append(ready.number(), ready.take_entries(), node);
-        ready.take_read_states().iter().for_each(|state| self.reads.on_read_index(state, node, cx));
-        for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
-            match (message.msg_type, &mut self.leading) {
-                (MessageType::MsgAppendResponse, _) if !message.reject => {
-                    self.persister.hold(message);
-                }
-                (MessageType::MsgSnapshot, Some(leading)) => leading.giving.begin(message.to, cx),
-                (MessageType::MsgSnapshot, None) => {}
-                _ => node.send_raft(&message, cx),
-            }
-        }
+        let messages = [ready.take_messages(), ready.take_persisted_messages()];
+        self.send(messages.into_iter().flatten(), ready.read_states(), cx);
+        let node = &mut self.node;
         let committed = ready.take_committed_entries();
         node.raw.advance_append_async(ready);
 

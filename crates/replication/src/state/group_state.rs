@@ -26,6 +26,9 @@ pub(crate) struct Charter {
     /// No command with more operations is proposed, and no member joins whose budget holds fewer.
     #[prost(uint64, tag = 4)]
     pub most_operations: u64,
+    /// The store's sequence number before it became the group's.
+    #[prost(uint64, tag = 5)]
+    pub founded_at: u64,
 }
 
 /// It follows from the log alone, so every replica has the same at the same index.
@@ -51,7 +54,7 @@ pub enum Mismatch {
     /// The history ends before the heartbeat's entry.
     #[error("rolled back: the cluster's history ends before the heartbeat")]
     RolledBack = 0,
-    /// The heartbeat is from another history, or from another cluster.
+    /// The heartbeat is from another history of this cluster.
     #[error("forked: the heartbeat is not in this cluster's history")]
     Forked = 1,
     /// The owner has accepted the loss of what the heartbeat covers.
@@ -63,6 +66,9 @@ pub enum Mismatch {
     /// The text is no heartbeat of a cluster, or its MAC is wrong.
     #[error("this cluster did not issue the heartbeat; was it mistyped?")]
     Invalid = 4,
+    /// The heartbeat names another cluster.
+    #[error("the heartbeat is from another cluster; this one may have been replaced")]
+    Foreign = 5,
 }
 
 impl GroupState {

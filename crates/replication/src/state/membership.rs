@@ -35,9 +35,11 @@ pub struct Slot {
     /// During a swap, the voter that is being replaced.
     #[prost(fixed64, optional, tag = 5)]
     pub outgoing: Option<ReplicaId>,
-    /// The newest version of commands that the last process here understands.
+    /// The newest version of commands that the voter understands.
     #[prost(uint32, tag = 6)]
     pub version: u32,
+    #[prost(uint32, tag = 7)]
+    pub(crate) learner_version: u32,
 }
 
 impl Slot {
@@ -157,8 +159,10 @@ impl Membership {
 
     /// The newest version of commands that every member understands.
     pub(crate) fn version(&self) -> u32 {
-        let taken = self.slots.iter().filter(|slot| slot.voter.or(slot.learner).is_some());
-        taken.map(|slot| slot.version).min().unwrap_or(0)
+        let versions = |slot: &Slot| {
+            [slot.voter.map(|_| slot.version), slot.learner.map(|_| slot.learner_version)]
+        };
+        self.slots.iter().flat_map(versions).flatten().min().unwrap_or(0)
     }
 
     /// The membership after `change`, or why the change does not fit this one. A request for a
@@ -204,10 +208,11 @@ impl Membership {
             return Err("the replica is a member already");
         }
         let slot = self.slot_mut(learner.slot)?;
-        // Raft would demote a voter that is added as a learner. The check above rules that out.
+        // Raft demotes a voter that is added as a learner. Only a test without the check above
+        // gets to see that.
         slot.voter.take_if(|voter| Some(*voter) == learner.id);
         slot.learner = learner.id;
-        slot.version = learner.version;
+        slot.learner_version = learner.version;
         Ok(())
     }
 
@@ -218,6 +223,7 @@ impl Membership {
         }
         slot.outgoing = slot.voter;
         slot.voter = slot.learner.take();
+        slot.version = slot.learner_version;
         Ok(())
     }
 

@@ -34,8 +34,8 @@ pub(crate) enum Contents {
     #[default]
     Unread,
     Empty,
-    /// A single server's store, with this id.
-    Single(String),
+    /// A single server's store, with this id and this sequence number.
+    Single(String, u64),
     Member(Prefix),
     /// A store that has been tampered with. It is left for a snapshot to replace.
     Tampered(String),
@@ -62,6 +62,8 @@ pub(crate) enum Job {
     /// Takes a snapshot for this replica, and keeps its tables until it is released.
     Export(ReplicaId),
     Read(ReplicaId, Place),
+    /// Authenticates one table of that snapshot.
+    Verify(ReplicaId, String),
     Release(ReplicaId),
     /// Begins to import the snapshot with this catalog, or goes on with it in place of another.
     Import(Bytes),

@@ -55,6 +55,7 @@ impl Prefix {
     /// How it fails to. This member may only be behind, so a mismatch counts only for a prefix
     /// that was taken after a [read barrier](crate::Group::read).
     pub fn check(&self, heartbeat: &str) -> Result<(), Mismatch> {
-        heartbeat::check(&self.key, heartbeat, &self.state, self.applied, self.rules)
+        let point = heartbeat::open(&self.key, heartbeat, &self.state.charter)?;
+        heartbeat::check(point, &self.state, self.applied, self.rules)
     }
 }

@@ -72,6 +72,11 @@ impl Store {
             Job::Check => Done::Checked,
             Job::Export(to) => Done::Exported(to, self.export(to)),
             Job::Read(to, place) => Done::Read(to, place.clone(), self.read(to, &place)),
+            Job::Verify(to, file) => {
+                // The store keeps what this finds, and is dropped below.
+                let _ = self.exports.get(&to).map(|export| export.verify(&file));
+                Done::Checked
+            }
             Job::Release(to) => {
                 self.exports.remove(&to);
                 Done::Released
@@ -105,7 +110,10 @@ impl Store {
     fn contents(&self) -> Contents {
         match &self.held {
             Held::Nothing(contents) => contents.clone(),
-            Held::Single(db) => Contents::Single(db.stats().store_id),
+            Held::Single(db) => {
+                let stats = db.stats();
+                Contents::Single(stats.store_id, stats.sequence)
+            }
             Held::Member(store) => Contents::Member(store.prefix.clone()),
         }
     }

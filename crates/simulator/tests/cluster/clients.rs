@@ -5,7 +5,7 @@ use std::time::Duration;
 use lsm::{Transaction, TransactionOptions};
 use machine::Outcome;
 use machine::command::{Action, Decide, Prepare, Write};
-use replication::{Answer, Error};
+use replication::{Answer, Error, Tenure};
 use simulator::{Lists, Observed};
 
 use crate::data::{self, LISTS};
@@ -41,7 +41,7 @@ enum Step {
 struct Open {
     member: MemberId,
     life: u64,
-    term: u64,
+    tenure: Tenure,
     transaction: Transaction,
     observed: Observed,
 }
@@ -179,7 +179,7 @@ impl Clients {
     }
 
     fn end_transaction(&mut self, world: &mut World, open: Open) -> Option<Step> {
-        let Open { member, life, term, transaction, observed } = open;
+        let Open { member, life, tenure, transaction, observed } = open;
         let prepares = world.rng.u8(..4) == 0;
         let name = observed.id.to_string();
         let action = match prepares {
@@ -198,7 +198,7 @@ impl Clients {
             self.oracle.history.push(Observed { committed: Some(false), ..observed });
             return None;
         };
-        let request = world.ask(member, |it| it.commit(&command, term, Box::new(transaction)));
+        let request = world.ask(member, |it| it.commit(&command, tenure, Box::new(transaction)));
         Some(if prepares { Step::Preparing } else { Step::Writing }(request, observed))
     }
 
@@ -218,7 +218,7 @@ impl Clients {
 
 /// Reads some lists and appends to some, on any member that takes itself for the leader.
 fn begin_transaction(world: &mut World, id: u32) -> Option<Step> {
-    let leaders = world.members.iter().enumerate().filter(|(_, it)| it.serving_term().is_some());
+    let leaders = world.members.iter().enumerate().filter(|(_, it)| it.tenure().is_some());
     let (member, leader) = world.rng.choice(leaders.collect::<Vec<_>>())?;
     let options = TransactionOptions::default().pessimistic(world.rng.bool());
     let transaction = leader.machine()?.db().begin(options.lock_timeout(Duration::ZERO)).ok()?;
@@ -234,7 +234,6 @@ fn begin_transaction(world: &mut World, id: u32) -> Option<Step> {
     }
     // A few stay open across whole elections.
     let longest = [TICK / 2, TICK / 2, 3 * TICK, 60 * TICK][world.rng.usize(..4)];
-    let open =
-        Open { member, life: leader.life, term: leader.serving_term()?, transaction, observed };
+    let open = Open { member, life: leader.life, tenure: leader.tenure()?, transaction, observed };
     Some(Step::Open(open.into(), world.now + world.rng.u64(..longest)))
 }

@@ -7,7 +7,9 @@ use fastrand::Rng;
 use lsm::testing::Task;
 use lsm::{Options, RootKey};
 use machine::Machine;
-use replication::{Group, LogDone, LogFiles, LogJob, Rules, Settings, Store, StoreDone, StoreJob};
+use replication::{
+    Group, LogDone, LogFiles, LogJob, Rules, Settings, Store, StoreDone, StoreJob, Tenure,
+};
 use simulator::{Disk, Fault, Files, MARKER, Platform};
 
 /// A machine's place in the world's list.
@@ -130,8 +132,8 @@ impl Member {
             && (!has_log || status.finding.is_some())
     }
 
-    pub fn serving_term(&self) -> Option<u64> {
-        self.group()?.status().serving_term
+    pub fn tenure(&self) -> Option<Tenure> {
+        self.group()?.status().tenure
     }
 
     /// Does a step of what the engine's own threads would. The store reports what goes wrong.

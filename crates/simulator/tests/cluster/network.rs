@@ -7,6 +7,9 @@ use replication::Envelope;
 
 use crate::member::MemberId;
 
+/// No message is on its way for longer than this.
+pub const LONGEST_DELAY: u64 = 4096;
+
 #[derive(Clone)]
 pub struct Packet {
     pub from: MemberId,
@@ -51,7 +54,7 @@ impl Network {
             return Vec::new();
         }
         let late = |rng: &mut Rng| {
-            let longest = 8 << rng.u32(..10);
+            let longest = LONGEST_DELAY >> rng.u32(..10);
             now + rng.u64(1..longest)
         };
         let mut times = Vec::new();

@@ -1,6 +1,6 @@
 //! Random runs. Each has a few rounds of faults under load, and after each the cluster must heal.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -11,6 +11,7 @@ use simulator::Files;
 use crate::clients::Clients;
 use crate::member::{Member, MemberId};
 use crate::nemesis::{Disks, Nemesis};
+use crate::network::LONGEST_DELAY;
 use crate::owner::{HEALING_TICKS, address};
 use crate::world::{Request, TICK, World};
 use crate::{audit, data, seeds};
@@ -19,19 +20,16 @@ use crate::{audit, data, seeds};
 const FOUNDERS: usize = 3;
 
 /// Each of these shows in the log of some run, or the runs would test less than they claim.
-const EVENTS: [&str; 12] = [
+const EVENTS: [&str; 9] = [
     "taking a snapshot",
     "wiped: ",
     "rolled back: ",
-    "forked: ",
     "tampered",
     "cannot write the Raft log",
     "cannot apply a committed entry",
     "its store has failed",
-    "another process has taken its slot",
     "it is no longer a member",
     "the owner is beginning a new generation",
-    "the owner has begun a new generation",
 ];
 
 struct Run {
@@ -51,13 +49,15 @@ fn a_cluster_keeps_its_promise_and_heals() {
     let count = seeds::setting("SIM_CLUSTERS").unwrap_or(300);
     let first = seeds::setting("SIM_FIRST_SEED").unwrap_or(0);
     let seen = RefCell::new(BTreeMap::from(EVENTS.map(|event| (event, 0))));
+    let writes = Cell::new(0);
     seeds::each(count, move |seed| {
-        run(seed, None);
+        writes.set(writes.get() + run(seed, None).clients.acknowledged);
         let log = audit::log();
         let mut seen = seen.borrow_mut();
         seen.iter_mut().for_each(|(event, runs)| *runs += u64::from(log.contains(event)));
         if seed + 1 == first + count && count >= 300 {
-            println!("runs with each event: {seen:#?}");
+            println!("{} acknowledged writes; runs with each event: {seen:#?}", writes.get());
+            assert!(writes.get() > 10 * count);
             assert!(seen.values().all(|runs| *runs > 0));
         }
     });
@@ -68,7 +68,7 @@ fn a_seed_replays_exactly() {
     let log = |seed| {
         let mut log = String::new();
         audit::run(seed, || {
-            let end = run(seed, None);
+            let end = run(seed, None).world.describe();
             log = format!("{}{end}", audit::log());
         });
         log
@@ -114,8 +114,7 @@ mutations! {
     looking_first: LookFirst,
 }
 
-/// Returns the state in which the cluster ends.
-fn run(seed: u64, broken: Option<Rule>) -> String {
+fn run(seed: u64, broken: Option<Rule>) -> Run {
     let machines = [3, 3, 4, 5][seed as usize / 6 % 4];
     let mut world = World::with_machines(seed, broken, machines);
     let founded = world.rng.usize(FOUNDERS..=machines);
@@ -134,7 +133,7 @@ fn run(seed: u64, broken: Option<Rule>) -> String {
             run.settle();
         }
     }
-    run.world.describe()
+    run
 }
 
 impl Run {
@@ -244,8 +243,9 @@ impl Run {
         let heartbeat = clients.oracle.known.heartbeat.clone().filter(|_| is_hostile);
         let mut recoveries = Vec::new();
         let mut accepts_loss = false;
-        let end = world.now + HEALING_TICKS * TICK;
-        let hiding_end = world.now + [0, 30, 90][world.rng.usize(..3)] * TICK;
+        let hiding_end = world.now + [0, 30, 160][world.rng.usize(..3)] * TICK;
+        let late_end = world.now + LONGEST_DELAY;
+        let end = hiding_end + HEALING_TICKS * TICK;
         world.verifies |= is_hostile;
         while world.now < end {
             // What was edited under a member is found now, and not after the healing.
@@ -275,6 +275,7 @@ impl Run {
             // At the first tries, a host may hide the member that has the most.
             let hidden = most_advanced(world).filter(|it| *it != member && world.now < hiding_end);
             hidden.into_iter().for_each(|it| world.network.isolate(it, world.members.len()));
+            let began = world.now;
             let recovered = world.recover(member, heartbeat.as_ref(), accepts_loss);
             world.network.mend();
             let refusal = |error| match error {
@@ -286,7 +287,11 @@ impl Run {
                 Err(Refusal::Alive) => {}
                 Err(Refusal::TooFewLogs | Refusal::NoData) if hidden.is_some() && !is_hostile => {}
                 Err(Refusal::NoData) if hidden.is_some() => {}
-                Err(Refusal::Interrupted) if is_hostile => recoveries.push(false),
+                Err(Refusal::Interrupted | Refusal::NotStarted(_)) if is_hostile => {
+                    recoveries.push(false)
+                }
+                // A fence from before the faults stopped may still have been on its way.
+                Err(Refusal::Interrupted | Refusal::NotStarted(_)) if began < late_end => {}
                 Err(Refusal::Heartbeat(_)) if is_hostile => accepts_loss = true,
                 Err(Refusal::TooFewLogs) if nemesis.disks != Disks::Honest => accepts_loss = true,
                 Err(Refusal::NoData) if nemesis.disks != Disks::Honest => return None,

@@ -107,7 +107,7 @@ impl World {
     /// The machine that leads in the highest term, if its store is ready for transactions.
     pub fn leader(&self) -> Option<MemberId> {
         let terms = self.members.iter().enumerate();
-        terms.filter_map(|(id, member)| Some((member.serving_term()?, id))).max().map(|it| it.1)
+        terms.filter_map(|(id, member)| Some((member.tenure()?, id))).max().map(|it| it.1)
     }
 
     pub fn ask(&mut self, member: MemberId, ask: impl FnOnce(&mut Group) -> RequestId) -> Request {
@@ -235,11 +235,11 @@ impl World {
         match event {
             Local::Poll => return self.poll(id),
             Local::Tick => {
+                let tick = process.tick;
                 if !process.is_clock_stopped {
                     process.group.tick();
+                    member.do_upkeep(&mut self.rng);
                 }
-                let tick = process.tick;
-                member.do_upkeep(&mut self.rng);
                 self.schedule(id, tick, Local::Tick);
             }
             Local::RunLog => {

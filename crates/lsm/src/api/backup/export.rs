@@ -107,6 +107,16 @@ impl Export {
         &self.heartbeat
     }
 
+    /// Authenticates a table that the catalog lists, which [`read`](Self::read) does not. Damage
+    /// counts as found by the store. For replication; no part of the stable API.
+    #[doc(hidden)]
+    pub fn verify(&self, file: &str) -> Result<()> {
+        match self.tables.get(file) {
+            Some(Source::Stored(table)) => self.reader.checked(|| table.verify()),
+            _ => Ok(()),
+        }
+    }
+
     /// Reads up to 2 MiB from `offset` of a table that the catalog lists.
     ///
     /// # Errors

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lsm::TransactionOptions;
-use machine::command::{Action, Write};
+use machine::command::{Action, Prepare, Write};
 use replication::{Error, Rule};
 use simulator::Fault;
 
@@ -98,7 +98,7 @@ fn a_transaction_keeps_the_writes_of_other_members_off_its_keys() {
 fn a_transaction_does_not_commit_in_a_later_term_of_its_leader() {
     holds_only_with(Rule::TermOfLocks, |world| {
         world.init(3);
-        let term = world.status(A).serving_term.unwrap();
+        let tenure = world.status(A).tenure.unwrap();
         let options = TransactionOptions::default().pessimistic(true).lock_timeout(Duration::ZERO);
         let transaction = world.members[A].machine().unwrap().db().begin(options).unwrap();
         assert_eq!(transaction.get(data::key(0)).unwrap(), None);
@@ -115,7 +115,7 @@ fn a_transaction_does_not_commit_in_a_later_term_of_its_leader() {
 
         let write = Action::Write(Write::of_transaction(&transaction, None).unwrap());
         let commit = data::command(write);
-        let reply = world.call(A, |group| group.commit(&commit, term, Box::new(transaction)));
+        let reply = world.call(A, |group| group.commit(&commit, tenure, Box::new(transaction)));
         assert!(world.has_w(A).unwrap());
         assert!(matches!(reply.answer, Err(Error::Deposed)));
     });
@@ -148,5 +148,45 @@ fn a_leader_with_a_full_disk_hands_over_and_keeps_its_id() {
         world.check_equal(&ALL);
         assert_eq!(world.status(A).replica.unwrap().id, id);
         assert_eq!(world.finding(A), None);
+    });
+}
+
+#[test]
+fn a_command_that_no_store_could_read_is_not_proposed() {
+    holds(|world| {
+        world.init(3);
+        let prepare = Action::Prepare(Prepare { name: "name".into(), record: vec![9] });
+        let txn = Action::Etcd(machine::etcd::Action::Txn(vec![0xff]).into());
+        let empty = Action::Etcd(Default::default());
+        let actions = [Action::RevokeAccess(vec![1]), prepare, txn, empty];
+        for command in actions.map(data::command).into_iter().chain([Default::default()]) {
+            assert!(matches!(world.write(B, &command), Err(Error::Machine(_))));
+        }
+        world.write_w(B);
+    });
+}
+
+#[test]
+fn a_prepared_transaction_is_held_to_the_largest_command_too() {
+    holds(|world| {
+        world.members[A].settings.most_operations = 10;
+        world.init(3);
+        let tenure = world.status(A).tenure.unwrap();
+        let db = world.members[A].machine().unwrap().db();
+        let transaction = db.begin(TransactionOptions::default()).unwrap();
+        (0..11).for_each(|list| transaction.put(data::key(list), "").unwrap());
+        let record = transaction.take_prepare_record().unwrap();
+        let prepare = data::command(Action::Prepare(Prepare { name: "name".into(), record }));
+        let reply = world.call(A, |group| group.commit(&prepare, tenure, Box::new(transaction)));
+        assert!(matches!(reply.answer, Err(Error::TooLarge { .. })));
+    });
+}
+
+#[test]
+fn a_leader_that_no_one_relieves_still_takes_writes() {
+    holds(|world| {
+        world.init(3);
+        [B, C, A].into_iter().for_each(|member| world.process(member).group.retire());
+        world.write_w(B);
     });
 }

@@ -3,16 +3,7 @@
 use replication::{Finding, Rule};
 use simulator::Files;
 
-use super::{A, ALL, B, C, holds, holds_only_with};
-
-/// Flips a bit in the middle of each file whose name ends so.
-fn flip(mut files: Files, ending: &str) -> Files {
-    for (_, bytes) in files.iter_mut().filter(|(name, _)| name.ends_with(ending)) {
-        let middle = bytes.len() / 2;
-        bytes[middle] ^= 1;
-    }
-    files
-}
+use super::{A, ALL, B, C, flip, holds, holds_only_with};
 
 /// Restarts the leader, and then a follower, each on what `edit` makes of its earlier and its last
 /// files. Each must be healed, and must report what `is_expected`.
@@ -128,10 +119,15 @@ fn of_a_member_and_its_clone_only_one_votes() {
         let address = world.members[C].address.clone();
         let clone = world.add_machine(&address);
         world.restart_on(clone, world.files(C));
-        world.network.routes.insert(address, clone);
+        world.network.routes.insert(address.clone(), clone);
         world.heal(&[A, B, clone]);
         world.write_w(clone);
         assert_eq!(world.status(A).replica.unwrap().membership.voters().count(), 3);
         assert!(world.read(C).is_err());
+
+        // The first has not heard of its removal, and must give up its id to come back.
+        world.network.routes.insert(address, C);
+        world.heal(&ALL);
+        assert!(world.has_w(C).unwrap());
     });
 }

@@ -171,3 +171,39 @@ fn a_removal_that_would_stop_the_cluster_is_declined() {
         assert_eq!(voters(world, B), 2);
     });
 }
+
+#[test]
+fn a_leader_that_has_removed_itself_sees_that_the_last_member_learns_of_it() {
+    holds(|world| {
+        world.elect_a_before_its_removal_commits();
+        // The link is cut just as A commits, so B does not hear of that.
+        let committed = |world: &World| world.status(A).replica.map(|it| it.committed);
+        let before = committed(world);
+        assert!(world.run_until(50, |world| committed(world) != before));
+        world.isolate(A);
+        world.run(3);
+        assert_eq!((committed(world), voters(world, B)), (None, 2));
+        world.network.mend();
+        world.write_w(B);
+    });
+}
+
+#[test]
+fn a_copy_from_before_the_founding_is_replaced_unless_it_has_been_written_to() {
+    for is_written in [false, true] {
+        holds(|world| {
+            create_store(world, A);
+            let copy = world.files(A);
+            world.init(3);
+            world.kill(A, false);
+            world.members[A].set_files(copy, &mut world.rng);
+            if is_written {
+                let disk = Arc::new(world.members[A].disk.clone());
+                Db::open_in(disk, &root_key(), Options::default()).unwrap().put("k", "v").unwrap();
+            }
+            world.start(A);
+            assert_eq!(world.run_until(80, |world| world.members[A].is_ready()), !is_written);
+            assert_eq!(world.status(A).obstacle.is_some(), is_written);
+        });
+    }
+}

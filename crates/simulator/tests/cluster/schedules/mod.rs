@@ -15,6 +15,7 @@ use replication::{Error, Finding, Rule};
 use simulator::Files;
 
 use crate::member::MemberId;
+use crate::owner::address;
 use crate::world::World;
 use crate::{audit, data};
 
@@ -45,6 +46,15 @@ fn holds_only_with(rule: Rule, schedule: impl Fn(&mut World)) {
 
 fn run(seed: u64, broken: Option<Rule>, schedule: &impl Fn(&mut World)) {
     audit::run(seed, || schedule(&mut World::with_machines(seed, broken, 5)));
+}
+
+/// Flips a bit in the middle of each file whose name ends so.
+fn flip(mut files: Files, ending: &str) -> Files {
+    for (_, bytes) in files.iter_mut().filter(|(name, _)| name.ends_with(ending)) {
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+    }
+    files
 }
 
 impl World {
@@ -114,6 +124,20 @@ impl World {
         let is_elected = self.run_until(100, |world| world.leader() == Some(member));
         assert!(is_elected, "{member} was not elected{}", self.describe());
         self.network.traps.pop();
+    }
+
+    /// In a cluster of two, A hands over to be removed. It gets the entry, and is about to be
+    /// elected again before that is committed.
+    fn elect_a_before_its_removal_commits(&mut self) {
+        self.init(2);
+        self.ask(B, |group| group.remove(&address(A)));
+        assert!(self.run_until(30, |world| world.leader() == Some(B)));
+        self.network.hold(|from, _, kind| from == A && kind == "MsgAppendResponse");
+        self.run(3);
+        self.isolate(A);
+        self.run(25);
+        self.network.mend();
+        self.network.hold(|from, _, kind| from == B && kind == "MsgRequestPreVote");
     }
 
     /// Delivers all that was held back, in order.

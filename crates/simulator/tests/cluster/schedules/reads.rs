@@ -4,7 +4,6 @@ use replication::Rule;
 
 use super::{A, B, C, holds_only_with};
 use crate::data;
-use crate::owner::address;
 use crate::world::World;
 
 /// Has B commit the write, while A hears nothing and its clock stands still.
@@ -73,16 +72,7 @@ fn a_round_that_arrives_twice_releases_no_later_read() {
 #[test]
 fn a_leader_that_commits_its_own_removal_answers_no_read_alone() {
     holds_only_with(Rule::StopWhenRemoved, |world| {
-        world.init(2);
-        // A hands over to be removed. It gets the entry, and is elected again before that commits.
-        world.ask(B, |group| group.remove(&address(A)));
-        assert!(world.run_until(30, |world| world.leader() == Some(B)));
-        world.network.hold(|from, _, kind| from == A && kind == "MsgAppendResponse");
-        world.run(3);
-        world.isolate(A);
-        world.run(25);
-        world.network.mend();
-        world.network.hold(|from, _, kind| from == B && kind == "MsgRequestPreVote");
+        world.elect_a_before_its_removal_commits();
         assert!(
             world.run_until(50, |world| world.status(B).replica.unwrap().membership.slots.len()
                 == 1)

@@ -56,6 +56,19 @@ fn a_leader_that_outlives_its_majority_stops_too() {
 }
 
 #[test]
+fn a_member_that_ran_on_through_a_recovery_joins_the_new_generation() {
+    holds(|world| {
+        write_w_without_c(world);
+        world.restart(A);
+        world.restart(B);
+        assert!(!world.recover(A, None, false).unwrap());
+        world.network.mend();
+        world.heal(&ALL);
+        assert!(world.has_w(C).unwrap());
+    });
+}
+
+#[test]
 fn a_new_generation_goes_on_from_the_last_term() {
     holds_only_with(Rule::StartAtLastTerm, |world| {
         world.init(3);
@@ -294,5 +307,26 @@ fn two_recoveries_at_once_make_one_cluster() {
         }
         world.heal(&ALL);
         assert!(world.has_w(C).unwrap());
+    });
+}
+
+#[test]
+fn no_loss_is_accepted_for_a_heartbeat_that_the_cluster_has_not_issued() {
+    holds(|world| {
+        write_w_without_c(world);
+        world.black_out(&ALL);
+        let foreign = format!("hb2-0-1234-0-{}-0-1-1-00", u64::MAX);
+        let refused = refusal(world.recover(A, Some(&foreign), true));
+        assert_eq!(refused, Refusal::Heartbeat(Mismatch::Foreign));
+    });
+}
+
+#[test]
+fn a_recovery_names_the_member_whose_budget_is_too_small() {
+    holds(|world| {
+        world.init(3);
+        world.members[A].settings.most_operations = 1;
+        world.black_out(&ALL);
+        assert_eq!(refusal(world.recover(B, None, false)), Refusal::SmallBudget(address(A)));
     });
 }

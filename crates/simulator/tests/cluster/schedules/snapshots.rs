@@ -1,9 +1,9 @@
 //! Members that the log cannot bring up to date.
 
-use replication::Rule;
+use replication::{Finding, Rule};
 use simulator::{Fault, Files};
 
-use super::{A, ALL, B, C, holds, holds_only_with};
+use super::{A, ALL, B, C, flip, holds, holds_only_with};
 use crate::world::World;
 use crate::{audit, seeds};
 
@@ -132,5 +132,29 @@ fn a_member_that_is_being_rebuilt_may_crash_at_any_call() {
             assert!(world.has_w(C).unwrap());
             has_crashed
         });
+    });
+}
+
+#[test]
+fn a_leader_that_sends_a_damaged_table_finds_out_and_is_rebuilt_too() {
+    holds(|world| {
+        init_with_short_logs(world);
+        // The tables are edited after the snapshot is taken, and the clock stops, so that no merge
+        // reads them.
+        world.network.hold(|_, _, kind| kind == "Offer");
+        world.restart_on(C, Files::new());
+        assert!(world.run_until(20, |world| !world.network.held.is_empty()));
+        world.members[A].disk.replace(flip(world.files(A), ".sst"));
+        world.process(A).is_clock_stopped = true;
+        world.network.mend();
+        world.release();
+        assert!(world.run_until(2, |it| matches!(it.finding(A), Some(Finding::Tampered(_)))));
+
+        world.process(A).is_clock_stopped = false;
+
+        // Two of three are down now, and the intact one has all that was committed.
+        assert!(world.recover(B, None, true).unwrap());
+        world.heal(&ALL);
+        assert!(world.has_w(C).unwrap());
     });
 }
