@@ -20,7 +20,8 @@ pub struct StoreArgs {
     /// The store's key, made by `keygen`
     #[arg(long, global = true, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
-    /// A server to use in place of a directory: https://HOST:PORT, or http:// without TLS
+    /// A server to use in place of a directory: https://HOST:PORT, or http:// without TLS. With
+    /// several, separated by commas, the command fails over between them
     #[arg(long, global = true, value_name = "URL")]
     pub endpoint: Option<String>,
     /// Refuse the store unless its history includes this heartbeat
@@ -74,6 +75,12 @@ pub enum Freshness {
 }
 
 impl StoreArgs {
+    /// The entries of `--endpoint`. The client checks them when it connects.
+    pub fn endpoints(&self) -> Vec<&str> {
+        let entries = self.endpoint.iter().flat_map(|list| list.split(','));
+        entries.map(str::trim).filter(|entry| !entry.is_empty()).collect()
+    }
+
     pub fn sets_memory(&self) -> bool {
         self.memory_budget.or(self.host_memory_size).is_some() || self.host_memory.is_some()
     }

@@ -38,7 +38,7 @@ impl TlsArgs {
         [&self.identity, &self.tls_ca, &self.tls_cert, &self.tls_key].iter().any(|it| it.is_some())
     }
 
-    pub fn for_client(&self, endpoint: &str) -> Result<ConnectOptions> {
+    pub fn for_client(&self, endpoints: &[&str]) -> Result<ConnectOptions> {
         let mut options = ConnectOptions::default();
         if let Some(dir) = &self.identity {
             let [ca, certificate, key] =
@@ -47,7 +47,7 @@ impl TlsArgs {
         }
         if let Some(ca) = &self.tls_ca {
             options = options.ca(read_secret(ca)?);
-        } else if endpoint.starts_with("https://") {
+        } else if !endpoints.is_empty() && endpoints.iter().all(|it| it.starts_with("https://")) {
             return Err(Failure::usage(
                 "https:// needs --identity DIR, or --tls-ca FILE, the server's CA",
             ));

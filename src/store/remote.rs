@@ -11,11 +11,13 @@ use super::interface::{Records, Store};
 use super::report::{Figures, Verified, figures};
 use crate::args::{self, StoreArgs};
 use crate::failure::{Failure, Result};
+use crate::output;
 use crate::progress::Progress;
 
 pub struct Remote {
     pub client: Client,
     runtime: Runtime,
+    has_several_endpoints: bool,
 }
 
 impl Remote {
@@ -29,7 +31,7 @@ impl Remote {
                 "with --endpoint, the directory, key file, witnesses and memory are the server's to choose",
             ));
         }
-        let mut options = args.tls.for_client(endpoint)?;
+        let mut options = args.tls.for_client(&args.endpoints())?;
         if let Some(heartbeat) = &args.expect {
             options = options.expect(heartbeat);
         }
@@ -52,11 +54,20 @@ impl Remote {
             runtime.block_on(client.status())?;
         }
         let client = client.keyspace(args.keyspace.as_deref().unwrap_or_default());
-        Ok(Self { client, runtime })
+        Ok(Self { client, runtime, has_several_endpoints: args.endpoints().len() > 1 })
     }
 
     pub fn wait<T>(&self, call: impl Future<Output = sealstone_client::Result<T>>) -> Result<T> {
         Ok(self.runtime.block_on(call)?)
+    }
+
+    /// Keeps a result about one server from being taken for one about each in the list.
+    fn note_one_server(&self) {
+        if self.has_several_endpoints {
+            output::note(
+                "This covers only one server of the list. To choose which, name it alone.",
+            );
+        }
     }
 }
 
@@ -104,11 +115,13 @@ impl Store for Remote {
     }
 
     fn verify(&self, progress: &mut Progress) -> Result<Verified> {
+        self.note_one_server();
         let found = self.wait(self.client.verify(|step| progress.bytes(step.done, step.total)))?;
         Ok(Verified { files: found.files, bytes: found.bytes, entries: found.entries })
     }
 
     fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()> {
+        self.note_one_server();
         let report = |step: sealstone_client::Progress| progress.bytes(step.done, step.total);
         if rekey {
             self.wait(self.client.rekey(report))
@@ -118,6 +131,7 @@ impl Store for Remote {
     }
 
     fn stats(&self) -> Result<Figures> {
+        self.note_one_server();
         let status = self.wait(self.client.status())?;
         let stats = status.stats.ok_or_else(|| Failure::other("the server sent no statistics"))?;
         let mut figures = figures!(stats);

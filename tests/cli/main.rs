@@ -8,6 +8,7 @@ mod bank;
 mod bench;
 mod development;
 mod enclave;
+mod endpoints;
 mod etcd_api;
 mod exit_status;
 mod full_backup_disk;

@@ -2,7 +2,7 @@
 
 use sealstone_proto::v1;
 
-use crate::client::into_reply;
+use crate::failover::Effect;
 use crate::{Client, ClientAccess, Grant, Position, Result};
 
 impl Client {
@@ -16,12 +16,15 @@ impl Client {
     /// [`LimitExceeded`](crate::Reason::LimitExceeded) if the client would have over 256 grants, or
     /// all clients' grants would take over 8 MiB. It can also fail as [any write](Self#errors) can.
     pub async fn grant(&self, client: &str, label: &str, grant: Grant) -> Result<Position> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let client = client.to_owned();
         let label = label.to_owned();
         let request =
             v1::GrantAccessRequest { client, label, grant: Some(grant), expect: call.expect() };
-        call.position(into_reply(rpc.grant_access(request).await)?)
+        let reply = self
+            .send(Effect::Once, request, async |mut rpc, it| rpc.grant_access(it).await)
+            .await?;
+        call.position(reply)
     }
 
     /// Takes all rights from the `client` with this PEM certificate or id.
@@ -31,9 +34,12 @@ impl Client {
     /// Fails with [`InvalidInput`](crate::Reason::InvalidInput) if `client` is malformed or is the
     /// owner, or if the server has no mutual TLS. It can also fail as [any write](Self#errors) can.
     pub async fn revoke(&self, client: &str) -> Result<Position> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::RevokeAccessRequest { client: client.to_owned(), expect: call.expect() };
-        call.position(into_reply(rpc.revoke_access(request).await)?)
+        let reply = self
+            .send(Effect::Once, request, async |mut rpc, it| rpc.revoke_access(it).await)
+            .await?;
+        call.position(reply)
     }
 
     /// The clients that have rights, apart from the owner.
@@ -43,9 +49,10 @@ impl Client {
     /// Fails with [`PermissionDenied`](crate::Reason::PermissionDenied) without the admin right on
     /// the store, or as [any read](Self#errors) can.
     pub async fn access(&self) -> Result<Vec<ClientAccess>> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::ListAccessRequest { freshness: self.freshness, expect: call.expect() };
-        let reply = into_reply(rpc.list_access(request).await)?;
+        let reply =
+            self.send(Effect::Read, request, async |mut rpc, it| rpc.list_access(it).await).await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.clients)
     }

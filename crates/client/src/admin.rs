@@ -2,8 +2,8 @@
 
 use sealstone_proto::v1;
 
+use crate::failover::Effect;
 use crate::{Client, Error, Position, Progress, Result, Status, Verified};
-use crate::{client::into_reply, scan::next_message};
 
 impl Client {
     /// Makes a keyspace, unless it exists, and returns a clone that uses it.
@@ -15,9 +15,12 @@ impl Client {
     /// is over 255 bytes, and with [`PermissionDenied`](crate::Reason::PermissionDenied) without
     /// the admin right on the keyspace. It can also fail as [any write](Self#errors) can.
     pub async fn create_keyspace(&self, name: &str) -> Result<Self> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::CreateKeyspaceRequest { name: name.to_owned(), expect: call.expect() };
-        call.observe(&into_reply(rpc.create_keyspace(request).await)?.heartbeat)?;
+        let reply = self
+            .send(Effect::Repeatable, request, async |mut rpc, it| rpc.create_keyspace(it).await)
+            .await?;
+        call.observe(&reply.heartbeat)?;
         Ok(self.keyspace(name))
     }
 
@@ -30,9 +33,12 @@ impl Client {
     /// [`PermissionDenied`](crate::Reason::PermissionDenied) without the admin right on the
     /// keyspace. It can also fail as [any write](Self#errors) can.
     pub async fn drop_keyspace(&self, name: &str) -> Result<Position> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::DropKeyspaceRequest { name: name.to_owned(), expect: call.expect() };
-        call.position(into_reply(rpc.drop_keyspace(request).await)?)
+        let reply = self
+            .send(Effect::Once, request, async |mut rpc, it| rpc.drop_keyspace(it).await)
+            .await?;
+        call.position(reply)
     }
 
     /// The names of the keyspaces in which this client has a right.
@@ -41,9 +47,11 @@ impl Client {
     ///
     /// Fails as [any read](Self#errors) can.
     pub async fn keyspaces(&self) -> Result<Vec<String>> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::ListKeyspacesRequest { freshness: self.freshness, expect: call.expect() };
-        let reply = into_reply(rpc.list_keyspaces(request).await)?;
+        let reply = self
+            .send(Effect::Read, request, async |mut rpc, it| rpc.list_keyspaces(it).await)
+            .await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.names)
     }
@@ -54,9 +62,11 @@ impl Client {
     ///
     /// Fails if the store cannot sync its log, or as [any read](Self#errors) can.
     pub async fn heartbeat(&self) -> Result<String> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::GetHeartbeatRequest { freshness: self.freshness, expect: call.expect() };
-        let reply = into_reply(rpc.get_heartbeat(request).await)?;
+        let reply = self
+            .send(Effect::Read, request, async |mut rpc, it| rpc.get_heartbeat(it).await)
+            .await?;
         Ok(call.observe(&reply.heartbeat)?.token.clone())
     }
 
@@ -67,9 +77,10 @@ impl Client {
     /// Fails as [any call](Self#errors) can. A full disk or halted writes are no error here: the
     /// status reports them as its `fault`.
     pub async fn status(&self) -> Result<Status> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::GetStatusRequest { expect: call.expect() };
-        let reply = into_reply(rpc.get_status(request).await)?;
+        let reply =
+            self.send(Effect::Read, request, async |mut rpc, it| rpc.get_status(it).await).await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply)
     }
@@ -98,9 +109,11 @@ impl Client {
     /// also fail as [any write](Self#errors) can. If the outcome is unknown, either key may be the
     /// store's, so keep both.
     pub async fn rotate_key(&self, key_file: &str) -> Result<Position> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::RotateKeyRequest { key_file: key_file.to_owned(), expect: call.expect() };
-        call.position(into_reply(rpc.rotate_key(request).await)?)
+        let reply =
+            self.send(Effect::Once, request, async |mut rpc, it| rpc.rotate_key(it).await).await?;
+        call.position(reply)
     }
 
     /// Rewrites every table under a new key, so that an earlier root key reveals none of them. The
@@ -114,11 +127,12 @@ impl Client {
     }
 
     async fn rewrite(&self, rekey: bool, mut report: impl FnMut(Progress)) -> Result<()> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
+        let request = v1::CompactRequest { rekey, expect: call.expect() };
         let mut replies =
-            into_reply(rpc.compact(v1::CompactRequest { rekey, expect: call.expect() }).await)?;
+            self.open(Effect::Once, request, async |mut rpc, it| rpc.compact(it).await).await?;
         loop {
-            let reply = next_message(&mut replies).await?;
+            let reply = replies.next().await?;
             match reply.progress {
                 Some(progress) => report(progress),
                 None => return call.observe(&reply.heartbeat).map(drop),
@@ -134,11 +148,12 @@ impl Client {
     /// [`PermissionDenied`](crate::Reason::PermissionDenied) without the admin right on the store.
     /// It can also fail as [any call](Self#errors) can.
     pub async fn verify(&self, mut report: impl FnMut(Progress)) -> Result<Verified> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
+        let request = v1::VerifyRequest { expect: call.expect() };
         let mut replies =
-            into_reply(rpc.verify(v1::VerifyRequest { expect: call.expect() }).await)?;
+            self.open(Effect::Read, request, async |mut rpc, it| rpc.verify(it).await).await?;
         loop {
-            let reply = next_message(&mut replies).await?;
+            let reply = replies.next().await?;
             match reply.progress {
                 Some(progress) => report(progress),
                 None => {

@@ -2,18 +2,15 @@
 
 use sealstone_proto::v1::{BackupRequest, BackupResponse};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
 
-use crate::client::into_reply;
-use crate::scan::next_message;
+use crate::stream::Replies;
 use crate::{Client, Result};
 
 /// The store at one moment, as sealed bytes. The engine's `Backups::add` makes a backup of them.
 pub struct Export {
     catalog: Vec<u8>,
     requests: mpsc::Sender<BackupRequest>,
-    replies: Streaming<BackupResponse>,
+    replies: Replies<BackupResponse>,
 }
 
 impl Client {
@@ -25,11 +22,11 @@ impl Client {
     /// with [`Busy`](crate::Reason::Busy) if too many backups are running. It can also fail as [any
     /// read](Self#errors) can.
     pub async fn export(&self) -> Result<Export> {
-        let (mut rpc, call) = self.call();
-        let (requests, outgoing) = mpsc::channel(1);
-        let _ = requests.try_send(BackupRequest { expect: call.expect(), ..Default::default() });
-        let mut replies = into_reply(rpc.backup(ReceiverStream::new(outgoing)).await)?;
-        let first = next_message(&mut replies).await?;
+        let call = self.call();
+        let request = BackupRequest { expect: call.expect(), ..Default::default() };
+        let (requests, mut replies) =
+            self.converse(request, async |mut rpc, it| rpc.backup(it).await).await?;
+        let first = replies.next().await?;
         call.observe(&first.heartbeat)?;
         Ok(Export { catalog: first.data, requests, replies })
     }
@@ -55,6 +52,6 @@ impl Export {
             .requests
             .send(BackupRequest { file: file.to_owned(), offset, expect: Vec::new() })
             .await;
-        Ok(next_message(&mut self.replies).await?.data)
+        Ok(self.replies.next().await?.data)
     }
 }

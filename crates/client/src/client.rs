@@ -1,18 +1,18 @@
 //! The client, and its reads and writes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use prost::Message;
-use sealstone_proto::v1::{
-    self, Durability, Freshness, Heartbeat, KeyRange, store_client::StoreClient,
-};
-use sealstone_proto::{MAX_MESSAGE_SIZE, check_request_size};
-use tonic::{Response, Status, transport::Channel};
+use sealstone_proto::check_request_size;
+use sealstone_proto::v1::{self, Durability, Freshness, Heartbeat, KeyRange, Reason};
 
+use crate::failover::{Effect, FAIL_OVER_FOR, Target};
+use crate::outcomes::random_request_id;
 use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbeats};
 
-/// A connection to a server, which is re-established when needed. Only
-/// [`transact`](Self::transact) ever repeats a call.
+/// A connection to a server, which is re-established when needed. With one endpoint, only
+/// [`transact`](Self::transact) ever repeats a call. With several, calls
+/// [fail over](Self#failover).
 ///
 /// Clones are cheap, and share the connection and the remembered heartbeat.
 ///
@@ -37,7 +37,7 @@ use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbea
 /// # Errors
 ///
 /// A call returns [`Error::Connection`] if no whole answer arrives, and [`Error::Store`] with a
-/// [`Reason`](crate::Reason) if the store refuses or fails. Each method names the reasons that are
+/// [`Reason`] if the store refuses or fails. Each method names the reasons that are
 /// its own. These are common to many:
 ///
 /// | Calls | Reason | When |
@@ -56,9 +56,26 @@ use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbea
 ///
 /// A write may have been applied if it fails with [`Error::Connection`], `OutcomeUnknown`,
 /// `Closed`, `Tampered` or `Unspecified`. [`write_once`](Self::write_once) makes it safe to repeat.
+///
+/// # Failover
+///
+/// Of several endpoints, the client uses one until that cannot be reached, breaks the connection,
+/// is silent for three seconds, or answers `Closed` or `NoQuorum`. A call goes round the list for
+/// 15 seconds from its first failure. If a try may have reached the server and got no answer:
+///
+/// | Call | Then |
+/// |---|---|
+/// | Reads, `create_keyspace`, `resolve_request` | It is sent again |
+/// | `put`, `delete`, `delete_range`, `write`, `write_once` | It is sent again under one request id, and takes effect at most once |
+/// | `transact` | It learns whether it has committed, and otherwise runs again |
+/// | Any other write, and a batch that is too large for a transaction | It fails with `OutcomeUnknown` |
+/// | A scan, export, `verify`, `compact` or transaction that has had its first reply | It fails, and does not go on elsewhere |
+///
+/// A write that is still in doubt when the client gives up fails with `OutcomeUnknown`.
 #[derive(Clone)]
 pub struct Client {
-    rpc: StoreClient<Channel>,
+    pub(crate) target: Target,
+    pub(crate) fail_over_for: Duration,
     heartbeats: Arc<Heartbeats>,
     pub(crate) keyspace: String,
     pub(crate) durability: Durability,
@@ -82,16 +99,20 @@ impl Position {
 impl Client {
     /// Connects to `https://HOST:PORT`, or in plaintext to `http://HOST:PORT`.
     ///
+    /// `endpoint` may be a list, separated by commas, of endpoints that serve the same store. It is
+    /// enough that one answers, and calls then [fail over](Self#failover).
+    ///
     /// # Errors
     ///
-    /// Returns [`Error::Config`] if `endpoint` is malformed, if `https://` comes without a CA or
-    /// `http://` with certificates, or if a certificate or key is unusable. Returns
-    /// [`Error::Connection`] if the server cannot be reached or the TLS handshake fails. An
-    /// [expected heartbeat](ConnectOptions::expect) is not checked until the first call.
+    /// Returns [`Error::Config`] if `endpoint` is empty or malformed, if it mixes `http://` and
+    /// `https://`, if `https://` comes without a CA or `http://` with certificates, or if a
+    /// certificate or key is unusable. Returns [`Error::Connection`] if no server can be reached or
+    /// the TLS handshake fails. An [expected heartbeat](ConnectOptions::expect) is not checked
+    /// until the first call.
     pub async fn connect(endpoint: &str, options: ConnectOptions) -> Result<Self> {
-        let channel = options.open(endpoint).await?;
         Ok(Self {
-            rpc: StoreClient::new(channel).max_decoding_message_size(MAX_MESSAGE_SIZE),
+            target: options.open(endpoint).await?,
+            fail_over_for: FAIL_OVER_FOR,
             heartbeats: Arc::new(Heartbeats::new(options.expected)),
             keyspace: String::new(),
             durability: Durability::Unspecified,
@@ -129,10 +150,11 @@ impl Client {
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         let keyspace = self.keyspace.clone();
         let key = key.as_ref().to_vec();
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request =
             v1::GetRequest { keyspace, key, freshness: self.freshness, expect: call.expect() };
-        let reply = into_reply(rpc.get(within_size_limit(request)?).await)?;
+        let request = within_size_limit(request)?;
+        let reply = self.send(Effect::Read, request, async |mut rpc, it| rpc.get(it).await).await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.value)
     }
@@ -141,21 +163,23 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// Fails with [`LimitExceeded`](crate::Reason::LimitExceeded) for over 10,000 keys or over 32
+    /// Fails with [`LimitExceeded`](Reason::LimitExceeded) for over 10,000 keys or over 32
     /// MiB of values, or as [any read](Self#errors) can.
     pub async fn multi_get(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let keys = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::MultiGetRequest {
             keyspace: self.keyspace.clone(),
             keys,
             freshness: self.freshness,
             expect: call.expect(),
         };
-        let reply = into_reply(rpc.multi_get(within_size_limit(request)?).await)?;
+        let request = within_size_limit(request)?;
+        let reply =
+            self.send(Effect::Read, request, async |mut rpc, it| rpc.multi_get(it).await).await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.lookups.into_iter().map(|lookup| lookup.value).collect())
     }
@@ -164,7 +188,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// Fails with [`LimitExceeded`](crate::Reason::LimitExceeded) for a key over 65,535 bytes or a
+    /// Fails with [`LimitExceeded`](Reason::LimitExceeded) for a key over 65,535 bytes or a
     /// value over 16 MiB, or as [any write](Self#errors) can.
     pub async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Position> {
         let mut batch = Batch::new();
@@ -187,7 +211,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// Fails with [`PermissionDenied`](crate::Reason::PermissionDenied) unless the client may write
+    /// Fails with [`PermissionDenied`](Reason::PermissionDenied) unless the client may write
     /// all of the range, or as [any write](Self#errors) can.
     pub async fn delete_range(&self, range: KeyRange) -> Result<Position> {
         let mut batch = Batch::new();
@@ -199,14 +223,24 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// Fails with [`LimitExceeded`](crate::Reason::LimitExceeded) for a batch over 64 MiB, a key
+    /// Fails with [`LimitExceeded`](Reason::LimitExceeded) for a batch over 64 MiB, a key
     /// over 65,535 bytes or a value over 16 MiB. It can also fail as [any write](Self#errors) can.
     pub async fn write(&self, batch: Batch) -> Result<Position> {
+        // An id costs the store a record, so only a write that may be sent again gets one.
+        if self.fails_over() {
+            match self.write_batch(batch.clone(), random_request_id()?.into()).await {
+                // An id brings a transaction's lower limits. Nothing was written, so the batch can
+                // still go without one.
+                Err(error) if error.reason() == Some(Reason::LimitExceeded) => {}
+                outcome => return Ok(outcome?.position),
+            }
+        }
         Ok(self.write_batch(batch, Vec::new()).await?.position)
     }
 
     pub(crate) async fn write_batch(&self, batch: Batch, request_id: Vec<u8>) -> Result<Committed> {
-        let (mut rpc, call) = self.call();
+        let effect = if request_id.is_empty() { Effect::Once } else { Effect::Repeatable };
+        let call = self.call();
         let request = v1::BatchRequest {
             request_id,
             keyspace: self.keyspace.clone(),
@@ -214,7 +248,8 @@ impl Client {
             durability: self.durability.into(),
             expect: call.expect(),
         };
-        let reply = into_reply(rpc.batch(within_size_limit(request)?).await)?;
+        let request = within_size_limit(request)?;
+        let reply = self.send(effect, request, async |mut rpc, it| rpc.batch(it).await).await?;
         Ok(Committed { is_repeat: reply.repeat, position: call.position(reply)? })
     }
 
@@ -222,20 +257,20 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// Fails with [`NoQuorum`](crate::Reason::NoQuorum) if too few witnesses answer, with
-    /// [`InvalidInput`](crate::Reason::InvalidInput) if the store has none, and with
-    /// [`OutcomeUnknown`](crate::Reason::OutcomeUnknown) if the server has restarted since the
-    /// write. It can also fail as [any write](Self#errors) can.
+    /// Fails with [`NoQuorum`](Reason::NoQuorum) if too few witnesses answer, with
+    /// [`InvalidInput`](Reason::InvalidInput) if the store has none, and with
+    /// [`OutcomeUnknown`](Reason::OutcomeUnknown) if the server has restarted since the
+    /// write, or is not the one that took it. It can also fail as [any write](Self#errors) can.
     pub async fn wait_stable(&self, Position { sequence, run }: Position) -> Result<()> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::WaitStableRequest { sequence, run, expect: call.expect() };
-        call.position(into_reply(rpc.wait_stable(request).await)?).map(drop)
+        let reply =
+            self.send(Effect::Read, request, async |mut rpc, it| rpc.wait_stable(it).await).await?;
+        call.position(reply).map(drop)
     }
 
-    pub(crate) fn call(&self) -> (StoreClient<Channel>, Call) {
-        let call =
-            Call { expected: self.heartbeats.expected(), heartbeats: self.heartbeats.clone() };
-        (self.rpc.clone(), call)
+    pub(crate) fn call(&self) -> Call {
+        Call { expected: self.heartbeats.expected(), heartbeats: self.heartbeats.clone() }
     }
 }
 
@@ -264,10 +299,6 @@ impl Call {
     pub fn position_at(&self, sequence: u64, heartbeat: &Option<Heartbeat>) -> Result<Position> {
         Ok(Position { sequence, run: self.observe(heartbeat)?.run })
     }
-}
-
-pub(crate) fn into_reply<T>(reply: std::result::Result<Response<T>, Status>) -> Result<T> {
-    reply.map(Response::into_inner).map_err(Error::from_status)
 }
 
 /// Refuses a request that the server would refuse as too large, which saves sending it.

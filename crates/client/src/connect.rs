@@ -2,12 +2,19 @@
 
 use std::time::Duration;
 
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
+use crate::endpoints::{Endpoints, HEAD_START, Peer};
 use crate::error::{Error, Result, describe};
+use crate::{failover::Target, list};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// With several endpoints, this is the limit for opening a connection, and again for TLS.
+const FAILOVER_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// With several endpoints, one that sends nothing for this long gets a ping.
+const FAILOVER_PING_INTERVAL: Duration = Duration::from_secs(1);
+const FAILOVER_PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// The flow-control window of a stream: how much of a scan may arrive ahead of its reader.
 const STREAM_WINDOW: u32 = 1 << 20;
 /// The flow-control window of the connection. It is more than all streams together can hold, so
@@ -59,30 +66,51 @@ impl ConnectOptions {
         self
     }
 
-    pub(crate) async fn open(&self, url: &str) -> Result<Channel> {
-        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| bad_url(url))?;
-        self.secure(endpoint, url)?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .connect()
-            .await
-            .map_err(|error| Error::Connection(format!("{url}: {}", describe(&error))))
+    pub(crate) async fn open(&self, list: &str) -> Result<Target> {
+        let entries = list::parse(list)?;
+        if let [(url, endpoint)] = entries.as_slice() {
+            let channel = self
+                .configure(endpoint.clone(), CONNECT_TIMEOUT)?
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .connect()
+                .await
+                .map_err(|error| Error::Connection(format!("{url}: {}", describe(&error))))?;
+            return Ok(Target::One(Peer::new(url, channel)));
+        }
+        let peers = entries.into_iter().map(|(url, endpoint)| {
+            let endpoint = self
+                .configure(endpoint, FAILOVER_CONNECT_TIMEOUT)?
+                .http2_keep_alive_interval(FAILOVER_PING_INTERVAL)
+                .keep_alive_timeout(FAILOVER_PING_TIMEOUT)
+                // Otherwise hyper arms no timer while idle, and relies on a later poll to do so.
+                .keep_alive_while_idle(true);
+            Ok(Peer::new(url, endpoint.connect_lazy()))
+        });
+        let endpoints = Endpoints::new(peers.collect::<Result<_>>()?);
+        endpoints.route(HEAD_START, CONNECT_TIMEOUT).await?;
+        Ok(Target::Several(endpoints))
     }
 
-    fn secure(&self, endpoint: Endpoint, url: &str) -> Result<Endpoint> {
-        match (endpoint.uri().scheme_str(), &self.ca) {
-            (Some("http"), None) if self.identity.is_none() => Ok(endpoint),
-            (Some("http"), _) => Err(Error::Config(
+    fn configure(&self, endpoint: Endpoint, timeout: Duration) -> Result<Endpoint> {
+        Ok(self
+            .secure(endpoint, timeout)?
+            .connect_timeout(timeout)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW))
+    }
+
+    fn secure(&self, endpoint: Endpoint, timeout: Duration) -> Result<Endpoint> {
+        let is_https = endpoint.uri().scheme_str() == Some("https");
+        match (is_https, &self.ca) {
+            (false, None) if self.identity.is_none() => Ok(endpoint),
+            (false, _) => Err(Error::Config(
                 "certificates were given, but http:// is plaintext; use https://".into(),
             )),
-            (Some("https"), None) => Err(Error::Config(
+            (true, None) => Err(Error::Config(
                 "https:// needs the certificate of the CA that signed the server's".into(),
             )),
-            (Some("https"), Some(ca)) => {
-                let mut tls =
-                    ClientTlsConfig::new().ca_certificate(ca.clone()).timeout(CONNECT_TIMEOUT);
+            (true, Some(ca)) => {
+                let mut tls = ClientTlsConfig::new().ca_certificate(ca.clone()).timeout(timeout);
                 if let Some(identity) = &self.identity {
                     tls = tls.identity(identity.clone());
                 }
@@ -90,13 +118,6 @@ impl ConnectOptions {
                     Error::Config(format!("unusable TLS settings: {}", describe(&error)))
                 })
             }
-            _ => Err(bad_url(url)),
         }
     }
-}
-
-fn bad_url(url: &str) -> Error {
-    Error::Config(format!(
-        "{url:?} is not an endpoint; write https://HOST:PORT, or http://HOST:PORT for plaintext"
-    ))
 }

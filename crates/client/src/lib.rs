@@ -23,15 +23,20 @@
 
 mod access;
 mod admin;
+mod backoff;
 mod backup;
 mod batch;
 mod client;
 mod connect;
+mod endpoints;
 mod error;
+mod failover;
 mod freshness;
+mod list;
 mod outcomes;
 mod retry;
 mod scan;
+mod stream;
 mod transaction;
 
 pub use backup::Export;

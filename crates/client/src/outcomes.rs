@@ -2,7 +2,8 @@
 
 use sealstone_proto::v1;
 
-use crate::client::{into_reply, within_size_limit};
+use crate::client::within_size_limit;
+use crate::failover::Effect;
 use crate::{Batch, Client, Error, Position, Result};
 
 /// The outcome of a write that had a request id.
@@ -11,7 +12,8 @@ use crate::{Batch, Client, Error, Position, Result};
 pub struct Committed {
     /// The write's position. For a repeat, it is a position at or after that of the first write.
     pub position: Position,
-    /// An earlier write had this id, so this one changed nothing.
+    /// An earlier write had this id, so this one changed nothing. With several endpoints, that may
+    /// have been an earlier try of the same call.
     pub is_repeat: bool,
 }
 
@@ -53,7 +55,7 @@ impl Client {
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<Swap> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::CompareAndSwapRequest {
             keyspace: self.keyspace.clone(),
             key: key.as_ref().to_vec(),
@@ -62,7 +64,10 @@ impl Client {
             durability: self.durability.into(),
             expect: call.expect(),
         };
-        let reply = into_reply(rpc.compare_and_swap(within_size_limit(request)?).await)?;
+        let request = within_size_limit(request)?;
+        let reply = self
+            .send(Effect::Once, request, async |mut rpc, it| rpc.compare_and_swap(it).await)
+            .await?;
         let position = call.position_at(reply.sequence.unwrap_or(0), &reply.heartbeat)?;
         Ok(reply.sequence.map_or(Swap::Refused(reply.found), |_| Swap::Done(position)))
     }
@@ -86,11 +91,13 @@ impl Client {
     /// It records that the id may no longer be used, so it can also fail as [any
     /// write](Self#errors) can.
     pub async fn resolve_request(&self, id: impl AsRef<[u8]>) -> Result<bool> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request_id = id.as_ref().to_vec();
         let durability = self.durability.into();
         let request = v1::ResolveRequestRequest { request_id, durability, expect: call.expect() };
-        let reply = into_reply(rpc.resolve_request(request).await)?;
+        let reply = self
+            .send(Effect::Repeatable, request, async |mut rpc, it| rpc.resolve_request(it).await)
+            .await?;
         call.observe(&reply.heartbeat).map(|_| reply.applied)
     }
 
@@ -101,9 +108,11 @@ impl Client {
     /// Fails with [`PermissionDenied`](crate::Reason::PermissionDenied) if the client may write
     /// nothing, or as [any read](Self#errors) can.
     pub async fn prepared(&self) -> Result<Vec<String>> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::ListPreparedRequest { freshness: self.freshness, expect: call.expect() };
-        let reply = into_reply(rpc.list_prepared(request).await)?;
+        let reply = self
+            .send(Effect::Read, request, async |mut rpc, it| rpc.list_prepared(it).await)
+            .await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.names)
     }
@@ -131,15 +140,24 @@ impl Client {
     }
 
     async fn decide(&self, name: &str, commit: bool) -> Result<Position> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = v1::DecidePreparedRequest {
             name: name.to_owned(),
             commit: Some(commit),
             durability: self.durability.into(),
             expect: call.expect(),
         };
-        call.position(into_reply(rpc.decide_prepared(request).await)?)
+        let reply = self
+            .send(Effect::Once, request, async |mut rpc, it| rpc.decide_prepared(it).await)
+            .await?;
+        call.position(reply)
     }
+}
+
+pub(crate) fn random_request_id() -> Result<[u8; 16]> {
+    let mut id = [0; 16];
+    getrandom::fill(&mut id).map_err(|cause| Error::Config(format!("no randomness: {cause}")))?;
+    Ok(id)
 }
 
 /// Refuses an empty request id. On the wire that means no id, so a repeated write would be applied

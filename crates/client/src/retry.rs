@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
-
+use crate::backoff::Backoff;
+use crate::outcomes::random_request_id;
 use crate::{Client, Error, Reason, Result, Transaction, TransactionOptions};
 
 const RETRY_FOR: Duration = Duration::from_secs(30);
 /// After this many conflicts a transaction locks all that it reads, so that it cannot starve.
 const LOCK_AFTER: u32 = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const MAX_PAUSE: Duration = Duration::from_millis(250);
 
 impl Client {
     /// Runs `work` in an optimistic transaction, and commits it once. After a conflict, or if the
@@ -60,7 +58,7 @@ impl Client {
         let mut backoff = Backoff::new(options.retry_for.unwrap_or(RETRY_FOR));
         let mut conflicts = 0;
         loop {
-            let failure = match self.begin(options).await {
+            let failure = match self.within(&backoff).begin(options).await {
                 Ok(tx) => match (work(tx.clone()).await, tx.failure().await) {
                     (_, Some(failure))
                         if is_transient(&failure) || was_denied_a_lock(options, &failure) =>
@@ -94,19 +92,24 @@ impl Client {
         }
     }
 
+    /// A clone that fails over for no longer than the transaction has left.
+    fn within(&self, backoff: &Backoff) -> Self {
+        let mut client = self.clone();
+        client.fail_over_for = self.fail_over_for.min(backoff.time_left());
+        client
+    }
+
     /// Commits under a random request id. If the reply is lost, it asks the store whether that id
     /// was applied.
     async fn commit(&self, tx: Transaction, backoff: &mut Backoff) -> Result<()> {
-        let mut id = [0; 16];
-        getrandom::fill(&mut id)
-            .map_err(|cause| Error::Config(format!("no randomness: {cause}")))?;
+        let id = random_request_id()?;
         let failure = match tx.commit_once(id).await {
             Ok(_) => return Ok(()),
             Err(refusal) if is_refusal(&refusal) => return Err(refusal),
             Err(failure) => failure,
         };
         loop {
-            match self.resolve_request(id).await {
+            match self.within(backoff).resolve_request(id).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {
                     return Err(Error::store(Reason::Conflict, format!("not applied: {failure}")));
@@ -139,26 +142,4 @@ fn is_transient(error: &Error) -> bool {
 fn is_refusal(error: &Error) -> bool {
     use Reason::{Closed, OutcomeUnknown, Tampered, Unspecified};
     !matches!(error.reason(), None | Some(OutcomeUnknown | Closed | Tampered | Unspecified))
-}
-
-struct Backoff {
-    start: Instant,
-    limit: Duration,
-    longest_pause: Duration,
-}
-
-impl Backoff {
-    fn new(limit: Duration) -> Self {
-        Self { start: Instant::now(), limit, longest_pause: FIRST_PAUSE }
-    }
-
-    /// Backs off, and says whether there is time for another try.
-    async fn pause(&mut self) -> bool {
-        if self.start.elapsed() >= self.limit {
-            return false;
-        }
-        sleep(self.longest_pause.mul_f32(fastrand::f32())).await;
-        self.longest_pause = MAX_PAUSE.min(2 * self.longest_pause);
-        true
-    }
 }

@@ -1,10 +1,11 @@
 //! Streamed reads in key order.
 
 use sealstone_proto::v1::{Entry, KeyRange, ScanRequest, ScanResponse, scan_request::Selection};
-use tonic::Streaming;
 
-use crate::client::{Call, into_reply};
-use crate::{Client, Error, Result};
+use crate::client::Call;
+use crate::failover::Effect;
+use crate::stream::Replies;
+use crate::{Client, Result};
 
 /// Which entries to read, and in which direction.
 ///
@@ -70,21 +71,22 @@ impl Client {
     /// all of the range, and with [`Busy`](crate::Reason::Busy) if it has too many long scans open.
     /// It can also fail as [any read](Self#errors) can.
     pub async fn scan(&self, scan: Scan) -> Result<Entries> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let request = ScanRequest {
             keyspace: self.keyspace.clone(),
             freshness: self.freshness,
             expect: call.expect(),
             ..scan.0
         };
-        let pages = into_reply(rpc.scan(request).await)?;
+        let pages =
+            self.open(Effect::Read, request, async |mut rpc, it| rpc.scan(it).await).await?;
         Ok(Entries { pages, call, page: Vec::new().into_iter(), end: None })
     }
 }
 
 /// A scan under way. Dropping it cancels the scan.
 pub struct Entries {
-    pages: Streaming<ScanResponse>,
+    pages: Replies<ScanResponse>,
     call: Call,
     page: std::vec::IntoIter<Entry>,
     /// How the scan ends after `page`. It is `None` while more pages are to come.
@@ -96,7 +98,8 @@ impl Entries {
     ///
     /// # Errors
     ///
-    /// Returns [`Error::Connection`] if the stream was cut short. Fails with
+    /// Returns [`Error::Connection`](crate::Error::Connection) if the stream was cut short, even
+    /// with several endpoints, as no other has its snapshot. Fails with
     /// [`ScanStalled`](crate::Reason::ScanStalled) if the scan went unread for too long, or as [any
     /// read](Client#errors) can. Every later call returns the same error.
     pub async fn next(&mut self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
@@ -127,21 +130,15 @@ impl Entries {
     }
 
     async fn fetch_page(&mut self) -> Result<()> {
-        let page = next_message(&mut self.pages).await?;
+        let page = self.pages.next().await?;
         self.call.observe(&page.heartbeat)?;
         self.page = page.entries.into_iter();
         if page.last {
             // Reading the trailers ends the stream without a reset. The scan is complete even if
             // that fails.
             self.end = Some(Ok(()));
-            let _ = self.pages.message().await;
+            self.pages.finish().await;
         }
         Ok(())
     }
-}
-
-/// Reads a message that must be there. Every stream marks its final message, so an end before that
-/// is a failure.
-pub(crate) async fn next_message<T>(stream: &mut Streaming<T>) -> Result<T> {
-    stream.message().await.map_err(Error::from_status)?.ok_or_else(Error::incomplete)
 }

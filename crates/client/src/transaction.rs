@@ -5,12 +5,11 @@ use std::{sync::Arc, time::Duration};
 use sealstone_proto::v1::transact_request::{self as step, Begin, Step};
 use sealstone_proto::v1::{TransactRequest, TransactResponse, scan_request::Selection};
 use tokio::sync::{Mutex, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
 
-use crate::client::{into_reply, within_size_limit};
+use crate::client::within_size_limit;
+use crate::failover::outcome_unknown;
 use crate::outcomes::request_id;
-use crate::scan::next_message;
+use crate::stream::Replies;
 use crate::{Batch, Client, Committed, Error, KeyRange, Position, Reason, Result, Scan};
 
 /// How a transaction runs. The default is optimistic. Durability and freshness are the client's.
@@ -98,7 +97,7 @@ pub struct Transaction {
 
 struct Link {
     requests: mpsc::Sender<TransactRequest>,
-    replies: Streaming<TransactResponse>,
+    replies: Replies<TransactResponse>,
 }
 
 impl Client {
@@ -111,18 +110,17 @@ impl Client {
     /// timeout over its limit is [`Reason::InvalidInput`]. It can also fail as [any
     /// call](Self#errors) can.
     pub async fn begin(&self, options: TransactionOptions) -> Result<Transaction> {
-        let (mut rpc, call) = self.call();
+        let call = self.call();
         let begin = Begin {
             freshness: self.freshness,
             durability: self.durability.into(),
             ..options.begin
         };
-        let (requests, outgoing) = mpsc::channel(1);
         let first =
             TransactRequest { begin: Some(begin), expect: call.expect(), ..Default::default() };
-        let _ = requests.try_send(first);
-        let mut replies = into_reply(rpc.transact(ReceiverStream::new(outgoing)).await)?;
-        call.observe(&next_message(&mut replies).await?.heartbeat)?;
+        let (requests, mut replies) =
+            self.converse(first, async |mut rpc, it| rpc.transact(it).await).await?;
+        call.observe(&replies.next().await?.heartbeat)?;
         let link = Arc::new(Mutex::new(Ok(Link { requests, replies })));
         Ok(Transaction { client: self.clone(), exclusive_reads: options.exclusive_reads, link })
     }
@@ -266,7 +264,7 @@ impl Transaction {
         let mut link = self.link.lock().await;
         if let Ok(Link { requests, mut replies }) = std::mem::replace(&mut *link, Err(ended())) {
             drop(requests);
-            let _ = replies.message().await;
+            replies.finish().await;
         }
     }
 
@@ -296,7 +294,7 @@ impl Transaction {
         let link = std::mem::replace(slot, Err(ended()));
         let outcome = async {
             let mut link = link?;
-            let (_, call) = self.client.call();
+            let call = self.client.call();
             let request = TransactRequest {
                 begin: None,
                 operations: batch.operations,
@@ -305,17 +303,19 @@ impl Transaction {
             };
             // If the server has ended the stream, the replies say why.
             let _ = link.requests.send(within_size_limit(request)?).await;
-            let reply = next_message(&mut link.replies).await?;
+            let reply = link.replies.next().await.map_err(|error| match error {
+                Error::Connection(_) if ends && self.client.fails_over() => outcome_unknown(error),
+                error => error,
+            })?;
             let position = call.position_at(reply.sequence, &reply.heartbeat)?;
             Ok::<_, Error>((link, reply, position))
         };
         let (link, reply, position) =
             outcome.await.inspect_err(|error| *slot = Err(error.clone()))?;
         if ends {
-            // Reading the trailers ends the stream without a reset.
             let Link { requests, mut replies } = link;
             drop(requests);
-            let _ = replies.message().await;
+            replies.finish().await;
         } else {
             *slot = Ok(link);
         }

@@ -43,7 +43,13 @@ struct Unsealer<'a> {
 }
 
 pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
-    let (Some(endpoint), Some(key_file), None) = (&store.endpoint, &store.key_file, &store.dir)
+    let endpoints = store.endpoints();
+    if endpoints.len() > 1 {
+        return Err(Failure::usage(
+            "unseal addresses one server, and takes no list; run it once for each endpoint",
+        ));
+    }
+    let (Some(endpoint), Some(key_file), None) = (endpoints.first(), &store.key_file, &store.dir)
     else {
         return Err(Failure::usage(
             "unseal takes --endpoint URL and --key-file FILE, and no --dir",
