@@ -220,7 +220,9 @@ impl KeyFile {
         new_file::write(path, self.to_text().as_bytes()).map_err(fail)
     }
 
-    pub(crate) fn root(&self) -> &RootKey {
+    /// The root key. For replication; no part of the stable API.
+    #[doc(hidden)]
+    pub fn root(&self) -> &RootKey {
         &self.root
     }
 

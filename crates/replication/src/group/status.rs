@@ -13,6 +13,8 @@ use crate::ticket::Tenure;
 pub struct Status<'a> {
     /// This is absent while the member has no replica.
     pub replica: Option<ReplicaStatus<'a>>,
+    /// Whether the member has read its disk, and so can be made a cluster's founder.
+    pub has_read_disk: bool,
     /// Whether the member has itself applied a configuration that is not joint, and in which it
     /// votes. Until then it counts as down, and no other member should be restarted.
     pub is_ready: bool,
@@ -62,6 +64,7 @@ impl Group {
                 committed: replica.committed(),
                 membership: &replica.state().membership,
             }),
+            has_read_disk: self.is_read(),
             is_ready: replica.is_some_and(Replica::is_ready),
             tenure: replica.and_then(|replica| replica.tenure(&self.cx)),
             prefix: disk.prefix(),

@@ -1,0 +1,17 @@
+//! Runs [`replication`] on a real clock, real threads and real sockets.
+//!
+//! A [`Member`] has one task that drives all its groups, a thread for their logs, a thread for
+//! their stores, and a connection to each peer. Other tasks reach a group through its [`Handle`].
+
+mod driver;
+mod event;
+mod handle;
+mod member;
+mod net;
+mod state;
+mod workers;
+
+pub use self::driver::LOCK_WAITERS;
+pub use self::handle::Handle;
+pub use self::member::{Config, Error, Member, TICK};
+pub use self::state::{Readable, Replica, State};

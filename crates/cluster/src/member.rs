@@ -1,0 +1,151 @@
+//! A member, from its start to its end.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lsm::storage::Storage;
+use lsm::{KeyFile, Options};
+use replication::{Group, GroupId, LogFiles, Settings, Store};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use crate::driver::{Driven, Driver, LOCK_WAITERS};
+use crate::event::Event;
+use crate::handle::Handle;
+use crate::net::{self, Links, PeerKey};
+use crate::state::State;
+use crate::workers::{self, Threads};
+
+/// The usual time of a tick. A follower then campaigns after one to two seconds of silence.
+pub const TICK: Duration = Duration::from_millis(100);
+/// A leader that is to stop waits this many ticks for another. That is enough for two tries.
+const HAND_OVER_TICKS: u32 = 30;
+
+/// What a member is made of.
+pub struct Config {
+    /// The cluster's key. Whoever has it is a peer.
+    pub key: KeyFile,
+    /// Where each group keeps its store and its logs.
+    pub groups: BTreeMap<GroupId, Arc<dyn Storage>>,
+    /// The options of each store.
+    pub options: Options,
+    /// The sizes of each group.
+    pub settings: Settings,
+    /// The time of a tick.
+    pub tick: Duration,
+}
+
+/// Why a member could not start, or did not end cleanly.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The system has no randomness.
+    #[error(transparent)]
+    Crypto(#[from] authcrypto::CryptoError),
+    /// The peers' TLS key cannot be made.
+    #[error("cannot make the peers' TLS key: {0}")]
+    Tls(#[from] rustls::Error),
+    /// The system has refused a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+    /// One of the member's threads has panicked.
+    #[error("a thread of the member has failed")]
+    Failed,
+    /// A store has not closed cleanly.
+    #[error(transparent)]
+    Store(#[from] lsm::Error),
+}
+
+/// One process's part in a cluster. It does nothing until it is [run](Self::run).
+pub struct Member {
+    driver: Driver,
+    events: mpsc::UnboundedReceiver<(GroupId, Event)>,
+    threads: Threads,
+    handles: BTreeMap<GroupId, Handle>,
+    key: PeerKey,
+    tick: Duration,
+}
+
+impl Member {
+    /// Starts the member's two threads.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the system refuses a thread, or has no randomness.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let Config { key, groups: storages, options, settings, tick } = config;
+        let (sender, events) = mpsc::unbounded_channel();
+        let (mut logs, mut stores) = (BTreeMap::new(), BTreeMap::new());
+        let (mut groups, mut handles) = (BTreeMap::new(), BTreeMap::new());
+        for (id, storage) in storages {
+            logs.insert(id, LogFiles::new(storage.clone(), key.root(), settings.clone()));
+            stores.insert(id, Store::new(storage, key.clone(), options.clone(), &settings));
+            let (publisher, state) = watch::channel(State::default());
+            let readable = Arc::default();
+            let group = Group::new(id, settings.clone())?;
+            groups.insert(id, Driven::new(group, publisher, Arc::clone(&readable)));
+            handles.insert(id, Handle { id, events: sender.clone(), state, readable });
+        }
+        let key = PeerKey::derive(key.root())?;
+        let (workers, threads) = workers::start(logs, stores, &sender)?;
+        let lock_waiters = Arc::new(Semaphore::new(LOCK_WAITERS));
+        let links = Links::new(key.clone());
+        let driver = Driver { groups, links, workers, events: sender, lock_waiters };
+        Ok(Self { driver, events, threads, handles, key, tick })
+    }
+
+    /// The way to the group `id`, if the member has it.
+    pub fn group(&self, id: GroupId) -> Option<Handle> {
+        self.handles.get(&id).cloned()
+    }
+
+    /// Serves the peers on `listener` until `shutdown` completes. It then hands over each group
+    /// that it leads, and closes its stores.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Failed`] if a thread has panicked, and [`Error::Store`] if a store does not close.
+    pub async fn run(
+        self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let Self { driver, events, threads, handles, key, tick } = self;
+        let sender = driver.events.clone();
+        let deliver = move |envelope: replication::Envelope| {
+            let _ = sender.send((envelope.group(), Event::Message(envelope)));
+        };
+        let stop = async {
+            shutdown.await;
+            let _ = timeout(HAND_OVER_TICKS * tick, hand_over(&handles)).await;
+        };
+        let ended = tokio::select! {
+            () = stop => Ok(()),
+            () = driver.run(events, tick, &threads) => Err(Error::Failed),
+            never = net::accept(listener, key, deliver) => match never {},
+        };
+        let closed = spawn_blocking(|| threads.close()).await.map_err(|_| Error::Failed)?;
+        ended.and(Ok(closed?))
+    }
+}
+
+/// Completes once another member leads each group that this one has led.
+async fn hand_over(handles: &BTreeMap<GroupId, Handle>) {
+    let is_needed = |state: &State| {
+        let voters = state.replica.as_ref().map_or(0, |it| it.membership.voters().count());
+        state.leads() && voters > 1
+    };
+    let led: Vec<_> = handles.values().filter(|it| is_needed(&it.state.borrow())).collect();
+    handles.values().for_each(|handle| drop(handle.events.send((handle.id, Event::Retire))));
+    for handle in led {
+        // Its vote may be needed, so it stays until it has heard from the new leader.
+        let has_successor = |state: &State| {
+            !state.leads() && state.replica.as_ref().is_none_or(|it| it.leader.is_some())
+        };
+        let _ = handle.state().wait_for(has_successor).await;
+    }
+}

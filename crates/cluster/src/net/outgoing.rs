@@ -1,0 +1,182 @@
+//! Sends messages to the peers. A peer that is slow or absent costs bounded memory and no time.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use h2::{Ping, PingPong, SendStream};
+use prost::Message;
+use replication::Envelope;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::codec::Encoder;
+
+use super::tls::PeerKey;
+use super::wire::{Broken, CONTENT_TYPE, HANDSHAKE_TIMEOUT, IDLE, METHOD, framing};
+
+/// Once this much waits for one peer, further messages to it are dropped.
+const MAX_QUEUED: usize = 24 << 20;
+/// The messages that wait are written together, up to this size.
+const MAX_WRITE: usize = 256 << 10;
+const RECONNECT: Duration = Duration::from_millis(50);
+/// A connection is given up if the peer has not answered a ping for this long. TCP itself would
+/// take minutes to notice that a machine has gone.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A link to each address that was sent to lately. Dropping this ends them.
+pub(crate) struct Links {
+    key: PeerKey,
+    links: HashMap<String, Link>,
+    tasks: JoinSet<()>,
+}
+
+struct Link {
+    messages: mpsc::UnboundedSender<Envelope>,
+    queued: Arc<AtomicUsize>,
+}
+
+/// The other end of a [`Link`].
+struct Queue {
+    messages: mpsc::UnboundedReceiver<Envelope>,
+    queued: Arc<AtomicUsize>,
+}
+
+impl Links {
+    pub fn new(key: PeerKey) -> Self {
+        Self { key, links: HashMap::new(), tasks: JoinSet::new() }
+    }
+
+    /// Queues `envelope` for its recipient, or drops it. This needs a runtime, and never waits.
+    pub fn send(&mut self, envelope: Envelope) {
+        let address = envelope.recipient();
+        if self.links.get(address).is_none_or(|link| link.messages.is_closed()) {
+            self.open(address);
+        }
+        if let Some(link) = self.links.get(address)
+            && link.queued.load(Relaxed) < MAX_QUEUED
+        {
+            link.queued.fetch_add(cost(&envelope), Relaxed);
+            let _ = link.messages.send(envelope);
+        }
+    }
+
+    fn open(&mut self, address: &str) {
+        self.links.retain(|_, link| !link.messages.is_closed());
+        while self.tasks.try_join_next().is_some() {}
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let queued = Arc::<AtomicUsize>::default();
+        self.links.insert(address.into(), Link { messages: sender, queued: queued.clone() });
+        let queue = Queue { messages: receiver, queued };
+        self.tasks.spawn(keep_connected(address.into(), self.key.clone(), queue));
+    }
+}
+
+impl Queue {
+    /// Waits for a message. Returns `None` once the link has been idle for long.
+    async fn next(&mut self) -> Option<Envelope> {
+        let envelope = timeout(IDLE, self.messages.recv()).await.ok()??;
+        self.queued.fetch_sub(cost(&envelope), Relaxed);
+        Some(envelope)
+    }
+
+    fn try_next(&mut self) -> Option<Envelope> {
+        let envelope = self.messages.try_recv().ok()?;
+        self.queued.fetch_sub(cost(&envelope), Relaxed);
+        Some(envelope)
+    }
+}
+
+fn cost(envelope: &Envelope) -> usize {
+    size_of::<Envelope>() + envelope.encoded_len()
+}
+
+async fn keep_connected(address: String, key: PeerKey, mut queue: Queue) {
+    let mut was_reached = true;
+    while let Some(first) = queue.next().await {
+        let mut is_reached = false;
+        let Err(cause) = call(&address, &key, first, &mut queue, &mut is_reached).await else {
+            return;
+        };
+        // One line says that a peer is gone, however often it is tried.
+        if std::mem::replace(&mut was_reached, false) || is_reached {
+            tracing::warn!(?address, %cause, "cannot reach a peer, and will keep trying");
+        }
+        // What has waited for this connection is out of date by now.
+        while queue.try_next().is_some() {}
+        sleep(RECONNECT).await;
+    }
+}
+
+/// Connects, and sends `first` and all that follows, until the link is idle or broken.
+async fn call(
+    address: &str,
+    key: &PeerKey,
+    first: Envelope,
+    queue: &mut Queue,
+    is_reached: &mut bool,
+) -> Result<(), Broken> {
+    let connect = async {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        // The name means nothing, as every member has the same key.
+        let name = ServerName::from(socket.peer_addr()?.ip());
+        Ok::<_, Broken>(h2::client::handshake(key.connector.connect(name, socket).await?).await?)
+    };
+    let (mut client, mut connection) = timeout(HANDSHAKE_TIMEOUT, connect).await??;
+    *is_reached = true;
+    let pings = connection.ping_pong().ok_or("the connection cannot be pinged")?;
+    let request = http::Request::post(format!("https://peer{METHOD}"));
+    let request = request.header("content-type", CONTENT_TYPE).header("te", "trailers").body(())?;
+    let (_reply, stream) = client.send_request(request, false)?;
+    tokio::select! {
+        ended = write(stream, first, queue) => ended,
+        ended = connection => Err(ended.map_or_else(Broken::from, |()| "the peer has hung up".into())),
+        Err(silent) = ping(pings) => Err(silent),
+    }
+}
+
+async fn write(
+    mut stream: SendStream<Bytes>,
+    first: Envelope,
+    queue: &mut Queue,
+) -> Result<(), Broken> {
+    let mut framing = framing();
+    let mut next = Some(first);
+    while let Some(first) = next {
+        let mut buffer = BytesMut::new();
+        framing.encode(Bytes::from(first.encode_to_vec()), &mut buffer)?;
+        while buffer.len() < MAX_WRITE
+            && let Some(envelope) = queue.try_next()
+        {
+            framing.encode(Bytes::from(envelope.encode_to_vec()), &mut buffer)?;
+        }
+        // h2 would buffer without limit, so it is given only what the peer has room for.
+        while !buffer.is_empty() {
+            stream.reserve_capacity(buffer.len());
+            while stream.capacity() == 0 {
+                poll_fn(|cx| stream.poll_capacity(cx))
+                    .await
+                    .ok_or("the peer has ended the call")??;
+            }
+            let count = stream.capacity().min(buffer.len());
+            stream.send_data(buffer.split_to(count).freeze(), false)?;
+        }
+        next = queue.next().await;
+    }
+    Ok(())
+}
+
+async fn ping(mut pings: PingPong) -> Result<Infallible, Broken> {
+    loop {
+        sleep(PING_INTERVAL).await;
+        timeout(PING_TIMEOUT, pings.ping(Ping::opaque())).await??;
+    }
+}

@@ -1,0 +1,78 @@
+//! What a member's driver publishes about each of its groups.
+
+use std::sync::Arc;
+
+use machine::Machine;
+use replication::{Finding, Generation, Membership, Prefix, ReplicaId, Status, Tenure};
+
+/// A member's view of one group, but for how far it has applied. It changes seldom.
+#[derive(Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct State {
+    /// This is absent while the member has no replica.
+    pub replica: Option<Replica>,
+    /// See [`Status::has_read_disk`].
+    pub has_read_disk: bool,
+    /// See [`Status::is_ready`].
+    pub is_ready: bool,
+    /// See [`Status::tenure`].
+    pub tenure: Option<Tenure>,
+    /// The last thing that this process has found wrong with its disk.
+    pub finding: Option<Finding>,
+    /// How many such things it has found.
+    pub findings: u64,
+    /// Why it does not join its cluster, or cannot use its disk.
+    pub obstacle: Option<String>,
+}
+
+/// What a replica knows of its group.
+#[derive(Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Replica {
+    /// The replica's id.
+    pub id: ReplicaId,
+    /// The generation that it runs in.
+    pub generation: Generation,
+    /// Raft's term.
+    pub term: u64,
+    /// The replica that it takes to be the leader.
+    pub leader: Option<ReplicaId>,
+    /// The members, as far as it knows.
+    pub membership: Membership,
+}
+
+/// A store that may be read.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Readable {
+    /// The store. If a snapshot or a fault replaces it, its calls fail with `Closed`.
+    pub machine: Arc<Machine>,
+    /// It has at least this much.
+    pub prefix: Prefix,
+}
+
+impl State {
+    pub(crate) fn of(status: &Status<'_>) -> Self {
+        let fault = status.disk_fault.map(ToString::to_string);
+        Self {
+            replica: status.replica.as_ref().map(|replica| Replica {
+                id: replica.id,
+                generation: replica.generation,
+                term: replica.term,
+                leader: replica.leader,
+                membership: replica.membership.clone(),
+            }),
+            has_read_disk: status.has_read_disk,
+            is_ready: status.is_ready,
+            tenure: status.tenure,
+            finding: status.finding.cloned(),
+            findings: status.findings,
+            obstacle: status.obstacle.map(String::from).or(fault),
+        }
+    }
+
+    /// Whether this member is the leader.
+    pub fn leads(&self) -> bool {
+        self.replica.as_ref().is_some_and(|replica| replica.leader == Some(replica.id))
+    }
+}

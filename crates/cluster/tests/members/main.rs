@@ -1,0 +1,161 @@
+//! The driver and the transport, with two groups on each of three members.
+#![allow(clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, reason = "a test may panic")]
+
+mod fixture;
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use cluster::Handle;
+use lsm::{RootKey, TransactionOptions};
+use machine::Principal;
+use machine::command::{Action, Command, Write};
+use replication::{Error, Finding, Recovery};
+use sealstone_proto::v1::{Entry, Operation, operation::Change};
+
+use self::fixture::{GROUPS, Machine, three};
+
+/// It is in every key and value.
+const MARKER: &str = "Zq7Secret";
+
+fn key(name: impl std::fmt::Display) -> String {
+    format!("{MARKER}-{name}")
+}
+
+fn put(name: impl std::fmt::Display, value: impl Into<Vec<u8>>) -> Command {
+    let change = Some(Change::Put(Entry { key: key(name).into(), value: value.into() }));
+    let operations = vec![Operation { keyspace: String::new(), change }];
+    Command::new(Principal::Owner, Action::Write(Write { operations, ..Write::default() }))
+}
+
+async fn get(group: &Handle, name: impl std::fmt::Display) -> Option<Vec<u8>> {
+    group.read().await.unwrap().machine.db().get(key(name)).unwrap()
+}
+
+fn has_marker(bytes: &[u8]) -> bool {
+    String::from_utf8_lossy(bytes).contains(MARKER)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wiped_member_is_rebuilt_and_no_host_sees_a_key_or_a_value() {
+    let mut machines = three().await;
+    // This is larger than a chunk of a snapshot, and than a window of HTTP/2.
+    let large = MARKER.repeat(1 << 20);
+    machines[2].group(0).propose(put("large", large.clone())).await.unwrap();
+    machines[0].group(1).propose(put("small", MARKER)).await.unwrap();
+    machines[2].stop().await;
+    fs::remove_dir_all(machines[2].dir(0)).unwrap();
+    machines[2].start().await;
+    machines[2].wait_until_ready().await;
+
+    let [first, second] = GROUPS.map(|group| machines[2].group(group));
+    assert!(get(&first, "large").await.unwrap() == large.as_bytes());
+    assert_eq!(get(&first, "small").await, None);
+    assert_eq!(get(&second, "small").await.unwrap(), MARKER.as_bytes());
+    assert_eq!(first.state().borrow().finding, Some(Finding::Wiped));
+    assert_eq!(second.state().borrow().finding, None);
+
+    assert!(machines[2].capture.lock().len() > large.len());
+    for machine in &mut machines {
+        assert!(!has_marker(&machine.capture.lock()));
+        for file in GROUPS.iter().flat_map(|group| fs::read_dir(machine.dir(*group)).unwrap()) {
+            // A running store may remove a file at any time.
+            assert!(!has_marker(&fs::read(file.unwrap().path()).unwrap_or_default()));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rolling_restart_fails_no_call() {
+    let mut machines = three().await;
+    for turn in 0..3 {
+        let group = machines[(turn + 1) % 3].group(0);
+        let is_over = Arc::new(AtomicBool::new(false));
+        let load = tokio::spawn({
+            let is_over = is_over.clone();
+            async move {
+                let mut count = 0u32;
+                while !is_over.load(Relaxed) || count == 0 {
+                    count += 1;
+                    group.propose(put(turn, count.to_string())).await.unwrap();
+                    assert_eq!(get(&group, turn).await.unwrap(), count.to_string().as_bytes());
+                }
+                count
+            }
+        });
+        machines[turn].stop().await;
+        machines[turn].start().await;
+        machines[turn].wait_until_ready().await;
+        is_over.store(true, Relaxed);
+        let last = load.await.unwrap().to_string();
+        assert_eq!(get(&machines[turn].group(0), turn).await.unwrap(), last.as_bytes());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_that_was_stopped_serves_again_only_after_a_recovery() {
+    let mut machines = three().await;
+    machines[1].group(0).propose(put("kept", "yes")).await.unwrap();
+    let heartbeat = machines[1].group(0).local().unwrap().prefix.heartbeat();
+    for machine in &mut machines {
+        machine.stop().await;
+    }
+    for machine in &mut machines {
+        machine.start().await;
+    }
+    let group = machines[2].group(0);
+    assert!(matches!(group.read().await, Err(Error::NoReplica)));
+
+    let address = machines[2].address.clone();
+    let recovery =
+        Recovery { address, heartbeats: vec![heartbeat], patience: 2000, ..Default::default() };
+    let (generation, is_loss) = group.recover(recovery).await.unwrap();
+    assert_eq!((generation.number, is_loss), (2, false));
+    group.state().wait_for(|state| state.is_ready).await.unwrap();
+    assert_eq!(get(&group, "kept").await.unwrap(), b"yes");
+    assert!(machines[2].group(1).local().is_none());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_waits_for_the_transaction_that_has_its_key() {
+    let mut machine = Machine::new().await;
+    machine.start().await;
+    let group = machine.group(0);
+    group.found(machine.address.clone(), usize::MAX).await.unwrap();
+    let tenure = group.state().wait_for(|it| it.tenure.is_some()).await.unwrap().tenure.unwrap();
+    let store = group.local().unwrap().machine;
+    let transaction = store.db().begin(TransactionOptions::default().pessimistic(true)).unwrap();
+    transaction.put(key("contested"), "first").unwrap();
+    let write = Action::Write(Write::of_transaction(&transaction, None).unwrap());
+
+    // The plain write is sent first, and a later one to another key passes it.
+    let (plain, committed) = tokio::join!(biased; group.propose(put("contested", "second")), async {
+        group.propose(put("other", "")).await.unwrap();
+        group.commit(Command::new(Principal::Owner, write), tenure, Box::new(transaction)).await
+    });
+    assert!(plain.unwrap().position > committed.unwrap().position);
+    assert_eq!(get(&group, "contested").await.unwrap(), b"second");
+    machine.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_with_another_key_is_no_peer() {
+    let (mut founder, mut other) = (Machine::new().await, Machine::new().await);
+    other.key = RootKey::from_bytes([8; 32]);
+    founder.start().await;
+    other.start().await;
+    let group = founder.group(0);
+    group.found(founder.address.clone(), usize::MAX).await.unwrap();
+    group.add(other.address.clone()).await.unwrap();
+    // Many handshakes pass, and none leads to a member.
+    while other.capture.lock().len() < 5000 {
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    assert!(other.group(0).state().borrow().replica.is_none());
+
+    other.stop().await;
+    other.key = founder.key.clone();
+    other.start().await;
+    other.group(0).state().wait_for(|state| state.is_ready).await.unwrap();
+}
