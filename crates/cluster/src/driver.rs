@@ -27,7 +27,13 @@ pub(crate) struct Driver {
     pub links: Links,
     pub workers: Workers,
     pub events: Events,
-    pub lock_waiters: Arc<Semaphore>,
+    pub lock_waiters: LockWaiters,
+}
+
+pub(crate) struct LockWaiters {
+    pub turns: Arc<Semaphore>,
+    /// It ends well before a request's patience, so that the caller learns what it has waited for.
+    pub timeout: Duration,
 }
 
 /// One group, and what the driver keeps for it.
@@ -148,7 +154,7 @@ impl Driver {
 }
 
 /// Takes a command's locks here if they are free, and otherwise waits for them on another thread.
-fn lock(id: GroupId, driven: &mut Driven, ticket: Ticket, events: &Events, turns: &Arc<Semaphore>) {
+fn lock(id: GroupId, driven: &mut Driven, ticket: Ticket, events: &Events, waiters: &LockWaiters) {
     let Some(machine) = driven.machine.clone() else {
         return driven.handle(Event::Locked(ticket.give_back()));
     };
@@ -157,12 +163,12 @@ fn lock(id: GroupId, driven: &mut Driven, ticket: Ticket, events: &Events, turns
         Err(ticket) => ticket,
     };
     // With no thread free, the command's origin tries again at its next tick.
-    let Ok(turn) = turns.clone().try_acquire_owned() else {
+    let Ok(turn) = waiters.turns.clone().try_acquire_owned() else {
         return driven.handle(Event::Locked(ticket.give_back()));
     };
-    let events = events.clone();
+    let (events, timeout) = (events.clone(), waiters.timeout);
     spawn_blocking(move || {
-        let _ = events.send((id, Event::Locked(ticket.lock(&machine, None))));
+        let _ = events.send((id, Event::Locked(ticket.lock(&machine, Some(timeout)))));
         drop(turn);
     });
 }

@@ -8,8 +8,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::state::Readable;
 
-/// The queue has no limit of its own. Peers are held back by Raft's flow control, jobs by the
-/// groups, and requests by their callers' shares of memory.
+/// The queue has no limit of its own. Peers are held back by their windows of entries and of
+/// forwarded commands, jobs by the groups, and requests by their callers' shares of memory.
 pub(crate) type Events = mpsc::UnboundedSender<(GroupId, Event)>;
 
 /// An answer, and the store as it was then.

@@ -28,7 +28,7 @@ impl Handle {
         self.state.clone()
     }
 
-    /// The store, for a read that may be stale. Its heartbeat covers every call that has returned.
+    /// The store, for a read that may be stale. After a fault it may even go back.
     pub fn local(&self) -> Option<Readable> {
         self.readable.read().clone()
     }
@@ -39,8 +39,9 @@ impl Handle {
         answer.map_err(unless_unknown).and(readable.ok_or(Error::NoReplica))
     }
 
-    /// Has `command` committed and applied, at most once.
-    pub async fn propose(&self, command: Command) -> Result<Applied, Error> {
+    /// Has `command` committed and applied, at most once. The store that comes with the reply has
+    /// a heartbeat that covers it.
+    pub async fn propose(&self, command: Command) -> Result<(Applied, Readable), Error> {
         applied(self.ask(move |group| group.propose(&command)).await)
     }
 
@@ -50,7 +51,7 @@ impl Handle {
         command: Command,
         tenure: Tenure,
         guard: Guard,
-    ) -> Result<Applied, Error> {
+    ) -> Result<(Applied, Readable), Error> {
         applied(self.ask(move |group| group.commit(&command, tenure, guard)).await)
     }
 
@@ -86,14 +87,20 @@ impl Handle {
         if self.events.send((self.id, Event::Request(Box::new(ask), reply))).is_err() {
             return (Err(Error::NoReplica), None);
         }
+        let reply = tokio::select! {
+            biased;
+            reply = replied => reply.ok(),
+            // A request that was sent as the queue closed stays in it, and is never dropped.
+            () = self.events.closed() => None,
+        };
         // The member has stopped with the request in its hands.
-        replied.await.unwrap_or((Err(Error::OutcomeUnknown), None))
+        reply.unwrap_or((Err(Error::OutcomeUnknown), None))
     }
 }
 
-fn applied((answer, _): Reply) -> Result<Applied, Error> {
-    match answer? {
-        Answer::Applied(applied) => Ok(applied),
+fn applied((answer, readable): Reply) -> Result<(Applied, Readable), Error> {
+    match (answer?, readable) {
+        (Answer::Applied(applied), Some(readable)) => Ok((applied, readable)),
         _ => Err(Error::OutcomeUnknown),
     }
 }

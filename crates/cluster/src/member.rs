@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::driver::{Driven, Driver, LOCK_WAITERS};
+use crate::driver::{Driven, Driver, LOCK_WAITERS, LockWaiters};
 use crate::event::Event;
 use crate::handle::Handle;
 use crate::net::{self, Links, PeerKey};
@@ -92,7 +92,10 @@ impl Member {
         }
         let key = PeerKey::derive(key.root())?;
         let (workers, threads) = workers::start(logs, stores, &sender)?;
-        let lock_waiters = Arc::new(Semaphore::new(LOCK_WAITERS));
+        let lock_waiters = LockWaiters {
+            turns: Arc::new(Semaphore::new(LOCK_WAITERS)),
+            timeout: tick.saturating_mul(u32::try_from(settings.patience / 2).unwrap_or(u32::MAX)),
+        };
         let links = Links::new(key.clone());
         let driver = Driver { groups, links, workers, events: sender, lock_waiters };
         Ok(Self { driver, events, threads, handles, key, tick })
@@ -128,8 +131,8 @@ impl Member {
             () = driver.run(events, tick, &threads) => Err(Error::Failed),
             never = net::accept(listener, key, deliver) => match never {},
         };
-        let closed = spawn_blocking(|| threads.close()).await.map_err(|_| Error::Failed)?;
-        ended.and(Ok(closed?))
+        let closed = spawn_blocking(|| threads.close()).await;
+        ended.and(Ok(closed.ok().flatten().ok_or(Error::Failed)??))
     }
 }
 

@@ -12,8 +12,8 @@ use crate::event::{Event, Events};
 
 /// The way to the threads. Once this is dropped, they finish their jobs and end.
 pub(crate) struct Workers {
-    pub logs: mpsc::Sender<(GroupId, LogJob)>,
-    pub stores: mpsc::Sender<(GroupId, StoreJob)>,
+    pub logs: Queue<LogJob>,
+    pub stores: Queue<StoreJob>,
 }
 
 pub(crate) struct Threads {
@@ -45,13 +45,14 @@ pub(crate) fn start(
     Ok((workers, Threads { logs: log_thread, stores: store_thread }))
 }
 
+type Queue<Job> = mpsc::Sender<(GroupId, Job)>;
 type Jobs<Job> = mpsc::Receiver<(GroupId, Job)>;
 
 fn spawn<Job: Send + 'static, T: Send + 'static>(
     name: &str,
     events: Events,
     work: impl FnOnce(Jobs<Job>, &dyn Fn(GroupId, Event)) -> T + Send + 'static,
-) -> io::Result<(mpsc::Sender<(GroupId, Job)>, JoinHandle<T>)> {
+) -> io::Result<(Queue<Job>, JoinHandle<T>)> {
     let (sender, jobs) = mpsc::channel();
     // Once the driver has ended, no one wants the results.
     let run = move || work(jobs, &|group, event| drop(events.send((group, event))));
@@ -64,10 +65,12 @@ impl Threads {
         self.logs.is_finished() || self.stores.is_finished()
     }
 
-    /// Waits for the threads, whose [`Workers`] have been dropped, and closes the stores.
-    pub fn close(self) -> lsm::Result<()> {
-        let _ = self.logs.join();
-        let closed = self.stores.join().into_iter().flatten().map(|(_, mut store)| store.close());
-        closed.fold(Ok(()), Result::and)
+    /// Waits for the threads, whose [`Workers`] have been dropped, and closes the stores. Returns
+    /// `None` if a thread has panicked.
+    pub fn close(self) -> Option<lsm::Result<()>> {
+        let logs = self.logs.join();
+        let closed = self.stores.join().ok()?.into_values().map(|mut store| store.close());
+        let closed = closed.fold(Ok(()), Result::and);
+        logs.ok().map(|()| closed)
     }
 }

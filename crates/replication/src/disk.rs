@@ -87,11 +87,9 @@ impl Disk {
             Contents::Tampered(_) if self.logs().any(is_anothers) => {
                 Err("the directory holds another cluster's damaged data; empty it to join")
             }
-            // A copy from before the founding has nothing that the cluster lacks.
-            Contents::Single(store, sequence)
-                if *store != charter.store || *sequence > charter.founded_at =>
-            {
-                Err("the directory holds another store than the cluster's; empty it to join")
+            // Even a copy with fewer commits may have had some that the cluster lacks.
+            Contents::Single(heartbeat) if *heartbeat != charter.founded_on => {
+                Err("the directory holds another store, or another version of it; empty it to join")
             }
             Contents::Member(prefix) if prefix.state.charter != *charter => {
                 Err("the directory holds another cluster's data; empty it to join")

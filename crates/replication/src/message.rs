@@ -22,7 +22,7 @@ pub const VERSION: u32 = 1;
 pub struct Envelope {
     #[prost(message, required, tag = 1)]
     pub(crate) header: Header,
-    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub(crate) body: Option<Body>,
 }
 
@@ -37,12 +37,18 @@ impl Envelope {
         self.header.group
     }
 
+    /// Whether it is of a kind that carries data. Those should keep their order, and should not
+    /// hold up the other kinds, or one large command costs a leader its term.
+    pub fn is_bulk(&self) -> bool {
+        matches!(self.body, Some(Body::Append(_) | Body::Forward(_) | Body::Push(_)))
+    }
+
     /// The name of its kind, so that a test can hold it back. Raft's kinds begin with `Msg`.
     #[cfg(feature = "testing")]
     pub fn kind(&self) -> String {
         use protobuf::Message as _;
         let name = match &self.body {
-            Some(Body::Raft(bytes)) => {
+            Some(Body::Raft(bytes) | Body::Append(bytes)) => {
                 let message = raft::eraftpb::Message::parse_from_carllerche_bytes(bytes);
                 return format!("{:?}", message.unwrap_or_default().msg_type);
             }
@@ -109,6 +115,9 @@ pub(crate) enum Body {
     /// An encoded message of the `raft` crate.
     #[prost(bytes = "bytes", tag = 2)]
     Raft(Bytes),
+    /// The same, for its `MsgAppend`.
+    #[prost(bytes = "bytes", tag = 18)]
+    Append(Bytes),
 
     /// The leader asks who is at a slot's address.
     #[prost(message, tag = 3)]

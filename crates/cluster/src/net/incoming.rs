@@ -1,24 +1,26 @@
 //! Takes the peers' connections, and reads their messages.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use h2::RecvStream;
+use h2::server::{Connection, SendResponse};
 use prost::Message;
 use replication::Envelope;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::server::TlsStream;
 use tokio_util::codec::Decoder;
 
 use super::tls::PeerKey;
 use super::wire::{Broken, CONTENT_TYPE, HANDSHAKE_TIMEOUT, IDLE, METHOD, framing};
 
-/// Anyone can connect, so only this many may be at their handshake at once.
-const MAX_STRANGERS: usize = 64;
+/// Anyone can connect, and a host can leave a peer's connections half open. So only this many may
+/// be at their handshake, and as many past it.
+const MAX_CONNECTIONS: usize = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// This much may be on its way from one peer.
 const WINDOW: u32 = 8 << 20;
@@ -30,35 +32,60 @@ pub(crate) async fn accept(
     key: PeerKey,
     deliver: impl Fn(Envelope) + Clone + Send + Sync + 'static,
 ) -> Infallible {
-    let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
-    let mut connections = JoinSet::new();
+    let (mut strangers, mut peers) = (Tasks::default(), Tasks::default());
     loop {
-        let turn = strangers.clone().acquire_owned().await.ok();
-        match listener.accept().await {
-            Ok((socket, _)) => {
-                let served = serve(socket, turn, key.clone(), deliver.clone());
-                connections.spawn(async {
-                    if let Err(cause) = served.await {
-                        tracing::debug!(%cause, "a connection from a peer has ended");
-                    }
-                });
+        tokio::select! {
+            // A finished handshake must leave the strangers before a newcomer can push it out.
+            biased;
+            Some(opened) = strangers.running.join_next() => {
+                if let Ok(Some(call)) = opened {
+                    peers.spawn(serve(call, deliver.clone()));
+                }
             }
-            // A lack of descriptors passes, and must not end the member.
-            Err(cause) => {
-                tracing::warn!(%cause, "cannot accept a peer's connection");
-                sleep(ACCEPT_RETRY).await;
-            }
+            Some(_) = peers.running.join_next() => {}
+            accepted = listener.accept() => match accepted {
+                Ok((socket, _)) => strangers.spawn(open(socket, key.clone())),
+                // A lack of descriptors passes, and must not end the member.
+                Err(cause) => {
+                    tracing::warn!(%cause, "cannot accept a peer's connection");
+                    sleep(ACCEPT_RETRY).await;
+                }
+            },
         }
-        while connections.try_join_next().is_some() {}
     }
 }
 
-async fn serve(
-    socket: TcpStream,
-    turn: Option<OwnedSemaphorePermit>,
-    key: PeerKey,
-    deliver: impl Fn(Envelope),
-) -> Result<(), Broken> {
+/// A bounded number of connections. The oldest gives way, so silent ones keep no newcomer out.
+struct Tasks<T> {
+    running: JoinSet<Option<T>>,
+    by_age: VecDeque<AbortHandle>,
+}
+
+impl<T> Default for Tasks<T> {
+    fn default() -> Self {
+        Self { running: JoinSet::new(), by_age: VecDeque::new() }
+    }
+}
+
+impl<T: Send + 'static> Tasks<T> {
+    fn spawn(&mut self, work: impl Future<Output = Result<T, Broken>> + Send + 'static) {
+        self.by_age.retain(|task| !task.is_finished());
+        if self.by_age.len() >= MAX_CONNECTIONS {
+            self.by_age.pop_front().iter().for_each(AbortHandle::abort);
+        }
+        let log = |cause| tracing::debug!(%cause, "a connection from a peer has ended");
+        self.by_age.push_back(self.running.spawn(async move { work.await.map_err(log).ok() }));
+    }
+}
+
+/// The one call of a peer that has shown the key.
+struct Call {
+    connection: Connection<TlsStream<TcpStream>, Bytes>,
+    request: http::Request<RecvStream>,
+    reply: SendResponse<Bytes>,
+}
+
+async fn open(socket: TcpStream, key: PeerKey) -> Result<Call, Broken> {
     socket.set_nodelay(true)?;
     let open = async {
         let mut connection = h2::server::Builder::new()
@@ -66,13 +93,16 @@ async fn serve(
             .initial_connection_window_size(WINDOW)
             .max_frame_size(MAX_FRAME)
             .max_concurrent_streams(1)
-            .handshake::<_, Bytes>(key.acceptor.accept(socket).await?)
+            .handshake(key.acceptor.accept(socket).await?)
             .await?;
-        let call = connection.accept().await.ok_or("the peer has made no call")??;
-        Ok::<_, Broken>((connection, call))
+        let (request, reply) = connection.accept().await.ok_or("the peer has made no call")??;
+        Ok(Call { connection, request, reply })
     };
-    let (mut connection, (request, mut reply)) = timeout(HANDSHAKE_TIMEOUT, open).await??;
-    drop(turn);
+    timeout(HANDSHAKE_TIMEOUT, open).await?
+}
+
+async fn serve(call: Call, deliver: impl Fn(Envelope)) -> Result<(), Broken> {
+    let Call { mut connection, request, mut reply } = call;
     if request.uri().path() != METHOD {
         return Err("the peer has called a method of a later release".into());
     }
@@ -97,4 +127,26 @@ async fn read(mut stream: RecvStream, deliver: impl Fn(Envelope)) -> Result<(), 
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_oldest_silent_connection_gives_way() {
+        let mut tasks = Tasks::default();
+        (0..MAX_CONNECTIONS).for_each(|_| tasks.spawn(pending()));
+        let oldest = tasks.by_age[0].id();
+        tasks.spawn(async { Ok(7) });
+        for _ in 0..2 {
+            match tasks.running.join_next().await.unwrap() {
+                Ok(result) => assert_eq!(result, Some(7)),
+                Err(ended) => assert_eq!(ended.id(), oldest),
+            }
+        }
+        assert_eq!(tasks.running.len(), MAX_CONNECTIONS - 1);
+    }
 }

@@ -1,8 +1,9 @@
 //! The peer transport: gRPC under mutual TLS.
 //!
-//! A member opens one connection to each address that it sends to, and makes one call there, which
-//! streams [`Envelope`](replication::Envelope)s for all its groups. Replies come on the peer's own
-//! connection. Nothing is ever sent twice: what a broken connection has lost stays lost.
+//! A member opens two connections to each address that it sends to: one for data, and one for the
+//! votes and heartbeats that must not wait behind it. On each it makes one call, which streams
+//! [`Envelope`](replication::Envelope)s for all its groups. Replies come on the peer's own
+//! connections. Nothing is ever sent twice: what a broken connection has lost stays lost.
 
 mod incoming;
 mod outgoing;

@@ -15,26 +15,28 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Encoder;
 
 use super::tls::PeerKey;
 use super::wire::{Broken, CONTENT_TYPE, HANDSHAKE_TIMEOUT, IDLE, METHOD, framing};
 
-/// Once this much waits for one peer, further messages to it are dropped.
+/// Once this much waits for one link, further messages to it are dropped.
 const MAX_QUEUED: usize = 24 << 20;
 /// The messages that wait are written together, up to this size.
 const MAX_WRITE: usize = 256 << 10;
 const RECONNECT: Duration = Duration::from_millis(50);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// A connection is given up if the peer has not answered a ping for this long. TCP itself would
 /// take minutes to notice that a machine has gone.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A link to each address that was sent to lately. Dropping this ends them.
+/// The links to each address that was sent to lately. Dropping this ends them.
 pub(crate) struct Links {
     key: PeerKey,
-    links: HashMap<String, Link>,
+    /// The links for small messages, and those for bulk.
+    links: [HashMap<String, Link>; 2],
     tasks: JoinSet<()>,
 }
 
@@ -51,31 +53,35 @@ struct Queue {
 
 impl Links {
     pub fn new(key: PeerKey) -> Self {
-        Self { key, links: HashMap::new(), tasks: JoinSet::new() }
+        Self { key, links: Default::default(), tasks: JoinSet::new() }
     }
 
     /// Queues `envelope` for its recipient, or drops it. This needs a runtime, and never waits.
     pub fn send(&mut self, envelope: Envelope) {
         let address = envelope.recipient();
-        if self.links.get(address).is_none_or(|link| link.messages.is_closed()) {
-            self.open(address);
+        let [small, bulk] = &mut self.links;
+        let links = if envelope.is_bulk() { bulk } else { small };
+        if links.get(address).is_none_or(|link| link.messages.is_closed()) {
+            links.retain(|_, link| !link.messages.is_closed());
+            links.insert(address.into(), Link::open(address, &self.key, &mut self.tasks));
         }
-        if let Some(link) = self.links.get(address)
+        if let Some(link) = links.get(address)
             && link.queued.load(Relaxed) < MAX_QUEUED
         {
             link.queued.fetch_add(cost(&envelope), Relaxed);
             let _ = link.messages.send(envelope);
         }
     }
+}
 
-    fn open(&mut self, address: &str) {
-        self.links.retain(|_, link| !link.messages.is_closed());
-        while self.tasks.try_join_next().is_some() {}
+impl Link {
+    fn open(address: &str, key: &PeerKey, tasks: &mut JoinSet<()>) -> Self {
+        while tasks.try_join_next().is_some() {}
         let (sender, receiver) = mpsc::unbounded_channel();
         let queued = Arc::<AtomicUsize>::default();
-        self.links.insert(address.into(), Link { messages: sender, queued: queued.clone() });
-        let queue = Queue { messages: receiver, queued };
-        self.tasks.spawn(keep_connected(address.into(), self.key.clone(), queue));
+        let queue = Queue { messages: receiver, queued: queued.clone() };
+        tasks.spawn(keep_connected(address.into(), key.clone(), queue));
+        Self { messages: sender, queued }
     }
 }
 
@@ -99,14 +105,13 @@ fn cost(envelope: &Envelope) -> usize {
 }
 
 async fn keep_connected(address: String, key: PeerKey, mut queue: Queue) {
-    let mut was_reached = true;
+    let mut warned: Option<Instant> = None;
     while let Some(first) = queue.next().await {
-        let mut is_reached = false;
-        let Err(cause) = call(&address, &key, first, &mut queue, &mut is_reached).await else {
+        let Err(cause) = call(&address, &key, first, &mut queue).await else {
             return;
         };
-        // One line says that a peer is gone, however often it is tried.
-        if std::mem::replace(&mut was_reached, false) || is_reached {
+        if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            warned = Some(Instant::now());
             tracing::warn!(?address, %cause, "cannot reach a peer, and will keep trying");
         }
         // What has waited for this connection is out of date by now.
@@ -121,7 +126,6 @@ async fn call(
     key: &PeerKey,
     first: Envelope,
     queue: &mut Queue,
-    is_reached: &mut bool,
 ) -> Result<(), Broken> {
     let connect = async {
         let socket = TcpStream::connect(address).await?;
@@ -131,7 +135,6 @@ async fn call(
         Ok::<_, Broken>(h2::client::handshake(key.connector.connect(name, socket).await?).await?)
     };
     let (mut client, mut connection) = timeout(HANDSHAKE_TIMEOUT, connect).await??;
-    *is_reached = true;
     let pings = connection.ping_pong().ok_or("the connection cannot be pinged")?;
     let request = http::Request::post(format!("https://peer{METHOD}"));
     let request = request.header("content-type", CONTENT_TYPE).header("te", "trailers").body(())?;

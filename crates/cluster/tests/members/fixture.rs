@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 pub const GROUPS: [GroupId; 2] = [0, 1];
 /// No test depends on a time. This only ends one that hangs.
-const HANG: Duration = Duration::from_secs(120);
+pub const HANG: Duration = Duration::from_secs(120);
 
 pub struct Machine {
     pub address: String,

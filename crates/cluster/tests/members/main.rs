@@ -13,8 +13,9 @@ use machine::Principal;
 use machine::command::{Action, Command, Write};
 use replication::{Error, Finding, Recovery};
 use sealstone_proto::v1::{Entry, Operation, operation::Change};
+use tokio::time::timeout;
 
-use self::fixture::{GROUPS, Machine, three};
+use self::fixture::{GROUPS, HANG, Machine, three};
 
 /// It is in every key and value.
 const MARKER: &str = "Zq7Secret";
@@ -41,11 +42,12 @@ fn has_marker(bytes: &[u8]) -> bool {
 async fn a_wiped_member_is_rebuilt_and_no_host_sees_a_key_or_a_value() {
     let mut machines = three().await;
     // This is larger than a chunk of a snapshot, and than a window of HTTP/2.
-    let large = MARKER.repeat(1 << 20);
+    let large: String = (0..1u64 << 19).map(|it| key(it.wrapping_mul(it << 24 | 1) >> 9)).collect();
     machines[2].group(0).propose(put("large", large.clone())).await.unwrap();
     machines[0].group(1).propose(put("small", MARKER)).await.unwrap();
     machines[2].stop().await;
     fs::remove_dir_all(machines[2].dir(0)).unwrap();
+    let captured = machines[2].capture.lock().len();
     machines[2].start().await;
     machines[2].wait_until_ready().await;
 
@@ -56,7 +58,7 @@ async fn a_wiped_member_is_rebuilt_and_no_host_sees_a_key_or_a_value() {
     assert_eq!(first.state().borrow().finding, Some(Finding::Wiped));
     assert_eq!(second.state().borrow().finding, None);
 
-    assert!(machines[2].capture.lock().len() > large.len());
+    assert!(machines[2].capture.lock().len() > captured + (2 << 20));
     for machine in &mut machines {
         assert!(!has_marker(&machine.capture.lock()));
         for file in GROUPS.iter().flat_map(|group| fs::read_dir(machine.dir(*group)).unwrap()) {
@@ -64,6 +66,20 @@ async fn a_wiped_member_is_rebuilt_and_no_host_sees_a_key_or_a_value() {
             assert!(!has_marker(&fs::read(file.unwrap().path()).unwrap_or_default()));
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_follower_forwards_more_than_its_link_can_queue() {
+    let machines = three().await;
+    let mut groups = machines.iter().map(|machine| machine.group(0));
+    let follower = groups.find(|it| !it.state().borrow().leads()).unwrap();
+    let mut writes = tokio::task::JoinSet::new();
+    for command in (0..10).map(|name| put(name, vec![name; 3 << 20])).collect::<Vec<_>>() {
+        let follower = follower.clone();
+        writes.spawn(async move { drop(follower.propose(command).await.unwrap()) });
+    }
+    writes.join_all().await;
+    assert!(get(&follower, 9).await.unwrap() == vec![9; 3 << 20]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -96,8 +112,9 @@ async fn a_rolling_restart_fails_no_call() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_that_was_stopped_serves_again_only_after_a_recovery() {
     let mut machines = three().await;
-    machines[1].group(0).propose(put("kept", "yes")).await.unwrap();
-    let heartbeat = machines[1].group(0).local().unwrap().prefix.heartbeat();
+    let (_, store) = machines[1].group(0).propose(put("kept", "yes")).await.unwrap();
+    let heartbeat = store.prefix.heartbeat();
+    drop(store);
     for machine in &mut machines {
         machine.stop().await;
     }
@@ -112,7 +129,7 @@ async fn a_cluster_that_was_stopped_serves_again_only_after_a_recovery() {
         Recovery { address, heartbeats: vec![heartbeat], patience: 2000, ..Default::default() };
     let (generation, is_loss) = group.recover(recovery).await.unwrap();
     assert_eq!((generation.number, is_loss), (2, false));
-    group.state().wait_for(|state| state.is_ready).await.unwrap();
+    timeout(HANG, group.state().wait_for(|state| state.is_ready)).await.unwrap().unwrap();
     assert_eq!(get(&group, "kept").await.unwrap(), b"yes");
     assert!(machines[2].group(1).local().is_none());
 }
@@ -123,7 +140,9 @@ async fn a_write_waits_for_the_transaction_that_has_its_key() {
     machine.start().await;
     let group = machine.group(0);
     group.found(machine.address.clone(), usize::MAX).await.unwrap();
-    let tenure = group.state().wait_for(|it| it.tenure.is_some()).await.unwrap().tenure.unwrap();
+    let mut state = group.state();
+    timeout(HANG, state.wait_for(|it| it.tenure.is_some())).await.unwrap().unwrap();
+    let tenure = state.borrow().tenure.unwrap();
     let store = group.local().unwrap().machine;
     let transaction = store.db().begin(TransactionOptions::default().pessimistic(true)).unwrap();
     transaction.put(key("contested"), "first").unwrap();
@@ -134,7 +153,7 @@ async fn a_write_waits_for_the_transaction_that_has_its_key() {
         group.propose(put("other", "")).await.unwrap();
         group.commit(Command::new(Principal::Owner, write), tenure, Box::new(transaction)).await
     });
-    assert!(plain.unwrap().position > committed.unwrap().position);
+    assert!(plain.unwrap().0.position > committed.unwrap().0.position);
     assert_eq!(get(&group, "contested").await.unwrap(), b"second");
     machine.stop().await;
 }
@@ -149,13 +168,16 @@ async fn a_process_with_another_key_is_no_peer() {
     group.found(founder.address.clone(), usize::MAX).await.unwrap();
     group.add(other.address.clone()).await.unwrap();
     // Many handshakes pass, and none leads to a member.
-    while other.capture.lock().len() < 5000 {
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-    }
+    let handshakes = async {
+        while other.capture.lock().len() < 5000 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    timeout(HANG, handshakes).await.unwrap();
     assert!(other.group(0).state().borrow().replica.is_none());
 
     other.stop().await;
     other.key = founder.key.clone();
     other.start().await;
-    other.group(0).state().wait_for(|state| state.is_ready).await.unwrap();
+    timeout(HANG, other.group(0).state().wait_for(|state| state.is_ready)).await.unwrap().unwrap();
 }

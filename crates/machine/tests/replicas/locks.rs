@@ -6,7 +6,6 @@ use std::time::Duration;
 use lsm::{ErrorKind, Transaction, TransactionOptions};
 use machine::command::{Action, Command, CompareAndSwap, Prepare, Write};
 use machine::{ClientId, Context, Locks, Machine, Principal};
-use prost::Message;
 use sealstone_proto::v1::{Entry, KeyRange, Operation, operation::Change};
 
 use crate::replica::Replica;

@@ -145,7 +145,11 @@ impl Shelf {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Err(MISSING),
             file => file?,
         };
-        let mut reader = Reader::open(Stream { file, position: 0 }, &self.key, &name, stop)?;
+        let mut reader = match Reader::open(Stream { file, position: 0 }, &self.key, &name, stop) {
+            // Any host can write that into a header. Only the version in the link is authentic.
+            Err(Error::NewerFormat) => return Err(Error::BadHeader),
+            reader => reader?,
+        };
         let Some(record) = reader.next_record()? else { return Ok(None) };
         let link = Link::decode(record).ok().filter(|link| link.version <= VERSION);
         Ok(Some((link.ok_or(Error::NewerFormat)?, reader)))

@@ -65,13 +65,15 @@ pub(super) fn decide(reports: &Reports, may_lose: bool, rules: Rules) -> Result<
     if let Some(mismatch @ (Mismatch::Invalid | Mismatch::Foreign)) = mismatch {
         return Err(Refusal::Heartbeat(mismatch));
     }
-    let needed = best.state.charter.most_operations;
-    if let Some((address, _)) = reports.iter().find(|(_, it)| it.most_operations < needed) {
-        return Err(Refusal::SmallBudget(address.clone()));
-    }
-    match without_loss(reports, &candidates, rules) {
+    let plan = match without_loss(reports, &candidates, rules) {
         Err(_) if may_lose => with_loss(reports, &candidates, rules),
         plan => plan,
+    }?;
+    let needed = best.state.charter.most_operations;
+    let is_small = |seat: &&Seat<'_>| seat.member.is_some_and(|it| it.most_operations < needed);
+    match plan.seats.iter().find(is_small) {
+        Some(seat) => Err(Refusal::SmallBudget(seat.address.clone())),
+        None => Ok(plan),
     }
 }
 

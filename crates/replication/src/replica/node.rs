@@ -203,7 +203,9 @@ impl Node {
 
     pub fn send_raft(&mut self, message: &Message, cx: &mut Context) {
         if let Ok(bytes) = message.write_to_bytes() {
-            self.send(message.to, Body::Raft(bytes.into()), cx);
+            let is_append = message.msg_type == MessageType::MsgAppend;
+            let body = if is_append { Body::Append } else { Body::Raft };
+            self.send(message.to, body(bytes.into()), cx);
         }
     }
 

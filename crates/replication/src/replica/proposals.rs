@@ -58,10 +58,16 @@ impl Proposals {
         Proposed { origin: node.id, tag, term, lacks_locks, command }
     }
 
-    /// Sends all that is unsent to the leader, if there is one.
+    /// Sends what is unsent to the leader, if there is one. Only so much is on its way at once, as
+    /// a transport drops what it cannot queue, and no one would send that again.
     pub fn send(&mut self, node: &mut Node, cx: &mut Context) {
-        let Some(leader) = node.leader() else { return };
-        while !self.unsent.is_empty() {
+        let Some(leader) = node.leader().filter(|_| !self.unsent.is_empty()) else { return };
+        let mut room = usize::MAX;
+        if leader != node.id {
+            let on_its_way = self.sent.values().map(|(pending, _)| pending.command.len()).sum();
+            room = (cx.settings.backlog_bytes / 2).saturating_sub(on_its_way);
+        }
+        while room > 0 && !self.unsent.is_empty() {
             let mut commands = Vec::new();
             let mut size = 0;
             while size < cx.settings.batch_bytes
@@ -70,6 +76,7 @@ impl Proposals {
                 size += size_of::<Proposed>() + pending.command.len();
                 commands.push(self.dispatch(pending, node.term(), node));
             }
+            room = room.saturating_sub(size);
             node.send(leader, Body::Forward(Batch { commands }), cx);
         }
     }

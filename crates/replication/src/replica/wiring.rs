@@ -200,7 +200,7 @@ impl Replica {
         self.follow_role(cx);
         let (node, from) = (&mut self.node, header.from);
         match (body, &mut self.leading) {
-            (Body::Raft(bytes), _) => {
+            (Body::Raft(bytes) | Body::Append(bytes), _) => {
                 let message = Message::parse_from_carllerche_bytes(&bytes).ok();
                 let message = message.filter(|it| (it.from, it.to) == (from, header.to));
                 if let Some(message) = message.filter(|it| self.may_step(it, cx)) {

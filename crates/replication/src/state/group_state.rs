@@ -26,9 +26,9 @@ pub(crate) struct Charter {
     /// No command with more operations is proposed, and no member joins whose budget holds fewer.
     #[prost(uint64, tag = 4)]
     pub most_operations: u64,
-    /// The store's sequence number before it became the group's.
-    #[prost(uint64, tag = 5)]
-    pub founded_at: u64,
+    /// That store's last heartbeat as a single server's.
+    #[prost(string, tag = 5)]
+    pub founded_on: String,
 }
 
 /// It follows from the log alone, so every replica has the same at the same index.

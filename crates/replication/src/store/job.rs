@@ -34,8 +34,8 @@ pub(crate) enum Contents {
     #[default]
     Unread,
     Empty,
-    /// A single server's store, with this id and this sequence number.
-    Single(String, u64),
+    /// A single server's store, with this heartbeat.
+    Single(String),
     Member(Prefix),
     /// A store that has been tampered with. It is left for a snapshot to replace.
     Tampered(String),

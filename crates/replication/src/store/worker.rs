@@ -33,8 +33,16 @@ pub struct Store {
 enum Held {
     /// No store is open. This says why.
     Nothing(Contents),
-    Single(Arc<Db>),
+    /// A single server's store, and its heartbeat when it was opened.
+    Single(Arc<Db>, String),
     Member(ReplicaStore),
+}
+
+impl Held {
+    fn single(db: Db) -> Result<Self> {
+        let heartbeat = db.heartbeat()?.to_string();
+        Ok(Self::Single(db.into(), heartbeat))
+    }
 }
 
 impl Store {
@@ -110,10 +118,7 @@ impl Store {
     fn contents(&self) -> Contents {
         match &self.held {
             Held::Nothing(contents) => contents.clone(),
-            Held::Single(db) => {
-                let stats = db.stats();
-                Contents::Single(stats.store_id, stats.sequence)
-            }
+            Held::Single(_, heartbeat) => Contents::Single(heartbeat.clone()),
             Held::Member(store) => Contents::Member(store.prefix.clone()),
         }
     }
@@ -121,7 +126,7 @@ impl Store {
     fn db(&self) -> Option<&Arc<Db>> {
         match &self.held {
             Held::Nothing(_) => None,
-            Held::Single(db) => Some(db),
+            Held::Single(db, _) => Some(db),
             Held::Member(store) => Some(store.machine.db()),
         }
     }
@@ -159,20 +164,20 @@ impl Store {
     fn hold(&self, db: Db) -> Result<Held> {
         match db.is_member() {
             true => ReplicaStore::open(db.into(), self.rules).map(Held::Member),
-            false => Ok(Held::Single(db.into())),
+            false => Held::single(db),
         }
     }
 
     fn create(&mut self) -> Result<()> {
         if let Held::Nothing(_) = self.held {
             let db = Db::create_in(self.storage.clone(), &self.key, self.options.clone())?;
-            self.held = Held::Single(db.into());
+            self.held = Held::single(db)?;
         }
         Ok(())
     }
 
     fn found(&mut self, state: GroupState, index: u64) -> Result<()> {
-        let Held::Single(db) = &self.held else { return Err(NOT_OPEN) };
+        let Held::Single(db, _) = &self.held else { return Err(NOT_OPEN) };
         match ReplicaStore::found(db, state, index, self.rules) {
             Ok(store) => self.held = Held::Member(store),
             Err(error) => {

@@ -121,7 +121,7 @@ fn run(seed: u64, broken: Option<Rule>) -> Run {
     world.init(founded);
     (founded..machines).for_each(|member| world.start(member));
     let disks = [Disks::Honest, Disks::Wiped, Disks::Hostile][seed as usize % 3];
-    let spares_majority = seed / 3 % 2 == 0;
+    let spares_majority = (seed / 3).is_multiple_of(2);
     world.verifies = spares_majority;
     let nemesis = Nemesis::new(&world, disks);
     let clients = Clients::default();

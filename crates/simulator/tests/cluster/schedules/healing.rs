@@ -63,6 +63,19 @@ fn a_member_with_an_edited_log_is_healed_and_says_so() {
 }
 
 #[test]
+fn a_host_cannot_pass_a_log_off_as_a_later_releases() {
+    let edit = |_, mut last: Files| {
+        let (_, log) = last.iter_mut().find(|(name, _)| name.ends_with(".raft")).unwrap();
+        let (header, checksum) = log[..hashchain::HEADER_LEN].split_last_chunk_mut().unwrap();
+        // The version follows eight bytes of magic.
+        header[8] += 1;
+        *checksum = xxhash_rust::xxh3::xxh3_64(header).to_le_bytes();
+        last
+    };
+    heals(edit, is_tampering);
+}
+
+#[test]
 fn a_leader_whose_log_is_edited_under_it_sends_none_of_that() {
     holds(|world| {
         world.members[A].settings.cache_bytes = 0;

@@ -189,18 +189,22 @@ fn a_leader_that_has_removed_itself_sees_that_the_last_member_learns_of_it() {
 }
 
 #[test]
-fn a_copy_from_before_the_founding_is_replaced_unless_it_has_been_written_to() {
-    for is_written in [false, true] {
+fn a_copy_of_the_founders_store_is_replaced_unless_it_has_been_written_to() {
+    let write = |world: &World, value: u8| {
+        let disk = Arc::new(world.members[A].disk.clone());
+        Db::open_in(disk, &root_key(), Options::default()).unwrap().put("k", [value]).unwrap();
+    };
+    // The copy ends with as many commits as the founder's store, with more, and with fewer.
+    for (to_founder, to_copy) in [(0, 0), (1, 1), (0, 1), (2, 1)] {
+        let is_written = to_copy > 0;
         holds(|world| {
             create_store(world, A);
             let copy = world.files(A);
+            (0..to_founder).for_each(|_| write(world, 0));
             world.init(3);
             world.kill(A, false);
             world.members[A].set_files(copy, &mut world.rng);
-            if is_written {
-                let disk = Arc::new(world.members[A].disk.clone());
-                Db::open_in(disk, &root_key(), Options::default()).unwrap().put("k", "v").unwrap();
-            }
+            (0..to_copy).for_each(|_| write(world, 1));
             world.start(A);
             assert_eq!(world.run_until(80, |world| world.members[A].is_ready()), !is_written);
             assert_eq!(world.status(A).obstacle.is_some(), is_written);
