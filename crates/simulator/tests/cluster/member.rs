@@ -127,7 +127,12 @@ impl Member {
     /// Whether its store is under another key, and no log that is whole says that this is tampering.
     pub fn has_only_anothers_files(&self) -> bool {
         let Some(status) = self.group().map(Group::status) else { return false };
-        let has_log = self.disk.files().keys().any(|name| name.ends_with(".raft"));
+        let key = root_key().secret().derive("raft log", &[]);
+        // A file that ends before its first record shows nothing.
+        let has_log = self.disk.files().iter().any(|(name, bytes)| {
+            let reader = hashchain::Reader::open(&bytes[..], &key, name, None);
+            reader.is_ok_and(|mut reader| matches!(reader.next_record(), Ok(Some(_))))
+        });
         status.disk_fault.is_some_and(|fault| fault.kind() == Some(lsm::ErrorKind::WrongKey))
             && (!has_log || status.finding.is_some())
     }
