@@ -1,7 +1,7 @@
 //! Runs [`replication`] on a real clock, real threads and real sockets.
 //!
 //! A [`Member`] has one task that drives all its groups, a thread for their logs, a thread for
-//! their stores, and a connection to each peer. Other tasks reach a group through its [`Handle`].
+//! their stores, and connections to its peers. Other tasks reach a group through its [`Handle`].
 
 mod driver;
 mod event;

@@ -15,12 +15,6 @@ use crate::etcd;
 /// The newest version of commands that this release understands.
 pub const VERSION: u32 = 1;
 
-/// The most operations in a [`Write`] that a store with `memory_budget` holds. The budget puts no
-/// other limit on a single server's batch.
-pub fn most_operations(memory_budget: usize) -> usize {
-    lsm::most_operations(memory_budget)
-}
-
 /// A change, and who asks for it. It has no `Debug` output, because it holds users' data.
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]

@@ -37,7 +37,6 @@ mod outcome;
 mod view;
 
 pub use self::access::{ClientId, ETCD_KEYSPACE, Principal, Rights, check_name};
-pub use self::command::most_operations;
 pub use self::error::{Error, Result};
 pub use self::locks::Locks;
 pub use self::machine::{Context, Machine};

@@ -42,7 +42,7 @@ impl Settings {
     /// The settings for a store with this memory budget, in bytes.
     pub fn new(memory_budget: usize) -> Self {
         Self {
-            most_operations: machine::most_operations(memory_budget),
+            most_operations: lsm::most_operations(memory_budget),
             patience: 5 * ELECTION_TICKS as u64,
             batch_bytes: MIB / 2,
             backlog_bytes: (memory_budget / 32).clamp(MIB, 32 * MIB),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::{Config, Handle, Member};
+use cluster::{Config, Handle, Member, State};
 use lsm::storage::{LocalStorage, Storage};
 use lsm::{Options, RootKey};
 use parking_lot::Mutex;
@@ -106,10 +106,13 @@ impl Machine {
 
     pub async fn wait_until_ready(&self) {
         for group in GROUPS {
-            let mut state = self.group(group).state();
-            timeout(HANG, state.wait_for(|state| state.is_ready)).await.unwrap().unwrap();
+            wait_until(&self.group(group), |state| state.is_ready).await;
         }
     }
+}
+
+pub async fn wait_until(group: &Handle, holds: impl FnMut(&State) -> bool) -> State {
+    timeout(HANG, group.state().wait_for(holds)).await.unwrap().unwrap().clone()
 }
 
 async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, capture: Arc<Mutex<Vec<u8>>>) {

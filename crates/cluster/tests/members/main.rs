@@ -15,7 +15,7 @@ use replication::{Error, Finding, Recovery};
 use sealstone_proto::v1::{Entry, Operation, operation::Change};
 use tokio::time::timeout;
 
-use self::fixture::{GROUPS, HANG, Machine, three};
+use self::fixture::{GROUPS, HANG, Machine, three, wait_until};
 
 /// It is in every key and value.
 const MARKER: &str = "Zq7Secret";
@@ -129,7 +129,7 @@ async fn a_cluster_that_was_stopped_serves_again_only_after_a_recovery() {
         Recovery { address, heartbeats: vec![heartbeat], patience: 2000, ..Default::default() };
     let (generation, is_loss) = group.recover(recovery).await.unwrap();
     assert_eq!((generation.number, is_loss), (2, false));
-    timeout(HANG, group.state().wait_for(|state| state.is_ready)).await.unwrap().unwrap();
+    wait_until(&group, |state| state.is_ready).await;
     assert_eq!(get(&group, "kept").await.unwrap(), b"yes");
     assert!(machines[2].group(1).local().is_none());
 }
@@ -140,9 +140,7 @@ async fn a_write_waits_for_the_transaction_that_has_its_key() {
     machine.start().await;
     let group = machine.group(0);
     group.found(machine.address.clone(), usize::MAX).await.unwrap();
-    let mut state = group.state();
-    timeout(HANG, state.wait_for(|it| it.tenure.is_some())).await.unwrap().unwrap();
-    let tenure = state.borrow().tenure.unwrap();
+    let tenure = wait_until(&group, |state| state.tenure.is_some()).await.tenure.unwrap();
     let store = group.local().unwrap().machine;
     let transaction = store.db().begin(TransactionOptions::default().pessimistic(true)).unwrap();
     transaction.put(key("contested"), "first").unwrap();
@@ -179,5 +177,5 @@ async fn a_process_with_another_key_is_no_peer() {
     other.stop().await;
     other.key = founder.key.clone();
     other.start().await;
-    timeout(HANG, other.group(0).state().wait_for(|state| state.is_ready)).await.unwrap().unwrap();
+    wait_until(&other.group(0), |state| state.is_ready).await;
 }

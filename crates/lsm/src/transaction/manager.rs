@@ -144,13 +144,12 @@ fn lock_spans(
 ) -> Result<Locks> {
     let start = Instant::now();
     let left = || timeout.saturating_sub(start.elapsed());
-    let mut left_at_start = timeout;
     loop {
-        let mut locks = new(left_at_start)?;
+        let mut locks = new(left())?;
         match spans.iter().try_for_each(|span| locks.acquire(span.clone(), mode, left()).map(drop))
         {
             // Nothing was read under these locks, so after a deadlock it is safe to start over.
-            Err(error) if error.kind() == ErrorKind::Conflict => left_at_start = left(),
+            Err(error) if error.kind() == ErrorKind::Conflict => {}
             result => return result.map(|()| locks),
         }
     }

@@ -148,7 +148,7 @@ fn locking_refuses_as_applying_does() {
 fn a_command_that_the_budget_cannot_hold_is_locked_all_the_same() {
     let machine = leader().machine;
     let budget = machine.db().stats().memory_budget as usize;
-    let smallest = (0..=machine::most_operations(budget)).map(|_| Change::Delete(Vec::new()));
+    let smallest = (0..=lsm::most_operations(budget)).map(|_| Change::Delete(Vec::new()));
     let command = Command::new(Principal::Owner, write("", smallest));
     machine.lock(&command, None).unwrap();
     let refused = machine.apply(command, Context::standalone(lsm::Durability::Buffered));

@@ -7,7 +7,7 @@ use super::life::Group;
 use super::waiting::Founding;
 use crate::answer::{Answer, Error, RequestId};
 use crate::replica::Origin;
-use crate::state::{Charter, Generation, GroupState, Lineage, MAX_ADDRESS_LEN, Membership, Point};
+use crate::state::{Charter, Generation, GroupState, Lineage, Membership, Point, check_address};
 use crate::store::Contents;
 use crate::{log, store};
 
@@ -24,9 +24,6 @@ impl Group {
     ) -> Result<(), Error> {
         let has_logs = self.cx.disk.logs().next().is_some();
         let obstacle = match self.cx.disk.contents {
-            _ if address.is_empty() || address.len() > MAX_ADDRESS_LEN => {
-                Some("a member's address has 1 to 300 bytes")
-            }
             Contents::Member(_) => Some("this member is in a cluster already"),
             Contents::Tampered(_) => Some("this member's store has been tampered with"),
             _ if !self.is_settled() || self.founding.is_some() || self.promise.is_some() => {
@@ -37,7 +34,7 @@ impl Group {
             }
             _ => None,
         };
-        if let Some(obstacle) = obstacle {
+        if let Some(obstacle) = check_address(&address).err().or(obstacle) {
             return Err(Error::Declined(obstacle.into()));
         }
         let cx = &mut self.cx;
@@ -46,7 +43,6 @@ impl Group {
         let charter = Charter {
             cluster: cx.fresh_id(),
             group: cx.group,
-
             most_operations: most_operations.min(cx.settings.most_operations) as u64,
             // The store fills in the rest.
             ..Charter::default()

@@ -125,12 +125,13 @@ impl Group {
     }
 
     fn report(&mut self, header: &Header, expected: &Expected, reserved: Option<ReplicaId>) {
+        let history = best_history(&self.cx.disk, &expected.heartbeats).map(|(history, _)| history);
         let report = Report {
             process: self.process,
             promised: self.promised(),
             running: self.replica.as_ref().map(Replica::running),
-            logs: vouched_for(&self.cx.disk),
-            history: best_history(&self.cx.disk, &expected.heartbeats).map(|(history, _)| history),
+            logs: vouched_for(&self.cx.disk, history.is_some()),
+            history,
             reserved,
             version: machine::command::VERSION,
             most_operations: self.cx.settings.most_operations as u64,

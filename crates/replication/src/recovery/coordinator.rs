@@ -182,7 +182,7 @@ impl Coordinator {
     }
 
     fn start(&self, plan: &Plan<'_>, cx: &Context) -> Option<Step> {
-        let histories = || self.reports.values().filter_map(|report| report.history.as_ref());
+        let histories = || plan::histories(&self.reports).map(|(_, history)| history);
         let known = histories().map(|it| it.position.max(it.state.restored_at)).max()?;
         let resume_at = self.asked.accept_loss.filter(|_| plan.is_loss);
         let begin = Begin {

@@ -54,8 +54,8 @@ pub(crate) fn best_history<'a>(
 }
 
 /// The replicas for which `disk` can vouch: whatever one of them has acknowledged, and was
-/// committed, is in the disk's best history.
-pub(crate) fn vouched_for(disk: &Disk) -> Vec<ReplicaId> {
+/// committed, is in the disk's best history, if it `has_history` at all.
+pub(crate) fn vouched_for(disk: &Disk, has_history: bool) -> Vec<ReplicaId> {
     let stored = disk.prefix().map(|prefix| (prefix.applied, prefix.state.generation().number));
     let is_accounted_for = |log: &Outline| match stored {
         _ if log.is_damaged => false,
@@ -67,7 +67,6 @@ pub(crate) fn vouched_for(disk: &Disk) -> Vec<ReplicaId> {
     };
     // A replica may have acknowledged a snapshot and no entry, so a disk without a store vouches
     // for none.
-    let has_history = best_history(disk, &[]).is_some();
     match has_history && disk.logs().all(is_accounted_for) {
         true => disk.logs().map(|log| log.owner.replica).collect(),
         false => Vec::new(),

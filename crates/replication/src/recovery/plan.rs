@@ -182,7 +182,7 @@ fn is_seated(report: &Report, seats: &[Seat<'_>]) -> bool {
     seats.iter().filter_map(|seat| seat.member).any(|seated| seated.process == report.process)
 }
 
-fn histories(reports: &Reports) -> impl Iterator<Item = (&Report, &History)> {
+pub(super) fn histories(reports: &Reports) -> impl Iterator<Item = (&Report, &History)> {
     reports.values().filter_map(|report| Some((report, report.history.as_ref()?)))
 }
 

@@ -73,8 +73,9 @@ impl Proposals {
             while size < cx.settings.batch_bytes
                 && let Some(pending) = self.unsent.pop_front()
             {
-                size += size_of::<Proposed>() + pending.command.len();
-                commands.push(self.dispatch(pending, node.term(), node));
+                let proposed = self.dispatch(pending, node.term(), node);
+                size += proposed.size();
+                commands.push(proposed);
             }
             room = room.saturating_sub(size);
             node.send(leader, Body::Forward(Batch { commands }), cx);

@@ -56,7 +56,7 @@ impl Sequencer {
         if is_full || (proposed.lacks_locks && !self.is_serving(cx)) {
             give_back(&proposed, Obstacle::Busy, node, cx);
         } else if proposed.lacks_locks {
-            self.locking_bytes += size_of_command(&proposed);
+            self.locking_bytes += proposed.size();
             cx.outputs.push(Output::Lock(Ticket { leader: node.id, proposed }));
         } else {
             self.enqueue(proposed, None);
@@ -68,7 +68,7 @@ impl Sequencer {
         if (leader, proposed.term) != (node.id, self.term) {
             return;
         }
-        self.locking_bytes = self.locking_bytes.saturating_sub(size_of_command(&proposed));
+        self.locking_bytes = self.locking_bytes.saturating_sub(proposed.size());
         match guard {
             Ok(guard) => self.enqueue(proposed, guard),
             Err(obstacle) => give_back(&proposed, obstacle, node, cx),
@@ -76,7 +76,7 @@ impl Sequencer {
     }
 
     pub fn enqueue(&mut self, proposed: Proposed, guard: Option<Guard>) {
-        self.queued_bytes += size_of_command(&proposed);
+        self.queued_bytes += proposed.size();
         self.queue.push_back((proposed, guard));
     }
 
@@ -87,7 +87,7 @@ impl Sequencer {
             let mut size = 0;
             let has_room = |(proposed, _): &&(Proposed, _)| {
                 let has_room = size < cx.settings.batch_bytes;
-                size += if has_room { size_of_command(proposed) } else { 0 };
+                size += if has_room { proposed.size() } else { 0 };
                 has_room
             };
             let commands = self.queue.iter().take_while(has_room).map(|it| it.0.clone()).collect();
@@ -122,8 +122,4 @@ fn give_back(proposed: &Proposed, obstacle: Obstacle, node: &mut Node, cx: &mut 
 fn is_new(last: &mut BTreeMap<ReplicaId, u64>, origin: ReplicaId, number: u64) -> bool {
     let last = last.entry(origin).or_default();
     number > std::mem::replace(last, number.max(*last))
-}
-
-fn size_of_command(proposed: &Proposed) -> usize {
-    size_of::<Proposed>() + proposed.command.len()
 }

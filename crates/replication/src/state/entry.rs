@@ -37,6 +37,13 @@ pub(crate) struct Proposed {
     pub command: Bytes,
 }
 
+impl Proposed {
+    /// About the memory that it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.command.len()
+    }
+}
+
 /// The commands of one entry, or of one message to the leader.
 #[derive(Clone, Message)]
 #[prost(skip_debug)]

@@ -20,15 +20,12 @@ pub(crate) struct Charter {
     pub cluster: u64,
     #[prost(uint64, tag = 2)]
     pub group: GroupId,
-    /// The id of the store that the group was founded on. Snapshots keep it.
+    /// The last heartbeat that the founder's store gave as a single server's.
     #[prost(string, tag = 3)]
-    pub store: String,
+    pub founded_on: String,
     /// No command with more operations is proposed, and no member joins whose budget holds fewer.
     #[prost(uint64, tag = 4)]
     pub most_operations: u64,
-    /// That store's last heartbeat as a single server's.
-    #[prost(string, tag = 5)]
-    pub founded_on: String,
 }
 
 /// It follows from the log alone, so every replica has the same at the same index.

@@ -15,7 +15,14 @@ pub type ReplicaId = u64;
 /// The most slots that a group may have.
 pub const MAX_SLOTS: usize = 9;
 /// The longest address of a slot, in bytes.
-pub(crate) const MAX_ADDRESS_LEN: usize = 300;
+const MAX_ADDRESS_LEN: usize = 300;
+
+pub(crate) fn check_address(address: &str) -> Result<(), &'static str> {
+    if address.is_empty() || address.len() > MAX_ADDRESS_LEN {
+        return Err("a member's address has 1 to 300 bytes");
+    }
+    Ok(())
+}
 
 /// A member's place in a group.
 #[derive(Clone, PartialEq, Message)]
@@ -188,9 +195,7 @@ impl Membership {
         if self.slots.len() >= MAX_SLOTS {
             return Err("a cluster has at most nine members");
         }
-        if address.is_empty() || address.len() > MAX_ADDRESS_LEN {
-            return Err("a member's address has 1 to 300 bytes");
-        }
+        check_address(address)?;
         self.last_number = *number;
         self.slots.push(Slot { number: *number, address: address.clone(), ..Slot::default() });
         Ok(())

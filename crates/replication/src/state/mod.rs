@@ -13,5 +13,5 @@ pub(crate) use self::group_state::{Charter, GroupState};
 pub use self::group_state::{GroupId, Mismatch};
 pub(crate) use self::lineage::Lineage;
 pub use self::lineage::{Generation, Point};
-pub(crate) use self::membership::{Begin, Change, MAX_ADDRESS_LEN, SetLearner, Swap};
+pub(crate) use self::membership::{Begin, Change, SetLearner, Swap, check_address};
 pub use self::membership::{MAX_SLOTS, Membership, ReplicaId, Slot};

@@ -70,8 +70,6 @@ impl ReplicaStore {
         rules: Rules,
     ) -> machine::Result<Self> {
         let stats = db.stats();
-        state.charter.store = stats.store_id;
-        state.charter.founded_on = db.heartbeat()?.to_string();
         state.restored_at = stats.restored_at;
         // Request ids age by position, and no revision of etcd's is above the sequence number.
         let last_position = stats.sequence.max(db.log_position()?) + 1;

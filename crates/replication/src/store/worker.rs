@@ -176,8 +176,9 @@ impl Store {
         Ok(())
     }
 
-    fn found(&mut self, state: GroupState, index: u64) -> Result<()> {
-        let Held::Single(db, _) = &self.held else { return Err(NOT_OPEN) };
+    fn found(&mut self, mut state: GroupState, index: u64) -> Result<()> {
+        let Held::Single(db, heartbeat) = &self.held else { return Err(NOT_OPEN) };
+        state.charter.founded_on.clone_from(heartbeat);
         match ReplicaStore::found(db, state, index, self.rules) {
             Ok(store) => self.held = Held::Member(store),
             Err(error) => {

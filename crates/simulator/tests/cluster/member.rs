@@ -129,12 +129,14 @@ impl Member {
         let Some(status) = self.group().map(Group::status) else { return false };
         let key = root_key().secret().derive("raft log", &[]);
         // A file that ends before its first record shows nothing.
-        let has_log = self.disk.files().iter().any(|(name, bytes)| {
-            let reader = hashchain::Reader::open(&bytes[..], &key, name, None);
-            reader.is_ok_and(|mut reader| matches!(reader.next_record(), Ok(Some(_))))
-        });
+        let has_log = || {
+            self.disk.files().iter().any(|(name, bytes)| {
+                let reader = hashchain::Reader::open(&bytes[..], &key, name, None);
+                reader.is_ok_and(|mut reader| matches!(reader.next_record(), Ok(Some(_))))
+            })
+        };
         status.disk_fault.is_some_and(|fault| fault.kind() == Some(lsm::ErrorKind::WrongKey))
-            && (!has_log || status.finding.is_some())
+            && (!has_log() || status.finding.is_some())
     }
 
     pub fn tenure(&self) -> Option<Tenure> {
