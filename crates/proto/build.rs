@@ -4,15 +4,15 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    compile("sealstone/v1/sealstone.proto", "descriptors.bin")?;
-    compile("etcdserverpb/etcd.proto", "etcd-descriptors.bin")
+    compile(&["sealstone/v1/sealstone.proto", "sealstone/v1/cluster.proto"], "descriptors.bin")?;
+    compile(&["etcdserverpb/etcd.proto"], "etcd-descriptors.bin")
 }
 
-/// Generates the code for the file `proto`, and writes its descriptors to the file `descriptors`.
-fn compile(proto: &str, descriptors: &str) -> Result<(), Box<dyn Error>> {
+/// Generates the code for the files `protos`, and writes their descriptors to the file `descriptors`.
+fn compile(protos: &[&str], descriptors: &str) -> Result<(), Box<dyn Error>> {
     let mut compiler = protox::Compiler::new(["proto"])?;
     // The comments are kept, so that reflection serves the documentation too.
-    compiler.include_source_info(true).open_file(proto)?;
+    compiler.include_source_info(true).open_files(protos)?;
 
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join(descriptors), compiler.encode_file_descriptor_set())?;

@@ -1,4 +1,4 @@
-//! Sealstone's gRPC interface: the code generated from `proto/sealstone/v1/sealstone.proto`, and
+//! Sealstone's gRPC interface: the code generated from the files in `proto/sealstone/v1`, and
 //! the conventions that client and server share.
 
 mod range;

@@ -148,7 +148,7 @@ impl Unsealing for SealedConnection {
             Ok(Ok(heartbeat)) => {
                 // The owner connects again at once, and must not meet a sealed server's certificate.
                 self.vault.accepting.closed().await;
-                Ok(Response::new(UnsealResponse { heartbeat }))
+                Ok(Response::new(UnsealResponse { heartbeat, member: false }))
             }
             Ok(Err(Failure(status))) => {
                 tracing::warn!(reason = ?Reason::of(&status).unwrap_or_default(), "an unsealing failed");
