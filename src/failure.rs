@@ -65,6 +65,16 @@ impl Failure {
         Self { message, cause: Some(Box::new(cause)), ..self }
     }
 
+    /// The error of the call to a server that has caused this, if one has.
+    pub fn client_error(&self) -> Option<&sealstone_client::Error> {
+        self.cause.as_ref()?.downcast_ref()
+    }
+
+    /// The server's reason, if a server's refusal has caused this.
+    pub fn reason(&self) -> Option<Reason> {
+        self.client_error()?.reason()
+    }
+
     /// Adds a line that says where this leaves the user.
     pub fn with_note(self, note: impl Display) -> Self {
         Self { message: format!("{}\n{note}", self.message), ..self }

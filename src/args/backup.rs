@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use lsm::Heartbeat;
 
-use super::store::parse_heartbeat;
+use super::heartbeat::parse_heartbeat;
 
 #[derive(Args)]
 #[command(subcommand_negates_reqs = true)]

@@ -9,9 +9,11 @@ use lsm::Heartbeat;
 
 use super::backup::{BackupArgs, BackupChoice, RestoreArgs, SalvageArgs};
 use super::clients::{AccessCommand, CaCommand};
+use super::cluster::ClusterCommand;
+use super::heartbeat::{AnyHeartbeat, parse_heartbeat};
 use super::records::{KeyArgs, PutArgs, ScanArgs};
 use super::serve::ServeArgs;
-use super::store::{CreationArgs, StoreArgs, parse_heartbeat};
+use super::store::{CreationArgs, StoreArgs};
 use super::unseal::UnsealArgs;
 use super::witnesses::{WitnessArgs, WitnessCommand};
 
@@ -44,13 +46,13 @@ impl Cli {
 }
 
 /// Every heartbeat that follows an `--expect`, read from the raw arguments as `clap` keeps only one.
-fn given_heartbeats() -> Vec<Heartbeat> {
+fn given_heartbeats() -> Vec<AnyHeartbeat> {
     let words = env::args_os().take_while(|word| word != "--");
     let words: Vec<_> = words.map(|word| word.to_string_lossy().into_owned()).collect();
     let values = words.iter().zip(words.iter().skip(1)).filter_map(|(before, word)| {
         if before == "--expect" { Some(word.as_str()) } else { word.strip_prefix("--expect=") }
     });
-    values.filter_map(|value| parse_heartbeat(value).ok()).collect()
+    values.filter_map(|value| AnyHeartbeat::parse(value).ok()).collect()
 }
 
 #[derive(Subcommand)]
@@ -125,6 +127,9 @@ pub enum Command {
     },
     /// Serve a store over gRPC
     Serve(ServeArgs),
+    /// Make a cluster of servers, look at it, change its members, or recover it
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     /// Attest a sealed server, and send it the key
     Unseal(Box<UnsealArgs>),
     /// Make the owner's CAs, and certificates for clients

@@ -3,7 +3,9 @@
 mod backup;
 mod cli;
 mod clients;
+mod cluster;
 mod etcd;
+mod heartbeat;
 mod records;
 mod serve;
 mod store;
@@ -16,8 +18,10 @@ pub use self::backup::{
 };
 pub use self::cli::{BenchArgs, Cli, Command, KeyspaceCommand};
 pub use self::clients::{AccessCommand, CaCommand, Right};
+pub use self::cluster::{ClusterCommand, MemberName, RecoverArgs};
+pub use self::heartbeat::AnyHeartbeat;
 pub use self::records::{KeyArgs, PutArgs, ScanArgs};
 pub use self::serve::ServeArgs;
-pub use self::store::{CreationArgs, Durability, Freshness, StoreArgs, parse_heartbeat};
+pub use self::store::{CreationArgs, Durability, Freshness, StoreArgs};
 pub use self::unseal::{TcbUpdate, UnsealArgs};
 pub use self::witnesses::{WitnessArgs, WitnessCommand};

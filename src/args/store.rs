@@ -6,8 +6,9 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use enclave::parse;
 use enclave::store::Resources;
-use lsm::{Compression, Heartbeat, Options, Suite};
+use lsm::{Compression, Options, Suite};
 
+use super::heartbeat::AnyHeartbeat;
 use super::tls::TlsArgs;
 
 // Which store a command works on, and how. These go before or after the command's name.
@@ -25,8 +26,8 @@ pub struct StoreArgs {
     #[arg(long, global = true, value_name = "URL")]
     pub endpoint: Option<String>,
     /// Refuse the store unless its history includes this heartbeat
-    #[arg(long, global = true, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
-    pub expect: Option<Heartbeat>,
+    #[arg(long, global = true, value_name = "HEARTBEAT", value_parser = AnyHeartbeat::parse)]
+    pub expect: Option<AnyHeartbeat>,
     /// The keyspace to read or write [default: default]
     #[arg(long, global = true, value_name = "NAME")]
     pub keyspace: Option<String>,
@@ -118,8 +119,4 @@ impl CreationArgs {
         }
         options
     }
-}
-
-pub fn parse_heartbeat(text: &str) -> Result<Heartbeat, lsm::Error> {
-    text.trim().parse()
 }

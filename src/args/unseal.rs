@@ -7,7 +7,8 @@ use lsm::Heartbeat;
 use owner::Measurement;
 
 use super::etcd::EtcdArgs;
-use super::store::{CreationArgs, parse_heartbeat};
+use super::heartbeat::parse_heartbeat;
+use super::store::CreationArgs;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("trust").required(true).args(["mrenclave", "insecure_skip_attestation"])))]
@@ -43,6 +44,9 @@ pub struct UnsealArgs {
     /// A name or address under which clients reach the server, beside the endpoint's; repeat for more
     #[arg(long = "host", value_name = "NAME")]
     pub hosts: Vec<String>,
+    /// Refuse a server that was not started as a cluster's member
+    #[arg(long, conflicts_with_all = ["accept_loss", "old_key_file"])]
+    pub member: bool,
     /// Keep running, and unseal the server again after each restart
     #[arg(long)]
     pub watch: bool,

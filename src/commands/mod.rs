@@ -4,7 +4,9 @@ mod access;
 mod backup;
 mod bench;
 mod ca;
+mod cluster;
 mod development;
+mod heartbeats;
 mod import;
 mod manage;
 mod prune;
@@ -44,6 +46,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
             witness::set(&store, &new_key_file, abandon_old, &witnesses)
         }
         Command::AcceptLoss { heartbeat } => witness::accept_loss(&store, heartbeat),
+        Command::Cluster(command) => cluster::run(&store, command),
         Command::Unseal(args) => unseal::unseal(&store, *args),
         Command::Ca(command) => ca::run(command),
         Command::Measurement { file } => unseal::measurement(&file),

@@ -65,7 +65,7 @@ pub fn named_key(args: &StoreArgs) -> Result<KeyFile> {
 pub fn options(args: &StoreArgs) -> Result<Options> {
     let mut options = args.resources().options()?;
     if let Some(heartbeat) = &args.expect {
-        options = options.expect(heartbeat.clone());
+        options = options.expect(heartbeat.for_store()?);
     }
     Ok(options)
 }

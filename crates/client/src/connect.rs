@@ -91,7 +91,7 @@ impl ConnectOptions {
         Ok(Target::Several(endpoints))
     }
 
-    fn configure(&self, endpoint: Endpoint, timeout: Duration) -> Result<Endpoint> {
+    pub(crate) fn configure(&self, endpoint: Endpoint, timeout: Duration) -> Result<Endpoint> {
         Ok(self
             .secure(endpoint, timeout)?
             .connect_timeout(timeout)

@@ -27,6 +27,8 @@ mod backoff;
 mod backup;
 mod batch;
 mod client;
+#[doc(hidden)]
+pub mod cluster;
 mod connect;
 mod endpoints;
 mod error;

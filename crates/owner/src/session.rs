@@ -7,7 +7,9 @@ use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
 use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use sealstone_proto::v1::{GetHeartbeatRequest, store_client::StoreClient};
+use sealstone_proto::v1::{GetHeartbeatRequest, GetMemberRequest, Reason};
+use sealstone_proto::v1::{cluster_client::ClusterClient, store_client::StoreClient};
+use tonic::Code;
 use tonic::transport::{Channel, ClientTlsConfig, Identity};
 
 use crate::{Authority, CONNECT_TIMEOUT, Error, Result, Verdict};
@@ -15,7 +17,7 @@ use crate::{Authority, CONNECT_TIMEOUT, Error, Result, Verdict};
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection to a server that has a certificate from the owner's CA.
-pub struct Session(StoreClient<Channel>);
+pub struct Session(Channel);
 
 enum Attempt {
     Connected(Session),
@@ -55,9 +57,25 @@ impl Session {
     /// `HeartbeatTooOld`.
     pub async fn heartbeat(&mut self, expected: Vec<String>) -> Result<String> {
         let request = GetHeartbeatRequest { expect: expected, ..GetHeartbeatRequest::default() };
-        let reply = self.0.get_heartbeat(request).await;
+        let reply = StoreClient::new(self.0.clone()).get_heartbeat(request).await;
         let reply = reply.map_err(sealstone_client::Error::from_status)?.into_inner();
         reply.heartbeat.map(|it| it.token).ok_or_else(|| no_answer("the reply is incomplete"))
+    }
+
+    /// Whether the server was started as a cluster's member.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Server`] if the server does not answer.
+    pub async fn is_member(&mut self) -> Result<bool> {
+        let reply = ClusterClient::new(self.0.clone()).get_member(GetMemberRequest {}).await;
+        let Err(status) = reply else { return Ok(true) };
+        // An earlier release does not know the call.
+        if status.code() == Code::Unimplemented || Reason::of(&status) == Some(Reason::InvalidInput)
+        {
+            return Ok(false);
+        }
+        Err(sealstone_client::Error::from_status(status).into())
     }
 }
 
@@ -72,7 +90,7 @@ async fn attempt(url: &str, authority: &Authority) -> Result<Attempt> {
         Error::invalid_because(message, error)
     })?;
     match (endpoint.connect().await, verifier.foreign.get()) {
-        (Ok(channel), _) => Ok(Attempt::Connected(Session(StoreClient::new(channel)))),
+        (Ok(channel), _) => Ok(Attempt::Connected(Session(channel))),
         (Err(_), Some(certificate)) => Ok(Attempt::Foreign(certificate.clone())),
         (Err(error), None) => Err(no_answer(&format!("{url}: {}", crate::describe(&error)))),
     }

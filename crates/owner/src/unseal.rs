@@ -41,8 +41,10 @@ pub struct Provision {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Unsealed {
-    /// A heartbeat that covers the state in which the store was opened.
+    /// A heartbeat that covers the state in which the store was opened. A member gives none.
     pub heartbeat: String,
+    /// Whether the server is a cluster's member, which has checked no heartbeat.
+    pub is_member: bool,
     /// What the server's quote said. It is absent if attestation was skipped.
     pub attested: Option<Attested>,
 }
@@ -95,7 +97,8 @@ pub async fn unseal(
         ..provision.request
     };
     let reply = rpc.unseal(request).await.map_err(sealstone_client::Error::from_status)?;
-    Ok(Unsealed { heartbeat: reply.into_inner().heartbeat, attested })
+    let reply = reply.into_inner();
+    Ok(Unsealed { heartbeat: reply.heartbeat, is_member: reply.member, attested })
 }
 
 /// Accepts any key in the first handshake, and only that key afterwards. It is the quote that must

@@ -1,19 +1,18 @@
 //! `unseal`: attests a sealed server and sends it the key, once or after every restart.
 
-mod heartbeats;
 mod request;
 
 use std::path::Path;
 use std::time::Duration;
 
-use lsm::{Heartbeat, KeyFile};
+use lsm::KeyFile;
 use owner::{Authority, Provision, Session, Signature};
 use sealstone_client::Reason;
 use tokio::time::sleep;
 
-use self::heartbeats::Heartbeats;
 use super::ca;
-use crate::args::{StoreArgs, UnsealArgs, parse_heartbeat};
+use super::heartbeats::Heartbeats;
+use crate::args::{AnyHeartbeat, StoreArgs, UnsealArgs};
 use crate::failure::{Failure, Result};
 use crate::store::local;
 use crate::{files, output};
@@ -37,8 +36,6 @@ struct Unsealer<'a> {
     authority: Authority,
     provision: Provision,
     heartbeats: Heartbeats,
-    /// What `--accept-loss` names, once a server has carried that out.
-    lost: Option<Heartbeat>,
     args: UnsealArgs,
 }
 
@@ -66,12 +63,11 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
         provision: request::provision(&args)?,
         authority: ca::load(&args.ca)?,
         heartbeats: Heartbeats::new(store.expect.clone(), args.heartbeat_file.clone()),
-        lost: None,
         args,
     };
     // The options are checked now, so that a mistake does not wait for the server's next restart.
     request::trust(&unsealer.args)?;
-    let expects_nothing = unsealer.heartbeats.expected(None)?.is_empty();
+    let expects_nothing = unsealer.heartbeats.expected()?.is_empty();
     let is_unguarded = unsealer.key()?.witnesses().is_none() && expects_nothing;
     if unsealer.args.insecure_skip_attestation {
         output::note(
@@ -82,7 +78,7 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
             "No --min-tcb-evaluation: collateral of any TCB evaluation would be accepted.",
         );
     }
-    if is_unguarded && !unsealer.args.create {
+    if is_unguarded && !unsealer.args.create && !unsealer.args.member {
         output::note("No witness and no heartbeat: an older copy of the store would be accepted.");
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -126,9 +122,13 @@ impl Unsealer<'_> {
                     ));
                 }
                 output::note("Unsealed.");
-                self.lost = self.accepted_loss().cloned();
+                if let Some(lost) = self.loss_to_accept() {
+                    self.heartbeats.give_up(&lost);
+                }
                 self.clear_one_time_requests();
-                self.heartbeats.unsealed(parse_heartbeat(&unsealed.heartbeat)?);
+                if !unsealed.is_member {
+                    self.heartbeats.unsealed(AnyHeartbeat::parse(&unsealed.heartbeat)?);
+                }
                 let session = Session::connect(self.endpoint, &self.authority).await?;
                 self.check_freshness(session).await
             }
@@ -152,20 +152,21 @@ impl Unsealer<'_> {
     fn next_provision(&self) -> Result<Provision> {
         let mut provision = self.provision.clone();
         let request = &mut provision.request;
-        let expected = self.heartbeats.expected(self.accepted_loss())?;
-        request.also_expect = expected.iter().map(Heartbeat::to_string).collect();
+        let expected = match self.loss_to_accept() {
+            Some(lost) => self.heartbeats.expected_without(&lost)?,
+            None => self.heartbeats.expected()?,
+        };
+        request.also_expect = expected.iter().map(AnyHeartbeat::to_string).collect();
         // An earlier release reads only this field, so it gets the newest.
         request.expect = request.also_expect.pop();
         request.key_file = self.key()?.to_text().to_string();
         Ok(provision)
     }
 
-    /// The loss that the next unsealing accepts, or that an earlier one has.
-    fn accepted_loss(&self) -> Option<&Heartbeat> {
-        match self.provision.request.accept_loss {
-            Some(_) => self.args.accept_loss.as_ref(),
-            None => self.lost.as_ref(),
-        }
+    /// The loss that the next unsealing accepts.
+    fn loss_to_accept(&self) -> Option<AnyHeartbeat> {
+        let is_pending = self.provision.request.accept_loss.is_some();
+        self.args.accept_loss.clone().filter(|_| is_pending).map(AnyHeartbeat::Store)
     }
 
     /// Stops asking for a creation, an accepted loss or a change of witnesses. The owner means each of
@@ -178,8 +179,39 @@ impl Unsealer<'_> {
     }
 
     async fn check_freshness(&mut self, mut session: Session) -> Result<Session> {
-        self.heartbeats.renew(&mut session, self.lost.as_ref()).await?;
+        let is_member = session.is_member().await?;
+        if self.provision.request.member && !is_member {
+            return Err(Failure::other(
+                "the server runs as a single one, and not as a cluster's member; have it restarted",
+            ));
+        }
+        // From now on, the host may not turn a member into a single server by a restart.
+        self.provision.request.member = is_member;
+        let expects_nothing = self.heartbeats.expected()?.is_empty();
+        if is_member && expects_nothing && self.args.heartbeat_file.is_none() {
+            return Ok(session);
+        }
+        match self.renew(&mut session).await {
+            Err(failure) if self.awaits_quorum(&failure) => output::note(if expects_nothing {
+                "The member has no quorum yet, so it has given no heartbeat."
+            } else {
+                "The member has no quorum yet, so no heartbeat has been checked. It serves nothing \
+                 without one; give the heartbeat to `cluster init`, `wait` or `recover`."
+            }),
+            renewed => renewed?,
+        }
         Ok(session)
+    }
+
+    async fn renew(&mut self, session: &mut Session) -> Result<()> {
+        let ask = async |expected| Ok(session.heartbeat(expected).await?);
+        self.heartbeats.renew(ask).await.map(drop)
+    }
+
+    /// Whether `failure` is that of a member which is waiting for the others, or is being rebuilt.
+    fn awaits_quorum(&self, failure: &Failure) -> bool {
+        self.provision.request.member
+            && matches!(failure.reason(), Some(Reason::NoQuorum | Reason::Closed))
     }
 
     /// Unseals the server after each restart, for ever. A failure that repeats is reported once.
@@ -206,8 +238,9 @@ impl Unsealer<'_> {
     async fn follow(&mut self, mut session: Session) -> Failure {
         loop {
             sleep(POLL_EVERY).await;
-            if let Err(failure) = self.heartbeats.renew(&mut session, self.lost.as_ref()).await {
-                return failure;
+            match self.renew(&mut session).await {
+                Err(failure) if !self.awaits_quorum(&failure) => return failure,
+                _ => {}
             }
         }
     }

@@ -35,6 +35,7 @@ pub fn provision(args: &UnsealArgs) -> Result<Provision> {
     let mut provision = Provision::default();
     provision.hosts.clone_from(&args.hosts);
     let request = &mut provision.request;
+    request.member = args.member;
     request.create = args.create.then(|| args.creation.suite.unwrap_or_default().to_string());
     request.compression = args.creation.compression.map(|it| it.to_string());
     request.accept_loss = args.accept_loss.as_ref().map(Heartbeat::to_string);

@@ -1,0 +1,109 @@
+//! The arguments of `cluster`.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use enclave::parse;
+
+/// This is the most that a member grants to a step of a recovery.
+const LONGEST_STEP: Duration = Duration::from_secs(600);
+
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Make a cluster of the members at --endpoint; at most one holds a store, which is kept
+    Init(Patience),
+    /// Wait until each member at --endpoint is ready
+    Wait(Patience),
+    /// Show each member's role and health; this needs no quorum
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a member
+    Add {
+        /// Its client URL, or its peer address HOST:PORT
+        #[arg(value_parser = parse_member)]
+        member: MemberName,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Remove a member
+    Remove {
+        /// Its client URL, its peer address HOST:PORT, or the number of its slot
+        #[arg(value_parser = parse_member)]
+        member: MemberName,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Start a cluster again, after a majority of its members have stopped
+    Recover(RecoverArgs),
+}
+
+#[derive(Args)]
+pub struct Patience {
+    /// How long to wait for the members
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = parse::seconds)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct RecoverArgs {
+    /// Go on even if writes may be lost, or a heartbeat fails. With --watch, only at the start
+    #[arg(long)]
+    pub accept_loss: bool,
+    /// Keep running, take a heartbeat each second, and recover whenever the cluster has stopped
+    #[arg(long)]
+    pub watch: bool,
+    /// Expect the heartbeat in this file, beside any --expect, and keep the newest one there
+    #[arg(long, value_name = "FILE")]
+    pub heartbeat_file: Option<PathBuf>,
+    /// How long each step waits for members that do not answer
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_step)]
+    pub timeout: Duration,
+}
+
+/// The ways to name a member.
+#[derive(Clone)]
+pub enum MemberName {
+    Url(String),
+    PeerAddress(String),
+    Slot(u64),
+}
+
+impl Display for MemberName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Url(text) | Self::PeerAddress(text) => f.write_str(text),
+            Self::Slot(number) => write!(f, "slot {number}"),
+        }
+    }
+}
+
+fn parse_member(text: &str) -> Result<MemberName, &'static str> {
+    let text = text.trim();
+    let is_address = |(host, port): (&str, &str)| {
+        !host.is_empty() && port.parse::<u16>().is_ok_and(|port| port > 0)
+    };
+    if text.contains(|it: char| it == ',' || it.is_whitespace()) {
+        Err("expected one member")
+    } else if text.contains("://") {
+        Ok(MemberName::Url(text.into()))
+    } else if let Ok(number) = text.parse() {
+        Ok(MemberName::Slot(number))
+    } else if text.rsplit_once(':').is_some_and(is_address) {
+        Ok(MemberName::PeerAddress(text.into()))
+    } else {
+        Err("expected a client URL such as https://HOST:PORT, or a peer address HOST:PORT")
+    }
+}
+
+fn parse_step(text: &str) -> Result<Duration, &'static str> {
+    let step = parse::seconds(text)?;
+    (Duration::from_secs(1)..=LONGEST_STEP)
+        .contains(&step)
+        .then_some(step)
+        .ok_or("expected 1 to 600 seconds")
+}

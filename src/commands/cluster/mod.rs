@@ -1,0 +1,61 @@
+//! `cluster`: makes a cluster, looks at it, changes its members, and recovers it.
+//!
+//! These commands address each endpoint by itself, and every call has a time limit.
+
+mod change;
+mod init;
+mod members;
+mod recover;
+mod report;
+mod sighting;
+mod status;
+mod watch;
+
+use self::members::{Deadline, Members};
+use super::heartbeats::Heartbeats;
+use crate::args::{ClusterCommand, StoreArgs};
+use crate::failure::{Failure, Result};
+
+pub fn run(store: &StoreArgs, command: ClusterCommand) -> Result<()> {
+    let Some(list) = &store.endpoint else {
+        return Err(Failure::usage("name the cluster's members with --endpoint URL,URL,..."));
+    };
+    let names_files = store.dir.is_some() || store.key_file.is_some() || store.sets_memory();
+    let names_data =
+        store.keyspace.is_some() || store.durability.is_some() || store.freshness.is_some();
+    if names_files || names_data || store.witness_timeout.is_some() {
+        return Err(Failure::usage(
+            "`cluster` takes --endpoint, --expect and the TLS options, and no other of the store's",
+        ));
+    }
+    let options = store.tls.for_client(&store.endpoints())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(Failure::other_error)?.block_on(async {
+        dispatch(&Members::new(list, options, store.expect.clone())?, command).await
+    })
+}
+
+async fn dispatch(members: &Members, command: ClusterCommand) -> Result<()> {
+    match command {
+        ClusterCommand::Init(it) => init::init(members, Deadline::after(it.timeout)).await,
+        ClusterCommand::Wait(it) => {
+            members.wait_until_ready(Deadline::after(it.timeout)).await?;
+            members.check_expected().await
+        }
+        ClusterCommand::Status { json } => status::status(members, json).await,
+        ClusterCommand::Add { member, patience } => {
+            change::add(members, &member, Deadline::after(patience.timeout)).await
+        }
+        ClusterCommand::Remove { member, patience } => {
+            change::remove(members, &member, Deadline::after(patience.timeout)).await
+        }
+        ClusterCommand::Recover(args) => {
+            let held = Heartbeats::new(members.expected.clone(), args.heartbeat_file.clone());
+            if args.watch {
+                watch::watch(members, held, &args).await
+            } else {
+                recover::recover(members, held, &args).await
+            }
+        }
+    }
+}

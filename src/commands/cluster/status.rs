@@ -1,0 +1,123 @@
+//! `cluster status`: prints a report, for people or as JSON.
+
+use std::fmt::Display;
+
+use serde_json::{Value, json};
+
+use super::members::{Members, complaint};
+use super::report::{CLUSTERS_DATA, Report, Row, ShardReport};
+use super::sighting::at;
+use crate::failure::Result;
+use crate::output;
+
+const HEADINGS: [&str; 7] = ["SLOT", "PEER", "ENDPOINT", "ROLE", "READY", "POSITION", "NOTES"];
+
+pub async fn status(members: &Members, as_json: bool) -> Result<()> {
+    members.check_expected().await?;
+    let report = gather(members).await?;
+    if as_json {
+        return output::line(format_args!("{:#}", to_json(&report)));
+    }
+    output::line(match report.cluster.as_ref().zip(report.generation) {
+        Some((cluster, generation)) => format!("Cluster {cluster}, generation {generation}"),
+        None => "None of these members is running in a cluster.".into(),
+    })?;
+    for shard in &report.shards {
+        output::line(format_args!("Shard {}: {}", shard.id, verdict(shard)))?;
+        table(&shard.members).into_iter().try_for_each(output::line)?;
+    }
+    Ok(())
+}
+
+async fn gather(members: &Members) -> Result<Report> {
+    let seen = members.look().await?;
+    if seen.iter().all(|it| it.answer.is_err()) {
+        return Err(complaint(&seen, &[], "no member has answered"));
+    }
+    let Some(asked) = seen.iter().find(|it| it.replica().is_some()) else {
+        return Ok(Report::of_loners(&seen));
+    };
+    let list = asked.link.members().await.map_err(|error| at(&asked.link, error))?;
+    Ok(Report::of_cluster(&list).unwrap_or_else(|| Report::of_loners(&seen)))
+}
+
+fn verdict(shard: &ShardReport) -> String {
+    let ready = shard.members.iter().filter(|it| it.ready).count();
+    let counts = format!("{ready} of {} members ready", shard.members.len());
+    let has_data = shard.members.iter().any(|it| it.holds == Some(CLUSTERS_DATA));
+    match (shard.has_quorum, has_data) {
+        (true, _) => format!("serving, {counts}"),
+        (false, true) => {
+            format!("no quorum, {counts}. If a majority has stopped, run `cluster recover`.")
+        }
+        (false, false) => format!("no quorum, {counts}. `cluster init` makes a cluster."),
+    }
+}
+
+fn table(members: &[Row]) -> Vec<String> {
+    let mut rows = vec![HEADINGS.map(String::from)];
+    rows.extend(members.iter().map(cells));
+    let mut widths = [0; HEADINGS.len()];
+    for row in &rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    let line = |row: &[String; HEADINGS.len()]| {
+        let pad = |(cell, width): (&String, usize)| {
+            format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()))
+        };
+        row.iter().zip(widths).map(pad).collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+fn cells(row: &Row) -> [String; HEADINGS.len()] {
+    let holds = row.holds.filter(|_| row.position.is_none()).map(|it| format!("holds {it}"));
+    let notes = [row.failure.clone(), holds, row.obstacle.clone(), row.finding.clone()];
+    [
+        or_dash(&row.slot),
+        or_dash(&row.peer_address),
+        or_dash(&row.client_url),
+        row.role.into(),
+        if row.ready { "yes" } else { "no" }.into(),
+        or_dash(&row.position),
+        notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+    ]
+}
+
+fn or_dash(value: &Option<impl Display>) -> String {
+    value.as_ref().map_or("-".into(), ToString::to_string)
+}
+
+fn to_json(report: &Report) -> Value {
+    let member = |row: &Row| {
+        json!({
+            "slot": row.slot,
+            "peer_address": row.peer_address,
+            "client_url": row.client_url,
+            "version": row.version,
+            "role": row.role,
+            "votes": row.votes,
+            "ready": row.ready,
+            "position": row.position,
+            "finding": row.finding,
+            "findings": row.findings,
+            "obstacle": row.obstacle,
+            "failure": row.failure,
+        })
+    };
+    let shard = |shard: &ShardReport| {
+        json!({
+            "id": shard.id,
+            "term": shard.term,
+            "has_quorum": shard.has_quorum,
+            "members": Vec::from_iter(shard.members.iter().map(member)),
+        })
+    };
+    json!({
+        "cluster": report.cluster,
+        "generation": report.generation,
+        "shards": Vec::from_iter(report.shards.iter().map(shard)),
+    })
+}
