@@ -1,133 +1,57 @@
-// Measures etcd and Sealstone in turn, through etcd's own client: go run . ETCD SEALSTONE
+// Measures etcd and Sealstone in turn, through etcd's own client. ../README.md has the method.
 package main
 
 import (
-	"context"
+	"flag"
 	"fmt"
-	"log"
-	"math/rand/v2"
-	"net"
 	"os"
-	"os/exec"
-	"slices"
-	"strings"
-	"sync"
 	"time"
-
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 )
 
-const (
-	callers  = 64
-	keys     = 10_000
-	runs     = 3
-	duration = 5 * time.Second
+const usage = `usage: go run . [FLAGS] ETCD SEALSTONE           puts and gets on one server
+       go run . [FLAGS] cluster ETCD SEALSTONE   puts and gets on three members
+       go run . [FLAGS] failover ETCD SEALSTONE  from a kill of the leader to the next write
+       go run . [FLAGS] rebuild SEALSTONE        a wiped member, under load`
+
+var (
+	runs      = flag.Int("runs", 3, "turns of each system at puts and gets")
+	duration  = flag.Duration("duration", 5*time.Second, "how long a rate is measured")
+	kills     = flag.Int("kills", 9, "kills of each system's leader")
+	storeMiB  = flag.Int("store-mib", 2048, "MiB of values in the store that is rebuilt")
+	budgetMiB = flag.Int("budget-mib", 256, "Sealstone's memory budget in MiB")
 )
-
-var value = strings.Repeat("v", 1024)
-
-type result struct{ rate, p50, p99 float64 }
 
 func main() {
-	if len(os.Args) != 3 {
-		log.Fatal("usage: go run . PATH/TO/etcd PATH/TO/sealstone")
+	flag.Usage = func() {
+		fmt.Fprintln(os.Stderr, usage)
+		flag.PrintDefaults()
+		os.Exit(2)
 	}
-	results := map[string][]result{}
-	for range runs {
-		for _, name := range []string{"etcd", "sealstone"} {
-			put, get := measure(name)
-			results[name+" put"] = append(results[name+" put"], put)
-			results[name+" get"] = append(results[name+" get"], get)
-		}
+	flag.Parse()
+	if min(*runs, *kills, *storeMiB) < 1 || *duration <= 0 {
+		flag.Usage()
 	}
-	fmt.Println("| | Calls a second | p50, ms | p99, ms |\n|---|--:|--:|--:|")
-	for _, row := range []string{"etcd put", "sealstone put", "etcd get", "sealstone get"} {
-		slices.SortFunc(results[row], func(a, b result) int { return int(a.rate - b.rate) })
-		median := results[row][runs/2]
-		fmt.Printf("| %s | %.0f | %.1f | %.1f |\n", row, median.rate, median.p50, median.p99)
+	switch args := flag.Args(); {
+	case len(args) == 3 && args[0] == "cluster":
+		compareRates(etcd{args[1]}, sealstone{args[2]}, 3)
+	case len(args) == 3 && args[0] == "failover":
+		compareFailover(etcd{args[1]}, sealstone{args[2]})
+	case len(args) == 2 && args[0] == "rebuild":
+		measureRebuild(sealstone{args[1]})
+	case len(args) == 2:
+		compareRates(etcd{args[0]}, sealstone{args[1]}, 1)
+	default:
+		flag.Usage()
 	}
-}
-
-func measure(name string) (put, get result) {
-	dir := must(os.MkdirTemp(".", "data-"))
-	defer os.RemoveAll(dir)
-	address, peerAddress := freeAddresses()
-	server := start(name, dir, address, peerAddress)
-	defer func() { server.Process.Kill(); server.Wait() }()
-	client := must(clientv3.New(clientv3.Config{Endpoints: []string{address}, Logger: zap.NewNop()}))
-	defer client.Close()
-
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
-	defer cancel()
-	key := func(number int) string { return fmt.Sprintf("key/%08d", number) }
-	inParallel(func(caller int) {
-		for number := caller; number < keys; number += callers {
-			must(client.Put(ctx, key(number), value))
-		}
-	})
-	put = timed(func() { must(client.Put(ctx, key(rand.IntN(keys)), value)) })
-	get = timed(func() {
-		if string(must(client.Get(ctx, key(rand.IntN(keys)))).Kvs[0].Value) != value {
-			panic("a get gave a wrong answer")
-		}
-	})
-	return put, get
-}
-
-// start runs either server with its defaults, under which a put is synced, and a get is linearizable.
-func start(name, dir, address, peerAddress string) *exec.Cmd {
-	url := "http://" + address
-	peer := "http://" + peerAddress
-	server := exec.Command(os.Args[1], "--data-dir", dir, "--listen-client-urls", url,
-		"--advertise-client-urls", url, "--listen-peer-urls", peer,
-		"--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
-	if name == "sealstone" {
-		must(exec.Command(os.Args[2], "keygen", dir+"/key").Output())
-		server = exec.Command(os.Args[2], "serve", "--dir", dir+"/store", "--key-file", dir+"/key",
-			"--create", "--listen", address, "--insecure-no-tls", "--etcd-api")
-	}
-	return must(server, server.Start())
-}
-
-func timed(call func()) result {
-	var latencies [callers][]time.Duration
-	start := time.Now()
-	inParallel(func(caller int) {
-		for time.Since(start) < duration {
-			sent := time.Now()
-			call()
-			latencies[caller] = append(latencies[caller], time.Since(sent))
-		}
-	})
-	elapsed := time.Since(start)
-	all := slices.Concat(latencies[:]...)
-	slices.Sort(all)
-	millis := func(percent int) float64 { return all[len(all)*percent/100].Seconds() * 1000 }
-	return result{float64(len(all)) / elapsed.Seconds(), millis(50), millis(99)}
-}
-
-func inParallel(work func(caller int)) {
-	var group sync.WaitGroup
-	for caller := range callers {
-		group.Go(func() { work(caller) })
-	}
-	group.Wait()
-}
-
-// freeAddresses returns two loopback addresses that are not in use. Both listeners are open at the
-// same time, because the kernel may hand out a port again as soon as it is closed.
-func freeAddresses() (string, string) {
-	first := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer first.Close()
-	second := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer second.Close()
-	return first.Addr().String(), second.Addr().String()
 }
 
 func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
 	if err != nil {
 		panic(err)
 	}
-	return value
 }
