@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use machine::Machine;
 use parking_lot::RwLock;
-use replication::{Group, GroupId, Output, RequestId, Ticket};
+use replication::{Error, Group, GroupId, Output, RequestId, Ticket};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::event::{Event, Events, Reply};
+use crate::event::{Event, Events, Reply, Request};
 use crate::net::Links;
 use crate::state::{Readable, State};
 use crate::workers::{Threads, Workers};
@@ -65,8 +65,17 @@ impl Driven {
                 self.group.finish_store(done);
             }
             Event::Locked(locked) => self.group.admit(locked),
-            Event::Request(ask, reply) => drop(self.waiting.insert(ask(&mut self.group), reply)),
+            Event::Request(request) => self.ask(request),
             Event::Retire => self.group.retire(),
+        }
+    }
+
+    fn ask(&mut self, Request { ask, store, reply }: Request) {
+        let current = self.machine.as_ref().filter(|_| self.group.status().prefix.is_some());
+        if store.is_none_or(|store| Some(store.as_ptr()) == current.map(Arc::as_ptr)) {
+            self.waiting.insert(ask(&mut self.group), reply);
+        } else {
+            let _ = reply.send((Err(Error::NoReplica), None));
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the driver is told by the network, by its workers and by its callers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use machine::Machine;
 use replication::{Answer, Envelope, Error, Group, GroupId, Locked, LogDone, RequestId, StoreDone};
@@ -21,6 +21,13 @@ pub(crate) enum Event {
     /// It comes with the state machine that is open after the job.
     Store(StoreDone, Option<Arc<Machine>>),
     Locked(Locked),
-    Request(Box<dyn FnOnce(&mut Group) -> RequestId + Send>, oneshot::Sender<Reply>),
+    Request(Request),
     Retire,
+}
+
+pub(crate) struct Request {
+    pub ask: Box<dyn FnOnce(&mut Group) -> RequestId + Send>,
+    /// If this is present, the group is asked only while that is its store.
+    pub store: Option<Weak<Machine>>,
+    pub reply: oneshot::Sender<Reply>,
 }

@@ -1,15 +1,22 @@
 //! The way to one group, for any task.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use machine::Applied;
 use machine::command::Command;
+use machine::{Applied, Machine};
 use parking_lot::RwLock;
-use replication::{Answer, Error, Generation, Group, GroupId, Guard, Recovery, RequestId, Tenure};
+use replication::{
+    Answer, Error, Generation, Group, GroupId, Guard, Holding, Recovery, RequestId, Tenure,
+};
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
-use crate::event::{Event, Events, Reply};
+use crate::event::{Event, Events, Reply, Request};
 use crate::state::{Readable, State};
+
+/// A leader that is to stop waits this many ticks for another. That is enough for two tries.
+const HAND_OVER_TICKS: u32 = 30;
 
 /// One group of a [`Member`](crate::Member). Each call does what the [`Group`]'s of the same name
 /// does, and fails as that does. If a call's future is dropped, it may still take effect.
@@ -19,10 +26,24 @@ pub struct Handle {
     pub(crate) events: Events,
     pub(crate) state: watch::Receiver<State>,
     pub(crate) readable: Arc<RwLock<Option<Readable>>>,
+    pub(crate) tick: Duration,
+    pub(crate) store: Option<Weak<Machine>>,
 }
 
 #[allow(clippy::missing_errors_doc, reason = "they are those of the group's requests")]
 impl Handle {
+    /// A handle whose calls fail with `NoReplica` once `machine` is no longer the group's store. The
+    /// history of one store only grows, so whatever was checked against it still holds for them.
+    #[must_use]
+    pub fn tied_to(&self, machine: &Arc<Machine>) -> Self {
+        Self { store: Some(Arc::downgrade(machine)), ..self.clone() }
+    }
+
+    /// Looks at the member's view of the group as it is now.
+    pub fn inspect<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.state.borrow())
+    }
+
     /// Follows the member's view of the group.
     pub fn state(&self) -> watch::Receiver<State> {
         self.state.clone()
@@ -30,13 +51,14 @@ impl Handle {
 
     /// The store, for a read that may be stale. After a fault it may even go back.
     pub fn local(&self) -> Option<Readable> {
-        self.readable.read().clone()
+        self.readable.read().clone().filter(|it| self.may_read(it))
     }
 
     /// The store, once it has every command that any member had answered before this call.
     pub async fn read(&self) -> Result<Readable, Error> {
         let (answer, readable) = self.ask(Group::read).await;
-        answer.map_err(unless_unknown).and(readable.ok_or(Error::NoReplica))
+        answer.map_err(unless_unknown)?;
+        readable.filter(|it| self.may_read(it)).ok_or(Error::NoReplica)
     }
 
     /// Has `command` committed and applied, at most once. The store that comes with the reply has
@@ -57,8 +79,8 @@ impl Handle {
 
     /// Makes this member a cluster of one, which its peers reach at `address`.
     pub async fn found(&self, address: String, most_operations: usize) -> Result<(), Error> {
-        let _ =
-            self.state().wait_for(|state| state.has_read_disk || state.obstacle.is_some()).await;
+        let has_read_disk = |it: &State| it.holding != Holding::Unknown || it.obstacle.is_some();
+        let _ = self.state().wait_for(has_read_disk).await;
         self.ask(move |group| group.found(&address, most_operations)).await.0.map(drop)
     }
 
@@ -82,9 +104,32 @@ impl Handle {
         }
     }
 
+    /// From now on the member does not seek the lead. If it has it, this waits for a few seconds at
+    /// most until another member has taken over.
+    pub async fn hand_over(&self) {
+        let is_needed = self.inspect(|state| {
+            let voters = state.replica.as_ref().map_or(0, |it| it.membership.voters().count());
+            state.leads() && voters > 1
+        });
+        let _ = self.events.send((self.id, Event::Retire));
+        // Its vote may be needed, so it stays until it has heard from the new leader.
+        let has_successor = |state: &State| {
+            !state.leads() && state.replica.as_ref().is_none_or(|it| it.leader.is_some())
+        };
+        if is_needed {
+            let _ =
+                timeout(HAND_OVER_TICKS * self.tick, self.state().wait_for(has_successor)).await;
+        }
+    }
+
+    fn may_read(&self, readable: &Readable) -> bool {
+        self.store.as_ref().is_none_or(|store| store.as_ptr() == Arc::as_ptr(&readable.machine))
+    }
+
     async fn ask(&self, ask: impl FnOnce(&mut Group) -> RequestId + Send + 'static) -> Reply {
         let (reply, replied) = oneshot::channel();
-        if self.events.send((self.id, Event::Request(Box::new(ask), reply))).is_err() {
+        let request = Request { ask: Box::new(ask), store: self.store.clone(), reply };
+        if self.events.send((self.id, Event::Request(request))).is_err() {
             return (Err(Error::NoReplica), None);
         }
         let reply = tokio::select! {

@@ -14,4 +14,6 @@ mod workers;
 pub use self::driver::LOCK_WAITERS;
 pub use self::handle::Handle;
 pub use self::member::{Config, Error, Member, TICK};
+pub use self::net::{Tunnel, Tunnels};
 pub use self::state::{Readable, Replica, State};
+pub use self::workers::Observer;

@@ -5,25 +5,23 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use lsm::storage::Storage;
 use lsm::{KeyFile, Options};
 use replication::{Group, GroupId, LogFiles, Settings, Store};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 use crate::driver::{Driven, Driver, LOCK_WAITERS, LockWaiters};
 use crate::event::Event;
 use crate::handle::Handle;
-use crate::net::{self, Links, PeerKey};
+use crate::net::{self, Links, PeerKey, Tunnel, Tunnels};
 use crate::state::State;
-use crate::workers::{self, Threads};
+use crate::workers::{self, Observer, Threads};
 
 /// The usual time of a tick. A follower then campaigns after one to two seconds of silence.
 pub const TICK: Duration = Duration::from_millis(100);
-/// A leader that is to stop waits this many ticks for another. That is enough for two tries.
-const HAND_OVER_TICKS: u32 = 30;
 
 /// What a member is made of.
 pub struct Config {
@@ -37,6 +35,8 @@ pub struct Config {
     pub settings: Settings,
     /// The time of a tick.
     pub tick: Duration,
+    /// It follows what the stores apply.
+    pub observer: Observer,
 }
 
 /// Why a member could not start, or did not end cleanly.
@@ -77,7 +77,7 @@ impl Member {
     ///
     /// Fails if the system refuses a thread, or has no randomness.
     pub fn new(config: Config) -> Result<Self, Error> {
-        let Config { key, groups: storages, options, settings, tick } = config;
+        let Config { key, groups: storages, options, settings, tick, observer } = config;
         let (sender, events) = mpsc::unbounded_channel();
         let (mut logs, mut stores) = (BTreeMap::new(), BTreeMap::new());
         let (mut groups, mut handles) = (BTreeMap::new(), BTreeMap::new());
@@ -88,10 +88,11 @@ impl Member {
             let readable = Arc::default();
             let group = Group::new(id, settings.clone())?;
             groups.insert(id, Driven::new(group, publisher, Arc::clone(&readable)));
-            handles.insert(id, Handle { id, events: sender.clone(), state, readable });
+            let events = sender.clone();
+            handles.insert(id, Handle { id, events, state, readable, tick, store: None });
         }
         let key = PeerKey::derive(key.root())?;
-        let (workers, threads) = workers::start(logs, stores, &sender)?;
+        let (workers, threads) = workers::start(logs, stores, handles.clone(), observer, &sender)?;
         let lock_waiters = LockWaiters {
             turns: Arc::new(Semaphore::new(LOCK_WAITERS)),
             timeout: tick.saturating_mul(u32::try_from(settings.patience / 2).unwrap_or(u32::MAX)),
@@ -106,8 +107,13 @@ impl Member {
         self.handles.get(&id).cloned()
     }
 
-    /// Serves the peers on `listener` until `shutdown` completes. It then hands over each group
-    /// that it leads, and closes its stores.
+    /// The way to open tunnels to the member's peers.
+    pub fn tunnels(&self) -> Tunnels {
+        Tunnels::new(self.key.clone())
+    }
+
+    /// Serves the peers on `listener` until `shutdown` completes, and passes the tunnels that they
+    /// open to `tunnels`. It then hands over each group that it leads, and closes its stores.
     ///
     /// # Errors
     ///
@@ -115,6 +121,7 @@ impl Member {
     pub async fn run(
         self,
         listener: TcpListener,
+        tunnels: mpsc::Sender<Tunnel>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         let Self { driver, events, threads, handles, key, tick } = self;
@@ -124,31 +131,14 @@ impl Member {
         };
         let stop = async {
             shutdown.await;
-            let _ = timeout(HAND_OVER_TICKS * tick, hand_over(&handles)).await;
+            join_all(handles.values().map(Handle::hand_over)).await;
         };
         let ended = tokio::select! {
             () = stop => Ok(()),
             () = driver.run(events, tick, &threads) => Err(Error::Failed),
-            never = net::accept(listener, key, deliver) => match never {},
+            never = net::accept(listener, key, deliver, tunnels) => match never {},
         };
         let closed = spawn_blocking(|| threads.close()).await;
         ended.and(Ok(closed.ok().flatten().ok_or(Error::Failed)??))
-    }
-}
-
-/// Completes once another member leads each group that this one has led.
-async fn hand_over(handles: &BTreeMap<GroupId, Handle>) {
-    let is_needed = |state: &State| {
-        let voters = state.replica.as_ref().map_or(0, |it| it.membership.voters().count());
-        state.leads() && voters > 1
-    };
-    let led: Vec<_> = handles.values().filter(|it| is_needed(&it.state.borrow())).collect();
-    handles.values().for_each(|handle| drop(handle.events.send((handle.id, Event::Retire))));
-    for handle in led {
-        // Its vote may be needed, so it stays until it has heard from the new leader.
-        let has_successor = |state: &State| {
-            !state.leads() && state.replica.as_ref().is_none_or(|it| it.leader.is_some())
-        };
-        let _ = handle.state().wait_for(has_successor).await;
     }
 }

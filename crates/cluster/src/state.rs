@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use machine::Machine;
-use replication::{Finding, Generation, Membership, Prefix, ReplicaId, Status, Tenure};
+use replication::{Finding, Generation, Holding, Membership, Prefix, ReplicaId, Status, Tenure};
 
 /// A member's view of one group, but for how far it has applied. It changes seldom.
 #[derive(Clone, Default, PartialEq)]
@@ -11,8 +11,8 @@ use replication::{Finding, Generation, Membership, Prefix, ReplicaId, Status, Te
 pub struct State {
     /// This is absent while the member has no replica.
     pub replica: Option<Replica>,
-    /// See [`Status::has_read_disk`].
-    pub has_read_disk: bool,
+    /// See [`Status::holding`].
+    pub holding: Holding,
     /// See [`Status::is_ready`].
     pub is_ready: bool,
     /// See [`Status::tenure`].
@@ -62,7 +62,7 @@ impl State {
                 leader: replica.leader,
                 membership: replica.membership.clone(),
             }),
-            has_read_disk: status.has_read_disk,
+            holding: status.holding,
             is_ready: status.is_ready,
             tenure: status.tenure,
             finding: status.finding.cloned(),

@@ -3,12 +3,19 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use replication::{GroupId, LogFiles, LogJob, Store, StoreJob};
+use machine::Machine;
+use replication::{GroupId, LogFiles, LogJob, Outcome, Store, StoreJob};
 
 use crate::event::{Event, Events};
+use crate::handle::Handle;
+
+/// It is called after each job of a group's store, with the state machine that is open then, and
+/// with what became of the commands that the job has applied. Nothing writes to the store meanwhile,
+/// and no command or read barrier is answered before it has returned.
+pub type Observer = Box<dyn FnMut(&Handle, Option<&Arc<Machine>>, &mut [Outcome]) + Send>;
 
 /// The way to the threads. Once this is dropped, they finish their jobs and end.
 pub(crate) struct Workers {
@@ -24,6 +31,8 @@ pub(crate) struct Threads {
 pub(crate) fn start(
     mut logs: BTreeMap<GroupId, LogFiles>,
     mut stores: BTreeMap<GroupId, Store>,
+    handles: BTreeMap<GroupId, Handle>,
+    mut observer: Observer,
     events: &Events,
 ) -> io::Result<(Workers, Threads)> {
     let (log_jobs, log_thread) = spawn("raft-log", events.clone(), move |jobs, report| {
@@ -35,8 +44,10 @@ pub(crate) fn start(
     })?;
     let (store_jobs, store_thread) = spawn("raft-apply", events.clone(), move |jobs, report| {
         for (group, job) in jobs {
-            if let Some(store) = stores.get_mut(&group) {
-                report(group, Event::Store(store.run(job), store.machine().cloned()));
+            if let Some((store, handle)) = stores.get_mut(&group).zip(handles.get(&group)) {
+                let mut done = store.run(job);
+                observer(handle, store.machine(), done.outcomes_mut());
+                report(group, Event::Store(done, store.machine().cloned()));
             }
         }
         stores

@@ -32,6 +32,22 @@ impl fmt::Display for Finding {
     }
 }
 
+/// What a member's directory holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Holding {
+    /// It has not been read yet, or cannot be.
+    #[default]
+    Unknown,
+    /// Nothing.
+    Empty,
+    /// A single server's store.
+    Store,
+    /// A cluster's store, or its logs.
+    Replica,
+    /// A store that has been tampered with.
+    Damage,
+}
+
 #[derive(Default)]
 pub(crate) struct Disk {
     pub contents: Contents,
@@ -47,6 +63,17 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
+    pub fn holding(&self) -> Holding {
+        match self.contents {
+            _ if self.logs.is_none() => Holding::Unknown,
+            Contents::Unread => Holding::Unknown,
+            Contents::Empty if self.logs().next().is_none() => Holding::Empty,
+            Contents::Empty | Contents::Member(_) => Holding::Replica,
+            Contents::Single(_) => Holding::Store,
+            Contents::Tampered(_) => Holding::Damage,
+        }
+    }
+
     pub fn prefix(&self) -> Option<&Prefix> {
         match &self.contents {
             Contents::Member(prefix) if !self.is_rejected => Some(prefix),

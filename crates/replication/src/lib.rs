@@ -74,7 +74,7 @@ mod ticket;
 
 pub use self::answer::{Answer, Error, Refusal, RequestId};
 pub use self::context::Output;
-pub use self::disk::Finding;
+pub use self::disk::{Finding, Holding};
 pub use self::group::{Group, ReplicaStatus, Status};
 pub use self::heartbeat::is_cluster_heartbeat;
 pub use self::log::{LogDone, LogFiles, LogJob};

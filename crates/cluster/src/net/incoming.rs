@@ -10,13 +10,17 @@ use h2::server::{Connection, SendResponse};
 use prost::Message;
 use replication::Envelope;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::Decoder;
 
 use super::tls::PeerKey;
-use super::wire::{Broken, CONTENT_TYPE, HANDSHAKE_TIMEOUT, IDLE, METHOD, framing};
+use super::tunnel::Tunnel;
+use super::wire::{
+    Broken, CONTENT_TYPE, HANDSHAKE_TIMEOUT, IDLE, METHOD, TUNNEL_PROTOCOL, framing,
+};
 
 /// Anyone can connect, and a host can leave a peer's connections half open. So only this many may
 /// be at their handshake, and as many past it.
@@ -26,22 +30,24 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const WINDOW: u32 = 8 << 20;
 const MAX_FRAME: u32 = 1 << 20;
 
-/// Hands each message of an authenticated peer to `deliver`. Dropping this ends the connections.
+/// Hands each message of an authenticated peer to `deliver`, and each of its tunnels to `tunnels`.
+/// Dropping this ends the other connections.
 pub(crate) async fn accept(
     listener: TcpListener,
     key: PeerKey,
     deliver: impl Fn(Envelope) + Clone + Send + Sync + 'static,
+    tunnels: mpsc::Sender<Tunnel>,
 ) -> Infallible {
     let (mut strangers, mut peers) = (Tasks::default(), Tasks::default());
     loop {
         tokio::select! {
             // A finished handshake must leave the strangers before a newcomer can push it out.
             biased;
-            Some(opened) = strangers.running.join_next() => {
-                if let Ok(Some(call)) = opened {
-                    peers.spawn(serve(call, deliver.clone()));
-                }
-            }
+            Some(opened) = strangers.running.join_next() => match opened {
+                Ok(Some(Opened::Call(call))) => peers.spawn(serve(*call, deliver.clone())),
+                Ok(Some(Opened::Tunnel(tunnel))) => drop(tunnels.try_send(*tunnel)),
+                _ => {}
+            },
             Some(_) = peers.running.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((socket, _)) => strangers.spawn(open(socket, key.clone())),
@@ -78,25 +84,35 @@ impl<T: Send + 'static> Tasks<T> {
     }
 }
 
-/// The one call of a peer that has shown the key.
+/// A connection from a peer that has shown the key.
+enum Opened {
+    Call(Box<Call>),
+    Tunnel(Box<Tunnel>),
+}
+
+/// The one call of a connection.
 struct Call {
     connection: Connection<TlsStream<TcpStream>, Bytes>,
     request: http::Request<RecvStream>,
     reply: SendResponse<Bytes>,
 }
 
-async fn open(socket: TcpStream, key: PeerKey) -> Result<Call, Broken> {
+async fn open(socket: TcpStream, key: PeerKey) -> Result<Opened, Broken> {
     socket.set_nodelay(true)?;
     let open = async {
+        let stream = key.acceptor.accept(socket).await?;
+        if stream.get_ref().1.alpn_protocol() == Some(TUNNEL_PROTOCOL) {
+            return Ok(Opened::Tunnel(Box::new(stream.into())));
+        }
         let mut connection = h2::server::Builder::new()
             .initial_window_size(WINDOW)
             .initial_connection_window_size(WINDOW)
             .max_frame_size(MAX_FRAME)
             .max_concurrent_streams(1)
-            .handshake(key.acceptor.accept(socket).await?)
+            .handshake(stream)
             .await?;
         let (request, reply) = connection.accept().await.ok_or("the peer has made no call")??;
-        Ok(Call { connection, request, reply })
+        Ok(Opened::Call(Box::new(Call { connection, request, reply })))
     };
     timeout(HANDSHAKE_TIMEOUT, open).await?
 }

@@ -4,12 +4,16 @@
 //! votes and heartbeats that must not wait behind it. On each it makes one call, which streams
 //! [`Envelope`](replication::Envelope)s for all its groups. Replies come on the peer's own
 //! connections. Nothing is ever sent twice: what a broken connection has lost stays lost.
+//!
+//! A [`Tunnel`] is a further connection to the same port, for whatever the server has to ask a peer.
 
 mod incoming;
 mod outgoing;
 mod tls;
+mod tunnel;
 mod wire;
 
 pub(crate) use self::incoming::accept;
 pub(crate) use self::outgoing::Links;
 pub(crate) use self::tls::PeerKey;
+pub use self::tunnel::{Tunnel, Tunnels};

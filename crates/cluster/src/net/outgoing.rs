@@ -11,15 +11,13 @@ use bytes::{Bytes, BytesMut};
 use h2::{Ping, PingPong, SendStream};
 use prost::Message;
 use replication::Envelope;
-use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Encoder;
 
 use super::tls::PeerKey;
-use super::wire::{Broken, CONTENT_TYPE, HANDSHAKE_TIMEOUT, IDLE, METHOD, framing};
+use super::wire::{Broken, CONTENT_TYPE, GRPC_PROTOCOL, HANDSHAKE_TIMEOUT, IDLE, METHOD, framing};
 
 /// Once this much waits for one link, further messages to it are dropped.
 const MAX_QUEUED: usize = 24 << 20;
@@ -128,11 +126,7 @@ async fn call(
     queue: &mut Queue,
 ) -> Result<(), Broken> {
     let connect = async {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        // The name means nothing, as every member has the same key.
-        let name = ServerName::from(socket.peer_addr()?.ip());
-        Ok::<_, Broken>(h2::client::handshake(key.connector.connect(name, socket).await?).await?)
+        Ok::<_, Broken>(h2::client::handshake(key.connect(address, GRPC_PROTOCOL).await?).await?)
     };
     let (mut client, mut connection) = timeout(HANDSHAKE_TIMEOUT, connect).await??;
     let pings = connection.ping_pong().ok_or("the connection cannot be pinged")?;

@@ -3,6 +3,7 @@
 //! Every member derives the same Ed25519 key from the root key. Each end shows it as a raw public
 //! key (RFC 7250), and accepts no other. So there are no certificates, and no clock is trusted.
 
+use std::io;
 use std::sync::Arc;
 
 use lsm::RootKey;
@@ -18,8 +19,12 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
     SignatureScheme,
 };
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use zeroize::Zeroizing;
+
+use super::wire::{GRPC_PROTOCOL, TUNNEL_PROTOCOL};
 
 /// What comes before the seed of an Ed25519 key in PKCS #8 (RFC 8410, section 10.3).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
@@ -28,7 +33,7 @@ const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x
 #[derive(Clone)]
 pub(crate) struct PeerKey {
     pub(super) acceptor: TlsAcceptor,
-    pub(super) connector: TlsConnector,
+    connector: TlsConnector,
 }
 
 impl PeerKey {
@@ -51,15 +56,27 @@ impl PeerKey {
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(own.clone())));
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
-        server.alpn_protocols = vec![b"h2".to_vec()];
+        server.alpn_protocols = vec![GRPC_PROTOCOL.into(), TUNNEL_PROTOCOL.into()];
         let mut client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&TLS13])?
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(own)));
         client.resumption = Resumption::disabled();
-        client.alpn_protocols.clone_from(&server.alpn_protocols);
         Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+    }
+
+    /// Connects to the peer at `address`, to speak `protocol`.
+    pub(super) async fn connect(
+        &self,
+        address: &str,
+        protocol: &[u8],
+    ) -> io::Result<TlsStream<TcpStream>> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        // The name means nothing, as every member has the same key.
+        let name = ServerName::from(socket.peer_addr()?.ip());
+        self.connector.with_alpn(vec![protocol.into()]).connect(name, socket).await
     }
 }
 

@@ -4,6 +4,10 @@ use std::time::Duration;
 
 use tokio_util::codec::LengthDelimitedCodec;
 
+/// The names of the two kinds of connection, in the TLS handshake.
+pub(super) const GRPC_PROTOCOL: &[u8] = b"h2";
+pub(super) const TUNNEL_PROTOCOL: &[u8] = b"sealstone-tunnel/1";
+
 /// The one method. It streams requests, and has an empty reply.
 pub(super) const METHOD: &str = "/sealstone.peer.v1.Peer/Deliver";
 pub(super) const CONTENT_TYPE: &str = "application/grpc";

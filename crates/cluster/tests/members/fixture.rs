@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -83,13 +83,15 @@ impl Machine {
             options: Options::default().memory_budget(64 << 20),
             settings,
             tick: Duration::from_millis(30),
+            observer: Box::new(|_, _, _| {}),
         };
         let member = Member::new(config).unwrap();
         let groups = GROUPS.map(|group| member.group(group).unwrap()).into();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         *self.target.lock() = Some(listener.local_addr().unwrap());
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(member.run(listener, async { drop(stopped.await) }));
+        let task =
+            tokio::spawn(member.run(listener, mpsc::channel(1).0, async { drop(stopped.await) }));
         self.running = Some(Running { groups, stop, task });
     }
 

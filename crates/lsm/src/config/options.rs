@@ -150,6 +150,12 @@ impl Options {
         Self { memory_budget: Some(bytes), ..self }
     }
 
+    /// The memory budget, or `InvalidInput` if it is out of range. No part of the stable API.
+    #[doc(hidden)]
+    pub fn budget(&self) -> Result<usize> {
+        within("memory budget", self.memory_budget, 256 * MIB, 8 * MIB..=usize::MAX / 2)
+    }
+
     /// Keeps MemTable values and the block cache, sealed, in `bytes` of memory outside the budget.
     /// The file at `path` is created, mapped and unlinked. In an enclave, it is the host's memory.
     pub fn host_memory(self, path: impl Into<PathBuf>, bytes: usize) -> Self {
@@ -207,8 +213,7 @@ impl Options {
                 "enrolling and accepting a loss take an existing store, opened for writing",
             ));
         }
-        let budget =
-            within("memory budget", self.memory_budget, 256 * MIB, 8 * MIB..=usize::MAX / 2)?;
+        let budget = self.budget()?;
         let largest = (budget / 4).min(2048 * MIB);
         let memtable_size = within("MemTable size", self.memtable_size, largest, 256..=largest)?;
         let host_size = self.host_memory.as_ref().map(|(_, size)| *size);

@@ -5,6 +5,7 @@ use lsm::ErrorKind;
 
 use super::waiting::{Founding, Joining, Promise};
 use crate::context::Context;
+use crate::disk::Holding;
 use crate::log;
 use crate::message::{Body, Header};
 use crate::recovery::Coordinator;
@@ -64,7 +65,7 @@ impl Group {
     }
 
     pub(super) fn is_read(&self) -> bool {
-        self.cx.disk.logs.is_some() && !matches!(self.cx.disk.contents, Contents::Unread)
+        self.cx.disk.holding() != Holding::Unknown
     }
 
     pub(super) fn start_replica(&mut self, origin: Origin) {

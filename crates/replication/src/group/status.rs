@@ -1,7 +1,7 @@
 //! What a group says about itself.
 
 use super::life::Group;
-use crate::disk::Finding;
+use crate::disk::{Finding, Holding};
 use crate::replica::Replica;
 use crate::state::{Generation, Membership, ReplicaId};
 use crate::store::Prefix;
@@ -13,8 +13,8 @@ use crate::ticket::Tenure;
 pub struct Status<'a> {
     /// This is absent while the member has no replica.
     pub replica: Option<ReplicaStatus<'a>>,
-    /// Whether the member has read its disk, and so can be made a cluster's founder.
-    pub has_read_disk: bool,
+    /// What its directory holds. Once that is known, it can be made a cluster's founder.
+    pub holding: Holding,
     /// Whether the member has itself applied a configuration that is not joint, and in which it
     /// votes. Until then it counts as down, and no other member should be restarted.
     pub is_ready: bool,
@@ -64,7 +64,7 @@ impl Group {
                 committed: replica.committed(),
                 membership: &replica.state().membership,
             }),
-            has_read_disk: self.is_read(),
+            holding: disk.holding(),
             is_ready: replica.is_some_and(Replica::is_ready),
             tenure: replica.and_then(|replica| replica.tenure(&self.cx)),
             prefix: disk.prefix(),

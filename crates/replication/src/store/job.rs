@@ -25,6 +25,14 @@ impl StoreDone {
             _ => &[],
         }
     }
+
+    /// The same, for whoever moves parts of the replies out.
+    pub fn outcomes_mut(&mut self) -> &mut [Outcome] {
+        match &mut self.done {
+            Done::Applied { outcomes, .. } => outcomes,
+            _ => &mut [],
+        }
+    }
 }
 
 /// What a member's directory holds, beside its logs.
