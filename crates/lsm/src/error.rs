@@ -219,9 +219,10 @@ impl Error {
             .caused_by(self.clone())
     }
 
-    /// Names the log in which `cause` arose.
+    /// Names the log in which `cause` arose. For replication too; no part of the stable API.
     #[cold]
-    pub(crate) fn in_log(file: impl Display, cause: hashchain::Error) -> Self {
+    #[doc(hidden)]
+    pub fn in_log(file: impl Display, cause: hashchain::Error) -> Self {
         use hashchain::Error as Log;
         let error = match cause {
             Log::BadHeader => Self::tampered(file, 0, "the header is missing or damaged"),

@@ -173,11 +173,14 @@ impl KeyRotator {
 
     fn finish(&self, next: Option<Claim>) -> Result<()> {
         next.map_or(Ok(()), |next| self.publisher.move_to(next))?;
-        let mut batch = WriteBatch::default();
-        batch.add(KeyspaceId::SYSTEM, MARK, Some(&[])).use_reserve();
-        let durability =
-            if self.publisher.is_active() { Durability::Stable } else { Durability::Synced };
-        self.transactions.write(batch, durability)?;
+        // A member has no witnesses, and a commit of its own would make it differ from its peers.
+        if !self.tree.with_manifest(|manifest| manifest.state.is_member) {
+            let mut batch = WriteBatch::default();
+            batch.add(KeyspaceId::SYSTEM, MARK, Some(&[])).use_reserve();
+            let durability =
+                if self.publisher.is_active() { Durability::Stable } else { Durability::Synced };
+            self.transactions.write(batch, durability)?;
+        }
         self.tree.forget_old_register()?;
         // The old MANIFEST would give the tables' keys to whoever has the old root key.
         self.publisher.release_trash()?;

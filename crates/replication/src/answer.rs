@@ -12,7 +12,7 @@ pub struct RequestId(pub(crate) u64);
 pub enum Answer {
     /// The command is committed, and this member has applied it.
     Applied(Applied),
-    /// The read barrier has passed, or the group was founded, or its members were changed.
+    /// The read barrier has passed, or the group was founded, or its members or keys were changed.
     Done,
     /// A recovery has begun this generation.
     Recovered {
@@ -57,7 +57,7 @@ pub enum Error {
     /// Some member runs a release that does not understand the command.
     #[error("this kind of write needs a newer release on every member")]
     NewerCommand,
-    /// The group cannot be founded, or its members cannot be changed so. The text says why.
+    /// The group cannot be founded, or its members or keys cannot be changed. The text says why.
     #[error("{0}")]
     Declined(String),
     /// A recovery has refused, or has not finished.

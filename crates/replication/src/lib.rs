@@ -28,7 +28,7 @@
 //! let storage = Arc::new(lsm::storage::LocalStorage::new(&dir)?);
 //! let settings = Settings::new(256 << 20);
 //! let mut log = LogFiles::new(storage.clone(), &key, settings.clone());
-//! let mut store = Store::new(storage, (&key).into(), lsm::Options::default(), &settings);
+//! let mut store = Store::new(storage, &key, lsm::Options::default(), &settings);
 //! let mut group = Group::new(0, settings)?;
 //!
 //! let mut run = |group: &mut Group| loop {
@@ -62,6 +62,7 @@ mod context;
 mod disk;
 mod group;
 mod heartbeat;
+mod keys;
 mod log;
 mod message;
 mod recovery;
@@ -77,7 +78,8 @@ pub use self::context::Output;
 pub use self::disk::{Finding, Holding};
 pub use self::group::{Group, ReplicaStatus, Status};
 pub use self::heartbeat::is_cluster_heartbeat;
-pub use self::log::{LogDone, LogFiles, LogJob};
+pub use self::keys::{KeyStep, Keys};
+pub use self::log::{LogDone, LogFiles, LogJob, is_log_file, verify_logs};
 pub use self::message::{Envelope, VERSION};
 pub use self::recovery::Recovery;
 pub use self::replica::MAX_COMMAND_BYTES;

@@ -7,7 +7,7 @@ use authcrypto::Secret;
 
 use super::Db;
 use crate::version::Change;
-use crate::{Error, Result};
+use crate::{Error, Heartbeat, KeyFile, Result};
 
 impl Db {
     /// Whether the store belongs to a cluster's member.
@@ -38,6 +38,33 @@ impl Db {
         let wal = wal.as_mut().ok_or_else(Error::closed)?;
         engine.scheduler().flush_locked(wal)?;
         engine.log().switch_empty_log(wal, Change::Member)
+    }
+
+    /// Whether a member's store is sealed under another root key than that of `key`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `key` names witnesses or another store, so that it could not be given.
+    #[doc(hidden)]
+    pub fn needs_rotation_to(&self, key: &KeyFile) -> Result<bool> {
+        self.engine().tree().with_manifest(|manifest| {
+            if key.witnesses().is_some() {
+                return Err(Error::witnessed_member());
+            }
+            if key.store().is_some_and(|store| store != manifest.state.identity.store) {
+                return Err(Error::invalid("the new key file names another store"));
+            }
+            Ok(manifest.key().secret().expose() != key.root().secret().expose())
+        })
+    }
+
+    /// What [`check_heartbeat`](Self::check_heartbeat) does now, for use without the store.
+    #[doc(hidden)]
+    pub fn heartbeat_check(&self) -> impl Fn(&Heartbeat) -> Result<()> + Send + Sync + use<> {
+        let tree = self.engine().tree();
+        let freshness = tree.with_manifest(|manifest| manifest.state.freshness());
+        let last = tree.visible();
+        move |heartbeat| freshness.check(heartbeat, last)
     }
 
     /// A secret that all copies of this store share, and that a key rotation does not change.

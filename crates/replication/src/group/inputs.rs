@@ -16,6 +16,7 @@ impl Group {
         self.replica.iter_mut().for_each(|replica| replica.tick(cx));
         self.coordinator.iter_mut().for_each(|coordinator| coordinator.tick(cx));
         self.coordinator.take_if(|coordinator| coordinator.has_ended());
+        self.begin_round();
         let (until, farewells) = &self.farewells;
         if self.cx.now <= *until {
             farewells.iter().cloned().for_each(|(header, body)| self.cx.send(header, body));
@@ -78,6 +79,7 @@ impl Group {
             log::Done::KeptOnly(kept) => {
                 disk.logs.iter_mut().for_each(|logs| logs.retain(|replica, _| *replica == kept));
             }
+            log::Done::Rekeyed(is_moved) => self.on_logs_rekeyed(is_moved),
             log::Done::Seeded(seeded) => self.on_seeded(seeded),
             log::Done::Written(written) if self.founding.is_some() => self.on_founders_log(written),
             done => {
@@ -91,7 +93,7 @@ impl Group {
 
     /// Takes the result of an [`Output::Store`].
     pub fn finish_store(&mut self, StoreDone { done, contents }: StoreDone) {
-        use store::Done::{Created, Founded, Opened, Switched, Synced};
+        use store::Done::{Created, Founded, Opened, Rekeyed, Switched, Synced};
         self.cx.jobs -= 1;
         let disk = &mut self.cx.disk;
         let was_tampered = matches!(disk.contents, Contents::Tampered(_));
@@ -104,6 +106,7 @@ impl Group {
             disk.synced = disk.applied();
         }
         match (done, &mut self.replica) {
+            (Rekeyed(moved), _) => self.on_store_rekeyed(moved),
             (done, Some(replica)) => replica.on_store(done, &mut self.cx),
             (Opened(Err(cause)) | Synced(Err(cause)), None) => {
                 tracing::warn!(%cause, "cannot open or sync the store, and will try again");

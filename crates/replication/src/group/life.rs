@@ -3,6 +3,7 @@
 use authcrypto::{CryptoError, Secret};
 use lsm::ErrorKind;
 
+use super::rekeying::Rekeying;
 use super::waiting::{Founding, Joining, Promise};
 use crate::context::Context;
 use crate::disk::Holding;
@@ -27,6 +28,7 @@ pub struct Group {
     pub(super) founding: Option<Founding>,
     pub(super) promise: Option<Promise>,
     pub(super) coordinator: Option<Coordinator>,
+    pub(super) rekeying: Option<Rekeying>,
     /// Why the disk could not be read or synced at the last try.
     pub(super) disk_fault: Option<machine::Error>,
     /// What the last replica has left to be repeated, and until which tick.
@@ -51,6 +53,7 @@ impl Group {
             founding: None,
             promise: None,
             coordinator: None,
+            rekeying: None,
             disk_fault: None,
             farewells: (0, Vec::new()),
             last_request: 0,

@@ -8,6 +8,7 @@ mod inputs;
 mod joining;
 mod life;
 mod participant;
+mod rekeying;
 mod requests;
 mod status;
 mod waiting;

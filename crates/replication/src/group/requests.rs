@@ -7,6 +7,7 @@ use machine::command::Command;
 use super::life::Group;
 use crate::answer::{Error, RequestId};
 use crate::context::Context;
+use crate::keys::Keys;
 use crate::recovery::{Coordinator, Recovery};
 use crate::replica::Replica;
 use crate::state::{Change, Slot};
@@ -85,6 +86,18 @@ impl Group {
             self.cx.answer(request, Err(Error::Declined(reason.into())));
         } else {
             self.coordinator = Some(Coordinator::new(request, recovery, &mut self.cx));
+        }
+        request
+    }
+
+    /// Gives `keys` to the store and the logs of a member that is ready. It is answered once no file
+    /// needs any but the current one, and only after that may a later call leave the other out.
+    ///
+    /// After an error, they may have the new keys or the old.
+    pub fn set_keys(&mut self, keys: Keys) -> RequestId {
+        let request = self.next_request();
+        if let Err(error) = self.begin_rekeying(request, keys) {
+            self.cx.answer(request, Err(error));
         }
         request
     }

@@ -1,11 +1,10 @@
 //! The one writer of a group's log files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use hashchain::{Error, Writer};
-use lsm::RootKey;
 use lsm::storage::Storage;
 use prost::Message;
 use raft::eraftpb::Entry;
@@ -14,6 +13,7 @@ use super::job::{Done, Job, LogDone, LogJob, Seed};
 use super::outline::Outline;
 use super::record::{Append, Link, Owner, VERSION, file_name, parse_name};
 use super::segments::{Log, Segment, Shelf};
+use crate::keys::Keys;
 use crate::settings::Settings;
 use crate::state::{ReplicaId, point_of};
 
@@ -28,13 +28,15 @@ pub struct LogFiles {
     open: Option<(ReplicaId, Writer)>,
     /// No name is used twice, even if its file could not be created.
     last_number: u64,
+    /// The segments up to this number were begun before the last change of key.
+    last_stale: u64,
 }
 
 impl LogFiles {
     /// The logs in `storage`, which also holds the group's store. This does no I/O.
-    pub fn new(storage: Arc<dyn Storage>, key: &RootKey, settings: Settings) -> Self {
-        let shelf = Shelf { storage, key: key.secret().derive("raft log", &[]) };
-        Self { shelf, settings, logs: BTreeMap::new(), open: None, last_number: 0 }
+    pub fn new(storage: Arc<dyn Storage>, keys: impl Into<Keys>, settings: Settings) -> Self {
+        let shelf = Shelf::new(storage, &keys.into());
+        Self { shelf, settings, logs: BTreeMap::new(), open: None, last_number: 0, last_stale: 0 }
     }
 
     /// Does one job.
@@ -54,6 +56,7 @@ impl LogFiles {
                 self.keep_only(replica);
                 (Done::KeptOnly(replica), None)
             }
+            Job::Rekey(replica, keys) => (Done::Rekeyed(self.rekey(replica, &keys)), None),
             Job::Seed(seed) => {
                 let seeded = self.seed(&seed);
                 // The source's outline says whether it was found damaged.
@@ -69,11 +72,7 @@ impl LogFiles {
     }
 
     fn scan(&mut self) -> Result<Vec<Outline>, Error> {
-        let mut numbers = BTreeMap::<_, BTreeSet<_>>::new();
-        for (replica, number) in self.shelf.storage.list()?.iter().filter_map(|it| parse_name(it)) {
-            numbers.entry(replica).or_default().insert(number);
-        }
-        for (replica, numbers) in numbers {
+        for (replica, numbers) in self.shelf.list()? {
             let log = match self.shelf.scan(replica, &numbers) {
                 // A later release's log is left for that release.
                 Err(cause) if is_damage(&cause) && !matches!(cause, Error::NewerFormat) => {
@@ -122,7 +121,7 @@ impl LogFiles {
         };
         self.last_number += 1;
         let name = file_name(owner.replica, self.last_number);
-        let Shelf { storage, key } = &self.shelf;
+        let Shelf { storage, key, .. } = &self.shelf;
         let write = || {
             let mut writer = Writer::create(storage.create(&name)?, key, &name)?;
             writer.append(&link.encode_to_vec())?;
@@ -170,19 +169,53 @@ impl LogFiles {
         let mut dead = Vec::new();
         while let [oldest, _, ..] = &*log.segments {
             size -= oldest.end.len;
-            let keep = match oldest.highest > needed {
+            // What lies past the log's end has been taken back.
+            let highest = oldest.highest.min(log.outline.last);
+            let keep = match highest > needed {
                 true => self.settings.pinned_bytes,
+                false if oldest.number <= self.last_stale => 0,
                 false => self.settings.retained_bytes,
             };
-            if oldest.highest > synced || size < keep as u64 {
+            if highest > synced || size < keep as u64 {
                 break;
             }
-            log.outline.trim(oldest.highest);
+            log.outline.trim(highest);
             dead.push(file_name(replica, log.segments.remove(0).number));
         }
         let base = log.outline.base;
         dead.iter().for_each(|name| self.remove(name));
         base
+    }
+
+    /// Goes on under `keys`, so that trimming takes the segments of an earlier key. Says whether
+    /// those are gone for good, with the logs of all other replicas.
+    fn rekey(&mut self, replica: ReplicaId, keys: &Keys) -> Result<bool, Error> {
+        let shelf = Shelf::new(self.shelf.storage.clone(), keys);
+        if shelf.key.expose() != self.shelf.key.expose() {
+            self.last_stale = self.last_number;
+            self.open = None;
+        }
+        self.shelf = shelf;
+        let Some(Log { outline, segments }) = self.logs.get(&replica) else { return Ok(false) };
+        let is_stale = |segment: &Segment| segment.number <= self.last_stale;
+        if segments.last().is_some_and(is_stale) {
+            // The new segment says where the log ends, as it may soon be the only one.
+            let end = outline.at(outline.last).map(|last| Append::new(last, &[]));
+            return self.write(outline.owner, end.as_ref()).map(|()| false);
+        }
+        if segments.first().is_none_or(is_stale) || self.logs.len() > 1 {
+            return Ok(false);
+        }
+        // A segment that stayed, or that a crash brought back, would make the log look damaged.
+        for (owner, numbers) in self.shelf.list()? {
+            let is_live =
+                |number| owner == replica && segments.iter().any(|it| it.number == number);
+            for number in numbers.into_iter().filter(|number| !is_live(*number)) {
+                self.shelf.storage.remove(&file_name(owner, number))?;
+            }
+        }
+        self.shelf.storage.sync_names()?;
+        Ok(true)
     }
 
     fn keep_only(&mut self, kept: ReplicaId) {

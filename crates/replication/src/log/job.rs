@@ -4,6 +4,7 @@ use raft::eraftpb::Entry;
 
 use super::outline::Outline;
 use super::record::{Append, Owner};
+use crate::keys::Keys;
 use crate::state::{Point, ReplicaId};
 
 /// Work for [`LogFiles::run`](super::LogFiles::run).
@@ -38,6 +39,8 @@ pub(crate) enum Job {
     },
     /// Removes the logs of all other replicas.
     KeepOnly(ReplicaId),
+    /// Takes these keys, and moves this replica's log towards the current one.
+    Rekey(ReplicaId, Keys),
     Seed(Seed),
 }
 
@@ -61,5 +64,7 @@ pub(crate) enum Done {
     /// The entries up to this index are gone.
     Trimmed(u64),
     KeptOnly(ReplicaId),
+    /// Whether no file is left that needs another key than the current one.
+    Rekeyed(Result<bool, hashchain::Error>),
     Seeded(Result<Vec<Entry>, hashchain::Error>),
 }

@@ -8,6 +8,7 @@ mod job;
 mod outline;
 mod record;
 mod segments;
+mod stopped;
 
 pub use self::files::LogFiles;
 pub(crate) use self::files::is_damage;
@@ -15,3 +16,4 @@ pub(crate) use self::job::{Done, Job, Seed};
 pub use self::job::{LogDone, LogJob};
 pub(crate) use self::outline::Outline;
 pub(crate) use self::record::{Append, Owner};
+pub use self::stopped::{is_log_file, verify_logs};

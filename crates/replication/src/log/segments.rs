@@ -1,6 +1,6 @@
 //! Reading a replica's segments: at a start to learn what they hold, and later to fetch entries.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
@@ -8,21 +8,25 @@ use std::sync::Arc;
 use authcrypto::Secret;
 use bytes::Bytes;
 use hashchain::{End, Error, Reader};
+use lsm::KeyFile;
 use lsm::storage::{ReadFile, Storage};
 use prost::Message;
 use raft::eraftpb::Entry;
 
 use super::outline::Outline;
-use super::record::{Append, Link, VERSION, file_name};
+use super::record::{Append, Link, VERSION, file_name, parse_name};
+use crate::keys::Keys;
 use crate::state::{ReplicaId, size_of_entry};
 
 const MISSING: Error = Error::Tampered { offset: 0, reason: "a part of the log is missing" };
 
-/// Where logs are kept, and their key. The key does not depend on the store's MANIFEST, so the logs
+/// Where logs are kept, and their keys. Those do not depend on the store's MANIFEST, so the logs
 /// can be read whatever has become of the store.
 pub(super) struct Shelf {
     pub storage: Arc<dyn Storage>,
     pub key: Secret,
+    /// During a key rotation, a segment may be under this key instead.
+    other_key: Option<Secret>,
 }
 
 /// One replica's log on disk.
@@ -41,6 +45,20 @@ pub(super) struct Segment {
 }
 
 impl Shelf {
+    pub fn new(storage: Arc<dyn Storage>, keys: &Keys) -> Self {
+        let derive = |key: &KeyFile| key.root().secret().derive("raft log", &[]);
+        Self { storage, key: derive(keys.current()), other_key: keys.other().map(derive) }
+    }
+
+    /// The numbers of each replica's files.
+    pub fn list(&self) -> io::Result<BTreeMap<ReplicaId, BTreeSet<u64>>> {
+        let mut numbers = BTreeMap::<_, BTreeSet<_>>::new();
+        for (replica, number) in self.storage.list()?.iter().filter_map(|it| parse_name(it)) {
+            numbers.entry(replica).or_default().insert(number);
+        }
+        Ok(numbers)
+    }
+
     /// Reads the log of `replica`, whose files have these `numbers`. Returns `None` if a crash
     /// came before its first record was synced.
     pub fn scan(&self, replica: ReplicaId, numbers: &BTreeSet<u64>) -> Result<Option<Log>, Error> {
@@ -141,11 +159,15 @@ impl Shelf {
         stop: Option<End>,
     ) -> Result<Option<(Link, Reader<Stream>)>, Error> {
         let name = file_name(replica, number);
-        let file = match self.storage.open(&name) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Err(MISSING),
-            file => file?,
+        let open = |key| match self.storage.open(&name) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(MISSING),
+            file => Reader::open(Stream { file: file?, position: 0 }, key, &name, stop),
         };
-        let mut reader = match Reader::open(Stream { file, position: 0 }, &self.key, &name, stop) {
+        let opened = match (open(&self.key), &self.other_key) {
+            (Err(Error::WrongKey), Some(other)) => open(other),
+            (opened, _) => opened,
+        };
+        let mut reader = match opened {
             // Any host can write that into a header. Only the version in the link is authentic.
             Err(Error::NewerFormat) => return Err(Error::BadHeader),
             reader => reader?,

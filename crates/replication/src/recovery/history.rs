@@ -4,7 +4,7 @@ use crate::disk::Disk;
 use crate::heartbeat;
 use crate::log::Outline;
 use crate::message::{History, Superseded};
-use crate::state::{Change, ReplicaId};
+use crate::state::{Change, Mismatch, ReplicaId};
 use crate::store::Prefix;
 
 /// The most complete history on `disk`, held to the owner's `heartbeats`, and the log that has
@@ -43,13 +43,18 @@ pub(crate) fn best_history<'a>(
             history.state = state;
         }
     }
+    let (own, earlier): (Vec<_>, Vec<_>) =
+        heartbeats.iter().partition(|token| heartbeat::is_cluster_heartbeat(token));
     let open = |token: &String| heartbeat::open(&prefix.key, token, &prefix.state.charter);
-    let points: Result<Vec<_>, _> = heartbeats.iter().map(open).collect();
+    let points: Result<Vec<_>, _> = own.into_iter().map(open).collect();
     let numbers = points.iter().flatten().map(|point| point.generation.number);
     history.expected_generation = numbers.max().unwrap_or(0);
     let check = |point| heartbeat::check(point, &history.state, history.last, prefix.rules);
     let verdict = points.and_then(|points| points.into_iter().try_for_each(check));
-    history.mismatch = verdict.err().map(i32::from);
+    let mismatches = earlier.iter().map(|token| prefix.check_earlier(token)).chain([verdict]);
+    // One that is no heartbeat of this cluster comes first, as no accepted loss passes over that.
+    let is_authentic = |it: &Mismatch| !matches!(it, Mismatch::Invalid | Mismatch::Foreign);
+    history.mismatch = mismatches.filter_map(Result::err).min_by_key(is_authentic).map(i32::from);
     Some((history, log))
 }
 
@@ -59,7 +64,6 @@ pub(crate) fn vouched_for(disk: &Disk, has_history: bool) -> Vec<ReplicaId> {
     let stored = disk.prefix().map(|prefix| (prefix.applied, prefix.state.generation().number));
     let is_accounted_for = |log: &Outline| match stored {
         _ if log.is_damaged => false,
-        _ if log.last == log.base => true,
         Some((applied, generation)) => {
             log.base <= applied || log.owner.generation.number < generation
         }

@@ -11,7 +11,7 @@ impl Replica {
             log::Done::Written(written) => self.persister.on_written(written, node, cx),
             log::Done::Fetched(entries) => self.persister.on_fetched(entries.ok(), node),
             log::Done::Trimmed(index) => node.raw.mut_store().trim(index),
-            log::Done::Scanned(_) | log::Done::KeptOnly(_) | log::Done::Seeded(_) => {}
+            _ => {}
         }
     }
 

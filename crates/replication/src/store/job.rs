@@ -5,6 +5,7 @@ use raft::eraftpb::Entry;
 
 use super::prefix::Prefix;
 use super::replica_store::Outcome;
+use crate::keys::Keys;
 use crate::state::{GroupState, Point, ReplicaId};
 
 /// Work for [`Store::run`](super::Store::run).
@@ -65,6 +66,8 @@ pub(crate) enum Job {
     },
     Apply(Vec<Entry>),
     Sync,
+    /// Takes these keys, and seals the store under the current one.
+    Rekey(Keys),
     /// Looks whether a read or the background work has found a fault.
     Check,
     /// Takes a snapshot for this replica, and keeps its tables until it is released.
@@ -91,6 +94,7 @@ pub(crate) enum Done {
         fault: Option<machine::Error>,
     },
     Synced(machine::Result<()>),
+    Rekeyed(machine::Result<()>),
     Checked,
     /// The snapshot's catalog. It is of the store as it is after this job.
     Exported(ReplicaId, machine::Result<Bytes>),

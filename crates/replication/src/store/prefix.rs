@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use authcrypto::MacKey;
+use lsm::{ErrorKind, Heartbeat};
 
 use crate::heartbeat;
 use crate::rules::Rules;
@@ -19,8 +20,12 @@ pub struct Prefix {
     pub(crate) applied: u64,
     pub(crate) position: u64,
     pub(crate) key: Arc<MacKey>,
+    /// Checks the heartbeats that the store issued before it was made a cluster.
+    pub(crate) earlier: Arc<HeartbeatCheck>,
     pub(crate) rules: Rules,
 }
+
+type HeartbeatCheck = dyn Fn(&Heartbeat) -> lsm::Result<()> + Send + Sync;
 
 impl Prefix {
     /// The last entry that the store has applied, wholly or in part.
@@ -55,7 +60,25 @@ impl Prefix {
     /// How it fails to. This member may only be behind, so a mismatch counts only for a prefix
     /// that was taken after a [read barrier](crate::Group::read).
     pub fn check(&self, heartbeat: &str) -> Result<(), Mismatch> {
+        if !heartbeat::is_cluster_heartbeat(heartbeat) {
+            return self.check_earlier(heartbeat);
+        }
         let point = heartbeat::open(&self.key, heartbeat, &self.state.charter)?;
         heartbeat::check(point, &self.state, self.applied, self.rules)
+    }
+
+    /// Checks a single store's heartbeat. Every prefix has all that the founder's store had.
+    pub(crate) fn check_earlier(&self, token: &str) -> Result<(), Mismatch> {
+        let heartbeat = token.parse().map_err(|_| Mismatch::Invalid)?;
+        let [store, founder] =
+            [token, &self.state.charter.founded_on].map(|it| it.split('-').nth(2));
+        (self.earlier)(&heartbeat).map_err(|error| match error.kind() {
+            _ if store != founder => Mismatch::Foreign,
+            ErrorKind::RolledBack => Mismatch::RolledBack,
+            ErrorKind::Forked => Mismatch::Forked,
+            ErrorKind::Restored => Mismatch::Restored,
+            ErrorKind::HeartbeatTooOld => Mismatch::TooOld,
+            _ => Mismatch::Invalid,
+        })
     }
 }

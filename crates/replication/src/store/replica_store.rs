@@ -87,11 +87,12 @@ impl ReplicaStore {
         let state: GroupState = read(&keyspace, STATE)?;
         let cursor: Cursor = read(&keyspace, CURSOR)?;
         let key = Arc::new(MacKey::new(&db.cluster_secret()));
+        let earlier = Arc::new(db.heartbeat_check());
         let machine = Arc::new(Machine::new(db));
         let position = machine.applied()?;
         let applied = cursor.index - u64::from(position < cursor.last_position);
-        let prefix =
-            Prefix { state: state.into(), begun: cursor.index, applied, position, key, rules };
+        let (state, begun) = (state.into(), cursor.index);
+        let prefix = Prefix { state, begun, applied, position, key, earlier, rules };
         Ok(Self { machine, prefix, keyspace, cursor, is_etcd_started: false })
     }
 

@@ -12,6 +12,7 @@ use raft::eraftpb::Entry;
 
 use super::job::{Contents, Done, Job, Place, StoreDone, StoreJob};
 use super::replica_store::ReplicaStore;
+use crate::keys::Keys;
 use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::state::{GroupState, Point, ReplicaId};
@@ -22,7 +23,7 @@ const NOT_OPEN: Error = Error::Unreadable("the member has no store open");
 /// group has given them out.
 pub struct Store {
     storage: Arc<dyn Storage>,
-    key: KeyFile,
+    keys: Keys,
     options: Options,
     rules: Rules,
     held: Held,
@@ -49,13 +50,13 @@ impl Store {
     /// The store in `storage`, if there is one. This does no I/O.
     pub fn new(
         storage: Arc<dyn Storage>,
-        key: KeyFile,
+        keys: impl Into<Keys>,
         options: Options,
         settings: &Settings,
     ) -> Self {
         Self {
             storage,
-            key,
+            keys: keys.into(),
             options: options.member(),
             rules: settings.rules,
             held: Held::Nothing(Contents::Unread),
@@ -77,6 +78,7 @@ impl Store {
             Job::Found { state, index } => Done::Founded(self.found(state, index)),
             Job::Apply(entries) => self.apply(&entries),
             Job::Sync => Done::Synced(self.member().and_then(|it| Ok(it.machine.db().sync()?))),
+            Job::Rekey(keys) => Done::Rekeyed(self.rekey(keys)),
             Job::Check => Done::Checked,
             Job::Export(to) => Done::Exported(to, self.export(to)),
             Job::Read(to, place) => Done::Read(to, place.clone(), self.read(to, &place)),
@@ -146,19 +148,41 @@ impl Store {
 
     fn open(&mut self, is_proven: bool) -> Result<()> {
         let _ = self.close();
-        let opened = Db::open_in(self.storage.clone(), &self.key, self.options.clone());
-        self.held = match opened.map_err(Error::from).and_then(|db| self.hold(db)) {
-            Ok(held) => held,
-            Err(error) => Held::Nothing(match error.kind() {
-                Some(ErrorKind::NotAStore | ErrorKind::Unfinished) => Contents::Empty,
-                Some(ErrorKind::Tampered) => Contents::Tampered(error.to_string()),
-                Some(ErrorKind::WrongKey) if is_proven => {
-                    Contents::Tampered("tampered: the MANIFEST is not under the logs' key".into())
-                }
-                _ => return Err(error),
-            }),
-        };
+        self.held =
+            match self.open_under_either_key().map_err(Error::from).and_then(|db| self.hold(db)) {
+                Ok(held) => held,
+                Err(error) => Held::Nothing(match error.kind() {
+                    Some(ErrorKind::NotAStore | ErrorKind::Unfinished) => Contents::Empty,
+                    Some(ErrorKind::Tampered) => Contents::Tampered(error.to_string()),
+                    Some(ErrorKind::WrongKey) if is_proven => Contents::Tampered(
+                        "tampered: the MANIFEST is not under the logs' key".into(),
+                    ),
+                    _ => return Err(error),
+                }),
+            };
         Ok(())
+    }
+
+    fn open_under_either_key(&self) -> lsm::Result<Db> {
+        let open = |key| Db::open_in(self.storage.clone(), key, self.options.clone());
+        let db = match (open(self.keys.current()), self.keys.other()) {
+            (Err(error), Some(other)) if error.kind() == ErrorKind::WrongKey => open(other)?,
+            (db, _) => return db,
+        };
+        // A full disk must not keep the member out. The rotation's next run tries again.
+        if let Err(cause) = seal_under(self.keys.current(), &db) {
+            db.lasting_health()?;
+            tracing::warn!(%cause, "cannot move the store to the current key");
+        }
+        Ok(db)
+    }
+
+    fn rekey(&mut self, keys: Keys) -> Result<()> {
+        self.keys = keys;
+        if let Some(import) = &mut self.import {
+            import.set_keys(self.keys.current(), self.keys.other());
+        }
+        Ok(seal_under(self.keys.current(), self.member()?.machine.db())?)
     }
 
     fn hold(&self, db: Db) -> Result<Held> {
@@ -170,7 +194,8 @@ impl Store {
 
     fn create(&mut self) -> Result<()> {
         if let Held::Nothing(_) = self.held {
-            let db = Db::create_in(self.storage.clone(), &self.key, self.options.clone())?;
+            let key = self.keys.current();
+            let db = Db::create_in(self.storage.clone(), key, self.options.clone())?;
             self.held = Held::single(db)?;
         }
         Ok(())
@@ -219,8 +244,11 @@ impl Store {
         &mut self,
         step: impl FnOnce(&mut Import) -> lsm::Result<()>,
     ) -> Result<Option<Place>> {
-        let import =
-            self.import.get_or_insert_with(|| Import::new(self.storage.clone(), &self.key));
+        let import = self.import.get_or_insert_with(|| {
+            let mut import = Import::new(self.storage.clone(), self.keys.current());
+            import.set_keys(self.keys.current(), self.keys.other());
+            import
+        });
         step(import)?;
         Ok(import.wanted())
     }
@@ -237,4 +265,8 @@ impl Store {
         self.held = Held::Member(store);
         Ok(())
     }
+}
+
+fn seal_under(key: &KeyFile, db: &Db) -> lsm::Result<()> {
+    if db.needs_rotation_to(key)? { db.rotate_key(key) } else { Ok(()) }
 }

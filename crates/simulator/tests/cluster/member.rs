@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use lsm::testing::Task;
-use lsm::{Options, RootKey};
+use lsm::{KeyFile, Options, RootKey};
 use machine::Machine;
 use replication::{
-    Group, LogDone, LogFiles, LogJob, Rules, Settings, Store, StoreDone, StoreJob, Tenure,
+    Group, Keys, LogDone, LogFiles, LogJob, Rules, Settings, Store, StoreDone, StoreJob, Tenure,
 };
 use simulator::{Disk, Fault, Files, MARKER, Platform};
 
@@ -22,6 +22,8 @@ pub struct Member {
     pub disk: Disk,
     pub settings: Settings,
     pub options: Options,
+    /// What its next process is started with.
+    pub keys: Keys,
     pub process: Option<Process>,
     /// It rises with each start, so that the events of a dead process reach no later one.
     pub life: u64,
@@ -57,6 +59,19 @@ pub fn root_key() -> RootKey {
     RootKey::from_bytes(std::array::from_fn(|at| MARKER.as_bytes()[at % MARKER.len()]))
 }
 
+/// The key that a rotation moves to.
+pub fn new_key() -> KeyFile {
+    let mut bytes = *root_key().secret().expose();
+    bytes[31] ^= 1;
+    KeyFile::from(&RootKey::from_bytes(bytes))
+}
+
+/// Both keys, of which either is the current one.
+pub fn both_keys(is_new_current: bool) -> Keys {
+    let (old, new) = (KeyFile::from(&root_key()), new_key());
+    if is_new_current { Keys::new(new, Some(old)) } else { Keys::new(old, Some(new)) }
+}
+
 impl Member {
     /// A machine with an empty disk. Its sizes are tiny and its own, so that a few writes reach
     /// every limit, and no two members reach them together.
@@ -76,17 +91,18 @@ impl Member {
             .table_size(2 << 10 << rng.usize(..4));
         let platform = [Platform::Posix, Platform::Gramine][rng.usize(..2)];
         let disk = Disk::new(platform, rng.u64(..), Files::new());
-        Self { address, platform, disk, settings, options, process: None, life: 0 }
+        let keys = Keys::from(&root_key());
+        Self { address, platform, disk, settings, options, keys, process: None, life: 0 }
     }
 
     pub fn start(&mut self, tick: u64) {
         assert!(self.process.is_none());
         let storage = Arc::new(self.disk.clone());
-        let (key, settings) = (root_key(), self.settings.clone());
+        let (keys, settings) = (self.keys.clone(), self.settings.clone());
         self.life += 1;
         self.process = Some(Process {
-            log: Worker::new(LogFiles::new(storage.clone(), &key, settings.clone())),
-            store: Worker::new(Store::new(storage, (&key).into(), self.options.clone(), &settings)),
+            log: Worker::new(LogFiles::new(storage.clone(), keys.clone(), settings.clone())),
+            store: Worker::new(Store::new(storage, keys, self.options.clone(), &settings)),
             group: Group::new(0, settings).unwrap(),
             tick,
             is_clock_stopped: false,
@@ -127,16 +143,18 @@ impl Member {
     /// Whether its store is under another key, and no log that is whole says that this is tampering.
     pub fn has_only_anothers_files(&self) -> bool {
         let Some(status) = self.group().map(Group::status) else { return false };
-        let key = root_key().secret().derive("raft log", &[]);
-        // A file that ends before its first record shows nothing.
-        let has_log = || {
-            self.disk.files().iter().any(|(name, bytes)| {
-                let reader = hashchain::Reader::open(&bytes[..], &key, name, None);
-                reader.is_ok_and(|mut reader| matches!(reader.next_record(), Ok(Some(_))))
-            })
-        };
+        let has_log = || self.has_log_under(&root_key()) || self.has_log_under(new_key().root());
         status.disk_fault.is_some_and(|fault| fault.kind() == Some(lsm::ErrorKind::WrongKey))
             && (!has_log() || status.finding.is_some())
+    }
+
+    /// A file that ends before its first record does not count.
+    pub fn has_log_under(&self, key: &RootKey) -> bool {
+        let key = key.secret().derive("raft log", &[]);
+        self.disk.files().iter().any(|(name, bytes)| {
+            let reader = hashchain::Reader::open(&bytes[..], &key, name, None);
+            reader.is_ok_and(|mut reader| matches!(reader.next_record(), Ok(Some(_))))
+        })
     }
 
     pub fn tenure(&self) -> Option<Tenure> {

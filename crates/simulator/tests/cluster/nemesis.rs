@@ -157,6 +157,7 @@ impl Nemesis {
             world.kill(target, false);
             let files = world.members[member].disk.files();
             world.members[target].set_files(files, &mut world.rng);
+            world.members[target].keys = world.members[member].keys.clone();
             world.start(target);
         }
         world.trace(format_args!("{address} leads to {target}"));

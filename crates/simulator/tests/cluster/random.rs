@@ -9,7 +9,7 @@ use replication::{Error, Mismatch, Refusal, Rule};
 use simulator::Files;
 
 use crate::clients::Clients;
-use crate::member::{Member, MemberId};
+use crate::member::{Member, MemberId, both_keys};
 use crate::nemesis::{Disks, Nemesis};
 use crate::network::LONGEST_DELAY;
 use crate::owner::{HEALING_TICKS, address};
@@ -20,7 +20,7 @@ use crate::{audit, data, seeds};
 const FOUNDERS: usize = 3;
 
 /// Each of these shows in the log of some run, or the runs would test less than they claim.
-const EVENTS: [&str; 9] = [
+const EVENTS: [&str; 10] = [
     "taking a snapshot",
     "wiped: ",
     "rolled back: ",
@@ -30,6 +30,7 @@ const EVENTS: [&str; 9] = [
     "its store has failed",
     "it is no longer a member",
     "the owner is beginning a new generation",
+    "the store has a new root key",
 ];
 
 struct Run {
@@ -117,6 +118,9 @@ mutations! {
 fn run(seed: u64, broken: Option<Rule>) -> Run {
     let machines = [3, 3, 4, 5][seed as usize / 6 % 4];
     let mut world = World::with_machines(seed, broken, machines);
+    if seed % 5 == 4 {
+        world.members.iter_mut().for_each(|member| member.keys = both_keys(false));
+    }
     let founded = world.rng.usize(FOUNDERS..=machines);
     world.init(founded);
     (founded..machines).for_each(|member| world.start(member));
@@ -177,6 +181,12 @@ impl Run {
             3..5 if is_spare => self.asked.push(world.ask(member, |group| group.remove(&other))),
             5..7 if !self.spares_majority => nemesis.black_out(world),
             7..20 if may_recover => self.asked.push(world.begin_recovery(member, None, false)),
+            20..35 if world.members[member].keys.other().is_some() => {
+                // A process may be started with the keys in either order, whatever its files have.
+                world.members[member].keys = both_keys(world.rng.bool());
+                let keys = both_keys(world.rng.bool());
+                self.asked.push(world.ask(member, |group| group.set_keys(keys)));
+            }
             _ => {}
         }
     }

@@ -24,6 +24,8 @@ use crate::{Db, Error, ErrorKind, KeyFile, Options, Result};
 pub struct Import {
     directory: Directory,
     key: KeyFile,
+    /// During a key rotation, the source may have this key instead.
+    other_key: Option<KeyFile>,
     transfer: Option<Transfer>,
 }
 
@@ -48,7 +50,18 @@ struct Partial {
 impl Import {
     /// Prepares an import into `storage`. It does no I/O.
     pub fn new(storage: Arc<dyn Storage>, key: &KeyFile) -> Self {
-        Self { directory: Directory::new(storage), key: key.clone(), transfer: None }
+        Self {
+            directory: Directory::new(storage),
+            key: key.clone(),
+            other_key: None,
+            transfer: None,
+        }
+    }
+
+    /// From now on, takes catalogs under either key, and seals the new store under `key`.
+    pub fn set_keys(&mut self, key: &KeyFile, other_key: Option<&KeyFile>) {
+        self.key = key.clone();
+        self.other_key = other_key.cloned();
     }
 
     /// Makes the snapshot with this `catalog` the one to import. Of an earlier offer's tables, it
@@ -84,7 +97,11 @@ impl Import {
     }
 
     fn authenticate(&self, catalog: &[u8]) -> Result<State> {
-        let source = catalog::open(catalog, "the snapshot's catalog", self.key.root())?;
+        let open = |key: &KeyFile| catalog::open(catalog, "the snapshot's catalog", key.root());
+        let source = match (open(&self.key), &self.other_key) {
+            (Err(error), Some(other)) if error.kind() == ErrorKind::WrongKey => open(other),
+            (source, _) => source,
+        }?;
         if !source.is_member {
             return Err(Error::invalid("the snapshot is not from a cluster's member"));
         }

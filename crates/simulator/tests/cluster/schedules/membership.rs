@@ -13,7 +13,7 @@ use crate::world::{TICK, World};
 use crate::{data, seeds};
 
 /// Makes a single server's store with the write in it, and returns its heartbeat.
-fn create_store(world: &World, member: MemberId) -> lsm::Heartbeat {
+pub(super) fn create_store(world: &World, member: MemberId) -> lsm::Heartbeat {
     let disk = Arc::new(world.members[member].disk.clone());
     let db = Db::create_in(disk, &root_key(), Options::default().manual_background()).unwrap();
     db.put(data::key(0), data::encode(&[W]).unwrap()).unwrap();

@@ -3,6 +3,7 @@
 
 mod commands;
 mod healing;
+mod keys;
 mod membership;
 mod reads;
 mod recovery;

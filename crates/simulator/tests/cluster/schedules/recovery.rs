@@ -1,9 +1,14 @@
 //! The owner's recovery of a cluster that has lost its majority.
 
+use std::sync::Arc;
+
+use lsm::{Db, Options};
 use replication::{Error, Finding, Mismatch, Refusal, Rule};
 use simulator::{Fault, Files};
 
+use super::membership::create_store;
 use super::{A, ALL, B, C, holds, holds_only_with};
+use crate::member::root_key;
 use crate::owner::address;
 use crate::world::World;
 use crate::{audit, data, seeds};
@@ -328,5 +333,31 @@ fn a_recovery_names_the_member_whose_budget_is_too_small() {
         world.members[A].settings.most_operations = 1;
         world.black_out(&ALL);
         assert_eq!(refusal(world.recover(B, None, false)), Refusal::SmallBudget(address(A)));
+    });
+}
+
+#[test]
+fn a_recovery_takes_the_heartbeats_that_the_store_gave_before_it_was_a_cluster() {
+    holds(|world| {
+        let [earlier, foreign] = [A, 4].map(|member| create_store(world, member).to_string());
+        let copy = world.files(A);
+        world.members[3].set_files(copy, &mut world.rng);
+        let disk = Arc::new(world.members[3].disk.clone());
+        let fork = Db::open_in(disk, &root_key(), Options::default().manual_background()).unwrap();
+        let forked = fork.put("k", "v").and_then(|_| fork.heartbeat()).unwrap().to_string();
+        world.init(3);
+        world.black_out(&ALL);
+
+        let mistyped = earlier.replacen("-1-", "-2-", 1);
+        for (heartbeat, accepts_loss, mismatch) in [
+            (&foreign, true, Mismatch::Foreign),
+            (&mistyped, true, Mismatch::Invalid),
+            (&forked, false, Mismatch::Forked),
+        ] {
+            let refused = refusal(world.recover(B, Some(heartbeat), accepts_loss));
+            assert_eq!(refused, Refusal::Heartbeat(mismatch));
+        }
+        assert!(!world.recover(B, Some(&earlier), false).unwrap());
+        assert_eq!(world.status(C).prefix.unwrap().check(&earlier), Ok(()));
     });
 }
