@@ -164,8 +164,18 @@ impl Error {
         Self::invalid("the last key rotation did not finish; run that again first")
     }
 
+    pub(crate) fn member(label: &str) -> Self {
+        Self::invalid(format!(
+            "{label} belongs to a cluster's member; serve it with --peer-listen and use it through \
+             --endpoint, or back it up and restore that as a store of its own"
+        ))
+    }
+
     pub(crate) fn witnessed_member() -> Self {
-        Self::invalid("a store cannot both have witnesses and belong to a cluster's member")
+        Self::invalid(
+            "a cluster's member cannot have witnesses; `witness set --none` takes a store from \
+             its witnesses, and writes a key file without them",
+        )
     }
 
     /// Whether this says that an intact store is not the one that a heartbeat came from.

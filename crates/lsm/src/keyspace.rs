@@ -66,6 +66,11 @@ pub(crate) fn is_bookkeeping(key: &[u8]) -> bool {
     rest.is_some_and(|rest| rest.starts_with(REQUEST_PREFIX) || rest == LOG_POSITION)
 }
 
+/// Reads the value of [`LOG_POSITION`].
+pub(crate) fn decode_log_position(stored: Vec<u8>) -> Result<u64> {
+    stored.try_into().map(u64::from_be_bytes).map_err(|_| Error::newer_format("the log position"))
+}
+
 /// The key in the system keyspace under which the keyspace `name` is listed.
 pub(crate) fn catalog_key(name: &str) -> Result<String> {
     check_name("a keyspace", name).map(|()| format!("{NAME_PREFIX}{name}"))

@@ -10,7 +10,7 @@ use std::ops::Bound;
 
 use super::transact::{compare_and_swap, resolve_request, write_once};
 use super::{Batch, Db, Keyspace, Swap, Transaction};
-use crate::keyspace::LOG_POSITION;
+use crate::keyspace::{LOG_POSITION, decode_log_position};
 use crate::transaction::{Written, locks_as_deletes};
 use crate::{Committed, Durability, Error, Position, Result, TransactionOptions};
 
@@ -32,9 +32,7 @@ impl Db {
     /// The last position that a [`Committer`] has stored, or 0.
     #[doc(hidden)]
     pub fn log_position(&self) -> Result<u64> {
-        let Some(stored) = self.catalog.system.get(LOG_POSITION)? else { return Ok(0) };
-        let stored = stored.try_into().map_err(|_| Error::newer_format("the log position"))?;
-        Ok(u64::from_be_bytes(stored))
+        self.catalog.system.get(LOG_POSITION)?.map_or(Ok(0), decode_log_position)
     }
 
     /// The engine's own records, so that a test can compare them.

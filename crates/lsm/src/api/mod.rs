@@ -8,6 +8,7 @@ mod db;
 mod db_backup;
 mod iter;
 mod keyspace;
+mod leave;
 mod member;
 mod prepared;
 mod proposal;

@@ -67,6 +67,13 @@ impl KeyFile {
         Self { witnesses: Some(witnesses), ..self }
     }
 
+    /// The same key, for a store that has left its witnesses. No part of the stable API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_witnesses(self) -> Self {
+        Self { witnesses: None, ..self }
+    }
+
     /// Gives this root key the store id and the witnesses of `old`, so that it can be passed to
     /// [`rotate_key`](crate::Db::rotate_key).
     ///

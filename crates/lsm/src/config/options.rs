@@ -24,6 +24,8 @@ pub(crate) enum Intent {
     AcceptLoss(Heartbeat),
     /// A restore has just written the store, and has accepted the loss of this heartbeat.
     Restored(Heartbeat),
+    /// The open retires the register, and the MANIFEST then names none. The store is closed next.
+    Leave,
 }
 
 /// Settings for [`Db::create`](crate::Db::create) and [`Db::open`](crate::Db::open).

@@ -12,10 +12,12 @@ use std::collections::BTreeSet;
 
 use super::Engine;
 use crate::config::{Config, Intent, Witnesses};
+use crate::freshness::NO_REGISTER;
 use crate::key::Sequence;
 use crate::recovery::{self, Admitted, Found, Replay};
 use crate::storage::{Directory, FileName};
 use crate::version::LogMeta;
+use crate::witness::Claim;
 use crate::{Error, KeyFile, Options, Result};
 
 impl Engine {
@@ -73,8 +75,16 @@ impl Engine {
             Some(claim) => claim.blame(error),
             None => error,
         })?;
-        if let Some(claim) = claim {
-            engine.publisher.start(claim, retiring, last)?;
+        match claim {
+            Some(claim) if matches!(intent, Intent::Leave) => {
+                // The registers are retired first, so that the store never opens with and without.
+                let heartbeat = engine.freshness.issue(last)?;
+                let retire = |it: &Claim| it.publish(heartbeat.clone(), Some(NO_REGISTER));
+                retiring.iter().chain([&claim]).try_for_each(retire)?;
+                engine.tree.drop_register();
+            }
+            Some(claim) => engine.publisher.start(claim, retiring, last)?,
+            None => {}
         }
         if !engine.config.read_only {
             engine.clean_up(&files)?;

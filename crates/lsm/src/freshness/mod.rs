@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 pub(crate) use self::epoch::{Epoch, StoreId};
 pub use self::heartbeat::Heartbeat;
 pub(crate) use self::lineage::Lineage;
-pub(crate) use self::published::{Published, RegisterId};
+pub(crate) use self::published::{NO_REGISTER, Published, RegisterId};
 use crate::key::Sequence;
 use crate::{Error, ErrorKind, Result};
 

@@ -6,6 +6,9 @@ use crate::{Error, ErrorKind};
 /// Names a store's register at its witnesses.
 pub(crate) type RegisterId = [u8; 16];
 
+/// The successor of a register whose store has gone on without witnesses.
+pub(crate) const NO_REGISTER: RegisterId = [0; 16];
+
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Published {
     pub(crate) term: u64,

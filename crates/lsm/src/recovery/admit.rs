@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::assembly;
 use super::inspect::{Found, inspect};
 use crate::config::{Intent, Witnesses};
-use crate::freshness::{Epoch, Published};
+use crate::freshness::{Epoch, NO_REGISTER, Published};
 use crate::storage::Directory;
 use crate::version::State;
 use crate::witness::{Claim, ClaimOutcome, Quorum};
@@ -174,7 +174,10 @@ impl Opener<'_> {
     /// witnesses require.
     fn check(&self, intent: &Intent, published: &[Published]) -> Result<Found> {
         let register = self.key.witnesses().map(Witnesses::id);
-        published.iter().try_for_each(|it| it.check_not_moved(register))?;
+        let has_left = |it: &&Published| it.successor == Some(NO_REGISTER);
+        let is_leaving = matches!(intent, Intent::Leave);
+        let mut binding = published.iter().filter(|it| !(is_leaving && has_left(it)));
+        binding.try_for_each(|it| it.check_not_moved(register))?;
         // Only the owner's explicit intent waives the check against the witnesses. That intent is
         // never read from the files, or what a failed attempt has left behind would pass at a later
         // open.
@@ -206,10 +209,7 @@ impl Opener<'_> {
             return Err(Error::new(ErrorKind::Forked, message));
         }
         if state.is_member && !self.options.is_member {
-            return Err(Error::invalid(format!(
-                "{label} belongs to a cluster's member; use it through the cluster, or restore a \
-                 backup of it as a store of its own"
-            )));
+            return Err(Error::member(label));
         }
         if state.is_member && self.key.witnesses().is_some() {
             return Err(Error::witnessed_member());

@@ -51,6 +51,11 @@ impl TableFile {
         self.handle.with(0, &self.shared.open_files, open, |file| read(&file.0))
     }
 
+    /// The hash with which `key` is looked up in this table.
+    pub(crate) fn hash(&self, key: &[u8]) -> u64 {
+        self.shared.hash(key)
+    }
+
     /// Reads sealed bytes, as the host has them.
     pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.with_file(|file| file.read_exact_at(offset, buffer))

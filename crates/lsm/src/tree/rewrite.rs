@@ -120,6 +120,11 @@ impl Tree {
         self.health.check_writable()
     }
 
+    /// Has the next MANIFEST name no register. The one that this names is retired.
+    pub(crate) fn drop_register(&self) {
+        self.manifest.lock().state.register = None;
+    }
+
     /// Gives an empty store its `tables` and `lineage` in one step, and has it go on from `last`.
     /// Readers are not shown the tables, so the store must be closed next. The caller holds the
     /// log.

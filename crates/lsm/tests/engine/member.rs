@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lsm::backup::{Backups, Restore};
 use lsm::storage::LocalStorage;
-use lsm::{Db, ErrorKind, Import, KeyFile, RootKey};
+use lsm::{Batch, Db, Durability, ErrorKind, Import, KeyFile, RootKey};
 
 use crate::support::{Dir, key, kind, tiny};
 
@@ -69,19 +69,37 @@ fn the_flag_cannot_be_cut_off_a_store_that_shows_later_writes() {
 }
 
 #[test]
-fn a_restore_and_a_salvage_give_an_ordinary_store() {
-    let (dir, db) = member();
-    let [place, restored, salvaged] = [Dir::new(), Dir::new(), Dir::new()];
+fn a_restore_gives_an_ordinary_store_that_is_past_the_log_position() {
+    let (_dir, db) = member();
+    // No clock takes a sequence number this far.
+    let position = 3 << 60;
+    for position in [7, position] {
+        db.committer(Durability::Buffered, Some(position)).write(Batch::new()).unwrap();
+        db.flush().unwrap();
+    }
+    let place = Dir::new();
     let backups = Backups::new(storage(&place));
     db.back_up(&backups, |_| {}).unwrap();
-    db.close().unwrap();
-    backups.restore(storage(&restored), &key(), tiny(), Restore::default(), |_| {}).unwrap();
-    let found = lsm::salvage::assess(storage(&dir), &key(), tiny(), |_| {}).unwrap();
-    found.salvage_into(storage(&salvaged), &key(), tiny()).unwrap();
-    for dir in [restored, salvaged] {
+    for restore in [Restore::default(), Restore::default().as_new_store()] {
+        let dir = Dir::new();
+        backups.restore(storage(&dir), &key(), tiny(), restore, |_| {}).unwrap();
         let db = dir.open(tiny()).unwrap();
         assert!(!db.is_member() && db.get("k").unwrap().is_some());
+        assert!(db.stats().restored_at > position && db.stats().sequence > position);
     }
+}
+
+#[test]
+fn a_members_store_is_neither_restored_over_nor_salvaged() {
+    let (dir, db) = member();
+    let place = Dir::new();
+    let backups = Backups::new(storage(&place));
+    db.back_up(&backups, |_| {}).and_then(|_| db.close()).unwrap();
+    let before = dir.files();
+    let over = backups.restore(storage(&dir), &key(), tiny(), Restore::default().replace(), |_| {});
+    let salvage = lsm::salvage::assess(storage(&dir), &key(), tiny(), |_| {});
+    assert_eq!([kind(over), kind(salvage)], [Some(ErrorKind::InvalidInput); 2]);
+    assert!(dir.files() == before);
 }
 
 #[test]

@@ -7,6 +7,9 @@ use std::sync::Arc;
 
 use super::{Backups, CHUNK};
 use crate::freshness::{Epoch, Lineage};
+use crate::key::{KeyspaceId, MAX_SEQUENCE};
+use crate::keyspace::{LOG_POSITION, decode_log_position};
+use crate::lookup::Lookup;
 use crate::recovery::assembly::{self, Assembly};
 use crate::recovery::newest_manifest;
 use crate::storage::{Directory, FileKind, FileName, Listing, Storage, manifest_names};
@@ -97,6 +100,7 @@ impl Backups {
         let term = check_witnesses(&backup, &key, &options, &restore)?;
         let listing = directory.list()?;
         let last = check_target(&directory, &listing, &key, &options, &restore)?;
+        let last = last.max(self.log_position(&backup)?);
         let known_epoch = term.max(backup.lineage.current.number);
         let mut assembly =
             Assembly::begin(&directory, &listing, &key, FileKind::Restoring, known_epoch)?;
@@ -121,6 +125,22 @@ impl Backups {
         assembly.finish(&key, &state)?;
         drop(lock);
         Db::open_assembled(target, &key, options, &state, restore.lost)
+    }
+
+    /// The position that a member's backup is at, or 0. Once a cluster has accepted a loss, its
+    /// positions and etcd's revisions are far above its members' sequence numbers.
+    fn log_position(&self, backup: &State) -> Result<u64> {
+        let key = KeyspaceId::SYSTEM.key(LOG_POSITION);
+        let metas = backup.tables.values().map(|(_, meta)| meta);
+        let mut highest = 0;
+        for meta in metas.filter(|meta| backup.is_member && meta.range.contains(&key)) {
+            let table = self.table(backup, meta)?;
+            let lookup = Lookup { key: &key, hash: table.hash(&key), at: MAX_SEQUENCE };
+            if let Some(found) = table.get(&lookup)? {
+                highest = highest.max(decode_log_position(found.value)?);
+            }
+        }
+        Ok(highest)
     }
 }
 
@@ -218,6 +238,11 @@ fn check_target(
     let (there, retiring) =
         match newest_manifest(directory, key, &mut manifest_names(&listing.files)) {
             Ok(Some(manifest)) if is_earlier_attempt(&manifest.state)? => (None, None),
+            Ok(Some(manifest)) if manifest.state.is_member => {
+                return Err(Error::invalid(format!(
+                    "{label} belongs to a cluster's member; restore into an empty directory"
+                )));
+            }
             Ok(Some(manifest)) => (Some(manifest.state.flushed), manifest.state.retiring.clone()),
             Ok(None) => (None, None),
             Err(error) if error.kind() == ErrorKind::Tampered => (Some(0), None),
@@ -237,8 +262,8 @@ fn check_target(
     Ok(there.unwrap_or(0))
 }
 
-/// Builds the restored store's state, without its tables. `last` is the last sequence number of the
-/// store that is replaced.
+/// Builds the restored store's state, without its tables. Its sequence numbers jump past `last`
+/// too.
 fn restored_state(
     backup: &State,
     key: &KeyFile,

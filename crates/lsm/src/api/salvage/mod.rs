@@ -76,6 +76,12 @@ pub fn assess(
     let register = manifest.state.register;
     let is_rotating = manifest.state.retiring.is_some();
     manifest.check_store(&key)?;
+    if manifest.state.is_member {
+        return Err(Error::invalid(format!(
+            "{} belongs to a cluster's member; start it, and it is healed from the others",
+            directory.label
+        )));
+    }
     let lost_tail = manifest.check_no_newer_log(&files).err();
     let engine = Engine::new(directory, manifest, options.resolve(false)?)?;
 

@@ -1,5 +1,7 @@
 //! What the owner does with witnesses, each with a crash at every step, and what is refused.
 
+use std::sync::Arc;
+
 use lsm::ErrorKind::{self, *};
 use lsm::testing::Task;
 use lsm::witness::Reading;
@@ -84,6 +86,36 @@ fn enrolling_and_replacing_witnesses_survive_a_crash_and_never_leave_two_keys_wo
             died
         });
     }
+}
+
+#[test]
+fn leaving_the_witnesses_survives_a_crash_and_leaves_no_old_copy_working() {
+    sweep_process_calls(|seed, calls| {
+        let (mut site, old) = Site::with_history(seed, key_with("abc", 0));
+        let (key, plain) = (site.key.clone(), site.key.clone().without_witnesses());
+        let leave = |opener: &Opener| {
+            Db::leave_witnesses(Arc::new(opener.process.clone()), &key, opener.options.clone())?;
+            opener.open(&plain)
+        };
+        let before = site.disk.files();
+        site.disk.replace(old.clone());
+        assert_eq!(kind(leave(&site.opener())), Some(RolledBack));
+        site.disk.replace(before.clone());
+
+        let died = site.crash_in(calls, leave);
+        if site.opener().open(&plain).is_ok() {
+            assert!(site.survey().retired);
+        }
+        assert_eq!(value(leave(&site.opener())), "new");
+        assert_eq!(kind(site.open()), Some(WrongKey));
+        for copy in [before, old] {
+            site.disk.replace(copy);
+            assert_eq!(kind(site.open()), Some(WrongKey));
+            assert_eq!(kind(site.opener().open(&plain)), Some(WrongKey));
+            assert_eq!(kind(leave(&site.opener())), Some(RolledBack));
+        }
+        died
+    });
 }
 
 #[test]
