@@ -92,18 +92,21 @@ impl Proxy {
         client.write_all(b"HTTP/1.1 503 Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
     }
 
-    /// SeaweedFS now and then fails a request of its own accord. The store here makes no second try,
-    /// so the proxy does, and only its rule causes outages.
+    /// SeaweedFS now and then fails a request of its own accord, or never ends its reply. The store
+    /// here makes no second try, so the proxy does, and only its rule causes outages.
     fn send(&self, request: &[u8]) -> io::Result<Vec<u8>> {
         let start = Instant::now();
         loop {
             let mut server = TcpStream::connect(&self.address)?;
             let mut reply = Vec::new();
+            server.set_read_timeout(Some(Duration::from_secs(4)))?;
             server.write_all(request)?;
-            server.read_to_end(&mut reply)?;
-            if !reply.starts_with(b"HTTP/1.1 500") || start.elapsed() > Duration::from_secs(20) {
-                return Ok(reply);
+            let ended = server.read_to_end(&mut reply);
+            let is_sound = ended.is_ok() && !reply.starts_with(b"HTTP/1.1 500");
+            if is_sound || start.elapsed() > Duration::from_secs(25) {
+                return ended.map(|_| reply);
             }
+            eprintln!("trying again after {ended:?}: {}", String::from_utf8_lossy(&reply));
             thread::sleep(Duration::from_millis(100));
         }
     }
