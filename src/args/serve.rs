@@ -14,6 +14,12 @@ pub struct ServeArgs {
     /// The IP address and port to listen on; port 0 takes a free one
     #[arg(long, value_name = "ADDR", value_parser = parse::address)]
     pub listen: SocketAddr,
+    /// Be a cluster's member, and listen for the others here
+    #[arg(long, value_name = "ADDR", value_parser = parse::address)]
+    pub peer_listen: Option<SocketAddr>,
+    /// Where they reach it, if not at --peer-listen
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse::host_and_port, requires = "peer_listen")]
+    pub peer_address: Option<String>,
     /// Start with no key and no certificate, and wait for `sealstone unseal`
     #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression", "etcd_api"])]
     pub sealed: bool,

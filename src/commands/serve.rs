@@ -2,12 +2,12 @@
 
 use enclave::{Listening, Sealed};
 use lsm::Db;
-use server::{Server, Transport};
+use server::{MemberServer, MemberStore, Server, Transport};
 
 use crate::args::tls::TlsArgs;
 use crate::args::{ServeArgs, StoreArgs};
 use crate::failure::{Failure, Result};
-use crate::store::{Access, local};
+use crate::store::{Access, Location, local};
 use crate::{files, output};
 
 pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
@@ -22,18 +22,48 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     }
     let server = Server::bind(args.listen).map_err(Failure::other_error)?;
     let listening = Listening::new(server.etcd_api(args.etcd.settings()), args.metrics_listen)?;
+    if let Some(address) = args.peer_listen {
+        return serve_member(listening.for_peers(address, args.peer_address.clone())?, store, args);
+    }
     if args.sealed {
         return Ok(listening.serve_sealed(sealed(store, args)?)?);
     }
     let transport = transport(&store.tls, args)?;
     let db = open(store, args)?;
+    let greeting = listening.greeting(note_protection(args));
+    Ok(listening.serve(db, transport, &greeting)?)
+}
+
+fn serve_member(
+    listening: Listening<MemberServer>,
+    store: &StoreArgs,
+    args: &ServeArgs,
+) -> Result<()> {
+    if args.sealed {
+        return Ok(listening.serve_sealed(sealed(store, args)?)?);
+    }
+    if store.expect.is_some() {
+        return Err(Failure::usage(
+            "a member that is behind is healed, and not refused; give --expect to `cluster init`, \
+             to `cluster recover` and to clients",
+        ));
+    }
+    let transport = transport(&store.tls, args)?;
+    let Location { storage, key, options } = local::new_location(store)?;
+    let options = args.creation.apply(options);
+    options.budget()?;
+    let greeting = listening.greeting(note_protection(args));
+    Ok(listening.serve(MemberStore { storage, key, options }, transport, &greeting)?)
+}
+
+/// Warns if the port is open to anyone, and returns the scheme of its URL.
+fn note_protection(args: &ServeArgs) -> &'static str {
     if args.insecure_no_tls {
         output::note("No TLS: anyone who reaches the port can read and change everything.");
     } else if args.client_ca.is_none() {
         output::note("No --client-ca: anyone who reaches the port can read and change everything.");
     }
-    let greeting = listening.greeting(if args.insecure_no_tls { "http" } else { "https" });
-    Ok(listening.serve(db, transport, &greeting)?)
+    if args.insecure_no_tls { "http" } else { "https" }
 }
 
 fn sealed(store: &StoreArgs, args: &ServeArgs) -> Result<Sealed> {

@@ -7,6 +7,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use machine::Principal;
+use machine::command::{self, Command};
 use machine::etcd::{Action, Outcome, State};
 
 use crate::error::Result;
@@ -24,14 +26,26 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the chores need of their backend.
 pub(crate) trait Proposer {
+    /// How many commands it should be given together.
+    const AT_ONCE: usize = 1;
+
     /// Has one of the server's own commands applied. It need not be durable yet.
     fn propose(&mut self, action: Action) -> Result<Outcome>;
+
+    /// Does the same for several, which may be applied in any order.
+    fn propose_all(&mut self, actions: impl Iterator<Item = Action>) -> Vec<Result<Outcome>> {
+        actions.map(|action| self.propose(action)).collect()
+    }
 
     /// Returns once all commands that have been applied are published.
     fn publish(&mut self) -> Result<()>;
 
     /// Does the same, and lets go of the published snapshot even if nothing has changed.
     fn refresh(&mut self) -> Result<()>;
+}
+
+pub(crate) fn own_command(action: Action) -> Command {
+    Command::new(Principal::Owner, command::Action::Etcd(action.into()))
 }
 
 pub(crate) struct Chores {
@@ -89,29 +103,31 @@ impl Chores {
         let has_expired = self.expire_leases(proposer);
         let has_history = !state.is_clean && self.clean(proposer);
         if self.report("publishing", proposer.publish()).is_some() {
-            let has_leases = has_expired && self.feed.leases().first_due().is_some();
+            let has_leases = has_expired && !self.feed.leases().due(1).is_empty();
             self.has_more = has_history || has_leases;
         }
     }
 
     /// Says whether it has deleted anything.
-    fn expire_leases(&mut self, proposer: &mut impl Proposer) -> bool {
+    fn expire_leases<P: Proposer>(&mut self, proposer: &mut P) -> bool {
         let start = Instant::now();
         let mut has_progressed = false;
-        for _ in 0..MAX_EXPIRED {
-            let Some(due) = self.feed.leases().first_due() else { break };
-            let expired = proposer.propose(Action::ExpireLease(due));
-            let outcome = self.report("expiring a lease", expired);
-            // A lease that has more keys goes to the end of the line. One that is gone stays listed
-            // until that is published, and must not be picked again before.
-            let has_more_keys = |it: &Outcome| it.has_written && it.lease_event.is_none();
-            let pause = match outcome.as_ref().is_some_and(has_more_keys) {
-                true => Duration::ZERO,
-                false => LEASE_RETRY,
-            };
-            self.feed.leases().postpone(due.id, pause);
-            has_progressed |= outcome.is_some();
-            if start.elapsed() >= MAX_EXPIRY_TIME {
+        for _ in 0..MAX_EXPIRED / P::AT_ONCE {
+            let due = self.feed.leases().due(P::AT_ONCE);
+            let expired = proposer.propose_all(due.iter().copied().map(Action::ExpireLease));
+            for (lease, expired) in due.iter().zip(expired) {
+                let outcome = self.report("expiring a lease", expired);
+                // A lease that has more keys goes to the end of the line. One that is gone stays
+                // listed until that is published, and must not be picked again before.
+                let has_more_keys = |it: &Outcome| it.has_written && it.lease_event.is_none();
+                let pause = match outcome.as_ref().is_some_and(has_more_keys) {
+                    true => Duration::ZERO,
+                    false => LEASE_RETRY,
+                };
+                self.feed.leases().postpone(lease.id, pause);
+                has_progressed |= outcome.is_some();
+            }
+            if due.is_empty() || start.elapsed() >= MAX_EXPIRY_TIME {
                 break;
             }
         }

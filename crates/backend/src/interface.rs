@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use lsm::{Durability, Transaction};
+use lsm::{Db, Durability, Transaction};
 use machine::command::Command;
 use machine::{Applied, Principal, View};
+use replication::Tenure;
 use rpc::{Charge, Party};
+use sealstone_proto::v1::Heartbeat;
 
 use crate::error::Result;
 use crate::feed::Feed;
+use crate::group::Group;
 
 /// Orders commands, and tells when a read is fresh.
 ///
@@ -33,11 +36,40 @@ pub trait Backend: Send + Sync {
     fn view(&self, principal: Principal) -> Result<View>;
 
     /// Completes once all that views have shown so far is stable, and no other instance is known to
-    /// have taken the store over. A store needs witnesses to promise that.
+    /// have taken the store over. A single server needs witnesses to promise that.
     fn confirm(&self) -> BoxFuture<'_, Result<()>>;
 
     /// What the commands of etcd's API have led to, if that API is served.
     fn feed(&self) -> Option<&Arc<Feed>>;
+
+    /// A heartbeat for the newest point that is synced or, if so asked, `stable`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the store is closed or has been tampered with.
+    fn heartbeat(&self, stable: bool) -> Result<Heartbeat>;
+
+    /// Checks that the store holds all that the heartbeat `token` covers.
+    ///
+    /// # Errors
+    ///
+    /// How it fails to. A member may only be behind, so this counts only after a read barrier.
+    fn check_heartbeat(&self, token: &str) -> Result<()>;
+
+    /// The engine, for what is this server's own: its health, its sizes, backups and upkeep.
+    fn db(&self) -> &Arc<Db>;
+
+    /// The group that the store is replicated in, if there is one.
+    fn group(&self) -> Option<&Group>;
+}
+
+/// The settings of etcd's API that concern a backend.
+#[derive(Clone, Copy)]
+pub struct EtcdOptions {
+    /// If this is set, all but about that many of the newest revisions are compacted.
+    pub keep_revisions: Option<u64>,
+    /// How many leases one client may have.
+    pub most_leases: usize,
 }
 
 /// A command, and what its proposer keeps for it. Only the command ever leaves the process.
@@ -46,10 +78,13 @@ pub struct Proposal {
     pub command: Command,
     /// Whose turn it takes, when several clients have commands waiting.
     pub party: Party,
-    /// When to answer. The commands of etcd's API are always as durable as the store can make them.
+    /// When to answer. The commands of etcd's API are always as durable as the store can make them,
+    /// and so are all of a cluster's.
     pub durability: Durability,
     /// The transaction that has made the command. It keeps its locks until the command is applied.
     pub transaction: Option<Transaction>,
+    /// In a cluster, the leader's tenure in which that transaction has run.
+    pub tenure: Option<Tenure>,
     /// For a command that grants a lease, what the lease counts against for as long as it lives.
     pub lease_slot: Option<Charge>,
     /// Whatever else must live until the command has been dealt with, even if its caller has left.
@@ -65,6 +100,7 @@ impl Proposal {
             party,
             durability: Durability::Synced,
             transaction: None,
+            tenure: None,
             lease_slot: None,
             held: Box::new(()),
         }

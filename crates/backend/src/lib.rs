@@ -2,15 +2,22 @@
 //!
 //! A service changes the store only by proposing a command to a [`Backend`], and reads it through
 //! a view. The backend puts the commands in order, has [`machine::Machine`] apply them, and answers
-//! once they are durable. [`Local`] does that for a single server.
+//! once they are durable. [`Local`] does that for a single server, and a [`Member`] has a backend that
+//! does it for a cluster.
 
 mod chores;
 mod error;
 mod feed;
+mod group;
 mod interface;
 mod local;
+mod relay;
+mod replicated;
 
 pub use self::error::{Error, Result};
 pub use self::feed::{Feed, Leases, Recent};
-pub use self::interface::{Backend, Proposal};
-pub use self::local::{EtcdOptions, Local};
+pub use self::group::{Group, Led, Place};
+pub use self::interface::{Backend, EtcdOptions, Proposal};
+pub use self::local::Local;
+pub use self::relay::{Relay, read_client};
+pub use self::replicated::{Addresses, MEMBER_THREADS, Member, MemberStore, Roster};

@@ -39,6 +39,11 @@ impl Handle {
         Self { store: Some(Arc::downgrade(machine)), ..self.clone() }
     }
 
+    /// The group's id.
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
     /// Looks at the member's view of the group as it is now.
     pub fn inspect<T>(&self, look: impl FnOnce(&State) -> T) -> T {
         look(&self.state.borrow())

@@ -31,6 +31,8 @@ pub struct State {
 pub struct Replica {
     /// The replica's id.
     pub id: ReplicaId,
+    /// The cluster's random id.
+    pub cluster: u64,
     /// The generation that it runs in.
     pub generation: Generation,
     /// Raft's term.
@@ -57,6 +59,7 @@ impl State {
         Self {
             replica: status.replica.as_ref().map(|replica| Replica {
                 id: replica.id,
+                cluster: replica.cluster,
                 generation: replica.generation,
                 term: replica.term,
                 leader: replica.leader,

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use lsm::Db;
-use server::{Server, Transport, Unsealed};
+use server::{MemberServer, MemberStore, Server, Transport, Unsealed, UnsealedMember};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -18,8 +18,8 @@ type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// A server whose sockets are bound. Binding comes before the store is opened, so that a port which
 /// is taken leaves the store untouched.
-pub struct Listening {
-    server: Server,
+pub struct Listening<S = Server> {
+    server: S,
     /// The address of the metrics, and the task that answers there.
     metrics: Option<(SocketAddr, Task)>,
 }
@@ -36,13 +36,23 @@ impl Listening {
         Ok(Self { server, metrics })
     }
 
+    /// Makes the server a cluster's member. See [`MemberServer::bind`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Server`] if `address` cannot be listened on.
+    pub fn for_peers(
+        self,
+        address: SocketAddr,
+        advertised: Option<String>,
+    ) -> Result<Listening<MemberServer>> {
+        let server = MemberServer::bind(self.server, address, advertised)?;
+        Ok(Listening { server, metrics: self.metrics })
+    }
+
     /// The lines that say where the server listens. `scheme` is `http` or `https`.
     pub fn greeting(&self, scheme: &str) -> String {
-        let listening = format!("Listening on {scheme}://{}", self.server.local_addr());
-        match &self.metrics {
-            Some((address, _)) => format!("{listening}\nMetrics on http://{address}/metrics"),
-            None => listening,
-        }
+        self.greeting_of(&self.server, scheme)
     }
 
     /// Prints `greeting`, serves `db` until SIGTERM or SIGINT, and then closes it.
@@ -70,9 +80,52 @@ impl Listening {
         output::note("Unsealed.");
         process.serve(server, db, transport)
     }
+}
+
+impl Listening<MemberServer> {
+    /// The lines that say where the member listens. `scheme` is `http` or `https`.
+    pub fn greeting(&self, scheme: &str) -> String {
+        let greeting = self.greeting_of(self.server.server(), scheme);
+        format!("{greeting}\nPeers on {}", self.server.peer_addr())
+    }
+
+    /// Prints `greeting`, and serves until SIGTERM or SIGINT.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::System`] or [`Error::Server`] if the member cannot start, or does not end cleanly.
+    pub fn serve(self, store: MemberStore, transport: Transport, greeting: &str) -> Result<()> {
+        let (server, process) = self.start(greeting)?;
+        process.serve_member(server, store, transport)
+    }
+
+    /// Waits for the owner to unseal the member, and then serves.
+    ///
+    /// # Errors
+    ///
+    /// Those of `serve`. An unsealing that fails is reported to its caller, and the wait goes on.
+    pub fn serve_sealed(self, sealed: Sealed) -> Result<()> {
+        let greeting = self.greeting("https");
+        let (server, mut process) = self.start(&greeting)?;
+        let unsealed =
+            process.runtime.block_on(sealed.wait_as_member(server, &mut process.stop))?;
+        let Some(UnsealedMember { server, store, transport, .. }) = unsealed else { return Ok(()) };
+        output::note("Unsealed.");
+        process.serve_member(server, store, transport)
+    }
+}
+
+impl<S> Listening<S> {
+    fn greeting_of(&self, server: &Server, scheme: &str) -> String {
+        let listening = format!("Listening on {scheme}://{}", server.local_addr());
+        match &self.metrics {
+            Some((address, _)) => format!("{listening}\nMetrics on http://{address}/metrics"),
+            None => listening,
+        }
+    }
 
     /// The greeting comes last, because it tells scripts that calls and signals are safe to send.
-    fn start(self, greeting: &str) -> Result<(Server, Process)> {
+    fn start(self, greeting: &str) -> Result<(S, Process)> {
         let runtime = server::runtime().map_err(Error::System)?;
         if let Some((_, task)) = self.metrics {
             runtime.spawn(task);
@@ -100,6 +153,17 @@ impl Process {
         drop(self.runtime);
         served?;
         closed?;
+        output::note("Closed the store.");
+        Ok(())
+    }
+
+    fn serve_member(
+        self,
+        server: MemberServer,
+        store: MemberStore,
+        transport: Transport,
+    ) -> Result<()> {
+        self.runtime.block_on(server.serve(store, transport, self.stop))?;
         output::note("Closed the store.");
         Ok(())
     }

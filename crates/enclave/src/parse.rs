@@ -43,6 +43,21 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7700")
 }
 
+/// Reads a host name or an IP address, and a port.
+///
+/// # Errors
+///
+/// Says what is expected.
+pub fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let is_port = |port: &str| port.parse().is_ok_and(|port: u16| port > 0);
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && !host.contains('/') && is_port(port) => {
+            Ok(text.into())
+        }
+        _ => Err("expected HOST:PORT, such as db1.example.com:7800"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

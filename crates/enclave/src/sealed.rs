@@ -6,7 +6,9 @@ use std::{fs, io};
 
 use lsm::storage::Storage;
 use lsm::{Db, Options};
-use server::{BucketSettings, Opening, OwnerCa, Server, Unsealed};
+use server::{
+    BucketSettings, MemberServer, MemberStore, Opening, OwnerCa, Server, Unsealed, UnsealedMember,
+};
 use zeroize::Zeroizing;
 
 use crate::error::{Error, Result};
@@ -57,18 +59,32 @@ impl Sealed {
         let open = move |opening| site.open(opening);
         Ok(server.wait_for_holder_of(owner, options, open, stop).await?)
     }
+
+    /// Does the same for a cluster's member.
+    pub(crate) async fn wait_as_member(
+        self,
+        server: MemberServer,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Option<UnsealedMember>> {
+        let Self { owner, options, site } = self;
+        let locate = move |Opening { key, options, bucket, .. }| {
+            Ok(MemberStore { storage: site.storage(bucket, true)?, key, options })
+        };
+        Ok(server.wait_for_holder_of(owner, options, locate, stop).await?)
+    }
 }
 
 impl Site {
     /// The outer error is for storage that cannot be set up, and the inner one is the engine's.
     fn open(&self, opening: Opening) -> io::Result<lsm::Result<Db>> {
         let Opening { key, options, create, bucket, .. } = opening;
-        let storage = match bucket {
-            Some(settings) => self.bucket(settings)?,
-            None => store::directory(&self.dir, create)?,
-        };
-        let location = Location { storage, key, options };
+        let location = Location { storage: self.storage(bucket, create)?, key, options };
         Ok(if create { location.open_or_create() } else { location.open(Access::Write) })
+    }
+
+    /// With `make`, a directory that is not there is made.
+    fn storage(&self, bucket: Option<BucketSettings>, make: bool) -> io::Result<Arc<dyn Storage>> {
+        bucket.map_or_else(|| store::directory(&self.dir, make), |settings| self.bucket(settings))
     }
 
     #[cfg(feature = "s3")]

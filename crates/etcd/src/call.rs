@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use backend::Proposal;
+use backend::{Proposal, Relay};
 use machine::command::{Action, Command};
 use machine::etcd::{self, Span, errors};
 use machine::{Outcome, Principal, Rights};
@@ -21,6 +21,8 @@ pub struct Caller {
     pub share: Arc<Share>,
     /// The URL at which the client has reached the server.
     pub uri: tonic::codegen::http::Uri,
+    /// The way to a cluster's leader, unless the call has been relayed to this member.
+    pub relay: Option<Arc<Relay>>,
 }
 
 /// One call, as its handler sees it.

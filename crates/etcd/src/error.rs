@@ -2,6 +2,7 @@
 
 use lsm::ErrorKind;
 use machine::etcd::errors;
+use replication::Error::{NoQuorum, NoReplica, TooLarge};
 use tonic::{Code, Status};
 
 pub(crate) type Result<T, E = Status> = std::result::Result<T, E>;
@@ -15,7 +16,12 @@ pub(crate) fn from_backend(error: backend::Error) -> Status {
     match error {
         backend::Error::Machine(error) => from_machine(error),
         backend::Error::OutcomeUnknown => errors::timed_out(),
-        backend::Error::Stopped | backend::Error::Thread(_) => errors::stopped(),
+        backend::Error::Stopped | backend::Error::System(_) => errors::stopped(),
+        backend::Error::Cluster(NoReplica | NoQuorum) => errors::no_leader(),
+        backend::Error::Cluster(TooLarge { .. }) => errors::too_large(),
+        backend::Error::Cluster(_) | backend::Error::Heartbeat(_) => {
+            Status::internal(error.to_string())
+        }
     }
 }
 

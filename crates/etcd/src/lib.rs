@@ -11,13 +11,14 @@ mod reply_room;
 mod service;
 mod settings;
 mod store;
+mod timers;
 mod watch;
 #[doc(hidden)]
 pub mod wire;
 
-pub use machine::etcd::errors::permission_denied;
+pub use machine::etcd::errors::{no_leader, permission_denied};
 
 pub use self::call::Caller;
 pub use self::readers::READERS;
-pub use self::service::Etcd;
+pub use self::service::{Etcd, requires_leader};
 pub use self::settings::Settings;

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use backend::{Backend, Feed};
+use backend::{Backend, Feed, Group, Member};
 use lsm::{Db, ErrorKind};
 use machine::etcd::{History, Reader, errors};
 use rpc::Party;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use crate::error::{Result, from_backend, from_engine, from_machine};
+use crate::error::{Result, from_backend, from_machine};
 use crate::readers::{Breadth, Readers};
 use crate::settings::Settings;
 use crate::wire::ResponseHeader;
@@ -18,6 +18,8 @@ pub(crate) struct Store {
     pub backend: Arc<dyn Backend>,
     pub feed: Arc<Feed>,
     pub settings: Settings,
+    /// This is present in a cluster.
+    pub member: Option<Arc<Member>>,
     /// This is only asked for its health and its sizes.
     pub db: Arc<Db>,
     readers: Arc<Readers>,
@@ -26,8 +28,13 @@ pub(crate) struct Store {
 
 impl Store {
     /// Returns `None` if the backend does not take the commands of etcd's API.
-    pub fn new(backend: Arc<dyn Backend>, db: Arc<Db>, settings: Settings) -> Option<Self> {
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        member: Option<Arc<Member>>,
+        settings: Settings,
+    ) -> Option<Self> {
         let feed = backend.feed()?.clone();
+        let db = backend.db().clone();
         let stats = db.stats();
         let id = u128::from_str_radix(&stats.store_id, 16).unwrap_or_default();
         let identity = ResponseHeader {
@@ -36,11 +43,14 @@ impl Store {
             revision: 0,
             raft_term: stats.epoch,
         };
-        Some(Self { backend, feed, settings, db, readers: Readers::new(), identity })
+        Some(Self { backend, feed, settings, member, db, readers: Readers::new(), identity })
     }
 
     pub fn header(&self, revision: i64) -> Option<ResponseHeader> {
-        Some(ResponseHeader { revision, ..self.identity })
+        let header = ResponseHeader { revision, ..self.identity };
+        let Some(place) = self.backend.group().map(Group::place) else { return Some(header) };
+        let place = place.unwrap_or_default();
+        Some(ResponseHeader { member_id: place.slot, raft_term: place.term, ..header })
     }
 
     /// Reads `history` on a thread that may block. The work ends early if this is dropped.
@@ -83,9 +93,9 @@ impl Store {
 
     /// Fails if the instance cannot even delete, or cannot tell whether another has taken its place.
     pub fn check_leader(&self) -> Result<()> {
-        self.feed.check_leader().map_err(|fault| match fault.kind() {
-            ErrorKind::Io => errors::no_leader(),
-            _ => from_engine(fault),
+        self.feed.check_leader().map_err(|fault| match fault {
+            backend::Error::Machine(it) if it.kind() == Some(ErrorKind::Io) => errors::no_leader(),
+            _ => from_backend(fault),
         })
     }
 
@@ -95,9 +105,13 @@ impl Store {
         self.check_leader().err().unwrap_or_else(errors::no_leader)
     }
 
-    /// Fails if the store has a fault that lasts until it is reopened.
+    /// Fails if the store has a fault that lasts until it is reopened, or has been replaced.
     pub fn check_alive(&self) -> Result<()> {
-        self.db.lasting_health().map_err(from_engine)
+        self.feed.check_alive().map_err(|fault| match self.member {
+            // The member heals, and meanwhile its clients should go on at another.
+            Some(_) => errors::stopped(),
+            None => from_backend(fault),
+        })
     }
 }
 
@@ -117,8 +131,8 @@ mod tests {
         let key = lsm::RootKey::from_bytes([7; 32]);
         let db = Arc::new(Db::create(&dir, &key, lsm::Options::default()).unwrap());
         let options = EtcdOptions { keep_revisions: None, most_leases: 1 };
-        let backend = Arc::new(Local::open(db.clone(), Some(options)).unwrap());
-        let store = Store::new(backend, db, Settings::default()).unwrap();
+        let backend = Arc::new(Local::open(db, Some(options)).unwrap());
+        let store = Store::new(backend, None, Settings::default()).unwrap();
         let (ended, end) = oneshot::channel();
         let endless = move |reader: Reader<'_>| {
             while reader.versions(&Span::key(b"k"), 1).all(|entry| entry.is_ok()) {}

@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr};
 
 use lsm::ErrorKind;
+use replication::{Mismatch, Refusal};
 use sealstone_proto::v1::Reason;
 use tonic::Status;
 
@@ -25,6 +26,9 @@ pub enum Error {
     /// The store cannot be read, or the system has refused something else that the server needs.
     #[error("cannot start the server: {0}")]
     Start(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// One of a member's threads has failed, or its store has not closed cleanly.
+    #[error(transparent)]
+    Member(#[from] cluster::Error),
 }
 
 impl Error {
@@ -58,11 +62,47 @@ impl From<backend::Error> for Failure {
     fn from(error: backend::Error) -> Self {
         match error {
             backend::Error::Machine(error) => error.into(),
-            backend::Error::OutcomeUnknown => Self(interrupted()),
-            backend::Error::Stopped | backend::Error::Thread(_) => {
+            backend::Error::OutcomeUnknown => Self::new(Reason::OutcomeUnknown, error.to_string()),
+            backend::Error::Stopped | backend::Error::System(_) => {
                 Self::new(Reason::Closed, error.to_string())
             }
+            backend::Error::Cluster(error) => error.into(),
+            backend::Error::Heartbeat(mismatch) => {
+                Self::new(reason_for(mismatch), error.to_string())
+            }
         }
+    }
+}
+
+impl From<replication::Error> for Failure {
+    fn from(error: replication::Error) -> Self {
+        use replication::Error::*;
+        let reason = match error {
+            Machine(error) => return error.into(),
+            NoReplica | NoQuorum => Reason::NoQuorum,
+            OutcomeUnknown => Reason::OutcomeUnknown,
+            Deposed => Reason::Conflict,
+            LockTimeout => Reason::LockTimeout,
+            TooLarge { .. } => Reason::LimitExceeded,
+            NewerCommand | Declined(_) => Reason::InvalidInput,
+            Recovery(Refusal::Alive) => Reason::AlreadyExists,
+            Recovery(Refusal::Heartbeat(mismatch)) => reason_for(mismatch),
+            Recovery(Refusal::TooFewLogs | Refusal::NoData) => Reason::NoQuorum,
+            Recovery(Refusal::NotStarted(_) | Refusal::Interrupted) => Reason::OutcomeUnknown,
+            Recovery(Refusal::SeveralClusters | Refusal::SmallBudget(_)) => Reason::InvalidInput,
+            _ => Reason::Unspecified,
+        };
+        Self::new(reason, error.to_string())
+    }
+}
+
+fn reason_for(mismatch: Mismatch) -> Reason {
+    match mismatch {
+        Mismatch::RolledBack => Reason::RolledBack,
+        Mismatch::Forked | Mismatch::Foreign => Reason::Forked,
+        Mismatch::Restored => Reason::Restored,
+        Mismatch::TooOld => Reason::HeartbeatTooOld,
+        Mismatch::Invalid => Reason::InvalidInput,
     }
 }
 

@@ -18,12 +18,14 @@
 //!
 //! A call comes in through `net`, passes `admission`, and reaches its handler in `service`. With
 //! what `call` offers, the handler reads a view of the store, or proposes a command to the
-//! [`backend`]. A server in an enclave starts in `sealed`.
+//! [`backend`]. A server in an enclave starts in `sealed`. A cluster's member has the same services,
+//! on a backend that replicates.
 
 mod admission;
 mod call;
 mod error;
 mod limits;
+mod member;
 mod monitor;
 mod net;
 mod sealed;
@@ -31,9 +33,11 @@ mod server;
 mod service;
 mod threads;
 
+pub use backend::MemberStore;
 pub use error::Error;
 pub use etcd::Settings as EtcdSettings;
 pub use limits::Limits;
+pub use member::{MemberServer, UnsealedMember};
 pub use net::Transport;
 pub use sealed::{BucketSettings, Opening, OwnerCa};
 pub use server::{Server, Unsealed};

@@ -19,6 +19,9 @@ pub(crate) const PESSIMISTIC: Quota = Quota::new("pessimistic transactions", 32,
 pub(crate) const SCANS: Quota = Quota::new("open scans", 128, 32).with_owner(4);
 pub(crate) const BACKUPS: Quota = Quota::new("backups under way", 4, 0).with_owner(1);
 
+/// How many heartbeats one request may expect.
+pub(crate) const MAX_EXPECTED: usize = 16;
+
 const MEMORY: &str = "bytes in requests, unread replies, transactions and watches";
 /// The memory of one connection to a sealed server, or of one that is being refused.
 pub(crate) const STRANGERS_MEMORY: Quota = Quota::new(MEMORY, 4 * MIB, 0);

@@ -1,22 +1,27 @@
 //! A server, from its bound socket to its shutdown.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use backend::{Backend, EtcdOptions, Local};
-use etcd::{Etcd, Settings as EtcdSettings};
+use cluster::Tunnel;
+use etcd::Settings as EtcdSettings;
+use futures_util::FutureExt;
 use lsm::{Db, Options};
 use rpc::{Account, Pool};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::mpsc;
 
-use crate::admission::Admission;
-use crate::call::Node;
+use crate::admission::{Admission, Stores};
 use crate::error::Error;
 use crate::limits::{Limits, Sockets};
-use crate::monitor::{Health, Metrics};
+use crate::monitor::{Health, Metrics, Subject};
 use crate::net::Transport;
-use crate::net::listener::{self, Connection, Listener, accept_until};
-use crate::sealed::{self, Opening, OwnerCa};
+use crate::net::listener::{self, Connection, Listener, accept_until, serve_tunnels_until};
+use crate::sealed::{self, Opening, Opens, OwnerCa};
 use crate::service::Service;
+
+/// How often a member looks whether it still holds a store that has been replaced.
+const FORGET_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A bound socket, ready to serve a store.
 pub struct Server {
@@ -117,15 +122,22 @@ impl Server {
         open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
         shutdown: impl Future<Output = ()>,
     ) -> Result<Option<Unsealed>, Error> {
+        let unsealed = self.unseal(owner, options, open, shutdown).await?;
+        Ok(unsealed.map(|(server, db, transport)| Unsealed { server, db, transport }))
+    }
+
+    pub(crate) async fn unseal<T: Opens>(
+        self,
+        owner: Option<OwnerCa>,
+        options: Options,
+        open: impl Fn(Opening) -> io::Result<lsm::Result<T>> + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Option<(Self, T, Transport)>, Error> {
         let listener = self.listener.join_runtime()?;
         let opened =
             sealed::wait_until_unsealed(&listener, owner, options, Box::new(open), shutdown).await;
         let server = Self { listener: Listener::Joined(listener), ..self };
-        Ok(opened.map(|(db, transport, etcd)| Unsealed {
-            server: server.etcd_api(etcd),
-            db,
-            transport,
-        }))
+        Ok(opened.map(|(store, transport, etcd)| (server.etcd_api(etcd), store, transport)))
     }
 
     /// Serves `db` until `shutdown` completes. Calls under way then get three seconds, after which
@@ -141,23 +153,38 @@ impl Server {
         transport: Transport,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let listener = self.listener.join_runtime()?;
-        let health = Health::new(db.clone()).await;
-        let etcd_options = self.etcd.as_ref().map(|settings| EtcdOptions {
+        let backend: Arc<dyn Backend> =
+            Arc::new(Local::open(db, self.etcd_options()).map_err(Error::start)?);
+        let subject = Subject::Single(Arc::downgrade(&backend));
+        self.serve_clients(subject, transport, mpsc::channel(1).1, shutdown).await
+    }
+
+    pub(crate) fn etcd_options(&self) -> Option<EtcdOptions> {
+        self.etcd.as_ref().map(|settings| EtcdOptions {
             keep_revisions: settings.keep_revisions,
             most_leases: self.limits.leases,
-        });
-        let backend: Arc<dyn Backend> =
-            Arc::new(Local::open(db.clone(), etcd_options).map_err(Error::start)?);
-        let etcd = self.etcd.and_then(|settings| Etcd::new(backend.clone(), db.clone(), settings));
+        })
+    }
+
+    /// Serves the clients that connect, and those whose calls come through `tunnels`.
+    pub(crate) async fn serve_clients(
+        self,
+        subject: Subject,
+        transport: Transport,
+        tunnels: mpsc::Receiver<Tunnel>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let listener = self.listener.join_runtime()?;
+        let health = Health::new(subject.clone()).await;
         let memory = Pool::new(self.limits.memory());
-        let sockets = Sockets::within(self.limits.open_files);
-        self.metrics.watch(&db, memory.clone(), backend.feed());
-        let node = Arc::new(Node::new(backend, db, health.clone(), transport.owner)?);
+        // A member may need a second socket for each connection, to relay its calls.
+        let sockets_each = if subject.member().is_some() { 2 } else { 1 };
+        let sockets = Sockets::within(self.limits.open_files / sockets_each);
+        self.metrics.watch(subject.clone(), memory.clone());
         let admission = Arc::new(Admission {
-            service: Service::new(&health)?,
-            etcd,
-            node,
+            service: Service::new(&health, subject.member().cloned())?,
+            stores: Stores::new(subject, health.clone(), transport.owner, self.etcd)?,
+            transport,
             metrics: self.metrics,
             account: Account::new(memory, self.limits.patience),
             connections: Pool::new(sockets.served),
@@ -165,18 +192,33 @@ impl Server {
         });
         let serve = |connection: Connection| {
             let probation = connection.put_on_probation();
-            admission.clone().serve(connection, probation, transport.clone())
+            admission.clone().serve(connection, probation)
+        };
+        let serve_relayed = {
+            let admission = admission.clone();
+            move |peer| admission.clone().serve_relayed(peer)
+        };
+        let tidy = async {
+            loop {
+                tokio::time::sleep(FORGET_INTERVAL).await;
+                admission.stores.forget_if_gone();
+            }
         };
         let end = async {
             tokio::select! {
                 () = shutdown => {}
+                () = tidy => {}
                 never = health.monitor() => match never {},
             }
         };
-        let ((), connections) = accept_until(&listener, sockets.open, end, serve).await;
+        let end = end.shared();
+        let (((), direct), relayed) = tokio::join!(
+            accept_until(&listener, sockets.open, end.clone(), serve),
+            serve_tunnels_until(tunnels, end, serve_relayed)
+        );
         drop(listener);
         health.stop_serving().await;
-        connections.drain().await;
+        tokio::join!(direct.drain(), relayed.drain());
         Ok(())
     }
 }

@@ -12,7 +12,8 @@ const BLOCKING: usize = WRITERS.most()
     + MAINTAINERS.most()
     + PESSIMISTIC.most()
     + DECIDERS.most()
-    + etcd::READERS;
+    + etcd::READERS
+    + backend::MEMBER_THREADS;
 const MAX_NETWORK: usize = 8;
 
 /// The most threads that [`runtime`] starts. The caller's and the engine's come on top.

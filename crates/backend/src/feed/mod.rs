@@ -4,7 +4,7 @@ mod leases;
 mod recent;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use lsm::{Db, ErrorKind};
 use machine::etcd::{History, LeaseEvent, Outcome};
@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 pub use self::leases::Leases;
 pub use self::recent::Recent;
+use crate::error::{Error, Result};
 
 /// The published history, the leases' timers, and whether this instance can take writes.
 ///
@@ -26,6 +27,9 @@ pub struct Feed {
     recent: RwLock<Recent>,
     leases: Mutex<Leases>,
     has_leader: watch::Sender<bool>,
+    /// Whether this is a member that has had no leader for a while.
+    is_cut_off: AtomicBool,
+    has_ended: AtomicBool,
     chore_failures: AtomicU64,
 }
 
@@ -56,6 +60,8 @@ impl Feed {
             recent: RwLock::new(Recent::after(history.state.revision)),
             history: watch::Sender::new(Arc::new(history)),
             has_leader: watch::Sender::new(true),
+            is_cut_off: AtomicBool::new(false),
+            has_ended: AtomicBool::new(false),
             chore_failures: AtomicU64::new(0),
         })
     }
@@ -95,11 +101,12 @@ impl Feed {
     ///
     /// # Errors
     ///
-    /// The engine's fault, or that of the last witness round.
-    pub fn check_leader(&self) -> lsm::Result<()> {
+    /// The engine's fault, that of the last witness round, or the lack of a cluster's leader.
+    pub fn check_leader(&self) -> Result<()> {
         let verdict = match self.db.health() {
-            Err(fault) if fault.kind() != ErrorKind::OutOfSpace => Err(fault),
-            _ => self.db.check_quorum(),
+            Err(fault) if fault.kind() != ErrorKind::OutOfSpace => Err(fault.into()),
+            _ if self.is_cut_off.load(Relaxed) => Err(Error::NO_QUORUM),
+            _ => self.db.check_quorum().map_err(Error::from),
         };
         let leads = verdict.is_ok();
         self.has_leader.send_if_modified(|led| std::mem::replace(led, leads) != leads);
@@ -111,11 +118,31 @@ impl Feed {
         drop(self.has_leader.subscribe().wait_for(|leads| !leads).await);
     }
 
+    /// Checks that more may yet be published.
+    ///
+    /// # Errors
+    ///
+    /// The store's fault, if it lasts until the store is reopened, or the end of the feed.
+    pub fn check_alive(&self) -> Result<()> {
+        self.db.lasting_health()?;
+        if self.has_ended.load(Relaxed) { Err(Error::Stopped) } else { Ok(()) }
+    }
+
+    /// Publishes no more, and wakes the watches, which then end.
+    pub(crate) fn end(&self) {
+        self.has_ended.store(true, Relaxed);
+        self.history.send_modify(|_| {});
+    }
+
     /// Looks whether the store has failed. A failure that lasts wakes the watches, which then end.
     pub(crate) fn poll_health(&self) {
         if self.check_leader().is_err() && self.db.lasting_health().is_err() {
             self.history.send_modify(|_| {});
         }
+    }
+
+    pub(crate) fn set_cut_off(&self, is_cut_off: bool) {
+        self.is_cut_off.store(is_cut_off, Relaxed);
     }
 
     pub(crate) fn count_chore_failure(&self) {
@@ -148,6 +175,14 @@ impl Feed {
         if history.state.is_clean && unpublished.cleaned_bytes > 0 {
             history.reclaim(std::mem::take(&mut unpublished.cleaned_bytes));
         }
+    }
+
+    /// Publishes `history`, although it holds commands that were not noted.
+    pub(crate) fn publish_anew(&self, history: History) -> machine::Result<()> {
+        self.leases.lock().reload(history.reader())?;
+        *self.recent.write() = Recent::after(history.state.revision);
+        self.history.send_replace(Arc::new(history));
+        Ok(())
     }
 
     /// Replaces the published snapshot by a new one of the same history, and wakes no one. An old

@@ -17,6 +17,7 @@ use futures_util::future::{BoxFuture, FutureExt, ready};
 use lsm::Db;
 use machine::command::Action;
 use machine::{Applied, Context, Machine, Principal, View};
+use sealstone_proto::v1::Heartbeat;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
@@ -25,20 +26,15 @@ use self::writer::{Job, Writer};
 use crate::chores::Chores;
 use crate::error::{Error, Result};
 use crate::feed::Feed;
-use crate::interface::{Backend, Proposal};
-
-/// The settings of etcd's API that concern a backend.
-pub struct EtcdOptions {
-    /// If this is set, all but about that many of the newest revisions are compacted.
-    pub keep_revisions: Option<u64>,
-    /// How many leases one client may have.
-    pub most_leases: usize,
-}
+use crate::group::Group;
+use crate::interface::{Backend, EtcdOptions, Proposal};
 
 /// The backend of a single server. Its one thread ends when it is dropped.
 pub struct Local {
     machine: Arc<Machine>,
     in_flight: Arc<InFlight>,
+    /// A random number that tells this run of the server from all others.
+    run: u64,
     /// This is present if etcd's API is served.
     etcd: Option<(Arc<Feed>, mpsc::Sender<Job>)>,
 }
@@ -51,7 +47,8 @@ impl Local {
     /// Fails if etcd's history cannot be read or readied, or if its thread cannot be started.
     pub fn open(db: Arc<Db>, etcd: Option<EtcdOptions>) -> Result<Self> {
         let machine = Arc::new(Machine::new(db));
-        let mut local = Self { machine, in_flight: Arc::default(), etcd: None };
+        let run = getrandom::u64().map_err(Error::system)?;
+        let mut local = Self { machine, in_flight: Arc::default(), run, etcd: None };
         if let Some(EtcdOptions { keep_revisions, most_leases }) = etcd {
             let writer = Writer::open(local.machine.clone(), local.in_flight.clone(), most_leases)?;
             let feed = writer.feed().clone();
@@ -61,7 +58,7 @@ impl Local {
             std::thread::Builder::new()
                 .name("etcd-writer".into())
                 .spawn(move || writer.run(chores, &arrivals))
-                .map_err(|cause| Error::Thread(cause.into()))?;
+                .map_err(Error::system)?;
             local.etcd = Some((feed, jobs));
         }
         Ok(local)
@@ -119,5 +116,26 @@ impl Backend for Local {
 
     fn feed(&self) -> Option<&Arc<Feed>> {
         self.etcd.as_ref().map(|(feed, _)| feed)
+    }
+
+    fn heartbeat(&self, stable: bool) -> Result<Heartbeat> {
+        let db = self.db();
+        let newest = if stable { db.stable_heartbeat() } else { db.synced_heartbeat() }?;
+        Ok(Heartbeat { token: newest.to_string(), sequence: newest.sequence(), run: self.run })
+    }
+
+    fn check_heartbeat(&self, token: &str) -> Result<()> {
+        if replication::is_cluster_heartbeat(token) {
+            return Err(replication::Mismatch::Foreign.into());
+        }
+        Ok(self.db().check_heartbeat(&token.parse()?)?)
+    }
+
+    fn db(&self) -> &Arc<Db> {
+        self.machine.db()
+    }
+
+    fn group(&self) -> Option<&Group> {
+        None
     }
 }

@@ -10,8 +10,8 @@ use machine::{Applied, Context, Machine, Outcome, Principal, etcd};
 use rpc::Party;
 use sealstone_proto::etcd::{DeleteRangeRequest, PutRequest};
 
-use super::{EtcdOptions, Local};
-use crate::{Backend, Proposal, Result};
+use super::Local;
+use crate::{Backend, EtcdOptions, Proposal, Result};
 
 const KEY: [u8; 32] = [7; 32];
 

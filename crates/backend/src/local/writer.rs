@@ -9,14 +9,14 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use lsm::{Durability, ErrorKind};
-use machine::command::{Action, Command};
+use machine::command::Command;
 use machine::etcd::{self, History};
-use machine::{Applied, Context, Machine, Outcome, Principal};
+use machine::{Applied, Context, Machine, Outcome};
 use rpc::{Charge, RoundRobin};
 use tokio::sync::oneshot;
 
 use super::in_flight::InFlight;
-use crate::chores::{Chores, Proposer, TICK};
+use crate::chores::{Chores, Proposer, TICK, own_command};
 use crate::error::{Error, Result};
 use crate::feed::{Feed, Unpublished};
 use crate::interface::Proposal;
@@ -176,10 +176,6 @@ fn next_group(
         let has_time = taken == 0 || start.elapsed() < MAX_GROUP_TIME;
         has_time.then(|| waiting.pop())?
     })
-}
-
-fn own_command(action: etcd::Action) -> Command {
-    Command::new(Principal::Owner, Action::Etcd(action.into()))
 }
 
 fn start(machine: &Machine, restored_at: i64) -> machine::Result<()> {

@@ -9,6 +9,7 @@ use tonic::Status;
 use crate::call::{Call, reserve_reply};
 use crate::error::{Result, from_share};
 use crate::readers::Breadth;
+use crate::timers;
 use crate::wire::*;
 
 /// The bounds of a time to live, in seconds. They are those of etcd with its default timeouts.
@@ -48,16 +49,13 @@ pub(super) async fn keep_alive(call: Call, exchange: Exchange) -> Result<()> {
     let (mut requests, mut replies) = exchange.streams()?;
     while let Some(LeaseKeepAliveRequest { id }) = requests.next().await? {
         let ids = with_those_waiting(id, &mut requests)?;
-        call.store.read_barrier().await?;
-        call.admit(Right::Write, None).await?;
+        let times = timers::renew(&call, &ids).await?;
         let header = call.header();
-        let renew = |id| (id, call.store.feed.leases().renew(id).unwrap_or(0));
-        let renewed: Vec<_> = ids.into_iter().map(renew).collect();
-        let size = renewed.len() * size_of::<LeaseKeepAliveResponse>();
+        let size = ids.len() * size_of::<LeaseKeepAliveResponse>();
         call.caller.share.wait_for_reply(size).await.map_err(from_share)?;
         call.store.confirm(Ok(())).await?;
         let reply = |(id, ttl)| LeaseKeepAliveResponse { header, id, ttl };
-        replies.send_all(renewed.into_iter().map(reply)).await?;
+        replies.send_all(ids.into_iter().zip(times).map(reply)).await?;
     }
     Ok(())
 }
@@ -67,9 +65,7 @@ pub(super) async fn time_to_live(
     request: LeaseTimeToLiveRequest,
 ) -> Result<LeaseTimeToLiveResponse> {
     let LeaseTimeToLiveRequest { id, keys: wants_keys } = request;
-    call.store.read_barrier().await?;
-    call.admit(Right::Read, None).await?;
-    let time = call.store.feed.leases().time(id);
+    let time = timers::time(&call, id).await?;
     let history = call.store.feed.current();
     let rights = call.rights()?;
     let share = call.caller.share.clone();

@@ -6,7 +6,7 @@ mod maintenance;
 
 use std::sync::Arc;
 
-use backend::Backend;
+use backend::{Backend, Member};
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use machine::etcd::{errors, kv::count_operations};
 use rpc::Exchange;
@@ -25,10 +25,14 @@ const MAX_MESSAGE: usize = 4 << 20;
 pub struct Etcd(Arc<Store>);
 
 impl Etcd {
-    /// The services on `backend`, whose store is `db`. Returns `None` if the backend was not opened
+    /// The services on `backend`, which in a cluster is that of `member`. Returns `None` if the backend was not opened
     /// for etcd's API.
-    pub fn new(backend: Arc<dyn Backend>, db: Arc<lsm::Db>, settings: Settings) -> Option<Self> {
-        Store::new(backend, db, settings).map(|store| Self(Arc::new(store)))
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        member: Option<Arc<Member>>,
+        settings: Settings,
+    ) -> Option<Self> {
+        Store::new(backend, member, settings).map(|store| Self(Arc::new(store)))
     }
 
     /// Hands a call to the handler of the method at `path`.
@@ -38,7 +42,7 @@ impl Etcd {
         caller: Caller,
         mut exchange: Exchange,
     ) -> BoxFuture<'static, Result<()>> {
-        let requires_leader = exchange.has_header("hasleader", "true");
+        let requires_leader = requires_leader(&exchange);
         if requires_leader && let Err(refusal) = self.0.check_leader() {
             return ready(Err(refusal)).boxed();
         }
@@ -78,6 +82,11 @@ impl Etcd {
         };
         if requires_leader { while_leading(self.0.clone(), stream).boxed() } else { stream }
     }
+}
+
+/// Whether the client wants the call refused, and not delayed, while there is no leader.
+pub fn requires_leader(exchange: &Exchange) -> bool {
+    exchange.has_header("hasleader", "true")
 }
 
 /// Ends a stream once the instance is cut off, so that its client can turn to another.

@@ -38,6 +38,8 @@ pub struct Status<'a> {
 pub struct ReplicaStatus<'a> {
     /// The replica's id.
     pub id: ReplicaId,
+    /// The cluster's random id.
+    pub cluster: u64,
     /// The generation that it runs in.
     pub generation: Generation,
     /// Raft's term.
@@ -58,6 +60,7 @@ impl Group {
         Status {
             replica: replica.map(|replica| ReplicaStatus {
                 id: replica.id(),
+                cluster: replica.state().charter.cluster,
                 generation: replica.state().generation(),
                 term: replica.term(),
                 leader: replica.leader(),

@@ -1,27 +1,29 @@
 //! What every connection and every call passes before a handler sees it.
 
 mod rules;
+mod stores;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use etcd::Etcd;
-use machine::ClientId;
+use backend::Relay;
+use machine::{ClientId, Principal};
 use rpc::{Account, Exchange, Party, Pool};
 use tonic::{Code, Status};
 
 use self::rules::Rule;
-use crate::call::{Call, Node};
+pub(crate) use self::stores::Stores;
+use crate::call::Call;
 use crate::monitor::Metrics;
-use crate::net::listener::{Connection, Probation};
+use crate::net::listener::{Connection, Peer, Probation};
 use crate::net::{Transport, identity};
 use crate::service::Service;
 
 pub(crate) struct Admission {
     pub service: Service,
-    pub etcd: Option<Etcd>,
-    pub node: Arc<Node>,
+    pub stores: Stores,
+    pub transport: Transport,
     pub metrics: Arc<Metrics>,
     /// The memory that calls are charged to.
     pub account: Account,
@@ -32,16 +34,26 @@ pub(crate) struct Admission {
 
 impl Admission {
     /// Serves one connection until it ends.
-    pub async fn serve(
-        self: Arc<Self>,
-        connection: Connection,
-        probation: Probation,
-        transport: Transport,
-    ) {
+    pub async fn serve(self: Arc<Self>, connection: Connection, probation: Probation) {
         let _counted = self.metrics.count_connection();
-        let Some(peer) = connection.handshake(transport).await else { return };
+        let Some(peer) = connection.handshake(self.transport.clone()).await else { return };
+        let relay = self.stores.member().map(|member| Arc::new(member.relay(peer.client)));
+        self.serve_peer(peer, relay, Some(probation)).await;
+    }
+
+    /// Serves the calls that another member relays. None is relayed again.
+    pub async fn serve_relayed(self: Arc<Self>, peer: Peer) {
+        self.serve_peer(peer, None, None).await;
+    }
+
+    async fn serve_peer(
+        self: Arc<Self>,
+        peer: Peer,
+        relay: Option<Arc<Relay>>,
+        probation: Option<Probation>,
+    ) {
         let client = peer.client;
-        let party = match (client, self.node.owner) {
+        let party = match (client, self.transport.owner) {
             (Some(client), owner) => identity::party(client, owner),
             (None, None) => Party::Client(self.anonymous.fetch_add(1, Relaxed).into()),
             // A call without a client has every right, so there must be none under mutual TLS.
@@ -52,13 +64,15 @@ impl Admission {
             Err(refusal) => return peer.refuse(refusal).await,
         };
         drop(probation);
-        peer.serve(self.account.of(party), |exchange| self.clone().admit(client, exchange)).await;
+        let admit = |exchange| self.clone().admit(client, relay.clone(), exchange);
+        peer.serve(self.account.of(party), admit).await;
     }
 
     /// Serves one call, if its method exists and its client may call that at all.
     async fn admit(
         self: Arc<Self>,
         client: Option<ClientId>,
+        relay: Option<Arc<Relay>>,
         mut exchange: Exchange,
     ) -> Result<(), Status> {
         let rule = Rule::find(exchange.uri().path());
@@ -69,15 +83,30 @@ impl Admission {
 
         let unknown = || Status::unimplemented("this server has no such method");
         let rule = rule.ok_or_else(unknown)?;
-        let call = Call { node: self.node.clone(), client, share: exchange.share().clone() };
-        if let Err(refusal) = check(rule, &call).await {
-            let is_etcds_denial = rule.is_etcds() && refusal.code() == Code::PermissionDenied;
-            return Err(if is_etcds_denial { etcd::permission_denied() } else { refusal });
+        let principal = identity::principal(client, self.transport.owner);
+        rule.check_principal(principal)?;
+        // The owner's rights are not stored, so the owner can deal with a member that has no store.
+        if rule.is_about_process() && principal == Principal::Owner {
+            return self.service.serve_process(rule.path, exchange).await;
         }
+        let in_its_words = |refusal: Status| match refusal.code() {
+            Code::PermissionDenied if rule.is_etcds() => etcd::permission_denied(),
+            Code::Unavailable if rule.is_etcds() && self.stores.member().is_some() => {
+                etcd::no_leader()
+            }
+            _ => refusal,
+        };
+        let may_wait = !rule.is_about_process() && !etcd::requires_leader(&exchange);
+        let served = self.stores.current(may_wait).await.map_err(in_its_words)?;
+        let share = exchange.share().clone();
+        let call = Call { node: served.node.clone(), client, share, relay };
+        check(rule, &call).await.map_err(in_its_words)?;
         let handler = if rule.is_etcds() {
             let uri = exchange.uri().clone();
-            let caller = etcd::Caller { principal: call.principal(), share: call.share, uri };
-            self.etcd.as_ref().ok_or_else(unknown)?.serve(rule.path, caller, exchange)
+            let caller = etcd::Caller { principal, share: call.share, uri, relay: call.relay };
+            served.etcd.as_ref().ok_or_else(unknown)?.serve(rule.path, caller, exchange)
+        } else if rule.is_about_process() {
+            self.service.serve_process(rule.path, exchange)
         } else {
             self.service.serve(rule.path, call, exchange)
         };
@@ -85,9 +114,12 @@ impl Admission {
     }
 }
 
-/// A denial says something about the stored rights, so it is made fresh as a read is.
+/// A denial says something about the stored rights, so it is made fresh as a read is. In a cluster
+/// an admin's right is too.
 async fn check(rule: Rule, call: &Call) -> Result<(), Status> {
-    if rule.check(&*call.rights()?).is_ok() {
+    let may_be_revoked =
+        rule.is_for_admins() && call.node.is_replicated() && call.principal() != Principal::Owner;
+    if !may_be_revoked && rule.check(&*call.rights()?).is_ok() {
         return Ok(());
     }
     call.node.read_barrier().await?;

@@ -1,16 +1,17 @@
 //! Every method that the server answers, and what a client needs before its request is even read.
 //! The handler or the command then checks each key, range and keyspace.
 
-use machine::Rights;
-use sealstone_proto::v1::Right;
+use machine::{Principal, Rights};
+use sealstone_proto::v1::{Reason, Right};
 use tonic::Status;
 
-use self::Need::{Anywhere, StoreAdmin};
+use self::Need::{Anywhere, Owner, StoreAdmin};
 
 #[derive(Clone, Copy)]
 enum Need {
     Anywhere(Right),
     StoreAdmin,
+    Owner,
 }
 
 const READ: Need = Anywhere(Right::Read);
@@ -53,6 +54,12 @@ const RULES: &[Rule] = &[
     rule("/sealstone.v1.Store/GrantAccess", StoreAdmin),
     rule("/sealstone.v1.Store/RevokeAccess", StoreAdmin),
     rule("/sealstone.v1.Store/ListAccess", StoreAdmin),
+    rule("/sealstone.v1.Cluster/GetMember", READ),
+    rule("/sealstone.v1.Cluster/ListMembers", READ),
+    rule("/sealstone.v1.Cluster/Found", Owner),
+    rule("/sealstone.v1.Cluster/AddMember", Owner),
+    rule("/sealstone.v1.Cluster/RemoveMember", Owner),
+    rule("/sealstone.v1.Cluster/Recover", Owner),
     rule("/etcdserverpb.KV/Range", READ),
     rule("/etcdserverpb.KV/RangeStream", READ),
     rule("/etcdserverpb.KV/Put", WRITE),
@@ -84,10 +91,31 @@ impl Rule {
         self.path.starts_with("/etcdserverpb.")
     }
 
+    /// Whether the method is about the process, and not about its store.
+    pub fn is_about_process(self) -> bool {
+        !self.is_etcds() && !self.path.starts_with("/sealstone.v1.Store/")
+    }
+
+    /// Whether it is for an admin of the store. Not all such calls lead to a command or a fresh read,
+    /// either of which would check the right as it is now.
+    pub fn is_for_admins(self) -> bool {
+        matches!(self.need, StoreAdmin)
+    }
+
+    /// Refuses what no stored right can allow.
+    pub fn check_principal(self, principal: Principal) -> Result<(), Status> {
+        match (self.need, principal) {
+            (Owner, Principal::Client(_)) => {
+                Err(Reason::PermissionDenied.status("only the owner may change a cluster"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn check(self, rights: &Rights) -> Result<(), Status> {
         match self.need {
             Anywhere(right) => rights.require_anywhere(right),
-            StoreAdmin => rights.require_store_admin(),
+            StoreAdmin | Owner => rights.require_store_admin(),
         }
     }
 }

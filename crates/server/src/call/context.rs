@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use backend::Proposal;
+use backend::{Proposal, Relay};
 use lsm::{Durability, Transaction};
 use machine::command::{Action, Command};
 use machine::{Applied, ClientId, Principal, Rights, View};
+use replication::Tenure;
 use rpc::Share;
-use sealstone_proto::v1::Heartbeat;
+use sealstone_proto::v1::{Heartbeat, Reason};
 use tokio::task::spawn_blocking;
 use tonic::Status;
 
 use super::node::{Lane, Node};
 use crate::error::{Failure, depends_on_contents, interrupted};
+use crate::net::identity;
 
 #[derive(Clone)]
 pub(crate) struct Call {
@@ -21,6 +23,8 @@ pub(crate) struct Call {
     pub client: Option<ClientId>,
     /// The memory that the call holds.
     pub share: Arc<Share>,
+    /// The way to a cluster's leader, unless the call has been relayed to this member.
+    pub relay: Option<Arc<Relay>>,
 }
 
 /// A change that a handler wants made.
@@ -31,6 +35,8 @@ pub(crate) struct Change {
     pub lane: Lane,
     /// The transaction whose commit or prepare this is.
     pub transaction: Option<Transaction>,
+    /// In a cluster, the leader's tenure in which that transaction has run.
+    pub tenure: Option<Tenure>,
     /// Guards that must live until the change has been dealt with, even if the client has left, such
     /// as a session's slots. They are dropped on any thread, so dropping them must not block.
     pub held: Box<dyn Send>,
@@ -38,15 +44,15 @@ pub(crate) struct Change {
 
 impl Change {
     pub fn new(action: Action, durability: Durability) -> Self {
-        Self { action, durability, lane: Lane::Write, transaction: None, held: Box::new(()) }
+        let (transaction, tenure, held) = (None, None, Box::new(()));
+        Self { action, durability, lane: Lane::Write, transaction, tenure, held }
     }
 }
 
 impl Call {
     /// Whose rights the call has. Under mutual TLS, every connection that is served has a client.
     pub fn principal(&self) -> Principal {
-        let client = self.client.filter(|&client| Some(client) != self.node.owner);
-        client.map_or(Principal::Owner, Principal::Client)
+        identity::principal(self.client, self.node.owner)
     }
 
     /// The caller's rights as they are now. A stream asks again for each message.
@@ -65,17 +71,32 @@ impl Call {
 
     /// Checks the `expected` heartbeats, and has the backend apply `change` under the caller's rights.
     pub async fn propose(&self, expected: &[String], change: Change) -> Result<Applied, Status> {
-        let Change { action, durability, lane, transaction, held } = change;
+        let Change { action, durability, lane, transaction, tenure, held } = change;
         let party = self.share.party();
+        self.node.check_expected(expected).await?;
+        // A member applies all commands on one thread of its own.
+        let lane = if self.node.is_replicated() { Lane::Reserved } else { lane };
         let thread = self.node.wait_for_thread(lane, party).await;
-        self.node.report(self.node.check_expected(expected)).await?;
         let proposal = Proposal {
             durability,
             transaction,
+            tenure,
             held: Box::new((held, thread, self.share.clone())),
             ..Proposal::new(Command::new(self.principal(), action), party)
         };
         self.node.report(self.node.backend.propose(proposal).await).await
+    }
+
+    /// The heartbeat for the reply to a write that has been applied. A client may send a write again
+    /// that has failed as `Closed` or `NoQuorum`, so this never fails as either.
+    pub fn heartbeat_after_write(&self, stable: bool) -> Result<Option<Heartbeat>, Status> {
+        self.node.heartbeat(stable).map_err(|failure| match Reason::of(&failure) {
+            Some(Reason::Closed | Reason::NoQuorum) => Reason::OutcomeUnknown.status(format!(
+                "the write was applied, but is not confirmed: {}",
+                failure.message()
+            )),
+            _ => failure,
+        })
     }
 
     /// Reads at the level `freshness`, and returns the heartbeat for the reply too. The call holds
@@ -104,12 +125,12 @@ impl Call {
         expected: Vec<String>,
         work: impl FnOnce(&View, &Self) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Status> {
+        self.node.check_expected(&expected).await?;
         let thread = self.node.wait_for_thread(lane, self.share.party()).await;
         let call = self.clone();
         let task = spawn_blocking(move || {
             // The charge moves here, because the thread stays busy even if the caller goes away.
             let _thread = thread;
-            call.node.check_expected(&expected)?;
             work(&call.view()?, &call)
         });
         self.node.report(task.await.map_err(|_| interrupted())?).await

@@ -5,4 +5,4 @@ mod node;
 mod prepared;
 
 pub(crate) use self::context::{Call, Change};
-pub(crate) use self::node::{Lane, Node};
+pub(crate) use self::node::{Lane, Lanes, Node};

@@ -11,11 +11,8 @@ use tonic::Status;
 
 use super::prepared::PreparedShares;
 use crate::error::{Error, Failure};
-use crate::limits::{DECIDERS, MAINTAINERS, READERS, WRITERS};
+use crate::limits::{DECIDERS, MAINTAINERS, MAX_EXPECTED, READERS, WRITERS};
 use crate::monitor::Health;
-
-/// How many heartbeats one request may expect.
-const MAX_EXPECTED: usize = 16;
 
 /// A kind of blocking work. Each has its own share of the threads, so that none starves another.
 #[derive(Clone, Copy)]
@@ -31,28 +28,40 @@ pub(crate) enum Lane {
     Decision,
 }
 
-/// A server that has its store open.
-pub(crate) struct Node {
-    pub backend: Arc<dyn Backend>,
-    /// The engine, for what is this server's own: heartbeats, health, backups and upkeep. The
-    /// store's contents are read and changed through the backend.
-    pub db: Arc<Db>,
-    /// This is absent if clients have no certificates, and so all have every right.
-    pub owner: Option<ClientId>,
-    pub prepared: Arc<PreparedShares>,
-    /// A random number that tells this run of the server from all others.
-    pub run_id: u64,
-    health: Arc<Health>,
+/// The threads of each lane. A member keeps them from one store to the next.
+#[derive(Clone)]
+pub(crate) struct Lanes {
     readers: Pool,
     writers: Pool,
     maintainers: Pool,
     deciders: Pool,
 }
 
+impl Default for Lanes {
+    fn default() -> Self {
+        let [readers, writers, maintainers, deciders] =
+            [READERS, WRITERS, MAINTAINERS, DECIDERS].map(Pool::new);
+        Self { readers, writers, maintainers, deciders }
+    }
+}
+
+/// A server that has its store open.
+pub(crate) struct Node {
+    pub backend: Arc<dyn Backend>,
+    /// The engine, for what is this server's own: health, backups and upkeep. The
+    /// store's contents are read and changed through the backend.
+    pub db: Arc<Db>,
+    /// This is absent if clients have no certificates, and so all have every right.
+    pub owner: Option<ClientId>,
+    pub prepared: Arc<PreparedShares>,
+    health: Arc<Health>,
+    lanes: Lanes,
+}
+
 impl Node {
     pub fn new(
         backend: Arc<dyn Backend>,
-        db: Arc<Db>,
+        lanes: Lanes,
         health: Arc<Health>,
         owner: Option<ClientId>,
     ) -> Result<Self, Error> {
@@ -60,27 +69,28 @@ impl Node {
             // The first view of a client reads the stored rights. No call should have to.
             backend.view(Principal::Client(owner)).map_err(Error::start)?;
         }
-        Ok(Self {
-            backend,
-            prepared: Arc::new(PreparedShares::load(db.clone(), owner)),
-            db,
-            owner,
-            run_id: getrandom::u64().map_err(Error::start)?,
-            health,
-            readers: Pool::new(READERS),
-            writers: Pool::new(WRITERS),
-            maintainers: Pool::new(MAINTAINERS),
-            deciders: Pool::new(DECIDERS),
-        })
+        let db = backend.db().clone();
+        let prepared = Arc::new(PreparedShares::load(db.clone(), owner));
+        Ok(Self { backend, db, owner, prepared, health, lanes })
+    }
+
+    /// Whether the store is a cluster's.
+    pub fn is_replicated(&self) -> bool {
+        self.backend.group().is_some()
+    }
+
+    /// Whether writes are stable and reads are fresh, unless they ask for less.
+    fn defaults_to_stable(&self) -> bool {
+        self.db.is_witnessed() || self.is_replicated()
     }
 
     /// Waits until `party` may use a thread of `lane`, for as long as it keeps the charge.
     pub async fn wait_for_thread(&self, lane: Lane, party: Party) -> Option<Charge> {
         let threads = match lane {
-            Lane::Read => &self.readers,
-            Lane::Write => &self.writers,
-            Lane::Maintenance => &self.maintainers,
-            Lane::Decision => &self.deciders,
+            Lane::Read => &self.lanes.readers,
+            Lane::Write => &self.lanes.writers,
+            Lane::Maintenance => &self.lanes.maintainers,
+            Lane::Decision => &self.lanes.deciders,
             Lane::Reserved => return None,
         };
         Some(threads.wait_for_one(party).await)
@@ -101,7 +111,8 @@ impl Node {
         self.report(self.backend.read_barrier().await).await
     }
 
-    /// The last step of a fresh read. See [`Backend::confirm`]. It fails on a store without witnesses.
+    /// The last step of a fresh read. See [`Backend::confirm`]. It fails on a single server without
+    /// witnesses.
     pub async fn confirm(&self) -> Result<(), Status> {
         self.report(self.backend.confirm().await).await
     }
@@ -112,33 +123,36 @@ impl Node {
     }
 
     /// Checks that the store holds all that it held when it issued each of these heartbeats.
-    pub fn check_expected(&self, expected: &[String]) -> Result<(), Failure> {
+    pub async fn check_expected(&self, expected: &[String]) -> Result<(), Status> {
         if expected.len() > MAX_EXPECTED {
             let message = format!("a request may expect at most {MAX_EXPECTED} heartbeats");
-            return Err(Failure::new(Reason::LimitExceeded, message));
+            return Err(Reason::LimitExceeded.status(message));
         }
-        Ok(expected.iter().try_for_each(|token| self.db.check_heartbeat(&token.parse()?))?)
+        let check = || expected.iter().try_for_each(|token| self.backend.check_heartbeat(token));
+        if check().is_ok() {
+            return Ok(());
+        }
+        // A member may only be behind the one that has issued the heartbeat.
+        self.read_barrier().await?;
+        self.report(check()).await
     }
 
     /// The newest synced heartbeat, or the newest `stable` one. A client that holds only stable
     /// ones raises no alarm when another instance takes over.
     pub fn heartbeat(&self, stable: bool) -> Result<Option<Heartbeat>, Status> {
-        let newest = if stable { self.db.stable_heartbeat() } else { self.db.synced_heartbeat() };
-        let newest = newest.map_err(Failure::from)?;
-        let token = newest.to_string();
-        Ok(Some(Heartbeat { token, sequence: newest.sequence(), run: self.run_id }))
+        Ok(Some(self.backend.heartbeat(stable).map_err(Failure::from)?))
     }
 
     /// The heartbeat for a reply whose request has asked for no level of durability.
     pub fn usual_heartbeat(&self) -> Result<Option<Heartbeat>, Status> {
-        self.heartbeat(self.db.is_witnessed())
+        self.heartbeat(self.defaults_to_stable())
     }
 
     /// The durability that a request means. An unknown level is refused, as it may promise more
     /// than this release can.
     pub fn durability(&self, level: i32) -> Result<Durability, Status> {
         match v1::Durability::try_from(level) {
-            Ok(v1::Durability::Unspecified) if self.db.is_witnessed() => Ok(Durability::Stable),
+            Ok(v1::Durability::Unspecified) if self.defaults_to_stable() => Ok(Durability::Stable),
             Ok(v1::Durability::Unspecified | v1::Durability::Synced) => Ok(Durability::Synced),
             Ok(v1::Durability::Buffered) => Ok(Durability::Buffered),
             Ok(v1::Durability::Stable) => Ok(Durability::Stable),
@@ -149,7 +163,7 @@ impl Node {
     /// Whether a request's level of freshness means a fresh read.
     pub fn is_fresh(&self, level: i32) -> Result<bool, Status> {
         match v1::Freshness::try_from(level) {
-            Ok(v1::Freshness::Unspecified) => Ok(self.db.is_witnessed()),
+            Ok(v1::Freshness::Unspecified) => Ok(self.defaults_to_stable()),
             Ok(level) => Ok(level == v1::Freshness::Fresh),
             Err(_) => Err(Reason::InvalidInput.status(format!("freshness {level} is unknown"))),
         }

@@ -6,41 +6,21 @@
 use std::sync::Arc;
 use std::{convert::Infallible, time::Duration};
 
-use lsm::{Db, ErrorKind};
 use sealstone_proto::v1::store_server::SERVICE_NAME;
 use tokio::sync::Mutex;
 use tonic_health::ServingStatus::{NotServing, Serving};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
+use super::subject::{Condition, Subject};
+
 /// The store is polled, because background work can meet tampering or find room while no call does.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The name that stands for the server as a whole.
 const SERVER: &str = "";
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Condition {
-    Serving,
-    OutOfSpace,
-    /// The storage fails to take what is written, and the store keeps trying.
-    StorageFailing,
-    /// There is no way back from this until the store is reopened.
-    Failed,
-}
-
-impl Condition {
-    pub fn of(db: &Db) -> Self {
-        match db.health() {
-            Ok(()) => Self::Serving,
-            Err(_) if db.lasting_health().is_err() => Self::Failed,
-            Err(error) if error.kind() == ErrorKind::OutOfSpace => Self::OutOfSpace,
-            Err(_) => Self::StorageFailing,
-        }
-    }
-}
-
 pub(crate) struct Health {
-    db: Arc<Db>,
+    subject: Subject,
     reporter: HealthReporter,
     /// The last condition that was reported. It is locked from the look at the store until the
     /// report, so that an older finding never replaces a newer one.
@@ -48,8 +28,8 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    pub async fn new(db: Arc<Db>) -> Arc<Self> {
-        let health = Self { db, reporter: HealthReporter::new(), reported: Mutex::default() };
+    pub async fn new(subject: Subject) -> Arc<Self> {
+        let health = Self { subject, reporter: HealthReporter::new(), reported: Mutex::default() };
         health.refresh().await;
         Arc::new(health)
     }
@@ -59,20 +39,25 @@ impl Health {
     }
 
     pub async fn monitor(&self) -> Infallible {
+        let mut states = self.subject.member().map(|member| member.group().state());
         loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            let changed = async { states.as_mut()?.changed().await.ok() };
+            tokio::select! {
+                () = tokio::time::sleep(POLL_INTERVAL) => {}
+                Some(()) = changed => {}
+            }
             self.refresh().await;
         }
     }
 
     pub async fn refresh(&self) {
         let mut reported = self.reported.lock().await;
-        let condition = Condition::of(&self.db);
+        let condition = self.subject.condition();
         if *reported == Some(Condition::Failed) || *reported == Some(condition) {
             return;
         }
         // The engine logs the faults that pass, and their end.
-        if let Err(error) = self.db.lasting_health() {
+        if let Some(Err(error)) = self.subject.backend().map(|it| it.db().lasting_health()) {
             tracing::error!(%error, "the store is unhealthy");
         }
         self.report(condition).await;

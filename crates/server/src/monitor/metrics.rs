@@ -1,16 +1,15 @@
 //! Prometheus metrics, over plain HTTP. They hold counts, sizes and times, and nothing of a user's.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::{convert::Infallible, future::pending, time::Duration};
 
-use backend::Feed;
+use backend::{Backend, Member};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{
     Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use lsm::Db;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -20,7 +19,7 @@ use prometheus_client::registry::Registry;
 use rpc::Pool;
 use tokio::time::timeout;
 
-use super::health::Condition;
+use super::subject::{Condition, Subject};
 use crate::net::listener::{Connection, HANDSHAKE_TIMEOUT, Listener, accept_until};
 
 const MAX_SCRAPERS: usize = 8;
@@ -35,10 +34,8 @@ pub(crate) struct Metrics {
 }
 
 struct Watched {
-    db: Weak<Db>,
+    subject: Subject,
     memory: Pool,
-    /// This is dangling unless etcd's API is served.
-    feed: Weak<Feed>,
 }
 
 pub(crate) struct CountedConnection(Gauge);
@@ -62,9 +59,8 @@ impl Metrics {
     }
 
     /// Adds the metrics of an open store, without keeping it open.
-    pub fn watch(&self, db: &Arc<Db>, memory: Pool, feed: Option<&Arc<Feed>>) {
-        let feed = feed.map(Arc::downgrade).unwrap_or_default();
-        let _ = self.store.set(Watched { db: Arc::downgrade(db), memory, feed });
+    pub fn watch(&self, subject: Subject, memory: Pool) {
+        let _ = self.store.set(Watched { subject, memory });
     }
 
     pub fn count_connection(&self) -> CountedConnection {
@@ -98,11 +94,10 @@ impl Metrics {
     }
 
     fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
-        let db = self.store.get().and_then(|watched| watched.db.upgrade());
         let (status, format, text) = match request.uri().path() {
-            "/metrics" => (StatusCode::OK, FORMAT, self.render(db.as_deref())),
+            "/metrics" => (StatusCode::OK, FORMAT, self.render()),
             "/healthz" => {
-                let (status, text) = liveness(db.as_deref());
+                let (status, text) = liveness(self.store.get().map(|it| it.subject.condition()));
                 (status, "text/plain", text.into())
             }
             _ => (StatusCode::NOT_FOUND, "text/plain", "try /metrics or /healthz\n".into()),
@@ -115,7 +110,7 @@ impl Metrics {
         response
     }
 
-    fn render(&self, db: Option<&Db>) -> String {
+    fn render(&self) -> String {
         let mut registry = Registry::with_prefix("sealstone");
         registry.register(
             "calls",
@@ -127,10 +122,12 @@ impl Metrics {
         registry.register(
             "sealed",
             "1 until the store is open",
-            ConstGauge::new(i64::from(db.is_none())),
+            ConstGauge::new(i64::from(self.store.get().is_none())),
         );
-        if let Some((db, watched)) = db.zip(self.store.get()) {
-            register_store(&mut registry, db, watched);
+        if let Some(watched) = self.store.get() {
+            let Watched { subject, memory } = watched;
+            subject.backend().iter().for_each(|it| register_store(&mut registry, &**it, memory));
+            subject.member().iter().for_each(|member| register_member(&mut registry, member));
         }
         let mut text = String::new();
         let _ = encode(&mut text, &registry);
@@ -138,18 +135,47 @@ impl Metrics {
     }
 }
 
-/// A restart mends neither a full disk nor an outage, so a probe must not ask for one.
-fn liveness(db: Option<&Db>) -> (StatusCode, &'static str) {
-    match db.map(Condition::of) {
+/// A restart mends neither a full disk nor an outage, and takes a member's vote from its cluster. So
+/// a probe must not ask for one.
+fn liveness(condition: Option<Condition>) -> (StatusCode, &'static str) {
+    match condition {
         Some(Condition::Serving) => (StatusCode::OK, "serving\n"),
         Some(Condition::OutOfSpace) => (StatusCode::OK, "out of space\n"),
         Some(Condition::StorageFailing) => (StatusCode::OK, "storage failing\n"),
+        Some(Condition::NotReady) => (StatusCode::OK, "not ready\n"),
+        Some(Condition::NoLeader) => (StatusCode::OK, "no leader\n"),
         Some(Condition::Failed) => (StatusCode::SERVICE_UNAVAILABLE, "failed\n"),
         None => (StatusCode::SERVICE_UNAVAILABLE, "sealed\n"),
     }
 }
 
-fn register_store(registry: &mut Registry, db: &Db, watched: &Watched) {
+fn register_member(registry: &mut Registry, member: &Member) {
+    let state = member.group().inspect(Clone::clone);
+    let replica = state.replica.as_ref();
+    let gauges = [
+        ("member_ready", "1 while the member votes, and has caught up", state.is_ready.into()),
+        ("member_leads", "1 while the member is the leader", state.leads().into()),
+        (
+            "member_has_leader",
+            "1 while it knows of a leader",
+            replica.is_some_and(|it| it.leader.is_some()).into(),
+        ),
+        (
+            "member_generation",
+            "It rises with each recovery",
+            replica.map_or(0, |it| it.generation.number),
+        ),
+        ("member_term", "It rises with each election", replica.map_or(0, |it| it.term)),
+    ];
+    for (name, help, value) in gauges {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    let help = "Times that the disk was found wiped, rolled back, forked or tampered with";
+    registry.register("disk_findings", help, ConstCounter::new(state.findings));
+}
+
+fn register_store(registry: &mut Registry, backend: &dyn Backend, memory: &Pool) {
+    let db = backend.db();
     let stats = db.stats();
     let stable_lag =
         if db.is_witnessed() { stats.sequence.saturating_sub(stats.stable_sequence) } else { 0 };
@@ -166,7 +192,7 @@ fn register_store(registry: &mut Registry, db: &Db, watched: &Watched) {
         ),
         ("memory_used_bytes", "Of the engine's budget", stats.memory_used),
         ("memory_budget_bytes", "The engine's budget", stats.memory_budget),
-        ("traffic_bytes", "Of the memory for clients", watched.memory.used() as u64),
+        ("traffic_bytes", "Of the memory for clients", memory.used() as u64),
         (
             "table_bytes",
             "The size of all tables",
@@ -189,12 +215,12 @@ fn register_store(registry: &mut Registry, db: &Db, watched: &Watched) {
         (
             "memory_shortages",
             "Times that a client was refused memory, or had to wait for it",
-            watched.memory.refusals(),
+            memory.refusals(),
         ),
         (
             "chore_failures",
             "Failed tries to expire a lease or to clean etcd's history",
-            watched.feed.upgrade().map_or(0, |feed| feed.chore_failures()),
+            backend.feed().map_or(0, |feed| feed.chore_failures()),
         ),
     ];
     for (name, help, value) in gauges {

@@ -2,6 +2,8 @@
 
 mod health;
 mod metrics;
+mod subject;
 
 pub(crate) use self::health::Health;
 pub(crate) use self::metrics::Metrics;
+pub(crate) use self::subject::Subject;

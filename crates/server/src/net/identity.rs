@@ -1,6 +1,6 @@
 //! From a client's certificate to its id, and to its share of the server.
 
-use machine::ClientId;
+use machine::{ClientId, Principal};
 use rpc::Party;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::server::ParsedCertificate;
@@ -22,6 +22,11 @@ pub(crate) fn parse(text: &str) -> Result<ClientId, Status> {
     ClientId::from_hex(text)
         .or_else(|| of_pem(text.as_bytes()))
         .ok_or_else(|| Reason::InvalidInput.status(message))
+}
+
+/// Whose rights the calls of `client` have. Without mutual TLS, everyone has all.
+pub(crate) fn principal(client: Option<ClientId>, owner: Option<ClientId>) -> Principal {
+    client.filter(|&client| Some(client) != owner).map_or(Principal::Owner, Principal::Client)
 }
 
 /// Whose share of the server `client` uses.

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
+use cluster::Tunnel;
 use hyper::{Request, Response};
 use machine::ClientId;
 use rpc::{Account, Exchange, Patience, Pool};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tonic::{Status, body::Body};
@@ -102,6 +103,32 @@ pub(crate) async fn accept_until<T, F: Future<Output = ()> + Send + 'static>(
                 let stop = stop.subscribe();
                 let task = serve(Connection { socket, stop, is_on_probation: flag.clone() });
                 newcomers.push_back((flag, tasks.spawn(task)));
+            }
+        }
+    }
+}
+
+/// Serves the tunnels through which other members relay calls, until `end` completes.
+pub(crate) async fn serve_tunnels_until<F: Future<Output = ()> + Send + 'static>(
+    mut tunnels: mpsc::Receiver<Tunnel>,
+    end: impl Future<Output = ()>,
+    serve: impl Fn(Peer) -> F + Clone + Send + 'static,
+) -> Connections {
+    let mut tasks = JoinSet::new();
+    let stop = watch::Sender::new(());
+    let mut end = pin!(end);
+    loop {
+        tokio::select! {
+            () = &mut end => return Connections { tasks, stop },
+            Some(_) = tasks.join_next() => {}
+            Some(mut tunnel) = tunnels.recv() => {
+                let (stop, serve) = (stop.subscribe(), serve.clone());
+                tasks.spawn(async move {
+                    let named = timeout(HANDSHAKE_TIMEOUT, backend::read_client(&mut tunnel)).await;
+                    if let Ok(Ok(client)) = named {
+                        serve(Peer { client, stream: Box::new(tunnel), stop }).await;
+                    }
+                });
             }
         }
     }

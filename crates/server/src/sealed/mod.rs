@@ -10,6 +10,7 @@ mod tls_key;
 use std::sync::Arc;
 use std::{fs, io, time::Duration};
 
+use backend::MemberStore;
 use lsm::{Db, Options};
 use parking_lot::Mutex;
 use rpc::Routes;
@@ -35,29 +36,54 @@ const MAX_LIFE: Duration = Duration::from_secs(600);
 const MAX_MESSAGE: usize = 640 << 10;
 const CHALLENGE_LEN: usize = 32;
 
-type Opener = dyn Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync;
-type Opened = (Db, Transport, Option<EtcdSettings>);
+/// What an unsealing leads to.
+pub(crate) trait Opens: Send + 'static {
+    const IS_MEMBER: bool;
+
+    /// What to tell the owner about the state in which the store was found.
+    fn heartbeat(&self) -> lsm::Result<String>;
+}
+
+impl Opens for Db {
+    const IS_MEMBER: bool = false;
+
+    fn heartbeat(&self) -> lsm::Result<String> {
+        Ok(Db::heartbeat(self)?.to_string())
+    }
+}
+
+/// A member's disk may be in any state, as its cluster heals that.
+impl Opens for MemberStore {
+    const IS_MEMBER: bool = true;
+
+    fn heartbeat(&self) -> lsm::Result<String> {
+        Ok(String::new())
+    }
+}
+
+type Opener<T> = dyn Fn(Opening) -> io::Result<lsm::Result<T>> + Send + Sync;
+type Opened<T> = (T, Transport, Option<EtcdSettings>);
 
 /// The state that all connections to a sealed server share.
-struct Vault {
+struct Vault<T> {
     owner: Option<OwnerCa>,
     options: Options,
-    open: Box<Opener>,
+    open: Box<Opener<T>>,
     /// Receives the open store. It is locked during an attempt, and empty once one has succeeded.
-    opened: Mutex<Option<oneshot::Sender<Opened>>>,
+    opened: Mutex<Option<oneshot::Sender<Opened<T>>>>,
     /// Closes once no more connections are accepted as a sealed server.
     accepting: watch::Sender<()>,
 }
 
 /// Offers only attestation and unsealing on `listener`, until `open` has opened the store or
 /// `shutdown` has completed. Given an `owner`, it refuses everyone else.
-pub(crate) async fn wait_until_unsealed(
+pub(crate) async fn wait_until_unsealed<T: Opens>(
     listener: &TcpListener,
     owner: Option<OwnerCa>,
     options: Options,
-    open: Box<Opener>,
+    open: Box<Opener<T>>,
     shutdown: impl Future<Output = ()>,
-) -> Option<Opened> {
+) -> Option<Opened<T>> {
     let (opened, unsealed) = oneshot::channel();
     let (accepting, while_accepting) = watch::channel(());
     let opened = Mutex::new(Some(opened));
@@ -79,15 +105,15 @@ pub(crate) async fn wait_until_unsealed(
 }
 
 /// The unsealing service of one connection.
-struct SealedConnection {
-    vault: Arc<Vault>,
+struct SealedConnection<T> {
+    vault: Arc<Vault<T>>,
     fingerprint: [u8; 32],
     /// The connection's private key, as PEM. The first attempt takes it, so there is no second.
     tls_key: Mutex<Option<Zeroizing<String>>>,
 }
 
 /// Serves one connection, under a TLS key that is made for it alone.
-async fn visit(connection: Connection, vault: Arc<Vault>) {
+async fn visit<T: Opens>(connection: Connection, vault: Arc<Vault<T>>) {
     let set_up = || -> Result<_, Error> {
         let key = TlsKey::generate().map_err(Error::start)?;
         let transport = Transport::tls(key.certificate.as_bytes(), key.private_key.as_bytes())?;
@@ -109,7 +135,7 @@ async fn visit(connection: Connection, vault: Arc<Vault>) {
 }
 
 #[tonic::async_trait]
-impl Unsealing for SealedConnection {
+impl<T: Opens> Unsealing for SealedConnection<T> {
     async fn attest(
         &self,
         request: Request<AttestRequest>,
@@ -148,7 +174,7 @@ impl Unsealing for SealedConnection {
             Ok(Ok(heartbeat)) => {
                 // The owner connects again at once, and must not meet a sealed server's certificate.
                 self.vault.accepting.closed().await;
-                Ok(Response::new(UnsealResponse { heartbeat, member: false }))
+                Ok(Response::new(UnsealResponse { heartbeat, member: T::IS_MEMBER }))
             }
             Ok(Err(Failure(status))) => {
                 tracing::warn!(reason = ?Reason::of(&status).unwrap_or_default(), "an unsealing failed");
@@ -159,7 +185,7 @@ impl Unsealing for SealedConnection {
     }
 }
 
-impl Vault {
+impl<T: Opens> Vault<T> {
     /// Refuses the request if the server names an owner, and someone else has sent it.
     fn check_owner(&self, request: &UnsealRequest, fingerprint: &[u8; 32]) -> Result<(), Failure> {
         if self
@@ -181,14 +207,14 @@ impl Vault {
         let transport =
             Transport::mutual_tls(certificate, tls_key.as_bytes(), ca, owner).map_err(invalid)?;
         let etcd = request.etcd_api.map(etcd_settings);
-        let opening = request::opening(self.options.clone(), request)?;
+        let opening = request::opening(self.options.clone(), request, T::IS_MEMBER)?;
         let mut opened = self.opened.lock();
         let taken =
             || Failure::new(Reason::AlreadyExists, "someone else has just unsealed the server");
         opened.as_ref().ok_or_else(taken)?;
-        let db = (self.open)(opening).map_err(invalid)??;
-        let heartbeat = db.heartbeat()?.to_string();
-        let _ = opened.take().ok_or_else(taken)?.send((db, transport, etcd));
+        let store = (self.open)(opening).map_err(invalid)??;
+        let heartbeat = store.heartbeat()?;
+        let _ = opened.take().ok_or_else(taken)?.send((store, transport, etcd));
         Ok(heartbeat)
     }
 }

@@ -42,12 +42,23 @@ pub struct BucketSettings {
     pub ca: Option<String>,
 }
 
-pub(super) fn opening(mut options: Options, request: UnsealRequest) -> Result<Opening, Failure> {
+pub(super) fn opening(
+    mut options: Options,
+    request: UnsealRequest,
+    is_member: bool,
+) -> Result<Opening, Failure> {
+    if request.member && !is_member {
+        return Err(invalid("this server was started as a single one, without --peer-listen"));
+    }
+    if is_member && (request.accept_loss.is_some() || request.old_key_file.is_some()) {
+        return Err(invalid("a member has no witnesses, and accepts a loss in `cluster recover`"));
+    }
     let key_file = |text: String| KeyFile::parse(&Zeroizing::new(text));
     let expected: Vec<_> = request.expect.into_iter().chain(request.also_expect).collect();
     // Whoever holds a heartbeat has seen a store here, and an empty one would hide its loss.
     let create = request.create.is_some() && expected.is_empty();
-    for token in expected {
+    // A member that is behind a heartbeat must still open its store, to catch up from there.
+    for token in expected.into_iter().filter(|_| !is_member) {
         options = set(options, Some(token), Options::also_expect)?;
     }
     options = set(options, request.create, Options::suite)?;

@@ -40,6 +40,12 @@ pub(super) async fn rotate_key(
                 "only the owner may change the key, over mutual TLS or with the server stopped";
             return Err(Failure::new(Reason::PermissionDenied, message));
         }
+        if call.node.is_replicated() {
+            return Err(Failure::new(
+                Reason::InvalidInput,
+                "a member's key cannot be changed alone",
+            ));
+        }
         call.node.db.rotate_key(KeyFile::parse(&text)?)?;
         Ok(call.node.db.snapshot().position().sequence())
     };
@@ -73,7 +79,8 @@ async fn make_stable(
         let message = format!("the change is not stable, and may or may not last: {cause}");
         Reason::OutcomeUnknown.status(message)
     })?;
-    Ok(v1::WriteResponse { sequence, repeat: false, heartbeat: call.node.usual_heartbeat()? })
+    let heartbeat = call.heartbeat_after_write(call.node.db.is_witnessed())?;
+    Ok(v1::WriteResponse { sequence, repeat: false, heartbeat })
 }
 
 pub(super) async fn list_keyspaces(
@@ -94,10 +101,13 @@ pub(super) async fn heartbeat(
     request: v1::GetHeartbeatRequest,
 ) -> Result<v1::GetHeartbeatResponse> {
     let is_fresh = call.node.is_fresh(request.freshness)?;
-    if is_fresh {
-        call.node.read_barrier().await?;
+    // Whatever the level, the heartbeat must cover the writes that other members have acknowledged.
+    call.node.read_barrier().await?;
+    if call.node.is_replicated() {
+        call.node.check_expected(&request.expect).await?;
+    } else {
+        call.run_blocking(Lane::Write, request.expect, |_, call| Ok(call.node.db.sync()?)).await?;
     }
-    call.run_blocking(Lane::Write, request.expect, |_, call| Ok(call.node.db.sync()?)).await?;
     if is_fresh {
         call.node.confirm().await?;
     }

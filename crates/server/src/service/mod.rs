@@ -1,21 +1,27 @@
-//! The calls of `sealstone.v1.Store`.
+//! The calls of `sealstone.v1`, and the standard services.
 
 mod access;
 mod admin;
 mod backup;
+mod cluster;
 mod cursor;
 mod maintenance;
 mod outcomes;
 mod read;
+mod relay;
 mod scan;
 mod session;
 mod transact;
 mod write;
 
-use futures_util::future::{BoxFuture, FutureExt};
+use std::sync::Arc;
+
+use backend::Member;
+use futures_util::future::{BoxFuture, FutureExt, ready};
 use rpc::{Exchange, Pool, Result, Routes};
 use sealstone_proto::DESCRIPTORS;
 use sealstone_proto::v1::Reason;
+use tonic::Status;
 
 use crate::{call::Call, error::Error, limits, monitor::Health};
 
@@ -26,13 +32,14 @@ pub(crate) struct Service {
     /// gRPC's standard services: health, and both versions of reflection, as tools differ in which
     /// they ask for.
     standard: Routes,
+    member: Option<Arc<Member>>,
     scans: Pool,
     backups: Pool,
     transactions: transact::Slots,
 }
 
 impl Service {
-    pub fn new(health: &Health) -> Result<Self, Error> {
+    pub fn new(health: &Health, member: Option<Arc<Member>>) -> Result<Self, Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -44,6 +51,7 @@ impl Service {
             .add_service(reflection().build_v1alpha().map_err(Error::start)?);
         Ok(Self {
             standard,
+            member,
             scans: Pool::new(limits::SCANS),
             backups: Pool::new(limits::BACKUPS),
             transactions: transact::Slots {
@@ -53,7 +61,19 @@ impl Service {
         })
     }
 
-    /// Hands a call to the handler of the method at `path`.
+    /// Hands a call that is about the process, and needs no store, to its handler.
+    pub fn serve_process(&self, path: &str, exchange: Exchange) -> BoxFuture<'static, Result<()>> {
+        match (path.strip_prefix("/sealstone.v1.Cluster/"), &self.member) {
+            (None, _) => serve_standard(self.standard.clone(), exchange).boxed(),
+            (Some(method), Some(member)) => cluster::serve(method, member.clone(), exchange),
+            (Some(_), None) => {
+                let message = "this server is no cluster's member; start it with --peer-listen";
+                ready(Err(Reason::InvalidInput.status(message))).boxed()
+            }
+        }
+    }
+
+    /// Hands a call to the handler of the store's method at `path`.
     pub fn serve(
         &self,
         path: &str,
@@ -91,7 +111,7 @@ impl Service {
             "GrantAccess" => unary!(access::grant),
             "RevokeAccess" => unary!(access::revoke),
             "ListAccess" => unary!(access::list),
-            _ => serve_standard(self.standard.clone(), exchange).boxed(),
+            _ => ready(Err(Status::unimplemented("this server has no such method"))).boxed(),
         }
     }
 }

@@ -8,19 +8,27 @@ use sealstone_proto::v1::{self, Reason};
 
 use super::write;
 use crate::call::{Call, Change, Lane};
+use crate::error::Failure;
 
 pub(super) async fn wait_stable(
     call: Call,
     request: v1::WaitStableRequest,
 ) -> Result<v1::WriteResponse> {
     let v1::WaitStableRequest { sequence, run, expect } = request;
-    if run != call.node.run_id {
+    call.node.read_barrier().await?;
+    let newest = call.node.heartbeat(false)?.unwrap_or_default();
+    if run != newest.run {
         let message =
             "the server has restarted since the write, which may or may not have survived";
         return Err(Reason::OutcomeUnknown.status(message));
     }
     let position = Position::from_sequence(sequence);
-    let wait = move |_: &View, call: &Call| Ok(call.node.db.wait_stable(position)?);
+    let wait = move |_: &View, call: &Call| match call.node.is_replicated() {
+        false => Ok(call.node.db.wait_stable(position)?),
+        // A cluster's write is stable once it is applied.
+        true if sequence <= newest.sequence => Ok(()),
+        true => Err(Failure::new(Reason::InvalidInput, "no write has this sequence number")),
+    };
     call.run_blocking(Lane::Write, expect, wait).await?;
     Ok(v1::WriteResponse { sequence, repeat: false, heartbeat: call.node.heartbeat(true)? })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lsm::{Transaction, TransactionOptions};
 use machine::command::{Action, Prepare, Write};
 use machine::{Rights, View};
+use replication::Tenure;
 use rpc::Charge;
 use sealstone_proto::v1::transact_request::{Get, Scan, Step, scan::Selection};
 use sealstone_proto::v1::{KeyRange, Reason, Right, TransactRequest, TransactResponse};
@@ -20,6 +21,9 @@ pub(super) struct Session {
     tx: Option<Transaction>,
     options: TransactionOptions,
     is_pessimistic: bool,
+    /// In a cluster, the leader's tenure in which it runs. Its locks count only for as long.
+    pub tenure: Option<Tenure>,
+    has_writes: bool,
     /// The client's rights when the transaction began.
     rights: Arc<Rights>,
     /// Preparing locks all that was read, which takes the right to write it. This is the denial
@@ -46,6 +50,7 @@ impl Session {
         call: &Call,
         options: TransactionOptions,
         is_pessimistic: bool,
+        tenure: Option<Tenure>,
     ) -> rpc::Result<Self> {
         let rights = call.rights()?;
         let may_write = rights.require_anywhere(Right::Write);
@@ -53,6 +58,8 @@ impl Session {
             tx: None,
             options,
             is_pessimistic,
+            tenure,
+            has_writes: false,
             rights,
             lock_denial: None,
             scan: None,
@@ -88,6 +95,7 @@ impl Session {
         let tx = self.tx.take().map_or_else(|| view.begin(self.options), Ok)?;
         if !request.operations.is_empty() {
             tx.write(&view.batch("", request.operations)?)?;
+            self.has_writes = true;
         }
         let reply = match request.step {
             None => TransactResponse::default(),
@@ -102,17 +110,27 @@ impl Session {
             }
             Some(Step::Commit(commit)) => {
                 let request_id = write::optional_request_id(call, &commit.request_id)?;
+                // A replicated command cannot conflict, so the reads are checked and locked first. One
+                // that only reads has read a snapshot, and needs neither.
+                if self.tenure.is_some() && self.has_writes {
+                    tx.lock_all()?;
+                }
                 let write = Write::of_transaction(&tx, request_id)?;
                 return Ok(Stepped::Ended(Action::Write(write), tx));
             }
             Some(Step::Prepare(prepare)) => {
                 self.lock_denial.take().map_or(Ok(()), Err)?;
                 let name = call.scope() + &prepare.name;
-                self.hold(call.node.prepared.reserve(name.clone(), tx.memory())?);
+                self.hold(call.node.prepared.reserve(name.clone(), tx.memory(), self.tenure)?);
                 let prepare = Prepare { name, record: tx.take_prepare_record()? };
                 return Ok(Stepped::Ended(Action::Prepare(prepare), tx));
             }
         };
+        // A later leader's writes take no notice of this transaction's locks.
+        let group = call.node.backend.group().zip(self.tenure);
+        if group.is_some_and(|(group, tenure)| !group.leads_in(tenure)) {
+            return Err(replication::Error::Deposed.into());
+        }
         self.memory.resize(tx.memory())?;
         self.tx = Some(tx);
         Ok(Stepped::Replied(reply))

@@ -1,10 +1,12 @@
 //! Interactive transactions. Between its steps one holds its locks, but no thread.
 //!
 //! A transaction runs on this server, and collects its writes. Its last step turns those into a
-//! command, which is proposed like any other write.
+//! command, which is proposed like any other write. In a cluster it runs on the leader, to which
+//! any other member relays it.
 
 use std::{pin::pin, time::Duration};
 
+use backend::Led;
 use lsm::{Durability, TransactionOptions};
 use machine::{Outcome, View};
 use rpc::{Exchange, Pool, Result};
@@ -13,6 +15,7 @@ use sealstone_proto::v1::{Reason, TransactRequest, TransactResponse};
 use tokio::time::timeout;
 use tonic::Status;
 
+use super::relay::Upstream;
 use super::session::{Session, Stepped};
 use crate::call::{Call, Change, Lane};
 use crate::error::depends_on_contents;
@@ -40,7 +43,17 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Resul
     let durability = call.node.durability(begin.durability)?;
     let is_fresh = call.node.is_fresh(begin.freshness)?;
     let idle = duration(begin.idle_timeout_ms, MAX_IDLE)?.unwrap_or(IDLE);
-    let mut session = Session::new(&call, options(&begin)?, begin.pessimistic)?;
+    let mut tenure = None;
+    if let Some(group) = call.node.backend.group() {
+        let begin_there = |leader| Upstream::begin(leader, begin, request.expect.clone());
+        match call.node.report(group.on_leader(call.relay.as_deref(), begin_there).await).await? {
+            Led::Here(own) => tenure = Some(own),
+            Led::There(upstream) => {
+                return upstream?.relay(&call, request, requests, replies).await;
+            }
+        }
+    }
+    let mut session = Session::new(&call, options(&begin)?, begin.pessimistic, tenure)?;
     session.hold([slot, slots.pessimistic.take(party, begin.pessimistic.into())?]);
 
     let mut needs_confirming = is_fresh;
@@ -68,7 +81,7 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Resul
         let (mut reply, rest) = answer?;
         let Some(rest) = rest else {
             // Nothing is left to roll back, however slowly the client takes the news.
-            reply.heartbeat = call.node.heartbeat(durability == Durability::Stable)?;
+            reply.heartbeat = call.heartbeat_after_write(durability == Durability::Stable)?;
             return replies.send(reply).await;
         };
         session = rest;
@@ -99,8 +112,9 @@ async fn answer(
     match call.run_blocking(lane, expected, step).await? {
         (Stepped::Replied(reply), session) => Ok((reply, Some(session))),
         (Stepped::Ended(action, transaction), session) => {
-            let transaction = Some(transaction);
-            let change = Change { action, durability, lane, transaction, held: Box::new(session) };
+            let (transaction, tenure) = (Some(transaction), session.tenure);
+            let held = Box::new(session);
+            let change = Change { action, durability, lane, transaction, tenure, held };
             let applied = call.propose(&[], change).await?;
             let repeat = applied.outcome == Outcome::AlreadyApplied;
             Ok((

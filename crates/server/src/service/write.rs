@@ -86,7 +86,7 @@ pub(super) async fn commit(
     if is_stable && applied.as_ref().is_err_and(depends_on_contents) {
         call.node.confirm().await?;
     }
-    Ok((applied?, call.node.heartbeat(is_stable)?))
+    Ok((applied?, call.heartbeat_after_write(is_stable)?))
 }
 
 /// A request id as the store keeps it, prefixed with its client's scope.

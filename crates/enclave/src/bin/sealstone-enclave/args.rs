@@ -17,6 +17,8 @@ Usage: sealstone-enclave [serve --sealed] --dir <DIR> --listen <ADDR> [OPTIONS]
 Options:
       --dir <DIR>                  The store's directory
       --listen <ADDR>              The IP address and port to listen on; port 0 takes a free one
+      --peer-listen <ADDR>         Be a cluster's member, and listen for the others here
+      --peer-address <HOST:PORT>   Where they reach it, if not at --peer-listen
       --owner-ca <FILE>            Let only the holder of this CA's key unseal
       --metrics-listen <ADDR>      Also serve /metrics and /healthz here, in plain HTTP
       --memory-budget <SIZE>       Trusted memory for the engine [default: 256MiB]
@@ -39,6 +41,8 @@ pub enum Request {
 pub struct Args {
     pub dir: PathBuf,
     pub listen: SocketAddr,
+    pub peer_listen: Option<SocketAddr>,
+    pub peer_address: Option<String>,
     pub metrics_listen: Option<SocketAddr>,
     pub owner_ca: Option<PathBuf>,
     pub resources: Resources,
@@ -47,6 +51,8 @@ pub struct Args {
 pub fn parse(mut parser: Parser) -> Result<Request, Error> {
     let mut dir = None;
     let mut listen = None;
+    let mut peer_listen = None;
+    let mut peer_address = None;
     let mut metrics_listen = None;
     let mut owner_ca = None;
     let mut resources = Resources::default();
@@ -63,6 +69,8 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
         match name.as_str() {
             "--dir" => option.path(&mut dir),
             "--listen" => option.value(&mut listen, parse::address),
+            "--peer-listen" => option.value(&mut peer_listen, parse::address),
+            "--peer-address" => option.value(&mut peer_address, parse::host_and_port),
             "--owner-ca" => option.path(&mut owner_ca),
             "--metrics-listen" => option.value(&mut metrics_listen, parse::address),
             "--memory-budget" => option.value(&mut resources.memory_budget, parse::size),
@@ -76,7 +84,11 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
     }
     let dir = dir.ok_or("a sealed server needs --dir DIR")?;
     let listen = listen.ok_or("a sealed server needs --listen ADDR")?;
-    Ok(Request::Serve(Box::new(Args { dir, listen, metrics_listen, owner_ca, resources })))
+    if peer_address.is_some() && peer_listen.is_none() {
+        return Err("--peer-address goes with --peer-listen".into());
+    }
+    let args = Args { dir, listen, peer_listen, peer_address, metrics_listen, owner_ca, resources };
+    Ok(Request::Serve(Box::new(args)))
 }
 
 /// An option whose name has been read, and whose value comes next.

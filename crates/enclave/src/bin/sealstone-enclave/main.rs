@@ -34,7 +34,11 @@ fn main() -> ExitCode {
 fn serve(args: Args) -> enclave::Result<()> {
     output::start_server_log();
     let listening = Listening::new(Server::bind(args.listen)?, args.metrics_listen)?;
-    listening.serve_sealed(Sealed::new(args.dir, args.owner_ca.as_deref(), args.resources)?)
+    let sealed = || Sealed::new(args.dir, args.owner_ca.as_deref(), args.resources);
+    match args.peer_listen {
+        Some(address) => listening.for_peers(address, args.peer_address)?.serve_sealed(sealed()?),
+        None => listening.serve_sealed(sealed()?),
+    }
 }
 
 fn print(text: &str) -> Status {

@@ -1,0 +1,113 @@
+//! What services need to know of the group that a store is replicated in.
+//!
+//! Locks and the leases' timers are in the leader's memory. So transactions and the calls about
+//! those timers are served by the leader, and any other member relays them.
+
+use std::time::Duration;
+
+use cluster::{Handle, State};
+use replication::Tenure;
+use tokio::time::{sleep, timeout};
+use tonic::transport::Channel;
+use tonic::{Code, Status};
+
+use crate::error::{Error, Result};
+use crate::relay::Relay;
+
+/// How long a call waits for this member to be ready, or to find a leader. A command or a read
+/// barrier waits as long for a quorum.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+/// The pause before a call is relayed again.
+const RETRY: Duration = Duration::from_millis(50);
+
+/// One member's view of its group.
+#[derive(Clone)]
+pub struct Group(pub(crate) Handle);
+
+/// Where a member stands in its group.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    /// The number of its slot.
+    pub slot: u64,
+    /// The number of the leader's slot, if it knows of a leader.
+    pub leader: Option<u64>,
+    /// Raft's term.
+    pub term: u64,
+}
+
+/// Who has served a call that is the leader's to serve.
+pub enum Led<T> {
+    /// This member leads in this tenure, and is to serve it.
+    Here(Tenure),
+    /// The leader has answered so.
+    There(Result<T, Status>),
+}
+
+impl Group {
+    /// Where the member stands, unless it has no replica.
+    pub fn place(&self) -> Option<Place> {
+        self.0.inspect(|state| Some(place_of(state.replica.as_ref()?)))
+    }
+
+    /// Whether this member, as far as it knows, still leads in `tenure`. It learns of the end of
+    /// that before it applies any command of a later leader, and before a read barrier that such a
+    /// leader has answered passes.
+    pub fn leads_in(&self, tenure: Tenure) -> bool {
+        self.tenure() == Some(tenure)
+    }
+
+    pub(crate) fn tenure(&self) -> Option<Tenure> {
+        self.0.inspect(|state| state.tenure)
+    }
+
+    /// Waits for a leader. If that is another member, `ask` makes the call there, and makes it again
+    /// if the leader changes or does not answer. A call that was itself relayed has no `relay`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if no leader has answered within five seconds, or at once if the call cannot go on.
+    pub async fn on_leader<T, F: Future<Output = Result<T, Status>>>(
+        &self,
+        relay: Option<&Relay>,
+        ask: impl Fn(Channel) -> F,
+    ) -> Result<Led<T>> {
+        let mut states = self.0.state();
+        let search = async {
+            loop {
+                let is_led = |it: &State| it.tenure.is_some() || other_leader(it).is_some();
+                let address = match &*states.wait_for(is_led).await.map_err(|_| Error::Stopped)? {
+                    State { tenure: Some(tenure), .. } => return Ok(Led::Here(*tenure)),
+                    state => other_leader(state).unwrap_or_default().to_owned(),
+                };
+                let channel = relay.ok_or(Error::NO_QUORUM)?.to(&address);
+                let has_changed = |state: &State| other_leader(state) != Some(&address);
+                tokio::select! {
+                    answer = ask(channel) => match answer {
+                        Err(failure) if will_pass(&failure) => sleep(RETRY).await,
+                        answer => return Ok(Led::There(answer)),
+                    },
+                    () = async { drop(states.wait_for(has_changed).await) } => {}
+                }
+            }
+        };
+        timeout(PATIENCE, search).await.map_err(|_| Error::NO_QUORUM)?
+    }
+}
+
+pub(crate) fn place_of(replica: &cluster::Replica) -> Place {
+    let number = |id| replica.membership.slot_of(id).map(|slot| slot.number);
+    let slot = number(replica.id).unwrap_or(0);
+    Place { slot, leader: replica.leader.and_then(number), term: replica.term }
+}
+
+/// The address of the leader, if that is another member.
+fn other_leader(state: &State) -> Option<&str> {
+    let replica = state.replica.as_ref()?;
+    let leader = replica.leader.filter(|leader| *leader != replica.id)?;
+    Some(&replica.membership.slot_of(leader)?.address)
+}
+
+/// Whether the connection has failed, or the member at its other end cannot serve now.
+fn will_pass(failure: &Status) -> bool {
+    failure.code() == Code::Unavailable || std::error::Error::source(failure).is_some()
+}

@@ -1,0 +1,114 @@
+//! What a member does by the clock: it notices that it has no leader, and as the leader it does the
+//! chores of etcd's API.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use cluster::Handle;
+use futures_util::future::join_all;
+use machine::etcd::{Action, Outcome, piece_size};
+use replication::Tenure;
+use tokio::runtime;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::store::Replicated;
+use crate::chores::{Chores, Proposer, TICK, own_command};
+use crate::error::{Error, Result};
+
+/// A member is cut off once it has known of no leader for this many ticks. A hand-over takes fewer.
+const CUT_OFF_TICKS: u32 = 10;
+
+pub(super) type Backends = watch::Receiver<Option<Arc<Replicated>>>;
+
+/// Keeps `is_cut_off` up to date, and tells the feed.
+pub(super) async fn watch_leader(
+    group: &Handle,
+    backends: &Backends,
+    is_cut_off: &AtomicBool,
+) -> Infallible {
+    let mut leaderless = CUT_OFF_TICKS;
+    let mut states = group.state();
+    loop {
+        let has_leader = states.borrow_and_update().replica.iter().any(|it| it.leader.is_some());
+        leaderless = if has_leader { 0 } else { leaderless };
+        is_cut_off.store(leaderless >= CUT_OFF_TICKS, Relaxed);
+        let feed = backends.borrow().as_ref().and_then(|backend| backend.feed.clone());
+        if let Some(feed) = feed {
+            feed.set_cut_off(leaderless >= CUT_OFF_TICKS);
+            feed.poll_health();
+        }
+        tokio::select! {
+            () = sleep(TICK) => leaderless = leaderless.saturating_add(1),
+            Ok(()) = states.changed() => {}
+        }
+    }
+}
+
+/// Does the chores whenever the member leads.
+pub(super) async fn do_chores(backends: &Backends, keep_revisions: Option<u64>) -> Infallible {
+    loop {
+        sleep(TICK).await;
+        let Some(backend) = backends.borrow().clone() else { continue };
+        let Some((feed, tenure)) = backend.feed.clone().zip(backend.group.tenure()) else {
+            continue;
+        };
+        feed.leases().lead(tenure);
+        let mut chores =
+            Chores::new(feed.clone(), keep_revisions, piece_size(backend.machine.db()));
+        while backend.group.leads_in(tenure) && feed.check_alive().is_ok() {
+            let runtime = runtime::Handle::current();
+            let mut leader = Leader { group: backend.group.0.clone(), tenure, runtime };
+            let turn = spawn_blocking(move || {
+                chores.take_turn(&mut leader);
+                chores
+            });
+            let Ok(returned) = turn.await else { break };
+            chores = returned;
+            if !chores.has_more() {
+                sleep(TICK).await;
+            }
+        }
+    }
+}
+
+/// Its commands count only in its tenure. A later leader may have renewed a lease that has run out
+/// by this member's timer.
+struct Leader {
+    group: Handle,
+    tenure: Tenure,
+    runtime: runtime::Handle,
+}
+
+impl Leader {
+    async fn commit(&self, action: Action) -> Result<Outcome> {
+        match self.group.commit(own_command(action), self.tenure, Box::new(())).await?.0.outcome {
+            machine::Outcome::Etcd(outcome) => Ok(*outcome),
+            _ => Err(Error::OutcomeUnknown),
+        }
+    }
+}
+
+impl Proposer for Leader {
+    const AT_ONCE: usize = 64;
+
+    fn propose(&mut self, action: Action) -> Result<Outcome> {
+        self.runtime.block_on(self.commit(action))
+    }
+
+    fn propose_all(&mut self, actions: impl Iterator<Item = Action>) -> Vec<Result<Outcome>> {
+        self.runtime.block_on(join_all(actions.map(|action| self.commit(action))))
+    }
+
+    /// The thread that applies has published each command before it is answered.
+    fn publish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// That thread also takes a new snapshot after each of its jobs, and never goes long without one.
+    fn refresh(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

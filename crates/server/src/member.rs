@@ -1,0 +1,132 @@
+//! A cluster's member, from its bound sockets to its shutdown.
+
+use std::{io, net::SocketAddr};
+
+use backend::{Addresses, Member, MemberStore};
+use lsm::Options;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::error::Error;
+use crate::monitor::Subject;
+use crate::net::Transport;
+use crate::net::listener::{self, Listener};
+use crate::sealed::{Opening, OwnerCa};
+use crate::server::Server;
+
+/// This many tunnels may wait to be served. A peer whose tunnel is dropped tries again.
+const WAITING_TUNNELS: usize = 1024;
+
+/// A [`Server`] that also listens for its peers.
+pub struct MemberServer {
+    server: Server,
+    peers: Listener,
+    address: SocketAddr,
+    advertised: Option<String>,
+}
+
+/// The result of a member's unsealing: all that [`MemberServer::serve`] takes.
+#[non_exhaustive]
+pub struct UnsealedMember {
+    /// The member, still listening on the same sockets.
+    pub server: MemberServer,
+    /// Where it keeps its files, and their key.
+    pub store: MemberStore,
+    /// Mutual TLS, under the owner's certificate for the attested key.
+    pub transport: Transport,
+}
+
+impl MemberServer {
+    /// Starts listening for peers at `address`. If they reach it elsewhere, as through a proxy, that
+    /// is the `advertised` HOST:PORT. It needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Listen`] if the address is taken or not allowed.
+    pub fn bind(
+        server: Server,
+        address: SocketAddr,
+        advertised: Option<String>,
+    ) -> Result<Self, Error> {
+        let (peers, address) = listener::bind(address)?;
+        Ok(Self { server, peers, address, advertised })
+    }
+
+    /// The server that takes the clients' calls.
+    pub fn server(&self) -> &Server {
+        &self.server
+    }
+
+    /// The address listened on for peers, with the port that the system chose in place of port 0.
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Like [`Server::wait_for_holder_of`], but `locate` opens nothing. No peer is answered until the
+    /// member is served.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Server::wait_for_owner`].
+    pub async fn wait_for_holder_of(
+        self,
+        owner: Option<OwnerCa>,
+        options: Options,
+        locate: impl Fn(Opening) -> io::Result<MemberStore> + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Option<UnsealedMember>, Error> {
+        let Self { server, peers, address, advertised } = self;
+        let unsealed =
+            server.unseal(owner, options, move |it| locate(it).map(Ok), shutdown).await?;
+        Ok(unsealed.map(|(server, store, transport)| UnsealedMember {
+            server: Self { server, peers, address, advertised },
+            store,
+            transport,
+        }))
+    }
+
+    /// Serves until `shutdown` completes. The member then hands the lead over if it has it, gives the
+    /// calls under way three seconds, and closes its store.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Start`] if the system refuses something that the member needs, and [`Error::Member`]
+    /// if it does not end cleanly. A store that cannot be used is no error: the member says so in
+    /// its status, and keeps trying.
+    pub async fn serve(
+        self,
+        store: MemberStore,
+        transport: Transport,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let Self { server, peers, address, advertised } = self;
+        let addresses = Addresses {
+            clients: server.local_addr(),
+            has_tls: transport.tls.is_some(),
+            owner: transport.owner,
+            peers: advertised.unwrap_or_else(|| address.to_string()),
+        };
+        let (arrivals, tunnels) = mpsc::channel(WAITING_TUNNELS);
+        let (while_serving, has_served) = oneshot::channel::<()>();
+        let (etcd, peers) = (server.etcd_options(), (peers.join_runtime()?, arrivals));
+        let stop = async { drop(has_served.await) };
+        let (member, task) =
+            Member::new(store, etcd, addresses, peers, stop).map_err(Error::start)?;
+        let (while_running, has_failed) = oneshot::channel::<()>();
+        // On a worker of the runtime, the calls reach it without a change of thread.
+        let running = tokio::spawn(async move {
+            let _while_running = while_running;
+            task.await
+        });
+        let end = async {
+            tokio::select! {
+                () = shutdown => member.group().hand_over().await,
+                _ = has_failed => {}
+            }
+        };
+        let subject = Subject::Member(member.clone());
+        let served = server.serve_clients(subject, transport, tunnels, end).await;
+        drop(while_serving);
+        let ended = running.await.unwrap_or(Err(cluster::Error::Failed));
+        served.and(ended.map_err(Error::from))
+    }
+}

@@ -1,0 +1,57 @@
+//! What a server serves, and the condition that it is in.
+
+use std::sync::{Arc, Weak};
+
+use backend::{Backend, Member};
+use lsm::ErrorKind;
+
+/// It keeps no store open.
+#[derive(Clone)]
+pub(crate) enum Subject {
+    Single(Weak<dyn Backend>),
+    Member(Arc<Member>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Condition {
+    Serving,
+    OutOfSpace,
+    /// The storage fails to take what is written, and the store keeps trying.
+    StorageFailing,
+    /// A member is in no cluster yet, is rejoining it, or is being healed.
+    NotReady,
+    /// A member finds no leader.
+    NoLeader,
+    /// There is no way back from this until the store is reopened.
+    Failed,
+}
+
+impl Subject {
+    /// This is absent while a member is not ready, and once a single server has stopped.
+    pub fn backend(&self) -> Option<Arc<dyn Backend>> {
+        match self {
+            Self::Single(backend) => backend.upgrade(),
+            Self::Member(member) => member.backend(),
+        }
+    }
+
+    pub fn member(&self) -> Option<&Arc<Member>> {
+        match self {
+            Self::Single(_) => None,
+            Self::Member(member) => Some(member),
+        }
+    }
+
+    pub fn condition(&self) -> Condition {
+        // A member replaces a store that has failed.
+        let failed = if self.member().is_some() { Condition::NotReady } else { Condition::Failed };
+        let Some(backend) = self.backend() else { return failed };
+        match backend.db().health() {
+            Ok(()) if self.member().is_some_and(|it| it.is_cut_off()) => Condition::NoLeader,
+            Ok(()) => Condition::Serving,
+            Err(_) if backend.db().lasting_health().is_err() => failed,
+            Err(error) if error.kind() == ErrorKind::OutOfSpace => Condition::OutOfSpace,
+            Err(_) => Condition::StorageFailing,
+        }
+    }
+}
