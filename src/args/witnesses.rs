@@ -21,6 +21,9 @@ pub enum WitnessCommand {
         /// Do not ask the old witnesses, as most are lost for good; a rollback then goes unseen
         #[arg(long)]
         abandon_old: bool,
+        /// Retire the register and go on without witnesses, as a store must to become a cluster
+        #[arg(long, conflicts_with_all = ["abandon_old", "urls"])]
+        none: bool,
         #[command(flatten)]
         witnesses: WitnessArgs,
     },

@@ -77,13 +77,18 @@ fn from_files(
     args: &Destination,
     mut report: impl FnMut(lsm::Progress),
 ) -> Result<Added> {
-    let location = local::location(store)?;
+    let location = local::any_location(store)?;
     let names = || location.storage.list().ok().map(BTreeSet::from_iter);
     let mut last_failure = None;
     for _ in 0..MAX_ATTEMPTS {
         let before = location.storage.is_remote().then(names).flatten();
         let added = match location.open(Access::Read) {
-            Ok(db) => db.back_up(&destination(store, args)?, &mut report),
+            Ok(db) => {
+                if db.is_member() {
+                    output::note("This is one member's store, which may be behind its cluster.");
+                }
+                db.back_up(&destination(store, args)?, &mut report)
+            }
             Err(error) => Err(error),
         };
         let may_be_gone = |error: &lsm::Error| {
@@ -151,7 +156,15 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     restore = if args.replace { restore.replace() } else { restore };
     restore = if args.as_new { restore.as_new_store() } else { restore };
 
-    let Location { storage, key, options } = local::new_location(store)?;
+    let location = local::new_location(store)?;
+    // One of these logs may be the last copy of a write.
+    if local::has_raft_logs(&location) {
+        return Err(Failure::usage(format_args!(
+            "{} has the Raft logs of a cluster's member; restore into an empty directory",
+            location.storage.label()
+        )));
+    }
+    let Location { storage, key, options } = location;
     let mut progress = Progress::new("Restoring");
     let restored = backups
         .restore(storage, &key, options, restore, |step| progress.bytes(step.done, step.total));

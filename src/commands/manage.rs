@@ -35,7 +35,7 @@ pub fn heartbeat(store: &StoreArgs) -> Result<()> {
 }
 
 pub fn verify(store: &StoreArgs) -> Result<()> {
-    store::with(store, Access::Read, |store| {
+    store::with_any(store, |store| {
         let found = store.verify(&mut Progress::new("Verifying"))?;
         output::line(format_args!(
             "Intact. Files: {}, size: {}, entries: {}.",

@@ -42,7 +42,10 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Stats => manage::stats(&store),
         Command::Keyspace(command) => manage::keyspace(&store, command),
         Command::Witness(WitnessCommand::Status) => witness::status(&store),
-        Command::Witness(WitnessCommand::Set { new_key_file, abandon_old, witnesses }) => {
+        Command::Witness(WitnessCommand::Set { new_key_file, none: true, .. }) => {
+            witness::leave(&store, &new_key_file)
+        }
+        Command::Witness(WitnessCommand::Set { new_key_file, abandon_old, witnesses, .. }) => {
             witness::set(&store, &new_key_file, abandon_old, &witnesses)
         }
         Command::AcceptLoss { heartbeat } => witness::accept_loss(&store, heartbeat),

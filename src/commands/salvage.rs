@@ -13,7 +13,11 @@ pub fn explain(store: &StoreArgs, failure: Failure) -> Failure {
     if failure.status != Status::Tampered || store.endpoint.is_some() {
         return failure;
     }
-    match local::location(store).and_then(assess) {
+    let location = local::location(store);
+    if location.as_ref().is_ok_and(local::has_raft_logs) {
+        return failure.with_note("Start this member, and it is healed from the others.");
+    }
+    match location.and_then(assess) {
         Ok(found) if !found.damage.is_empty() => Failure::new(Status::Tampered, report(&found))
             .with_note("Restore a backup, or save the rest with `salvage`."),
         _ => failure.with_note("Any key is at risk. Restore a backup."),

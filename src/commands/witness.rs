@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use lsm::witness::{Reading, Witnesses};
-use lsm::{Heartbeat, KeyFile};
+use lsm::{Db, Heartbeat, KeyFile};
 
 use crate::args::{StoreArgs, WitnessArgs};
 use crate::failure::{Failure, Result, Status};
@@ -67,15 +67,42 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
     let options =
         if abandon_old { options.abandon_witnesses() } else { options.enroll(old.witnesses()) };
     let enrolled = Location { storage, key, options }.open(Access::Write).and_then(|db| db.close());
-    enrolled.map_err(|error| {
-        Failure::from(error)
-            .with_note("Keep both key files, and run the same command again once that is mended.")
-    })?;
+    enrolled.map_err(unfinished)?;
     output::note(format_args!(
         "The store now opens with {}. Destroy the old key file: it may still open older copies.",
         file.display()
     ));
     Ok(())
+}
+
+/// `witness set --none`. Like [`set`], it writes the key file first, and may be run again.
+pub fn leave(store: &StoreArgs, file: &Path) -> Result<()> {
+    let Location { storage, key: old, options } = local::location(store)?;
+    if old.witnesses().is_none() {
+        return Err(Failure::usage("the key file names no witnesses"));
+    }
+    let key = old.clone().without_witnesses();
+    if !files::has_contents(file) {
+        key.save_new(file)?;
+    } else if local::saved_key(file)?.to_text() != key.to_text() {
+        return Err(taken(file));
+    }
+    Db::leave_witnesses(storage, &old, options).map_err(unfinished)?;
+    output::note(format_args!(
+        "The register is retired, and the store now opens with {}. Until it is a cluster, only a \
+         heartbeat shows a rollback.",
+        file.display()
+    ));
+    Ok(())
+}
+
+fn unfinished(error: lsm::Error) -> Failure {
+    Failure::from(error)
+        .with_note("Keep both key files, and run the same command again once that is mended.")
+}
+
+fn taken(file: &Path) -> Failure {
+    Failure::usage(format_args!("{} exists, and a key is never overwritten", file.display()))
 }
 
 /// Loads the new key file of an earlier run of the same command, and refuses any other file.
@@ -90,8 +117,7 @@ fn resume(file: &Path, old: &KeyFile, wanted: &Witnesses) -> Result<KeyFile> {
             && old.clone().with_witnesses(set.clone()).to_text() == key.to_text()
     });
     if !is_from_this_command {
-        let file = file.display();
-        return Err(Failure::usage(format_args!("{file} exists, and a key is never overwritten")));
+        return Err(taken(file));
     }
     Ok(key)
 }

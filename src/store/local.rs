@@ -19,6 +19,16 @@ pub fn location(args: &StoreArgs) -> Result<Location> {
     locate(args, false)
 }
 
+/// Like [`location`], for a command that may also read a stopped member's store.
+pub fn any_location(args: &StoreArgs) -> Result<Location> {
+    location(args).map(|location| Location { options: location.options.member(), ..location })
+}
+
+/// Whether the directory has the Raft logs of a cluster's member.
+pub fn has_raft_logs(location: &Location) -> bool {
+    location.storage.list().is_ok_and(|files| files.iter().any(|it| replication::is_log_file(it)))
+}
+
 /// Like [`location`], for a store that may be created. A directory that is not there is made.
 pub fn new_location(args: &StoreArgs) -> Result<Location> {
     locate(args, true)
@@ -70,17 +80,21 @@ pub fn options(args: &StoreArgs) -> Result<Options> {
     Ok(options)
 }
 
+/// [`location`] or [`any_location`].
+pub(super) type Locate = fn(&StoreArgs) -> Result<Location>;
+
 pub(super) struct Local {
     db: Db,
     keyspace: Keyspace,
+    location: Location,
 }
 
 impl Local {
-    pub(super) fn open(args: &StoreArgs, access: Access) -> Result<Self> {
+    pub(super) fn open(args: &StoreArgs, locate: Locate, access: Access) -> Result<Self> {
         if args.tls.is_given() {
             return Err(Failure::usage("the --tls options go with --endpoint or with `serve`"));
         }
-        let location = location(args)?;
+        let location = locate(args)?;
         // With witnesses, the open makes a read fresh and the close makes a write stable.
         let needs_witness = args.durability == Some(args::Durability::Stable)
             || args.freshness == Some(args::Freshness::Fresh);
@@ -91,7 +105,7 @@ impl Local {
         }
         let db = location.open(access)?;
         let keyspace = db.keyspace(args.keyspace.as_deref().unwrap_or(db.name()))?;
-        Ok(Self { db, keyspace })
+        Ok(Self { db, keyspace, location })
     }
 }
 
@@ -143,7 +157,15 @@ impl Store for Local {
 
     fn verify(&self, progress: &mut Progress) -> Result<Verified> {
         let found = self.db.verify_with(|step| progress.bytes(step.done, step.total))?;
-        Ok(Verified { files: found.files, bytes: found.bytes, entries: found.entries })
+        let logs = match self.db.is_member() {
+            true => replication::verify_logs(self.location.storage.clone(), &self.location.key)?,
+            false => Vec::new(),
+        };
+        Ok(Verified {
+            files: found.files + logs.len() as u64,
+            bytes: found.bytes + logs.iter().sum::<u64>(),
+            entries: found.entries,
+        })
     }
 
     fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()> {

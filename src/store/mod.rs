@@ -19,9 +19,23 @@ pub fn with(
     access: Access,
     work: impl FnOnce(&dyn Store) -> Result<()>,
 ) -> Result<()> {
+    with_located(args, local::location, access, work)
+}
+
+/// Does the same for work that only reads, and that may be done on a stopped member's store too.
+pub fn with_any(args: &StoreArgs, work: impl FnOnce(&dyn Store) -> Result<()>) -> Result<()> {
+    with_located(args, local::any_location, Access::Read, work)
+}
+
+fn with_located(
+    args: &StoreArgs,
+    locate: local::Locate,
+    access: Access,
+    work: impl FnOnce(&dyn Store) -> Result<()>,
+) -> Result<()> {
     let store: Box<dyn Store> = match &args.endpoint {
         Some(endpoint) => Box::new(Remote::connect(endpoint, args)?),
-        None => Box::new(local::Local::open(args, access)?),
+        None => Box::new(local::Local::open(args, locate, access)?),
     };
     let outcome = work(store.as_ref());
     outcome.and(store.close())

@@ -225,6 +225,35 @@ fn a_witness_is_known_by_its_pinned_ca_and_may_demand_a_certificate() {
 }
 
 #[test]
+fn a_store_leaves_its_witnesses_and_no_earlier_copy_goes_on() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("trusted")).unwrap();
+    sandbox.run("keygen key --witness file:trusted").ok();
+    sandbox.local().run("init").ok();
+    sandbox.copy("store", "old");
+    sandbox.local().run("put k v").ok();
+    let heartbeat = sandbox.local().run("heartbeat").ok();
+    sandbox.copy("store", "copy");
+
+    let leave = "witness set --none --new-key-file key2";
+    sandbox.local().run("witness set --none --new-key-file key").fails(2, "exists");
+    sandbox.local().run(&format!("{leave} --witness file:trusted")).fails(2, "cannot be used");
+    sandbox.store("--dir old --key-file key").run(leave).fails(4, "rolled back");
+    sandbox.local().run("get k").ok();
+    sandbox.local().run(leave).ok();
+    sandbox.local().run(leave).ok();
+
+    sandbox.run("witness status --key-file key").fails(5, "moved on");
+    for (dir, key) in [("store", "key"), ("copy", "key"), ("copy", "key2")] {
+        sandbox.run(&format!("put k late --dir {dir} --key-file {key}")).fails(5, "newer");
+    }
+    fs::remove_dir_all(sandbox.path("trusted")).unwrap();
+    let store = sandbox.store("--dir store --key-file key2");
+    assert_eq!(store.run(&format!("get k --expect {heartbeat}")).ok(), "v\n");
+    store.run("witness set --none --new-key-file key3").fails(2, "no witnesses");
+}
+
+#[test]
 fn a_store_is_enrolled_with_a_file_witness_and_a_loss_is_accepted_once() {
     let sandbox = Sandbox::with_store("");
     sandbox.local().run("put k v --durability stable").fails(2, "need a witness");

@@ -7,7 +7,7 @@ use sealstone_client::cluster::{RecoverRequest, RecoverResponse};
 
 use super::members::{Deadline, Members, best_informed, complaint};
 use super::sighting::{Sighting, at, may_pass};
-use crate::args::{AnyHeartbeat, RecoverArgs};
+use crate::args::RecoverArgs;
 use crate::commands::heartbeats::Heartbeats;
 use crate::failure::{Failure, Result};
 use crate::output;
@@ -54,9 +54,7 @@ pub async fn begin_generation(
     };
     let seen = members.look_until(Deadline::after(timeout), is_enough).await?;
     let coordinator = coordinator(&seen)?;
-    // A single store's heartbeat is from before the cluster, and is checked by the next renewal.
-    let mut expected = held.expected()?;
-    expected.retain(AnyHeartbeat::is_clusters);
+    let expected = held.expected()?;
     let others = seen.iter().filter(|it| it.url() != coordinator.url());
     let request = RecoverRequest {
         peer_address: coordinator.peer_address()?,
