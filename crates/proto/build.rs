@@ -18,8 +18,12 @@ fn compile(protos: &[&str], descriptors: &str) -> Result<(), Box<dyn Error>> {
     fs::write(out_dir.join(descriptors), compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
-        // These two requests hold the root key, which must never be printed.
-        .skip_debug([".sealstone.v1.UnsealRequest", ".sealstone.v1.RotateKeyRequest"])
+        // These requests hold the root key, which must never be printed.
+        .skip_debug([
+            ".sealstone.v1.UnsealRequest",
+            ".sealstone.v1.RotateKeyRequest",
+            ".sealstone.v1.StepKeyRequest",
+        ])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -20,6 +20,9 @@ pub struct ServeArgs {
     /// Where they reach it, if not at --peer-listen
     #[arg(long, value_name = "HOST:PORT", value_parser = parse::host_and_port, requires = "peer_listen")]
     pub peer_address: Option<String>,
+    /// The cluster's key from before a `rotate-key` that has not finished
+    #[arg(long, value_name = "FILE", requires = "peer_listen", conflicts_with = "sealed")]
+    pub previous_key_file: Option<PathBuf>,
     /// Start with no key and no certificate, and wait for `sealstone unseal`
     #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression", "etcd_api"])]
     pub sealed: bool,

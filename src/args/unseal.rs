@@ -47,6 +47,9 @@ pub struct UnsealArgs {
     /// Refuse a server that was not started as a cluster's member
     #[arg(long, conflicts_with_all = ["accept_loss", "old_key_file"])]
     pub member: bool,
+    /// For a member: the cluster's key from before a `rotate-key` that has not finished
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["accept_loss", "old_key_file", "watch"])]
+    pub previous_key_file: Option<PathBuf>,
     /// Keep running, and unseal the server again after each restart
     #[arg(long)]
     pub watch: bool,

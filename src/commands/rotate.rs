@@ -6,6 +6,7 @@ use lsm::witness::Address;
 use lsm::{ErrorKind, KeyFile};
 use sealstone_client::Reason;
 
+use super::cluster;
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
 use crate::store::{Access, Location, Remote, local};
@@ -16,6 +17,14 @@ pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
     match store.endpoint.clone() {
         Some(endpoint) => {
             store.key_file = None;
+            if cluster::rotate_key(&endpoint, &store, || successor(old.as_ref(), file))? {
+                output::note(format_args!(
+                    "Start each member with {} from now on. Earlier backups still need the old \
+                     key. If that has leaked, run `compact --rekey` on each member.",
+                    file.display()
+                ));
+                return Ok(());
+            }
             on_server(&Remote::connect(&endpoint, &store)?, old.as_ref(), file)
         }
         None => in_directory(local::location(&store)?, file),

@@ -52,8 +52,10 @@ fn serve_member(
     let Location { storage, key, options } = local::new_location(store)?;
     let options = args.creation.apply(options);
     options.budget()?;
+    let previous = args.previous_key_file.as_deref().map(local::key).transpose()?;
+    let member = MemberStore::new(storage, key, previous, options).map_err(Failure::bad_input)?;
     let greeting = listening.greeting(note_protection(args));
-    Ok(listening.serve(MemberStore { storage, key, options }, transport, &greeting)?)
+    Ok(listening.serve(member, transport, &greeting)?)
 }
 
 /// Warns if the port is open to anyone, and returns the scheme of its URL.

@@ -28,8 +28,8 @@ const CONNECTION_WINDOW: u32 = 1 << 30;
 pub struct Relay {
     tunnels: Tunnels,
     client: Option<ClientId>,
-    /// Each is under its address, with the oldest first.
-    channels: Mutex<VecDeque<(String, Channel)>>,
+    /// Each is under its address and the version of the keys, with the oldest first.
+    channels: Mutex<VecDeque<(String, u64, Channel)>>,
     most_channels: usize,
 }
 
@@ -41,7 +41,10 @@ impl Relay {
     /// The way to the member at the peer address `address`.
     pub(crate) fn to(&self, address: &str) -> Channel {
         let mut channels = self.channels.lock();
-        if let Some((_, channel)) = channels.iter().find(|(known, _)| known == address) {
+        // The calls under way keep such a connection until they end.
+        let version = self.tunnels.version();
+        channels.retain(|(_, opened_at, _)| *opened_at == version);
+        if let Some((.., channel)) = channels.iter().find(|(known, ..)| known == address) {
             return channel.clone();
         }
         if channels.len() >= self.most_channels {
@@ -56,7 +59,7 @@ impl Relay {
             .connect_with_connector_lazy(tower::service_fn(move |_| {
                 connect(tunnels.clone(), target.clone(), client)
             }));
-        channels.push_back((address.to_owned(), channel.clone()));
+        channels.push_back((address.to_owned(), version, channel.clone()));
         channel
     }
 }

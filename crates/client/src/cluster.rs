@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use sealstone_proto::v1::{self, cluster_client::ClusterClient, store_client::StoreClient};
 pub use sealstone_proto::v1::{
-    Contents, ListMembersResponse, Member, RecoverRequest, RecoverResponse, Replica, Shard, Slot,
+    Contents, KeyStep, ListMembersResponse, Member, RecoverRequest, RecoverResponse, Replica,
+    Shard, Slot,
 };
 use tokio::time::timeout;
 use tonic::transport::Channel;
@@ -17,8 +18,8 @@ use crate::{ConnectOptions, Error, Result, list};
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 /// The limit for a call in which it waits for other members.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
-/// Founding syncs a store of any size.
-const FOUND_TIMEOUT: Duration = Duration::from_secs(120);
+/// Founding and a change of key flush a store of any size.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(120);
 /// A recovery has this many steps, and each may wait for as long as its request says.
 const RECOVERY_STEPS: u32 = 3;
 
@@ -70,7 +71,7 @@ impl Link {
     /// Makes the member a cluster of one.
     pub async fn found(&self, peer_address: &str, most_operations: u64) -> Result<()> {
         let request = v1::FoundRequest { peer_address: peer_address.into(), most_operations };
-        within(FOUND_TIMEOUT, self.rpc().found(request)).await.map(drop)
+        within(FLUSH_TIMEOUT, self.rpc().found(request)).await.map(drop)
     }
 
     /// Adds a slot, unless there is one at this address.
@@ -89,6 +90,12 @@ impl Link {
     pub async fn recover(&self, request: RecoverRequest) -> Result<RecoverResponse> {
         let steps = RECOVERY_STEPS * Duration::from_millis(request.timeout_ms.into());
         within(steps + CALL_TIMEOUT, self.rpc().recover(request)).await
+    }
+
+    /// Takes one step of a rotation to the key file with this text.
+    pub async fn step_key(&self, step: KeyStep, key_file: &str) -> Result<()> {
+        let request = v1::StepKeyRequest { key_file: key_file.into(), step: step.into() };
+        within(FLUSH_TIMEOUT, self.rpc().step_key(request)).await.map(drop)
     }
 
     /// Returns a fresh heartbeat, once the member has checked all the `expected` ones.

@@ -7,7 +7,7 @@ use machine::command::Command;
 use machine::{Applied, Machine};
 use parking_lot::RwLock;
 use replication::{
-    Answer, Error, Generation, Group, GroupId, Guard, Holding, Recovery, RequestId, Tenure,
+    Answer, Error, Generation, Group, GroupId, Guard, Holding, Keys, Recovery, RequestId, Tenure,
 };
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
@@ -125,6 +125,10 @@ impl Handle {
             let _ =
                 timeout(HAND_OVER_TICKS * self.tick, self.state().wait_for(has_successor)).await;
         }
+    }
+
+    pub(crate) async fn set_keys(&self, keys: Keys) -> Result<(), Error> {
+        self.ask(move |group| group.set_keys(keys)).await.0.map(drop)
     }
 
     fn may_read(&self, readable: &Readable) -> bool {

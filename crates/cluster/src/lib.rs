@@ -8,6 +8,7 @@ mod event;
 mod handle;
 mod member;
 mod net;
+mod rotation;
 mod state;
 mod workers;
 
@@ -15,5 +16,6 @@ pub use self::driver::LOCK_WAITERS;
 pub use self::handle::Handle;
 pub use self::member::{Config, Error, Member, TICK};
 pub use self::net::{Tunnel, Tunnels};
+pub use self::rotation::Rotation;
 pub use self::state::{Readable, Replica, State};
 pub use self::workers::Observer;

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use lsm::Options;
 use lsm::storage::Storage;
-use lsm::{KeyFile, Options};
-use replication::{Group, GroupId, LogFiles, Settings, Store};
+use replication::{Group, GroupId, Keys, LogFiles, Settings, Store};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
 
 use crate::driver::{Driven, Driver, LOCK_WAITERS, LockWaiters};
 use crate::event::Event;
 use crate::handle::Handle;
-use crate::net::{self, Links, PeerKey, Tunnel, Tunnels};
+use crate::net::{self, Keyring, Links, Tunnel, Tunnels};
+use crate::rotation::Rotation;
 use crate::state::State;
 use crate::workers::{self, Observer, Threads};
 
@@ -25,8 +26,8 @@ pub const TICK: Duration = Duration::from_millis(100);
 
 /// What a member is made of.
 pub struct Config {
-    /// The cluster's key. Whoever has it is a peer.
-    pub key: KeyFile,
+    /// The cluster's key, or both keys of an unfinished rotation. Whoever has one is a peer.
+    pub keys: Keys,
     /// Where each group keeps its store and its logs.
     pub groups: BTreeMap<GroupId, Arc<dyn Storage>>,
     /// The options of each store.
@@ -66,7 +67,8 @@ pub struct Member {
     events: mpsc::UnboundedReceiver<(GroupId, Event)>,
     threads: Threads,
     handles: BTreeMap<GroupId, Handle>,
-    key: PeerKey,
+    keyring: Keyring,
+    rotation: Rotation,
     tick: Duration,
 }
 
@@ -77,13 +79,13 @@ impl Member {
     ///
     /// Fails if the system refuses a thread, or has no randomness.
     pub fn new(config: Config) -> Result<Self, Error> {
-        let Config { key, groups: storages, options, settings, tick, observer } = config;
+        let Config { keys, groups: storages, options, settings, tick, observer } = config;
         let (sender, events) = mpsc::unbounded_channel();
         let (mut logs, mut stores) = (BTreeMap::new(), BTreeMap::new());
         let (mut groups, mut handles) = (BTreeMap::new(), BTreeMap::new());
         for (id, storage) in storages {
-            logs.insert(id, LogFiles::new(storage.clone(), key.root(), settings.clone()));
-            stores.insert(id, Store::new(storage, key.clone(), options.clone(), &settings));
+            logs.insert(id, LogFiles::new(storage.clone(), keys.clone(), settings.clone()));
+            stores.insert(id, Store::new(storage, keys.clone(), options.clone(), &settings));
             let (publisher, state) = watch::channel(State::default());
             let readable = Arc::default();
             let group = Group::new(id, settings.clone())?;
@@ -91,15 +93,20 @@ impl Member {
             let events = sender.clone();
             handles.insert(id, Handle { id, events, state, readable, tick, store: None });
         }
-        let key = PeerKey::derive(key.root())?;
+        let keyring = Keyring::new(&keys)?;
+        let rotation = Rotation {
+            keys: Arc::new(Mutex::new(keys)),
+            keyring: keyring.clone(),
+            groups: handles.values().cloned().collect(),
+        };
         let (workers, threads) = workers::start(logs, stores, handles.clone(), observer, &sender)?;
         let lock_waiters = LockWaiters {
             turns: Arc::new(Semaphore::new(LOCK_WAITERS)),
             timeout: tick.saturating_mul(u32::try_from(settings.patience / 2).unwrap_or(u32::MAX)),
         };
-        let links = Links::new(key.clone());
+        let links = Links::new(keyring.clone());
         let driver = Driver { groups, links, workers, events: sender, lock_waiters };
-        Ok(Self { driver, events, threads, handles, key, tick })
+        Ok(Self { driver, events, threads, handles, keyring, rotation, tick })
     }
 
     /// The way to the group `id`, if the member has it.
@@ -109,7 +116,12 @@ impl Member {
 
     /// The way to open tunnels to the member's peers.
     pub fn tunnels(&self) -> Tunnels {
-        Tunnels::new(self.key.clone())
+        Tunnels::new(self.keyring.clone())
+    }
+
+    /// The way to change the member's keys.
+    pub fn rotation(&self) -> Rotation {
+        self.rotation.clone()
     }
 
     /// Serves the peers on `listener` until `shutdown` completes, and passes the tunnels that they
@@ -124,7 +136,7 @@ impl Member {
         tunnels: mpsc::Sender<Tunnel>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let Self { driver, events, threads, handles, key, tick } = self;
+        let Self { driver, events, threads, handles, keyring, tick, .. } = self;
         let sender = driver.events.clone();
         let deliver = move |envelope: replication::Envelope| {
             let _ = sender.send((envelope.group(), Event::Message(envelope)));
@@ -136,7 +148,7 @@ impl Member {
         let ended = tokio::select! {
             () = stop => Ok(()),
             () = driver.run(events, tick, &threads) => Err(Error::Failed),
-            never = net::accept(listener, key, deliver, tunnels) => match never {},
+            never = net::accept(listener, keyring, deliver, tunnels) => match never {},
         };
         let closed = spawn_blocking(|| threads.close()).await;
         ended.and(Ok(closed.ok().flatten().ok_or(Error::Failed)??))

@@ -67,8 +67,8 @@ impl Sealed {
         stop: impl Future<Output = ()>,
     ) -> Result<Option<UnsealedMember>> {
         let Self { owner, options, site } = self;
-        let locate = move |Opening { key, options, bucket, .. }| {
-            Ok(MemberStore { storage: site.storage(bucket, true)?, key, options })
+        let locate = move |Opening { key, previous_key, options, bucket, .. }| {
+            MemberStore::new(site.storage(bucket, true)?, key, previous_key, options)
         };
         Ok(server.wait_for_holder_of(owner, options, locate, stop).await?)
     }

@@ -75,6 +75,12 @@ impl Members {
         Ok(seen)
     }
 
+    /// Whether some endpoint answers as a member, which a single server does not.
+    pub async fn has_any(&self) -> bool {
+        let calls = self.links.iter().cloned().map(Sighting::of);
+        JoinSet::from_iter(calls).join_all().await.iter().any(|it| it.answer.is_ok())
+    }
+
     /// Looks until `is_enough` or the deadline, and returns what it has seen last.
     pub async fn look_until(
         &self,

@@ -7,9 +7,12 @@ mod init;
 mod members;
 mod recover;
 mod report;
+mod rotation;
 mod sighting;
 mod status;
 mod watch;
+
+use lsm::KeyFile;
 
 use self::members::{Deadline, Members};
 use super::heartbeats::Heartbeats;
@@ -28,11 +31,31 @@ pub fn run(store: &StoreArgs, command: ClusterCommand) -> Result<()> {
             "`cluster` takes --endpoint, --expect and the TLS options, and no other of the store's",
         ));
     }
+    with_members(list, store, async |members| dispatch(members, command).await)
+}
+
+/// Rotates the key if the endpoints in `list` are a cluster's members, and says whether they are.
+pub fn rotate_key(
+    list: &str,
+    store: &StoreArgs,
+    new_key: impl FnOnce() -> Result<KeyFile>,
+) -> Result<bool> {
+    with_members(list, store, async |members| match members.has_any().await {
+        true => rotation::rotate(members, new_key).await.map(|()| true),
+        false => Ok(false),
+    })
+}
+
+fn with_members<T>(
+    list: &str,
+    store: &StoreArgs,
+    work: impl AsyncFnOnce(&Members) -> Result<T>,
+) -> Result<T> {
     let options = store.tls.for_client(&store.endpoints())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(Failure::other_error)?.block_on(async {
-        dispatch(&Members::new(list, options, store.expect.clone())?, command).await
-    })
+    runtime
+        .map_err(Failure::other_error)?
+        .block_on(async { work(&Members::new(list, options, store.expect.clone())?).await })
 }
 
 async fn dispatch(members: &Members, command: ClusterCommand) -> Result<()> {

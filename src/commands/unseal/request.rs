@@ -1,5 +1,7 @@
 //! Turns the options of `unseal` into what is demanded of a server, and what is sent to it.
 
+use std::path::Path;
+
 use lsm::Heartbeat;
 use owner::{Collateral, Policy, Provision, Trust};
 
@@ -39,12 +41,9 @@ pub fn provision(args: &UnsealArgs) -> Result<Provision> {
     request.create = args.create.then(|| args.creation.suite.unwrap_or_default().to_string());
     request.compression = args.creation.compression.map(|it| it.to_string());
     request.accept_loss = args.accept_loss.as_ref().map(Heartbeat::to_string);
-    request.old_key_file = args
-        .old_key_file
-        .as_deref()
-        .map(local::key)
-        .transpose()?
-        .map(|it| it.to_text().to_string());
+    let text = |file: &Path| local::key(file).map(|key| key.to_text().to_string());
+    request.old_key_file = args.old_key_file.as_deref().map(text).transpose()?;
+    request.previous_key_file = args.previous_key_file.as_deref().map(text).transpose()?;
     if let Some(settings) = args.etcd.settings() {
         let etcd = request.etcd_api.insert(Default::default());
         etcd.keep_revisions = settings.keep_revisions;

@@ -1,14 +1,15 @@
 //! A member as its server sees it, through the lives of its stores.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use cluster::{Config, Handle, LOCK_WAITERS, TICK, Tunnel, Tunnels};
+use cluster::{Config, Handle, LOCK_WAITERS, Rotation, TICK, Tunnel, Tunnels};
 use lsm::storage::Storage;
 use lsm::{KeyFile, Options};
 use machine::ClientId;
-use replication::{GroupId, Settings};
+use replication::{GroupId, Keys, Settings};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -30,12 +31,31 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Where a member keeps its store and its logs. It opens, creates and replaces them by itself.
 pub struct MemberStore {
-    /// The member's directory.
-    pub storage: Arc<dyn Storage>,
-    /// The cluster's key.
-    pub key: KeyFile,
-    /// The engine's options.
-    pub options: Options,
+    storage: Arc<dyn Storage>,
+    keys: Keys,
+    options: Options,
+}
+
+impl MemberStore {
+    /// The directory `storage`, under the cluster's `key`. After a rotation that did not finish, its
+    /// files and its peers may still have the `previous` one.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a key file names witnesses.
+    pub fn new(
+        storage: Arc<dyn Storage>,
+        key: KeyFile,
+        previous: Option<KeyFile>,
+        options: Options,
+    ) -> io::Result<Self> {
+        if previous.iter().chain([&key]).any(|key| key.witnesses().is_some()) {
+            let message = "a cluster's member cannot have witnesses; `witness set --none` takes a \
+                           store from its witnesses, and writes a key file without them";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        Ok(Self { storage, keys: Keys::new(key, previous), options })
+    }
 }
 
 /// One process's part in a cluster.
@@ -43,6 +63,7 @@ pub struct Member {
     group: Handle,
     backends: Backends,
     tunnels: Tunnels,
+    rotation: Rotation,
     roster: Roster,
     is_cut_off: AtomicBool,
 }
@@ -55,7 +76,7 @@ impl Member {
     ///
     /// Fails if the memory budget is out of range, or if the system refuses a thread or randomness.
     pub fn new<Stop: Future<Output = ()>>(
-        MemberStore { storage, key, options }: MemberStore,
+        MemberStore { storage, keys, options }: MemberStore,
         etcd: Option<EtcdOptions>,
         addresses: Addresses,
         (listener, tunnels): (TcpListener, mpsc::Sender<Tunnel>),
@@ -66,7 +87,7 @@ impl Member {
         let (backend, backends) = watch::channel(None);
         let mut follower = Follower::new(etcd, backend);
         let config = Config {
-            key,
+            keys,
             groups: [(GROUP, storage)].into(),
             options,
             settings,
@@ -81,6 +102,7 @@ impl Member {
             group,
             backends,
             tunnels: driven.tunnels(),
+            rotation: driven.rotation(),
             is_cut_off: AtomicBool::new(true),
         });
         let this = member.clone();
@@ -131,6 +153,11 @@ impl Member {
     /// The way to the member's group, for its state and for what the owner asks of it.
     pub fn group(&self) -> &Handle {
         &self.group
+    }
+
+    /// The way to change the member's keys.
+    pub fn rotation(&self) -> &Rotation {
+        &self.rotation
     }
 
     /// What this member and its peers say about themselves.

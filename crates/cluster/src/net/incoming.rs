@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use h2::RecvStream;
-use h2::server::{Connection, SendResponse};
+use h2::server::SendResponse;
 use prost::Message;
 use replication::Envelope;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::server::TlsStream;
 use tokio_util::codec::Decoder;
 
-use super::tls::PeerKey;
+use super::connection::Connection;
+use super::keyring::Keyring;
 use super::tunnel::Tunnel;
 use super::wire::{
     Broken, CONTENT_TYPE, HANDSHAKE_TIMEOUT, IDLE, METHOD, TUNNEL_PROTOCOL, framing,
@@ -34,7 +34,7 @@ const MAX_FRAME: u32 = 1 << 20;
 /// Dropping this ends the other connections.
 pub(crate) async fn accept(
     listener: TcpListener,
-    key: PeerKey,
+    keys: Keyring,
     deliver: impl Fn(Envelope) + Clone + Send + Sync + 'static,
     tunnels: mpsc::Sender<Tunnel>,
 ) -> Infallible {
@@ -50,7 +50,7 @@ pub(crate) async fn accept(
             },
             Some(_) = peers.running.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((socket, _)) => strangers.spawn(open(socket, key.clone())),
+                Ok((socket, _)) => strangers.spawn(open(socket, keys.clone())),
                 // A lack of descriptors passes, and must not end the member.
                 Err(cause) => {
                     tracing::warn!(%cause, "cannot accept a peer's connection");
@@ -92,17 +92,17 @@ enum Opened {
 
 /// The one call of a connection.
 struct Call {
-    connection: Connection<TlsStream<TcpStream>, Bytes>,
+    connection: h2::server::Connection<Connection, Bytes>,
     request: http::Request<RecvStream>,
     reply: SendResponse<Bytes>,
 }
 
-async fn open(socket: TcpStream, key: PeerKey) -> Result<Opened, Broken> {
+async fn open(socket: TcpStream, keys: Keyring) -> Result<Opened, Broken> {
     socket.set_nodelay(true)?;
     let open = async {
-        let stream = key.acceptor.accept(socket).await?;
-        if stream.get_ref().1.alpn_protocol() == Some(TUNNEL_PROTOCOL) {
-            return Ok(Opened::Tunnel(Box::new(stream.into())));
+        let stream = keys.accept(socket).await?;
+        if stream.protocol() == Some(TUNNEL_PROTOCOL) {
+            return Ok(Opened::Tunnel(Box::new(stream)));
         }
         let mut connection = h2::server::Builder::new()
             .initial_window_size(WINDOW)

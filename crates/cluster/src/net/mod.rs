@@ -7,13 +7,15 @@
 //!
 //! A [`Tunnel`] is a further connection to the same port, for whatever the server has to ask a peer.
 
+mod connection;
 mod incoming;
+mod keyring;
 mod outgoing;
 mod tls;
 mod tunnel;
 mod wire;
 
 pub(crate) use self::incoming::accept;
+pub(crate) use self::keyring::Keyring;
 pub(crate) use self::outgoing::Links;
-pub(crate) use self::tls::PeerKey;
 pub use self::tunnel::{Tunnel, Tunnels};

@@ -11,12 +11,12 @@ use bytes::{Bytes, BytesMut};
 use h2::{Ping, PingPong, SendStream};
 use prost::Message;
 use replication::Envelope;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Encoder;
 
-use super::tls::PeerKey;
+use super::keyring::{Keyring, Ring};
 use super::wire::{Broken, CONTENT_TYPE, GRPC_PROTOCOL, HANDSHAKE_TIMEOUT, IDLE, METHOD, framing};
 
 /// Once this much waits for one link, further messages to it are dropped.
@@ -32,7 +32,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The links to each address that was sent to lately. Dropping this ends them.
 pub(crate) struct Links {
-    key: PeerKey,
+    keys: Keyring,
     /// The links for small messages, and those for bulk.
     links: [HashMap<String, Link>; 2],
     tasks: JoinSet<()>,
@@ -50,8 +50,8 @@ struct Queue {
 }
 
 impl Links {
-    pub fn new(key: PeerKey) -> Self {
-        Self { key, links: Default::default(), tasks: JoinSet::new() }
+    pub fn new(keys: Keyring) -> Self {
+        Self { keys, links: Default::default(), tasks: JoinSet::new() }
     }
 
     /// Queues `envelope` for its recipient, or drops it. This needs a runtime, and never waits.
@@ -61,7 +61,7 @@ impl Links {
         let links = if envelope.is_bulk() { bulk } else { small };
         if links.get(address).is_none_or(|link| link.messages.is_closed()) {
             links.retain(|_, link| !link.messages.is_closed());
-            links.insert(address.into(), Link::open(address, &self.key, &mut self.tasks));
+            links.insert(address.into(), Link::open(address, &self.keys, &mut self.tasks));
         }
         if let Some(link) = links.get(address)
             && link.queued.load(Relaxed) < MAX_QUEUED
@@ -73,12 +73,12 @@ impl Links {
 }
 
 impl Link {
-    fn open(address: &str, key: &PeerKey, tasks: &mut JoinSet<()>) -> Self {
+    fn open(address: &str, keys: &Keyring, tasks: &mut JoinSet<()>) -> Self {
         while tasks.try_join_next().is_some() {}
         let (sender, receiver) = mpsc::unbounded_channel();
         let queued = Arc::<AtomicUsize>::default();
         let queue = Queue { messages: receiver, queued: queued.clone() };
-        tasks.spawn(keep_connected(address.into(), key.clone(), queue));
+        tasks.spawn(keep_connected(address.into(), keys.clone(), queue));
         Self { messages: sender, queued }
     }
 }
@@ -102,11 +102,11 @@ fn cost(envelope: &Envelope) -> usize {
     size_of::<Envelope>() + envelope.encoded_len()
 }
 
-async fn keep_connected(address: String, key: PeerKey, mut queue: Queue) {
+async fn keep_connected(address: String, keys: Keyring, mut queue: Queue) {
     let mut warned: Option<Instant> = None;
     while let Some(first) = queue.next().await {
-        let Err(cause) = call(&address, &key, first, &mut queue).await else {
-            return;
+        let Err(cause) = call(&address, &keys, first, &mut queue).await else {
+            continue;
         };
         if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             warned = Some(Instant::now());
@@ -118,15 +118,17 @@ async fn keep_connected(address: String, key: PeerKey, mut queue: Queue) {
     }
 }
 
-/// Connects, and sends `first` and all that follows, until the link is idle or broken.
+/// Connects, and sends `first` and all that follows, until the link is idle or broken, or the keys
+/// change.
 async fn call(
     address: &str,
-    key: &PeerKey,
+    keys: &Keyring,
     first: Envelope,
     queue: &mut Queue,
 ) -> Result<(), Broken> {
+    let changes = keys.changes();
     let connect = async {
-        Ok::<_, Broken>(h2::client::handshake(key.connect(address, GRPC_PROTOCOL).await?).await?)
+        Ok::<_, Broken>(h2::client::handshake(keys.connect(address, GRPC_PROTOCOL).await?).await?)
     };
     let (mut client, mut connection) = timeout(HANDSHAKE_TIMEOUT, connect).await??;
     let pings = connection.ping_pong().ok_or("the connection cannot be pinged")?;
@@ -134,16 +136,22 @@ async fn call(
     let request = request.header("content-type", CONTENT_TYPE).header("te", "trailers").body(())?;
     let (_reply, stream) = client.send_request(request, false)?;
     tokio::select! {
-        ended = write(stream, first, queue) => ended,
-        ended = connection => Err(ended.map_or_else(Broken::from, |()| "the peer has hung up".into())),
-        Err(silent) = ping(pings) => Err(silent),
+        ended = write(stream, first, queue, changes) => ended?,
+        ended = &mut connection => {
+            return Err(ended.map_or_else(Broken::from, |()| "the peer has hung up".into()));
+        }
+        Err(silent) = ping(pings) => return Err(silent),
     }
+    // The peer hangs up once it has read the call to its end, so no message is lost.
+    let _ = timeout(PING_TIMEOUT, connection).await;
+    Ok(())
 }
 
 async fn write(
     mut stream: SendStream<Bytes>,
     first: Envelope,
     queue: &mut Queue,
+    mut changes: watch::Receiver<Ring>,
 ) -> Result<(), Broken> {
     let mut framing = framing();
     let mut next = Some(first);
@@ -166,9 +174,13 @@ async fn write(
             let count = stream.capacity().min(buffer.len());
             stream.send_data(buffer.split_to(count).freeze(), false)?;
         }
-        next = queue.next().await;
+        next = tokio::select! {
+            biased;
+            _ = changes.changed() => None,
+            next = queue.next() => next,
+        };
     }
-    Ok(())
+    Ok(stream.send_data(Bytes::new(), true)?)
 }
 
 async fn ping(mut pings: PingPong) -> Result<Infallible, Broken> {

@@ -3,7 +3,6 @@
 //! Every member derives the same Ed25519 key from the root key. Each end shows it as a raw public
 //! key (RFC 7250), and accepts no other. So there are no certificates, and no clock is trusted.
 
-use std::io;
 use std::sync::Arc;
 
 use lsm::RootKey;
@@ -19,8 +18,6 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
     SignatureScheme,
 };
-use tokio::net::TcpStream;
-use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use zeroize::Zeroizing;
 
@@ -30,10 +27,11 @@ use super::wire::{GRPC_PROTOCOL, TUNNEL_PROTOCOL};
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 /// Both ends of TLS for one root key.
-#[derive(Clone)]
-pub(crate) struct PeerKey {
-    pub(super) acceptor: TlsAcceptor,
-    connector: TlsConnector,
+pub(super) struct PeerKey {
+    /// A caller names the key that it means in place of a host. The name gives nothing away.
+    pub name: ServerName<'static>,
+    pub acceptor: TlsAcceptor,
+    pub connector: TlsConnector,
 }
 
 impl PeerKey {
@@ -63,20 +61,10 @@ impl PeerKey {
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(own)));
         client.resumption = Resumption::disabled();
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
-    }
-
-    /// Connects to the peer at `address`, to speak `protocol`.
-    pub(super) async fn connect(
-        &self,
-        address: &str,
-        protocol: &[u8],
-    ) -> io::Result<TlsStream<TcpStream>> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        // The name means nothing, as every member has the same key.
-        let name = ServerName::from(socket.peer_addr()?.ip());
-        self.connector.with_alpn(vec![protocol.into()]).connect(name, socket).await
+        let name = root.secret().derive("peer name", &[]);
+        let name = format!("k{}", hex::encode(name.expose().split_at(16).0));
+        let name = name.try_into().map_err(|_| Error::UnsupportedNameType)?;
+        Ok(Self { name, acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 }
 

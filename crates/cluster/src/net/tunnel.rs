@@ -3,24 +3,31 @@
 
 use std::io;
 
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::tls::PeerKey;
+use super::connection::Connection;
+use super::keyring::Keyring;
 use super::wire::{HANDSHAKE_TIMEOUT, TUNNEL_PROTOCOL};
 
-/// A stream of bytes, whose other end has shown that it has the cluster's key.
-pub type Tunnel = tokio_rustls::TlsStream<TcpStream>;
+/// A stream of bytes, whose other end has shown that it has the cluster's key. It fails once a
+/// rotation has given that key up.
+pub type Tunnel = Connection;
 
 /// Opens tunnels to a member's peers.
 #[derive(Clone)]
 pub struct Tunnels {
-    key: PeerKey,
+    keys: Keyring,
 }
 
 impl Tunnels {
-    pub(crate) fn new(key: PeerKey) -> Self {
-        Self { key }
+    pub(crate) fn new(keys: Keyring) -> Self {
+        Self { keys }
+    }
+
+    /// This changes with each step of a key rotation. A tunnel from before that should take no
+    /// further calls, as it may soon be cut.
+    pub fn version(&self) -> u64 {
+        self.keys.version()
     }
 
     /// Connects to the member at the peer address `address`.
@@ -29,6 +36,6 @@ impl Tunnels {
     ///
     /// Fails if no holder of the key answers there within five seconds.
     pub async fn open(&self, address: &str) -> io::Result<Tunnel> {
-        Ok(timeout(HANDSHAKE_TIMEOUT, self.key.connect(address, TUNNEL_PROTOCOL)).await??.into())
+        timeout(HANDSHAKE_TIMEOUT, self.keys.connect(address, TUNNEL_PROTOCOL)).await?
     }
 }

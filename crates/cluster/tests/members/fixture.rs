@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::{Config, Handle, Member, State};
+use cluster::{Config, Handle, Member, Rotation, State, Tunnel, Tunnels};
 use lsm::storage::{LocalStorage, Storage};
 use lsm::{Options, RootKey};
 use parking_lot::Mutex;
-use replication::{GroupId, Settings};
+use replication::{GroupId, Keys, Settings};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -25,15 +25,19 @@ pub const HANG: Duration = Duration::from_secs(120);
 
 pub struct Machine {
     pub address: String,
-    pub key: RootKey,
+    pub keys: Keys,
     /// All bytes that have passed to and from it.
     pub capture: Arc<Mutex<Vec<u8>>>,
     dir: TempDir,
     target: Arc<Mutex<Option<SocketAddr>>>,
-    running: Option<Running>,
+    pub running: Option<Running>,
 }
 
-struct Running {
+pub struct Running {
+    pub rotation: Rotation,
+    pub tunnels: Tunnels,
+    /// The tunnels that its peers have opened.
+    pub opened: mpsc::Receiver<Tunnel>,
     groups: Vec<Handle>,
     stop: oneshot::Sender<()>,
     task: JoinHandle<Result<(), cluster::Error>>,
@@ -44,7 +48,7 @@ impl Machine {
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let machine = Self {
             address: proxy.local_addr().unwrap().to_string(),
-            key: RootKey::from_bytes([7; 32]),
+            keys: Keys::from(&RootKey::from_bytes([7; 32])),
             capture: Arc::default(),
             dir: TempDir::new().unwrap(),
             target: Arc::default(),
@@ -78,7 +82,7 @@ impl Machine {
         let mut settings = Settings::new(64 << 20);
         settings.patience = 2000;
         let config = Config {
-            key: (&self.key).into(),
+            keys: self.keys.clone(),
             groups: GROUPS.map(storage).into(),
             options: Options::default().memory_budget(64 << 20),
             settings,
@@ -90,9 +94,10 @@ impl Machine {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         *self.target.lock() = Some(listener.local_addr().unwrap());
         let (stop, stopped) = oneshot::channel();
-        let task =
-            tokio::spawn(member.run(listener, mpsc::channel(1).0, async { drop(stopped.await) }));
-        self.running = Some(Running { groups, stop, task });
+        let (rotation, tunnels) = (member.rotation(), member.tunnels());
+        let (opening, opened) = mpsc::channel(1);
+        let task = tokio::spawn(member.run(listener, opening, async { drop(stopped.await) }));
+        self.running = Some(Running { rotation, tunnels, opened, groups, stop, task });
     }
 
     pub async fn stop(&mut self) {

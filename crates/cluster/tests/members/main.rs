@@ -2,6 +2,7 @@
 #![allow(clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, reason = "a test may panic")]
 
 mod fixture;
+mod rotation;
 
 use std::fs;
 use std::sync::Arc;
@@ -159,7 +160,7 @@ async fn a_write_waits_for_the_transaction_that_has_its_key() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_process_with_another_key_is_no_peer() {
     let (mut founder, mut other) = (Machine::new().await, Machine::new().await);
-    other.key = RootKey::from_bytes([8; 32]);
+    other.keys = (&RootKey::from_bytes([8; 32])).into();
     founder.start().await;
     other.start().await;
     let group = founder.group(0);
@@ -175,7 +176,7 @@ async fn a_process_with_another_key_is_no_peer() {
     assert!(other.group(0).state().borrow().replica.is_none());
 
     other.stop().await;
-    other.key = founder.key.clone();
+    other.keys = founder.keys.clone();
     other.start().await;
     wait_until(&other.group(0), |state| state.is_ready).await;
 }

@@ -3,8 +3,7 @@
 use authcrypto::{CryptoError, Secret};
 use lsm::ErrorKind;
 
-use super::rekeying::Rekeying;
-use super::waiting::{Founding, Joining, Promise};
+use super::waiting::{Founding, Joining, Promise, Rekeying};
 use crate::context::Context;
 use crate::disk::Holding;
 use crate::log;

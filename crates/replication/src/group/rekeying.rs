@@ -4,21 +4,10 @@
 //! store has synced all that they hold. So it is done in rounds, one a tick, until none is left.
 
 use super::life::Group;
+use super::waiting::Rekeying;
 use crate::answer::{Answer, Error, RequestId};
 use crate::keys::Keys;
-use crate::state::ReplicaId;
 use crate::{log, store};
-
-/// A change of keys that is under way.
-pub(super) struct Rekeying {
-    request: RequestId,
-    keys: Keys,
-    replica: ReplicaId,
-    deadline: u64,
-    is_in_round: bool,
-    /// Why the store has not moved in this round.
-    fault: Option<machine::Error>,
-}
 
 impl Group {
     pub(super) fn begin_rekeying(&mut self, request: RequestId, keys: Keys) -> Result<(), Error> {

@@ -1,7 +1,8 @@
-//! What a group keeps in mind while it has no replica.
+//! What a group keeps in mind beside its replica, or while it has none.
 
 use crate::answer::RequestId;
 use crate::context::Context;
+use crate::keys::Keys;
 use crate::log::Owner;
 use crate::message::{Expected, Header, Start};
 use crate::state::{GroupState, ReplicaId};
@@ -38,4 +39,15 @@ pub(super) struct Promise {
     pub may_write: bool,
     /// This is present while the member copies the chosen history into the log.
     pub seeding: Option<Start>,
+}
+
+/// A change of keys that is under way.
+pub(super) struct Rekeying {
+    pub request: RequestId,
+    pub keys: Keys,
+    pub replica: ReplicaId,
+    pub deadline: u64,
+    pub is_in_round: bool,
+    /// Why the store has not moved in this round.
+    pub fault: Option<machine::Error>,
 }

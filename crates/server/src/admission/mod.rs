@@ -84,7 +84,9 @@ impl Admission {
         let unknown = || Status::unimplemented("this server has no such method");
         let rule = rule.ok_or_else(unknown)?;
         let principal = identity::principal(client, self.transport.owner);
-        rule.check_principal(principal)?;
+        let is_relayed = relay.is_none() && self.stores.member().is_some();
+        let is_in_person = self.transport.owner.is_some() && !is_relayed;
+        rule.check_principal(principal, is_in_person)?;
         // The owner's rights are not stored, so the owner can deal with a member that has no store.
         if rule.is_about_process() && principal == Principal::Owner {
             return self.service.serve_process(rule.path, exchange).await;

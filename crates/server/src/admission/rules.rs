@@ -5,13 +5,16 @@ use machine::{Principal, Rights};
 use sealstone_proto::v1::{Reason, Right};
 use tonic::Status;
 
-use self::Need::{Anywhere, Owner, StoreAdmin};
+use self::Need::{Anywhere, Owner, OwnerInPerson, StoreAdmin};
 
 #[derive(Clone, Copy)]
 enum Need {
     Anywhere(Right),
     StoreAdmin,
     Owner,
+    /// The owner must have shown a certificate to this very process. Whoever has the cluster's key
+    /// can relay a call in any name.
+    OwnerInPerson,
 }
 
 const READ: Need = Anywhere(Right::Read);
@@ -60,6 +63,7 @@ const RULES: &[Rule] = &[
     rule("/sealstone.v1.Cluster/AddMember", Owner),
     rule("/sealstone.v1.Cluster/RemoveMember", Owner),
     rule("/sealstone.v1.Cluster/Recover", Owner),
+    rule("/sealstone.v1.Cluster/StepKey", OwnerInPerson),
     rule("/etcdserverpb.KV/Range", READ),
     rule("/etcdserverpb.KV/RangeStream", READ),
     rule("/etcdserverpb.KV/Put", WRITE),
@@ -102,10 +106,13 @@ impl Rule {
         matches!(self.need, StoreAdmin)
     }
 
-    /// Refuses what no stored right can allow.
-    pub fn check_principal(self, principal: Principal) -> Result<(), Status> {
+    /// Refuses what no stored right can allow. A client `is_in_person` if this process has seen its
+    /// certificate.
+    pub fn check_principal(self, principal: Principal, is_in_person: bool) -> Result<(), Status> {
         match (self.need, principal) {
-            (Owner, Principal::Client(_)) => {
+            (OwnerInPerson, _) if !is_in_person => Err(Reason::PermissionDenied
+                .status("only the owner may change the key, over mutual TLS to each member")),
+            (Owner | OwnerInPerson, Principal::Client(_)) => {
                 Err(Reason::PermissionDenied.status("only the owner may change a cluster"))
             }
             _ => Ok(()),
@@ -115,7 +122,7 @@ impl Rule {
     pub fn check(self, rights: &Rights) -> Result<(), Status> {
         match self.need {
             Anywhere(right) => rights.require_anywhere(right),
-            StoreAdmin | Owner => rights.require_store_admin(),
+            StoreAdmin | Owner | OwnerInPerson => rights.require_store_admin(),
         }
     }
 }

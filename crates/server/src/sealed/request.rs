@@ -15,6 +15,8 @@ use crate::error::Failure;
 pub struct Opening {
     /// The owner's key file.
     pub key: KeyFile,
+    /// For a member, the key file from before a rotation that has not finished.
+    pub previous_key: Option<KeyFile>,
     /// The server's own options, with the owner's applied on top.
     pub options: Options,
     /// Whether to create the store if there is none.
@@ -47,7 +49,7 @@ pub(super) fn opening(
     request: UnsealRequest,
     is_member: bool,
 ) -> Result<Opening, Failure> {
-    if request.member && !is_member {
+    if (request.member || request.previous_key_file.is_some()) && !is_member {
         return Err(invalid("this server was started as a single one, without --peer-listen"));
     }
     if is_member && (request.accept_loss.is_some() || request.old_key_file.is_some()) {
@@ -68,7 +70,8 @@ pub(super) fn opening(
         options = options.enroll(key_file(old)?.witnesses());
     }
     let key = key_file(request.key_file)?;
-    Ok(Opening { key, options, create, bucket: request.bucket.map(bucket) })
+    let previous_key = request.previous_key_file.map(key_file).transpose()?;
+    Ok(Opening { key, previous_key, options, create, bucket: request.bucket.map(bucket) })
 }
 
 fn bucket(asked: unseal_request::Bucket) -> BucketSettings {

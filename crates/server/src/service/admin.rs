@@ -41,10 +41,8 @@ pub(super) async fn rotate_key(
             return Err(Failure::new(Reason::PermissionDenied, message));
         }
         if call.node.is_replicated() {
-            return Err(Failure::new(
-                Reason::InvalidInput,
-                "a member's key cannot be changed alone",
-            ));
+            let message = "a cluster's key is changed on all members, by `rotate-key` or `StepKey`";
+            return Err(Failure::new(Reason::InvalidInput, message));
         }
         call.node.db.rotate_key(KeyFile::parse(&text)?)?;
         Ok(call.node.db.snapshot().position().sequence())

@@ -6,11 +6,13 @@ use std::time::Duration;
 use backend::Member;
 use cluster::TICK;
 use futures_util::future::{BoxFuture, FutureExt};
-use replication::{MAX_SLOTS, Recovery};
+use lsm::KeyFile;
+use replication::{KeyStep, MAX_SLOTS, Recovery};
 use rpc::{Exchange, Result};
 use sealstone_proto::v1::{self, Reason};
 use tonic::Status;
 use tonic::codegen::http::uri::Authority;
+use zeroize::Zeroizing;
 
 use crate::error::Failure;
 use crate::limits::MAX_EXPECTED;
@@ -37,6 +39,7 @@ pub(super) fn serve(
         "AddMember" => unary!(add_member),
         "RemoveMember" => unary!(remove_member),
         "Recover" => unary!(recover),
+        "StepKey" => unary!(step_key),
         _ => async { Err(Status::unimplemented("this server has no such method")) }.boxed(),
     }
 }
@@ -96,6 +99,21 @@ async fn recover(member: Arc<Member>, request: v1::RecoverRequest) -> Result<v1:
     };
     let (generation, lost) = member.group().recover(recovery).await.map_err(Failure::from)?;
     Ok(v1::RecoverResponse { generation: generation.number, lost })
+}
+
+async fn step_key(member: Arc<Member>, request: v1::StepKeyRequest) -> Result<v1::StepKeyResponse> {
+    let step = request.step();
+    let key = KeyFile::parse(&Zeroizing::new(request.key_file)).map_err(Failure::from)?;
+    let step = match step {
+        v1::KeyStep::Accept => KeyStep::Accept,
+        v1::KeyStep::Use => KeyStep::Use,
+        v1::KeyStep::Forget => KeyStep::Forget,
+        v1::KeyStep::Unspecified => {
+            return Err(Reason::InvalidInput.status("this member knows no such step"));
+        }
+    };
+    member.rotation().step(step, key).await.map_err(Failure::from)?;
+    Ok(v1::StepKeyResponse {})
 }
 
 /// Refuses an address at which no peer could reach a member.
