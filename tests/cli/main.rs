@@ -6,6 +6,7 @@ mod support;
 mod backups;
 mod bank;
 mod bench;
+mod cluster;
 mod development;
 mod enclave;
 mod endpoints;

@@ -20,21 +20,28 @@ fn checked(line: &str) -> String {
     }
 }
 
+/// The commands in a page's `sh` blocks, but for Cargo's, with their checks.
+pub fn script(page: &str) -> String {
+    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let commands = blocks.flat_map(str::lines).filter(|line| !line.starts_with("cargo "));
+    commands.map(checked).collect::<Vec<_>>().join("\n")
+}
+
+/// Prepares a shell that runs `script` with the built binary, and ends at the first failure.
+pub fn shell(sandbox: &Sandbox, script: &str) -> Command {
+    let path =
+        format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), env::var("PATH").unwrap());
+    let mut shell = Command::new("sh");
+    shell.args(["-eux", "-c", script]).env("PATH", path).current_dir(sandbox.path("."));
+    shell
+}
+
 #[test]
 fn the_commands_in_the_readme_work() {
     let sandbox = Sandbox::new();
     // The built binary stands in for `cargo run` and `cargo install`, on a port that is free.
     let server = Server::start(sandbox.command(""));
-    let readme = README.replace("http://127.0.0.1:7700", &server.url);
-    let path =
-        format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), env::var("PATH").unwrap());
-
-    let blocks = readme.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let commands = blocks.flat_map(str::lines).filter(|line| !line.starts_with("cargo "));
-    let script = commands.map(checked).collect::<Vec<_>>().join("\n");
+    let script = script(&README.replace("http://127.0.0.1:7700", &server.url));
     assert!(script.contains("test $status = 3") && script.contains("test $status = 4"));
-
-    let mut shell = Command::new("sh");
-    shell.args(["-eux", "-c", &script]).env("PATH", path).current_dir(sandbox.path("."));
-    Run::of(&mut shell, b"").ok();
+    Run::of(&mut shell(&sandbox, &script), b"").ok();
 }

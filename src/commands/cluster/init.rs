@@ -50,10 +50,13 @@ fn check(seen: &[Sighting]) -> Result<()> {
 
 fn check_pair(one: &Sighting, other: &Sighting) -> Result<()> {
     let both = format!("{} and {}", one.url(), other.url());
+    if one.member()?.process == other.member()?.process {
+        return Err(Failure::usage(format_args!("{both} are the same member")));
+    }
     let address = one.peer_address()?;
     if address == other.peer_address()? {
         return Err(Failure::usage(format_args!(
-            "{both} are the same member, or have the same peer address, {}",
+            "{both} have the same peer address, {}",
             Escaped(address.as_bytes())
         )));
     }

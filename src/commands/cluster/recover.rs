@@ -7,7 +7,7 @@ use sealstone_client::cluster::{RecoverRequest, RecoverResponse};
 
 use super::members::{Deadline, Members, best_informed, complaint};
 use super::sighting::{Sighting, at, may_pass};
-use crate::args::RecoverArgs;
+use crate::args::{AnyHeartbeat, RecoverArgs};
 use crate::commands::heartbeats::Heartbeats;
 use crate::failure::{Failure, Result};
 use crate::output;
@@ -70,7 +70,7 @@ pub async fn begin_generation(
     if lost {
         held.give_up_before(generation);
         output::note("A loss was accepted: acknowledged writes may be gone. Restart the clients.");
-    } else if expected.is_empty() {
+    } else if !expected.iter().any(AnyHeartbeat::is_clusters) {
         output::note("No heartbeat of the cluster was given: old disks would have been accepted.");
     }
     Ok(generation)

@@ -19,8 +19,6 @@ pub struct Report {
 pub struct ShardReport {
     pub id: u64,
     pub term: Option<u64>,
-    /// Whether a leader and a majority of the voters have answered, and are ready.
-    pub has_quorum: bool,
     pub members: Vec<Row>,
 }
 
@@ -92,11 +90,17 @@ impl ShardReport {
                 false => row,
             }
         };
-        let members: Vec<_> = own.slots.iter().map(row).collect();
-        let voters = || members.iter().filter(|it| it.votes);
-        let has_majority = voters().filter(|it| it.ready).count() > voters().count() / 2;
-        let has_quorum = has_majority && members.iter().any(|it| it.role == "leader");
-        Self { id, term: Some(own.term), has_quorum, members }
+        Self { id, term: Some(own.term), members: own.slots.iter().map(row).collect() }
+    }
+
+    /// Whether a majority of the voters have answered, and are ready.
+    pub fn has_majority(&self) -> bool {
+        let voters = || self.members.iter().filter(|it| it.votes);
+        voters().filter(|it| it.ready).count() > voters().count() / 2
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.has_majority() && self.members.iter().any(|it| it.role == "leader")
     }
 }
 

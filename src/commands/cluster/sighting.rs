@@ -132,3 +132,21 @@ pub fn at(link: &Link, error: Error) -> Failure {
     failure.message = format!("{}: {}{hint}", link.url(), failure.message);
     failure
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_unspecified_host_is_that_of_the_endpoint() {
+        for (url, own, reached) in [
+            ("http://localhost:1", "0.0.0.0:2", "localhost:2"),
+            ("http://[::1]:1", "[::]:2", "[::1]:2"),
+            ("http://localhost:1", "127.0.0.2:2", "127.0.0.2:2"),
+        ] {
+            let link = Link::to_each(url, &Default::default()).unwrap().remove(0);
+            let answer = Ok(Member { peer_address: own.into(), ..Member::default() });
+            assert_eq!(Sighting { link, answer }.peer_address().unwrap(), reached);
+        }
+    }
+}

@@ -45,12 +45,14 @@ fn verdict(shard: &ShardReport) -> String {
     let ready = shard.members.iter().filter(|it| it.ready).count();
     let counts = format!("{ready} of {} members ready", shard.members.len());
     let has_data = shard.members.iter().any(|it| it.holds == Some(CLUSTERS_DATA));
-    match (shard.has_quorum, has_data) {
-        (true, _) => format!("serving, {counts}"),
-        (false, true) => {
-            format!("no quorum, {counts}. If a majority has stopped, run `cluster recover`.")
-        }
-        (false, false) => format!("no quorum, {counts}. `cluster init` makes a cluster."),
+    if shard.has_quorum() {
+        format!("serving, {counts}")
+    } else if shard.has_majority() {
+        format!("no quorum, {counts}. A majority is running, and has yet to elect a leader.")
+    } else if has_data {
+        format!("no quorum, {counts}. If a majority has stopped, run `cluster recover`.")
+    } else {
+        format!("no quorum, {counts}. `cluster init` makes a cluster.")
     }
 }
 
@@ -111,7 +113,7 @@ fn to_json(report: &Report) -> Value {
         json!({
             "id": shard.id,
             "term": shard.term,
-            "has_quorum": shard.has_quorum,
+            "has_quorum": shard.has_quorum(),
             "members": Vec::from_iter(shard.members.iter().map(member)),
         })
     };

@@ -181,7 +181,7 @@ impl Unsealer<'_> {
     async fn check_freshness(&mut self, mut session: Session) -> Result<Session> {
         let is_member = session.is_member().await?;
         if self.provision.request.member && !is_member {
-            return Err(Failure::other(
+            return Err(Failure::usage(
                 "the server runs as a single one, and not as a cluster's member; have it restarted",
             ));
         }

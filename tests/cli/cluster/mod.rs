@@ -1,0 +1,14 @@
+//! Clusters of real processes, made and mended with the owner's commands.
+
+mod backups;
+mod fixture;
+mod founding;
+mod healing;
+mod load;
+mod membership;
+mod quick_start;
+mod recovery;
+mod restarts;
+mod sealed;
+mod secrecy;
+mod usage;
