@@ -3,6 +3,7 @@
 
 mod access;
 mod calls;
+mod cluster;
 mod etcd_api;
 mod etcd_limits;
 mod failover;
