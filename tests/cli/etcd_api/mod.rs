@@ -5,6 +5,7 @@ mod etcdctl;
 mod kubernetes;
 mod linearizable;
 mod requests;
+mod robustness;
 
 use tonic::transport::{Channel, Endpoint};
 
