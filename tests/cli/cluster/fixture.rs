@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
+use sealstone_client::ConnectOptions;
 use serde_json::Value;
 
 use crate::support::{Run, Sandbox, Server, eventually, free_address};
@@ -144,6 +145,17 @@ impl Cluster {
 
     pub fn list(&self, indexes: impl IntoIterator<Item = usize>) -> String {
         Vec::from_iter(indexes.into_iter().map(|index| &*self.members[index].url)).join(",")
+    }
+
+    /// How the owner's own client connects.
+    pub fn connect_options(&self) -> ConnectOptions {
+        let read = |name| fs::read(self.sandbox.path("ca/owner").join(name)).unwrap();
+        match self.is_sealed {
+            true => ConnectOptions::default()
+                .ca(read("ca.pem"))
+                .identity(read("client.pem"), read("client.key")),
+            false => ConnectOptions::default(),
+        }
     }
 
     pub fn command_on(&self, indexes: impl IntoIterator<Item = usize>, words: &str) -> Command {

@@ -18,7 +18,7 @@ fn with_etcd<T>(url: &str, call: impl AsyncFnOnce(KvClient<tonic::transport::Cha
 }
 
 /// Returns the put's revision.
-fn etcd_put(url: &str, value: &str) -> i64 {
+pub fn etcd_put(url: &str, value: &str) -> i64 {
     let request = PutRequest { key: b"k".into(), value: value.into(), ..Default::default() };
     let reply = with_etcd(url, async |mut kv| kv.put(request).await.unwrap().into_inner());
     reply.header.unwrap().revision

@@ -37,7 +37,7 @@ impl Load {
         let progress = Arc::<Progress>::default();
         let start = |writer: usize| {
             let list = cluster.list((0..3).map(|index| (index + writer) % 3));
-            runtime.spawn(write(list, writer, progress.clone()))
+            runtime.spawn(write(list, cluster.connect_options(), writer, progress.clone()))
         };
         let writers = (0..WRITERS).map(start).collect();
         let mut load = Self { runtime, writers, progress };
@@ -98,8 +98,13 @@ fn has_counter(writer: usize) -> bool {
     writer % 2 == 1
 }
 
-async fn write(list: String, writer: usize, progress: Arc<Progress>) -> Result<()> {
-    let client = Client::connect(&list, ConnectOptions::default()).await?;
+async fn write(
+    list: String,
+    options: ConnectOptions,
+    writer: usize,
+    progress: Arc<Progress>,
+) -> Result<()> {
+    let client = Client::connect(&list, options).await?;
     let acknowledged = &progress.acknowledged[writer];
     let counter = &format!("count/{writer}");
     while !progress.is_ending.load(SeqCst) {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod etcd_api;
+mod keys;
 mod rights;
 mod transactions;
 

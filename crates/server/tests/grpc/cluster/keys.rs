@@ -1,0 +1,46 @@
+//! Who may take a member through a key rotation.
+
+use bytes::Bytes;
+use cluster::{Config, Member, TICK};
+use rcgen::{KeyPair, PublicKeyData};
+use replication::Settings;
+use tokio::io::AsyncWriteExt;
+use tonic::codegen::http::Request;
+use tonic::{Code, Status};
+
+use super::Cluster;
+use crate::fixture::key;
+
+/// Relays an empty request in the owner's name, as any holder of the cluster's key can.
+async fn relay_as_owner(cluster: &Cluster, method: &str) -> Code {
+    let config = Config {
+        keys: (&key()).into(),
+        groups: Default::default(),
+        options: Default::default(),
+        settings: Settings::new(16 << 20),
+        tick: TICK,
+        observer: Box::new(|_, _, _| {}),
+    };
+    let tunnels = Member::new(config).unwrap().tunnels();
+    let mut tunnel = tunnels.open(&cluster.peer_address(0)).await.unwrap();
+    let owner = KeyPair::from_pem(&cluster.authority.owner.key).unwrap();
+    let id = authcrypto::fingerprint(&owner.subject_public_key_info());
+    tunnel.write_all(&[&[1], &id[..16]].concat()).await.unwrap();
+
+    let (mut client, connection) = h2::client::handshake(tunnel).await.unwrap();
+    let connection = tokio::spawn(connection);
+    let request = Request::post(format!("http://peer/sealstone.v1.Cluster/{method}"));
+    let request = request.header("content-type", "application/grpc").body(()).unwrap();
+    let (reply, mut body) = client.send_request(request, false).unwrap();
+    body.send_data(Bytes::from_static(&[0; 5]), true).unwrap();
+    let status = Status::from_header_map(reply.await.unwrap().headers());
+    connection.abort();
+    status.unwrap().code()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_cannot_bring_a_key_in_the_owners_name() {
+    let cluster = Cluster::of_three().await;
+    assert_eq!(relay_as_owner(&cluster, "AddMember").await, Code::InvalidArgument);
+    assert_eq!(relay_as_owner(&cluster, "StepKey").await, Code::PermissionDenied);
+}
