@@ -87,13 +87,13 @@ pub fn leave(store: &StoreArgs, file: &Path) -> Result<()> {
     } else if local::saved_key(file)?.to_text() != key.to_text() {
         return Err(taken(file));
     }
-    Db::leave_witnesses(storage, &old, options).map_err(unfinished)?;
+    let heartbeat = Db::leave_witnesses(storage, &old, options).map_err(unfinished)?;
     output::note(format_args!(
         "The register is retired, and the store now opens with {}. Until it is a cluster, only a \
-         heartbeat shows a rollback.",
+         heartbeat shows a rollback, so give this one to `cluster init --expect`.",
         file.display()
     ));
-    Ok(())
+    output::line(heartbeat)
 }
 
 fn unfinished(error: lsm::Error) -> Failure {

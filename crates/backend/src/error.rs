@@ -17,6 +17,9 @@ pub enum Error {
     /// The backend takes no commands of this kind, or no more. Nothing was done.
     #[error("the server has stopped")]
     Stopped,
+    /// This member cannot write, and so could not learn what became of a command. Nothing was done.
+    #[error("this member cannot write to its disk; use another")]
+    Stalled,
     /// The cluster has not taken the call. A command has had no effect, and never will.
     #[error(transparent)]
     Cluster(replication::Error),

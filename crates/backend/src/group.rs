@@ -12,7 +12,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use crate::error::{Error, Result};
-use crate::relay::Relay;
+use crate::relay::{Arrival, Target};
 
 /// How long a call waits for this member to be ready, or to find a leader. A command or a read
 /// barrier waits as long for a quorum.
@@ -56,31 +56,47 @@ impl Group {
         self.tenure() == Some(tenure)
     }
 
+    /// Checks that a relayed call has come to the replica that it was meant for.
+    ///
+    /// # Errors
+    ///
+    /// Fails as for a member without a replica, so that the call's origin looks for the leader again.
+    pub fn check_recipient(&self, arrival: &Arrival) -> Result<()> {
+        self.0.inspect(|state| check_recipient(state, arrival))
+    }
+
     pub(crate) fn tenure(&self) -> Option<Tenure> {
         self.0.inspect(|state| state.tenure)
     }
 
     /// Waits for a leader. If that is another member, `ask` makes the call there, and makes it again
-    /// if the leader changes or does not answer. A call that was itself relayed has no `relay`.
+    /// if the leader changes or does not answer. A call that was itself relayed goes no further.
     ///
     /// # Errors
     ///
     /// Fails if no leader has answered within five seconds, or at once if the call cannot go on.
     pub async fn on_leader<T, F: Future<Output = Result<T, Status>>>(
         &self,
-        relay: Option<&Relay>,
+        arrival: &Arrival,
         ask: impl Fn(Channel) -> F,
     ) -> Result<Led<T>> {
         let mut states = self.0.state();
         let search = async {
             loop {
                 let is_led = |it: &State| it.tenure.is_some() || other_leader(it).is_some();
-                let address = match &*states.wait_for(is_led).await.map_err(|_| Error::Stopped)? {
-                    State { tenure: Some(tenure), .. } => return Ok(Led::Here(*tenure)),
-                    state => other_leader(state).unwrap_or_default().to_owned(),
+                let leader = {
+                    let state = states.wait_for(is_led).await.map_err(|_| Error::Stopped)?;
+                    check_recipient(&state, arrival)?;
+                    match state.tenure {
+                        Some(tenure) => return Ok(Led::Here(tenure)),
+                        None => other_leader(&state),
+                    }
                 };
-                let channel = relay.ok_or(Error::NO_QUORUM)?.to(&address);
-                let has_changed = |state: &State| other_leader(state) != Some(&address);
+                let (Arrival::Direct(Some(relay)), Some(target)) = (arrival, &leader) else {
+                    return Err(Error::NO_QUORUM);
+                };
+                let channel = relay.to(target);
+                let has_changed = |state: &State| other_leader(state) != leader;
                 tokio::select! {
                     answer = ask(channel) => match answer {
                         Err(failure) if will_pass(&failure) => sleep(RETRY).await,
@@ -100,11 +116,23 @@ pub(crate) fn place_of(replica: &cluster::Replica) -> Place {
     Place { slot, leader: replica.leader.and_then(number), term: replica.term }
 }
 
-/// The address of the leader, if that is another member.
-fn other_leader(state: &State) -> Option<&str> {
+fn check_recipient(state: &State, arrival: &Arrival) -> Result<()> {
+    match arrival {
+        Arrival::Relayed(Some(id)) if state.replica.as_ref().is_none_or(|it| it.id != *id) => {
+            Err(Error::NO_REPLICA)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The leader, if that is another member.
+fn other_leader(state: &State) -> Option<Target> {
     let replica = state.replica.as_ref()?;
     let leader = replica.leader.filter(|leader| *leader != replica.id)?;
-    Some(&replica.membership.slot_of(leader)?.address)
+    Some(Target {
+        address: replica.membership.slot_of(leader)?.address.clone(),
+        replica: Some(leader),
+    })
 }
 
 /// Whether the connection has failed, or the member at its other end cannot serve now.

@@ -19,5 +19,5 @@ pub use self::feed::{Feed, Leases, Recent};
 pub use self::group::{Group, Led, Place};
 pub use self::interface::{Backend, EtcdOptions, Proposal};
 pub use self::local::Local;
-pub use self::relay::{Relay, read_client};
+pub use self::relay::{Arrival, Relay, read_preamble};
 pub use self::replicated::{Addresses, MEMBER_THREADS, Member, MemberStore, Roster};

@@ -155,7 +155,10 @@ impl Route {
     /// Moves the client on, if `error` is a fault of this endpoint that another may not share.
     pub fn report(&self, error: &Error) {
         let mut turn = self.endpoints.turn.lock();
-        if is_endpoints_fault(error) && turn.is_chosen && turn.number == self.turn {
+        // A member that cannot apply the log leaves every write in doubt.
+        let is_in_doubt = error.reason() == Some(Reason::OutcomeUnknown);
+        if (is_endpoints_fault(error) || is_in_doubt) && turn.is_chosen && turn.number == self.turn
+        {
             turn.index = (turn.index + 1) % self.endpoints.peers.len();
             turn.is_chosen = false;
         }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use machine::Machine;
-use parking_lot::RwLock;
 use replication::{Error, Group, GroupId, Output, RequestId, Ticket};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
@@ -14,7 +13,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::event::{Event, Events, Reply, Request};
 use crate::net::Links;
-use crate::state::{Readable, State};
+use crate::state::{Readable, Shown, State};
 use crate::workers::{Threads, Workers};
 
 /// How many threads of the runtime's blocking pool may wait for transactions' locks.
@@ -42,17 +41,13 @@ pub(crate) struct Driven {
     machine: Option<Arc<Machine>>,
     waiting: HashMap<RequestId, oneshot::Sender<Reply>>,
     state: watch::Sender<State>,
-    readable: Arc<RwLock<Option<Readable>>>,
+    shown: Arc<Shown>,
     is_due: bool,
 }
 
 impl Driven {
-    pub fn new(
-        group: Group,
-        state: watch::Sender<State>,
-        readable: Arc<RwLock<Option<Readable>>>,
-    ) -> Self {
-        Self { group, machine: None, waiting: HashMap::new(), state, readable, is_due: true }
+    pub fn new(group: Group, state: watch::Sender<State>, shown: Arc<Shown>) -> Self {
+        Self { group, machine: None, waiting: HashMap::new(), state, shown, is_due: true }
     }
 
     fn handle(&mut self, event: Event) {
@@ -84,9 +79,11 @@ impl Driven {
         let status = self.group.status();
         // Without a replica, nothing says that the store is in the group's history.
         let prefix = status.prefix.filter(|_| status.replica.is_some()).cloned();
+        let committed = status.replica.as_ref().map_or(0, |replica| replica.committed);
         let readable = self.machine.clone().zip(prefix);
-        let readable = readable.map(|(machine, prefix)| Readable { machine, prefix });
-        self.readable.write().clone_from(&readable);
+        let readable = readable.map(|(machine, prefix)| Readable { machine, prefix, committed });
+        self.shown.readable.write().clone_from(&readable);
+        self.shown.changed.notify_waiters();
         let state = State::of(&status);
         if *self.state.borrow() != state {
             self.state.send_replace(state);
@@ -97,7 +94,8 @@ impl Driven {
 
 impl Drop for Driven {
     fn drop(&mut self) {
-        *self.readable.write() = None;
+        *self.shown.readable.write() = None;
+        self.shown.changed.notify_waiters();
         self.state.send_replace(State::default());
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use machine::command::Command;
 use machine::{Applied, Machine};
-use parking_lot::RwLock;
 use replication::{
     Answer, Error, Generation, Group, GroupId, Guard, Holding, Keys, Recovery, RequestId, Tenure,
 };
@@ -13,7 +12,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use crate::event::{Event, Events, Reply, Request};
-use crate::state::{Readable, State};
+use crate::state::{Readable, Shown, State};
 
 /// A leader that is to stop waits this many ticks for another. That is enough for two tries.
 const HAND_OVER_TICKS: u32 = 30;
@@ -25,7 +24,7 @@ pub struct Handle {
     pub(crate) id: GroupId,
     pub(crate) events: Events,
     pub(crate) state: watch::Receiver<State>,
-    pub(crate) readable: Arc<RwLock<Option<Readable>>>,
+    pub(crate) shown: Arc<Shown>,
     pub(crate) tick: Duration,
     pub(crate) store: Option<Weak<Machine>>,
 }
@@ -56,7 +55,20 @@ impl Handle {
 
     /// The store, for a read that may be stale. After a fault it may even go back.
     pub fn local(&self) -> Option<Readable> {
-        self.readable.read().clone().filter(|it| self.may_read(it))
+        self.shown.readable.read().clone().filter(|it| self.may_read(it))
+    }
+
+    /// Waits until the prefix of [`local`](Self::local) has all that the store has shown so far. A
+    /// read sees an entry as soon as it is applied, which is before the driver hears of that.
+    pub async fn cover(&self) -> Result<(), Error> {
+        let committed = self.local().ok_or(Error::NoReplica)?.committed;
+        loop {
+            let changed = self.shown.changed.notified();
+            if self.local().ok_or(Error::NoReplica)?.prefix.point().index >= committed {
+                return Ok(());
+            }
+            changed.await;
+        }
     }
 
     /// The store, once it has every command that any member had answered before this call.

@@ -87,11 +87,11 @@ impl Member {
             logs.insert(id, LogFiles::new(storage.clone(), keys.clone(), settings.clone()));
             stores.insert(id, Store::new(storage, keys.clone(), options.clone(), &settings));
             let (publisher, state) = watch::channel(State::default());
-            let readable = Arc::default();
+            let shown = Arc::default();
             let group = Group::new(id, settings.clone())?;
-            groups.insert(id, Driven::new(group, publisher, Arc::clone(&readable)));
+            groups.insert(id, Driven::new(group, publisher, Arc::clone(&shown)));
             let events = sender.clone();
-            handles.insert(id, Handle { id, events, state, readable, tick, store: None });
+            handles.insert(id, Handle { id, events, state, shown, tick, store: None });
         }
         let keyring = Keyring::new(&keys)?;
         let rotation = Rotation {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use machine::Machine;
+use parking_lot::RwLock;
 use replication::{Finding, Generation, Holding, Membership, Prefix, ReplicaId, Status, Tenure};
+use tokio::sync::Notify;
 
 /// A member's view of one group, but for how far it has applied. It changes seldom.
 #[derive(Clone, Default, PartialEq)]
@@ -15,6 +17,8 @@ pub struct State {
     pub holding: Holding,
     /// See [`Status::is_ready`].
     pub is_ready: bool,
+    /// See [`Status::is_stalled`].
+    pub is_stalled: bool,
     /// See [`Status::tenure`].
     pub tenure: Option<Tenure>,
     /// The last thing that this process has found wrong with its disk.
@@ -51,11 +55,21 @@ pub struct Readable {
     pub machine: Arc<Machine>,
     /// It has at least this much.
     pub prefix: Prefix,
+    /// It has no entry past this index, until a newer `Readable` says so.
+    pub(crate) committed: u64,
+}
+
+/// Where a group's driver shows its store.
+#[derive(Default)]
+pub(crate) struct Shown {
+    pub readable: RwLock<Option<Readable>>,
+    pub changed: Notify,
 }
 
 impl State {
     pub(crate) fn of(status: &Status<'_>) -> Self {
         let fault = status.disk_fault.map(ToString::to_string);
+        let stall = status.is_stalled.then_some("it cannot write to its disk; its log says why");
         Self {
             replica: status.replica.as_ref().map(|replica| Replica {
                 id: replica.id,
@@ -67,11 +81,17 @@ impl State {
             }),
             holding: status.holding,
             is_ready: status.is_ready,
+            is_stalled: status.is_stalled,
             tenure: status.tenure,
             finding: status.finding.cloned(),
             findings: status.findings,
-            obstacle: status.obstacle.map(String::from).or(fault),
+            obstacle: status.obstacle.or(stall).map(String::from).or(fault),
         }
+    }
+
+    /// Whether the cluster can count on this member, so that another may be restarted.
+    pub fn is_sound(&self) -> bool {
+        self.is_ready && !self.is_stalled
     }
 
     /// Whether this member is the leader.

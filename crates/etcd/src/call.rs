@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use backend::{Proposal, Relay};
+use backend::{Arrival, Proposal};
 use machine::command::{Action, Command};
 use machine::etcd::{self, Span, errors};
 use machine::{Outcome, Principal, Rights};
@@ -21,8 +21,8 @@ pub struct Caller {
     pub share: Arc<Share>,
     /// The URL at which the client has reached the server.
     pub uri: tonic::codegen::http::Uri,
-    /// The way to a cluster's leader, unless the call has been relayed to this member.
-    pub relay: Option<Arc<Relay>>,
+    /// How the call has come, and so how it may go on to a cluster's leader.
+    pub arrival: Arrival,
 }
 
 /// One call, as its handler sees it.

@@ -17,7 +17,9 @@ pub(crate) fn from_backend(error: backend::Error) -> Status {
         backend::Error::Machine(error) => from_machine(error),
         backend::Error::OutcomeUnknown => errors::timed_out(),
         backend::Error::Stopped | backend::Error::System(_) => errors::stopped(),
-        backend::Error::Cluster(NoReplica | NoQuorum) => errors::no_leader(),
+        backend::Error::Cluster(NoReplica | NoQuorum) | backend::Error::Stalled => {
+            errors::no_leader()
+        }
         backend::Error::Cluster(TooLarge { .. }) => errors::too_large(),
         backend::Error::Cluster(_) | backend::Error::Heartbeat(_) => {
             Status::internal(error.to_string())

@@ -58,7 +58,7 @@ async fn ask_leader<T, F: Future<Output = Result<T>>>(
         return call.store.read_barrier().await.map(|()| None);
     };
     loop {
-        match group.on_leader(call.caller.relay.as_deref(), &ask).await.map_err(from_backend)? {
+        match group.on_leader(&call.caller.arrival, &ask).await.map_err(from_backend)? {
             Led::There(answer) => return answer.map(Some),
             Led::Here(tenure) => {
                 // After this, any later leader starts its timers later than the call has arrived.

@@ -66,6 +66,7 @@ impl From<backend::Error> for Failure {
             backend::Error::Stopped | backend::Error::System(_) => {
                 Self::new(Reason::Closed, error.to_string())
             }
+            backend::Error::Stalled => Self::new(Reason::NoQuorum, error.to_string()),
             backend::Error::Cluster(error) => error.into(),
             backend::Error::Heartbeat(mismatch) => {
                 Self::new(reason_for(mismatch), error.to_string())

@@ -196,7 +196,7 @@ impl Server {
         };
         let serve_relayed = {
             let admission = admission.clone();
-            move |peer| admission.clone().serve_relayed(peer)
+            move |peer, arrival| admission.clone().serve_peer(peer, arrival, None)
         };
         let tidy = async {
             loop {

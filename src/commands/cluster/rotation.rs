@@ -41,12 +41,20 @@ async fn whole_cluster(members: &Members) -> Result<Vec<Sighting>> {
         let slots = seen.iter().map(Sighting::slots).max_by_key(|slots| slots.len());
         return Err(complaint(late, slots.unwrap_or(&[]), "a rotation needs every member ready"));
     }
-    // This is a fresh read, so at least one member knows all slots after it.
-    members.heartbeat(members.expected.iter().map(ToString::to_string).collect()).await?;
+    // A member that has missed its own removal still says that it is ready. It has no quorum for a
+    // fresh read, and after one, each of the others knows all slots.
+    for member in &seen {
+        let expected = members.expected.iter().map(ToString::to_string).collect();
+        members.only([member]).heartbeat(expected).await?;
+    }
     let seen = members.look().await?;
     let replicas = || seen.iter().filter_map(Sighting::replica);
     if replicas().map(|it| it.cluster).collect::<BTreeSet<_>>().len() > 1 {
         return Err(Failure::usage("--endpoint names members of different clusters"));
+    }
+    let is_in_all = |number| replicas().all(|it| it.slots.iter().any(|slot| slot.number == number));
+    if replicas().count() < seen.len() || !replicas().all(|it| is_in_all(it.slot)) {
+        return Err(Failure::usage("--endpoint names a member that has left the cluster"));
     }
     let mut slots = replicas().flat_map(|it| &it.slots);
     if let Some(slot) = slots.find(|slot| replicas().all(|it| it.slot != slot.number)) {

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use sealstone_client::ConnectOptions;
 use serde_json::Value;
 
-use crate::support::{Run, Sandbox, Server, eventually, free_address};
+use crate::support::{BINARY, Run, Sandbox, Server, eventually, free_address};
 
 const PLAIN: &str = "--key-file key --insecure-no-tls --etcd-api";
 
@@ -82,9 +83,16 @@ impl Cluster {
     pub fn start_with(&mut self, index: usize, more: &str) {
         let Member { dir, url, options, metrics, server, .. } = &mut self.members[index];
         let address = url.split_once("://").unwrap().1;
-        *server = Some(Server::start(self.sandbox.command(&format!(
+        let serve = format!(
             "serve --dir {dir} --listen {address} --metrics-listen {metrics} {options} {more}"
-        ))));
+        );
+        // A write past a limit on the size of files is to fail, and not to end the process.
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#, BINARY])
+            .args(serve.split_whitespace());
+        shell.current_dir(self.sandbox.path("."));
+        *server = Some(Server::start(shell));
     }
 
     pub fn start_all(&mut self) {
@@ -112,6 +120,12 @@ impl Cluster {
         let outcome = work();
         signal("CONT");
         outcome
+    }
+
+    /// Lets a running member write no file past `bytes`, or lifts that limit.
+    pub fn limit_files(&self, index: usize, bytes: Option<u64>) {
+        let id = Pid::from_raw(self.members[index].server.as_ref().unwrap().id().cast_signed());
+        prlimit(id, Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
     }
 
     /// Copies a running member's directory, as its host could.

@@ -68,3 +68,20 @@ fn damage_is_healed_whether_it_is_found_at_the_start_or_later() {
     cluster.run("cluster wait").ok();
     is_healed(&mut cluster, 2, "tampered");
 }
+
+#[test]
+fn a_member_that_cannot_write_is_not_counted_on_and_its_clients_go_elsewhere() {
+    let cluster = Cluster::running();
+    let failing = (cluster.leader() + 1) % 3;
+    let others = [(failing + 1) % 3, (failing + 2) % 3];
+    cluster.limit_files(failing, Some(1));
+    // The first write shows the member its fault, and the second is refused there at once.
+    cluster.run_on([failing].into_iter().chain(others), "put k first").ok();
+    cluster.run_on([failing], "put k never").fails(6, "cannot write to its disk");
+    cluster.run("cluster wait --timeout 1").fails(6, "cannot write to its disk");
+    assert_eq!(cluster.metric(failing, "sealstone_member_ready"), 0);
+
+    cluster.limit_files(failing, None);
+    cluster.run("cluster wait").ok();
+    assert_eq!(cluster.run_on([failing], "get k").ok().trim(), "first");
+}

@@ -157,3 +157,18 @@ fn a_witnessed_store_becomes_a_cluster_once_it_has_left_its_witnesses() {
     cluster.run(&format!("cluster recover {expect}")).ok();
     assert_eq!(cluster.run_on([2], &format!("get k {expect}")).ok(), "v\n");
 }
+
+#[test]
+fn the_new_key_goes_neither_to_a_removed_member_nor_in_plaintext() {
+    let cluster = running();
+    let removed = (cluster.leader() + 1) % 3;
+    let others = [(removed + 1) % 3, (removed + 2) % 3];
+    cluster.while_paused(removed, || {
+        cluster.run_on(others, &format!("cluster remove {}", cluster.members[removed].peer)).ok();
+    });
+    assert!(!cluster.run(ROTATE).0.status.success());
+    let plain = cluster.list(others).replace("https:", "http:");
+    cluster.sandbox.run(&format!("{ROTATE} --endpoint {plain}")).fails(6, "plaintext");
+    assert!(!cluster.sandbox.path("key2").exists());
+    cluster.run_on(others, ROTATE).ok();
+}

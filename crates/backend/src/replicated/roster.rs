@@ -15,7 +15,7 @@ use sealstone_proto::v1::{self, Contents, list_members_response::Entry};
 use tokio::time::timeout;
 
 use crate::group::place_of;
-use crate::relay::Relay;
+use crate::relay::{Relay, Target};
 
 /// A peer has this long to describe itself.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -70,7 +70,7 @@ impl Roster {
         let shard = v1::Shard {
             id: self.group.id(),
             contents: contents.into(),
-            ready: state.is_ready,
+            ready: state.is_sound(),
             replica: state.replica.as_ref().map(|replica| self.describe_replica(replica)),
             finding: state.finding.as_ref().map(ToString::to_string),
             findings: state.findings,
@@ -107,12 +107,25 @@ impl Roster {
             let known = slot.voter.and_then(|id| self.urls.lock().get(&id).cloned());
             let url = match known {
                 Some(url) => Some(url),
-                None => self.ask(&slot).await.ok().map(|member| member.client_url),
+                None => self
+                    .ask(&slot)
+                    .await
+                    .ok()
+                    .filter(|it| self.is_fellow(it))
+                    .map(|it| it.client_url),
             };
             self.urls.lock().extend(slot.voter.zip(url.clone()));
             (describe_slot(&slot), url)
         };
         join_all(slots.into_iter().map(with_url)).await
+    }
+
+    /// Whether `other` runs in this cluster and generation. A host can put any process in its place.
+    fn is_fellow(&self, other: &v1::Member) -> bool {
+        let life = |member: &v1::Member| {
+            member.shards.first()?.replica.as_ref().map(|it| (it.cluster, it.generation))
+        };
+        life(other).is_some() && life(other) == life(&self.describe())
     }
 
     fn slots(&self) -> Vec<Slot> {
@@ -125,7 +138,9 @@ impl Roster {
         if own.peer_address == slot.address {
             return Ok(own);
         }
-        let mut peer = ClusterClient::new(self.relay.to(&slot.address));
+        let mut peer = ClusterClient::new(
+            self.relay.to(&Target { address: slot.address.clone(), replica: None }),
+        );
         match timeout(ANSWER_TIMEOUT, peer.get_member(v1::GetMemberRequest {})).await {
             Ok(Ok(reply)) => Ok(reply.into_inner()),
             Ok(Err(status)) => Err(std::error::Error::source(&status)

@@ -9,10 +9,11 @@ use machine::etcd::LeaseEvent;
 use machine::{Applied, Machine, Outcome, Principal, View};
 use replication::{Prefix, is_cluster_heartbeat};
 use sealstone_proto::v1::Heartbeat;
+use tokio::time::timeout;
 
 use crate::error::{Error, Result};
 use crate::feed::Feed;
-use crate::group::Group;
+use crate::group::{Group, PATIENCE};
 use crate::interface::{Backend, Proposal};
 
 pub(super) struct Replicated {
@@ -32,6 +33,9 @@ impl Replicated {
 impl Backend for Replicated {
     /// The command has a task of its own, so that what it holds outlives a caller that leaves.
     fn propose(&self, proposal: Proposal) -> BoxFuture<'_, Result<Applied>> {
+        if self.group.0.inspect(|state| state.is_stalled) {
+            return ready(Err(Error::Stalled)).boxed();
+        }
         let task = tokio::spawn(commit(self.group.0.clone(), self.feed.clone(), proposal));
         task.map(|ended| ended.unwrap_or(Err(Error::OutcomeUnknown))).boxed()
     }
@@ -49,9 +53,10 @@ impl Backend for Replicated {
         Ok(self.machine.view(principal)?)
     }
 
-    /// The store holds only what is committed, so the read barrier has done all that is needed.
+    /// The store holds only what is committed, but shows an entry before its heartbeat covers that.
     fn confirm(&self) -> BoxFuture<'_, Result<()>> {
-        ready(Ok(())).boxed()
+        let covered = timeout(PATIENCE, self.group.0.cover());
+        covered.map(|covered| Ok(covered.map_err(|_| Error::NO_QUORUM)??)).boxed()
     }
 
     fn feed(&self) -> Option<&Arc<Feed>> {

@@ -1,13 +1,21 @@
 //! Connections between peers that carry no messages of a group. What they do carry is up to the
 //! server. The handshake tells the two kinds apart, by the name of their protocol.
 
+use std::collections::HashMap;
 use std::io;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::keyring::Keyring;
 use super::wire::{HANDSHAKE_TIMEOUT, TUNNEL_PROTOCOL};
+
+/// How many tunnels to one peer may be at their handshake. After a change of leader all relays move
+/// at once, and together they must not push out the connections that carry its log.
+const HANDSHAKES: usize = 8;
 
 /// A stream of bytes, whose other end has shown that it has the cluster's key. It fails once a
 /// rotation has given that key up.
@@ -17,11 +25,12 @@ pub type Tunnel = Connection;
 #[derive(Clone)]
 pub struct Tunnels {
     keys: Keyring,
+    turns: Arc<Mutex<HashMap<String, Weak<Semaphore>>>>,
 }
 
 impl Tunnels {
     pub(crate) fn new(keys: Keyring) -> Self {
-        Self { keys }
+        Self { keys, turns: Arc::default() }
     }
 
     /// This changes with each step of a key rotation. A tunnel from before that should take no
@@ -36,6 +45,20 @@ impl Tunnels {
     ///
     /// Fails if no holder of the key answers there within five seconds.
     pub async fn open(&self, address: &str) -> io::Result<Tunnel> {
-        timeout(HANDSHAKE_TIMEOUT, self.keys.connect(address, TUNNEL_PROTOCOL)).await?
+        let turns = self.turns_at(address);
+        let connect = async {
+            let _turn = turns.acquire().await;
+            self.keys.connect(address, TUNNEL_PROTOCOL).await
+        };
+        timeout(HANDSHAKE_TIMEOUT, connect).await?
+    }
+
+    fn turns_at(&self, address: &str) -> Arc<Semaphore> {
+        let mut by_address = self.turns.lock();
+        by_address.retain(|_, turns| turns.strong_count() > 0);
+        let turns = by_address.get(address).and_then(Weak::upgrade);
+        let turns = turns.unwrap_or_else(|| Arc::new(Semaphore::new(HANDSHAKES)));
+        by_address.insert(address.into(), Arc::downgrade(&turns));
+        turns
     }
 }

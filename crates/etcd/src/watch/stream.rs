@@ -56,6 +56,12 @@ impl Stream {
     }
 
     pub async fn answer(&mut self, request: Option<Request>) -> Result<()> {
+        // A member that is behind may not know of a grant yet.
+        if let Some(Request::Create(request)) = &request
+            && self.call.require(Right::Read, Some(&span_of(request))).is_err()
+        {
+            self.call.store.read_barrier().await?;
+        }
         let State { revision, compacted, .. } = self.call.store.feed.current().state;
         let reply = self.reply(NO_ID, revision);
         match request {
@@ -88,15 +94,14 @@ impl Stream {
         revision: i64,
         compacted: i64,
     ) -> Result<i64, String> {
-        let key = if request.key.is_empty() { &[0][..] } else { &request.key };
-        let span = Span::new(key, &request.range_end);
+        let span = span_of(&request);
         if request.start_revision < 0 {
             return Err(errors::compacted().message().into());
         }
         if self.call.require(Right::Read, Some(&span)).is_err() {
             return Err(denial());
         }
-        if !span.contains(key) {
+        if !span.contains(first_key(&request)) {
             return Err("mvcc: watcher range is empty".into());
         }
         if request.watch_id == NO_ID
@@ -187,6 +192,14 @@ impl Stream {
             ..WatchResponse::default()
         }
     }
+}
+
+fn first_key(request: &WatchCreateRequest) -> &[u8] {
+    if request.key.is_empty() { &[0] } else { &request.key }
+}
+
+fn span_of(request: &WatchCreateRequest) -> Span {
+    Span::new(first_key(request), &request.range_end)
 }
 
 /// The reason with which etcd cancels a watch whose client lacks the right.

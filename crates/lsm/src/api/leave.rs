@@ -1,7 +1,8 @@
 //! Taking a store from its witnesses, so that it can become a cluster. No part of the stable API.
 //!
 //! The register is retired before any MANIFEST ceases to name it. In between, the store opens with
-//! neither key file. Earlier copies never open again: they demand a register, which refuses them.
+//! neither key file. Copies from its time with witnesses never open again, as their register refuses
+//! them. A copy from before that demands none, so only a heartbeat shows it.
 
 use std::sync::Arc;
 
@@ -10,12 +11,12 @@ use crate::config::Intent;
 use crate::freshness::NO_REGISTER;
 use crate::storage::Storage;
 use crate::witness::Quorum;
-use crate::{Error, ErrorKind, KeyFile, Options, Result};
+use crate::{Error, ErrorKind, Heartbeat, KeyFile, Options, Result};
 
 impl Db {
     /// Checks the store against the witnesses of `key`, and retires their register. From then on it
     /// opens only with the same key [without them](KeyFile::without_witnesses). After a failure or
-    /// a crash, call this again.
+    /// a crash, call this again. Returns a heartbeat of the store as the witnesses have known it.
     ///
     /// # Errors
     ///
@@ -26,7 +27,7 @@ impl Db {
         storage: Arc<dyn Storage>,
         key: &KeyFile,
         mut options: Options,
-    ) -> Result<()> {
+    ) -> Result<Heartbeat> {
         options.check_plain_open("leaving the witnesses")?;
         let set =
             key.witnesses().ok_or_else(|| Error::invalid("the key file names no witnesses"))?;
@@ -36,10 +37,15 @@ impl Db {
             let options = options.clone().expect(retired.heartbeat);
             match Self::open_in(storage.clone(), key.clone().without_witnesses(), options) {
                 Err(error) if error.kind() == ErrorKind::WrongKey => {}
-                opened => return opened?.close(),
+                opened => return close(&opened?),
             }
         }
         options.intent = Intent::Leave;
-        Self::open_in(storage, key, options)?.close()
+        close(&Self::open_in(storage, key, options)?)
     }
+}
+
+fn close(db: &Db) -> Result<Heartbeat> {
+    let heartbeat = db.heartbeat()?;
+    db.close().map(|()| heartbeat)
 }

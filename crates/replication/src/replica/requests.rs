@@ -41,6 +41,11 @@ impl Replica {
         self.applier.is_ready()
     }
 
+    /// Whether its last try to write the log, or to apply an entry, has failed.
+    pub fn is_stalled(&self) -> bool {
+        self.persister.has_failed() || self.applier.has_failed()
+    }
+
     /// Its tenure as the leader, once locks may be taken on its store.
     pub fn tenure(&self, cx: &Context) -> Option<Tenure> {
         let sequencer = &self.leading.as_ref()?.sequencer;

@@ -170,7 +170,7 @@ impl Replica {
 
     /// Whether another member would make a better leader.
     fn is_unfit(&self) -> bool {
-        self.is_leaving || self.persister.has_failed() || self.applier.has_failed()
+        self.is_leaving || self.is_stalled()
     }
 
     /// Raft requires that a node which wins has its whole log on disk.

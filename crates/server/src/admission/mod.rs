@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use backend::Relay;
+use backend::Arrival;
 use machine::{ClientId, Principal};
 use rpc::{Account, Exchange, Party, Pool};
 use tonic::{Code, Status};
@@ -15,6 +15,7 @@ use tonic::{Code, Status};
 use self::rules::Rule;
 pub(crate) use self::stores::Stores;
 use crate::call::Call;
+use crate::error::Failure;
 use crate::monitor::Metrics;
 use crate::net::listener::{Connection, Peer, Probation};
 use crate::net::{Transport, identity};
@@ -38,18 +39,14 @@ impl Admission {
         let _counted = self.metrics.count_connection();
         let Some(peer) = connection.handshake(self.transport.clone()).await else { return };
         let relay = self.stores.member().map(|member| Arc::new(member.relay(peer.client)));
-        self.serve_peer(peer, relay, Some(probation)).await;
+        self.serve_peer(peer, Arrival::Direct(relay), Some(probation)).await;
     }
 
-    /// Serves the calls that another member relays. None is relayed again.
-    pub async fn serve_relayed(self: Arc<Self>, peer: Peer) {
-        self.serve_peer(peer, None, None).await;
-    }
-
-    async fn serve_peer(
+    /// Serves the calls of a client, or those that another member relays for one.
+    pub async fn serve_peer(
         self: Arc<Self>,
         peer: Peer,
-        relay: Option<Arc<Relay>>,
+        arrival: Arrival,
         probation: Option<Probation>,
     ) {
         let client = peer.client;
@@ -64,7 +61,7 @@ impl Admission {
             Err(refusal) => return peer.refuse(refusal).await,
         };
         drop(probation);
-        let admit = |exchange| self.clone().admit(client, relay.clone(), exchange);
+        let admit = |exchange| self.clone().admit(client, arrival.clone(), exchange);
         peer.serve(self.account.of(party), admit).await;
     }
 
@@ -72,7 +69,7 @@ impl Admission {
     async fn admit(
         self: Arc<Self>,
         client: Option<ClientId>,
-        relay: Option<Arc<Relay>>,
+        arrival: Arrival,
         mut exchange: Exchange,
     ) -> Result<(), Status> {
         let rule = Rule::find(exchange.uri().path());
@@ -84,8 +81,7 @@ impl Admission {
         let unknown = || Status::unimplemented("this server has no such method");
         let rule = rule.ok_or_else(unknown)?;
         let principal = identity::principal(client, self.transport.owner);
-        let is_relayed = relay.is_none() && self.stores.member().is_some();
-        let is_in_person = self.transport.owner.is_some() && !is_relayed;
+        let is_in_person = self.transport.owner.is_some() && matches!(arrival, Arrival::Direct(_));
         rule.check_principal(principal, is_in_person)?;
         // The owner's rights are not stored, so the owner can deal with a member that has no store.
         if rule.is_about_process() && principal == Principal::Owner {
@@ -101,11 +97,11 @@ impl Admission {
         let may_wait = !rule.is_about_process() && !etcd::requires_leader(&exchange);
         let served = self.stores.current(may_wait).await.map_err(in_its_words)?;
         let share = exchange.share().clone();
-        let call = Call { node: served.node.clone(), client, share, relay };
+        let call = Call { node: served.node.clone(), client, share, arrival };
         check(rule, &call).await.map_err(in_its_words)?;
         let handler = if rule.is_etcds() {
             let uri = exchange.uri().clone();
-            let caller = etcd::Caller { principal, share: call.share, uri, relay: call.relay };
+            let caller = etcd::Caller { principal, share: call.share, uri, arrival: call.arrival };
             served.etcd.as_ref().ok_or_else(unknown)?.serve(rule.path, caller, exchange)
         } else if rule.is_about_process() {
             self.service.serve_process(rule.path, exchange)
@@ -119,6 +115,8 @@ impl Admission {
 /// A denial says something about the stored rights, so it is made fresh as a read is. In a cluster
 /// an admin's right is too.
 async fn check(rule: Rule, call: &Call) -> Result<(), Status> {
+    let recipient = call.node.backend.group().map(|group| group.check_recipient(&call.arrival));
+    recipient.transpose().map_err(Failure::from)?;
     let may_be_revoked =
         rule.is_for_admins() && call.node.is_replicated() && call.principal() != Principal::Owner;
     if !may_be_revoked && rule.check(&*call.rights()?).is_ok() {

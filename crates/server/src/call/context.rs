@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use backend::{Proposal, Relay};
+use backend::{Arrival, Proposal};
 use lsm::{Durability, Transaction};
 use machine::command::{Action, Command};
 use machine::{Applied, ClientId, Principal, Rights, View};
@@ -23,8 +23,8 @@ pub(crate) struct Call {
     pub client: Option<ClientId>,
     /// The memory that the call holds.
     pub share: Arc<Share>,
-    /// The way to a cluster's leader, unless the call has been relayed to this member.
-    pub relay: Option<Arc<Relay>>,
+    /// How the call has come, and so how it may go on to a cluster's leader.
+    pub arrival: Arrival,
 }
 
 /// A change that a handler wants made.

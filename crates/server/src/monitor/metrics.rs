@@ -153,7 +153,11 @@ fn register_member(registry: &mut Registry, member: &Member) {
     let state = member.group().inspect(Clone::clone);
     let replica = state.replica.as_ref();
     let gauges = [
-        ("member_ready", "1 while the member votes, and has caught up", state.is_ready.into()),
+        (
+            "member_ready",
+            "1 while the member votes, has caught up and can write",
+            state.is_sound().into(),
+        ),
         ("member_leads", "1 while the member is the leader", state.leads().into()),
         (
             "member_has_leader",

@@ -47,6 +47,9 @@ impl Subject {
         let failed = if self.member().is_some() { Condition::NotReady } else { Condition::Failed };
         let Some(backend) = self.backend() else { return failed };
         match backend.db().health() {
+            Ok(()) if self.member().is_some_and(|it| it.group().inspect(|it| it.is_stalled)) => {
+                Condition::StorageFailing
+            }
             Ok(()) if self.member().is_some_and(|it| it.is_cut_off()) => Condition::NoLeader,
             Ok(()) => Condition::Serving,
             Err(_) if backend.db().lasting_health().is_err() => failed,

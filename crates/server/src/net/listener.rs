@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
+use backend::{Arrival, read_preamble};
 use cluster::Tunnel;
 use hyper::{Request, Response};
 use machine::ClientId;
@@ -112,7 +113,7 @@ pub(crate) async fn accept_until<T, F: Future<Output = ()> + Send + 'static>(
 pub(crate) async fn serve_tunnels_until<F: Future<Output = ()> + Send + 'static>(
     mut tunnels: mpsc::Receiver<Tunnel>,
     end: impl Future<Output = ()>,
-    serve: impl Fn(Peer) -> F + Clone + Send + 'static,
+    serve: impl Fn(Peer, Arrival) -> F + Clone + Send + 'static,
 ) -> Connections {
     let mut tasks = JoinSet::new();
     let stop = watch::Sender::new(());
@@ -124,9 +125,9 @@ pub(crate) async fn serve_tunnels_until<F: Future<Output = ()> + Send + 'static>
             Some(mut tunnel) = tunnels.recv() => {
                 let (stop, serve) = (stop.subscribe(), serve.clone());
                 tasks.spawn(async move {
-                    let named = timeout(HANDSHAKE_TIMEOUT, backend::read_client(&mut tunnel)).await;
-                    if let Ok(Ok(client)) = named {
-                        serve(Peer { client, stream: Box::new(tunnel), stop }).await;
+                    let named = timeout(HANDSHAKE_TIMEOUT, read_preamble(&mut tunnel)).await;
+                    if let Ok(Ok((client, arrival))) = named {
+                        serve(Peer { client, stream: Box::new(tunnel), stop }, arrival).await;
                     }
                 });
             }

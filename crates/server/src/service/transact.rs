@@ -46,21 +46,21 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Resul
     let mut tenure = None;
     if let Some(group) = call.node.backend.group() {
         let begin_there = |leader| Upstream::begin(leader, begin, request.expect.clone());
-        match call.node.report(group.on_leader(call.relay.as_deref(), begin_there).await).await? {
+        match call.node.report(group.on_leader(&call.arrival, begin_there).await).await? {
             Led::Here(own) => tenure = Some(own),
             Led::There(upstream) => {
                 return upstream?.relay(&call, request, requests, replies).await;
             }
         }
     }
+    if is_fresh {
+        call.node.read_barrier().await?;
+    }
     let mut session = Session::new(&call, options(&begin)?, begin.pessimistic, tenure)?;
     session.hold([slot, slots.pessimistic.take(party, begin.pessimistic.into())?]);
 
     let mut needs_confirming = is_fresh;
     loop {
-        if needs_confirming {
-            call.node.read_barrier().await?;
-        }
         let is_last = matches!(request.step, Some(Step::Commit(_) | Step::Prepare(_)));
         let is_read = request.step.is_some() && !is_last;
         if is_last && !begin.pessimistic {
@@ -96,6 +96,10 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Resul
         let next = timeout(idle, requests.next()).await.map_err(|_| rolled_back(idle))?;
         let Some(next) = next? else { return Ok(()) };
         request = next;
+        // An optimistic transaction reads the snapshot that it took after the first barrier.
+        if is_fresh && begin.pessimistic {
+            call.node.read_barrier().await?;
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! A TCP proxy on loopback, which stands for one endpoint of a server and can fail in several ways.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -28,6 +28,8 @@ pub struct Proxy {
 struct State {
     mode: watch::Sender<Mode>,
     connections: AtomicUsize,
+    /// Where peers' tunnels go, if not to the server.
+    diversion: OnceLock<SocketAddr>,
     /// What clients have sent.
     received: watch::Sender<Vec<u8>>,
 }
@@ -39,6 +41,7 @@ impl Proxy {
         let state = Arc::new(State {
             mode: watch::Sender::new(Mode::Forward),
             connections: AtomicUsize::new(0),
+            diversion: OnceLock::new(),
             received: watch::Sender::default(),
         });
         Self { url, state: state.clone(), task: tokio::spawn(accept(listener, server, state)) }
@@ -46,6 +49,11 @@ impl Proxy {
 
     pub fn set(&self, mode: Mode) {
         self.state.mode.send_replace(mode);
+    }
+
+    /// A host can tell a tunnel from the other connections of peers, by its first bytes.
+    pub fn divert_tunnels(&self, to: SocketAddr) {
+        self.state.diversion.set(to).unwrap();
     }
 
     pub fn connections(&self) -> usize {
@@ -71,6 +79,14 @@ async fn accept(listener: TcpListener, server: SocketAddr, state: Arc<State>) {
         state.connections.fetch_add(1, SeqCst);
         let state = state.clone();
         connections.spawn(async move {
+            let mut server = server;
+            if let Some(diversion) = state.diversion.get() {
+                let mut hello = [0; 2048];
+                let _ = client.peek(&mut hello).await;
+                if String::from_utf8_lossy(&hello).contains("sealstone-tunnel") {
+                    server = *diversion;
+                }
+            }
             let Ok(mut server) = TcpStream::connect(server).await else { return };
             client.set_nodelay(true).unwrap();
             server.set_nodelay(true).unwrap();

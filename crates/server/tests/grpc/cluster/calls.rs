@@ -1,6 +1,7 @@
 //! The native API's single calls.
 
 use sealstone_client::{Batch, Client, Freshness, Reason, Scan, Swap};
+use sealstone_proto::v1::{GetRequest, GetResponse, store_client::StoreClient};
 
 use super::Cluster;
 use crate::fixture::{Fixture, eventually, refusal};
@@ -68,4 +69,34 @@ async fn a_cluster_and_a_single_store_refuse_each_others_heartbeats() {
     let options = sealstone_client::ConnectOptions::default().expect(ours);
     let client = Client::connect(&single.url(), options).await.unwrap();
     assert_eq!(refusal(client.get("k").await), Reason::Forked);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_heartbeat_of_a_fresh_read_covers_what_it_has_seen() {
+    let cluster = Cluster::of_three().await;
+    let [leader, follower, _] = cluster.roles().await;
+    let mut reader = StoreClient::new(cluster.channel(follower).await);
+    let writer = cluster.client(leader).await;
+    // Each write takes long to apply after it has set its key.
+    let write = async {
+        let mut positions = Vec::new();
+        for round in 0..40u8 {
+            let mut filler = Batch::new();
+            (0..2000u32).for_each(|key| _ = filler.put(key.to_be_bytes(), ""));
+            let (marker, _) = tokio::join!(writer.put("k", [round]), writer.write(filler));
+            positions.push(marker.unwrap().sequence());
+        }
+        positions
+    };
+    let read = async {
+        let mut seen = Vec::new();
+        while seen.last().is_none_or(|(round, _)| *round < 39) {
+            let reply = reader.get(GetRequest { key: "k".into(), ..Default::default() }).await;
+            let GetResponse { value, heartbeat } = reply.unwrap().into_inner();
+            seen.extend(value.map(|value| (value[0] as usize, heartbeat.unwrap().sequence)));
+        }
+        seen
+    };
+    let (positions, seen) = tokio::join!(write, read);
+    assert!(seen.iter().all(|(round, covered)| *covered >= positions[*round]));
 }

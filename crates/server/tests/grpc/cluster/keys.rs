@@ -25,7 +25,7 @@ async fn relay_as_owner(cluster: &Cluster, method: &str) -> Code {
     let mut tunnel = tunnels.open(&cluster.peer_address(0)).await.unwrap();
     let owner = KeyPair::from_pem(&cluster.authority.owner.key).unwrap();
     let id = authcrypto::fingerprint(&owner.subject_public_key_info());
-    tunnel.write_all(&[&[1], &id[..16]].concat()).await.unwrap();
+    tunnel.write_all(&[&[0; 8][..], &[1], &id[..16]].concat()).await.unwrap();
 
     let (mut client, connection) = h2::client::handshake(tunnel).await.unwrap();
     let connection = tokio::spawn(connection);

@@ -33,16 +33,22 @@ pub struct Cluster {
     root: tempfile::TempDir,
 }
 
+type Serving = JoinHandle<Result<(), server::Error>>;
+
 struct Member {
     clients: SocketAddr,
     peers: SocketAddr,
     proxy: Proxy,
-    running: Option<(oneshot::Sender<()>, JoinHandle<Result<(), server::Error>>)>,
+    running: Option<(oneshot::Sender<()>, Serving)>,
 }
 
 impl Cluster {
     pub async fn of_three() -> Self {
-        let authority = Authority::generate().unwrap();
+        Self::of_three_under(Authority::generate().unwrap()).await
+    }
+
+    /// All clusters have the same root key.
+    pub async fn of_three_under(authority: Authority) -> Self {
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let (certificate, key) = (own.cert.pem(), own.signing_key.serialize_pem());
         let parts =
@@ -95,6 +101,10 @@ impl Cluster {
     /// From now on nothing from its peers reaches the member.
     pub fn cut_off(&self, index: usize) {
         self.members[index].proxy.set(Mode::Silent);
+    }
+
+    pub fn divert_tunnels(&self, index: usize, to: &Self, its_index: usize) {
+        self.members[index].proxy.divert_tunnels(to.members[its_index].peers);
     }
 
     pub fn reconnect(&self, index: usize) {

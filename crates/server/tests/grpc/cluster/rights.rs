@@ -1,6 +1,6 @@
 //! Rights, which every member applies alike.
 
-use etcd::wire::LeaseKeepAliveRequest;
+use etcd::wire::{LeaseKeepAliveRequest, WatchCreateRequest, WatchRequest, watch_request::Request};
 use sealstone_client::{Grant, Reason, Right, TransactionOptions};
 use sealstone_proto::v1::cluster_client::ClusterClient;
 use sealstone_proto::v1::{self, RemoveMemberRequest};
@@ -72,4 +72,23 @@ async fn an_admin_may_look_at_the_cluster_and_may_not_change_it() {
     cluster.cut_off(follower);
     owner.revoke(&who.certificate).await.unwrap();
     assert_eq!(refusal(admin.compact(|_| {}).await), Reason::NoQuorum);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_that_has_missed_a_grant_denies_no_watch_for_that() {
+    let cluster = Cluster::of_three().await;
+    let [leader, behind, _] = cluster.roles().await;
+    let who = cluster.authority.issue_client("client").unwrap();
+    let owner = cluster.client(leader).await;
+    let grant =
+        |prefix: &str| Grant { right: Right::Read.into(), keyspace: None, prefix: prefix.into() };
+    owner.grant(&who.certificate, "", grant("old/")).await.unwrap();
+    let mut etcd = Etcd(cluster.channel_as(&who, behind).await);
+    let mut watch = etcd.watch("old/", |_| {}).await;
+    cluster.cut_off(behind);
+    owner.grant(&who.certificate, "", grant("new/")).await.unwrap();
+
+    let create = WatchCreateRequest { key: "new/k".into(), ..Default::default() };
+    watch.requests.send(WatchRequest { request: Some(Request::Create(create)) }).unwrap();
+    assert_eq!(watch.replies.message().await.unwrap_err().code(), Code::Unavailable);
 }
