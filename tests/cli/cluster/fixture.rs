@@ -138,7 +138,7 @@ impl Cluster {
     pub fn roll_back(&self, index: usize) {
         let dir = &self.members[index].dir;
         self.wipe(index);
-        self.sandbox.copy(&format!("{dir}.old"), dir);
+        fs::rename(self.sandbox.path(format!("{dir}.old")), self.sandbox.path(dir)).unwrap();
     }
 
     pub fn wipe(&self, index: usize) {

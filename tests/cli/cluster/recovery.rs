@@ -118,34 +118,57 @@ fn one_disk_of_three_is_enough_only_if_a_loss_is_accepted() {
     assert_eq!(cluster.run_on([0], "get k").ok(), "new\n");
 }
 
-#[test]
-fn a_watcher_recovers_by_itself_and_accepts_no_later_loss() {
-    let mut cluster = Cluster::running();
-    let notes = cluster.sandbox.path("notes");
-    let seen = cluster.sandbox.path("seen");
+/// Starts a watcher that may accept a loss, and that writes its messages to the file `notes`.
+fn watcher(cluster: &Cluster) -> Process {
     let watch = "cluster recover --watch --accept-loss --heartbeat-file seen";
-    let mut watch = cluster.command_on(0..3, watch);
-    let _watcher = Process(watch.stderr(File::create(&notes).unwrap()).spawn().unwrap());
-    let has_noted = |words: &str| fs::read_to_string(&notes).unwrap().contains(words);
-    let catch_up = |cluster: &Cluster| {
-        eventually("the watcher has the newest heartbeat", || {
-            fs::read(&seen).is_ok_and(|held| held == cluster.run("heartbeat").0.stdout)
-        });
-    };
+    let notes = File::create(cluster.sandbox.path("notes")).unwrap();
+    Process(cluster.command_on(0..3, watch).stderr(notes).spawn().unwrap())
+}
+
+fn losses_accepted(cluster: &Cluster) -> usize {
+    notes(cluster).matches("A loss was accepted").count()
+}
+
+fn notes(cluster: &Cluster) -> String {
+    fs::read_to_string(cluster.sandbox.path("notes")).unwrap()
+}
+
+fn let_watcher_catch_up(cluster: &Cluster) {
+    eventually("the watcher has the newest heartbeat", || {
+        let held = fs::read(cluster.sandbox.path("seen"));
+        held.is_ok_and(|held| held == cluster.run("heartbeat").0.stdout)
+    });
+}
+
+/// Rolls every disk back past a write that the watcher has seen, and waits for it to refuse.
+fn watcher_refuses_a_rollback(cluster: &mut Cluster) {
+    (0..3).for_each(|index| cluster.keep_copy(index));
+    cluster.run("put k new").ok();
+    let_watcher_catch_up(cluster);
+    cluster.kill_all();
+    (0..3).for_each(|index| cluster.roll_back(index));
+    cluster.start_all();
+    eventually("the watcher refuses", || notes(cluster).contains("rolled back"));
+    assert!(cluster.status()["generation"].is_null());
+}
+
+#[test]
+fn a_watcher_recovers_by_itself_and_accepts_a_loss_only_at_its_start() {
+    let mut cluster = Cluster::running();
+    let first = watcher(&cluster);
     cluster.run("put k old").ok();
-    catch_up(&cluster);
+    let_watcher_catch_up(&cluster);
     cluster.kill_all();
     cluster.start_all();
     cluster.run("cluster wait").ok();
     assert_eq!(cluster.run("get k").ok(), "old\n");
+    watcher_refuses_a_rollback(&mut cluster);
+    assert_eq!(losses_accepted(&cluster), 0);
 
-    (0..3).for_each(|index| cluster.keep_copy(index));
-    cluster.run("put k new").ok();
-    catch_up(&cluster);
-    cluster.kill_all();
-    (0..3).for_each(|index| cluster.roll_back(index));
-    cluster.start_all();
-    eventually("the watcher refuses", || has_noted("rolled back"));
-    assert!(has_noted("Began generation 2") && !has_noted("A loss was accepted"));
-    assert!(cluster.status()["generation"].is_null());
+    drop(first);
+    let _second = watcher(&cluster);
+    cluster.run("cluster wait").ok();
+    assert_eq!(cluster.run("get k").ok(), "old\n");
+    watcher_refuses_a_rollback(&mut cluster);
+    assert_eq!(losses_accepted(&cluster), 1);
 }
