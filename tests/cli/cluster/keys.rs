@@ -115,6 +115,7 @@ fn a_rotation_needs_the_owner_every_member_and_a_key_that_fits() {
 fn without_mutual_tls_the_key_is_changed_by_two_rounds_of_restarts() {
     let mut cluster = Cluster::running();
     cluster.run(ROTATE).fails(6, "mutual TLS");
+    cluster.sandbox.run("keygen key2").ok();
     let mut load = Load::on(&cluster);
     for keys in [BOTH_KEYS, "--key-file key2"] {
         for index in 0..3 {
