@@ -2,13 +2,14 @@
 //! so under load one message or one job serves many requests.
 
 use std::collections::{BTreeMap, HashMap};
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
 use machine::Machine;
 use replication::{Error, Group, GroupId, Output, RequestId, Ticket};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::event::{Event, Events, Reply, Request};
@@ -20,6 +21,7 @@ use crate::workers::{Threads, Workers};
 pub const LOCK_WAITERS: usize = 8;
 /// The groups are polled after at most this many events.
 const MAX_EVENTS: usize = 1024;
+const MAX_YIELDS: usize = 4;
 
 pub(crate) struct Driver {
     pub groups: BTreeMap<GroupId, Driven>,
@@ -126,6 +128,7 @@ impl Driver {
                     }
                 }
             }
+            gather(&mut events, &mut batch).await;
             for (group, event) in batch.drain(..) {
                 if let Some(driven) = self.groups.get_mut(&group) {
                     driven.handle(event);
@@ -156,6 +159,19 @@ impl Driver {
                     }
                 }
             }
+        }
+    }
+}
+
+/// Lets the runtime's other tasks run, for as long as that brings more events. The task that has
+/// woken the driver is seldom the only one with something to say.
+async fn gather<T>(events: &mut mpsc::UnboundedReceiver<T>, batch: &mut Vec<T>) {
+    for _ in 0..MAX_YIELDS {
+        yield_now().await;
+        let before = batch.len();
+        batch.extend(iter::from_fn(|| events.try_recv().ok()).take(MAX_EVENTS - before));
+        if batch.len() == before {
+            return;
         }
     }
 }

@@ -226,6 +226,7 @@ impl Options {
             read_only: self.read_only,
             manual: self.manual,
             is_remote: false,
+            is_member: self.is_member,
             lock_timeout: self.lock_timeout.unwrap_or(Duration::from_secs(5)),
             memory_budget: budget,
             memtable_size,
@@ -267,6 +268,8 @@ pub(crate) struct Config {
     pub(crate) manual: bool,
     /// Whether the storage is remote. This is set once the storage is known.
     pub(crate) is_remote: bool,
+    /// Whether a cluster's member has opened the store.
+    pub(crate) is_member: bool,
     pub(crate) lock_timeout: Duration,
     pub(crate) memory_budget: usize,
     pub(crate) memtable_size: usize,

@@ -106,8 +106,13 @@ impl Engine {
             health.clone(),
             signal.clone(),
         ));
-        let log =
-            Arc::new(CommitLog::new(space.clone(), syncer.clone(), tree.clone(), health.clone()));
+        let log = Arc::new(CommitLog::new(
+            config.is_member,
+            space.clone(),
+            syncer.clone(),
+            tree.clone(),
+            health.clone(),
+        ));
         let reader = Arc::new(Reader::new(
             publisher.clone(),
             snapshots.clone(),

@@ -4,6 +4,7 @@
 //! numbers or make them visible. A function that takes a `&mut Wal` relies on that.
 
 mod delay;
+mod gathering;
 
 use std::io;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use authcrypto::Secret;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::delay::Delay;
+use self::gathering::Gathering;
 use crate::batch::Commit;
 use crate::durability::LogSyncer;
 use crate::health::Health;
@@ -39,6 +41,8 @@ pub(crate) type LogGuard<'a> = MutexGuard<'a, Option<Wal>>;
 pub(crate) struct CommitLog {
     wal: Mutex<Option<Wal>>,
     bytes_written: AtomicU64,
+    /// Whether appends are [gathered](Gathering).
+    gathers: bool,
     space: Arc<DiskSpace>,
     syncer: Arc<LogSyncer>,
     tree: Arc<Tree>,
@@ -58,12 +62,21 @@ pub(crate) struct Wal {
 
 impl CommitLog {
     pub(crate) fn new(
+        gathers: bool,
         space: Arc<DiskSpace>,
         syncer: Arc<LogSyncer>,
         tree: Arc<Tree>,
         health: Arc<Health>,
     ) -> Self {
-        Self { wal: Mutex::new(None), bytes_written: 0.into(), space, syncer, tree, health }
+        Self {
+            wal: Mutex::new(None),
+            bytes_written: 0.into(),
+            gathers,
+            space,
+            syncer,
+            tree,
+            health,
+        }
     }
 
     #[inline]
@@ -95,6 +108,7 @@ impl CommitLog {
         let name = self.tree.new_name(FileKind::Wal);
         let meta = LogMeta { name, key: Secret::random()?, end: None };
         let file = directory.create(name)?;
+        let file = if self.gathers { Box::new(Gathering::new(file)) } else { file };
         let writer = hashchain::Writer::create(file, &meta.key, &name.to_string());
         let writer = writer.and_then(|writer| writer.sync().map(|()| writer)).map_err(|cause| {
             let error = Error::in_log(name, cause);
@@ -193,8 +207,8 @@ impl CommitLog {
     /// The name of the open log, and an end up to which it can be read back.
     pub(crate) fn readable_end(&self) -> Result<Option<(FileName, hashchain::End)>> {
         let open = self.lock().as_ref().map(|wal| (wal.meta.name, wal.writer.end()));
-        // On remote storage, a log's end is only in this process until it is synced.
-        if self.tree.directory().is_remote && open.is_some() {
+        // On remote storage or in a member, a log's end may be only in this process until it is synced.
+        if (self.tree.directory().is_remote || self.gathers) && open.is_some() {
             self.syncer.sync()?;
         }
         Ok(open)

@@ -12,6 +12,8 @@ use crate::rules::Rule;
 use crate::state::{Batch, Proposed, ReplicaId};
 use crate::ticket::{Guard, Locked, Ticket};
 
+const SMALL_ENTRIES_IN_FLIGHT: u64 = 2;
+
 pub(super) struct Sequencer {
     pub term: u64,
     /// The commands that have their locks, and wait for an entry.
@@ -83,7 +85,7 @@ impl Sequencer {
     /// Puts the queue into entries, as far as Raft takes them.
     pub fn append(&mut self, node: &mut Node, cx: &Context) {
         let mut backlog = node.backlog(cx);
-        while !self.queue.is_empty() && backlog < cx.settings.backlog_bytes {
+        while self.is_due(node, cx) && backlog < cx.settings.backlog_bytes {
             let mut size = 0;
             let has_room = |(proposed, _): &&(Proposed, _)| {
                 let has_room = size < cx.settings.batch_bytes;
@@ -101,6 +103,14 @@ impl Sequencer {
             self.queued_bytes -= size;
             backlog += size;
         }
+    }
+
+    /// Each entry costs every member a sync and some messages. So while others are on their way, a
+    /// few commands wait for more.
+    fn is_due(&self, node: &Node, cx: &Context) -> bool {
+        let in_flight = node.raw.raft.raft_log.last_index().saturating_sub(node.committed());
+        let is_worth_it = self.queued_bytes >= cx.settings.batch_bytes / 4;
+        !self.queue.is_empty() && (in_flight < SMALL_ENTRIES_IN_FLIGHT || is_worth_it)
     }
 
     /// Drops the locks of the entries that the store has applied.

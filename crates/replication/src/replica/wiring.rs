@@ -1,5 +1,6 @@
 //! One replica: its parts wired together.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
 use protobuf::Message as _;
@@ -277,8 +278,11 @@ impl Replica {
         cx: &mut Context,
     ) {
         reads.iter().for_each(|state| self.reads.on_read_index(state, &self.node, cx));
+        let mut heartbeats = BTreeMap::new();
         for message in messages {
             match (message.msg_type, &mut self.leading) {
+                // The answer to the last one confirms all earlier rounds of reading too.
+                (MessageType::MsgHeartbeat, _) => drop(heartbeats.insert(message.to, message)),
                 (MessageType::MsgAppendResponse, _) if !message.reject => {
                     self.persister.hold(message);
                 }
@@ -287,6 +291,7 @@ impl Replica {
                 _ => self.node.send_raft(&message, cx),
             }
         }
+        heartbeats.values().for_each(|message| self.node.send_raft(message, cx));
     }
 
     fn take_ready(&mut self, cx: &mut Context) {

@@ -52,7 +52,8 @@ impl Stores {
         let backend = match (self.subject.backend(), self.member()) {
             (Some(backend), _) => backend,
             (None, Some(member)) if may_wait => {
-                member.wait_for_backend().await.map_err(Failure::from)?
+                // Every call would otherwise carry the room for this wait.
+                Box::pin(member.wait_for_backend()).await.map_err(Failure::from)?
             }
             (None, _) => return Err(Failure::from(replication::Error::NoReplica).into()),
         };
