@@ -14,3 +14,5 @@ mod sealed;
 mod secrecy;
 mod stopped;
 mod usage;
+
+pub use self::fixture::Cluster;

@@ -15,6 +15,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Response, Status, Streaming, transport::Channel};
 
 use super::{Site, channel, requests::Random};
+use crate::cluster::Cluster;
 use crate::support::{Etcd, has};
 
 const STEPS: usize = 1500;
@@ -189,33 +190,47 @@ async fn step(side: &mut Side, random: &mut Random) -> (String, String) {
     }
 }
 
-#[tokio::test]
-async fn replies_and_watches_equal_etcds() {
-    if !has("etcd-3.7") {
-        return;
-    }
+/// The seeds to run, which are none without etcd.
+fn seeds(usual_count: u64) -> impl Iterator<Item = u64> {
     let setting = |name, default| env::var(name).map_or(default, |number| number.parse().unwrap());
     let first = setting("ETCD_FIRST_SEED", 0);
-    for seed in first..first + setting("ETCD_SEEDS", 2) {
-        let etcd = Etcd::start_program("etcd-3.7", "http", &["--unsafe-no-fsync".into()]);
+    let count = if has("etcd-3.7") { setting("ETCD_SEEDS", usual_count) } else { 0 };
+    first..first + count
+}
+
+async fn compare(url: &str, seed: u64) {
+    let etcd = Etcd::start_program("etcd-3.7", "http", &["--unsafe-no-fsync".into()]);
+    let mut theirs = Side::connect(&etcd.url).await;
+    let mut ours = Side::connect(url).await;
+    let mut rng = fastrand::Rng::with_seed(seed);
+    for number in 0..STEPS {
+        let now = theirs.kv.range(RangeRequest { key: "quiet".into(), ..Default::default() }).await;
+        let revision = now.unwrap().into_inner().header.unwrap().revision;
+        let rng = rng.fork();
+        let [mut a, mut b] = [(); 2].map(|()| Random { rng: rng.clone(), revision });
+        let both = async { tokio::join!(step(&mut theirs, &mut a), step(&mut ours, &mut b)) };
+        let ((request, expected), (_, found)) =
+            timeout(Duration::from_secs(60), both).await.expect("a call hangs");
+        assert!(
+            found == expected,
+            "seed {seed}, step {number}: {request}\netcd: {expected}\nours: {found}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn replies_and_watches_equal_etcds() {
+    for seed in seeds(2) {
         let site = Site::new();
         let server = site.start();
-        let mut theirs = Side::connect(&etcd.url).await;
-        let mut ours = Side::connect(&server.url).await;
-        let mut rng = fastrand::Rng::with_seed(seed);
-        for number in 0..STEPS {
-            let now =
-                theirs.kv.range(RangeRequest { key: "quiet".into(), ..Default::default() }).await;
-            let revision = now.unwrap().into_inner().header.unwrap().revision;
-            let rng = rng.fork();
-            let [mut a, mut b] = [(); 2].map(|()| Random { rng: rng.clone(), revision });
-            let both = async { tokio::join!(step(&mut theirs, &mut a), step(&mut ours, &mut b)) };
-            let ((request, expected), (_, found)) =
-                timeout(Duration::from_secs(60), both).await.expect("a call hangs");
-            assert!(
-                found == expected,
-                "seed {seed}, step {number}: {request}\netcd: {expected}\nours: {found}"
-            );
-        }
+        compare(&server.url, seed).await;
+    }
+}
+
+#[tokio::test]
+async fn so_do_those_of_a_clusters_follower() {
+    for seed in seeds(1) {
+        let cluster = Cluster::running();
+        compare(&cluster.members[(cluster.leader() + 1) % 3].url, seed).await;
     }
 }
