@@ -9,7 +9,7 @@ use tonic::transport::Channel;
 use crate::call::Call;
 use crate::error::{Result, from_backend};
 use crate::wire::lease_client::LeaseClient;
-use crate::wire::{LeaseKeepAliveRequest, LeaseTimeToLiveRequest};
+use crate::wire::{LeaseKeepAliveRequest, LeaseLeasesRequest, LeaseTimeToLiveRequest};
 
 /// Gives each lease its whole time to live again. Returns those times, with 0 for a lease that has
 /// run out.
@@ -46,6 +46,16 @@ pub(crate) async fn time(call: &Call, id: i64) -> Result<Option<(i64, i64)>> {
     }
     call.admit(Right::Read, None).await?;
     Ok(answer.unwrap_or_else(|| call.store.feed.leases().time(id)))
+}
+
+/// The ids of all leases, in the order in which they run out.
+pub(crate) async fn ids(call: &Call) -> Result<Vec<i64>> {
+    let on_leader = async |leader| {
+        let reply = LeaseClient::new(leader).lease_leases(LeaseLeasesRequest {}).await?;
+        Ok(reply.into_inner().leases.into_iter().map(|lease| lease.id).collect())
+    };
+    let answer = ask_leader(call, on_leader).await?;
+    Ok(answer.unwrap_or_else(|| call.store.feed.leases().ids()))
 }
 
 /// Returns the leader's answer, or `None` if this server's own timers count. A read barrier has

@@ -101,7 +101,7 @@ pub(super) async fn list(call: Call, _: LeaseLeasesRequest) -> Result<LeaseLease
     call.admit(Right::Read, Some(&Span::all())).await?;
     let count = call.store.feed.leases().count();
     call.caller.share.reserve_reply(2 * count * size_of::<LeaseStatus>()).map_err(from_share)?;
-    let ids = call.store.feed.leases().ids();
+    let ids = timers::ids(&call).await?;
     call.store.confirm(Ok(())).await?;
     let leases = ids.into_iter().map(|id| LeaseStatus { id }).collect();
     Ok(LeaseLeasesResponse { header: call.header(), leases })

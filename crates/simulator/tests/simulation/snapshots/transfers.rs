@@ -20,7 +20,7 @@ fn the_old_store_moves_onto_new_files_beside_an_import() {
     assert_eq!(import.switch(options()).unwrap_err().kind(), ErrorKind::InUse);
 
     disk.plan(Fault::Full, 0);
-    old.put("busy", "").unwrap_err();
+    old.put("busy", "").and_then(|_| old.sync()).unwrap_err();
     disk.mend();
     old.put("busy", "").unwrap();
     old.compact().unwrap();
