@@ -93,7 +93,7 @@ async fn find_cluster(members: &Members, deadline: Deadline) -> Result<Vec<Sight
         return Err(complaint(&seen, &[], "no member that was named has a leader"));
     }
     let insiders = members.only(seen.iter().filter(|it| it.knows_leader()));
-    insiders.heartbeat(members.expected.iter().map(ToString::to_string).collect()).await?;
+    insiders.check_quorum().await?;
     insiders.look().await
 }
 

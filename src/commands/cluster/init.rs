@@ -101,7 +101,7 @@ async fn find_cluster(members: &Members, seen: &[Sighting]) -> Result<Link> {
         )
     };
     let holders = members.only(seen.iter().filter(|it| it.has_clusters_data()));
-    match holders.heartbeat(members.expected.iter().map(ToString::to_string).collect()).await {
+    match holders.check_quorum().await {
         Err(failure) if failure.reason() == Some(Reason::NoQuorum) => return Err(stopped()),
         outcome => outcome?,
     };

@@ -139,12 +139,14 @@ impl Members {
         Err(telling)
     }
 
+    /// Fails unless one of the members has a quorum, and the cluster satisfies any `--expect`.
+    pub async fn check_quorum(&self) -> Result<()> {
+        self.heartbeat(self.expected.iter().map(ToString::to_string).collect()).await.map(drop)
+    }
+
     /// Holds the cluster to `--expect`, if that was given. This needs a quorum.
     pub async fn check_expected(&self) -> Result<()> {
-        match &self.expected {
-            Some(expected) => self.heartbeat(vec![expected.to_string()]).await.map(drop),
-            None => Ok(()),
-        }
+        if self.expected.is_some() { self.check_quorum().await } else { Ok(()) }
     }
 }
 

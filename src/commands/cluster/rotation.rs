@@ -44,8 +44,7 @@ async fn whole_cluster(members: &Members) -> Result<Vec<Sighting>> {
     // A member that has missed its own removal still says that it is ready. It has no quorum for a
     // fresh read, and after one, each of the others knows all slots.
     for member in &seen {
-        let expected = members.expected.iter().map(ToString::to_string).collect();
-        members.only([member]).heartbeat(expected).await?;
+        members.only([member]).check_quorum().await?;
     }
     let seen = members.look().await?;
     let replicas = || seen.iter().filter_map(Sighting::replica);
