@@ -60,8 +60,9 @@ use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbea
 /// # Failover
 ///
 /// Of several endpoints, the client uses one until that cannot be reached, breaks the connection,
-/// is silent for three seconds, or answers `Closed` or `NoQuorum`. A call goes round the list for
-/// 15 seconds from its first failure. If a try may have reached the server and got no answer:
+/// is silent for three seconds, or answers `Closed`, `NoQuorum` or `OutcomeUnknown`. A call goes
+/// round the list for 15 seconds from its first failure. If a try may have reached the server and
+/// got no answer:
 ///
 /// | Call | Then |
 /// |---|---|
@@ -258,9 +259,10 @@ impl Client {
     /// # Errors
     ///
     /// Fails with [`NoQuorum`](Reason::NoQuorum) if too few witnesses answer, with
-    /// [`InvalidInput`](Reason::InvalidInput) if the store has none, and with
-    /// [`OutcomeUnknown`](Reason::OutcomeUnknown) if the server has restarted since the
-    /// write, or is not the one that took it. It can also fail as [any write](Self#errors) can.
+    /// [`InvalidInput`](Reason::InvalidInput) if a single server has none, and with
+    /// [`OutcomeUnknown`](Reason::OutcomeUnknown) if a single server has restarted since the write
+    /// or is not the one that took it, or if a cluster has been recovered since. It can also fail
+    /// as [any write](Self#errors) can.
     pub async fn wait_stable(&self, Position { sequence, run }: Position) -> Result<()> {
         let call = self.call();
         let request = v1::WaitStableRequest { sequence, run, expect: call.expect() };

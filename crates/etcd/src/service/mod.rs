@@ -25,8 +25,8 @@ const MAX_MESSAGE: usize = 4 << 20;
 pub struct Etcd(Arc<Store>);
 
 impl Etcd {
-    /// The services on `backend`, which in a cluster is that of `member`. Returns `None` if the backend was not opened
-    /// for etcd's API.
+    /// The services on `backend`, which in a cluster is that of `member`. Returns `None` if the
+    /// backend was not opened for etcd's API.
     pub fn new(
         backend: Arc<dyn Backend>,
         member: Option<Arc<Member>>,
