@@ -12,28 +12,28 @@ const WRITE_BYTES: usize = 128 << 10;
 
 pub(super) struct Gathering {
     file: Box<dyn AppendFile>,
-    /// This is `None` once a write has failed. That has lost appends which had succeeded, so no sync
-    /// may succeed either.
-    unwritten: Mutex<Option<Vec<u8>>>,
+    /// A write that fails has lost appends which had succeeded, so all later calls fail too. They
+    /// keep its kind of error, since that tells a full disk from a fault that halts the store.
+    unwritten: Mutex<Result<Vec<u8>, io::ErrorKind>>,
 }
 
 impl Gathering {
     pub(super) fn new(file: Box<dyn AppendFile>) -> Self {
-        Self { file, unwritten: Mutex::new(Some(Vec::new())) }
+        Self { file, unwritten: Mutex::new(Ok(Vec::new())) }
     }
 
     /// Adds `bytes`, and writes all that has gathered if that is at least `least`.
     fn gather(&self, bytes: &[u8], least: usize) -> io::Result<()> {
         let mut unwritten = self.unwritten.lock();
-        let mut buffer =
-            unwritten.take().ok_or_else(|| io::Error::other("an earlier write has failed"))?;
+        let buffer = unwritten.as_mut();
+        let buffer = buffer.map_err(|kind| io::Error::new(*kind, "an earlier write has failed"))?;
         buffer.extend_from_slice(bytes);
         if buffer.len() >= least {
-            self.file.append(&buffer)?;
+            let written = self.file.append(buffer);
             buffer.clear();
             buffer.shrink_to(2 * WRITE_BYTES);
+            written.inspect_err(|cause| *unwritten = Err(cause.kind()))?;
         }
-        *unwritten = Some(buffer);
         Ok(())
     }
 }
@@ -80,7 +80,7 @@ mod tests {
 
         file.append(&[0]).unwrap();
         assert_eq!(file.append(&[1; WRITE_BYTES]).unwrap_err().kind(), io::ErrorKind::StorageFull);
-        assert!(file.sync().is_err());
+        assert_eq!(file.sync().unwrap_err().kind(), io::ErrorKind::StorageFull);
         assert_eq!(writes.lock().len(), 2);
     }
 }
