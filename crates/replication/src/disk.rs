@@ -104,8 +104,14 @@ impl Disk {
         self.logs().map(|log| log.owner.promised).fold(stored, u64::max)
     }
 
-    /// Checks that joining this group would replace no data that belongs elsewhere.
-    pub fn check_belongs(&self, charter: &Charter, joined: Generation) -> Result<(), &'static str> {
+    /// Checks that joining this group would replace no data that belongs elsewhere. The slot
+    /// `is_new` if it has no voter.
+    pub fn check_belongs(
+        &self,
+        charter: &Charter,
+        joined: Generation,
+        is_new: bool,
+    ) -> Result<(), &'static str> {
         let is_anothers = |log: &Outline| {
             !log.is_damaged
                 && (log.owner.cluster, log.owner.group) != (charter.cluster, charter.group)
@@ -113,6 +119,10 @@ impl Disk {
         match &self.contents {
             Contents::Tampered(_) if self.logs().any(is_anothers) => {
                 Err("the directory holds another cluster's damaged data; empty it to join")
+            }
+            // Nothing ties it to the cluster, so it may be a single server's that can be salvaged.
+            Contents::Tampered(_) if is_new && self.logs().next().is_none() => {
+                Err("the directory holds a damaged store; salvage it, or empty it to join")
             }
             // Even a copy with fewer commits may have had some that the cluster lacks.
             Contents::Single(heartbeat) if *heartbeat != charter.founded_on => {

@@ -22,11 +22,12 @@ impl Group {
                 self.stop_replica("another process has taken its slot");
             }
         }
-        if !self.is_settled() || !self.may_join(&probe.charter, header.generation) {
+        let voter = probe.membership.slot_at(&header.recipient).and_then(|slot| slot.voter);
+        if !self.is_settled() || !self.may_join(&probe.charter, header.generation, voter.is_none())
+        {
             return;
         }
         if !self.cx.has(Rule::FreshIds) {
-            let voter = probe.membership.slot_at(&header.recipient).and_then(|slot| slot.voter);
             self.joining.id = voter.unwrap_or(self.joining.id);
         }
         self.cx.send(header.reply(self.joining.id), Body::Hello(machine::command::VERSION));
@@ -36,7 +37,8 @@ impl Group {
         let Welcome { state, index, voter_synced } = welcome;
         let id = self.joining.id;
         let Some(slot) = state.membership.slot_of(id).filter(|_| header.to == id) else { return };
-        if !self.is_settled() || !self.may_join(&state.charter, state.generation()) {
+        let is_new = slot.voter.is_none();
+        if !self.is_settled() || !self.may_join(&state.charter, state.generation(), is_new) {
             return;
         }
         self.cx.disk.hold_to(&state, index);
@@ -46,12 +48,18 @@ impl Group {
         self.start_replica(Origin { id, state, index, seeded: Vec::new() });
     }
 
-    /// Whether this member can be one of that group. If not, it says why.
-    pub(super) fn may_join(&mut self, charter: &Charter, generation: Generation) -> bool {
+    /// Whether this member can be one of that group, in a slot that `is_new` or has a voter. If not,
+    /// it says why.
+    pub(super) fn may_join(
+        &mut self,
+        charter: &Charter,
+        generation: Generation,
+        is_new: bool,
+    ) -> bool {
         let is_too_small = (self.cx.settings.most_operations as u64) < charter.most_operations;
         let obstacle = match is_too_small && self.cx.has(Rule::LargestCommand) {
             true => Some("the memory budget is smaller than the one the cluster was made with"),
-            false => self.cx.disk.check_belongs(charter, generation).err(),
+            false => self.cx.disk.check_belongs(charter, generation, is_new).err(),
         };
         if obstacle != std::mem::replace(&mut self.joining.obstacle, obstacle) && obstacle.is_some()
         {

@@ -64,7 +64,7 @@ impl Group {
         let Some(Promise { owner, .. }) = self.promise else { return };
         let is_seated = start.state.membership.slot_of(owner.replica).is_some();
         let is_due = owner.generation == header.generation && is_seated && self.is_settled();
-        if !is_due || !self.may_join(&start.state.charter, owner.generation) {
+        if !is_due || !self.may_join(&start.state.charter, owner.generation, false) {
             return;
         }
         if start.seeder == owner.replica {

@@ -18,7 +18,8 @@ pub struct Status<'a> {
     /// Whether the member has itself applied a configuration that is not joint, and in which it
     /// votes. Until then it counts as down, and no other member should be restarted.
     pub is_ready: bool,
-    /// Whether it cannot write its log or its store. It keeps its vote, and keeps trying.
+    /// Whether it cannot write its log or its store, or has waited for that for as long as a request
+    /// may take. It keeps its vote, and keeps trying.
     pub is_stalled: bool,
     /// This is present while the member leads, once transactions may take locks on its store.
     pub tenure: Option<Tenure>,
@@ -71,7 +72,7 @@ impl Group {
             }),
             holding: disk.holding(),
             is_ready: replica.is_some_and(Replica::is_ready),
-            is_stalled: replica.is_some_and(Replica::is_stalled),
+            is_stalled: replica.is_some_and(|replica| replica.is_stalled(&self.cx)),
             tenure: replica.and_then(|replica| replica.tenure(&self.cx)),
             prefix: disk.prefix(),
             finding: disk.finding.as_ref(),

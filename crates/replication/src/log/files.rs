@@ -124,6 +124,7 @@ impl LogFiles {
         let Shelf { storage, key, .. } = &self.shelf;
         let write = || {
             let mut writer = Writer::create(storage.create(&name)?, key, &name)?;
+            writer.sync()?;
             writer.append(&link.encode_to_vec())?;
             append_and_sync(&mut writer, append)?;
             storage.sync_names()?;

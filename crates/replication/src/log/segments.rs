@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use authcrypto::Secret;
 use bytes::Bytes;
-use hashchain::{End, Error, Reader};
+use hashchain::{End, Error, HEADER_LEN, Reader};
 use lsm::KeyFile;
 use lsm::storage::{ReadFile, Storage};
 use prost::Message;
@@ -67,7 +67,7 @@ impl Shelf {
         // Trimming removes the oldest files, so the chain ends at the first that is not there.
         let mut chain = vec![(newest, None)];
         let mut unlinked = numbers.clone();
-        while unlinked.remove(&link.previous) {
+        while link.previous != 0 && unlinked.remove(&link.previous) {
             let (number, end) = (link.previous, link.previous_end().ok_or(Error::NewerFormat)?);
             chain.push((number, Some(end)));
             link = self.open(replica, number, Some(end))?.ok_or(MISSING)?.0;
@@ -92,11 +92,18 @@ impl Shelf {
         for &number in numbers.iter().rev() {
             match self.open(replica, number, None) {
                 Ok(Some((link, _))) => return Ok(Some((number, link))),
-                Ok(None) | Err(Error::BadHeader) => {}
+                Ok(None) => {}
+                // A header is synced before anything follows it, so a crash tears only a lone one.
+                Err(Error::BadHeader) if !self.goes_past_header(replica, number)? => {}
                 Err(error) => return Err(error),
             }
         }
         Ok(None)
+    }
+
+    fn goes_past_header(&self, replica: ReplicaId, number: u64) -> io::Result<bool> {
+        let file = self.storage.open(&file_name(replica, number))?;
+        Ok(file.read_at(HEADER_LEN as u64, &mut [0])? > 0)
     }
 
     /// Reads the first entries of `wanted`, about `bytes` of them, and checks each against the

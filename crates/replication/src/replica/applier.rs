@@ -11,7 +11,8 @@ use crate::{log, store};
 
 #[derive(Default)]
 pub(super) struct Applier {
-    is_applying: bool,
+    /// The tick at which the entries that are being applied were handed over.
+    applying_since: Option<u64>,
     is_syncing: bool,
     /// Whether the last entry has met a fault, and whether it is too soon for the next try.
     has_failed: bool,
@@ -31,6 +32,10 @@ impl Applier {
 
     pub fn has_failed(&self) -> bool {
         self.has_failed
+    }
+
+    pub fn busy_since(&self) -> Option<u64> {
+        self.applying_since
     }
 
     pub fn tick(&mut self, cx: &mut Context) {
@@ -53,11 +58,11 @@ impl Applier {
         if self.is_pausing {
             return;
         }
-        if !self.is_applying && applied < node.released() {
+        if self.applying_since.is_none() && applied < node.released() {
             let bytes = cx.settings.batch_bytes as u64;
             let entries = node.raw.store().recent(applied + 1, node.released(), bytes);
             self.unsynced_bytes += entries.iter().map(size_of_entry).sum::<usize>();
-            self.is_applying = true;
+            self.applying_since = Some(cx.now);
             cx.store_job(store::Job::Apply(entries));
         }
         // Until the store has synced the end of the swap, a recovery may need the old voter's log.
@@ -77,7 +82,7 @@ impl Applier {
         if let Some(cause) = fault.as_ref().filter(|_| !self.has_failed) {
             tracing::warn!(%cause, "cannot apply a committed entry, and will keep trying");
         }
-        self.is_applying = false;
+        self.applying_since = None;
         self.has_failed = fault.is_some();
         self.is_pausing |= fault.is_some();
     }

@@ -32,6 +32,8 @@ pub(super) struct Persister {
 struct Write {
     first: Option<u64>,
     ready: u64,
+    /// The tick at which it began.
+    since: u64,
 }
 
 impl Persister {
@@ -63,6 +65,11 @@ impl Persister {
         self.has_failed
     }
 
+    /// The tick at which the write that is under way began.
+    pub fn busy_since(&self) -> Option<u64> {
+        self.writing.as_ref().map(|write| write.since)
+    }
+
     /// Takes the new entries of Raft's `Ready` with this `number`.
     pub fn append(&mut self, number: u64, entries: Vec<Entry>, node: &mut Node) {
         self.last_ready = number;
@@ -70,9 +77,15 @@ impl Persister {
         node.raw.mut_store().append(entries);
     }
 
-    /// Sends `acknowledgement` once the last `Ready` is on disk.
+    /// Sends `acknowledgement` once the last `Ready` is on disk. A leader asks again at each of its
+    /// heartbeats, so of those that wait for the same `Ready`, only the highest is kept.
     pub fn hold(&mut self, acknowledgement: Message) {
-        self.held.push_back((self.last_ready, acknowledgement));
+        let kind = (self.last_ready, acknowledgement.to, acknowledgement.term);
+        match self.held.back_mut().filter(|(ready, held)| (*ready, held.to, held.term) == kind) {
+            Some((_, held)) if held.index > acknowledgement.index => {}
+            Some((_, held)) => *held = acknowledgement,
+            None => self.held.push_back((self.last_ready, acknowledgement)),
+        }
     }
 
     /// Gives up the entries that are not on disk yet, as a snapshot takes their place.
@@ -103,7 +116,7 @@ impl Persister {
                 Append::new(entries.at(first - 1), &entries.recent(first, u64::MAX, u64::MAX))
             };
             cx.log_job(Job::Write { owner: self.owner, append: first.map(append) });
-            self.writing = Some(Write { first, ready: self.last_ready });
+            self.writing = Some(Write { first, ready: self.last_ready, since: cx.now });
         }
         if let Some(first) = node.raw.store().wanted().filter(|_| !self.is_fetching) {
             self.is_fetching = true;
@@ -117,7 +130,7 @@ impl Persister {
         node: &mut Node,
         cx: &mut Context,
     ) {
-        let Some(Write { first, ready }) = self.writing.take() else { return };
+        let Some(Write { first, ready, .. }) = self.writing.take() else { return };
         if let Err(cause) = &result
             && !self.has_failed
         {

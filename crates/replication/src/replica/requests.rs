@@ -41,9 +41,16 @@ impl Replica {
         self.applier.is_ready()
     }
 
-    /// Whether its last try to write the log, or to apply an entry, has failed.
-    pub fn is_stalled(&self) -> bool {
-        self.persister.has_failed() || self.applier.has_failed()
+    /// Whether its last try to write the log, or to apply an entry, has failed or does not end.
+    pub fn is_stalled(&self, cx: &Context) -> bool {
+        let is_hung = self.disk_wait(cx) >= cx.settings.patience;
+        is_hung || self.persister.has_failed() || self.applier.has_failed()
+    }
+
+    /// For how many ticks it has been waiting for one write of the log, or for one job of applying.
+    pub(super) fn disk_wait(&self, cx: &Context) -> u64 {
+        let starts = [self.persister.busy_since(), self.applier.busy_since()];
+        starts.into_iter().flatten().min().map_or(0, |start| cx.now - start)
     }
 
     /// Its tenure as the leader, once locks may be taken on its store.

@@ -102,7 +102,10 @@ impl Replica {
 
     pub fn tick(&mut self, cx: &mut Context) {
         self.tick_raft();
-        let is_unfit = self.is_unfit();
+        if self.disk_wait(cx) == cx.settings.patience {
+            tracing::warn!("a write to the disk has not ended in the time that a request may take");
+        }
+        let is_unfit = self.is_unfit(cx);
         let node = &mut self.node;
         node.forget_strangers(cx);
         self.persister.tick(node);
@@ -170,8 +173,8 @@ impl Replica {
     }
 
     /// Whether another member would make a better leader.
-    fn is_unfit(&self) -> bool {
-        self.is_leaving || self.is_stalled()
+    fn is_unfit(&self, cx: &Context) -> bool {
+        self.is_leaving || self.is_stalled(cx)
     }
 
     /// Raft requires that a node which wins has its whole log on disk.
@@ -241,7 +244,7 @@ impl Replica {
                     && !self.persister.has_failed()
                     && !self.is_switching()
             }
-            MsgTimeoutNow => self.may_campaign() && !self.is_unfit(),
+            MsgTimeoutNow => self.may_campaign() && !self.is_unfit(cx),
             MsgReadIndex => match (round_of(message), &mut self.leading) {
                 (Some((origin, round)), Some(Leading { sequencer, .. })) => {
                     sequencer.is_new_round(origin, round) || !cx.has(Rule::ReadOnce)

@@ -9,7 +9,7 @@ use simulator::Fault;
 
 use super::{A, ALL, B, C, holds, holds_only_with};
 use crate::data;
-use crate::world::TICK;
+use crate::world::{TICK, World};
 
 #[test]
 fn no_command_is_larger_than_a_member_can_hold() {
@@ -124,6 +124,8 @@ fn a_transaction_does_not_commit_in_a_later_term_of_its_leader() {
 #[test]
 fn a_new_leader_serves_no_transaction_before_it_has_applied_all_earlier_writes() {
     holds_only_with(Rule::ServeAfterFirstEntry, |world| {
+        // B is to keep the lead for as long as its store takes.
+        world.members[B].settings.patience = 100;
         world.init(3);
         world.process(B).store.stalled_until = world.now + 60 * TICK;
         world.write_w(A);
@@ -131,6 +133,47 @@ fn a_new_leader_serves_no_transaction_before_it_has_applied_all_earlier_writes()
         world.elect(B);
         let lists = data::read_lists(world.members[B].machine().unwrap()).unwrap();
         assert_eq!(lists[&0], [super::W]);
+    });
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_hands_over_and_keeps_its_id() {
+    for is_log in [true, false] {
+        holds(|world| {
+            let set_hang = |world: &mut World, until| match is_log {
+                true => world.process(A).log.stalled_until = until,
+                false => world.process(A).store.stalled_until = until,
+            };
+            world.init(3);
+            let id = world.status(A).replica.unwrap().id;
+            set_hang(world, u64::MAX);
+            world.write_w(B);
+            assert!(world.run_until(100, |world| world.leader().is_some_and(|it| it != A)));
+            assert!(world.status(A).is_stalled);
+            world.write_much(B, 3);
+
+            set_hang(world, 0);
+            world.check_equal(&ALL);
+            assert!(!world.status(A).is_stalled);
+            assert_eq!(world.status(A).replica.unwrap().id, id);
+        });
+    }
+}
+
+#[test]
+fn acknowledgements_do_not_pile_up_behind_a_disk_that_hangs() {
+    holds(|world| {
+        world.init(3);
+        world.check_equal(&ALL);
+        world.process(C).log.stalled_until = u64::MAX;
+        world.write_w(A);
+        (0..200).for_each(|_| assert!(world.has_w(A).unwrap()));
+        world.isolate(A);
+        world.run(1);
+        world.network.hold(|from, _, kind| from == C && kind == "MsgAppendResponse");
+        world.process(C).log.stalled_until = 0;
+        world.run(3);
+        assert!((1..5).contains(&world.network.held.len()), "{}", world.network.held.len());
     });
 }
 

@@ -63,6 +63,39 @@ fn a_member_with_an_edited_log_is_healed_and_says_so() {
 }
 
 #[test]
+fn a_damaged_header_does_not_hide_the_end_of_a_log() {
+    let edit = |_, mut last: Files| {
+        let (_, newest) = last.iter_mut().rfind(|(name, _)| name.ends_with(".raft")).unwrap();
+        newest[30] ^= 1;
+        last
+    };
+    heals(edit, is_tampering);
+}
+
+#[test]
+fn a_stray_file_with_a_logs_name_keeps_no_member_out() {
+    holds(|world| {
+        world.members[C].settings.retained_bytes = 1 << 20;
+        world.init(3);
+        let mut files = world.files(C);
+        let id = world.status(C).replica.unwrap().id;
+        assert!(files.contains_key(&format!("{id:016x}-000001.raft")));
+        files.insert(format!("{id:016x}-000000.raft"), Vec::new());
+        world.restart_on(C, files);
+        world.heal(&ALL);
+    });
+}
+
+#[test]
+fn a_member_with_a_damaged_store_and_no_log_is_healed() {
+    let edit = |_, mut last: Files| {
+        last.retain(|name, _| !name.ends_with(".raft"));
+        flip(last, ".manifest")
+    };
+    heals(edit, is_tampering);
+}
+
+#[test]
 fn a_host_cannot_pass_a_log_off_as_a_later_releases() {
     let edit = |_, mut last: Files| {
         let (_, log) = last.iter_mut().find(|(name, _)| name.ends_with(".raft")).unwrap();

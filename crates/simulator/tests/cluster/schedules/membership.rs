@@ -6,7 +6,7 @@ use lsm::{Db, ErrorKind, Options};
 use replication::{Error, Rule};
 use simulator::Fault;
 
-use super::{A, ALL, B, C, W, holds, holds_only_with};
+use super::{A, ALL, B, C, W, flip, holds, holds_only_with};
 use crate::member::{MemberId, root_key};
 use crate::owner::address;
 use crate::world::{TICK, World};
@@ -83,6 +83,20 @@ fn a_store_that_belongs_elsewhere_is_not_replaced() {
         world.run(20);
         assert!(world.status(C).obstacle.unwrap().contains("another store"));
         assert_eq!(voters(world, A), 2);
+    });
+}
+
+#[test]
+fn a_new_slot_replaces_no_damaged_store() {
+    holds(|world| {
+        world.init(2);
+        create_store(world, C);
+        world.restart_on(C, flip(world.files(C), ".manifest"));
+        let files = world.files(C);
+        world.call(A, |group| group.add(&address(C))).answer.unwrap();
+        world.run(20);
+        assert!(world.status(C).obstacle.unwrap().contains("a damaged store"));
+        assert!(world.files(C) == files);
     });
 }
 
