@@ -68,6 +68,7 @@ pub struct Member {
     threads: Threads,
     handles: BTreeMap<GroupId, Handle>,
     keyring: Keyring,
+    tunnels: Tunnels,
     rotation: Rotation,
     tick: Duration,
 }
@@ -106,7 +107,8 @@ impl Member {
         };
         let links = Links::new(keyring.clone());
         let driver = Driver { groups, links, workers, events: sender, lock_waiters };
-        Ok(Self { driver, events, threads, handles, keyring, rotation, tick })
+        let tunnels = Tunnels::new(keyring.clone());
+        Ok(Self { driver, events, threads, handles, keyring, tunnels, rotation, tick })
     }
 
     /// The way to the group `id`, if the member has it.
@@ -116,7 +118,7 @@ impl Member {
 
     /// The way to open tunnels to the member's peers.
     pub fn tunnels(&self) -> Tunnels {
-        Tunnels::new(self.keyring.clone())
+        self.tunnels.clone()
     }
 
     /// The way to change the member's keys.

@@ -62,3 +62,30 @@ impl Tunnels {
         turns
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use lsm::RootKey;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_so_many_tunnels_to_one_peer_are_at_their_handshake() {
+        let tunnels = Tunnels::new(Keyring::new(&(&RootKey::from_bytes([7; 32])).into()).unwrap());
+        let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        for _ in 0..=HANDSHAKES {
+            let (tunnels, address) = (tunnels.clone(), silent.local_addr().unwrap().to_string());
+            tokio::spawn(async move { tunnels.open(&address).await.is_ok() });
+        }
+        let mut begun = Vec::new();
+        while begun.len() < HANDSHAKES {
+            begun.push(silent.accept().await.unwrap());
+        }
+        assert!(timeout(Duration::from_millis(200), silent.accept()).await.is_err());
+        begun.pop();
+        timeout(HANDSHAKE_TIMEOUT, silent.accept()).await.unwrap().unwrap();
+    }
+}
