@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use sealstone_client::cluster::{Link, Slot};
-use sealstone_client::{ConnectOptions, Reason};
+use sealstone_client::{ConnectOptions, Error, Reason};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -75,10 +75,13 @@ impl Members {
         Ok(seen)
     }
 
-    /// Whether some endpoint answers as a member, which a single server does not.
-    pub async fn has_any(&self) -> bool {
+    /// Whether the endpoints are a single server's. Of several, each must say so, since the silent
+    /// ones could be a cluster from which the others have been removed.
+    pub async fn are_one_server(&self) -> bool {
         let calls = self.links.iter().cloned().map(Sighting::of);
-        JoinSet::from_iter(calls).join_all().await.iter().any(|it| it.answer.is_ok())
+        let is_no_member = |error: &Error| self.links.len() == 1 || !may_pass(error);
+        let seen = JoinSet::from_iter(calls).join_all().await;
+        seen.iter().all(|it| it.answer.as_ref().is_err_and(is_no_member))
     }
 
     /// Looks until `is_enough` or the deadline, and returns what it has seen last.

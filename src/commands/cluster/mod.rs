@@ -40,9 +40,9 @@ pub fn rotate_key(
     store: &StoreArgs,
     new_key: impl FnOnce() -> Result<KeyFile>,
 ) -> Result<bool> {
-    with_members(list, store, async |members| match members.has_any().await {
-        true => rotation::rotate(members, new_key).await.map(|()| true),
-        false => Ok(false),
+    with_members(list, store, async |members| match members.are_one_server().await {
+        true => Ok(false),
+        false => rotation::rotate(members, new_key).await.map(|()| true),
     })
 }
 

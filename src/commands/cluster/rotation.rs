@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lsm::KeyFile;
-use sealstone_client::cluster::KeyStep;
+use sealstone_client::Reason;
+use sealstone_client::cluster::{KeyStep, Replica};
 
 use super::members::{Deadline, Members, complaint};
 use super::sighting::{Sighting, at, may_pass};
@@ -13,6 +14,7 @@ use crate::failure::{Failure, Result};
 
 /// How long the members may take to be ready, and how long a step is tried again.
 const PATIENCE: Duration = Duration::from_secs(10);
+const HAS_LEFT: &str = "--endpoint names a member that has left the cluster";
 
 /// Moves all members to the key that `new_key` gives, which is called only once they are ready.
 pub async fn rotate(members: &Members, new_key: impl FnOnce() -> Result<KeyFile>) -> Result<()> {
@@ -24,11 +26,13 @@ pub async fn rotate(members: &Members, new_key: impl FnOnce() -> Result<KeyFile>
         // A member that has been added meanwhile would be cut off.
         take_step(&whole_cluster(members).await?, KeyStep::Forget, &key).await
     };
-    steps.await.map_err(|failure| {
-        failure.with_note(
+    steps.await.map_err(|failure| match failure.reason() {
+        // No member takes a step for anyone but the owner.
+        Some(Reason::PermissionDenied) => failure,
+        _ => failure.with_note(
             "Keep both key files, and run the same command again. Until it has succeeded, start a \
              member with the new one as --key-file and the old one as --previous-key-file.",
-        )
+        ),
     })
 }
 
@@ -47,23 +51,36 @@ async fn whole_cluster(members: &Members) -> Result<Vec<Sighting>> {
         members.only([member]).check_quorum().await?;
     }
     let seen = members.look().await?;
-    let replicas = || seen.iter().filter_map(Sighting::replica);
-    if replicas().map(|it| it.cluster).collect::<BTreeSet<_>>().len() > 1 {
+    let replicas: Option<Vec<_>> = seen.iter().map(Sighting::replica).collect();
+    check_slots(&replicas.ok_or_else(|| Failure::usage(HAS_LEFT))?)?;
+    Ok(seen)
+}
+
+/// Fails unless there is one replica for each slot. That also refuses a removed member that lies,
+/// provided that all true members are named too.
+fn check_slots(replicas: &[&Replica]) -> Result<()> {
+    if replicas.iter().map(|it| it.cluster).collect::<BTreeSet<_>>().len() > 1 {
         return Err(Failure::usage("--endpoint names members of different clusters"));
     }
-    let is_in_all = |number| replicas().all(|it| it.slots.iter().any(|slot| slot.number == number));
-    if replicas().count() < seen.len() || !replicas().all(|it| is_in_all(it.slot)) {
-        return Err(Failure::usage("--endpoint names a member that has left the cluster"));
+    let generations: BTreeSet<_> = replicas.iter().map(|it| it.generation).collect();
+    let taken: BTreeSet<_> = replicas.iter().map(|it| it.slot).collect();
+    let lists_all = |it: &&Replica| taken.is_subset(&it.slots.iter().map(|it| it.number).collect());
+    if generations.len() > 1 || !replicas.iter().all(lists_all) {
+        return Err(Failure::usage(HAS_LEFT));
     }
-    let mut slots = replicas().flat_map(|it| &it.slots);
-    if let Some(slot) = slots.find(|slot| replicas().all(|it| it.slot != slot.number)) {
-        return Err(Failure::usage(format_args!(
+    if taken.len() < replicas.len() {
+        return Err(Failure::usage(
+            "two endpoints claim one slot; name each member once, and none that has been removed",
+        ));
+    }
+    match replicas.iter().flat_map(|it| &it.slots).find(|slot| !taken.contains(&slot.number)) {
+        Some(slot) => Err(Failure::usage(format_args!(
             "a rotation needs every member; add the one in slot {} to --endpoint, or remove it \
              from the cluster",
             slot.number
-        )));
+        ))),
+        None => Ok(()),
     }
-    Ok(seen)
 }
 
 /// One member at a time takes the step, so that a majority is never held up by a flush.
@@ -77,4 +94,32 @@ async fn take_step(members: &[Sighting], step: KeyStep, key: &str) -> Result<()>
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use sealstone_client::cluster::Slot;
+
+    use super::*;
+
+    fn replica(slot: u64, slots: &[u64]) -> Replica {
+        let slots = slots.iter().map(|&number| Slot { number, ..Slot::default() }).collect();
+        Replica { slot, slots, ..Replica::default() }
+    }
+
+    #[test]
+    fn nothing_that_a_removed_member_says_gets_it_the_key() {
+        let [a, b] = [1, 2].map(|slot| replica(slot, &[1, 2]));
+        assert!(check_slots(&[&a, &b]).is_ok());
+        for (removed, words) in [
+            (replica(3, &[1, 2, 3]), "has left"),
+            (replica(3, &[1, 2]), "has left"),
+            (replica(1, &[1, 2]), "claim one slot"),
+            (Replica { generation: 7, ..a.clone() }, "has left"),
+            (Replica { cluster: 7, ..a.clone() }, "different clusters"),
+        ] {
+            assert!(check_slots(&[&a, &b, &removed]).unwrap_err().message.contains(words));
+        }
+        assert!(check_slots(&[&a]).unwrap_err().message.contains("slot 2"));
+    }
 }

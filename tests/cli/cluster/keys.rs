@@ -101,7 +101,7 @@ fn a_rotation_needs_the_owner_every_member_and_a_key_that_fits() {
     cluster.sandbox.run("ca client ca admin").ok();
     cluster.run("access grant ca/admin admin").ok();
     let as_admin = format!("{ROTATE} --endpoint {} --identity ca/admin", cluster.list(0..3));
-    cluster.sandbox.run(&as_admin).fails(6, "only the owner");
+    assert!(!cluster.sandbox.run(&as_admin).fails(6, "only the owner").contains("start a member"));
 
     let key = fs::read_to_string(cluster.sandbox.path("key2")).unwrap();
     cluster.sandbox.write("other", format!("{key}store = {}\n", "0".repeat(32)));
@@ -172,4 +172,16 @@ fn the_new_key_goes_neither_to_a_removed_member_nor_in_plaintext() {
     cluster.sandbox.run(&format!("{ROTATE} --endpoint {plain}")).fails(6, "plaintext");
     assert!(!cluster.sandbox.path("key2").exists());
     cluster.run_on(others, ROTATE).ok();
+}
+
+#[test]
+fn the_new_key_goes_to_no_single_server_while_other_endpoints_are_silent() {
+    let mut cluster = Cluster::sealed();
+    cluster.sandbox.run("init --dir member0 --key-file key").ok();
+    cluster.start_with(0, "");
+    let unseal = "unseal --ca ca --insecure-skip-attestation --key-file key --endpoint";
+    cluster.sandbox.run(&format!("{unseal} {}", cluster.members[0].url)).ok();
+    cluster.run(ROTATE).fails(2, "--peer-listen");
+    assert!(!cluster.sandbox.path("key2").exists());
+    cluster.run_on([0], ROTATE).ok();
 }
