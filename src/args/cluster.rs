@@ -84,17 +84,14 @@ impl Display for MemberName {
 
 fn parse_member(text: &str) -> Result<MemberName, &'static str> {
     let text = text.trim();
-    let is_address = |(host, port): (&str, &str)| {
-        !host.is_empty() && port.parse::<u16>().is_ok_and(|port| port > 0)
-    };
     if text.contains(|it: char| it == ',' || it.is_whitespace()) {
         Err("expected one member")
     } else if text.contains("://") {
         Ok(MemberName::Url(text.into()))
     } else if let Ok(number) = text.parse() {
         Ok(MemberName::Slot(number))
-    } else if text.rsplit_once(':').is_some_and(is_address) {
-        Ok(MemberName::PeerAddress(text.into()))
+    } else if let Ok(address) = parse::peer_address(text) {
+        Ok(MemberName::PeerAddress(address))
     } else {
         Err("expected a client URL such as https://HOST:PORT, or a peer address HOST:PORT")
     }

@@ -18,7 +18,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "ADDR", value_parser = parse::address)]
     pub peer_listen: Option<SocketAddr>,
     /// Where they reach it, if not at --peer-listen
-    #[arg(long, value_name = "HOST:PORT", value_parser = parse::host_and_port, requires = "peer_listen")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse::peer_address, requires = "peer_listen")]
     pub peer_address: Option<String>,
     /// The cluster's key from before a `rotate-key` that has not finished
     #[arg(long, value_name = "FILE", requires = "peer_listen", conflicts_with = "sealed")]

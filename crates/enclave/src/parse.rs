@@ -48,14 +48,8 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
 /// # Errors
 ///
 /// Says what is expected.
-pub fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let is_port = |port: &str| port.parse().is_ok_and(|port: u16| port > 0);
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && !host.contains('/') && is_port(port) => {
-            Ok(text.into())
-        }
-        _ => Err("expected HOST:PORT, such as db1.example.com:7800"),
-    }
+pub fn peer_address(text: &str) -> Result<String, &'static str> {
+    server::check_peer_address(text).map(|()| text.into())
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ pub use error::Error;
 pub use etcd::Settings as EtcdSettings;
 pub use limits::Limits;
 pub use member::{MemberServer, UnsealedMember};
-pub use net::Transport;
+pub use net::{Transport, check_peer_address};
 pub use sealed::{BucketSettings, Opening, OwnerCa};
 pub use server::{Server, Unsealed};
 pub use threads::{MAX_THREADS, runtime};

@@ -20,6 +20,8 @@ fn bad_usage_is_2() {
         ("add", "MEMBER"),
         ("add 3", "client URL or its peer address"),
         ("add localhost", "HOST:PORT"),
+        ("add localhost/a:1", "HOST:PORT"),
+        ("add 0.0.0.0:1", "HOST:PORT"),
         ("add localhost:1,localhost:2", "one member"),
         ("add ftp://localhost:1", "not an endpoint"),
         ("remove localhost:70000", "HOST:PORT"),

@@ -11,11 +11,11 @@ use replication::{KeyStep, MAX_SLOTS, Recovery};
 use rpc::{Exchange, Result};
 use sealstone_proto::v1::{self, Reason};
 use tonic::Status;
-use tonic::codegen::http::uri::Authority;
 use zeroize::Zeroizing;
 
 use crate::error::Failure;
 use crate::limits::MAX_EXPECTED;
+use crate::net::check_peer_address;
 
 /// How long each step of a recovery waits for the members, by default and at most.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -116,29 +116,7 @@ async fn step_key(member: Arc<Member>, request: v1::StepKeyRequest) -> Result<v1
     Ok(v1::StepKeyResponse {})
 }
 
-/// Refuses an address at which no peer could reach a member.
 fn peer_address(text: String) -> Result<String> {
-    let is_usable = text.parse().is_ok_and(|address: Authority| {
-        let is_a_host = !["", "0.0.0.0", "[::]"].contains(&address.host());
-        is_a_host && address.port_u16().is_some_and(|port| port > 0) && !text.contains('@')
-    });
-    let message =
-        "a peer address is HOST:PORT, with a host at which other machines reach the member";
-    is_usable.then_some(text).ok_or_else(|| Reason::InvalidInput.status(message))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_peer_address_names_one_host_and_a_port() {
-        for address in ["10.0.0.1:7800", "[::1]:7800", "db-1.example:7800"] {
-            assert!(peer_address(address.into()).is_ok(), "{address}");
-        }
-        for address in ["", "a", ":1", "a:0", "0.0.0.0:1", "[::]:1", "http://a:1", "u@a:1", "a b:1"]
-        {
-            assert!(peer_address(address.into()).is_err(), "{address}");
-        }
-    }
+    check_peer_address(&text).map_err(|why| Reason::InvalidInput.status(why))?;
+    Ok(text)
 }

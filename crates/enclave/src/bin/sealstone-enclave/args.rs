@@ -70,7 +70,7 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
             "--dir" => option.path(&mut dir),
             "--listen" => option.value(&mut listen, parse::address),
             "--peer-listen" => option.value(&mut peer_listen, parse::address),
-            "--peer-address" => option.value(&mut peer_address, parse::host_and_port),
+            "--peer-address" => option.value(&mut peer_address, parse::peer_address),
             "--owner-ca" => option.path(&mut owner_ca),
             "--metrics-listen" => option.value(&mut metrics_listen, parse::address),
             "--memory-budget" => option.value(&mut resources.memory_budget, parse::size),
