@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lsm::ErrorKind;
 use machine::Machine;
 use parking_lot::RwLock;
 use replication::{Finding, Generation, Holding, Membership, Prefix, ReplicaId, Status, Tenure};
@@ -15,6 +16,8 @@ pub struct State {
     pub replica: Option<Replica>,
     /// See [`Status::holding`].
     pub holding: Holding,
+    /// Whether its directory holds a store that its keys do not open.
+    pub has_wrong_key: bool,
     /// See [`Status::is_ready`].
     pub is_ready: bool,
     /// See [`Status::is_stalled`].
@@ -80,6 +83,8 @@ impl State {
                 membership: replica.membership.clone(),
             }),
             holding: status.holding,
+            has_wrong_key: status.disk_fault.and_then(machine::Error::kind)
+                == Some(ErrorKind::WrongKey),
             is_ready: status.is_ready,
             is_stalled: status.is_stalled,
             tenure: status.tenure,

@@ -125,6 +125,7 @@ impl Row {
                 Contents::Store => Some("a single store"),
                 Contents::Replica => Some(CLUSTERS_DATA),
                 Contents::Damaged => Some("a damaged store"),
+                Contents::WrongKey => Some("a store under another key"),
                 Contents::Unspecified => None,
             },
             position: shard.replica.as_ref().map(|replica| replica.position),

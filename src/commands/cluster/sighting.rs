@@ -88,7 +88,7 @@ impl Sighting {
             return Err(Failure::new(Status::Tampered, message));
         }
         let Some(obstacle) = self.obstacle() else { return Ok(()) };
-        let status = if obstacle.contains("wrong key") { Status::WrongKey } else { Status::Other };
+        let status = if self.holds(Contents::WrongKey) { Status::WrongKey } else { Status::Other };
         Err(Failure::new(status, format!("{url} cannot be used: {}", Escaped(obstacle.as_bytes()))))
     }
 

@@ -61,6 +61,7 @@ impl Roster {
         let slot = state.replica.as_ref().and_then(|it| it.membership.slot_of(it.id));
         let peer_address = slot.map_or(&self.addresses.peers, |slot| &slot.address).clone();
         let contents = match state.holding {
+            Holding::Unknown if state.has_wrong_key => Contents::WrongKey,
             Holding::Unknown => Contents::Unspecified,
             Holding::Empty => Contents::Empty,
             Holding::Store => Contents::Store,
