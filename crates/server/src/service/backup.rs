@@ -38,9 +38,10 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result
         }
         let data;
         (data, export) = call.run_blocking(lane, expect, read).await?;
-        // A stale instance's backup would lack writes that others have seen.
-        if is_first {
-            call.node.confirm_if_witnessed().await?;
+        // A stale instance's backup would lack writes that others have seen. A member's heartbeat
+        // must cover all that the backup holds.
+        if is_first && (call.node.db.is_witnessed() || call.node.is_replicated()) {
+            call.node.confirm().await?;
         }
         replies.send(BackupResponse { data, heartbeat: call.node.usual_heartbeat()? }).await?;
     }

@@ -18,8 +18,11 @@ pub(super) async fn wait_stable(
     call.node.read_barrier().await?;
     let newest = call.node.heartbeat(false)?.unwrap_or_default();
     if run != newest.run {
-        let message =
-            "the server has restarted since the write, which may or may not have survived";
+        let event = match call.node.is_replicated() {
+            true => "the cluster has been founded or recovered",
+            false => "the server has restarted",
+        };
+        let message = format!("{event} since the write, which may or may not have survived");
         return Err(Reason::OutcomeUnknown.status(message));
     }
     let position = Position::from_sequence(sequence);
