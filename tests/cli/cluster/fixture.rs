@@ -9,7 +9,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use sealstone_client::ConnectOptions;
 use serde_json::Value;
 
-use crate::support::{BINARY, Run, Sandbox, Server, eventually, free_address};
+use crate::support::{BINARY, Run, S3, Sandbox, Server, eventually, free_address};
 
 const PLAIN: &str = "--key-file key --insecure-no-tls --etcd-api";
 
@@ -34,6 +34,15 @@ impl Cluster {
     /// Three members in plaintext, none of which has been started.
     pub fn planned() -> Self {
         Self::new(false)
+    }
+
+    /// The same with their files in a bucket.
+    pub fn in_bucket(s3: &S3) -> Self {
+        let mut cluster = Self::planned();
+        cluster.sandbox = Sandbox::new().reaching(s3);
+        cluster.sandbox.run("keygen key").ok();
+        cluster.members.iter_mut().for_each(|it| it.dir = format!("s3://bucket/{}", it.dir));
+        cluster
     }
 
     /// The same with sealed members. Commands then run as the owner.
@@ -92,6 +101,8 @@ impl Cluster {
             .args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#, BINARY])
             .args(serve.split_whitespace());
         shell.current_dir(self.sandbox.path("."));
+        let reaching = self.sandbox.command("");
+        shell.envs(reaching.get_envs().filter_map(|(name, value)| Some((name, value?))));
         *server = Some(Server::start(shell));
     }
 

@@ -1,7 +1,9 @@
 //! A member is started with the same command whatever its host has done, and says what that was.
 
+use lsm::storage::Storage;
+
 use super::fixture::Cluster;
-use crate::support::eventually;
+use crate::support::{eventually, shared_s3};
 
 /// Writes while the member is down, lets `harm` loose on its disk, and starts it again.
 fn restart_after(cluster: &mut Cluster, index: usize, key: &str, harm: impl FnOnce(&Cluster)) {
@@ -84,4 +86,26 @@ fn a_member_that_cannot_write_is_not_counted_on_and_its_clients_go_elsewhere() {
     cluster.limit_files(failing, None);
     cluster.run("cluster wait").ok();
     assert_eq!(cluster.run_on([failing], "get k").ok().trim(), "first");
+}
+
+#[test]
+fn members_in_a_bucket_are_healed_and_recovered() {
+    let Some(s3) = &shared_s3() else { return };
+    let mut cluster = Cluster::in_bucket(s3);
+    cluster.start_all();
+    cluster.run("cluster init").ok();
+    cluster.run("put first value").ok();
+    restart_after(&mut cluster, 1, "second", |_| {});
+    assert!(cluster.row(1)["finding"].is_null());
+    restart_after(&mut cluster, 0, "third", |_| {
+        let bucket = s3.storage("member0", 0);
+        bucket.list().unwrap().iter().for_each(|name| bucket.remove(name).unwrap());
+    });
+    is_healed(&mut cluster, 0, "wiped");
+
+    cluster.run("put fourth value").ok();
+    cluster.kill_all();
+    cluster.start_all();
+    cluster.run("cluster recover").ok();
+    assert_eq!(cluster.run("scan").ok().lines().count(), 4);
 }

@@ -92,3 +92,17 @@ async fn a_member_that_has_missed_a_grant_denies_no_watch_for_that() {
     watch.requests.send(WatchRequest { request: Some(Request::Create(create)) }).unwrap();
     assert_eq!(watch.replies.message().await.unwrap_err().code(), Code::Unavailable);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_that_may_have_been_deposed_denies_no_transaction() {
+    let cluster = Cluster::of_three().await;
+    let [leader, ..] = cluster.roles().await;
+    let who = cluster.authority.issue_client("client").unwrap();
+    let grant = Grant { right: Right::Read.into(), ..Grant::default() };
+    cluster.client(leader).await.grant(&who.certificate, "", grant).await.unwrap();
+    let client = cluster.client_as(&who, leader).await;
+    let locking = TransactionOptions::default().pessimistic(true);
+    assert_eq!(refusal(client.begin(locking).await), Reason::PermissionDenied);
+    cluster.cut_off(leader);
+    assert_eq!(refusal(client.begin(locking).await), Reason::NoQuorum);
+}
