@@ -108,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_that_a_removed_member_says_gets_it_the_key() {
+    fn a_removed_member_is_refused_beside_the_true_ones_whatever_it_says() {
         let [a, b] = [1, 2].map(|slot| replica(slot, &[1, 2]));
         assert!(check_slots(&[&a, &b]).is_ok());
         for (removed, words) in [
