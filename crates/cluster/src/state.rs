@@ -72,7 +72,9 @@ pub(crate) struct Shown {
 impl State {
     pub(crate) fn of(status: &Status<'_>) -> Self {
         let fault = status.disk_fault.map(ToString::to_string);
-        let stall = status.is_stalled.then_some("it cannot write to its disk; its log says why");
+        let stall = status
+            .is_stalled
+            .then_some("it cannot write to its disk, or not in time; its log says why");
         Self {
             replica: status.replica.as_ref().map(|replica| Replica {
                 id: replica.id,

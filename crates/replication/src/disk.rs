@@ -116,12 +116,14 @@ impl Disk {
             !log.is_damaged
                 && (log.owner.cluster, log.owner.group) != (charter.cluster, charter.group)
         };
+        // A recovery leaves such a log at every slot's address.
+        let is_empty = |log: &Outline| !log.is_damaged && log.last == 0;
         match &self.contents {
             Contents::Tampered(_) if self.logs().any(is_anothers) => {
                 Err("the directory holds another cluster's damaged data; empty it to join")
             }
             // Nothing ties it to the cluster, so it may be a single server's that can be salvaged.
-            Contents::Tampered(_) if is_new && self.logs().next().is_none() => {
+            Contents::Tampered(_) if is_new && self.logs().all(is_empty) => {
                 Err("the directory holds a damaged store; salvage it, or empty it to join")
             }
             // Even a copy with fewer commits may have had some that the cluster lacks.

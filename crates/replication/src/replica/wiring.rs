@@ -103,7 +103,7 @@ impl Replica {
     pub fn tick(&mut self, cx: &mut Context) {
         self.tick_raft();
         if self.disk_wait(cx) == cx.settings.patience {
-            tracing::warn!("a write to the disk has not ended in the time that a request may take");
+            tracing::warn!("the disk hangs, or an entry takes very long to apply");
         }
         let is_unfit = self.is_unfit(cx);
         let node = &mut self.node;
@@ -244,7 +244,11 @@ impl Replica {
                     && !self.persister.has_failed()
                     && !self.is_switching()
             }
-            MsgTimeoutNow => self.may_campaign() && !self.is_unfit(cx),
+            // An entry that takes long to apply does so on all members, and calls for no election.
+            MsgTimeoutNow => {
+                let is_slow = self.disk_wait(cx) >= cx.settings.patience / 2;
+                self.may_campaign() && !self.is_unfit(cx) && !is_slow
+            }
             MsgReadIndex => match (round_of(message), &mut self.leading) {
                 (Some((origin, round)), Some(Leading { sequencer, .. })) => {
                     sequencer.is_new_round(origin, round) || !cx.has(Rule::ReadOnce)

@@ -141,8 +141,12 @@ impl Member {
     }
 
     /// Whether its store is under another key, and no log that is whole says that this is tampering.
+    /// Or whether it is damaged, in a new slot, and no log ties it to the cluster.
     pub fn has_only_anothers_files(&self) -> bool {
         let Some(status) = self.group().map(Group::status) else { return false };
+        if status.obstacle.is_some_and(|it| it.contains("holds a damaged store")) {
+            return true;
+        }
         let has_log = || self.has_log_under(&root_key()) || self.has_log_under(new_key().root());
         status.disk_fault.is_some_and(|fault| fault.kind() == Some(lsm::ErrorKind::WrongKey))
             && (!has_log() || status.finding.is_some())

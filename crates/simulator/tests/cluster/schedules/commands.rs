@@ -161,6 +161,22 @@ fn a_leader_whose_disk_hangs_hands_over_and_keeps_its_id() {
 }
 
 #[test]
+fn an_entry_that_is_slow_to_apply_on_all_members_causes_no_election() {
+    holds(|world| {
+        world.init(3);
+        let tenure = world.members[A].tenure();
+        for member in ALL {
+            world.process(member).store.stalled_until = world.now + 100 * TICK;
+        }
+        // The followers begin to apply it a little later than the leader.
+        world.process(B).log.stalled_until = world.now + 3 * TICK;
+        world.ask(A, |group| group.propose(&data::count(1)));
+        world.run(110);
+        assert!(world.members[A].tenure() == tenure && !world.status(A).is_stalled);
+    });
+}
+
+#[test]
 fn acknowledgements_do_not_pile_up_behind_a_disk_that_hangs() {
     holds(|world| {
         world.init(3);

@@ -97,6 +97,12 @@ fn a_new_slot_replaces_no_damaged_store() {
         world.run(20);
         assert!(world.status(C).obstacle.unwrap().contains("a damaged store"));
         assert!(world.files(C) == files);
+
+        world.black_out(&ALL);
+        assert!(!world.recover(A, None, false).unwrap());
+        world.run(30);
+        assert!(world.status(C).obstacle.unwrap().contains("a damaged store"));
+        assert!(files.iter().all(|(name, bytes)| world.files(C).get(name) == Some(bytes)));
     });
 }
 
