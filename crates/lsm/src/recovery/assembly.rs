@@ -114,6 +114,11 @@ impl Drop for Assembly {
         }
         let tables = self.files.iter().filter(|name| name.kind == FileKind::Table);
         tables.for_each(|&name| self.directory.discard(name));
+        // A member's store is opened again unattended, and in Gramine a power cut may bring removed
+        // tables back. So an import leaves its marks for the next open to remove.
+        if self.mark.kind == FileKind::Importing {
+            return;
+        }
         let Ok(left) = self.directory.sync_names().and_then(|()| self.directory.list()) else {
             return;
         };

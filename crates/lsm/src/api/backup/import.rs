@@ -19,7 +19,7 @@ use crate::version::{Change, Identity, State};
 use crate::{Db, Error, ErrorKind, KeyFile, Options, Result};
 
 /// A snapshot on its way into a directory, where it takes the place of any store. If this is
-/// dropped before the switch, its files are removed.
+/// dropped before the switch, its tables are removed.
 #[doc(hidden)]
 pub struct Import {
     directory: Directory,

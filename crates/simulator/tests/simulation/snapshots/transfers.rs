@@ -1,7 +1,7 @@
 //! Imports that are overtaken, offered anew or given up.
 
 use lsm::ErrorKind;
-use simulator::{Fault, Files};
+use simulator::{Disk, Fault, Files, Platform};
 
 use super::{
     OLD, Old, Source, add_table, assert_tidy, entries, import_into, open, options, reopen, run,
@@ -76,7 +76,7 @@ fn a_later_offer_from_another_member_keeps_the_tables_that_both_list() {
 }
 
 #[test]
-fn a_dropped_import_leaves_the_directory_as_it_was() {
+fn a_dropped_import_leaves_nothing_but_its_mark() {
     let source = Source::new(0);
     let export = source.db.export().unwrap();
     for old in OLD.into_iter().filter(|&old| old != Old::InventedNames) {
@@ -86,6 +86,22 @@ fn a_dropped_import_leaves_the_directory_as_it_was() {
         import.offer(export.catalog()).unwrap();
         (0..4).for_each(|_| assert!(send(&mut import, &export).unwrap()));
         drop(import);
-        assert!(disk.files() == before, "{old:?}");
+        let mut after = disk.files();
+        after.retain(|name, _| !name.ends_with(".importing"));
+        assert!(after == before, "{old:?}");
+    }
+}
+
+#[test]
+fn a_power_cut_that_brings_back_a_dropped_imports_tables_shows_no_damage() {
+    let source = Source::new(0);
+    let export = source.db.export().unwrap();
+    for seed in 0..16 {
+        let disk = Disk::new(Platform::Gramine, seed, Files::new());
+        let mut import = import_into(&disk);
+        import.offer(export.catalog()).unwrap();
+        send_all(&mut import, &export);
+        drop(import);
+        assert_eq!(reopen(&disk.cut_power()).err(), Some(ErrorKind::Unfinished));
     }
 }
