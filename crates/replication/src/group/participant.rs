@@ -11,7 +11,7 @@ use crate::message::{Body, Expected, Header, Report, Start};
 use crate::recovery::{best_history, vouched_for};
 use crate::replica::{Origin, Replica};
 use crate::state::{Change, ChangeRecord, ReplicaId, new_entry};
-use crate::store::Contents;
+use crate::store::{self, Contents};
 
 impl Group {
     pub(super) fn on_survey(&mut self, header: &Header, expected: &Expected) {
@@ -32,6 +32,8 @@ impl Group {
             let id = self.cx.fresh_id();
             let owner = self.cx.owner(header.cluster, header.generation, id);
             self.promise = Some(Promise { owner, fence: None, may_write: false, seeding: None });
+            // A store that has failed since its last job would stop the new replica at once.
+            self.cx.store_job(store::Job::Check);
         }
         let is_promised = |it: &&mut Promise| it.owner.generation == header.generation;
         if let Some(promise) = self.promise.as_mut().filter(is_promised) {

@@ -106,7 +106,10 @@ impl World {
     ) -> Result<bool, Error> {
         let request = self.begin_recovery(member, heartbeat, accepts_loss);
         match self.wait(request).answer? {
-            Answer::Recovered { is_loss, .. } => Ok(is_loss),
+            Answer::Recovered { generation, is_loss } => {
+                self.last_loss = if is_loss { generation.number } else { self.last_loss };
+                Ok(is_loss)
+            }
             _ => panic!("a recovery has had another answer"),
         }
     }

@@ -137,6 +137,10 @@ fn run(seed: u64, broken: Option<Rule>) -> Run {
             run.settle();
         }
     }
+    let log = audit::log();
+    let accusation =
+        log.lines().find(|it| disks != Disks::Hostile && it.contains("finding=tampered"));
+    assert_eq!(accusation, None, "no host has edited a file");
     run
 }
 
@@ -220,7 +224,15 @@ impl Run {
         let prefix = world.members[member].group().unwrap().status().prefix.unwrap().clone();
         let verdict = known.heartbeat.as_ref().map_or(Ok(()), |it| prefix.check(it));
         if has_lost {
-            assert!(matches!(verdict, Ok(()) | Err(Mismatch::Restored)), "{verdict:?}");
+            // A recovery that gets no heartbeat cannot know of a generation whose disks are all gone.
+            let number = known.heartbeat.as_ref().map(|it| it.split('-').nth(4).unwrap());
+            let is_unknown = self.nemesis.disks == Disks::Wiped
+                && number.is_some_and(|it| it.parse::<u64>().unwrap() >= world.last_loss);
+            match verdict {
+                Ok(()) | Err(Mismatch::Restored) => {}
+                Err(Mismatch::Forked | Mismatch::RolledBack) if is_unknown => {}
+                Err(mismatch) => panic!("{mismatch:?}"),
+            }
             assert!(prefix.position() > known.position + (1 << 31), "positions are used again");
             let revision = machine.history().unwrap().state.revision;
             assert!(revision as u64 > known.position + (1 << 31), "revisions are used again");

@@ -22,6 +22,8 @@ pub struct World {
     pub safety: Safety,
     /// Whether each store is verified when it is opened, so that damage shows at once.
     pub verifies: bool,
+    /// The number of the last generation that the owner has seen begin with a loss.
+    pub last_loss: u64,
     rules: Rules,
     /// Each event is under its time, and a number that keeps those of one time in order.
     events: BTreeMap<(u64, u64), Event>,
@@ -71,6 +73,7 @@ impl World {
             network: Network::default(),
             safety: Safety::default(),
             verifies: false,
+            last_loss: 0,
             rules: Rules::without(broken),
             events: BTreeMap::new(),
             last_event: 0,

@@ -47,6 +47,24 @@ fn after_a_power_cut_nothing_is_lost_and_no_snapshot_is_needed() {
 }
 
 #[test]
+fn a_store_that_has_failed_while_it_waited_is_opened_again_first() {
+    holds(|world| {
+        write_w_without_c(world);
+        world.black_out(&ALL);
+        for member in [A, B] {
+            let db = world.members[member].machine().unwrap().db();
+            let has_halted = |calls| {
+                world.members[member].disk.plan(Fault::WriteError, calls);
+                db.rekey(|_| {}).is_err() && db.lasting_health().is_err()
+            };
+            assert!((0..50).any(has_halted));
+        }
+        assert!(!world.recover(C, None, false).unwrap());
+        assert!(world.has_w(C).unwrap());
+    });
+}
+
+#[test]
 fn a_leader_that_outlives_its_majority_stops_too() {
     holds(|world| {
         world.init(3);
