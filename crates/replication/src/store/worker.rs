@@ -167,6 +167,11 @@ impl Store {
         let open = |key| Db::open_in(self.storage.clone(), key, self.options.clone());
         let db = match (open(self.keys.current()), self.keys.other()) {
             (Err(error), Some(other)) if error.kind() == ErrorKind::WrongKey => open(other)?,
+            // In Gramine, a power cut may bring back the MANIFEST that a rotation has replaced.
+            (Err(damage), Some(other)) if damage.kind() == ErrorKind::Tampered => {
+                let is_wrong = |error: &lsm::Error| error.kind() == ErrorKind::WrongKey;
+                open(other).map_err(|error| if is_wrong(&error) { damage } else { error })?
+            }
             (db, _) => return db,
         };
         // A full disk must not keep the member out. The rotation's next run tries again.

@@ -189,3 +189,23 @@ fn a_disk_from_before_the_rotation_waits_for_the_old_key() {
         finish(world);
     });
 }
+
+#[test]
+fn a_manifest_under_the_old_key_that_a_power_cut_brings_back_raises_no_alarm() {
+    holds(|world| {
+        world.members[C].keys = both_keys(false);
+        world.init(3);
+        world.write_w(A);
+        world.check_equal(&ALL);
+        let mut files = world.files(C);
+        files.retain(|name, _| name.ends_with(".manifest"));
+        world.call(C, |group| group.set_keys(both_keys(true)));
+        world.members[C].machine().unwrap().db().rekey(|_| {}).unwrap();
+        (0..20).for_each(|_| world.members[C].do_upkeep(&mut world.rng));
+
+        files.extend(world.files(C));
+        world.restart_on(C, files);
+        world.heal(&ALL);
+        assert_eq!(world.finding(C), None);
+    });
+}
