@@ -56,7 +56,7 @@ fn a_cluster_keeps_its_promise_and_heals() {
         let log = audit::log();
         let mut seen = seen.borrow_mut();
         seen.iter_mut().for_each(|(event, runs)| *runs += u64::from(log.contains(event)));
-        if seed + 1 == first + count && count >= 300 {
+        if seed + 1 == first + count && count >= 300 && seeds::setting("SIM_SEED").is_none() {
             println!("{} acknowledged writes; runs with each event: {seen:#?}", writes.get());
             assert!(writes.get() > 10 * count);
             assert!(seen.values().all(|runs| *runs > 0));
