@@ -24,7 +24,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "FILE", requires = "peer_listen", conflicts_with = "sealed")]
     pub previous_key_file: Option<PathBuf>,
     /// Start with no key and no certificate, and wait for `sealstone unseal`
-    #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression", "etcd_api"])]
+    #[arg(long, conflicts_with_all = ["client_ca", "insecure_no_tls", "create", "suite", "compression", "separate_values", "etcd_api"])]
     pub sealed: bool,
     /// Let only the holder of this CA's key unseal: the enclave-ca.pem that `ca init` made
     #[arg(long, value_name = "FILE")]

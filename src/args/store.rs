@@ -106,10 +106,13 @@ pub struct CreationArgs {
     /// none or lz4; with lz4, file sizes reveal how well the data compresses [default: none]
     #[arg(long)]
     pub compression: Option<Compression>,
+    /// Keep values of this size or more apart from their keys, which makes writes quicker and scans slower; or off [default: off]
+    #[arg(long, value_name = "BYTES", value_parser = separation)]
+    pub separate_values: Option<usize>,
 }
 
 impl CreationArgs {
-    /// Sets the suite and the compression, if they were given.
+    /// Sets those of the options that were given.
     pub fn apply(&self, mut options: Options) -> Options {
         if let Some(suite) = self.suite {
             options = options.suite(suite);
@@ -117,6 +120,17 @@ impl CreationArgs {
         if let Some(compression) = self.compression {
             options = options.compression(compression);
         }
+        if let Some(min_bytes) = self.separate_values {
+            options = options.separate_values(min_bytes);
+        }
         options
     }
+}
+
+/// Parses a size, or `off` as a size that no value has.
+fn separation(text: &str) -> Result<usize, String> {
+    if text == "off" {
+        return Ok(usize::MAX);
+    }
+    parse::size(text).map_err(|reason| format!("{reason}; or say `off`"))
 }

@@ -21,9 +21,7 @@ pub fn bench(store: &StoreArgs, args: BenchArgs) -> Result<()> {
         value_size: args.value_size,
         duration: Duration::from_secs(args.seconds),
         workloads: args.workloads,
-        store: local::options(store)?
-            .suite(args.creation.suite.unwrap_or_default())
-            .compression(args.creation.compression.unwrap_or(lsm::Compression::None)),
+        store: args.creation.apply(local::options(store)?),
     };
     workload::bench(dir, &options, &mut io::stdout()).map_err(|error| match error {
         Error::Store(error) => error.into(),

@@ -24,6 +24,16 @@ macro_rules! figures {
             figures.push(("out_of_space".to_owned(), stats.out_of_space.to_string()));
             figures.push(("reserve_bytes".to_owned(), stats.reserve_bytes.to_string()));
         }
+        if stats.separate_values.is_some() || stats.value_files > 0 {
+            let setting = stats.separate_values.map_or("off".to_owned(), |min| min.to_string());
+            figures.push(("separate_values".to_owned(), setting));
+            let counts = [
+                ("value_files", stats.value_files),
+                ("value_bytes_live", stats.value_bytes_live),
+                ("value_bytes_dead", stats.value_bytes_dead),
+            ];
+            figures.extend(counts.map(|(name, n)| (name.to_owned(), n.to_string())));
+        }
         if stats.witnesses > 0 {
             let counts = [
                 ("witnesses", stats.witnesses),

@@ -20,6 +20,14 @@ const PRESETS: &[(&str, &[&str])] = &[
     ("speed", &[""]),
     ("speed-5m", &["--records 5000000"]),
     ("speed-100b", &["--value-size 100"]),
+    (
+        "apart",
+        &[
+            "--engines sealstone-apart,blobdb,fjall-apart --workloads r100,seek50,r80w20",
+            "--engines sealstone-apart,blobdb,fjall-apart --workloads r100,seek50,r80w20 \
+             --records 100000 --value-size 16384",
+        ],
+    ),
     ("tweezer", &["--engines sealstone,sealstone-tweezer,rocksdb --workloads r100,r90w10,r80w20"]),
     (
         "memory",

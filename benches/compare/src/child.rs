@@ -87,7 +87,10 @@ fn load(job: &Job, engine: &dyn Engine, driver: &Driver, data: &Dataset) -> Resu
     for (name, micros) in outcome.latencies.percentiles() {
         emit(Table::WriteLatency, name, micros)?;
     }
+    let start = Instant::now();
     timed(job, "compaction after the load", || engine.flush().and_then(|()| engine.settle()))?;
+    let settled = outcome.elapsed + start.elapsed();
+    emit(Table::Throughput, "settled", outcome.operations as f64 / settled.as_secs_f64())?;
     let written = procfs::bytes_written()? - written_before;
     emit(Table::Amplification, "written", written / data.bytes() as f64)?;
     emit(Table::Amplification, "in files", engine.file_bytes()? as f64 / data.bytes() as f64)

@@ -32,13 +32,14 @@ pub(crate) struct Header {
     pub(crate) key: FileKey,
     /// The length of the whole file, if it was written in one piece.
     pub(crate) closed_len: Option<u64>,
+    pub(crate) has_attachments: bool,
 }
 
 impl Header {
     /// Encodes the header. Its HMAC covers the file's `name`, so that one log cannot stand in for
     /// another.
     pub(crate) fn encode(&self, salt: &Salt, name: &str) -> Vec<u8> {
-        let flags = 0u16;
+        let flags = u16::from(self.has_attachments);
         let mut bytes = [
             &MAGIC[..],
             &VERSION.to_le_bytes(),
@@ -63,9 +64,11 @@ impl Header {
         if take(&mut rest)? != MAGIC {
             return Err(Error::BadHeader);
         }
-        if take(&mut rest)? != VERSION.to_le_bytes() || take(&mut rest)? != [0; 2] {
+        let (VERSION, flags @ (0 | 1)) =
+            (u16::from_le_bytes(take(&mut rest)?), u16::from_le_bytes(take(&mut rest)?))
+        else {
             return Err(Error::NewerFormat);
-        }
+        };
         let closed_len = u64::from_le_bytes(take(&mut rest)?);
         let key = FileKey::derived(parent, &take(&mut rest)?);
         if take(&mut rest)? != key_check(&key) {
@@ -74,7 +77,11 @@ impl Header {
         key.mac_key()
             .verify(&[name.as_bytes(), fields], mac)
             .map_err(|_| Error::Tampered { offset: 0, reason: "the header is not this file's" })?;
-        Ok(Self { key, closed_len: (closed_len != 0).then_some(closed_len) })
+        Ok(Self {
+            key,
+            closed_len: (closed_len != 0).then_some(closed_len),
+            has_attachments: flags == 1,
+        })
     }
 }
 

@@ -8,7 +8,11 @@
 //! - damage above all marks is a torn tail, which a crash may leave, and is dropped.
 //!
 //! A log whose [`End`] is known, or whose header gives its length, may have no damage at all.
+//!
+//! A record may have *attachments*. Each is one frame of the chain, just before the record's own,
+//! and can later be read alone.
 
+mod attachment;
 mod error;
 mod frame;
 mod header;
@@ -17,6 +21,7 @@ mod writer;
 
 use std::io;
 
+pub use attachment::Attachments;
 pub use error::Error;
 pub use header::{HEADER_LEN, closed_len};
 pub use reader::Reader;
@@ -24,6 +29,8 @@ pub use writer::{Syncer, Writer, write_closed};
 
 /// The longest record, in bytes.
 pub const MAX_RECORD_LEN: usize = 256 << 20;
+/// The longest attachment, in bytes.
+pub const MAX_ATTACHMENT_LEN: usize = 17 << 20;
 
 /// A new file that grows at its end. One thread appends while another may sync.
 pub trait AppendFile: Send + Sync {

@@ -2,10 +2,11 @@
 
 use std::io::{self, Read};
 
-use authcrypto::{Opener, Secret};
+use authcrypto::{FileKey, MacKey, Opener, Secret};
 use zeroize::Zeroize;
 
-use crate::frame::{Frame, Marker, PREFIX_LEN};
+use crate::attachment::Attached;
+use crate::frame::{Frame, Marker, PREFIX_LEN, Part};
 use crate::header::{FIRST_LINK, Header};
 use crate::{End, Error, HEADER_LEN, MAX_RECORD_LEN};
 
@@ -14,6 +15,7 @@ const READ_AHEAD: usize = 64 << 10;
 /// Yields the authenticated records of a log.
 pub struct Reader<R> {
     input: Input<R>,
+    key: FileKey,
     opener: Opener,
     marker: Marker,
     closed_len: Option<u64>,
@@ -21,6 +23,7 @@ pub struct Reader<R> {
     end: End,
     frame: Vec<u8>,
     record: Vec<u8>,
+    attached: Attached,
     torn_bytes: Option<u64>,
 }
 
@@ -49,7 +52,9 @@ impl<R: Read> Reader<R> {
             input,
             frame: Vec::new(),
             record: Vec::new(),
+            attached: Attached::default(),
             torn_bytes: None,
+            key: header.key,
         })
     }
 
@@ -66,6 +71,7 @@ impl<R: Read> Reader<R> {
             return Ok(None);
         }
         self.record.clear();
+        self.attached.clear();
         let mut link = self.end.tag;
         loop {
             let position = self.input.position;
@@ -76,18 +82,36 @@ impl<R: Read> Reader<R> {
             if frame.link != link {
                 return Err(Error::Tampered { offset: position, reason: "the chain is broken" });
             }
-            if self.record.len() + frame.payload.len() > MAX_RECORD_LEN {
+            let part = frame.part;
+            if part == Part::Attachment {
+                self.attached.push(position, frame.payload);
+            } else if self.record.len() + frame.payload.len() > MAX_RECORD_LEN {
                 return Err(Error::TooLong);
+            } else {
+                extend_wiping(&mut self.record, frame.payload);
             }
-            extend_wiping(&mut self.record, frame.payload);
-            let last = frame.last;
             link = tag;
             self.input.consume(self.frame.len());
-            if last {
+            if part == Part::Last {
                 self.end = End { len: self.input.position, tag };
                 return Ok(Some(&self.record));
             }
         }
+    }
+
+    /// The last record that was returned.
+    pub fn record(&self) -> &[u8] {
+        &self.record
+    }
+
+    /// The attachments of the last record that was returned, in order, each with its offset.
+    pub fn attachments(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.attached.iter()
+    }
+
+    /// The log's own HMAC key.
+    pub fn mac_key(&self) -> MacKey {
+        self.key.mac_key()
     }
 
     /// The end of the last record that was returned.

@@ -3,19 +3,23 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use authcrypto::{Sealer, Secret};
+use authcrypto::{MacKey, Sealer, Secret, Tag};
 use parking_lot::Mutex;
 
-use crate::frame::{Frame, MAX_PAYLOAD, Marker, OVERHEAD};
+use crate::frame::{Frame, MAX_PAYLOAD, Marker, OVERHEAD, Part};
 use crate::header::{FIRST_LINK, Header};
-use crate::{AppendFile, End, Error, HEADER_LEN, MAX_RECORD_LEN};
+use crate::{AppendFile, End, Error, HEADER_LEN, MAX_ATTACHMENT_LEN, MAX_RECORD_LEN};
 
 /// Appends records to a new log.
 pub struct Writer {
     syncer: Arc<Syncer>,
     sealer: Sealer,
     marker: Marker,
+    has_attachments: bool,
     end: End,
+    /// The tag of the last frame, which may be of a record that has not ended.
+    link: Tag,
+    /// Sealed frames that are not written yet.
     buffer: Vec<u8>,
 }
 
@@ -27,7 +31,21 @@ impl Writer {
     /// Returns [`Error::Crypto`] if no key can be made, and [`Error::Io`] if the header cannot be
     /// written.
     pub fn create(file: Box<dyn AppendFile>, parent: &Secret, name: &str) -> Result<Self, Error> {
-        Self::begin(file, parent, name, None)
+        Self::begin(file, parent, name, None, false)
+    }
+
+    /// Like [`create`](Self::create), for a log whose records may have
+    /// [attachments](Self::attach).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`create`](Self::create).
+    pub fn with_attachments(
+        file: Box<dyn AppendFile>,
+        parent: &Secret,
+        name: &str,
+    ) -> Result<Self, Error> {
+        Self::begin(file, parent, name, None, true)
     }
 
     fn begin(
@@ -35,9 +53,11 @@ impl Writer {
         parent: &Secret,
         name: &str,
         closed_len: Option<u64>,
+        has_attachments: bool,
     ) -> Result<Self, Error> {
         let (mut sealer, salt) = Sealer::derived(parent)?;
-        file.append(&Header { key: sealer.key().clone(), closed_len }.encode(&salt, name))?;
+        let header = Header { key: sealer.key().clone(), closed_len, has_attachments };
+        file.append(&header.encode(&salt, name))?;
         sealer.skip(HEADER_LEN)?;
         let end = End { len: sealer.position(), tag: FIRST_LINK };
         let syncer = Arc::new(Syncer {
@@ -47,7 +67,30 @@ impl Writer {
             poisoned: AtomicBool::new(false),
             has_failed: Mutex::new(false),
         });
-        Ok(Self { syncer, marker: Marker::new(sealer.key()), sealer, end, buffer: Vec::new() })
+        let marker = Marker::new(sealer.key());
+        Ok(Self { syncer, sealer, marker, has_attachments, end, link: end.tag, buffer: Vec::new() })
+    }
+
+    /// The log's own HMAC key.
+    pub fn mac_key(&self) -> MacKey {
+        self.sealer.key().mac_key()
+    }
+
+    /// Attaches the joined `slices` to the next record, and returns the offset at which they can
+    /// be [read alone](crate::Attachments). They count only once that record is whole.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`append`](Self::append) does. [`Error::TooLong`] is for more than
+    /// [`MAX_ATTACHMENT_LEN`] bytes, or for any in a log that takes no attachments. After any
+    /// error the log takes nothing more.
+    pub fn attach(&mut self, slices: &[&[u8]]) -> Result<u64, Error> {
+        self.syncer.check()?;
+        let offset = self.sealer.position();
+        let len: usize = slices.iter().map(|slice| slice.len()).sum();
+        let fits = self.has_attachments && len <= MAX_ATTACHMENT_LEN;
+        let added = if fits { self.add(slices, Part::Attachment) } else { Err(Error::TooLong) };
+        added.map(|()| offset).inspect_err(|_| self.syncer.poison())
     }
 
     /// Hands one record to the operating system. A reader gets all of it or none.
@@ -69,20 +112,27 @@ impl Writer {
     }
 
     fn append_frames(&mut self, mut rest: &[u8]) -> Result<(), Error> {
-        let mut link = self.end.tag;
-        loop {
-            let payload;
-            (payload, rest) = rest.split_at(rest.len().min(MAX_PAYLOAD));
-            let synced = self.syncer.synced.load(Ordering::Acquire);
-            let frame = Frame { link, payload, synced, last: rest.is_empty() };
-            self.buffer.clear();
-            link = frame.seal(&mut self.sealer, self.marker, &mut self.buffer)?;
-            self.syncer.file.append(&self.buffer)?;
-            if frame.last {
-                self.end = End { len: self.sealer.position(), tag: link };
-                return Ok(());
-            }
+        while rest.len() > MAX_PAYLOAD {
+            let piece;
+            (piece, rest) = rest.split_at(MAX_PAYLOAD);
+            self.add(&[piece], Part::Piece)?;
         }
+        self.add(&[rest], Part::Last)?;
+        self.end = End { len: self.sealer.position(), tag: self.link };
+        Ok(())
+    }
+
+    /// Seals a frame. The frames of a short record are written together.
+    fn add(&mut self, payload: &[&[u8]], part: Part) -> Result<(), Error> {
+        let synced = self.syncer.synced.load(Ordering::Acquire);
+        let frame = Frame { link: self.link, payload, synced, part };
+        self.link = frame.seal(&mut self.sealer, self.marker, &mut self.buffer)?;
+        if part == Part::Last || self.buffer.len() >= MAX_PAYLOAD {
+            self.syncer.file.append(&self.buffer)?;
+            self.buffer.clear();
+            self.buffer.shrink_to(4 * MAX_PAYLOAD);
+        }
+        Ok(())
     }
 
     /// Makes every record so far durable.
@@ -131,7 +181,7 @@ pub fn write_closed(
 ) -> Result<End, Error> {
     let frames = record.len().div_ceil(MAX_PAYLOAD).max(1);
     let len = HEADER_LEN + frames * OVERHEAD + record.len();
-    let mut writer = Writer::begin(file, parent, name, Some(len as u64))?;
+    let mut writer = Writer::begin(file, parent, name, Some(len as u64), false)?;
     writer.append(record)?;
     writer.sync()?;
     Ok(writer.end())
@@ -209,7 +259,7 @@ mod tests {
         let mut writer = Writer::create(Box::new(Arc::clone(&file)), &key, "log").unwrap();
         writer.append(b"first").unwrap();
         let fork = writer.end.len;
-        writer.end.tag = [1; 16];
+        writer.link = [1; 16];
         writer.append(b"second").unwrap();
 
         let bytes = file.lock();

@@ -118,7 +118,7 @@ fn damage_wrong_key_wrong_name_and_newer_format_differ() {
     let other = Secret::from_bytes([6; 32]);
     assert!(matches!(Reader::open(&*bytes, &other, "log", None), Err(Error::WrongKey)));
     assert!(matches!(Reader::open(&*bytes, &key(), "x", None), Err(Error::Tampered { .. })));
-    for version_or_flags in [9, 10] {
+    for version_or_flags in [9, 11] {
         let mut newer = flipped(&bytes[..HEADER_LEN - 8], version_or_flags);
         newer.extend(xxhash_rust::xxh3::xxh3_64(&newer).to_le_bytes());
         assert!(matches!(read(&newer, None), Err(Error::NewerFormat)));

@@ -96,6 +96,8 @@ mod lookup;
 mod memory;
 mod memtable;
 mod merge;
+mod packing;
+mod pointer;
 mod progress;
 mod range_delete;
 mod read;
@@ -110,6 +112,7 @@ mod table;
 pub mod testing;
 mod transaction;
 mod tree;
+mod values;
 mod verify;
 mod version;
 mod wal;
@@ -117,7 +120,8 @@ pub mod witness;
 mod write;
 
 pub use api::{
-    Batch, Db, Iter, Keyspace, LevelStats, Snapshot, Stats, Swap, Transaction, TransactionKeyspace,
+    Batch, Db, Iter, Keys, Keyspace, LevelStats, Snapshot, Stats, Swap, Transaction,
+    TransactionKeyspace,
 };
 pub use authcrypto::{RootKey, Suite};
 pub use batch::{MAX_BATCH_SIZE, MAX_KEY_LEN, MAX_VALUE_LEN};

@@ -1,6 +1,7 @@
 //! The question that a point read asks of a MemTable or a table, and its answer.
 
 use crate::key::{Sequence, Stamp};
+use crate::pointer::Value;
 
 /// A point read of `key` as it was at sequence `at`.
 pub(crate) struct Lookup<'a> {
@@ -12,5 +13,5 @@ pub(crate) struct Lookup<'a> {
 /// A version of a key. A tombstone's value is empty.
 pub(crate) struct Found {
     pub(crate) stamp: Stamp,
-    pub(crate) value: Vec<u8>,
+    pub(crate) value: Value<Vec<u8>>,
 }

@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::cursor::Cursor;
 use crate::key::{Direction, Stamp};
+use crate::pointer::Value;
 
 pub(crate) struct Merge {
     /// The cursors are sorted so that the last holds the next entry. One large level supplies most
@@ -44,8 +45,8 @@ impl Cursor for Merge {
     }
 
     #[inline]
-    fn value(&mut self) -> Result<&[u8]> {
-        self.cursors.last_mut().map_or(Ok(&[]), |cursor| cursor.value())
+    fn value(&mut self) -> Result<Value<&[u8]>> {
+        self.cursors.last_mut().map_or(Ok(Value::NONE), |cursor| cursor.value())
     }
 
     fn advance(&mut self) -> Result<()> {

@@ -2,7 +2,8 @@
 
 use crate::health::Health;
 use crate::tree::Tree;
-use crate::version::{self, LogMeta, Manifest};
+use crate::values::Tally;
+use crate::version::{LogMeta, Manifest};
 use crate::wal::CommitLog;
 use crate::{Progress, Result};
 
@@ -18,7 +19,7 @@ pub struct Verified {
     pub entries: u64,
 }
 
-/// Verifies the MANIFEST, the logs and the tables. It fails at the first damage.
+/// Verifies the MANIFEST, the logs, the tables and the value files. It fails at the first damage.
 pub(crate) fn verify(
     log: &CommitLog,
     tree: &Tree,
@@ -29,14 +30,23 @@ pub(crate) fn verify(
     let mut verified = Verified { files: 1, bytes, entries: 0 };
     verify_logs(log, tree, &mut verified)?;
     let version = tree.version();
-    let total = verified.bytes + version::bytes(version.tables());
+    let total = verified.bytes + version.file_bytes + version.values.bytes();
+    let mut pointers = Tally::new(&version.values);
     for table in version.tables() {
         health.check_readable()?;
         report(Progress { done: verified.bytes, total });
-        table.verify()?;
+        table.verify_with(|key, sequence, pointer| pointers.add(key, sequence, pointer))?;
         verified.entries += table.meta.entries;
         verified.files += 1;
         verified.bytes += table.meta.size;
+    }
+    pointers.check_complete()?;
+    for values in &version.values.files {
+        health.check_readable()?;
+        report(Progress { done: verified.bytes, total });
+        values.file.verify()?;
+        verified.files += 1;
+        verified.bytes += values.meta.file.size();
     }
     report(Progress { done: total, total });
     Ok(verified)

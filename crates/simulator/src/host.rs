@@ -159,7 +159,8 @@ impl Host {
 /// Where a log's frames are. Their lengths are in clear.
 pub fn records(log: &[u8]) -> Vec<Range<usize>> {
     let frame = |start: usize| {
-        let len = u32::from_le_bytes(*log.get(start..)?.first_chunk()?) as usize;
+        // The top bit marks an attachment.
+        let len = (u32::from_le_bytes(*log.get(start..)?.first_chunk()?) << 1 >> 1) as usize;
         Some(start..start + len + FRAME_OVERHEAD).filter(|frame| frame.end <= log.len())
     };
     std::iter::successors(frame(hashchain::HEADER_LEN), |last| frame(last.end)).collect()

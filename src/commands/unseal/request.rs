@@ -40,6 +40,7 @@ pub fn provision(args: &UnsealArgs) -> Result<Provision> {
     request.member = args.member;
     request.create = args.create.then(|| args.creation.suite.unwrap_or_default().to_string());
     request.compression = args.creation.compression.map(|it| it.to_string());
+    request.separate_values = args.creation.separate_values.map(|it| it as u64);
     request.accept_loss = args.accept_loss.as_ref().map(Heartbeat::to_string);
     let text = |file: &Path| local::key(file).map(|key| key.to_text().to_string());
     request.old_key_file = args.old_key_file.as_deref().map(text).transpose()?;

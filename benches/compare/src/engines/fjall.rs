@@ -5,10 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use fjall::config::{BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry};
-use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
 use workload::{Engine, Result};
 
-use super::{CACHE_BYTES, FILTER_BITS_PER_KEY, MEMTABLE_BYTES, peer_error};
+use super::{APART_FROM, CACHE_BYTES, FILTER_BITS_PER_KEY, MEMTABLE_BYTES, peer_error};
 
 pub struct Fjall {
     keyspace: Keyspace,
@@ -16,10 +16,14 @@ pub struct Fjall {
 }
 
 impl Fjall {
-    pub fn open(dir: &Path, lz4: bool) -> Result<Self> {
+    pub fn open(dir: &Path, lz4: bool, apart: bool) -> Result<Self> {
         let compression = if lz4 { CompressionType::Lz4 } else { CompressionType::None };
         let filter = BloomConstructionPolicy::BitsPerKey(FILTER_BITS_PER_KEY.into());
+        let separation = KvSeparationOptions::default()
+            .separation_threshold(APART_FROM)
+            .compression(compression);
         let options = KeyspaceCreateOptions::default()
+            .with_kv_separation(apart.then_some(separation))
             .max_memtable_size(MEMTABLE_BYTES as u64)
             .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(filter)))
             .data_block_compression_policy(CompressionPolicy::all(compression));

@@ -18,6 +18,8 @@ const MIB: usize = 1 << 20;
 const MEMTABLE_BYTES: usize = 64 * MIB;
 const CACHE_BYTES: usize = 64 * MIB;
 const FILTER_BITS_PER_KEY: u8 = 10;
+/// The engines that keep values apart do so from this size on.
+const APART_FROM: u32 = 512;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,13 +27,20 @@ pub enum Kind {
     Sealstone,
     SealstoneTweezer,
     SealstoneHost,
+    SealstoneApart,
     Rocksdb,
+    Blobdb,
     Fjall,
+    FjallApart,
 }
 
 impl Kind {
     pub fn is_peer(self) -> bool {
-        matches!(self, Self::Rocksdb | Self::Fjall)
+        matches!(self, Self::Rocksdb | Self::Blobdb | Self::Fjall | Self::FjallApart)
+    }
+
+    pub fn keeps_values_apart(self) -> bool {
+        matches!(self, Self::SealstoneApart | Self::Blobdb | Self::FjallApart)
     }
 }
 
@@ -43,10 +52,11 @@ impl fmt::Display for Kind {
 
 /// Opens the job's store, which its first stage creates.
 pub fn open(job: &Job) -> Result<Box<dyn Engine>> {
+    let (store, lz4, apart) = (&job.store, job.scenario.lz4(), job.engine.keeps_values_apart());
     Ok(match job.engine {
-        Kind::Rocksdb => Box::new(rocksdb::RocksDb::open(&job.store, job.scenario.lz4())?),
-        Kind::Fjall => Box::new(fjall::Fjall::open(&job.store, job.scenario.lz4())?),
-        Kind::Sealstone | Kind::SealstoneTweezer | Kind::SealstoneHost => {
+        Kind::Rocksdb | Kind::Blobdb => Box::new(rocksdb::RocksDb::open(store, lz4, apart)?),
+        Kind::Fjall | Kind::FjallApart => Box::new(fjall::Fjall::open(store, lz4, apart)?),
+        Kind::Sealstone | Kind::SealstoneTweezer | Kind::SealstoneHost | Kind::SealstoneApart => {
             Box::new(open_sealstone(job)?)
         }
     })
@@ -67,6 +77,9 @@ fn open_sealstone(job: &Job) -> Result<Sealstone> {
         }
         if job.scenario.lz4() {
             options = options.compression(Compression::Lz4);
+        }
+        if job.engine.keeps_values_apart() {
+            options = options.separate_values(APART_FROM as usize);
         }
         Db::create(&job.store, &key, options)?
     } else {

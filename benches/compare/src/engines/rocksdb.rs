@@ -7,7 +7,7 @@ use rocksdb::{
 };
 use workload::{Engine, Result};
 
-use super::{CACHE_BYTES, FILTER_BITS_PER_KEY, MEMTABLE_BYTES, peer_error};
+use super::{APART_FROM, CACHE_BYTES, FILTER_BITS_PER_KEY, MEMTABLE_BYTES, peer_error};
 
 /// RocksDB gets as many background threads as Sealstone runs. Its default is two.
 const BACKGROUND_THREADS: i32 = 3;
@@ -20,10 +20,12 @@ pub struct RocksDb {
     synced: WriteOptions,
 }
 
-pub fn options(lz4: bool) -> Options {
-    let mut table = BlockBasedOptions::default();
+/// With `apart`, these are the options of BlobDB, which keeps large values in files of their own.
+pub fn options(lz4: bool, apart: bool) -> Options {
     // RocksDB's default kind of cache. Indexes and filters stay in memory beside it.
-    table.set_block_cache(&Cache::new_hyper_clock_cache(CACHE_BYTES, 0));
+    let cache = Cache::new_hyper_clock_cache(CACHE_BYTES, 0);
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&cache);
     table.set_bloom_filter(FILTER_BITS_PER_KEY.into(), false);
 
     let mut options = Options::default();
@@ -31,19 +33,23 @@ pub fn options(lz4: bool) -> Options {
     options.set_block_based_table_factory(&table);
     options.set_write_buffer_size(MEMTABLE_BYTES);
     options.set_max_background_jobs(BACKGROUND_THREADS);
-    options.set_compression_type(if lz4 {
-        DBCompressionType::Lz4
-    } else {
-        DBCompressionType::None
-    });
+    let compression = if lz4 { DBCompressionType::Lz4 } else { DBCompressionType::None };
+    options.set_compression_type(compression);
+    if apart {
+        // Garbage collection stays off, which is BlobDB's default and its fastest setting.
+        options.set_enable_blob_files(true);
+        options.set_min_blob_size(APART_FROM.into());
+        options.set_blob_compression_type(compression);
+        options.set_blob_cache(&cache);
+    }
     options
 }
 
 impl RocksDb {
-    pub fn open(dir: &Path, lz4: bool) -> Result<Self> {
+    pub fn open(dir: &Path, lz4: bool, apart: bool) -> Result<Self> {
         let mut synced = WriteOptions::default();
         synced.set_sync(true);
-        let db = DB::open(&options(lz4), dir).map_err(peer_error)?;
+        let db = DB::open(&options(lz4, apart), dir).map_err(peer_error)?;
         Ok(Self { db, read: Default::default(), buffered: Default::default(), synced })
     }
 }

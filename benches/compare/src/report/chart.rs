@@ -68,7 +68,10 @@ fn colour(engine: Kind) -> &'static str {
         Kind::Sealstone => "#0072b2",
         Kind::SealstoneTweezer => "#56b4e9",
         Kind::SealstoneHost => "#009e73",
+        Kind::SealstoneApart => "#003f66",
         Kind::Rocksdb => "#e69f00",
+        Kind::Blobdb => "#d55e00",
         Kind::Fjall => "#999999",
+        Kind::FjallApart => "#555555",
     }
 }

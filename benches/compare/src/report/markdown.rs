@@ -1,4 +1,4 @@
-//! Medians as Markdown tables, with each Sealstone variant's ratio to each peer.
+//! Medians as Markdown tables, with each Sealstone variant's ratio to each peer of its kind.
 
 use std::collections::BTreeSet;
 use std::iter;
@@ -31,7 +31,9 @@ fn render_table(section: &Section, table: Table) -> String {
     let measured = |&engine: &Kind| section.rows_of(table).any(|row| row.median(engine).is_some());
     let engines: Vec<_> = section.scenario.engines.iter().copied().filter(measured).collect();
     let (peers, ours): (Vec<Kind>, Vec<Kind>) = engines.iter().partition(|e| e.is_peer());
-    let pairs: Vec<_> = ours.iter().flat_map(|&a| peers.iter().map(move |&b| (a, b))).collect();
+    let pairs = ours.iter().flat_map(|&a| peers.iter().map(move |&b| (a, b)));
+    let pairs: Vec<_> =
+        pairs.filter(|(a, b)| a.keeps_values_apart() == b.keeps_values_apart()).collect();
 
     let names = engines.iter().map(Kind::to_string);
     let ratio_names = pairs.iter().map(|(ours, peer)| format!("{ours} ÷ {peer}"));

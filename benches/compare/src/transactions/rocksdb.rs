@@ -15,7 +15,7 @@ use super::{Control, Entry, Scan, Store, Tx, Work};
 use crate::engines::rocksdb_options;
 
 pub(super) fn open(dir: &Path, control: Control) -> Result<Box<dyn Store>> {
-    let options = rocksdb_options(false);
+    let options = rocksdb_options(false, false);
     if control == Control::Optimistic {
         return Ok(Box::new(OptimisticTransactionDB::<rocksdb::SingleThreaded>::open(
             &options, dir,

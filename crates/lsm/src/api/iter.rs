@@ -46,6 +46,7 @@ struct Running {
     range: KeyRange,
     front: Scan,
     back: Scan,
+    reads_values: bool,
 }
 
 impl Iter {
@@ -53,8 +54,17 @@ impl Iter {
         let front = Scan::new(Direction::Forward);
         let back = Scan::new(Direction::Reverse);
         Self(pin.map_or_else(State::Failed, |pin| {
-            State::Running(Box::new(Running { pin, range, front, back }))
+            State::Running(Box::new(Running { pin, range, front, back, reads_values: true }))
         }))
+    }
+
+    /// Yields only the keys, and opens no value. Values that are
+    /// [kept apart](crate::Options::separate_values) are not even read.
+    pub fn keys(mut self) -> Keys {
+        if let State::Running(running) = &mut self.0 {
+            running.reads_values = false;
+        }
+        Keys(self)
     }
 
     /// Gives back what the iterator holds of the memory budget, until its next step. For the
@@ -87,7 +97,11 @@ impl Running {
             Direction::Reverse => (&mut self.back, &self.front),
         };
         let reader = self.pin.reader();
-        let value = reader.checked(|| scan.next(reader, &self.range, self.pin.at()))?;
+        let (range, at) = (&self.range, self.pin.at());
+        let value = reader.checked(|| match self.reads_values {
+            true => scan.next(reader, range, at),
+            false => Ok(scan.next_key(reader, range, at)?.then(Vec::new)),
+        })?;
         let met = !other.last_key.is_empty()
             && direction.compare(&scan.last_key, &other.last_key).is_ge();
         let key = scan.last_key.get(KeyspaceId::LEN..).unwrap_or_default();
@@ -116,3 +130,23 @@ impl fmt::Debug for Iter {
         f.debug_struct("Iter").finish_non_exhaustive()
     }
 }
+
+/// The keys of a range, from [`Iter::keys`]. It behaves as that [`Iter`] does.
+#[derive(Debug)]
+pub struct Keys(Iter);
+
+impl Iterator for Keys {
+    type Item = Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next().map(|entry| entry.map(|(key, _)| key))
+    }
+}
+
+impl DoubleEndedIterator for Keys {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.0.next_back().map(|entry| entry.map(|(key, _)| key))
+    }
+}
+
+impl FusedIterator for Keys {}

@@ -21,7 +21,7 @@ mod transaction;
 pub use self::batch::Batch;
 pub use self::committer::Committer;
 pub use self::db::Db;
-pub use self::iter::Iter;
+pub use self::iter::{Iter, Keys};
 pub use self::keyspace::Keyspace;
 pub use self::proposal::{Locks, most_operations};
 pub use self::snapshot::Snapshot;

@@ -1,7 +1,7 @@
 //! What a store reports about itself. None of it is a user's data.
 
 use crate::engine::Engine;
-use crate::version::{LEVELS, bytes};
+use crate::version::LEVELS;
 use crate::{Compression, Suite};
 
 /// A store's sizes, and its counters since it was opened.
@@ -14,6 +14,8 @@ pub struct Stats {
     pub suite: Suite,
     /// The compression of new tables.
     pub compression: Compression,
+    /// The size from which new values are kept apart, if any are.
+    pub separate_values: Option<u64>,
     /// The number of its latest open for writing.
     pub epoch: u64,
     /// The sequence number of the last change.
@@ -32,6 +34,13 @@ pub struct Stats {
     pub witness_rounds: u64,
     /// The tables of each level, from level 0 down.
     pub levels: Vec<LevelStats>,
+    /// How many files hold values that are kept apart.
+    pub value_files: u64,
+    /// The bytes of those files that tables point to. An overwritten or deleted value counts until
+    /// compaction has dropped its pointer.
+    pub value_bytes_live: u64,
+    /// The rest of those files, which garbage collection frees.
+    pub value_bytes_dead: u64,
     /// Trusted memory in MemTables.
     pub memtable_bytes: u64,
     /// The budget of trusted memory.
@@ -42,7 +51,7 @@ pub struct Stats {
     pub log_bytes_written: u64,
     /// Bytes written by flushes.
     pub flush_bytes_written: u64,
-    /// Bytes written by compactions.
+    /// Bytes written by compactions and by garbage collection.
     pub compaction_bytes_written: u64,
     /// Time for which back-pressure and changes of MemTable held writers up.
     pub stall_micros: u64,
@@ -82,7 +91,8 @@ impl Stats {
         let level = |level| {
             let tables = view.version.tables_at(level);
             let entries = tables.clone().map(|table| table.meta.entries).sum();
-            LevelStats { tables: tables.clone().count() as u64, bytes: bytes(tables), entries }
+            let bytes = tables.clone().map(|table| table.meta.size).sum();
+            LevelStats { tables: tables.count() as u64, bytes, entries }
         };
         let memtable_bytes = view.memtables().map(|memtable| memtable.size() as u64).sum();
         let cache_bytes = tables.cache.used().min(config.cache_size as u64);
@@ -92,6 +102,7 @@ impl Stats {
             store_id: hex::encode(freshness.store),
             suite: tables.suite,
             compression: tree.layout().compression,
+            separate_values: tree.separation().min_bytes().map(|bytes| bytes as u64),
             epoch: freshness.lineage.current.number,
             restored_at: freshness.lineage.restored_at(),
             stable_sequence: publisher.stable().unwrap_or(0),
@@ -101,6 +112,9 @@ impl Stats {
             synced_sequence: engine.syncer().synced(),
             sequence: tree.visible(),
             levels: (0..LEVELS).map(level).collect(),
+            value_files: view.version.values.files.len() as u64,
+            value_bytes_live: view.version.values.live_bytes,
+            value_bytes_dead: view.version.values.dead_bytes,
             memtable_bytes,
             memory_budget: config.memory_budget as u64,
             memory_used: memtable_bytes + cache_bytes + tables.memory.used() as u64,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::{Scheduler, Task};
+use crate::compaction::CompactionState;
 use crate::memtable::Footprint;
 use crate::table::Run;
 use crate::tree::View;
@@ -46,7 +47,7 @@ impl Scheduler {
         self.switch_memtable(wal, Footprint::default())
     }
 
-    /// Sweeps the whole store on this thread. If it `rewrites_all`, no table stays as it is.
+    /// Sweeps the whole store on this thread. If it `rewrites_all`, no file stays as it is.
     pub(crate) fn compact(
         &self,
         rewrites_all: bool,
@@ -57,25 +58,33 @@ impl Scheduler {
         // As an estimate, each table is read once, and those above the bottom level twice.
         let estimate =
             |run: &Arc<Run>| bytes(&run.tables) * if run.level == BOTTOM { 1 } else { 2 };
-        let total = self.tree.version().runs.iter().map(estimate).sum();
+        let total = {
+            let version = self.tree.version();
+            version.runs.iter().map(estimate).sum::<u64>() + version.values.bytes()
+        };
         let mut done = 0;
         let mut advance = |read: u64| {
             done = (done + read).min(total);
             report(Progress { done, total });
         };
+        self.repeat(|state| self.compactor.sweep_step(state, &sweep, &mut advance))?;
+        let mark = self.compactor.mark();
+        self.repeat(|state| self.compactor.sweep_values_step(state, (&sweep, mark), &mut advance))?;
+        advance(total);
+        self.run_until_idle()
+    }
+
+    /// Takes `step` under the compaction lock, until it says that nothing was left to do.
+    fn repeat(&self, mut step: impl FnMut(&mut CompactionState) -> Result<bool>) -> Result<()> {
         loop {
             let mut state = self.compactor.lock();
-            let outcome = self.merge_with_room(&mut state, |state| {
-                self.compactor.sweep_step(state, &sweep, &mut advance)
-            });
+            let outcome = self.merge_with_room(&mut state, &mut step);
             if !self.errors.note(Task::Compact, outcome)? {
-                break;
+                return Ok(());
             }
             // The background gets the lock between steps, so that level 0 does not starve.
             MutexGuard::unlock_fair(state);
         }
-        advance(total);
-        self.run_until_idle()
     }
 
     /// Does background work on this thread until none is left.

@@ -2,8 +2,12 @@
 //!
 //! ```text
 //! commit:     kind 1 | first sequence | count | metadata | operations
-//! operation:  1 | key | value      2 | key      3 | start | end
+//! operation:  1 | key | value      2 | key      3 | start | end      4 | key
 //! ```
+//!
+//! Kind 4 is a put whose value is the record's next attachment. It exists only in logs.
+
+use std::borrow::Cow;
 
 use crate::codec::{Decoder, Encode};
 use crate::key::{KeyspaceId, Sequence};
@@ -13,6 +17,7 @@ const COMMIT: u8 = 1;
 const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const DELETE_RANGE: u8 = 3;
+const PUT_ATTACHED: u8 = 4;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Operation<'a> {
@@ -83,15 +88,55 @@ impl<'a> Commit<'a> {
         out.put_bytes(self.encoded);
     }
 
-    pub(crate) fn decode(input: &mut Decoder<'a>) -> Option<Self> {
-        let (COMMIT, first, count, []) =
-            (input.byte()?, input.varint()?, input.varint()?, input.bytes()?)
+    /// Like [`encode`](Self::encode), and leaves out each value for which `attach` returns true.
+    /// `scratch` is a buffer to reuse.
+    #[inline]
+    pub(crate) fn encode_attaching<E>(
+        &self,
+        out: &mut Vec<u8>,
+        scratch: &mut Vec<u8>,
+        mut attach: impl FnMut(&[u8], &[u8]) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        scratch.clear();
+        for operation in self.operations() {
+            match operation {
+                Operation::Put { key, value } if attach(key, value)? => {
+                    scratch.push(PUT_ATTACHED);
+                    scratch.put_bytes(key);
+                }
+                _ => operation.encode(scratch),
+            }
+        }
+        Commit { encoded: scratch, ..*self }.encode(out);
+        Ok(())
+    }
+
+    /// Reads a commit, and puts its operations together in `buffer`. `attached` supplies the value
+    /// of each put that has none in the record, given its sequence number and its key. The result
+    /// is `None` if the commit is malformed.
+    pub(crate) fn decode<'v, E>(
+        input: &mut Decoder<'_>,
+        buffer: &'a mut Vec<u8>,
+        mut attached: impl FnMut(Sequence, &[u8]) -> Result<Cow<'v, [u8]>, E>,
+    ) -> Result<Option<Self>, E> {
+        let (Some(COMMIT), Some(first), Some(count), Some([]), Some(encoded)) =
+            (input.byte(), input.varint(), input.varint(), input.bytes(), input.bytes())
         else {
-            return None;
+            return Ok(None);
         };
-        let encoded = input.bytes()?;
+        buffer.clear();
         let mut operations = Decoder(encoded);
-        (0..count).try_for_each(|_| Operation::decode(&mut operations).map(drop))?;
-        operations.is_empty().then_some(Self { first, count, encoded })
+        for number in 0..count {
+            if let [PUT_ATTACHED, rest @ ..] = operations.0 {
+                operations.0 = rest;
+                let Some(key) = operations.bytes() else { return Ok(None) };
+                let value = &attached(first.wrapping_add(number), key)?;
+                Operation::Put { key, value }.encode(buffer);
+            } else {
+                let Some(operation) = Operation::decode(&mut operations) else { return Ok(None) };
+                operation.encode(buffer);
+            }
+        }
+        Ok(operations.is_empty().then_some(Self { first, count, encoded: buffer }))
     }
 }

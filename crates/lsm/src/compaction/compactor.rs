@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::collection::{self, Collection};
 use super::garbage;
-use super::job::MergeJob;
+use super::job::{MergeJob, drop_tables};
 use super::plan::Plan;
 use super::planner::Planner;
 use super::sweep::{Scope, Sweep};
@@ -15,7 +16,7 @@ use crate::config::Config;
 use crate::health::Health;
 use crate::key::{KeyRange, Sequence};
 use crate::space::DiskSpace;
-use crate::storage::FileKind;
+use crate::storage::{FileKind, FileName};
 use crate::table::Table;
 use crate::tree::{
     BYTES_PER_DEAD_ENTRY, CompactionHints, DeadRange, READS_PER_CHECK, Snapshots, Tree,
@@ -95,7 +96,11 @@ impl Compactor {
     pub(crate) fn merge_for_space(&self, _state: &mut CompactionState) -> Result<bool> {
         let plan = {
             let version = self.tree.version();
-            self.planner(&version).for_space(&self.watch_snapshots(&version))?
+            let planner = self.planner(&version);
+            // Merges free little where values are apart, but may have a whole value file go unread.
+            let merge = planner.for_space(&self.watch_snapshots(&version))?;
+            merge
+                .or_else(|| Collection::most_rewarding(&version, planner.limits).map(Plan::Collect))
         };
         plan.map_or(Ok(false), |plan| self.run(plan, &mut |_| {}).map(|()| true))
     }
@@ -120,10 +125,41 @@ impl Compactor {
         report: &mut dyn FnMut(u64),
     ) -> Result<bool> {
         let plan = match self.search(&mut state.none_hidden, garbage::drop_hidden)? {
-            None => sweep.next_step(self.planner(&self.tree.version()))?,
+            None => {
+                let version = self.tree.version();
+                let planner = self.planner(&version);
+                // Values that are brought back take their room twice until their files are collected.
+                let must_collect = !self.tree.table_context().keeps_pointers
+                    && collection::is_due(&version, planner.limits);
+                match must_collect.then(|| Collection::most_rewarding(&version, planner.limits)) {
+                    Some(Some(collection)) => Some(Plan::Collect(collection)),
+                    _ => sweep.next_step(planner)?,
+                }
+            }
             plan => plan,
         };
         plan.map_or(Ok(false), |plan| self.run(plan, report).map(|()| true))
+    }
+
+    /// Marks the moment at which a sweep is done with tables, for [`Self::sweep_values_step`].
+    pub(crate) fn mark(&self) -> FileName {
+        self.tree.new_name(FileKind::Table)
+    }
+
+    /// Collects one of the value files in which `sweep` has left garbage by `mark`, and says
+    /// whether there was one. `report` is told of the bytes that are read.
+    pub(crate) fn sweep_values_step(
+        &self,
+        _state: &mut CompactionState,
+        (sweep, mark): (&Sweep, FileName),
+        report: &mut dyn FnMut(u64),
+    ) -> Result<bool> {
+        let collection = {
+            let version = self.tree.version();
+            let next = sweep.next_values(&version.values, mark);
+            next.map(|index| Collection::around(&version, index, self.planner(&version).limits))
+        };
+        collection.map_or(Ok(false), |it| self.run(Plan::Collect(it), report).map(|()| true))
     }
 
     fn plan_what_is_due(&self, state: &mut CompactionState) -> Result<Option<Plan>> {
@@ -142,9 +178,17 @@ impl Compactor {
         {
             return Ok(Some(plan));
         }
-        self.search(&mut state.no_garbage, |version, snapshots| {
-            self.planner(version).for_garbage(snapshots)
-        })
+        // Merges come before a collection, which would otherwise move values that are hidden.
+        let merge = self.search(&mut state.no_garbage, |version, snapshots| {
+            let planner = self.planner(version);
+            let plan = planner.for_garbage(snapshots)?;
+            plan.map_or_else(|| planner.for_hidden_values(snapshots), |plan| Ok(Some(plan)))
+        })?;
+        let limits = self.planner(&version).limits;
+        if !collection::is_due(&version, limits) {
+            self.hints.pay_collection_debt(u64::MAX);
+        }
+        Ok(merge.or_else(|| Collection::due(&version, limits).map(Plan::Collect)))
     }
 
     /// Takes one step of the engine's own sweep, and says whether there was one. What is to be
@@ -202,7 +246,8 @@ impl Compactor {
     /// Lists the snapshots, and has compaction woken when one ends that may hold garbage of
     /// `version`.
     fn watch_snapshots(&self, version: &Version) -> Vec<Sequence> {
-        let garbage = version.tables().filter(|table| table.meta.has_garbage());
+        let garbage =
+            version.tables().filter(|table| table.meta.has_garbage() || !version.values.is_empty());
         self.snapshots.watch_before(garbage.map(|it| it.meta.newest).max().unwrap_or(0));
         self.snapshots.list()
     }
@@ -221,7 +266,7 @@ impl Compactor {
             Plan::Drop(tables) => {
                 let bytes = bytes(&tables);
                 tracing::debug!(tables = tables.len(), bytes, "dropping tables that deletes hide");
-                tables.iter().map(remove).collect()
+                drop_tables(&tables, &self.tree.version())?
             }
             Plan::Move(tables, level) => {
                 let bytes = bytes(&tables);
@@ -237,14 +282,23 @@ impl Compactor {
                     level = plan.target,
                     tables_read = plan.tables().count(),
                     bytes_read = bytes(plan.tables()),
-                    tables_written = changes.len(),
+                    tables_written = changes.iter().filter_map(Change::placed_file).count(),
                     bytes_written,
                     "merged tables"
                 );
                 changes.extend(plan.tables().map(remove));
                 changes
             }
+            Plan::Collect(collection) => {
+                let (changes, bytes_written) = collection.run(&self.tree, &self.health, report)?;
+                self.bytes_written.fetch_add(bytes_written, Relaxed);
+                changes
+            }
         };
-        self.tree.install(changes, |_| {})
+        let value_bytes = || self.tree.view().version.values.bytes();
+        let before = value_bytes();
+        self.tree.install(changes, |_| {})?;
+        self.hints.pay_collection_debt(before.saturating_sub(value_bytes()));
+        Ok(())
     }
 }

@@ -105,9 +105,9 @@ impl<'a> Planner<'a> {
                 let edges = others.first().into_iter().chain(others.last());
                 let outside = bytes(edges.filter(|it| !only.meta.range.covers(&it.meta.range)));
                 let inside = run.bytes_in(&only.meta.range).saturating_sub(outside);
-                (inside.max(table.meta.size), only.meta.size)
+                (inside.max(table.weight()), only.weight())
             }
-            _ => (table.meta.size, self.overlap(run.level, range)),
+            _ => (table.weight(), self.overlap(run.level, range)),
         }
     }
 }

@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::apart::Apart;
+use super::collection;
 use super::lower_runs::LowerRuns;
+use super::new_files::NewFiles;
 use super::output::Output;
 use super::partitioner::Partitioner;
 use super::planner::Planner;
@@ -13,6 +16,7 @@ use super::retention::Retention;
 use crate::Result;
 use crate::config::Config;
 use crate::memtable::{Footprint, MemTable};
+use crate::pointer::Value;
 use crate::space::DiskSpace;
 use crate::tree::{CompactionHints, Snapshots, Tree};
 use crate::version::Change;
@@ -55,10 +59,32 @@ impl Flusher {
         let _flushing = self.flushing.lock();
         let Some(memtable) = self.tree.view().frozen.last().cloned() else { return Ok(false) };
         let mut output = self.output_for(&memtable)?;
-        memtable.for_each(|key, stamp, value| output.add(key, stamp, value))?;
-        let (mut changes, bytes) = output.finish(0)?;
+        let mut apart = Apart::new(&self.tree, &memtable);
+        let mut buffer = Vec::new();
+        memtable.for_each(|key, stamp, place| {
+            if !output.keeps(key, stamp)? {
+                return Ok(());
+            }
+            let value = match apart.take(key, stamp, place) {
+                Some(pointer) => Value::Apart(pointer),
+                None => Value::Inline(memtable.load(stamp, place, &mut buffer)?),
+            };
+            output.add(key, stamp, value)
+        })?;
+        let mut created = NewFiles::new(&self.tree);
+        let (values, value_bytes) = apart.finish(&mut created)?;
+        let (mut changes, table_bytes) = output.finish(0)?;
+        created.keep();
         let tables = changes.len();
+        let bytes = table_bytes + value_bytes;
         self.bytes_written.fetch_add(bytes, Relaxed);
+        if let Some(values) = values {
+            let version = self.tree.version();
+            if collection::is_due(&version, self.space.limits(version.bytes)) {
+                self.hints.add_collection_debt(values.file.size());
+            }
+            changes.push(Change::PlaceValues(values));
+        }
         changes.extend(memtable.last_sequence().map(Change::Flushed));
         self.hints.note_flush();
         self.tree.install(changes, |view| drop(view.frozen.pop()))?;

@@ -98,7 +98,7 @@ impl<'a> Planner<'a> {
                 let lower = self.version.runs.iter().skip(place + 1);
                 let overlap: u64 = lower.map(|run| run.bytes_in(&table.meta.range)).sum();
                 if overlap > 0 {
-                    costs.push((overlap * 1024 / table.meta.size.max(1), run.level, table));
+                    costs.push((overlap * 1024 / table.weight().max(1), run.level, table));
                 }
             }
         }
@@ -127,8 +127,10 @@ impl<'a> Planner<'a> {
                 let lower_bytes = bytes(lower);
                 let meta = &table.meta;
                 let by_tombstones = lower_bytes / entries.max(1) * meta.tombstones.min(entries);
-                let freed = own_garbage(meta) + by_tombstones + under_range_deletes(table, below)?;
-                let read = meta.size + lower_bytes;
+                let freed = own_garbage(table)
+                    + by_tombstones
+                    + under_range_deletes(table, below, Table::weight)?;
+                let read = table.weight() + lower_bytes;
                 all.push(Garbage { level: run.level, table, freed: freed.min(read), read });
             }
         }
@@ -137,16 +139,22 @@ impl<'a> Planner<'a> {
 }
 
 /// Estimates the bytes that the table's own deletes and shadowed versions take.
-fn own_garbage(table: &TableMeta) -> u64 {
+fn own_garbage(table: &Table) -> u64 {
+    let (size, table) = (table.weight(), &table.meta);
     if table.tombstones >= table.entries {
-        return table.size;
+        return size;
     }
-    table.size / table.entries * table.shadowed.min(table.entries)
+    size / table.entries * table.shadowed.min(table.entries)
         + DELETE_BYTES * (table.tombstones + table.range_deletes)
 }
 
 /// Estimates the bytes that the table's range deletes hide, in itself and in the runs `below`.
-fn under_range_deletes(table: &Arc<Table>, below: &[Arc<Run>]) -> Result<u64> {
+/// `bytes_of` says how many bytes a whole table stands for.
+pub(super) fn under_range_deletes(
+    table: &Arc<Table>,
+    below: &[Arc<Run>],
+    bytes_of: impl Fn(&Table) -> u64,
+) -> Result<u64> {
     let step = (table.meta.range_deletes as usize).div_ceil(SAMPLES).max(1);
     let samples =
         table.with_range_deletes(|all| Vec::from_iter(all.iter().step_by(step).cloned()))?;
@@ -154,7 +162,7 @@ fn under_range_deletes(table: &Arc<Table>, below: &[Arc<Run>]) -> Result<u64> {
     for delete in samples {
         let lower = below.iter().flat_map(|run| run.tables_in(&delete.range));
         for older in lower.chain([table]).filter(|table| table.meta.oldest < delete.sequence) {
-            hidden += older.bytes_in(&delete.range)?;
+            hidden += older.share_in(&delete.range, bytes_of(older))?;
         }
     }
     Ok(hidden.saturating_mul(step as u64).min(u64::MAX / 4))

@@ -1,4 +1,5 @@
-//! Turning MemTables into tables, and merging tables down the levels.
+//! Turning MemTables into tables, merging tables down the levels, and collecting the garbage of
+//! value files.
 //!
 //! - New tables are synced before the MANIFEST names them, and old ones are removed only after it
 //!   has dropped them. A step that fails removes what it wrote, and can be tried again.
@@ -7,12 +8,16 @@
 //! - Every merge is bounded, and how much it may rewrite depends on how much it brings down or
 //!   frees.
 
+mod apart;
+mod collection;
 mod compactor;
 mod due;
 mod flusher;
 mod garbage;
+mod hidden_values;
 mod job;
 mod lower_runs;
+mod new_files;
 mod output;
 mod partitioner;
 mod plan;

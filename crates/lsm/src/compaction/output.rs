@@ -3,14 +3,15 @@
 use std::iter::Peekable;
 use std::sync::Arc;
 
+use super::new_files::NewFiles;
 use super::partitioner::Partitioner;
 use super::retention::Retention;
 use crate::Result;
 use crate::key::{KeyRange, Stamp};
 use crate::memory::Charge;
+use crate::pointer::Value;
 use crate::range_delete::RangeDelete;
 use crate::space::DELETE_MEMORY;
-use crate::storage::{FileKind, FileName};
 use crate::table::{TableBuilder, TableMeta};
 use crate::tree::Tree;
 use crate::version::Change;
@@ -36,7 +37,7 @@ pub(super) struct Output<'a> {
     builder: Option<TableBuilder>,
     tables: Vec<TableMeta>,
     /// These files are removed again unless `finish` succeeds.
-    created: Vec<FileName>,
+    created: NewFiles<'a>,
     _charge: Charge,
 }
 
@@ -59,24 +60,28 @@ impl<'a> Output<'a> {
             delete_bytes: 0,
             builder: None,
             tables: Vec::new(),
-            created: Vec::new(),
+            created: NewFiles::new(tree),
         })
     }
 
-    pub(super) fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
+    /// Whether a version is to be [added](Self::add). It must be called with each version, in order.
+    #[inline]
+    pub(super) fn keeps(&mut self, key: &[u8], stamp: Stamp) -> Result<bool> {
         let is_newest = key != self.last_key;
         if is_newest {
             key.clone_into(&mut self.last_key);
             self.has_last_key = false;
         }
-        if self.retention.keeps(key, is_newest, stamp)? {
-            if !std::mem::replace(&mut self.has_last_key, true) {
-                self.add_deletes_up_to(key)?;
-                self.move_to(key)?;
-            }
-            self.builder()?.add(key, stamp, value)?;
+        self.retention.keeps(key, is_newest, stamp)
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, key: &[u8], stamp: Stamp, value: Value<&[u8]>) -> Result<()> {
+        if !std::mem::replace(&mut self.has_last_key, true) {
+            self.add_deletes_up_to(key)?;
+            self.move_to(key)?;
         }
-        Ok(())
+        self.builder()?.add(key, stamp, value)
     }
 
     /// Returns the changes that put the tables into `level`, and the size of those tables.
@@ -85,7 +90,7 @@ impl<'a> Output<'a> {
         self.add_deletes_up_to(&end)?;
         self.move_to(&end)?;
         self.cut(&end)?;
-        self.created.clear();
+        self.created.keep();
         let bytes = self.tables.iter().map(|meta| meta.size).sum();
         let changes = self.tables.drain(..).map(|meta| Change::PlaceTable(level, Arc::new(meta)));
         Ok((changes.collect(), bytes))
@@ -119,7 +124,7 @@ impl<'a> Output<'a> {
         while let Some(forced_cut) = self.partitioner.forced_cut_up_to(key) {
             self.cut(&forced_cut)?;
         }
-        let size = self.builder.as_ref().map_or(0, TableBuilder::size) + self.delete_bytes as u64;
+        let size = self.builder.as_ref().map_or(0, TableBuilder::weight) + self.delete_bytes as u64;
         if self.partitioner.cuts_before(key, size) { self.cut(key) } else { Ok(()) }
     }
 
@@ -145,20 +150,7 @@ impl<'a> Output<'a> {
     fn builder(&mut self) -> Result<&mut TableBuilder> {
         match &mut self.builder {
             Some(builder) => Ok(builder),
-            none => {
-                let name = self.tree.new_name(FileKind::Table);
-                let builder =
-                    TableBuilder::create(self.tree.table_context(), name, self.tree.layout())?;
-                self.created.push(name);
-                Ok(none.insert(builder))
-            }
+            none => Ok(none.insert(self.created.table()?)),
         }
-    }
-}
-
-impl Drop for Output<'_> {
-    fn drop(&mut self) {
-        self.builder = None;
-        self.created.iter().for_each(|&name| self.tree.directory().discard(name));
     }
 }

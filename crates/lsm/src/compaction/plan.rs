@@ -1,11 +1,12 @@
 //! One bounded step of compaction, which commits on its own.
 //!
-//! A plan changes only its inputs, and writes only within their overall key range in the target
-//! level. So plans whose ranges do not overlap are independent of each other.
+//! A merge changes only its inputs, and writes only within their overall key range in the target
+//! level. So merges whose ranges do not overlap are independent of each other.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::collection::Collection;
 use crate::Result;
 use crate::table::{Run, Table};
 use crate::version::{Version, hull};
@@ -16,6 +17,7 @@ pub(super) enum Plan {
     /// Puts tables into a level as they are.
     Move(Vec<Arc<Table>>, usize),
     Merge(Rewrite),
+    Collect(Collection),
 }
 
 /// Tables to be merged into new ones.

@@ -53,6 +53,11 @@ impl<'a> Planner<'a> {
         self.max_write_amp.is_none_or(|most| lower_bytes <= upper_bytes.saturating_mul(most))
     }
 
+    /// Whether a merge would put values in the place of the pointers of `table`.
+    pub(super) fn brings_values_back(&self, table: &Table) -> bool {
+        table.meta.pointers > 0 && self.limits.brings_values_back(&table.shared)
+    }
+
     /// The tables of a level below level 0.
     pub(super) fn run_at(&self, level: usize) -> Option<&'a Arc<Run>> {
         self.version.runs.iter().find(|run| run.level == level)
@@ -171,16 +176,19 @@ impl<'a> Planner<'a> {
         };
         // A table with garbage is rewritten, not moved, when it leaves level 0 and when it reaches
         // the bottom, where no later merge would clear it.
-        let is_fit = |it: &Arc<Table>| !(it.meta.has_garbage() && (level == 0 || target == BOTTOM));
+        let is_fit = |it: &Arc<Table>| {
+            !(it.meta.has_garbage() && (level == 0 || target == BOTTOM)
+                || self.brings_values_back(it))
+        };
         let can_move =
             start == end && upper.iter().all(is_fit) && Run::new(target, upper.to_vec()).is_ok();
-        if can_move && upper.iter().all(|table| table.meta.size >= self.limits.tiny_table) {
+        if can_move && upper.iter().all(|table| table.weight() >= self.limits.tiny_table) {
             return Ok(Plan::Move(inputs, target));
         }
 
         let mut load = Load::of(&inputs);
         let mut join = |table: &Arc<Table>| {
-            let joins = table.meta.size < self.limits.tiny_table.min(JOIN_RATIO * load.bytes)
+            let joins = table.weight() < self.limits.tiny_table.min(JOIN_RATIO * load.bytes)
                 && self.limits.allow(load.and([table]));
             if joins {
                 load = load.and([table]);
@@ -216,8 +224,8 @@ impl<'a> Planner<'a> {
         let after = (lower.last(), KeyRange::new(&range.end, &all.end), &range.end);
         for (table, beyond, edge) in [before, after] {
             if let Some(table) = table
-                && table.bytes_in(&beyond)?
-                    > self.limits.tiny_table.max(bytes(upper).min(table.meta.size / 4))
+                && table.share_in(&beyond, table.weight())?
+                    > self.limits.tiny_table.max(bytes(upper).min(table.weight() / 4))
             {
                 edges.push(edge.clone());
             }

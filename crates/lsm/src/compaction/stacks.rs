@@ -28,7 +28,7 @@ fn stacks<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, tiny_table: u64) -> 
     let mut stacks = Vec::<Stack>::new();
     for table in tables {
         let range = &table.meta.range;
-        let bytes = table.meta.size;
+        let bytes = table.weight();
         match stacks.last_mut() {
             Some(stack) if stack.range.overlaps(range) || stack.bytes + bytes < tiny_table => {
                 stack.tables.push(Arc::clone(table));
@@ -59,7 +59,7 @@ impl Planner<'_> {
     /// later flushes.
     pub(super) fn flush_cuts(&self) -> Vec<Vec<u8>> {
         let is_narrow = |table: &&Arc<Table>| {
-            table.meta.size >= self.limits.tiny_table
+            table.weight() >= self.limits.tiny_table
                 && bytes(self.tables_in(self.shape.top, &table.meta.range)) <= self.limits.merge
         };
         let upper = self.version.tables_at(0).filter(is_narrow);

@@ -9,6 +9,7 @@ use crate::Result;
 use crate::key::{KeyRange, Sequence};
 use crate::storage::FileName;
 use crate::table::Table;
+use crate::values::ValueFiles;
 use crate::version::BOTTOM;
 
 /// A compaction of one range, like RocksDB's `CompactRange`. It runs as many small steps.
@@ -40,7 +41,9 @@ impl Sweep {
         let runs = planner.version.runs.iter();
         let mut tables =
             runs.flat_map(|run| run.tables_in(&self.range).iter().map(|it| (run.level, it)));
-        let Some((level, table)) = tables.find(|(level, table)| self.takes(*level, table)) else {
+        let Some((level, table)) =
+            tables.find(|(level, table)| self.takes(&planner, *level, table))
+        else {
             return Ok(None);
         };
         let range = &table.meta.range;
@@ -48,7 +51,7 @@ impl Sweep {
             planner.without_write_amp_limit().down(level, table)
         } else if (1..BOTTOM).contains(&level)
             && !self.range.covers(range)
-            && planner.without_write_amp_limit().overlap(level, range) > table.meta.size
+            && planner.without_write_amp_limit().overlap(level, range) > table.weight()
         {
             // Only the part of the table within the swept range is worth taking down, so it is
             // split off first.
@@ -60,10 +63,22 @@ impl Sweep {
         .map(Some)
     }
 
-    fn takes(&self, level: usize, table: &Table) -> bool {
+    fn takes(&self, planner: &Planner<'_>, level: usize, table: &Table) -> bool {
         let least = if level == BOTTOM { Scope::All } else { Scope::UpperLevels };
-        table.meta.oldest <= self.up_to
-            && (level < BOTTOM || table.meta.name < self.first_new)
-            && (self.scope >= least || table.meta.has_garbage())
+        let is_due = (level < BOTTOM || table.meta.name < self.first_new)
+            && (self.scope >= least || table.meta.has_garbage());
+        let has_values_to_fetch = self.scope > Scope::Garbage && planner.brings_values_back(table);
+        table.meta.oldest <= self.up_to && (is_due || has_values_to_fetch)
+    }
+
+    /// The index of the first value file that the sweep has yet to collect. Its tables are done,
+    /// and files from `collected` on were written since.
+    pub(super) fn next_values(&self, values: &ValueFiles, collected: FileName) -> Option<usize> {
+        values.files.iter().map(|it| &it.meta).position(|meta| {
+            let name = meta.file.name();
+            let is_due = (meta.dead_bytes() > 0 && name < collected)
+                || (self.scope == Scope::All && name < self.first_new);
+            meta.first <= self.up_to && is_due
+        })
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::{Address, Compression, Connector, Witness, Witnesses};
 use crate::freshness::Epoch;
+use crate::values::Separation;
 use crate::{Error, Heartbeat, Result, Suite};
 
 const MIB: usize = 1 << 20;
@@ -49,6 +50,7 @@ pub(crate) enum Intent {
 pub struct Options {
     pub(crate) suite: Suite,
     pub(crate) compression: Option<Compression>,
+    pub(crate) separation: Option<Separation>,
     pub(crate) expected: Vec<Heartbeat>,
     /// The epoch in which an import has just written the store. No other store opens.
     pub(crate) imported: Option<Epoch>,
@@ -76,6 +78,16 @@ impl Options {
     /// The compression of tables that are written from now on. The store remembers it.
     pub fn compression(self, compression: Compression) -> Self {
         Self { compression: Some(compression), ..self }
+    }
+
+    /// Keeps values of `min_bytes` or more apart from their keys, from now on. Such a value is
+    /// written once, to the log, and compaction moves only a pointer to it. That makes writes
+    /// quicker and scans slower.
+    ///
+    /// The store remembers the setting, and a new store has it off. `usize::MAX` turns it off, and
+    /// compaction then puts the values back beside their keys.
+    pub fn separate_values(self, min_bytes: usize) -> Self {
+        Self { separation: Some(Separation::from_size(min_bytes)), ..self }
     }
 
     /// Refuses to open a store that has lost anything which `heartbeat` covers.
@@ -181,7 +193,7 @@ impl Options {
         Self { block_size: Some(bytes), ..self }
     }
 
-    /// How many tables are kept open. Default: 512.
+    /// How many tables and value files are kept open. Default: 512.
     pub fn max_open_files(self, count: usize) -> Self {
         Self { max_open_files: Some(count), ..self }
     }

@@ -27,7 +27,7 @@ impl Engine {
         let wal = self.log.lock().take();
         let _no_merge = self.compactor.lock();
         // Even if the store has failed, what was acknowledged should reach the disk.
-        let synced = wal.map_or(Ok(()), |wal| wal.give_up());
+        let synced = wal.as_ref().map_or(Ok(()), |wal| wal.give_up());
         // If it is only interrupted, the tables that are written next take the log's place.
         let is_synced = synced.inspect_err(|cause| drop(self.health.interrupt(cause))).is_ok();
         self.health.check_not_failed()?;
@@ -37,6 +37,8 @@ impl Engine {
         }
         if self.health.is_interrupted() {
             self.resumer.check_no_later_epoch()?;
+        } else if let Some(wal) = wal.filter(|_| is_synced) {
+            wal.offer_to(&self.tree.view().active);
         }
 
         self.resumer.detach_manifest();

@@ -163,7 +163,13 @@ impl Engine {
         let writer = Arc::new(Writer::new(
             config.memory_budget,
             Admission::new(scheduler.clone(), compactor.clone(), space.clone(), health.clone()),
-            WriteController::new(config.clone(), scheduler.clone(), syncer.clone(), tree.clone()),
+            WriteController::new(
+                config.clone(),
+                scheduler.clone(),
+                syncer.clone(),
+                hints.clone(),
+                tree.clone(),
+            ),
             resumer.clone(),
             reader.clone(),
             log.clone(),
@@ -317,6 +323,7 @@ fn new_tree(
         directory,
         suite: state.identity.suite,
         filter_seed: state.identity.filter_seed,
+        keeps_pointers: state.separation.is_on(),
         memory: Pool::new(config.pool_size),
         open_files: Pool::new(config.max_open_files),
         cache: BlockCache::new(cache, config.cache_index_size),

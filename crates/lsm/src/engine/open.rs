@@ -53,6 +53,7 @@ impl Engine {
             state.retiring.take_if(|_| retiring.is_none());
             state.register = key.witnesses().map(Witnesses::id);
             state.compression = options.compression.unwrap_or(state.compression);
+            state.separation = options.separation.unwrap_or(state.separation);
         }
         let engine = Self { torn_bytes, ..Self::new(directory.clone(), manifest, config)? };
         // An open that finds no room removes dead files, but only once what dropped them is synced.
@@ -140,7 +141,7 @@ impl Engine {
     /// Removes the tables that a failed open has flushed, which no MANIFEST names.
     fn discard_own_tables(&self) {
         let view = self.tree.view();
-        let names = view.version.tables().map(|table| table.meta.name);
+        let names = view.version.data_files().map(|file| file.sealed().name());
         for name in names.filter(|name| !self.config.read_only && name.epoch == self.tree.epoch()) {
             self.tree.directory().discard(name);
         }
@@ -174,7 +175,7 @@ impl Engine {
             epoch = self.tree.epoch(),
             sequence = self.tree.visible(),
             tables = version.tables().count(),
-            bytes = version.bytes,
+            bytes = version.file_bytes + version.values.bytes(),
             read_only = self.config.read_only,
             witnessed = self.publisher.is_active(),
             "opened the store"

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Footprint;
 use crate::memory::{HostMemory, Lease, Region, release_if_large};
+use crate::pointer::Pointer;
 use crate::{Error, ErrorKind, Result};
 
 /// What stays in trusted memory of a value that is in the host's: its offset there, and its tag.
@@ -16,9 +17,22 @@ type HostPointer = [u8; 8 + TAG_LEN];
 
 /// Where a value, or the [`HostPointer`] to it, is in the trusted region.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Place {
+pub(crate) struct Place {
     word: u32,
+    /// The value's length, and the bit [`LOGGED`].
     value_len: u32,
+}
+
+/// This bit says that the word before the value holds the value's pointer into the log.
+const LOGGED: u32 = 1 << 31;
+/// In that word, so many bits hold the pointer's length, and the rest its offset.
+const LEN_BITS: u32 = 25;
+
+impl Place {
+    /// The length of the value.
+    pub(crate) fn len(self) -> usize {
+        (self.value_len & !LOGGED) as usize
+    }
 }
 
 pub(super) struct Arena {
@@ -58,7 +72,12 @@ impl Arena {
     }
 
     fn trusted_size(outside: bool, footprint: Footprint) -> usize {
-        if outside { footprint.values * size_of::<HostPointer>() } else { plain_size(footprint) }
+        let values = if outside {
+            footprint.values * size_of::<HostPointer>()
+        } else {
+            plain_size(footprint)
+        };
+        values + footprint.values * size_of::<u64>()
     }
 
     pub(super) fn trusted_size_with(&self, more: Footprint) -> usize {
@@ -73,18 +92,34 @@ impl Arena {
             })
     }
 
-    pub(super) fn store(&self, value: &[u8]) -> Result<Place> {
+    /// Stores `value`, and where it is in the log if it is `logged` as an attachment.
+    pub(super) fn store(&self, value: &[u8], logged: Option<Pointer>) -> Result<Place> {
+        if let Some(Pointer { offset, len }) = logged {
+            let word = (offset << LEN_BITS | u64::from(len)).to_le_bytes();
+            let at = self.trusted_used.fetch_add(word.len(), Relaxed);
+            self.trusted.write(at, &word).ok_or_else(overrun)?;
+        }
         let pointer = self.outside.as_ref().map(|outside| outside.store(value)).transpose()?;
         let kept = pointer.as_ref().map_or(value, |pointer| pointer);
         let offset = self.trusted_used.fetch_add(Region::padded(kept.len()), Relaxed);
         self.trusted.write(offset, kept).ok_or_else(overrun)?;
-        Ok(Place { word: (offset / 8) as u32, value_len: value.len() as u32 })
+        let value_len = value.len() as u32 | logged.map_or(0, |_| LOGGED);
+        Ok(Place { word: (offset / 8) as u32, value_len })
+    }
+
+    /// Where the value at `place` is in the log, if it was logged as an attachment.
+    pub(super) fn logged(&self, place: Place) -> Option<Pointer> {
+        let mut word = [0; 8];
+        let before = place.word.checked_sub(1).filter(|_| place.value_len & LOGGED != 0)?;
+        self.trusted.read(before as usize * 8, &mut word)?;
+        let word = u64::from_le_bytes(word);
+        Some(Pointer { offset: word >> LEN_BITS, len: word as u32 & ((1 << LEN_BITS) - 1) })
     }
 
     /// Replaces `value` with the one at `place`.
     pub(super) fn load(&self, place: Place, value: &mut Vec<u8>) -> Result<()> {
         let offset = place.word as usize * 8;
-        let len = place.value_len as usize;
+        let len = place.len();
         let Some(outside) = &self.outside else {
             value.resize(len, 0);
             return self.trusted.read(offset, value).ok_or_else(overrun);

@@ -11,6 +11,7 @@ use super::{MemKey, MemTable, Place};
 use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange, MAX_SEQUENCE, Sequence, Stamp};
 use crate::memory::release_if_large;
+use crate::pointer::Value;
 use crate::{Error, Result};
 
 const MAX_BATCH: usize = 64;
@@ -116,13 +117,13 @@ impl Cursor for MemCursor {
         self.batch.front().map(|(key, _)| (key.bytes(), key.stamp))
     }
 
-    fn value(&mut self) -> Result<&[u8]> {
+    fn value(&mut self) -> Result<Value<&[u8]>> {
         match self.batch.front() {
             Some((key, place)) if key.stamp.is_value() => {
                 self.memtable()?.arena.load(*place, &mut self.value)?;
-                Ok(&self.value)
+                Ok(Value::Inline(&self.value))
             }
-            _ => Ok(&[]),
+            _ => Ok(Value::NONE),
         }
     }
 

@@ -9,13 +9,14 @@ mod footprint;
 mod key;
 
 use std::ops::Bound;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use crossbeam_skiplist::SkipMap;
 
-use self::arena::{Arena, Place};
+use self::arena::Arena;
+pub(crate) use self::arena::Place;
 pub(crate) use self::cursor::MemCursor;
 use self::deletes::Deletes;
 pub(crate) use self::footprint::{Footprint, NODE_SIZE};
@@ -25,7 +26,9 @@ use crate::batch::Operation;
 use crate::key::{KeyRange, Sequence, Stamp};
 use crate::lookup::{Found, Lookup};
 use crate::memory::HostMemory;
+use crate::pointer::{Pointer, Value};
 use crate::range_delete::{RangeDelete, RangeDeletes};
+use crate::values::ValueLogMeta;
 
 /// Range deletes slow reads and free nothing until they are flushed, so this many fill a MemTable.
 const MAX_RANGE_DELETES: usize = 1024;
@@ -42,6 +45,7 @@ pub(crate) struct MemTable {
     /// The most trusted memory that this may use.
     capacity: usize,
     last_sequence: AtomicU64,
+    log: OnceLock<Arc<ValueLogMeta>>,
 }
 
 impl MemTable {
@@ -64,6 +68,7 @@ impl MemTable {
             index_size: AtomicUsize::new(index_size),
             data_size: AtomicUsize::new(0),
             last_sequence: AtomicU64::new(0),
+            log: OnceLock::new(),
         })
     }
 
@@ -90,18 +95,31 @@ impl MemTable {
         Some(self.last_sequence.load(Relaxed)).filter(|&sequence| sequence > 0)
     }
 
+    /// Notes the log that holds just these writes, and has been synced to its end.
+    pub(crate) fn set_log(&self, log: ValueLogMeta) {
+        self.log.get_or_init(|| Arc::new(log));
+    }
+
+    /// The log that may stay for this MemTable's values, if there is one.
+    pub(crate) fn log(&self) -> Option<&Arc<ValueLogMeta>> {
+        self.log.get()
+    }
+
     /// Adds `operations`, numbered from `first`. The caller has checked that there is room.
+    /// `logged` is asked, for each put in turn, where its value is attached to the log.
     pub(crate) fn apply<'a>(
         &self,
         first: Sequence,
         operations: impl Iterator<Item = Operation<'a>>,
         hash: impl Fn(&[u8]) -> u64,
+        mut logged: impl FnMut(&[u8], &[u8]) -> Option<Pointer>,
     ) -> Result<()> {
         let mut deletes = Vec::new();
         for (operation, sequence) in operations.zip(first..) {
             match operation {
                 Operation::Put { key, value } => {
-                    self.insert(key, hash(key), Stamp::value(sequence), self.arena.store(value)?);
+                    let place = self.arena.store(value, logged(key, value))?;
+                    self.insert(key, hash(key), Stamp::value(sequence), place);
                 }
                 Operation::Delete { key } => {
                     self.insert(key, hash(key), Stamp::tombstone(sequence), Place::default());
@@ -142,11 +160,11 @@ impl MemTable {
     #[inline]
     pub(crate) fn get(&self, lookup: &Lookup<'_>) -> Result<Option<Found>> {
         let Some((stamp, place)) = self.find(lookup) else { return Ok(None) };
-        let mut found = Found { stamp, value: Vec::new() };
-        if found.stamp.is_value() {
-            self.arena.load(place, &mut found.value)?;
+        let mut value = Vec::new();
+        if stamp.is_value() {
+            self.arena.load(place, &mut value)?;
         }
-        Ok(Some(found))
+        Ok(Some(Found { stamp, value: Value::Inline(value) }))
     }
 
     /// The sequence number of the newest version that the lookup may see, or 0.
@@ -194,21 +212,43 @@ impl MemTable {
         if self.has_range_deletes() { self.range_deletes.load().newest(key, at) } else { 0 }
     }
 
-    /// Visits every version of every key, in order.
+    /// Visits every version of every key, in order, with the place of its value.
     pub(crate) fn for_each(
         &self,
-        mut visit: impl FnMut(&[u8], Stamp, &[u8]) -> Result<()>,
+        mut visit: impl FnMut(&[u8], Stamp, Place) -> Result<()>,
     ) -> Result<()> {
-        let mut value = Vec::new();
-        for entry in &self.entries {
-            let key = entry.key();
-            if key.stamp.is_value() {
-                self.arena.load(*entry.value(), &mut value)?;
-            } else {
-                value.clear();
-            }
-            visit(key.bytes(), key.stamp, &value)?;
+        self.entries.iter().try_for_each(|it| visit(it.key().bytes(), it.key().stamp, *it.value()))
+    }
+
+    /// Visits the versions with these ascending sequence numbers, in that order.
+    pub(crate) fn for_each_of(
+        &self,
+        sequences: &[Sequence],
+        mut visit: impl FnMut(&[u8], Stamp, Place) -> Result<()>,
+    ) -> Result<()> {
+        let all = self.entries.iter();
+        let wanted = all.filter(|it| sequences.binary_search(&it.key().stamp.sequence()).is_ok());
+        let mut wanted: Vec<_> = wanted.collect();
+        wanted.sort_unstable_by_key(|it| it.key().stamp);
+        wanted.iter().try_for_each(|it| visit(it.key().bytes(), it.key().stamp, *it.value()))
+    }
+
+    /// Loads the value of the version with this `stamp` and `place` into `buffer`, and returns it.
+    /// It is empty for a tombstone.
+    pub(crate) fn load<'a>(
+        &self,
+        stamp: Stamp,
+        place: Place,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8]> {
+        if !stamp.is_value() {
+            return Ok(&[]);
         }
-        Ok(())
+        self.arena.load(place, buffer).map(|()| &**buffer)
+    }
+
+    /// Where the value at `place` is in the log, if it was logged as an attachment.
+    pub(crate) fn logged(&self, place: Place) -> Option<Pointer> {
+        self.arena.logged(place)
     }
 }

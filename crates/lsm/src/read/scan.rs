@@ -11,7 +11,8 @@ use crate::key::{Direction, KeyRange, Sequence, successor};
 use crate::memory::Charge;
 use crate::memtable::MemCursor;
 use crate::merge::Merge;
-use crate::table::{Purpose, RunCursor};
+use crate::pointer::Value;
+use crate::table::{Purpose, ReadAhead, RunCursor};
 use crate::tree::{DeadRange, View};
 use crate::{Error, ErrorKind, Result};
 
@@ -35,6 +36,8 @@ struct Open {
     /// Whether the current entry has been dealt with. Advancing past it is left to the next step,
     /// which may never come.
     spent: bool,
+    /// This is made when the first pointer is followed.
+    ahead: Option<Box<ReadAhead>>,
     _charge: Charge,
 }
 
@@ -56,17 +59,68 @@ impl Scan {
         at: Sequence,
     ) -> Result<Option<Vec<u8>>> {
         let view = reader.tree.view();
+        let Some((sequence, open)) = self.step(reader, &view, range, at)? else { return Ok(None) };
+        let value = match open.merge.value()? {
+            Value::Inline(value) => value.to_vec(),
+            Value::Apart(pointer) => {
+                let key = open.merge.head().map_or(&[][..], |(key, _)| key);
+                view.version.values.get(
+                    key,
+                    sequence,
+                    pointer,
+                    Some(open.ahead.get_or_insert_default()),
+                )?
+            }
+        };
+        if value.len() > RunCursor::MEMORY {
+            // The scan may hold a copy of this large value, which the memory budget does not count,
+            // so the cursors are dropped. Seeking again costs less than reading the value did.
+            self.park();
+        }
+        Ok(Some(value))
+    }
+
+    /// Like [`next`](Self::next), and opens no value. Says whether there was a key.
+    pub(crate) fn next_key(
+        &mut self,
+        reader: &Reader,
+        range: &KeyRange,
+        at: Sequence,
+    ) -> Result<bool> {
+        self.step(reader, &reader.tree.view(), range, at).map(|found| found.is_some())
+    }
+
+    /// Like [`next`](Self::next), and follows no pointer. The caller keeps the view from changing.
+    pub(crate) fn next_entry(
+        &mut self,
+        reader: &Reader,
+        range: &KeyRange,
+        at: Sequence,
+    ) -> Result<Option<(Sequence, Value<Vec<u8>>)>> {
+        let found = self.step(reader, &reader.tree.view(), range, at)?;
+        found.map(|(sequence, open)| Ok((sequence, open.merge.value()?.to_owned()))).transpose()
+    }
+
+    /// Moves to the next live key. Returns its sequence number, and the cursors that stand on it.
+    #[inline]
+    fn step(
+        &mut self,
+        reader: &Reader,
+        view: &View,
+        range: &KeyRange,
+        at: Sequence,
+    ) -> Result<Option<(Sequence, &mut Open)>> {
         self.open.take_if(|open| open.generation != view.generation);
         let open = match &mut self.open {
             Some(open) => open,
             closed => {
                 let rest = rest_of(range, &self.last_key, self.direction);
-                closed.insert(Open::new(reader, &view, rest, self.direction, at)?)
+                closed.insert(Open::new(reader, view, rest, self.direction, at)?)
             }
         };
         let mut passed = 0;
         let mut waste_start = None;
-        let value = loop {
+        let found = loop {
             if std::mem::replace(&mut open.spent, true) {
                 open.merge.advance()?;
             }
@@ -76,7 +130,7 @@ impl Scan {
             }
             key.clone_into(&mut self.last_key);
             if stamp.is_value() && !view.hides(key, stamp.sequence(), at)? {
-                break Some(open.merge.value()?.to_vec());
+                break Some(stamp.sequence());
             }
             passed += 1;
             waste_start.get_or_insert_with(|| key.to_vec());
@@ -87,12 +141,7 @@ impl Scan {
             let range = KeyRange::new(low, &successor(high));
             reader.hints.note_dead_range(DeadRange { range, up_to: at, dead_entries: passed });
         }
-        if value.as_ref().is_some_and(|value| value.len() > RunCursor::MEMORY) {
-            // The cursor holds a copy of this large value, which the memory budget does not count,
-            // so the cursors are dropped. Seeking again costs less than reading the value did.
-            self.park();
-        }
-        Ok(value)
+        Ok(found.map(|sequence| (sequence, open)))
     }
 }
 
@@ -114,7 +163,8 @@ impl Open {
     ) -> Result<Self> {
         let range = Arc::new(range);
         let runs = &view.version.runs;
-        let memory = (runs.len() + 1) * RunCursor::MEMORY;
+        let ahead = if view.version.values.is_empty() { 0 } else { ReadAhead::MEMORY };
+        let memory = (runs.len() + 1) * RunCursor::MEMORY + ahead;
         let charge =
             reader.tree.table_context().memory.try_charge(memory, MEMORY_SHARE).ok_or_else(
                 || {
@@ -136,6 +186,6 @@ impl Open {
                 Purpose::Scan,
             )?);
         }
-        Ok(Self { generation: view.generation, merge, spent: false, _charge: charge })
+        Ok(Self { generation: view.generation, merge, spent: false, ahead: None, _charge: charge })
     }
 }

@@ -1,7 +1,7 @@
 //! Making a whole store at once, as a restore, a salvage and an import do.
 //!
 //! 1. A mark is synced: a file of a new epoch, whose name says which of those this is.
-//! 2. The tables are written under that epoch's names.
+//! 2. The tables, and any value files, are written under that epoch's names.
 //! 3. The MANIFEST is written. Until it is whole, nothing can open those tables.
 //! 4. The store is opened, which tells its witnesses, and then removes the mark as a dead file.
 //!
@@ -78,8 +78,9 @@ impl Assembly {
         self.mark.epoch
     }
 
-    pub(crate) fn next_table(&mut self) -> FileName {
-        let name = self.next_name(FileKind::Table);
+    /// Names a new table, or the copy of a data file of this `kind`.
+    pub(crate) fn next_file(&mut self, kind: FileKind) -> FileName {
+        let name = self.next_name(kind.of_copy());
         self.files.insert(name);
         name
     }
@@ -112,7 +113,7 @@ impl Drop for Assembly {
         if self.files.is_empty() {
             return;
         }
-        let tables = self.files.iter().filter(|name| name.kind == FileKind::Table);
+        let tables = self.files.iter().filter(|name| name.kind.is_assembled());
         tables.for_each(|&name| self.directory.discard(name));
         // A member's store is opened again unattended, and in Gramine a power cut may bring removed
         // tables back. So an import leaves its marks for the next open to remove.
@@ -193,7 +194,7 @@ fn remove_abandoned_tables(directory: &Directory, files: &BTreeSet<FileName>, ke
             .any(|it| may_be_whole(&it))
         {
             let is_its_table =
-                |name: &&FileName| name.epoch == mark.epoch && name.kind == FileKind::Table;
+                |name: &&FileName| name.epoch == mark.epoch && name.kind.is_assembled();
             files.iter().filter(is_its_table).for_each(|&name| directory.discard(name));
         }
     }

@@ -50,6 +50,7 @@ pub(super) fn create(opener: &Opener<'_>) -> Result<()> {
     let identity = Identity::generate(key.store(), options.suite)?;
     let mut state =
         State::new(identity, options.compression.unwrap_or_default(), Lineage::default());
+    state.separation = options.separation.unwrap_or_default();
     state.register = key.witnesses().map(Witnesses::id);
     Manifest::create(directory, key.root(), name, &state)
 }

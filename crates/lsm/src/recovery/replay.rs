@@ -3,23 +3,25 @@
 //! other contents in between.
 
 use crate::batch::Commit;
-use crate::codec::Decoder;
 use crate::compaction::Flusher;
 use crate::config::Config;
 use crate::key::Sequence;
 use crate::memtable::Footprint;
 use crate::storage::Directory;
+use crate::table::TableContext;
 use crate::tree::Tree;
+use crate::values::read_commits;
 use crate::version::{LogMeta, State};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Suite};
 
 /// Notes each log's end in `state`. Returns the last sequence number, and the bytes of torn tail.
 pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Sequence, u64)> {
     let mut last = state.flushed;
+    let suite = state.identity.suite;
     let mut torn_bytes = 0;
     for log in &mut state.logs {
         let gap = || Error::tampered(log.name, 0, "commits are missing");
-        let (end, torn) = for_each_commit(directory, log, state.flushed, |commit| {
+        let (end, torn) = for_each_commit(directory, suite, log, state.flushed, |commit| {
             last = (commit.first == last + 1).then_some(last + commit.count).ok_or_else(gap)?;
             Ok(())
         })?;
@@ -35,20 +37,14 @@ pub(super) fn find_ends(directory: &Directory, state: &mut State) -> Result<(Seq
 /// Visits the commits of `log` after `flushed`. Tables hold the earlier ones.
 fn for_each_commit(
     directory: &Directory,
+    suite: Suite,
     log: &LogMeta,
     flushed: Sequence,
     mut visit: impl FnMut(&Commit<'_>) -> Result<()>,
 ) -> Result<(hashchain::End, u64)> {
-    directory.read_log(log.name, &log.key, log.end.map(|(end, _)| end), |record| {
-        let mut input = Decoder(record);
-        while !input.is_empty() {
-            let commit = Commit::decode(&mut input).ok_or_else(|| Error::newer_format(log.name))?;
-            if commit.first > flushed {
-                visit(&commit)?;
-            }
-        }
-        Ok(())
-    })
+    let log = (log.name, &log.key, log.end.map(|(end, _)| end));
+    let visit = |commit: &Commit<'_>| if commit.first > flushed { visit(commit) } else { Ok(()) };
+    read_commits(directory, suite, log, |_| Ok(()), visit)
 }
 
 fn too_large_to_hold(cause: Error) -> Error {
@@ -76,7 +72,7 @@ impl<'a> Replay<'a> {
     /// are flushed, which is needed only if the logs were written under a larger budget.
     /// `make_room` is called if such a flush finds the disk full.
     pub(crate) fn all(&self, logs: &[LogMeta], make_room: impl Fn() -> Result<()>) -> Result<()> {
-        let directory = self.tree.directory();
+        let TableContext { directory, suite, .. } = &**self.tree.table_context();
         let flushed = self.tree.visible();
         let apply = |commit: &Commit<'_>| match self.apply(commit) {
             Err(cause) if cause.is_out_of_space() => {
@@ -84,7 +80,8 @@ impl<'a> Replay<'a> {
             }
             applied => applied,
         };
-        logs.iter().try_for_each(|log| for_each_commit(directory, log, flushed, apply).map(drop))
+        logs.iter()
+            .try_for_each(|log| for_each_commit(directory, *suite, log, flushed, apply).map(drop))
     }
 
     /// Applies a log for as far as it is intact, and makes that visible.
@@ -98,7 +95,8 @@ impl<'a> Replay<'a> {
             self.tree.set_visible(visible + commit.count);
             Ok(())
         };
-        for_each_commit(self.tree.directory(), log, self.tree.visible(), apply).map(drop)
+        let TableContext { directory, suite, .. } = &**self.tree.table_context();
+        for_each_commit(directory, *suite, log, self.tree.visible(), apply).map(drop)
     }
 
     fn apply(&self, commit: &Commit<'_>) -> Result<()> {
@@ -107,7 +105,9 @@ impl<'a> Replay<'a> {
             self.flusher.freeze_without_log(footprint)?;
             self.check_memory()?;
         }
-        self.tree.apply(&self.tree.view().active, commit)
+        // A log that another process left may have a torn tail, or pages that no sync will write.
+        // So nothing points into it, and the flush writes its values anew.
+        self.tree.apply(&self.tree.view().active, commit, std::iter::empty())
     }
 
     /// A read-only store flushes nothing, so its MemTables may outgrow the budget.

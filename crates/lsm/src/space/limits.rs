@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use crate::config::Config;
-use crate::table::{Table, TableMeta};
+use crate::table::{Table, TableContext, TableMeta};
 use crate::version::Version;
 
 /// A loaded range delete takes this much memory beside its keys.
@@ -34,6 +34,9 @@ pub(crate) struct Limits {
     pub(crate) delete_memory: u64,
     /// A table below this size is hardly worth a file of its own, and is joined to its neighbours.
     pub(crate) tiny_table: u64,
+    /// The most that a collection of several value files writes.
+    pub(crate) value_table: u64,
+    pub(crate) is_short_of_space: bool,
     pub(crate) is_remote: bool,
 }
 
@@ -51,7 +54,7 @@ impl Load {
 
     pub(crate) fn and<'a>(self, tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Self {
         tables.into_iter().fold(self, |load, table| Self {
-            bytes: load.bytes + table.meta.size,
+            bytes: load.bytes + table.weight(),
             delete_memory: load.delete_memory + delete_memory(&table.meta),
         })
     }
@@ -76,8 +79,16 @@ impl Limits {
             merge: (share * if is_short_of_space { 1 } else { 3 }).min(largest),
             delete_memory: config.pool_size as u64 / 3,
             tiny_table: factor * config.table_size.min(config.memtable_size as u64) / 128,
+            value_table: value_table(config),
+            is_short_of_space,
             is_remote: config.is_remote,
         }
+    }
+
+    /// Whether merges put values in the place of pointers. A store that is short of space leaves
+    /// them, as their files would stay until the last pointer into each had gone.
+    pub(crate) fn brings_values_back(&self, context: &TableContext) -> bool {
+        !context.keeps_pointers && !self.is_short_of_space
     }
 
     pub(crate) fn allow(&self, load: Load) -> bool {
@@ -85,10 +96,17 @@ impl Limits {
     }
 }
 
-/// The most that one merge writes while the store is short of space. Only tables that were
-/// compressed, and are rewritten without compression, can come to more.
+/// A value table is at most about as large as a log, so that the same room will do for both.
+fn value_table(config: &Config) -> u64 {
+    config.table_size.min(config.memtable_size as u64).max(MIN_TABLE_SIZE)
+}
+
+/// The most that one merge or collection writes while the store is short of space. Only files that
+/// were compressed, and are rewritten without compression, can come to more.
 pub(super) fn merge_room(config: &Config, version: &Version) -> u64 {
     let limit = Limits::new(config, version.bytes, true).merge;
-    let read = limit.max(version.largest_pair).min(version.bytes);
+    let read = limit.max(version.largest_pair).min(version.file_bytes);
+    let values = &version.values;
+    let read = read.max(values.largest.max(value_table(config)).min(values.live_bytes));
     read + read / 32 + CUTTING_OVERHEAD.min(4 * read)
 }

@@ -90,23 +90,25 @@ impl Directory {
         }
     }
 
-    /// Visits the records of a log whose format and key are known, up to `stop` if there is one.
+    /// Reads a log whose format and key are known, up to `stop` if there is one, and visits the
+    /// reader after each record.
     /// Returns the log's end, and the length of its torn tail.
     pub(crate) fn read_log(
         &self,
         name: FileName,
         key: &Secret,
         stop: Option<hashchain::End>,
-        mut visit: impl FnMut(&[u8]) -> Result<()>,
+        mut visit: impl FnMut(&hashchain::Reader<File>) -> Result<()>,
     ) -> Result<(hashchain::End, u64)> {
+        let stored = &self.stored_name(name);
         let fail = |cause| match cause {
-            hashchain::Error::NewerFormat => Error::tampered(name, 0, "the header was changed"),
-            cause => Error::in_log(name, cause),
+            hashchain::Error::NewerFormat => Error::tampered(stored, 0, "the header was changed"),
+            cause => Error::in_log(stored, cause),
         };
         let mut reader = hashchain::Reader::open(self.open(name)?, key, &name.to_string(), stop)
             .map_err(fail)?;
-        while let Some(record) = reader.next_record().map_err(fail)? {
-            visit(record)?;
+        while reader.next_record().map_err(fail)?.is_some() {
+            visit(&reader)?;
         }
         Ok((reader.end(), reader.torn_bytes()))
     }

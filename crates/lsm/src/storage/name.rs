@@ -10,6 +10,8 @@ pub(crate) enum FileKind {
     Manifest,
     Wal,
     Table,
+    /// A value log that was copied from another store. One that a store wrote itself stays a `Wal`.
+    ValueLog,
     /// The mark of an epoch into which a backup is being restored.
     Restoring,
     /// The mark of an epoch into which a damaged store is being salvaged.
@@ -19,11 +21,22 @@ pub(crate) enum FileKind {
 }
 
 impl FileKind {
+    /// The kind of a copy, in a restored or imported store, of a data file of this kind.
+    pub(crate) fn of_copy(self) -> Self {
+        if self == Self::Wal { Self::ValueLog } else { self }
+    }
+
+    /// Whether a restore, a salvage or an import writes data in files of this kind.
+    pub(crate) fn is_assembled(self) -> bool {
+        matches!(self, Self::Table | Self::ValueLog)
+    }
+
     fn extension(self) -> &'static str {
         match self {
             Self::Manifest => "manifest",
             Self::Wal => "wal",
             Self::Table => "sst",
+            Self::ValueLog => "vlog",
             Self::Restoring => "restoring",
             Self::Salvaging => "salvaging",
             Self::Importing => "importing",
@@ -44,8 +57,8 @@ impl FileName {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (epoch, rest) = text.split_once('-')?;
         let (number, extension) = rest.split_once('.')?;
-        use FileKind::{Importing, Manifest, Restoring, Salvaging, Table, Wal};
-        let kinds = [Manifest, Wal, Table, Restoring, Salvaging, Importing];
+        use FileKind::{Importing, Manifest, Restoring, Salvaging, Table, ValueLog, Wal};
+        let kinds = [Manifest, Wal, Table, ValueLog, Restoring, Salvaging, Importing];
         let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
         let name = Self { epoch: epoch.parse().ok()?, number: number.parse().ok()?, kind };
         (name.to_string() == text).then_some(name)

@@ -5,16 +5,17 @@ use std::ops::Range;
 use authcrypto::{Kind, MAC_LEN};
 
 use super::index::{Partition, Span, Summary};
-use super::key_block::KeyBlock;
-use super::{TableFile, sealed_block};
+use super::key_block::{KeyBlock, Place};
+use super::{SealedFile, TableFile, sealed_block};
 use crate::Result;
 use crate::key::Stamp;
 use crate::lookup::{Found, Lookup};
 use crate::memory::release_if_large;
+use crate::pointer::Value;
 
 /// A block up to this size is read whole. A larger one holds a large value, which is read only if
 /// it is wanted. Such a block is never cached.
-pub(super) const MAX_WHOLE_READ: u64 = 128 << 10;
+pub(crate) const MAX_WHOLE_READ: u64 = 128 << 10;
 
 /// Where a block is: its table, the partition within that, and its number within the partition.
 pub(super) struct BlockLocation<'a> {
@@ -58,8 +59,8 @@ impl ReadBuffer {
         self.held = 0..0;
     }
 
-    pub(super) fn read(&mut self, table: &TableFile, range: Range<u64>) -> Result<()> {
-        table.read(range.start, self.claim(range))
+    pub(super) fn read(&mut self, file: &SealedFile, range: Range<u64>) -> Result<()> {
+        file.read(range.start, self.claim(range))
     }
 
     /// Room for the bytes of `range`, which the caller fills in. Claiming the same range again
@@ -94,16 +95,13 @@ impl BlockReader {
         lookup: &Lookup<'_>,
     ) -> Result<Option<Found>> {
         let Some(Span { start, end, .. }) = location.span() else { return Ok(None) };
-        let name = location.table.meta.name;
-        let shared = &location.table.shared;
-        let cache = &shared.cache;
+        let cache = &location.table.shared.cache;
         if end - start > MAX_WHOLE_READ {
             cache.misses.add(1);
             self.read_buffer.clear();
             return self.search(location, lookup);
         }
-        let hash =
-            shared.hash([name.epoch, name.number, start].map(u64::to_le_bytes).as_flattened());
+        let hash = location.table.cache_key(start);
         if let Some(hit) = cache.get(hash, self.read_buffer.claim(start..end))
             && let Ok(found) = self.search(location, lookup)
         {
@@ -118,7 +116,7 @@ impl BlockReader {
         self.search(location, lookup)
     }
 
-    fn search(
+    pub(super) fn search(
         &mut self,
         location: &BlockLocation<'_>,
         lookup: &Lookup<'_>,
@@ -127,7 +125,7 @@ impl BlockReader {
         let Some(i) = self.keys.find(lookup.key, Stamp::newest_at(lookup.at)) else {
             return Ok(None);
         };
-        let value = self.value(location.table, location.summary, i)?.to_vec();
+        let value = self.value(location.table, location.summary, i)?.to_owned();
         self.release();
         Ok(self.keys.entry(i).map(|entry| Found { stamp: entry.stamp, value }))
     }
@@ -144,32 +142,35 @@ impl BlockReader {
             .ok_or_else(|| location.table.tampered(span.split, "a key block is out of order"))
     }
 
-    /// The authenticated value of entry `i`; empty for a tombstone.
+    /// The authenticated value of entry `i`, or its pointer. It is empty for a tombstone.
     pub(super) fn value(
         &mut self,
         table: &TableFile,
         summary: &Summary,
         i: usize,
-    ) -> Result<&[u8]> {
-        let Some(entry) = self.keys.entry(i).filter(|entry| entry.stamp.is_value()).cloned() else {
-            return Ok(&[]);
+    ) -> Result<Value<&[u8]>> {
+        let Some(entry) = self.keys.entry(i).cloned() else { return Ok(Value::NONE) };
+        let (value_block, start, end) = match entry.place {
+            Place::Nowhere => return Ok(Value::NONE),
+            Place::Apart(pointer) => return Ok(Value::Apart(pointer)),
+            Place::Inline { value_block, start, end } => {
+                (value_block, start as usize, end as usize)
+            }
         };
-        let place = self.keys.value_block(entry.value_block);
+        let place = self.keys.value_block(value_block);
         let place = place.ok_or_else(|| table.tampered(0, "a key block is malformed"))?;
         let offset = place.start;
-        if self.open_value_block != Some(entry.value_block) {
+        if self.open_value_block != Some(value_block) {
             self.open(table, summary, Kind::Values, place)?;
-            self.open_value_block = Some(entry.value_block);
+            self.open_value_block = Some(value_block);
         }
-        let start = entry.value.start as usize;
-        let end = entry.value.end as usize;
         let mac_holds = |value: &&[u8]| {
             summary.record_key.as_ref().is_none_or(|key| {
                 let mac = self.plain.get(end..end + MAC_LEN).unwrap_or_default();
                 key.verify(&[self.keys.key(&entry), value], mac).is_ok()
             })
         };
-        (self.plain.get(start..end).filter(mac_holds))
+        (self.plain.get(start..end).filter(mac_holds).map(Value::Inline))
             .ok_or_else(|| table.tampered(offset, "a value does not match its key"))
     }
 

@@ -9,6 +9,7 @@ use super::index::{IndexBuilder, Span};
 use super::key_block::{KeyBlock, KeyBlockBuilder};
 use super::{TableContext, TableMeta, header_footer, sealed_block};
 use crate::key::{KeyRange, MAX_SEQUENCE, Sequence, Stamp, common_prefix_len, successor};
+use crate::pointer::Value;
 use crate::range_delete::RangeDelete;
 use crate::storage::{AppendFile, FileName};
 use crate::{Compression, Error, ErrorKind, Result};
@@ -91,6 +92,8 @@ impl TableBuilder {
                 tombstones: 0,
                 shadowed: 0,
                 range_deletes: 0,
+                pointers: 0,
+                pointed: 0,
             },
             block_start: sealer.position(),
             partition_start: sealer.position(),
@@ -114,8 +117,13 @@ impl TableBuilder {
         self.sealer.position()
     }
 
+    /// What [`Table::weight`](super::Table::weight) would be so far.
+    pub(crate) fn weight(&self) -> u64 {
+        self.size() + if self.shared.keeps_pointers { 0 } else { self.meta.pointed }
+    }
+
     /// Adds the next entry. Keys ascend, and the versions of one key come newest first.
-    pub(crate) fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
+    pub(crate) fn add(&mut self, key: &[u8], stamp: Stamp, value: Value<&[u8]>) -> Result<()> {
         if self.meta.entries == 0 {
             key.clone_into(&mut self.meta.range.start);
             self.hashes.push(self.shared.hash(key));
@@ -126,7 +134,8 @@ impl TableBuilder {
             // A compressed block has no limit on its keys, because LZ4 does better on more bytes.
             let is_crowded =
                 self.block_keys >= BLOCK_KEYS && self.layout.compression == Compression::None;
-            if is_crowded || filled.max(value.len()) >= self.layout.block_size {
+            let len = if let Value::Inline(value) = value { value.len() } else { 0 };
+            if is_crowded || filled.max(len) >= self.layout.block_size {
                 // The fence is the shortest key that is above the last key and not above this one.
                 let fence = key.get(..=common_prefix_len(&self.last_key, key));
                 self.finish_block(fence.ok_or_else(out_of_order)?)?;
@@ -138,12 +147,16 @@ impl TableBuilder {
         key.clone_into(&mut self.last_key);
         self.meta.entries += 1;
         self.note_sequence(stamp.sequence());
-        if stamp.is_value() {
-            self.add_value(key, value)
-        } else {
-            self.meta.tombstones += 1;
-            Ok(())
+        match value {
+            _ if !stamp.is_value() => self.meta.tombstones += 1,
+            Value::Inline(value) => self.add_value(key, value)?,
+            Value::Apart(pointer) => {
+                self.keys.add_pointer(pointer);
+                self.meta.pointers += 1;
+                self.meta.pointed += pointer.weight(key);
+            }
         }
+        Ok(())
     }
 
     fn add_value(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
@@ -291,11 +304,14 @@ mod tests {
         let name = db.engine().tree().new_name(FileKind::Table);
         let layout = Layout { block_size: 1024, compression: Compression::None };
         let mut builder = TableBuilder::create(shared, name, layout).unwrap();
-        builder.add(b"key", Stamp::value(1), b"value").unwrap();
+        builder.add(b"key", Stamp::value(1), Value::Inline(b"value")).unwrap();
         edit(builder.out.split_at_mut(builder.value_block_start.unwrap()).1);
         let table = Table::new(Arc::new(builder.finish(&[]).unwrap()), shared);
         let found = table.get(&Lookup { key: b"key", hash: shared.hash(b"key"), at: 1 })?;
-        Ok(found.map(|found| found.value))
+        Ok(found.and_then(|found| match found.value {
+            Value::Inline(value) => Some(value),
+            Value::Apart(_) => None,
+        }))
     }
 
     /// The value block's tag holds here, so only the record's own HMAC can object.

@@ -4,47 +4,34 @@ use std::sync::Arc;
 
 use super::block::{BlockLocation, BlockReader};
 use super::index::{Partition, Summary};
-use super::{Purpose, Run, RunCursor, Table, TableContext, TableMeta};
+use super::{RunCursor, Table};
 use crate::cursor::Cursor;
-use crate::key::{Direction, KeyRange};
-use crate::memory::{BlockCache, Pool, Region};
-use crate::storage::{Directory, Trash};
-use crate::{Error, ErrorKind, Result, Suite};
+use crate::key::{KeyRange, Sequence};
+use crate::pointer::Pointer;
+use crate::{Error, ErrorKind, Result};
 
 impl Table {
-    /// Opens a table that belongs to no open store, such as one in a backup.
-    pub(crate) fn alone(
-        directory: Directory,
-        suite: Suite,
-        filter_seed: u64,
-        meta: Arc<TableMeta>,
-    ) -> Result<Arc<Self>> {
-        let shared = TableContext {
-            directory,
-            suite,
-            filter_seed,
-            memory: Pool::new(4 << 20),
-            open_files: Pool::new(1),
-            cache: BlockCache::new(Region::private(0)?, 0),
-            trash: Trash::unused(),
-        };
-        Ok(Self::new(meta, &Arc::new(shared)))
-    }
-
     /// Reads and authenticates the whole table, and fails at the first damage.
     pub(crate) fn verify(&self) -> Result<()> {
+        self.verify_with(|_, _, _| Ok(()))
+    }
+
+    /// Like [`verify`](Self::verify), and visits each pointer with its key and sequence number.
+    pub(crate) fn verify_with(
+        &self,
+        mut visit: impl FnMut(&[u8], Sequence, Pointer) -> Result<()>,
+    ) -> Result<()> {
         self.shared.directory.uncache(self.meta.name);
         // A second handle has nothing cached, and so reads what is in the file now.
         let twin = Self::new(Arc::clone(&self.meta), &self.shared);
-        if twin.with_file(|file| file.is_longer_than(self.meta.size))? {
-            return Err(self.tampered(self.meta.size, "bytes follow the end of the table"));
-        }
-        let run = Run::new(0, vec![twin])?;
-        let all = Arc::new(KeyRange::all());
-        let mut cursor = RunCursor::new(run, all, Direction::Forward, Purpose::FullRead)?;
+        twin.check_end()?;
+        let mut cursor = RunCursor::of_whole(&twin)?;
         let mut entries = 0;
-        while cursor.head().is_some() {
-            cursor.value()?;
+        while let Some((key, stamp)) = cursor.head() {
+            match cursor.pointer() {
+                Some(pointer) => visit(key, stamp.sequence(), pointer)?,
+                None => _ = cursor.value()?,
+            }
             cursor.advance()?;
             entries += 1;
         }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use super::block::{BlockLocation, BlockReader, MAX_WHOLE_READ};
 use super::index::{Partition, Span, Summary};
+use super::key_block::Place;
 use super::{Run, Table};
 use crate::Result;
 use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange, Stamp};
 use crate::memory::Charge;
+use crate::pointer::{Pointer, Value};
 
 /// Read-ahead up to this size is included in [`RunCursor::MEMORY`]. More is charged to the pool.
 const FREE_READ_AHEAD: u64 = 20 << 10;
@@ -73,6 +75,20 @@ impl RunCursor {
         };
         cursor.load_head()?;
         Ok(cursor)
+    }
+
+    /// Makes a cursor that reads all of `table` once, from the front.
+    pub(crate) fn of_whole(table: &Arc<Table>) -> Result<Self> {
+        let run = Run::new(0, vec![Arc::clone(table)])?;
+        Self::new(run, Arc::new(KeyRange::all()), Direction::Forward, Purpose::FullRead)
+    }
+
+    /// The pointer of the head, if it has one. This opens no value.
+    pub(crate) fn pointer(&self) -> Option<Pointer> {
+        match self.block.keys.entry(self.current.clone().next()?)?.place {
+            Place::Apart(pointer) => Some(pointer),
+            _ => None,
+        }
     }
 
     /// Moves on until there is a head, or nothing is left.
@@ -166,10 +182,10 @@ impl Cursor for RunCursor {
         Some((self.block.keys.key(entry), entry.stamp))
     }
 
-    fn value(&mut self) -> Result<&[u8]> {
+    fn value(&mut self) -> Result<Value<&[u8]>> {
         match &self.table {
             Some((table, summary)) => self.block.value(table, summary, self.current.start),
-            None => Ok(&[]),
+            None => Ok(Value::NONE),
         }
     }
 

@@ -25,9 +25,11 @@ impl Table {
         Ok(cursor.head().map(|(key, _)| key.to_vec()))
     }
 
-    /// How much of the file holds keys of `range`, to within a block.
-    pub(crate) fn bytes_in(&self, range: &KeyRange) -> Result<u64> {
-        Ok(self.offset_of(&range.end)?.saturating_sub(self.offset_of(&range.start)?))
+    /// The share of `whole` that falls to the keys of `range`, going by where they are in the file,
+    /// to within a block.
+    pub(crate) fn share_in(&self, range: &KeyRange, whole: u64) -> Result<u64> {
+        let bytes = self.offset_of(&range.end)?.saturating_sub(self.offset_of(&range.start)?);
+        Ok((u128::from(whole) * u128::from(bytes) / u128::from(self.meta.size.max(1))) as u64)
     }
 
     fn offset_of(&self, key: &[u8]) -> Result<u64> {

@@ -2,7 +2,9 @@
 //!
 //! ```text
 //! key block:  value block count | sealed length of each value block | entry ...
-//! entry:      shared length | rest of key | stamp | for a value: length * 2 + starts a value block
+//! entry:      shared length | rest of key | stamp | nothing for a tombstone, or a value, or a pointer
+//! value:      length * 2 + starts a value block
+//! pointer:    2^26 + offset | length
 //! ```
 //!
 //! [`KeyBlock::check`] is the only way to fill a `KeyBlock`, for readers and builders alike. So a
@@ -15,6 +17,10 @@ use std::ops::Range;
 use crate::codec::{Decoder, Encode};
 use crate::key::{KeyRange, Stamp, common_prefix_len, compare};
 use crate::memory::release_if_large;
+use crate::pointer::Pointer;
+
+/// An entry's field is below this for a value, as none is half as long.
+const POINTER: u64 = 1 << 26;
 
 #[derive(Default)]
 pub(super) struct KeyBlock {
@@ -29,9 +35,21 @@ pub(super) struct Entry {
     /// The versions of one key share this range of `keys`.
     key: Range<u32>,
     pub(super) stamp: Stamp,
-    pub(super) value_block: u32,
-    /// Where the value is in its opened value block.
-    pub(super) value: Range<u32>,
+    pub(super) place: Place,
+}
+
+/// Where an entry's value is.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    /// The entry is a tombstone.
+    Nowhere,
+    /// The value is at these offsets of an opened value block.
+    Inline {
+        value_block: u32,
+        start: u32,
+        end: u32,
+    },
+    Apart(Pointer),
 }
 
 impl KeyBlock {
@@ -67,7 +85,7 @@ impl KeyBlock {
         let mut key = 0..0;
         let mut previous = None::<Stamp>;
         let mut value_blocks = 0u32;
-        let mut value = 0..0u32;
+        let mut end = 0u32;
         while !input.is_empty() {
             let shared: usize = input.number()?;
             let rest = input.bytes()?;
@@ -83,16 +101,21 @@ impl KeyBlock {
                 }
                 _ => return None,
             }
-            if stamp.is_value() {
-                let field: u32 = input.number()?;
-                let start = if field & 1 == 1 { 0 } else { value.end };
-                value_blocks += field & 1;
-                value = start..start.checked_add(field >> 1)?;
-            }
+            let place = match if stamp.is_value() { Some(input.varint()?) } else { None } {
+                None => Place::Nowhere,
+                Some(field @ POINTER..) => {
+                    Place::Apart(Pointer { offset: field - POINTER, len: input.number()? })
+                }
+                Some(field) => {
+                    let start = if field & 1 == 1 { 0 } else { end };
+                    value_blocks += field as u32 & 1;
+                    end = start.checked_add(field as u32 >> 1)?;
+                    Place::Inline { value_block: value_blocks.wrapping_sub(1), start, end }
+                }
+            };
             previous = Some(stamp);
             let key = key.start as u32..u32::try_from(key.end).ok()?;
-            let value_block = value_blocks.wrapping_sub(1);
-            self.entries.push(Entry { key, stamp, value_block, value: value.clone() });
+            self.entries.push(Entry { key, stamp, place });
         }
         (offset == values.end && value_blocks as usize + 1 == self.value_block_offsets.len())
             .then_some(())
@@ -166,6 +189,11 @@ impl KeyBlockBuilder {
 
     pub(super) fn add_value(&mut self, len: usize, starts_value_block: bool) {
         self.entries.put_len(len << 1 | usize::from(starts_value_block));
+    }
+
+    pub(super) fn add_pointer(&mut self, pointer: Pointer) {
+        self.entries.put_varint(POINTER + pointer.offset);
+        self.entries.put_varint(pointer.len.into());
     }
 
     pub(super) fn add_value_block(&mut self, sealed_len: u64) {

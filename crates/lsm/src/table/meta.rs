@@ -1,5 +1,7 @@
 //! What the MANIFEST knows of a table.
 
+use std::sync::Arc;
+
 use authcrypto::{FileKey, Secret};
 
 use crate::codec::{Decoder, Encode};
@@ -8,7 +10,7 @@ use crate::storage::{FileKind, FileName};
 
 /// The limit on a table's size and counts. It is far above any real one, and low enough that sums
 /// over a store cannot overflow.
-const MAX_AMOUNT: u64 = 1 << 40;
+pub(crate) const MAX_AMOUNT: u64 = 1 << 40;
 
 #[derive(Clone)]
 pub(crate) struct TableMeta {
@@ -25,6 +27,10 @@ pub(crate) struct TableMeta {
     /// snapshot.
     pub(crate) shadowed: u64,
     pub(crate) range_deletes: u64,
+    /// The number of entries that have a pointer in the place of their value, and the weight of
+    /// those pointers.
+    pub(crate) pointers: u64,
+    pub(crate) pointed: u64,
 }
 
 impl TableMeta {
@@ -33,6 +39,12 @@ impl TableMeta {
         self.tombstones > 0 || self.shadowed > 0 || self.range_deletes > 0
     }
 
+    /// The record of a copy that is called `name`.
+    pub(crate) fn renamed(&self, name: FileName) -> Arc<Self> {
+        Arc::new(Self { name, ..self.clone() })
+    }
+
+    /// Encodes all but the counts of pointers, which most tables do not need.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         self.name.encode(out);
         out.extend(self.key.secret().expose());
@@ -54,7 +66,20 @@ impl TableMeta {
             tombstones: amount(input)?,
             shadowed: amount(input)?,
             range_deletes: amount(input)?,
+            pointers: 0,
+            pointed: 0,
         })
+    }
+
+    pub(crate) fn encode_with_pointers(&self, out: &mut Vec<u8>) {
+        self.encode(out);
+        out.put_varint(self.pointers);
+        out.put_varint(self.pointed);
+    }
+
+    pub(crate) fn decode_with_pointers(input: &mut Decoder<'_>) -> Option<Self> {
+        let rest = Self::decode(input)?;
+        Some(Self { pointers: amount(input)?, pointed: amount(input)?, ..rest })
     }
 }
 

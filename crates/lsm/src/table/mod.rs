@@ -23,21 +23,23 @@ mod header_footer;
 mod index;
 mod key_block;
 mod meta;
+mod read_ahead;
 mod run;
 mod sealed_block;
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+pub(crate) use self::block::MAX_WHOLE_READ;
 use self::block::{BlockLocation, BlockReader};
 pub(crate) use self::builder::{Layout, TableBuilder};
 pub(crate) use self::cursor::{Purpose, RunCursor};
 pub(crate) use self::fences::Fences;
-pub(crate) use self::file::{TableContext, TableFile};
+pub(crate) use self::file::{SealedFile, TableContext, TableFile};
 use self::index::{Partition, Summary};
-pub(crate) use self::meta::TableMeta;
+pub(crate) use self::meta::{MAX_AMOUNT, TableMeta};
+pub(crate) use self::read_ahead::ReadAhead;
 pub(crate) use self::run::Run;
 use crate::Result;
 use crate::key::Sequence;
@@ -51,23 +53,52 @@ use crate::range_delete::RangeDeletes;
 pub(crate) struct Table {
     file: TableFile,
     summary: Slots<Summary>,
-    obsolete: AtomicBool,
+    overwritten: OnceLock<u64>,
 }
 
 impl Table {
     pub(crate) fn new(meta: Arc<TableMeta>, shared: &Arc<TableContext>) -> Arc<Self> {
         let file = TableFile::new(meta, shared);
-        Arc::new(Self { file, summary: Slots::new(1), obsolete: AtomicBool::new(false) })
+        Arc::new(Self { file, summary: Slots::new(1), overwritten: OnceLock::new() })
     }
 
-    /// Marks the table as obsolete, so that its file is removed once its last reader is done.
-    pub(crate) fn retire(&self) {
-        self.obsolete.store(true, Relaxed);
+    /// The size that compaction reckons with: how much a merge writes for this table.
+    #[inline]
+    pub(crate) fn weight(&self) -> u64 {
+        self.meta.size + if self.shared.keeps_pointers { 0 } else { self.meta.pointed }
+    }
+
+    /// The weight of the older pointers that this table overwrites. Only the first call has to
+    /// `estimate` it.
+    pub(crate) fn overwritten(&self, estimate: impl FnOnce() -> Result<u64>) -> Result<u64> {
+        match self.overwritten.get() {
+            Some(&known) => Ok(known),
+            None => estimate().inspect(|&weight| _ = self.overwritten.set(weight)),
+        }
     }
 
     /// The newest version of the key that the lookup may see.
     #[inline]
     pub(crate) fn get(&self, lookup: &Lookup<'_>) -> Result<Option<Found>> {
+        self.with_block(lookup, |location| get_in_block(location, lookup))
+    }
+
+    /// Like [`get`](Self::get), for one of many lookups that may follow each other in the file.
+    pub(crate) fn get_reading_ahead(
+        &self,
+        lookup: &Lookup<'_>,
+        ahead: &mut ReadAhead,
+    ) -> Result<Option<Found>> {
+        self.with_block(lookup, |location| ahead.get(location, lookup))
+    }
+
+    /// Has `search` look in the one block that may hold the key, unless the filter rules that out.
+    #[inline]
+    fn with_block(
+        &self,
+        lookup: &Lookup<'_>,
+        search: impl FnOnce(&BlockLocation<'_>) -> Result<Option<Found>>,
+    ) -> Result<Option<Found>> {
         self.with_summary(|summary| {
             let number = summary.index.fences.find(lookup.key);
             if number == summary.index.fences.len() {
@@ -79,7 +110,7 @@ impl Table {
                     return Ok(None);
                 }
                 let block = partition.index.fences.find(lookup.key);
-                get_in_block(&BlockLocation { table: self, summary, partition, block }, lookup)
+                search(&BlockLocation { table: self, summary, partition, block })
             })
         })
     }
@@ -112,14 +143,6 @@ impl Deref for Table {
     #[inline]
     fn deref(&self) -> &TableFile {
         &self.file
-    }
-}
-
-impl Drop for Table {
-    fn drop(&mut self) {
-        if *self.obsolete.get_mut() {
-            self.shared.trash.add(self.meta.name);
-        }
     }
 }
 

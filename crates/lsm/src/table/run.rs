@@ -11,7 +11,7 @@ pub(crate) struct Run {
     pub(crate) level: usize,
     pub(crate) tables: Vec<Arc<Table>>,
     ends: Fences,
-    /// The total size of the tables before each table, and last that of all of them.
+    /// The total weight of the tables before each table, and last that of all of them.
     offsets: Vec<u64>,
 }
 
@@ -25,7 +25,7 @@ impl Run {
         let ends =
             ends.ok_or_else(|| Error::tampered("MANIFEST", 0, "tables of a level overlap"))?;
         let sums = tables.iter().scan(0, |sum, table| {
-            *sum += table.meta.size;
+            *sum += table.weight();
             Some(*sum)
         });
         let offsets = std::iter::once(0).chain(sums).collect();
@@ -54,7 +54,7 @@ impl Run {
         self.tables.get(self.overlapping(range)).unwrap_or_default()
     }
 
-    /// The size of the tables that overlap `range`.
+    /// The weight of the tables that overlap `range`.
     pub(crate) fn bytes_in(&self, range: &KeyRange) -> u64 {
         let Range { start, end } = self.overlapping(range);
         self.offsets.get(end).zip(self.offsets.get(start)).map_or(0, |(end, start)| end - start)

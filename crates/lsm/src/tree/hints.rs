@@ -30,6 +30,9 @@ pub(crate) struct CompactionHints {
     dead_ranges: Mutex<Vec<DeadRange>>,
     /// The changes up to this sequence number are wanted in tables.
     flush_up_to: AtomicU64,
+    /// How many more bytes of values flushes have brought than collection has freed, since there
+    /// was last little garbage.
+    collection_debt: AtomicU64,
     signal: Arc<Signal>,
 }
 
@@ -48,6 +51,7 @@ impl CompactionHints {
             multi_run_reads: Counter::default(),
             dead_ranges: Mutex::default(),
             flush_up_to: AtomicU64::new(0),
+            collection_debt: AtomicU64::new(0),
             signal,
         }
     }
@@ -108,6 +112,22 @@ impl CompactionHints {
         let mut known = self.dead_ranges.lock();
         let due = known.iter().position(is_due)?;
         Some(known.remove(due))
+    }
+
+    /// Notes that a flush has added `bytes` of values while garbage is due for collection.
+    pub(crate) fn add_collection_debt(&self, bytes: u64) {
+        self.collection_debt.fetch_add(bytes, Relaxed);
+    }
+
+    /// Notes that `bytes` of value files have been freed.
+    pub(crate) fn pay_collection_debt(&self, bytes: u64) {
+        let pay = |debt: u64| Some(debt.saturating_sub(bytes));
+        let _ = self.collection_debt.fetch_update(Relaxed, Relaxed, pay);
+    }
+
+    #[inline]
+    pub(crate) fn collection_debt(&self) -> u64 {
+        self.collection_debt.load(Relaxed)
     }
 
     /// Asks for a flush of the changes up to `sequence`, as a delete frees nothing before that.

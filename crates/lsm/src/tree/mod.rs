@@ -26,9 +26,11 @@ use crate::health::Health;
 use crate::key::Sequence;
 use crate::memory::HostMemory;
 use crate::memtable::{Footprint, MemTable};
+use crate::pointer::Pointer;
 use crate::signal::Signal;
 use crate::storage::{Directory, FileKind, FileName, Trash};
 use crate::table::{Layout, TableContext};
+use crate::values::Separation;
 use crate::version::{Change, Manifest, Version};
 use crate::{Error, Result};
 
@@ -45,6 +47,7 @@ pub(crate) struct Tree {
     /// This number tells the open store from every other in the process.
     instance: u64,
     layout: Layout,
+    separation: Separation,
     memtable_size: usize,
     table_context: Arc<TableContext>,
     host_memory: Option<Arc<HostMemory>>,
@@ -80,6 +83,7 @@ impl Tree {
             epoch: state.lineage.current.number,
             instance: INSTANCES.fetch_add(1, Relaxed),
             layout: Layout { block_size: config.block_size, compression: state.compression },
+            separation: state.separation,
             memtable_size: config.memtable_size,
             manifest: Mutex::new(manifest),
             table_context,
@@ -125,6 +129,12 @@ impl Tree {
         self.layout
     }
 
+    /// Which new values are kept apart.
+    #[inline]
+    pub(crate) fn separation(&self) -> Separation {
+        self.separation
+    }
+
     #[inline]
     pub(crate) fn table_context(&self) -> &Arc<TableContext> {
         &self.table_context
@@ -157,10 +167,19 @@ impl Tree {
         MemTable::new(self.memtable_size, first, self.host_memory.as_ref()).map(Arc::new)
     }
 
-    /// Adds a commit to `memtable`, which has room for it. It is not visible yet.
+    /// Adds a commit to `memtable`, which has room for it. It is not visible yet. If its large
+    /// values are attached to the log, `attached` yields their pointers.
     #[inline]
-    pub(crate) fn apply(&self, memtable: &MemTable, commit: &Commit<'_>) -> Result<()> {
-        memtable.apply(commit.first, commit.operations(), |key| self.table_context.hash(key))
+    pub(crate) fn apply(
+        &self,
+        memtable: &MemTable,
+        commit: &Commit<'_>,
+        mut attached: impl Iterator<Item = Pointer>,
+    ) -> Result<()> {
+        let hash = |key: &[u8]| self.table_context.hash(key);
+        memtable.apply(commit.first, commit.operations(), hash, |key, value| {
+            self.separation.takes(key, value.len()).then(|| attached.next())?
+        })
     }
 
     /// Makes `changes` durable, and only then shows them, and `edit`, to readers. It then wakes the

@@ -6,6 +6,7 @@ use crate::Result;
 use crate::key::Sequence;
 use crate::lookup::{Found, Lookup};
 use crate::memtable::MemTable;
+use crate::pointer::Value;
 use crate::version::Version;
 
 /// At this many sub-levels in level 0, a full MemTable waits for compaction.
@@ -52,15 +53,27 @@ impl View {
         let Lookup { key, at, .. } = *lookup;
         for memtable in self.memtables() {
             if let Some(answer) = decide(memtable.get(lookup)?, memtable.deleted_at(key, at)) {
-                return Ok(answer);
+                return self.value_of(key, answer);
             }
         }
         for table in self.version.runs.iter().filter_map(|run| run.table_for(key)) {
             if let Some(answer) = decide(table.get(lookup)?, table.deleted_at(key, at)?) {
-                return Ok(answer);
+                return self.value_of(key, answer);
             }
         }
         Ok(None)
+    }
+
+    /// The value of the version that was `found`, wherever that is kept.
+    #[inline]
+    fn value_of(&self, key: &[u8], found: Option<Found>) -> Result<Option<Vec<u8>>> {
+        match found {
+            None => Ok(None),
+            Some(Found { value: Value::Inline(value), .. }) => Ok(Some(value)),
+            Some(Found { value: Value::Apart(pointer), stamp }) => {
+                self.version.values.get(key, stamp.sequence(), pointer, None).map(Some)
+            }
+        }
     }
 
     /// Whether a range delete hides the version of `key` with this `sequence` from a reader at
@@ -83,10 +96,10 @@ impl View {
 
 /// One source's answer, or `None` if an older source must be asked.
 #[inline]
-fn decide(found: Option<Found>, deleted_at: Sequence) -> Option<Option<Vec<u8>>> {
+fn decide(found: Option<Found>, deleted_at: Sequence) -> Option<Option<Found>> {
     match found {
-        Some(Found { stamp, value }) => {
-            Some((stamp.is_value() && stamp.sequence() > deleted_at).then_some(value))
+        Some(found @ Found { stamp, .. }) => {
+            Some((stamp.is_value() && stamp.sequence() > deleted_at).then_some(found))
         }
         None => (deleted_at > 0).then_some(None),
     }

@@ -152,9 +152,11 @@ impl Manifest {
 
     /// Notes those of `files` that the state does not name, to be removed once that is durable.
     pub(crate) fn note_unnamed(&mut self, files: Vec<FileName>) {
-        let State { tables, logs, .. } = &self.state;
+        let State { tables, values, logs, .. } = &self.state;
         let is_unnamed = |name: &FileName| {
-            !tables.contains_key(name) && logs.iter().all(|log| log.name != *name)
+            !tables.contains_key(name)
+                && values.values().all(|it| it.file.name() != *name)
+                && logs.iter().all(|log| log.name != *name)
         };
         self.unnamed.extend(files.into_iter().filter(is_unnamed));
     }

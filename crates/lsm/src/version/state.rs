@@ -10,8 +10,9 @@ use zeroize::Zeroizing;
 use crate::codec::{Decoder, Encode};
 use crate::freshness::{Freshness, Lineage, RegisterId, StoreId};
 use crate::key::{MAX_SEQUENCE, Sequence};
-use crate::storage::{FileKind, FileName};
-use crate::table::TableMeta;
+use crate::storage::{Directory, FileKind, FileName};
+use crate::table::{TableContext, TableMeta};
+use crate::values::{DataFile, DataFileMeta, Separation, ValueFileMeta};
 use crate::{Compression, Result};
 
 pub(crate) const LEVELS: usize = 7;
@@ -38,6 +39,11 @@ impl Identity {
         })
     }
 
+    /// Makes a handle to a data file of this store that no open store uses, such as one in a backup.
+    pub(crate) fn open_alone(&self, directory: Directory, file: &DataFileMeta) -> Result<DataFile> {
+        Ok(file.open(&TableContext::alone(directory, self.suite, self.filter_seed)?))
+    }
+
     /// A secret that follows from the first heartbeat key, which a store never loses.
     #[expect(clippy::indexing_slicing, reason = "a state without a key is never decoded")]
     pub(crate) fn cluster_secret(&self) -> Secret {
@@ -59,6 +65,7 @@ pub(crate) struct LogMeta {
 pub(crate) struct State {
     pub(crate) identity: Identity,
     pub(crate) compression: Compression,
+    pub(crate) separation: Separation,
     pub(crate) lineage: Lineage,
     /// The store opens only with a key file that names this register.
     pub(crate) register: Option<RegisterId>,
@@ -72,6 +79,8 @@ pub(crate) struct State {
     pub(crate) logs: Vec<LogMeta>,
     /// The live tables, each with its level.
     pub(crate) tables: BTreeMap<FileName, (usize, Arc<TableMeta>)>,
+    /// The live value files, by their first sequence numbers.
+    pub(crate) values: BTreeMap<Sequence, ValueFileMeta>,
 }
 
 pub(crate) enum Change {
@@ -87,6 +96,15 @@ pub(crate) enum Change {
     Retiring(Option<Secret>),
     /// Sets [`State::is_member`], which nothing clears.
     Member,
+    /// Adds a value file.
+    PlaceValues(ValueFileMeta),
+    /// Removes the value file with this first sequence number.
+    RemoveValues(Sequence),
+    /// Records that tables have dropped pointers of this weight into the value file with this first
+    /// sequence number. The file is removed once none is left.
+    DropPointers(Sequence, u64),
+    /// Sets [`State::separation`].
+    Separate(Separation),
 }
 
 impl State {
@@ -104,6 +122,13 @@ impl State {
             }
             Change::Retiring(secret) => self.retiring = secret,
             Change::Member => self.is_member = true,
+            Change::PlaceValues(meta) => drop(self.values.insert(meta.first, meta)),
+            Change::RemoveValues(first) => drop(self.values.remove(&first)),
+            Change::DropPointers(first, weight) => match self.values.get_mut(&first) {
+                Some(meta) if meta.live > weight => meta.live -= weight,
+                _ => drop(self.values.remove(&first)),
+            },
+            Change::Separate(separation) => self.separation = separation,
         }
     }
 
@@ -114,7 +139,33 @@ impl State {
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = FileName> {
-        self.tables.keys().copied().chain(self.logs.iter().map(|log| log.name))
+        self.data_files().map(|file| file.name()).chain(self.logs.iter().map(|log| log.name))
+    }
+
+    /// The tables and the value files.
+    pub(crate) fn data_files(&self) -> impl Iterator<Item = DataFileMeta> {
+        let tables = self.tables.values().map(|(_, meta)| DataFileMeta::Table(Arc::clone(meta)));
+        tables.chain(self.values.values().map(|meta| meta.file.clone()))
+    }
+
+    /// Takes the data files of `source` in the place of its own, each under the name that `copy`
+    /// returns for it.
+    pub(crate) fn take_copies(
+        &mut self,
+        source: &Self,
+        mut copy: impl FnMut(&DataFileMeta) -> Result<FileName>,
+    ) -> Result<()> {
+        self.tables.clear();
+        self.values.clear();
+        for (level, meta) in source.tables.values() {
+            let name = copy(&DataFileMeta::Table(Arc::clone(meta)))?;
+            self.apply(Change::PlaceTable(*level, meta.renamed(name)));
+        }
+        for meta in source.values.values() {
+            let file = meta.file.renamed(copy(&meta.file)?);
+            self.apply(Change::PlaceValues(ValueFileMeta { file, ..*meta }));
+        }
+        Ok(())
     }
 
     /// At least the length of what [`encode`](Self::encode) returns.
@@ -124,6 +175,7 @@ impl State {
         let mut lineage = Vec::new();
         self.lineage.encode(&mut lineage);
         let keys = 32 * self.identity.heartbeat_keys.len() + 128 * self.logs.len();
+        let keys = keys + 224 * self.values.len();
         (256 + lineage.len() + keys + ranges.map(|len| len + 160).sum::<usize>()) as u64
     }
 
@@ -151,6 +203,10 @@ impl State {
         if self.is_member {
             Change::Member.encode(out);
         }
+        if self.separation.is_on() {
+            Change::Separate(self.separation).encode(out);
+        }
+        self.values.values().for_each(|meta| Change::PlaceValues(meta.clone()).encode(out));
         self.logs.iter().for_each(|log| Change::PlaceLog(log.clone()).encode(out));
         for (level, meta) in self.tables.values() {
             Change::PlaceTable(*level, Arc::clone(meta)).encode(out);
@@ -179,6 +235,7 @@ impl State {
         Self {
             identity,
             compression,
+            separation: Separation::default(),
             lineage,
             register: None,
             retiring: None,
@@ -186,6 +243,7 @@ impl State {
             flushed: 0,
             logs: Vec::new(),
             tables: BTreeMap::new(),
+            values: BTreeMap::new(),
         }
     }
 
@@ -201,19 +259,25 @@ impl State {
 impl Change {
     /// Whether nothing is lost if this is applied now, and made durable only later.
     pub(crate) fn can_wait(&self) -> bool {
-        matches!(self, Self::PlaceTable(..) | Self::Flushed(_))
+        matches!(self, Self::PlaceTable(..) | Self::PlaceValues(_) | Self::Flushed(_))
     }
 
     pub(crate) fn placed_file(&self) -> Option<FileName> {
         match self {
             Self::PlaceTable(_, meta) => Some(meta.name),
             Self::PlaceLog(log) => Some(log.name),
+            Self::PlaceValues(meta) => Some(meta.file.name()),
             _ => None,
         }
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         match self {
+            Self::PlaceTable(level, meta) if meta.pointers > 0 => {
+                out.push(10);
+                out.put_len(*level);
+                meta.encode_with_pointers(out);
+            }
             Self::PlaceTable(level, meta) => {
                 out.push(1);
                 out.put_len(*level);
@@ -243,6 +307,23 @@ impl Change {
             }
             Self::Retiring(None) => out.push(8),
             Self::Member => out.push(9),
+            Self::PlaceValues(meta) => {
+                out.push(11);
+                meta.encode(out);
+            }
+            Self::RemoveValues(first) => {
+                out.push(12);
+                out.put_varint(*first);
+            }
+            Self::DropPointers(first, weight) => {
+                out.push(13);
+                out.put_varint(*first);
+                out.put_varint(*weight);
+            }
+            Self::Separate(separation) => {
+                out.push(14);
+                out.put_len(separation.min_bytes().unwrap_or(usize::MAX));
+            }
         }
     }
 
@@ -265,6 +346,14 @@ impl Change {
             7 => Self::Retiring(Some(Secret::from_bytes(input.array()?))),
             8 => Self::Retiring(None),
             9 => Self::Member,
+            10 => {
+                let level = input.number().filter(|&level| level < LEVELS)?;
+                Self::PlaceTable(level, Arc::new(TableMeta::decode_with_pointers(input)?))
+            }
+            11 => Self::PlaceValues(ValueFileMeta::decode(input)?),
+            12 => Self::RemoveValues(input.varint()?),
+            13 => Self::DropPointers(input.varint()?, input.varint()?),
+            14 => Self::Separate(Separation::from_size(input.number()?)),
             _ => return None,
         })
     }

@@ -21,16 +21,20 @@ use crate::durability::LogSyncer;
 use crate::health::Health;
 use crate::key::Sequence;
 use crate::memory::release_if_large;
-use crate::memtable::Footprint;
+use crate::memtable::{Footprint, MemTable};
+use crate::pointer::Pointer;
 use crate::space::DiskSpace;
 use crate::storage::{FileKind, FileName};
 use crate::tree::Tree;
+use crate::values::{Separation, ValueEncoder, ValueLogMeta};
 use crate::version::{Change, LogMeta};
 use crate::{Error, Result};
 
 /// The log is synced in the background each time it has grown this much, so that little is left
 /// to wait for when the next one takes its place.
 const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
+/// Room for this many pointers is kept from one record to the next.
+const KEPT_POINTERS: usize = 1 << 12;
 /// Compaction waits only this long for the lock, because its holder may be waiting for compaction.
 const COMPACTION_WAIT: Duration = Duration::from_millis(100);
 
@@ -57,7 +61,16 @@ pub(crate) struct Wal {
     last_offered: Sequence,
     /// The record that is being put together.
     record: Vec<u8>,
+    /// This is present if large values are attached to their records.
+    attaching: Option<Attaching>,
     delay: Delay,
+}
+
+struct Attaching {
+    encoder: ValueEncoder,
+    operations: Vec<u8>,
+    /// The pointers to the attachments of the last record.
+    pointers: Vec<Pointer>,
 }
 
 impl CommitLog {
@@ -109,7 +122,11 @@ impl CommitLog {
         let meta = LogMeta { name, key: Secret::random()?, end: None };
         let file = directory.create(name)?;
         let file = if self.gathers { Box::new(Gathering::new(file)) } else { file };
-        let writer = hashchain::Writer::create(file, &meta.key, &name.to_string());
+        // On remote storage a log is many small objects, so the flush writes the values anew.
+        let attaches = self.tree.separation().is_on() && !directory.is_remote;
+        let begin =
+            if attaches { hashchain::Writer::with_attachments } else { hashchain::Writer::create };
+        let writer = begin(file, &meta.key, &name.to_string());
         let writer = writer.and_then(|writer| writer.sync().map(|()| writer)).map_err(|cause| {
             let error = Error::in_log(name, cause);
             // Each write that follows tries again, and must not leave one more file behind. But in
@@ -119,7 +136,19 @@ impl CommitLog {
             }
             error
         })?;
-        Ok(Wal { meta, writer, last_offered: 0, record: Vec::new(), delay: Delay::default() })
+        let attaching = attaches.then(|| {
+            let (suite, layout) = (self.tree.table_context().suite, self.tree.layout());
+            let encoder = ValueEncoder::new(&writer, suite, layout.compression);
+            Attaching { encoder, operations: Vec::new(), pointers: Vec::new() }
+        });
+        Ok(Wal {
+            meta,
+            writer,
+            last_offered: 0,
+            record: Vec::new(),
+            attaching,
+            delay: Delay::default(),
+        })
     }
 
     /// Has syncs go to `next`, which the MANIFEST names. The caller then puts it in place of the
@@ -128,16 +157,19 @@ impl CommitLog {
         self.syncer.attach(next.meta.name, next.writer.syncer());
     }
 
-    /// Appends the record that `wal` has been given, whose commits end at `last`.
+    /// Appends `commits`, which end at `last`, as one record.
     #[inline]
-    pub(crate) fn append(&self, wal: &mut Wal, last: Sequence, sync: bool) -> Result<()> {
+    pub(crate) fn append<'a>(
+        &self,
+        wal: &mut Wal,
+        commits: impl Iterator<Item = Commit<'a>>,
+        last: Sequence,
+        sync: bool,
+    ) -> Result<()> {
         wal.last_offered = last;
         let name = wal.meta.name;
         let before = wal.writer.end().len;
-        if !wal.record.is_empty() {
-            wal.writer.append(&wal.record).map_err(|cause| Error::in_log(name, cause))?;
-            release_if_large(&mut wal.record);
-        }
+        wal.append(commits, self.tree.separation()).map_err(|cause| Error::in_log(name, cause))?;
         let after = wal.writer.end().len;
         self.bytes_written.fetch_add(after - before, Relaxed);
         if sync {
@@ -167,7 +199,10 @@ impl CommitLog {
         let next = self.space.with_room(|| self.create())?;
         let ended = LogMeta { end: Some((wal.writer.end(), last)), ..wal.meta.clone() };
         let changes = vec![Change::PlaceLog(ended), Change::PlaceLog(next.meta.clone())];
-        self.tree.install(changes, |view| view.freeze(memtable))?;
+        self.tree.install(changes, |view| {
+            wal.offer_to(&view.active);
+            view.freeze(memtable);
+        })?;
         self.attach(&next);
         *wal = next;
         Ok(())
@@ -229,15 +264,50 @@ impl Wal {
         &mut self.delay
     }
 
-    /// Starts a record, which holds one group of commits.
     #[inline]
-    pub(crate) fn begin_record(&mut self) {
-        self.record.clear();
+    fn append<'a>(
+        &mut self,
+        commits: impl Iterator<Item = Commit<'a>>,
+        separation: Separation,
+    ) -> Result<(), hashchain::Error> {
+        let Self { writer, record, attaching, .. } = self;
+        record.clear();
+        if let Some(Attaching { encoder, operations, pointers }) = attaching {
+            pointers.clear();
+            pointers.shrink_to(KEPT_POINTERS);
+            for commit in commits {
+                commit.encode_attaching(record, operations, |key, value| {
+                    let is_large = separation.takes(key, value.len());
+                    if is_large {
+                        pointers.push(encoder.attach(writer, key, value)?);
+                    }
+                    Ok::<_, hashchain::Error>(is_large)
+                })?;
+            }
+            release_if_large(operations);
+        } else {
+            commits.for_each(|commit| commit.encode(record));
+        }
+        if !record.is_empty() {
+            writer.append(record)?;
+            release_if_large(record);
+        }
+        Ok(())
     }
 
+    /// The pointers to the values that were attached to the last record, in order.
     #[inline]
-    pub(crate) fn add_to_record(&mut self, commit: &Commit<'_>) {
-        commit.encode(&mut self.record);
+    pub(crate) fn attached(&self) -> impl Iterator<Item = Pointer> {
+        self.attaching.iter().flat_map(|it| it.pointers.iter().copied())
+    }
+
+    /// Lets the flush of `memtable` leave its large values in this log. The log holds just those
+    /// writes, has never failed, is synced, and takes no more.
+    pub(crate) fn offer_to(&self, memtable: &MemTable) {
+        if self.attaching.is_some() {
+            let LogMeta { name, key, .. } = self.meta.clone();
+            memtable.set_log(ValueLogMeta { name, written_as: name, key, end: self.writer.end() });
+        }
     }
 
     /// Syncs what was appended for the last time, as the log is being left behind.

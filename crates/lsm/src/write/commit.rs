@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::admission::{Admission, too_many_deletes};
 use super::controller::WriteController;
 use super::queue::{Queue, Request};
-use crate::batch::{MAX_BATCH_SIZE, WriteBatch};
+use crate::batch::{Commit, MAX_BATCH_SIZE, WriteBatch};
 use crate::durability::{LogSyncer, Publisher};
 use crate::health::Health;
 use crate::memtable::{Footprint, NODE_SIZE};
@@ -212,17 +212,13 @@ impl Writer {
         self.controller.make_room(wal, footprint)?;
 
         let mut last = self.tree.visible();
-        wal.begin_record();
         for request in accepted_mut(group) {
-            if !request.batch.is_empty() {
-                wal.add_to_record(&request.batch.numbered_from(last + 1));
-                last += request.batch.len() as u64;
-            }
+            last += request.batch.len() as u64;
             request.outcome = Ok(Position(last));
         }
         let sync = accepted(group).any(|request| request.durability != Durability::Buffered);
-        let logged = self.log.append(wal, last, sync);
-        logged.and_then(|()| self.apply(group)).map_err(|cause| {
+        let logged = self.log.append(wal, self.commits(group), last, sync);
+        logged.and_then(|()| self.apply(wal, group)).map_err(|cause| {
             self.health.interrupt(&cause);
             cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not survive a reopen")
         })?;
@@ -245,15 +241,21 @@ impl Writer {
         }
     }
 
-    /// Adds the group to the active MemTable, where readers do not see it yet.
-    fn apply(&self, group: &[Request]) -> Result<()> {
-        let view = self.tree.view();
+    /// The group's accepted batches, numbered from the next sequence number.
+    fn commits<'a>(&self, group: &'a [Request]) -> impl Iterator<Item = Commit<'a>> + use<'a> {
         let mut next = self.tree.visible() + 1;
-        for request in accepted(group) {
-            self.tree.apply(&view.active, &request.batch.numbered_from(next))?;
-            next += request.batch.len() as u64;
-        }
-        Ok(())
+        accepted(group).filter(|request| !request.batch.is_empty()).map(move |request| {
+            let commit = request.batch.numbered_from(next);
+            next += commit.count;
+            commit
+        })
+    }
+
+    /// Adds the group, which `wal` has just taken, to the active MemTable. Readers do not see it yet.
+    fn apply(&self, wal: &Wal, group: &[Request]) -> Result<()> {
+        let view = self.tree.view();
+        let mut attached = wal.attached();
+        self.commits(group).try_for_each(|it| self.tree.apply(&view.active, &it, &mut attached))
     }
 }
 

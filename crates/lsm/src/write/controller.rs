@@ -9,21 +9,24 @@ use crate::background::Scheduler;
 use crate::config::Config;
 use crate::durability::LogSyncer;
 use crate::memtable::Footprint;
-use crate::tree::Tree;
+use crate::tree::{CompactionHints, Tree};
 use crate::wal::Wal;
 
 /// Above this many sub-levels in level 0, writers are slowed, more with each further one.
 const SLOW_AT: usize = 20;
+/// Garbage slows writers at most as much as this many excess sub-levels do.
+const MAX_EXCESS: usize = 16;
 /// On remote storage each sync is an object, which recovery must fetch. So a log ends after this
 /// many.
 const MAX_REMOTE_SYNCS: u64 = 1024;
 
-/// Slows or stalls writers while flushes and compaction are behind.
+/// Slows or stalls writers while flushes, compaction or garbage collection are behind.
 pub(crate) struct WriteController {
     stall_micros: AtomicU64,
     config: Arc<Config>,
     scheduler: Arc<Scheduler>,
     syncer: Arc<LogSyncer>,
+    hints: Arc<CompactionHints>,
     tree: Arc<Tree>,
 }
 
@@ -32,9 +35,10 @@ impl WriteController {
         config: Arc<Config>,
         scheduler: Arc<Scheduler>,
         syncer: Arc<LogSyncer>,
+        hints: Arc<CompactionHints>,
         tree: Arc<Tree>,
     ) -> Self {
-        Self { stall_micros: 0.into(), config, scheduler, syncer, tree }
+        Self { stall_micros: 0.into(), config, scheduler, syncer, hints, tree }
     }
 
     pub(super) fn stall_micros(&self) -> u64 {
@@ -45,6 +49,7 @@ impl WriteController {
     pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
         let view = self.tree.view();
         let excess = view.version.level_zero_backlog().saturating_sub(SLOW_AT);
+        let excess = excess.max(self.collection_excess());
         let has_room = view.active.has_room(footprint);
         drop(view);
         if excess > 0 && !self.config.manual {
@@ -54,13 +59,23 @@ impl WriteController {
         if has_room && !is_log_long { Ok(()) } else { self.switch_memtable(wal, footprint) }
     }
 
+    /// How far writers have outrun garbage collection, as a number like that of excess sub-levels.
+    #[inline]
+    fn collection_excess(&self) -> usize {
+        let memtable = self.config.memtable_size;
+        match (self.hints.collection_debt() as usize).saturating_sub(memtable) {
+            0 => 0,
+            debt => (debt.saturating_mul(4) / memtable).min(MAX_EXCESS),
+        }
+    }
+
     /// Delays the writer in proportion to its bytes. As the backlog grows, the rate falls smoothly
     /// from 1 GB/s to about 5 MB/s.
     fn slow_down(&self, wal: &mut Wal, footprint: Footprint, excess: usize) {
         let delay = Duration::from_nanos((footprint.size() * excess * excess) as u64);
         if let Some(slept) = wal.delay().serve(delay) {
             let micros = self.count_stall(slept);
-            tracing::trace!(micros, sub_levels = SLOW_AT + excess, "slowed writers down");
+            tracing::trace!(micros, excess, "slowed writers down");
         }
     }
 

@@ -215,6 +215,7 @@ proptest! {
     #[test]
     fn the_store_is_a_sorted_map(
         (tweezer, lz4, host) in any::<(bool, bool, bool)>(),
+        apart_from in prop::sample::select(&[0, 20, usize::MAX][..]),
         block_size in prop::sample::select(&[1, 128, 4096][..]),
         memtable_size in prop::sample::select(&[512, 4096, 32_768][..]),
         steps in vec(step(), 1..300),
@@ -223,6 +224,7 @@ proptest! {
         let mut options = tiny().block_size(block_size).memtable_size(memtable_size).max_open_files(8);
         options = options.suite(if tweezer { Suite::Tweezer } else { Suite::Fast });
         options = options.compression(if lz4 { Compression::Lz4 } else { Compression::None });
+        options = options.separate_values(apart_from);
         if host {
             options = options.host_memory(scratch.path().join("memory"), 1 << 20);
         }

@@ -202,6 +202,8 @@ fn register_store(registry: &mut Registry, backend: &dyn Backend, memory: &Pool)
             "The size of all tables",
             stats.levels.iter().map(|level| level.bytes).sum(),
         ),
+        ("value_live_bytes", "Of value files, what tables point to", stats.value_bytes_live),
+        ("value_dead_bytes", "Of value files, the garbage", stats.value_bytes_dead),
         (
             "level_zero_tables",
             "Writers are slowed above 20",

@@ -65,6 +65,9 @@ pub(super) fn opening(
     }
     options = set(options, request.create, Options::suite)?;
     options = set(options, request.compression, Options::compression)?;
+    if let Some(min_bytes) = request.separate_values {
+        options = options.separate_values(min_bytes.try_into().unwrap_or(usize::MAX));
+    }
     options = set(options, request.accept_loss, Options::accept_loss)?;
     if let Some(old) = request.old_key_file {
         options = options.enroll(key_file(old)?.witnesses());

@@ -157,5 +157,9 @@ fn wire_stats(stats: lsm::Stats) -> v1::Stats {
         witness_rounds: stats.witness_rounds,
         out_of_space: stats.out_of_space,
         reserve_bytes: stats.reserve_bytes,
+        separate_values: stats.separate_values,
+        value_files: stats.value_files,
+        value_bytes_live: stats.value_bytes_live,
+        value_bytes_dead: stats.value_bytes_dead,
     }
 }

@@ -18,8 +18,8 @@ fn a_salvage_never_passes_an_older_version_off_as_current() {
 }
 
 fn damage_and_salvage(machine: &mut Machine, mut files: Files) -> u64 {
-    let tables: Vec<_> = files.keys().filter(|name| name.ends_with(".sst")).cloned().collect();
-    let Some(name) = machine.rng.choice(tables) else { return 0 };
+    let data: Vec<_> = files.keys().filter(|name| !name.ends_with(".manifest")).cloned().collect();
+    let Some(name) = machine.rng.choice(data) else { return 0 };
     let bytes = files.get_mut(&name).unwrap();
     let at = machine.rng.usize(..bytes.len());
     match machine.rng.usize(..6) {

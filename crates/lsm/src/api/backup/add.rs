@@ -3,13 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind::AlreadyExists, ErrorKind::NotFound};
-use std::sync::Arc;
 
 use super::place::{ANY_NAME, catalog_file, is_full, numbers, tables_of};
 use super::prune::Pruning;
 use super::{Backups, catalog, running};
 use crate::error::tampering;
-use crate::table::TableMeta;
+use crate::values::DataFileMeta;
 use crate::version::State;
 use crate::{Error, ErrorKind, KeyFile, Progress, Result};
 
@@ -35,7 +34,7 @@ struct Attempt<'a> {
     key: Option<&'a KeyFile>,
     /// The state that the catalog seals, and its tables by their file names in the backup. It is
     /// absent without a key.
-    sealed: Option<(State, BTreeMap<String, Arc<TableMeta>>)>,
+    sealed: Option<(State, BTreeMap<String, DataFileMeta>)>,
     number: u64,
     mark: String,
     /// Whether old backups have already been removed to free space, so that no more can be freed.
@@ -138,8 +137,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<Self> {
         let state = key.map(|key| catalog::open(catalog, "this backup", key.root())).transpose()?;
         let sealed = state.map(|state| {
-            let named = |(_, meta): &(_, Arc<TableMeta>)| (catalog::file_of(meta), meta.clone());
-            let metas = state.tables.values().map(named).collect();
+            let metas = state.data_files().map(|meta| (catalog::file_of(&meta), meta)).collect();
             (state, metas)
         });
         let mark = running::new_mark(number)?;
@@ -269,7 +267,7 @@ impl<'a> Attempt<'a> {
     fn find_damage(&self, file: &str) -> Result<Option<Error>> {
         let Some((state, metas)) = &self.sealed else { return Ok(None) };
         let Some(meta) = metas.get(file) else { return Ok(None) };
-        tampering(self.place.table(state, meta).and_then(|table| table.verify()))
+        tampering(self.place.data_file(state, meta).and_then(|file| file.verify()))
     }
 
     fn write_whole(&mut self, file: &str, bytes: &[u8]) -> Result<()> {

@@ -11,7 +11,7 @@ use authcrypto::RootKey;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::buffer::Buffer;
-use crate::table::TableMeta;
+use crate::values::DataFileMeta;
 use crate::version::State;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,9 +19,10 @@ const MAGIC: &str = "sealstone-backup ";
 const TABLE_SUFFIX: &str = ".table";
 const ID_LEN: usize = 16;
 
-/// The name of a table in a backup.
-pub(super) fn file_of(meta: &TableMeta) -> String {
-    let id = meta.key.secret().derive("backup name", &[]);
+/// The name of a data file in a backup. A value log is called a table there too, as a machine
+/// without the key treats both alike.
+pub(super) fn file_of(meta: &DataFileMeta) -> String {
+    let id = meta.secret().derive("backup name", &[]);
     hex::encode(id.expose().split_at(ID_LEN).0) + TABLE_SUFFIX
 }
 
@@ -31,7 +32,7 @@ pub(super) fn is_table(file: &str) -> bool {
 }
 
 pub(super) fn seal(state: &State, key: &RootKey) -> Result<Vec<u8>> {
-    let lines = state.tables.values().map(|(_, meta)| format!("{} {}\n", file_of(meta), meta.size));
+    let lines = state.data_files().map(|meta| format!("{} {}\n", file_of(&meta), meta.size()));
     let store = hex::encode(state.identity.store);
     let clear = format!("{MAGIC}1 {store}\n{}\n", lines.collect::<String>());
     let log = Buffer::default();

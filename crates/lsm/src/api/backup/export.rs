@@ -7,11 +7,13 @@ use super::buffer::Buffer;
 use super::{CHUNK, catalog};
 use crate::engine::Engine;
 use crate::memtable::MemTable;
+use crate::pointer::Value;
 use crate::range_delete::RangeDelete;
 use crate::read::Reader;
 use crate::storage::{FileKind, FileName};
-use crate::table::{Table, TableBuilder, TableMeta};
+use crate::table::{TableBuilder, TableMeta};
 use crate::tree::Tree;
+use crate::values::{DataFile, DataFileMeta};
 use crate::version::Change;
 use crate::{Error, Heartbeat, KeyFile, Result};
 
@@ -26,7 +28,7 @@ pub struct Export {
 }
 
 enum Source {
-    Stored(Arc<Table>),
+    Stored(DataFile),
     /// A table of commits that the store has only in its logs.
     InMemory(Vec<u8>),
 }
@@ -56,9 +58,8 @@ impl Export {
                  writing with the new key, and then back it up",
             ));
         }
-        let stored =
-            |table: &Arc<Table>| (catalog::file_of(&table.meta), Source::Stored(table.clone()));
-        let mut tables: BTreeMap<_, _> = view.version.tables().map(stored).collect();
+        let stored = |file: DataFile| (catalog::file_of(&file.meta()), Source::Stored(file));
+        let mut tables: BTreeMap<_, _> = view.version.data_files().map(stored).collect();
         if !is_flushed {
             let epoch = state.lineage.current.number;
             let mut number = state.files().map(|name| name.number).max().unwrap_or(0);
@@ -67,8 +68,10 @@ impl Export {
                 let name = FileName { epoch, number, kind: FileKind::Table };
                 let table = engine.reader().checked(|| table_of(tree, memtable, name))?;
                 let Some((meta, bytes)) = table else { continue };
-                tables.insert(catalog::file_of(&meta), Source::InMemory(bytes));
-                state.apply(Change::PlaceTable(0, Arc::new(meta)));
+                let meta = Arc::new(meta);
+                let file = catalog::file_of(&DataFileMeta::Table(Arc::clone(&meta)));
+                tables.insert(file, Source::InMemory(bytes));
+                state.apply(Change::PlaceTable(0, meta));
             }
             state.flushed = tree.visible();
         }
@@ -125,9 +128,10 @@ impl Export {
     /// [read errors](crate#read-errors).
     pub fn read(&self, file: &str, offset: u64) -> Result<Vec<u8>> {
         match self.tables.get(file).ok_or_else(|| Error::invalid("the backup has no such file"))? {
-            Source::Stored(table) => {
-                let mut bytes = vec![0; table.meta.size.saturating_sub(offset).min(CHUNK) as usize];
-                self.reader.checked(|| table.read(offset, &mut bytes)).map(|()| bytes)
+            Source::Stored(file) => {
+                let file = file.sealed();
+                let mut bytes = vec![0; file.size.saturating_sub(offset).min(CHUNK) as usize];
+                self.reader.checked(|| file.read(offset, &mut bytes)).map(|()| bytes)
             }
             Source::InMemory(bytes) => {
                 let rest = bytes.get(offset as usize..).unwrap_or_default();
@@ -148,12 +152,13 @@ fn table_of(
     let mut last_key = Vec::new();
     let mut table =
         TableBuilder::new(tree.table_context(), Box::new(file.clone()), name, tree.layout())?;
-    memtable.for_each(|key, stamp, value| {
+    let mut buffer = Vec::new();
+    memtable.for_each(|key, stamp, place| {
         if key == last_key {
             return Ok(());
         }
         key.clone_into(&mut last_key);
-        table.add(key, stamp, value)
+        table.add(key, stamp, Value::Inline(memtable.load(stamp, place, &mut buffer)?))
     })?;
     let deletes: Vec<_> =
         memtable.range_deletes().iter().map(|it| RangeDelete::clone(it)).collect();

@@ -14,8 +14,8 @@ use super::catalog;
 use crate::freshness::Epoch;
 use crate::recovery::assembly::{self, Assembly};
 use crate::storage::{AppendFile, Directory, FileKind, FileName, Listing, Storage};
-use crate::table::{Table, TableMeta};
-use crate::version::{Change, Identity, State};
+use crate::values::DataFileMeta;
+use crate::version::State;
 use crate::{Db, Error, ErrorKind, KeyFile, Options, Result};
 
 /// A snapshot on its way into a directory, where it takes the place of any store. If this is
@@ -33,7 +33,7 @@ pub struct Import {
 struct Transfer {
     source: State,
     /// The tables that are yet to come, in this order.
-    missing: BTreeMap<String, Arc<TableMeta>>,
+    missing: BTreeMap<String, DataFileMeta>,
     /// The first of the missing tables, once it has been begun.
     partial: Option<Partial>,
     /// The files of the tables that are whole, synced and verified.
@@ -178,8 +178,7 @@ impl Transfer {
     /// Keeps the whole tables that the source has and that are among `files`, and wants the rest.
     fn take_stock(&mut self, files: &BTreeSet<FileName>) {
         self.discard_partial();
-        let tables = self.source.tables.values();
-        self.missing = tables.map(|(_, meta)| (catalog::file_of(meta), Arc::clone(meta))).collect();
+        self.missing = self.source.data_files().map(|it| (catalog::file_of(&it), it)).collect();
         self.landed.retain(|file, name| {
             let is_kept = files.contains(name) && self.missing.remove(file).is_some();
             if !is_kept {
@@ -192,27 +191,25 @@ impl Transfer {
     /// Appends to the first missing table. After an error, the caller discards that.
     fn append(&mut self, directory: &Directory, bytes: &[u8]) -> Result<()> {
         let Some(table) = self.missing.first_entry() else { return Ok(()) };
-        let left = table.get().size - self.partial.as_ref().map_or(0, |partial| partial.len);
+        let left = table.get().size() - self.partial.as_ref().map_or(0, |partial| partial.len);
         if bytes.is_empty() || bytes.len() as u64 > left {
             return Err(Error::invalid("a piece of the snapshot is empty, or runs past its table"));
         }
         let Partial { name, file, len } = match &mut self.partial {
             Some(partial) => partial,
             none => {
-                let name = self.assembly.next_table();
+                let name = self.assembly.next_file(table.get().name().kind);
                 none.insert(Partial { name, file: directory.create(name)?, len: 0 })
             }
         };
         let name = *name;
         file.append(bytes).map_err(|cause| Error::io("write", name, cause))?;
         *len += bytes.len() as u64;
-        if *len < table.get().size {
+        if *len < table.get().size() {
             return Ok(());
         }
         file.sync().map_err(|cause| Error::io("sync", name, cause))?;
-        let Identity { suite, filter_seed, .. } = self.source.identity;
-        let copy = Arc::new(TableMeta { name, ..TableMeta::clone(table.get()) });
-        Table::alone(directory.clone(), suite, filter_seed, copy)?.verify()?;
+        self.source.identity.open_alone(directory.clone(), &table.get().renamed(name))?.verify()?;
         self.landed.insert(table.remove_entry().0, name);
         self.partial = None;
         Ok(())
@@ -232,13 +229,11 @@ impl Transfer {
         let listing = without_invented(files.clone(), &self.source);
         self.assembly.stay_ahead(&listing, self.source.lineage.current.number)?;
         self.take_stock(&files);
-        let mut state = State { tables: BTreeMap::new(), ..self.source.clone() };
+        let mut state = self.source.clone();
         state.lineage.begin(Epoch::new(self.assembly.epoch())?, state.flushed, &[]);
-        for (level, meta) in self.source.tables.values() {
-            let name = *self.landed.get(&catalog::file_of(meta)).ok_or_else(incomplete)?;
-            let copy = TableMeta { name, ..TableMeta::clone(meta) };
-            state.apply(Change::PlaceTable(*level, Arc::new(copy)));
-        }
+        state.take_copies(&self.source, |meta| {
+            self.landed.get(&catalog::file_of(meta)).copied().ok_or_else(incomplete)
+        })?;
         let manifest = self.assembly.finish(key, &state)?;
         // The open would do this too, but it needs the room, and an invented file could stop it.
         directory.discard_all_but(&files, &state.files().chain([manifest]).collect());

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{catalog, running};
 use crate::storage::{Directory, FileKind, FileName, Storage};
-use crate::table::{Table, TableMeta};
+use crate::values::{DataFile, DataFileMeta};
 use crate::version::State;
 use crate::{Error, ErrorKind, Heartbeat, KeyFile, Progress, Result};
 
@@ -106,11 +106,11 @@ impl Backups {
     ) -> Result<Checked> {
         let (number, state) = self.open(number, &key.into())?;
         let mut done = 0;
-        let total = state.tables.values().map(|(_, meta)| meta.size).sum();
-        for (_, meta) in state.tables.values() {
+        let total = state.data_files().map(|meta| meta.size()).sum();
+        for meta in state.data_files() {
             report(Progress { done, total });
-            done += meta.size;
-            self.table(&state, meta)?.verify()?;
+            done += meta.size();
+            self.data_file(&state, &meta)?.verify()?;
         }
         Ok(Checked { number, bytes: total, heartbeat: state.freshness().issue(state.flushed)? })
     }
@@ -151,13 +151,8 @@ impl Backups {
         Ok(())
     }
 
-    pub(super) fn table(&self, state: &State, meta: &Arc<TableMeta>) -> Result<Arc<Table>> {
-        Table::alone(
-            self.directory.with_alias(&catalog::file_of(meta)),
-            state.identity.suite,
-            state.identity.filter_seed,
-            Arc::clone(meta),
-        )
+    pub(super) fn data_file(&self, state: &State, meta: &DataFileMeta) -> Result<DataFile> {
+        state.identity.open_alone(self.directory.with_alias(&catalog::file_of(meta)), meta)
     }
 
     /// Removes `file`. It is not an error if the file is already gone.

@@ -10,11 +10,13 @@ use crate::freshness::{Epoch, Lineage};
 use crate::key::{KeyspaceId, MAX_SEQUENCE};
 use crate::keyspace::{LOG_POSITION, decode_log_position};
 use crate::lookup::Lookup;
+use crate::pointer::Value;
 use crate::recovery::assembly::{self, Assembly};
 use crate::recovery::newest_manifest;
 use crate::storage::{Directory, FileKind, FileName, Listing, Storage, manifest_names};
-use crate::table::{Table, TableMeta};
-use crate::version::{Change, Identity, State};
+use crate::table::SealedFile;
+use crate::values::{DataFile, DataFileMeta};
+use crate::version::{Identity, State};
 use crate::witness::{Quorum, Witnesses};
 use crate::{Db, Error, ErrorKind, Heartbeat, KeyFile, Options, Progress, Result};
 
@@ -107,21 +109,19 @@ impl Backups {
         let mut state = restored_state(&backup, &key, &restore, assembly.epoch(), last)?;
 
         let mut done = 0;
-        let total = backup.tables.values().map(|(_, meta)| meta.size).sum();
-        for (level, meta) in backup.tables.values() {
+        let total = backup.data_files().map(|meta| meta.size()).sum();
+        state.take_copies(&backup, |meta| {
             report(Progress { done, total });
-            done += meta.size;
-            let copy =
-                Arc::new(TableMeta { name: assembly.next_table(), ..TableMeta::clone(meta) });
-            let source = self.table(&backup, meta)?;
-            state.apply(Change::PlaceTable(*level, Arc::clone(&copy)));
-            write_copy(&source, &*directory.create(copy.name)?, copy.name)?;
+            done += meta.size();
+            let name = assembly.next_file(meta.name().kind);
+            let source = self.data_file(&backup, meta)?;
+            write_copy(source.sealed(), &*directory.create(name)?, name)?;
             // If the copy is damaged, the backup's own file is verified too, so that the error
             // names the file that is at fault.
-            let Identity { suite, filter_seed, .. } = backup.identity;
-            let verified = Table::alone(directory.clone(), suite, filter_seed, copy)?.verify();
-            verified.map_err(|error| source.verify().err().unwrap_or(error))?;
-        }
+            let verified =
+                backup.identity.open_alone(directory.clone(), &meta.renamed(name))?.verify();
+            verified.map(|()| name).map_err(|error| source.verify().err().unwrap_or(error))
+        })?;
         assembly.finish(&key, &state)?;
         drop(lock);
         Db::open_assembled(target, &key, options, &state, restore.lost)
@@ -134,10 +134,11 @@ impl Backups {
         let metas = backup.tables.values().map(|(_, meta)| meta);
         let mut highest = 0;
         for meta in metas.filter(|meta| backup.is_member && meta.range.contains(&key)) {
-            let table = self.table(backup, meta)?;
+            let file = self.data_file(backup, &DataFileMeta::Table(Arc::clone(meta)))?;
+            let DataFile::Table(table) = file else { continue };
             let lookup = Lookup { key: &key, hash: table.hash(&key), at: MAX_SEQUENCE };
-            if let Some(found) = table.get(&lookup)? {
-                highest = highest.max(decode_log_position(found.value)?);
+            if let Some(Value::Inline(value)) = table.get(&lookup)?.map(|found| found.value) {
+                highest = highest.max(decode_log_position(value)?);
             }
         }
         Ok(highest)
@@ -272,6 +273,7 @@ fn restored_state(
     last: u64,
 ) -> Result<State> {
     let mut state = State::new(backup.identity.clone(), backup.compression, backup.lineage.clone());
+    state.separation = backup.separation;
     if restore.is_new {
         // The tables' filters were made with the old seed.
         let identity = Identity::generate(key.store(), backup.identity.suite)?;
@@ -284,9 +286,13 @@ fn restored_state(
     Ok(state)
 }
 
-fn write_copy(source: &Table, out: &dyn crate::storage::AppendFile, name: FileName) -> Result<()> {
+fn write_copy(
+    source: &SealedFile,
+    out: &dyn crate::storage::AppendFile,
+    name: FileName,
+) -> Result<()> {
     let fail = |cause| Error::io("write", name, cause);
-    let size = source.meta.size;
+    let size = source.size;
     for offset in (0..size).step_by(CHUNK as usize) {
         let mut bytes = vec![0; CHUNK.min(size - offset) as usize];
         source.read(offset, &mut bytes)?;

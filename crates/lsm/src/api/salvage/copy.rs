@@ -9,6 +9,7 @@ use crate::config::Intent;
 use crate::freshness::{Epoch, Lineage};
 use crate::key::{KeyRange, KeyspaceId, Sequence, Stamp};
 use crate::keyspace::{LAST_KEYSPACE, NAME_PREFIX};
+use crate::pointer::Value;
 use crate::recovery::assembly::{self, Assembly};
 use crate::recovery::{newest_manifest, no_manifest};
 use crate::storage::{Directory, FileKind, Listing, Storage, manifest_names};
@@ -56,13 +57,14 @@ impl Assessment {
         let identity = Identity { filter_seed: source.filter_seed, ..identity };
         let compression = options.compression.unwrap_or_default();
         let mut state = State::new(identity, compression, Lineage::default());
+        state.separation = options.separation.unwrap_or_default();
         state.lineage.begin(Epoch::new(assembly.epoch())?, 0, &[]);
         state.flushed = state.lineage.accept_loss(None, self.engine.tree().visible())?;
         state.register = key.witnesses().map(Witnesses::id);
 
         let layout = Layout { block_size: config.block_size, compression };
         let (tables, count) = self.write_tables(state.flushed, config.table_size, || {
-            let name = assembly.next_table();
+            let name = assembly.next_file(FileKind::Table);
             TableBuilder::new(source, directory.create(name)?, name, layout)
         })?;
         tables.into_iter().for_each(|table| state.apply(table));
@@ -129,7 +131,7 @@ impl Assessment {
                 Some(table) => table,
                 none => none.insert(create()?),
             };
-            table.add(key, Stamp::value(last.saturating_sub(1)), value)?;
+            table.add(key, Stamp::value(last.saturating_sub(1)), Value::Inline(value))?;
             let full = open.take_if(|table| table.size() >= table_size);
             full.map_or(Ok(()), |table| place(BOTTOM, table))
         })?;
@@ -140,7 +142,7 @@ impl Assessment {
         let mut table = create()?;
         for (name, id) in self.keyspace_records(&ids)? {
             let key = KeyspaceId::SYSTEM.key(name.as_bytes());
-            table.add(&key, Stamp::value(last), &id.to_be_bytes())?;
+            table.add(&key, Stamp::value(last), Value::Inline(&id.to_be_bytes()))?;
         }
         place(0, table)?;
         Ok((tables, count))

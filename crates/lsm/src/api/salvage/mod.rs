@@ -8,12 +8,13 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::error::tampering;
 use crate::freshness::RegisterId;
-use crate::key::{Direction, KeyRange, KeyspaceId};
+use crate::key::{Direction, KeyRange, KeyspaceId, Sequence, successor};
 use crate::keyspace::NAME_PREFIX;
+use crate::pointer::Value;
 use crate::read::Scan;
 use crate::recovery::{Replay, newest_manifest, no_manifest};
-use crate::storage::{Directory, Storage, manifest_names};
-use crate::version::{self, Version};
+use crate::storage::{Directory, FileName, Storage, manifest_names};
+use crate::version::Version;
 use crate::witness::{Quorum, Witnesses};
 use crate::{Error, ErrorKind, KeyFile, Options, Progress, Result, Suite};
 
@@ -31,6 +32,8 @@ pub struct Assessment {
     /// The ranges in which a table cannot be read, each with the index of that table's run. Newer
     /// runs have lower indexes.
     holes: Vec<(KeyRange, usize)>,
+    /// The ranges in which some values that are kept apart cannot be read.
+    lost_values: Vec<KeyRange>,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -53,7 +56,7 @@ pub struct AtRisk {
 ///
 /// # Errors
 ///
-/// Damage to tables and logs is reported in the [`Assessment`], and is not an error. These are:
+/// Damage to tables, value files and logs is reported in the [`Assessment`], and is not an error. These are:
 ///
 /// - `Tampered` if the MANIFEST itself is damaged or missing.
 /// - `NotAStore`, `Unfinished`, `InUse`, `WrongKey`, `NewerFormat`, `NoQuorum`, `InvalidInput`,
@@ -107,7 +110,7 @@ pub fn assess(
 
     let version = engine.tree().version();
     let mut done = 0;
-    let total = version::bytes(version.tables());
+    let total = version.file_bytes + version.values.bytes();
     let mut holes = Vec::new();
     let mut files = Vec::new();
     for (place, table) in version
@@ -124,8 +127,26 @@ pub fn assess(
             files.resize(holes.len(), table.meta.name.to_string());
         }
     }
-    let mut assessment =
-        Assessment { damage, at_risk: Vec::new(), stale, engine, version, holes, _lock };
+    let mut damaged_values = BTreeSet::new();
+    for values in &version.values.files {
+        report(Progress { done, total });
+        done += values.meta.file.size();
+        if let Some(error) = tampering(values.file.verify())? {
+            damage.push(error);
+            damaged_values.insert(values.meta.file.name());
+        }
+    }
+
+    let mut assessment = Assessment {
+        damage,
+        at_risk: Vec::new(),
+        stale,
+        engine,
+        version,
+        holes,
+        lost_values: Vec::new(),
+        _lock,
+    };
     let names = assessment.keyspace_names()?;
     let described = assessment
         .holes
@@ -133,6 +154,10 @@ pub fn assess(
         .zip(files)
         .flat_map(|((range, _), file)| describe(range, file, &names));
     assessment.at_risk = described.collect();
+    for ((file, _), range) in assessment.find_lost_values(&damaged_values)? {
+        assessment.at_risk.extend(describe(&range, file.to_string(), &names));
+        assessment.lost_values.push(range);
+    }
     Ok(assessment)
 }
 
@@ -182,13 +207,61 @@ impl Assessment {
         Ok(names)
     }
 
-    /// Visits the entries of `range` that are known to be current. Where a table cannot be read,
-    /// only newer runs are scanned, since that table may have held a later version of any key in
-    /// the older ones.
+    /// For each `damaged` value file and each keyspace, the range from the first to the last key
+    /// whose value is lost.
+    fn find_lost_values(
+        &self,
+        damaged: &BTreeSet<FileName>,
+    ) -> Result<BTreeMap<(FileName, u32), KeyRange>> {
+        let mut lost = BTreeMap::new();
+        if damaged.is_empty() {
+            return Ok(lost);
+        }
+        let values = &self.version.values;
+        self.for_each_entry(&KeyRange::all(), |key, sequence, value| {
+            let Value::Apart(pointer) = value else { return Ok(()) };
+            let file = values.file_of(sequence)?.meta.file.name();
+            if damaged.contains(&file)
+                && tampering(values.get(key, sequence, pointer, None).map(drop))?.is_some()
+            {
+                let range =
+                    lost.entry((file, id_of(key))).or_insert_with(|| KeyRange::new(key, key));
+                range.end = successor(key);
+            }
+            Ok(())
+        })?;
+        Ok(lost)
+    }
+
+    /// Visits the keys of `range` that are known to be current, and whose values can be read.
     fn for_each(
         &self,
         range: &KeyRange,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let values = &self.version.values;
+        self.for_each_entry(range, |key, sequence, value| match value {
+            Value::Inline(value) => visit(key, &value),
+            Value::Apart(pointer) => match values.get(key, sequence, pointer, None) {
+                Ok(value) => visit(key, &value),
+                // A value that has gone bad since the assessment must not go missing unreported.
+                Err(error) if error.kind() == ErrorKind::Tampered && self.is_lost(key) => Ok(()),
+                Err(error) => Err(error),
+            },
+        })
+    }
+
+    fn is_lost(&self, key: &[u8]) -> bool {
+        self.lost_values.iter().any(|range| range.contains(key))
+    }
+
+    /// Visits the entries of `range` that are known to be current. Where a table cannot be read,
+    /// only newer runs are scanned, since that table may have held a later version of any key in
+    /// the older ones.
+    fn for_each_entry(
+        &self,
+        range: &KeyRange,
+        mut visit: impl FnMut(&[u8], Sequence, Value<Vec<u8>>) -> Result<()>,
     ) -> Result<()> {
         let edges = self
             .holes
@@ -206,12 +279,12 @@ impl Assessment {
                 .map(|(_, place)| *place)
                 .min();
             let runs = runs.iter().take(first_hole.unwrap_or(usize::MAX)).cloned().collect();
-            let version = Arc::new(Version::of(runs));
+            let version = Arc::new(Version::of(runs, Arc::clone(&self.version.values)));
             self.engine.tree().install(Vec::new(), |view| view.version = version)?;
             let mut scan = Scan::new(Direction::Forward);
             let at = self.engine.tree().visible();
-            while let Some(value) = scan.next(self.engine.reader(), &part, at)? {
-                visit(&scan.last_key, &value)?;
+            while let Some((sequence, value)) = scan.next_entry(self.engine.reader(), &part, at)? {
+                visit(&scan.last_key, sequence, value)?;
             }
         }
         Ok(())

@@ -1,0 +1,155 @@
+//! A value log: a write-ahead log that has been flushed, and stays for its values.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use authcrypto::Secret;
+use hashchain::{Attachments, End, HEADER_LEN};
+
+use super::attachment::{self, MISMATCH};
+use super::{Record, read_commits};
+use crate::codec::{Decoder, Encode};
+use crate::memory::{Charge, Slots};
+use crate::pointer::Pointer;
+use crate::storage::{FileKind, FileName};
+use crate::table::{MAX_AMOUNT, MAX_WHOLE_READ, ReadAhead, SealedFile, TableContext};
+use crate::{Error, Result};
+
+/// What the MANIFEST records of a value log.
+#[derive(Clone)]
+pub(crate) struct ValueLogMeta {
+    pub(crate) name: FileName,
+    /// The name that its header is made for. A restored or imported copy has another.
+    pub(crate) written_as: FileName,
+    pub(crate) key: Secret,
+    pub(crate) end: End,
+}
+
+impl ValueLogMeta {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        self.written_as.encode(out);
+        out.extend(self.key.expose());
+        out.put_varint(self.end.len);
+        out.extend(self.end.tag);
+        let is_copy = self.name != self.written_as;
+        out.push(is_copy.into());
+        if is_copy {
+            self.name.encode(out);
+        }
+    }
+
+    pub(super) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        let written_as = FileName::decode(input, FileKind::Wal)?;
+        let key = Secret::from_bytes(input.array()?);
+        let end = End { len: input.varint().filter(|&it| it <= MAX_AMOUNT)?, tag: input.array()? };
+        let name = match input.byte()? {
+            0 => written_as,
+            1 => FileName::decode(input, FileKind::ValueLog)?,
+            _ => return None,
+        };
+        Some(Self { name, written_as, key, end })
+    }
+}
+
+pub(crate) struct ValueLog {
+    pub(super) meta: Arc<ValueLogMeta>,
+    pub(super) file: SealedFile,
+    /// The keys that open its values. They are derived on demand, and may be evicted.
+    keys: Slots<(Attachments, Charge)>,
+}
+
+impl ValueLog {
+    pub(super) fn new(meta: Arc<ValueLogMeta>, shared: &Arc<TableContext>) -> Self {
+        Self { file: SealedFile::new(meta.name, meta.end.len, shared), meta, keys: Slots::new(1) }
+    }
+
+    /// Reads the value of `key`. A point read goes through the cache, and a scan reads `ahead`.
+    #[inline]
+    pub(super) fn get(
+        &self,
+        key: &[u8],
+        pointer: Pointer,
+        ahead: Option<&mut ReadAhead>,
+    ) -> Result<Vec<u8>> {
+        let len = Attachments::sealed_len(pointer.len as usize);
+        let offset = pointer.offset;
+        if offset.saturating_add(len as u64) > self.meta.end.len {
+            return Err(self.file.tampered(offset, "a pointer leads past the end of its log"));
+        }
+        let cache = &self.file.shared.cache;
+        let mut sealed = vec![0; len];
+        if len as u64 > MAX_WHOLE_READ {
+            self.file.read(offset, &mut sealed)?;
+        } else if let Some(ahead) = ahead {
+            ahead.read(&self.file, offset, &mut sealed)?;
+        } else {
+            let hash = self.file.cache_key(offset);
+            if let Some(hit) = cache.get(hash, &mut sealed) {
+                if hit.is_near_eviction {
+                    cache.insert(hash, &sealed);
+                }
+                if let Ok(value) = self.open(key, offset, sealed) {
+                    cache.hits.add(1);
+                    return Ok(value);
+                }
+                sealed = vec![0; len];
+            }
+            self.file.read(offset, &mut sealed)?;
+            cache.offer(hash, &sealed);
+        }
+        self.open(key, offset, sealed)
+    }
+
+    /// Turns the `sealed` bytes from `offset` into their value.
+    #[inline]
+    fn open(&self, key: &[u8], offset: u64, mut sealed: Vec<u8>) -> Result<Vec<u8>> {
+        let shared = &self.file.shared;
+        self.keys.with(
+            0,
+            &shared.memory,
+            || self.load_keys(),
+            |keys| {
+                let (keys, _) = &**keys;
+                let record_key = shared.suite.macs_each_record().then(|| keys.mac_key());
+                let attachment = keys.open(offset, &mut sealed);
+                let attachment =
+                    attachment.ok_or_else(|| self.file.tampered(offset, "a value was changed"))?;
+                match attachment::decode(attachment, record_key, key) {
+                    None => Err(self.file.tampered(offset, MISMATCH)),
+                    Some(Cow::Owned(value)) => Ok(value),
+                    Some(Cow::Borrowed(value)) => {
+                        let len = value.len();
+                        sealed.truncate(Attachments::START + len);
+                        sealed.drain(..Attachments::START);
+                        Ok(sealed)
+                    }
+                }
+            },
+        )
+    }
+
+    fn load_keys(&self) -> Result<(Attachments, Charge)> {
+        let mut header = [0; HEADER_LEN];
+        self.file.read(0, &mut header)?;
+        let keys = Attachments::new(&header, &self.meta.key, &self.meta.written_as.to_string());
+        let keys = keys.map_err(|cause| match cause {
+            hashchain::Error::Crypto(cause) => Error::from(cause),
+            _ => self.file.tampered(0, "the header was changed"),
+        })?;
+        Ok((keys, self.file.shared.memory.charge(size_of::<Attachments>() + 64)))
+    }
+
+    /// Reads and authenticates the whole log, past all caches, and visits its values in order.
+    pub(super) fn for_each(&self, visit: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+        let TableContext { directory, suite, .. } = &*self.file.shared;
+        let ValueLogMeta { name, written_as, key, end } = &*self.meta;
+        let directory = directory.with_alias(&directory.stored_name(*name));
+        read_commits(&directory, *suite, (*written_as, key, Some(*end)), visit, |_| Ok(()))
+            .map(drop)
+    }
+
+    pub(super) fn verify(&self) -> Result<()> {
+        self.file.reopened().check_end()?;
+        self.for_each(|_| Ok(()))
+    }
+}
