@@ -105,6 +105,7 @@ impl Scheduler {
         loop {
             while self.step(Task::Flush)? {}
             self.hints.end_write_burst();
+            self.tree.release_spare_memory();
             // If the witnesses are away, the files stay until they are back.
             let _ = self.publisher.release_trash();
             let generation = self.tree.view().generation;

@@ -77,6 +77,7 @@ impl Engine {
             Task::Compact if self.hints.in_write_burst() => {
                 if !self.signal.wait_for(ticket, QUIET) {
                     self.hints.end_write_burst();
+                    self.tree.release_spare_memory();
                 }
             }
             Task::Tidy if self.health.is_out_of_space() => {

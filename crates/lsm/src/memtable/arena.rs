@@ -1,13 +1,14 @@
 //! A MemTable's values. They are either plain in trusted memory, or sealed in host memory, with
 //! their tags kept in trusted memory.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use authcrypto::{Kind, Opener, Sealer, TAG_LEN};
 use parking_lot::Mutex;
 
 use super::Footprint;
+use super::spare::{SpareArena, UsedRegion};
 use crate::memory::{HostMemory, Lease, Region, release_if_large};
 use crate::pointer::Pointer;
 use crate::{Error, ErrorKind, Result};
@@ -38,6 +39,10 @@ impl Place {
 pub(super) struct Arena {
     trusted: Region,
     trusted_used: AtomicUsize,
+    /// How much of `trusted` earlier MemTables have written.
+    resident: usize,
+    /// Where `trusted` goes next, unless it is larger than usual.
+    spare: Weak<SpareArena>,
     outside: Option<Box<Outside>>,
 }
 
@@ -64,11 +69,23 @@ impl Arena {
         capacity: usize,
         first: Footprint,
         host: Option<&Arc<HostMemory>>,
+        used: Option<UsedRegion>,
+        spare: &Arc<SpareArena>,
     ) -> Result<Self> {
         let outside = host.and_then(|host| host.lease(sealed_size(first)));
         let outside = outside.map(Outside::new).transpose()?.map(Box::new);
         let len = capacity.max(Self::trusted_size(outside.is_some(), first));
-        Ok(Self { trusted: Region::private(len)?, trusted_used: AtomicUsize::new(0), outside })
+        let UsedRegion { region, resident } = match used.filter(|used| used.region.len() >= len) {
+            Some(used) => used,
+            None => UsedRegion { region: Region::private(len)?, resident: 0 },
+        };
+        let spare = if len == capacity { Arc::downgrade(spare) } else { Weak::new() };
+        Ok(Self { trusted: region, trusted_used: AtomicUsize::new(0), resident, spare, outside })
+    }
+
+    /// The trusted memory that this takes up, however little of it is in use.
+    pub(super) fn resident(&self) -> usize {
+        self.resident
     }
 
     fn trusted_size(outside: bool, footprint: Footprint) -> usize {
@@ -127,6 +144,19 @@ impl Arena {
         let mut pointer = HostPointer::default();
         self.trusted.read(offset, &mut pointer).ok_or_else(overrun)?;
         outside.load(pointer, len, value)
+    }
+}
+
+impl Drop for Arena {
+    /// An arena of which much has lain idle is freed, as it would leave too little room for keys.
+    fn drop(&mut self) {
+        let used = *self.trusted_used.get_mut();
+        if let Some(spare) = self.spare.upgrade().filter(|_| used >= self.resident / 8 * 7) {
+            spare.put(UsedRegion {
+                region: self.trusted.clone(),
+                resident: used.max(self.resident),
+            });
+        }
     }
 }
 

@@ -4,12 +4,11 @@
 //! iterator never keeps a flushed one in memory.
 
 use std::collections::VecDeque;
-use std::ops::Bound::{Excluded, Included};
 use std::sync::{Arc, Weak};
 
-use super::{MemKey, MemTable, Place};
+use super::{Entries, MemKey, MemTable, Place};
 use crate::cursor::Cursor;
-use crate::key::{Direction, KeyRange, MAX_SEQUENCE, Sequence, Stamp};
+use crate::key::{Direction, KeyRange, MAX_SEQUENCE, Sequence, Stamp, compare};
 use crate::memory::release_if_large;
 use crate::pointer::Value;
 use crate::{Error, Result};
@@ -45,58 +44,72 @@ impl MemCursor {
     }
 
     fn refill(&mut self, memtable: &MemTable, after: Option<MemKey>) {
-        match self.direction {
-            Direction::Forward => self.refill_forward(memtable, after),
-            Direction::Reverse => self.refill_reverse(memtable, after),
+        let mut from = after.map_or_else(|| self.start(), |last| self.past(last.bytes()));
+        // A long search lets the writer in between its parts.
+        while let Some(next) = self.search(&memtable.entries.read(), &from) {
+            from = next;
         }
         self.batch_len = MAX_BATCH.min(2 * self.batch_len);
     }
 
-    fn refill_forward(&mut self, memtable: &MemTable, after: Option<MemKey>) {
-        let seek =
-            |key: &[u8], stamp| memtable.entries.lower_bound(Included(&MemKey::new(key, stamp)));
-        let newest = Stamp::newest_at(self.at);
-        let past_oldest = Stamp(0);
-        let mut next = match after {
-            Some(key) => seek(key.bytes(), past_oldest),
-            None => seek(&self.range.start, newest),
-        };
-        let mut steps = 0;
-        while let Some(entry) = next.filter(|entry| entry.key().bytes() < &*self.range.end) {
-            let key = entry.key();
-            let taken = self.batch.back().is_some_and(|(last, _)| last.bytes() == key.bytes());
-            if !taken && key.stamp <= newest {
-                self.batch.push_back((key.clone(), *entry.value()));
-                if self.batch_is_full() {
-                    return;
-                }
-                steps = 0;
-            }
-            steps += 1;
-            next = if steps <= MAX_STEPS {
-                entry.next()
-            } else {
-                seek(key.bytes(), if taken { past_oldest } else { newest })
-            };
+    /// Where the search for the first key begins.
+    fn start(&self) -> MemKey {
+        match self.direction {
+            Direction::Forward => MemKey::new(&self.range.start, Stamp::newest_at(self.at)),
+            Direction::Reverse => self.past(&self.range.end),
         }
     }
 
-    fn refill_reverse(&mut self, memtable: &MemTable, after: Option<MemKey>) {
-        let before_all = |key: &[u8]| MemKey::new(key, Stamp::newest_at(MAX_SEQUENCE));
-        let mut limit = before_all(after.as_ref().map_or(&self.range.end, MemKey::bytes));
-        while !self.batch_is_full()
-            && let Some(oldest) = memtable.entries.upper_bound(Excluded(&limit))
-            && oldest.key().bytes() >= &*self.range.start
-        {
-            let key = oldest.key().bytes();
-            let visible = MemKey::new(key, Stamp::newest_at(self.at));
-            if let Some(entry) = memtable.entries.lower_bound(Included(&visible))
-                && entry.key().bytes() == key
-            {
-                self.batch.push_back((entry.key().clone(), *entry.value()));
-            }
-            limit = before_all(key);
+    /// Where a search begins that is to miss all versions of `key`.
+    fn past(&self, key: &[u8]) -> MemKey {
+        match self.direction {
+            Direction::Forward => MemKey::new(key, Stamp(0)),
+            Direction::Reverse => MemKey::new(key, Stamp::newest_at(MAX_SEQUENCE)),
         }
+    }
+
+    /// Adds to the batch, starting at `from`. Returns where to go on, unless the batch is full or
+    /// the range has ended.
+    fn search(&mut self, entries: &Entries, from: &MemKey) -> Option<MemKey> {
+        match self.direction {
+            Direction::Forward => self.search_forward(entries, from),
+            Direction::Reverse => self.search_reverse(entries, from),
+        }
+    }
+
+    fn search_forward(&mut self, entries: &Entries, from: &MemKey) -> Option<MemKey> {
+        let newest = Stamp::newest_at(self.at);
+        let mut steps = 0;
+        for (key, place) in entries.range(from..) {
+            if compare(key.bytes(), &self.range.end).is_ge() {
+                break;
+            }
+            let taken = self.batch.back().is_some_and(|(last, _)| last.bytes() == key.bytes());
+            if !taken && key.stamp <= newest {
+                self.batch.push_back((key.clone(), *place));
+                if self.batch_is_full() {
+                    break;
+                }
+                steps = 0;
+            } else if steps == MAX_STEPS {
+                return Some(MemKey::new(key.bytes(), if taken { Stamp(0) } else { newest }));
+            } else {
+                steps += 1;
+            }
+        }
+        None
+    }
+
+    /// Looks at the one key before `from`.
+    fn search_reverse(&mut self, entries: &Entries, from: &MemKey) -> Option<MemKey> {
+        let key = entries.range(..from).next_back()?.0.bytes();
+        if key < &*self.range.start {
+            return None;
+        }
+        let visible = entries.range(MemKey::new(key, Stamp::newest_at(self.at))..).next();
+        let visible = visible.filter(|(found, _)| found.bytes() == key);
+        self.batch.extend(visible.map(|(key, place)| (key.clone(), *place)));
+        (!self.batch_is_full()).then(|| self.past(key))
     }
 
     /// A long key ends a batch, which bounds the batch's memory.

@@ -3,13 +3,14 @@
 use super::key::MemKey;
 use crate::batch::Operation;
 
-/// The average size of a skip-list node, with its tower and the allocator's header.
+/// An entry's share of the B-tree. Its nodes are about half full if keys come in order, and fuller
+/// if not.
 pub(crate) const NODE_SIZE: usize = 80;
 
 /// The room that some writes take.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Footprint {
-    /// The bytes of keys and skip-list nodes, which are always in trusted memory.
+    /// The bytes of keys and of the B-tree, which are always in trusted memory.
     pub(super) index: usize,
     pub(super) value_bytes: usize,
     pub(super) values: usize,

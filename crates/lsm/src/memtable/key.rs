@@ -1,4 +1,4 @@
-//! A key in the skip list. A short key is stored inside its node, which saves a cache miss at each
+//! A key in the B-tree. A short key is stored inside its node, which saves a cache miss at each
 //! step of a search.
 
 use std::cmp::Ordering;

@@ -1,19 +1,21 @@
-//! The newest writes, in memory: keys in a skip list, values in an arena.
+//! The newest writes, in memory: keys in a B-tree, values in an arena.
 //!
-//! One thread writes at a time. Readers take no lock, and ignore what is above their sequence.
+//! One thread writes at a time, and readers ignore what is above their sequence. The B-tree's lock
+//! is held for one insertion or one short search, and never for a copy of a value or for I/O.
 
 mod arena;
 mod cursor;
 mod deletes;
 mod footprint;
 mod key;
+mod spare;
 
-use std::ops::Bound;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use crossbeam_skiplist::SkipMap;
+use parking_lot::RwLock;
 
 use self::arena::Arena;
 pub(crate) use self::arena::Place;
@@ -21,6 +23,7 @@ pub(crate) use self::cursor::MemCursor;
 use self::deletes::Deletes;
 pub(crate) use self::footprint::{Footprint, NODE_SIZE};
 use self::key::MemKey;
+pub(crate) use self::spare::SpareArena;
 use crate::Result;
 use crate::batch::Operation;
 use crate::key::{KeyRange, Sequence, Stamp};
@@ -33,8 +36,10 @@ use crate::values::ValueLogMeta;
 /// Range deletes slow reads and free nothing until they are flushed, so this many fill a MemTable.
 const MAX_RANGE_DELETES: usize = 1024;
 
+type Entries = BTreeMap<MemKey, Place>;
+
 pub(crate) struct MemTable {
-    entries: SkipMap<MemKey, Place>,
+    entries: RwLock<Entries>,
     arena: Arena,
     /// A Bloom filter with all bits of a key in one word. It answers most lookups of absent keys.
     filter: Box<[AtomicU64]>,
@@ -54,12 +59,14 @@ impl MemTable {
         capacity: usize,
         first: Footprint,
         host: Option<&Arc<HostMemory>>,
+        spare: &Arc<SpareArena>,
     ) -> Result<Self> {
         let filter: Box<[_]> = (0..=capacity / 1024).map(|_| AtomicU64::new(0)).collect();
         let index_size = size_of_val(&*filter);
-        let arena = Arena::new(capacity, first, host)?;
+        let resident = capacity.saturating_sub(index_size + first.index);
+        let arena = Arena::new(capacity, first, host, spare.take(resident), spare)?;
         Ok(Self {
-            entries: SkipMap::new(),
+            entries: RwLock::default(),
             capacity: capacity.max(index_size + first.index + arena.trusted_size_with(first)),
             arena,
             filter,
@@ -74,7 +81,7 @@ impl MemTable {
 
     pub(crate) fn has_room(&self, more: Footprint) -> bool {
         let index = self.index_size.load(Relaxed) + more.index;
-        index + self.arena.trusted_size_with(more) <= self.capacity
+        index + self.arena.trusted_size_with(more).max(self.arena.resident()) <= self.capacity
             && self.arena.has_room(more)
             && !(self.has_range_deletes() && self.range_deletes.load().len() >= MAX_RANGE_DELETES)
     }
@@ -147,7 +154,8 @@ impl MemTable {
         if let Some((word, bits)) = self.filter_bits(hash) {
             word.store(word.load(Relaxed) | bits, Relaxed);
         }
-        self.entries.insert(MemKey::new(key, stamp), place);
+        let key = MemKey::new(key, stamp);
+        self.entries.write().insert(key, place);
     }
 
     #[inline]
@@ -174,6 +182,8 @@ impl MemTable {
 
     #[inline]
     fn find(&self, lookup: &Lookup<'_>) -> Option<(Stamp, Place)> {
+        // The filter is large, so an empty MemTable would cost each read a cache miss.
+        self.last_sequence()?;
         match self.filter_bits(lookup.hash) {
             Some((word, bits)) if word.load(Relaxed) & bits != bits => None,
             _ => self.search(lookup),
@@ -182,8 +192,9 @@ impl MemTable {
 
     fn search(&self, lookup: &Lookup<'_>) -> Option<(Stamp, Place)> {
         let target = MemKey::new(lookup.key, Stamp::newest_at(lookup.at));
-        let entry = self.entries.lower_bound(Bound::Included(&target))?;
-        (entry.key().bytes() == lookup.key).then(|| (entry.key().stamp, *entry.value()))
+        let entries = self.entries.read();
+        let (key, place) = entries.range(target..).next()?;
+        (key.bytes() == lookup.key).then_some((key.stamp, *place))
     }
 
     #[inline]
@@ -212,12 +223,16 @@ impl MemTable {
         if self.has_range_deletes() { self.range_deletes.load().newest(key, at) } else { 0 }
     }
 
-    /// Visits every version of every key, in order, with the place of its value.
+    /// Visits every version of every key, in order, with the place of its value. No one may be
+    /// writing.
     pub(crate) fn for_each(
         &self,
         mut visit: impl FnMut(&[u8], Stamp, Place) -> Result<()>,
     ) -> Result<()> {
-        self.entries.iter().try_for_each(|it| visit(it.key().bytes(), it.key().stamp, *it.value()))
+        self.entries
+            .read()
+            .iter()
+            .try_for_each(|(key, place)| visit(key.bytes(), key.stamp, *place))
     }
 
     /// Visits the versions with these ascending sequence numbers, in that order.
@@ -226,11 +241,11 @@ impl MemTable {
         sequences: &[Sequence],
         mut visit: impl FnMut(&[u8], Stamp, Place) -> Result<()>,
     ) -> Result<()> {
-        let all = self.entries.iter();
-        let wanted = all.filter(|it| sequences.binary_search(&it.key().stamp.sequence()).is_ok());
-        let mut wanted: Vec<_> = wanted.collect();
-        wanted.sort_unstable_by_key(|it| it.key().stamp);
-        wanted.iter().try_for_each(|it| visit(it.key().bytes(), it.key().stamp, *it.value()))
+        let entries = self.entries.read();
+        let is_wanted = |key: &MemKey| sequences.binary_search(&key.stamp.sequence()).is_ok();
+        let mut wanted: Vec<_> = entries.iter().filter(|(key, _)| is_wanted(key)).collect();
+        wanted.sort_unstable_by_key(|(key, _)| key.stamp);
+        wanted.into_iter().try_for_each(|(key, place)| visit(key.bytes(), key.stamp, *place))
     }
 
     /// Loads the value of the version with this `stamp` and `place` into `buffer`, and returns it.

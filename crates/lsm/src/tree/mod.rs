@@ -25,7 +25,7 @@ use crate::config::Config;
 use crate::health::Health;
 use crate::key::Sequence;
 use crate::memory::HostMemory;
-use crate::memtable::{Footprint, MemTable};
+use crate::memtable::{Footprint, MemTable, SpareArena};
 use crate::pointer::Pointer;
 use crate::signal::Signal;
 use crate::storage::{Directory, FileKind, FileName, Trash};
@@ -51,6 +51,7 @@ pub(crate) struct Tree {
     memtable_size: usize,
     table_context: Arc<TableContext>,
     host_memory: Option<Arc<HostMemory>>,
+    spare_arena: Arc<SpareArena>,
     health: Arc<Health>,
     signal: Arc<Signal>,
 }
@@ -67,8 +68,13 @@ impl Tree {
     ) -> Result<Self> {
         static INSTANCES: AtomicU64 = AtomicU64::new(0);
         let state = &manifest.state;
-        let active =
-            MemTable::new(config.memtable_size, Footprint::default(), host_memory.as_ref())?;
+        let spare_arena = Arc::default();
+        let active = MemTable::new(
+            config.memtable_size,
+            Footprint::default(),
+            host_memory.as_ref(),
+            &spare_arena,
+        )?;
         let view = View {
             active: Arc::new(active),
             frozen: Vec::new(),
@@ -88,6 +94,7 @@ impl Tree {
             manifest: Mutex::new(manifest),
             table_context,
             host_memory,
+            spare_arena,
             health,
             signal,
         })
@@ -164,7 +171,13 @@ impl Tree {
 
     /// Makes an empty MemTable that is large enough for the writes of `first`.
     pub(crate) fn new_memtable(&self, first: Footprint) -> Result<Arc<MemTable>> {
-        MemTable::new(self.memtable_size, first, self.host_memory.as_ref()).map(Arc::new)
+        MemTable::new(self.memtable_size, first, self.host_memory.as_ref(), &self.spare_arena)
+            .map(Arc::new)
+    }
+
+    /// Frees the memory that is kept for the next MemTable.
+    pub(crate) fn release_spare_memory(&self) {
+        self.spare_arena.release();
     }
 
     /// Adds a commit to `memtable`, which has room for it. It is not visible yet. If its large
@@ -224,12 +237,13 @@ impl Tree {
 
     /// Lets go of every table and MemTable of a closed store, whose handles may live on.
     pub(crate) fn release(&self) {
-        if let Ok(empty) = MemTable::new(0, Footprint::default(), None) {
+        if let Ok(empty) = MemTable::new(0, Footprint::default(), None, &Arc::default()) {
             let _ = self.install(Vec::new(), |view| {
                 view.active = Arc::new(empty);
                 view.frozen = Vec::new();
                 view.version = Arc::default();
             });
         }
+        self.release_spare_memory();
     }
 }
