@@ -28,6 +28,11 @@ const PRESETS: &[(&str, &[&str])] = &[
              --records 100000 --value-size 16384",
         ],
     ),
+    (
+        "cold",
+        &["--engines sealstone,rocksdb,fjall,sealstone-apart,blobdb,fjall-apart \
+           --records 3000000 --memory 1024 --workloads r100,seek50,r80w20"],
+    ),
     ("tweezer", &["--engines sealstone,sealstone-tweezer,rocksdb --workloads r100,r90w10,r80w20"]),
     (
         "memory",
@@ -84,6 +89,9 @@ pub struct Args {
     /// Where host memory is made; it must be a tmpfs to be counted apart
     #[arg(long, default_value = "/dev/shm")]
     pub host_dir: PathBuf,
+    /// The control group below which --memory makes its own; it must be writable
+    #[arg(long, value_name = "DIR")]
+    pub cgroup: Option<PathBuf>,
     /// Results go to this path plus .json, .md and .svg
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target/results"))]
     pub out: PathBuf,
@@ -117,6 +125,9 @@ pub struct Scenario {
     /// Sealstone's memory budget [default: the engine's]
     #[arg(long, value_name = "MIB")]
     pub budget: Option<u32>,
+    /// Limit each engine's memory, its page cache included; needs --cgroup
+    #[arg(long, value_name = "MIB")]
+    pub memory: Option<u32>,
     /// Host memory of sealstone-host
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     pub host_memory: u32,
@@ -166,7 +177,8 @@ impl fmt::Display for Scenario {
         }
         let compression = if self.lz4() { "LZ4" } else { "no compression" };
         write!(f, "{} records of {} bytes, {compression}", self.records, self.value_size)?;
-        self.budget.map_or(Ok(()), |budget| write!(f, ", {budget} MiB budget"))
+        self.budget.map_or(Ok(()), |budget| write!(f, ", {budget} MiB budget"))?;
+        self.memory.map_or(Ok(()), |memory| write!(f, ", {memory} MiB with the page cache"))
     }
 }
 

@@ -12,7 +12,7 @@ use workload::{Dataset, Driver, Engine, Workload, shuffled};
 use crate::args::Scenario;
 use crate::engines::{self, Kind};
 use crate::report::{Measurement, Table};
-use crate::{procfs, syscalls, transactions};
+use crate::{cgroup, procfs, syscalls, transactions};
 
 /// How much is written before the kill. It is nearly three MemTables, so that the kill finds a long
 /// log and background work under way.
@@ -25,6 +25,7 @@ pub struct Job {
     pub scenario: Scenario,
     pub store: PathBuf,
     pub host_memory: Option<PathBuf>,
+    pub cgroup: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,7 @@ pub enum Stage {
 }
 
 pub fn run(job: &Job) -> Result<()> {
+    job.cgroup.as_deref().map_or(Ok(()), cgroup::join)?;
     if job.stage == Stage::Transactions {
         return transactions::run(job);
     }
@@ -103,7 +105,7 @@ fn run_workloads(job: &Job, engine: &dyn Engine, driver: &Driver) -> Result<()> 
     for name in steps.filter(|&s| !matches!(s, "fillrandom" | "open" | "syscalls" | "recover")) {
         engine.settle()?;
         // The page cache is warmed only once, as whatever is written later passes through it.
-        if !std::mem::replace(&mut warm, true) {
+        if !std::mem::replace(&mut warm, true) && job.cgroup.is_none() {
             warm_page_cache(&job.store)?;
         }
         match name {

@@ -4,6 +4,7 @@
 //! child processes, whose side is `child`. `report` makes tables and a chart of the results.
 
 mod args;
+mod cgroup;
 mod child;
 mod engines;
 mod procfs;

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use workload::Dataset;
 
 use crate::args::{Args, Scenario};
+use crate::cgroup::Cgroup;
 use crate::child::{Job, Stage};
 use crate::engines::Kind;
 use crate::report::{Measurement, Report, Section};
@@ -21,7 +22,7 @@ type Sink<'a> = &'a mut dyn FnMut(Measurement);
 
 pub fn run(args: &Args) -> Result<Report> {
     let scenarios = args.scenarios()?;
-    scenarios.iter().try_for_each(check)?;
+    scenarios.iter().try_for_each(|scenario| check(args, scenario))?;
     let mut report = Report::new();
     report.save(&args.out)?;
     for scenario in scenarios {
@@ -49,7 +50,8 @@ pub fn run(args: &Args) -> Result<Report> {
 }
 
 /// Checks a scenario beforehand, for mistakes that would otherwise show only after a long load.
-fn check(scenario: &Scenario) -> Result<()> {
+fn check(args: &Args, scenario: &Scenario) -> Result<()> {
+    limit_memory(args, scenario)?;
     Dataset::new(scenario.records, scenario.value_size)?;
     if scenario.includes("syscalls") {
         Command::new("strace").arg("-V").output().context("counting system calls needs strace")?;
@@ -57,15 +59,22 @@ fn check(scenario: &Scenario) -> Result<()> {
     Ok(())
 }
 
+fn limit_memory(args: &Args, scenario: &Scenario) -> Result<Option<Cgroup>> {
+    let Some(mib) = scenario.memory else { return Ok(None) };
+    Cgroup::create(args.cgroup.as_ref().context("--memory needs --cgroup")?, mib).map(Some)
+}
+
 fn run_engine(args: &Args, scenario: &Scenario, engine: Kind, sink: Sink) -> Result<()> {
     let dir = scratch(&args.dir)?;
     let host_dir = (engine == Kind::SealstoneHost).then(|| scratch(&args.host_dir)).transpose()?;
+    let cgroup = limit_memory(args, scenario)?;
     let job = |stage| Job {
         stage,
         engine,
         scenario: scenario.clone(),
         store: dir.path().join("store"),
         host_memory: host_dir.as_ref().map(|dir| dir.path().join("memory")),
+        cgroup: cgroup.as_ref().map(|cgroup| cgroup.path().to_owned()),
     };
     let this = env::current_exe()?;
 

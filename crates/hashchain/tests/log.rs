@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use authcrypto::Secret;
-use hashchain::{AppendFile, End, Error, HEADER_LEN, Reader, Writer, write_closed};
+use hashchain::{AppendFile, Attachments, End, Error, HEADER_LEN, Reader, Writer, write_closed};
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
@@ -147,4 +147,66 @@ fn a_log_that_is_given_up_is_synced_and_takes_no_more() {
     // Nothing is left to sync, or this would fail.
     file.failing.store(true, Ordering::Relaxed);
     writer.give_up().unwrap();
+}
+
+/// Writes two records with two attachments each, and syncs between them if `syncs`. Returns the
+/// file, the attachments' offsets, and where the first record ends.
+fn write_attached(syncs: bool) -> (Vec<u8>, Vec<u64>, usize) {
+    let file = File::default();
+    let mut writer = Writer::with_attachments(Box::new(file.clone()), &key(), "log").unwrap();
+    let mut offsets = Vec::new();
+    let mut ends = Vec::new();
+    for record in 0..2 {
+        offsets.push(writer.attach(&[&[record], b"short"]).unwrap());
+        offsets.push(writer.attach(&[&[record; 30]]).unwrap());
+        writer.append(&[record]).unwrap();
+        ends.push(writer.end().len as usize);
+        if syncs {
+            writer.sync().unwrap();
+        }
+    }
+    (file.bytes.lock().clone(), offsets, ends[0])
+}
+
+#[test]
+fn an_attachment_is_read_with_its_record_or_alone() {
+    let (bytes, offsets, _) = write_attached(false);
+    let alone = Attachments::new(&bytes[..HEADER_LEN], &key(), "log").unwrap();
+    let sealed =
+        |offset: u64, len| bytes[offset as usize..][..Attachments::sealed_len(len)].to_vec();
+    let mut reader = Reader::open(&*bytes, &key(), "log", None).unwrap();
+    for (record, offsets) in (0..).zip(offsets.chunks(2)) {
+        assert_eq!(reader.next_record().unwrap(), Some(&[record][..]));
+        let expected = [[&[record][..], b"short"].concat(), vec![record; 30]];
+        let expected = offsets.iter().copied().zip(expected.iter().map(Vec::as_slice));
+        assert!(reader.attachments().eq(expected.clone()));
+        for (offset, attachment) in expected {
+            let len = attachment.len();
+            assert_eq!(alone.open(offset, &mut sealed(offset, len)), Some(attachment));
+            assert_eq!(alone.open(offset + 1, &mut sealed(offset, len)), None);
+        }
+    }
+    let record = offsets[1] + Attachments::sealed_len(30) as u64;
+    assert_eq!(alone.open(record, &mut sealed(record, 1)), None);
+}
+
+#[test]
+fn damage_to_an_attachment_is_damage_to_its_record() {
+    let (unsynced, _, first_end) = write_attached(false);
+    let (synced, ..) = write_attached(true);
+    for at in HEADER_LEN..synced.len() {
+        let whole = usize::from(at >= first_end);
+        assert_eq!(read(&synced[..at], None).unwrap().len(), whole);
+        assert_eq!(read(&flipped(&unsynced, at), None).unwrap().len(), whole);
+        match read(&flipped(&synced, at), None) {
+            Ok(records) => assert!(at >= first_end && records.len() == 1),
+            Err(error) => assert!(at < first_end && matches!(error, Error::Tampered { .. })),
+        }
+    }
+}
+
+#[test]
+fn a_log_whose_header_does_not_say_so_takes_no_attachment() {
+    let mut writer = Writer::create(Box::new(File::default()), &key(), "log").unwrap();
+    assert!(matches!(writer.attach(&[b"value"]), Err(Error::TooLong)));
 }

@@ -73,3 +73,27 @@ fn verify_logs(log: &CommitLog, tree: &Tree, verified: &mut Verified) -> Result<
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::values::ValueFileMeta;
+    use crate::version::Change;
+    use crate::{Db, ErrorKind, Options, RootKey};
+
+    /// Only a bug can make the count wrong, so no edit of a file reaches these checks.
+    #[test]
+    fn a_wrong_count_of_live_values_is_found_before_a_value_is_lost() {
+        let calls: [fn(&Db) -> crate::Result<()>; 2] = [|db| db.verify().map(drop), Db::compact];
+        for (call, error) in calls.into_iter().flat_map(|call| [(call, -1), (call, 1)]) {
+            let dir = tempfile::tempdir().unwrap();
+            let options = Options::default().memory_budget(8 << 20).separate_values(1);
+            let db = Db::create(dir.path(), &RootKey::from_bytes([7; 32]), options).unwrap();
+            db.put("key", [7; 1000]).and_then(|_| db.flush()).unwrap();
+            let tree = db.engine().tree();
+            let meta = tree.version().values.files.first().unwrap().meta.clone();
+            let wrong = ValueFileMeta { live: meta.live.saturating_add_signed(error), ..meta };
+            tree.install(vec![Change::PlaceValues(wrong)], |_| {}).unwrap();
+            assert_eq!(call(&db).unwrap_err().kind(), ErrorKind::Tampered);
+        }
+    }
+}

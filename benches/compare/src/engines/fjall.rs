@@ -5,7 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use fjall::config::{BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry};
-use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
+use fjall::{
+    CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
+};
 use workload::{Engine, Result};
 
 use super::{APART_FROM, CACHE_BYTES, FILTER_BITS_PER_KEY, MEMTABLE_BYTES, peer_error};

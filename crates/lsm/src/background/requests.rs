@@ -55,6 +55,8 @@ impl Scheduler {
     ) -> Result<()> {
         let sweep = self.compactor.begin_full_sweep(rewrites_all);
         self.flush()?;
+        // This flush is no sign that writers need a core.
+        self.hints.end_write_burst();
         // As an estimate, each table is read once, and those above the bottom level twice.
         let estimate =
             |run: &Arc<Run>| bytes(&run.tables) * if run.level == BOTTOM { 1 } else { 2 };

@@ -9,6 +9,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::job::REPORT_BYTES;
 use super::new_files::NewFiles;
 use crate::Result;
 use crate::health::Health;
@@ -24,9 +25,6 @@ const TINY_FILES: usize = 8;
 /// A neighbour with little garbage is taken along only if it is at most this many times as large
 /// as the rest, so that no value is copied often.
 const JOIN_RATIO: u64 = 2;
-/// Each time it has read this many bytes, a collection reports its progress and checks that the
-/// store can still write.
-const REPORT_BYTES: u64 = 4 << 20;
 
 /// Some neighbouring value files of one version, which are to become one.
 pub(super) struct Collection {

@@ -15,11 +15,11 @@ use crate::Result;
 use crate::config::Config;
 use crate::health::Health;
 use crate::key::{KeyRange, Sequence};
-use crate::space::DiskSpace;
+use crate::space::{DiskSpace, Limits};
 use crate::storage::{FileKind, FileName};
 use crate::table::Table;
 use crate::tree::{
-    BYTES_PER_DEAD_ENTRY, CompactionHints, DeadRange, READS_PER_CHECK, Snapshots, Tree,
+    BYTES_PER_DEAD_ENTRY, CompactionHints, DeadRange, Pace, READS_PER_CHECK, Snapshots, Tree,
 };
 use crate::version::{Change, Version, bytes};
 use crate::wal::CommitLog;
@@ -167,13 +167,14 @@ impl Compactor {
             return Ok(Some(plan));
         }
         let version = self.tree.version();
-        let in_write_burst = self.hints.in_write_burst();
-        if let Some(plan) = self.planner(&version).due(in_write_burst)? {
+        let pace = self.hints.pace();
+        if let Some(plan) = self.planner(&version).due(pace)? {
             return Ok(Some(plan));
         }
         let reads = self.hints.multi_run_reads();
         if reads >= READS_PER_CHECK
-            && !(in_write_burst || self.config.is_remote)
+            && pace == Pace::Quiet
+            && !self.config.is_remote
             && let Some(plan) = self.planner(&version).for_readers(reads)?
         {
             return Ok(Some(plan));
@@ -256,6 +257,16 @@ impl Compactor {
         Planner::new(version, self.space.limits(version.bytes), &self.config)
     }
 
+    /// How many threads a merge may use. While writers are busy and need not be slowed, one core is
+    /// left to them.
+    fn merge_threads(&self, version: &Version, limits: Limits) -> usize {
+        if limits.is_out_of_space {
+            return 1;
+        }
+        let spares_a_core = self.hints.in_write_burst() && !version.slows_writers();
+        self.config.cores.saturating_sub(spares_a_core.into()).clamp(1, self.config.merge_threads)
+    }
+
     /// Carries out `plan`, and installs its result. The caller holds the compaction lock.
     fn run(&self, plan: Plan, report: &mut dyn FnMut(u64)) -> Result<()> {
         // A compaction that waited for the lock may find the store closed.
@@ -274,9 +285,17 @@ impl Compactor {
                 tables.iter().map(|it| Change::PlaceTable(level, Arc::clone(&it.meta))).collect()
             }
             Plan::Merge(plan) => {
-                let Self { space, snapshots, tree, health, .. } = self;
-                let job = MergeJob { plan: &plan, space, snapshots, tree, health };
-                let (mut changes, bytes_written) = job.run(report)?;
+                let version = self.tree.version();
+                let job = MergeJob {
+                    plan: &plan,
+                    snapshots: self.snapshots.list(),
+                    limits: self.space.limits(version.bytes),
+                    version: &version,
+                    tree: &self.tree,
+                    health: &self.health,
+                };
+                let parts = self.merge_threads(&version, job.limits);
+                let (mut changes, bytes_written) = job.run(parts, !self.config.manual, report)?;
                 self.bytes_written.fetch_add(bytes_written, Relaxed);
                 tracing::debug!(
                     level = plan.target,

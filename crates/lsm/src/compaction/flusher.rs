@@ -73,10 +73,11 @@ impl Flusher {
         })?;
         let mut created = NewFiles::new(&self.tree);
         let (values, value_bytes) = apart.finish(&mut created)?;
-        let (mut changes, table_bytes) = output.finish(0)?;
+        let written = output.finish()?;
+        let bytes = written.bytes() + value_bytes;
         created.keep();
+        let mut changes = written.keep_at(0);
         let tables = changes.len();
-        let bytes = table_bytes + value_bytes;
         self.bytes_written.fetch_add(bytes, Relaxed);
         if let Some(values) = values {
             let version = self.tree.version();

@@ -1,28 +1,30 @@
 //! One merge: reading its inputs, and writing what is kept as new tables.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::lower_runs::LowerRuns;
-use super::output::Output;
+use super::output::{Output, Written};
 use super::partitioner::{Partitioner, preferred_cuts};
 use super::plan::Rewrite;
 use super::retention::Retention;
+use super::split;
 use crate::Result;
 use crate::cursor::Cursor;
 use crate::health::Health;
-use crate::key::{Direction, KeyRange};
+use crate::key::{Direction, KeyRange, Sequence};
 use crate::merge::Merge;
 use crate::pointer::Value;
-use crate::range_delete::RangeDeletes;
-use crate::space::DiskSpace;
+use crate::range_delete::{RangeDelete, RangeDeletes};
+use crate::space::Limits;
 use crate::table::{Purpose, ReadAhead, RunCursor, Table};
-use crate::tree::{Snapshots, Tree};
+use crate::tree::Tree;
 use crate::values::Tally;
 use crate::version::{Change, Version, bytes, hull};
 
 /// Each time it has read this many bytes, a merge reports its progress and checks that the store
 /// can still write.
-const REPORT_BYTES: u64 = 4 << 20;
+pub(super) const REPORT_BYTES: u64 = 4 << 20;
 
 /// Returns the changes that remove `tables` and count their pointers as gone. A table without
 /// pointers is not read.
@@ -42,37 +44,74 @@ pub(super) fn drop_tables(tables: &[Arc<Table>], version: &Version) -> Result<Ve
 /// A planned merge, and what it needs to run. It takes no lock and installs nothing.
 pub(super) struct MergeJob<'a> {
     pub(super) plan: &'a Rewrite,
-    pub(super) space: &'a DiskSpace,
-    pub(super) snapshots: &'a Snapshots,
+    /// The store's files, which no other merge or collection changes meanwhile.
+    pub(super) version: &'a Version,
+    pub(super) snapshots: Vec<Sequence>,
+    pub(super) limits: Limits,
     pub(super) tree: &'a Tree,
     pub(super) health: &'a Health,
 }
 
-impl MergeJob<'_> {
+impl<'a> MergeJob<'a> {
+    /// Merges in up to `most_parts` parts, each on a thread of its own if the store `has_threads`.
     /// Returns the changes that add the new tables and count the pointers that are gone, and the
     /// size of those tables. `report` is told of the bytes that are read.
-    pub(super) fn run(&self, report: &mut dyn FnMut(u64)) -> Result<(Vec<Change>, u64)> {
-        let _charge =
-            self.tree.table_context().memory.charge(self.plan.inputs.len() * RunCursor::MEMORY);
-        let mut merge = Merge::new(Direction::Forward);
-        let all = Arc::new(KeyRange::all());
-        for run in &self.plan.inputs {
-            let run = Arc::clone(run);
-            merge.add(RunCursor::new(
-                run,
-                Arc::clone(&all),
-                Direction::Forward,
-                Purpose::FullRead,
-            )?);
+    pub(super) fn run(
+        &self,
+        most_parts: usize,
+        has_threads: bool,
+        report: &mut dyn FnMut(u64),
+    ) -> Result<(Vec<Change>, u64)> {
+        let ranges = split::ranges(self.plan, self.limits, most_parts)?;
+        let count = ranges.len() as u64;
+        let elsewhere = AtomicU64::new(0);
+        let parts = split::side_by_side(
+            &ranges,
+            has_threads,
+            |range| self.part(range, count, &mut |read| _ = elsewhere.fetch_add(read, Relaxed)),
+            |range| self.part(range, count, &mut |read| report(read + elsewhere.swap(0, Relaxed))),
+        );
+        report(elsewhere.into_inner());
+
+        // If one part has failed, the tables of the others are removed as they are dropped.
+        let mut all_gone = Tally::new(&self.version.values);
+        let mut outputs = Vec::new();
+        for part in parts {
+            let (written, gone) = part?;
+            all_gone.add_all(gone)?;
+            outputs.push(written);
         }
-        let mut output = Output::new(self.tree, self.retention()?, self.partitioner())?;
+        let bytes = outputs.iter().map(Written::bytes).sum();
+        let tables = outputs.into_iter().flat_map(|written| written.keep_at(self.plan.target));
+        let gone = all_gone.sums().map(|(first, weight)| Change::DropPointers(first, weight));
+        Ok((tables.chain(gone).collect(), bytes))
+    }
+
+    /// Merges the keys of `range`, which is one of `count` parts.
+    fn part(
+        &self,
+        range: &KeyRange,
+        count: u64,
+        report: &mut dyn FnMut(u64),
+    ) -> Result<(Written<'a>, Tally<'a>)> {
         let context = self.tree.table_context();
-        let version = self.tree.version();
-        let limits = self.space.limits(version.bytes);
+        let _charge =
+            context.memory.charge(self.plan.inputs.len() * RunCursor::MEMORY + ReadAhead::MEMORY);
+        let mut merge = Merge::new(Direction::Forward);
+        let range = &Arc::new(range.clone());
+        for run in &self.plan.inputs {
+            let (run, range) = (Arc::clone(run), Arc::clone(range));
+            merge.add(RunCursor::new(run, range, Direction::Forward, Purpose::FullRead)?);
+        }
+        let mut output = Output::new(self.tree, self.retention(range)?, self.partitioner(count))?;
         // A table may point to far more than one merge should write. The rest waits for the next.
-        let mut room_for_values = if limits.brings_values_back(context) { limits.merge } else { 0 };
+        let mut room_for_values = match self.limits.brings_values_back(context) {
+            true => self.limits.merge.div_ceil(count),
+            false => 0,
+        };
+        let values = &self.version.values;
         let mut ahead = ReadAhead::default();
-        let mut gone = Tally::new(&version.values);
+        let mut gone = Tally::new(values);
         let mut key = Vec::new();
         let mut unreported = 0;
         while let Some((head, stamp)) = merge.head() {
@@ -82,8 +121,7 @@ impl MergeJob<'_> {
             match value {
                 Value::Apart(pointer) if !is_kept => gone.add(&key, stamp.sequence(), pointer)?,
                 Value::Apart(pointer) if room_for_values > 0 => {
-                    let value =
-                        version.values.get(&key, stamp.sequence(), pointer, Some(&mut ahead))?;
+                    let value = values.get(&key, stamp.sequence(), pointer, Some(&mut ahead))?;
                     output.add(&key, stamp, Value::Inline(&value))?;
                     gone.add(&key, stamp.sequence(), pointer)?;
                     room_for_values = room_for_values.saturating_sub(pointer.weight(&key));
@@ -101,26 +139,34 @@ impl MergeJob<'_> {
             merge.advance()?;
         }
         report(unreported);
-        let (mut changes, bytes) = output.finish(self.plan.target)?;
-        changes.extend(gone.sums().map(|(first, weight)| Change::DropPointers(first, weight)));
-        Ok((changes, bytes))
+        Ok((output.finish()?, gone))
     }
 
-    fn retention(&self) -> Result<Retention> {
+    /// Makes the rule for what is kept of `range`, with the inputs' range deletes cut down to that.
+    fn retention(&self, range: &KeyRange) -> Result<Retention> {
+        let within = |delete: &Arc<RangeDelete>| {
+            if range.covers(&delete.range) {
+                return Arc::clone(delete);
+            }
+            let KeyRange { start, end } = &delete.range;
+            let range = KeyRange::new(start.max(&range.start), end.min(&range.end));
+            Arc::new(RangeDelete { range, sequence: delete.sequence })
+        };
         let mut deletes = Vec::new();
-        for table in self.plan.tables() {
-            table.with_range_deletes(|own| deletes.extend(own.iter().cloned()))?;
+        for table in self.plan.tables().filter(|table| table.meta.range.overlaps(range)) {
+            table.with_range_deletes(|own| {
+                deletes.extend(own.iter().filter(|it| it.range.overlaps(range)).map(within));
+            })?;
         }
         let below = LowerRuns::new(self.plan.below.clone(), self.tree.directory().is_remote);
-        Ok(Retention::new(self.snapshots.list(), below, RangeDeletes::new(deletes.into_iter())))
+        Ok(Retention::new(self.snapshots.clone(), below, RangeDeletes::new(deletes.into_iter())))
     }
 
-    /// Makes a partitioner that cuts each new table so that it fits one merge with what it overlaps
-    /// in the next level.
-    fn partitioner(&self) -> Partitioner {
-        let plan = self.plan;
-        let mut limits = self.space.limits(self.tree.view().version.bytes);
-        let size = bytes(plan.tables());
+    /// Makes a partitioner for one of `count` parts. It cuts each new table so that it fits one
+    /// merge with what it overlaps in the next level.
+    fn partitioner(&self, count: u64) -> Partitioner {
+        let Self { plan, mut limits, .. } = *self;
+        let size = bytes(plan.tables()) / count;
         let range = hull(plan.tables());
         let lower = plan.below.iter().map(|run| run.tables_in(&range)).find(|it| !it.is_empty());
         let parts = lower.into_iter().flatten().map(|it| (&*it.meta.range.end, it.weight()));

@@ -24,6 +24,7 @@ mod plan;
 mod planner;
 mod retention;
 mod shape;
+mod split;
 mod stacks;
 mod sweep;
 

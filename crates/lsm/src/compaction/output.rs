@@ -36,7 +36,6 @@ pub(super) struct Output<'a> {
     delete_bytes: usize,
     builder: Option<TableBuilder>,
     tables: Vec<TableMeta>,
-    /// These files are removed again unless `finish` succeeds.
     created: NewFiles<'a>,
     _charge: Charge,
 }
@@ -84,16 +83,13 @@ impl<'a> Output<'a> {
         self.builder()?.add(key, stamp, value)
     }
 
-    /// Returns the changes that put the tables into `level`, and the size of those tables.
-    pub(super) fn finish(mut self, level: usize) -> Result<(Vec<Change>, u64)> {
+    /// Writes and syncs the rest.
+    pub(super) fn finish(mut self) -> Result<Written<'a>> {
         let end = KeyRange::all().end;
         self.add_deletes_up_to(&end)?;
         self.move_to(&end)?;
         self.cut(&end)?;
-        self.created.keep();
-        let bytes = self.tables.iter().map(|meta| meta.size).sum();
-        let changes = self.tables.drain(..).map(|meta| Change::PlaceTable(level, Arc::new(meta)));
-        Ok((changes.collect(), bytes))
+        Ok(Written { tables: self.tables, created: self.created })
     }
 
     fn add_deletes_up_to(&mut self, key: &[u8]) -> Result<()> {
@@ -152,5 +148,23 @@ impl<'a> Output<'a> {
             Some(builder) => Ok(builder),
             none => Ok(none.insert(self.created.table()?)),
         }
+    }
+}
+
+/// Finished tables, which are removed again unless they are kept.
+pub(super) struct Written<'a> {
+    tables: Vec<TableMeta>,
+    created: NewFiles<'a>,
+}
+
+impl Written<'_> {
+    pub(super) fn bytes(&self) -> u64 {
+        self.tables.iter().map(|meta| meta.size).sum()
+    }
+
+    /// Returns the changes that put the tables into `level`.
+    pub(super) fn keep_at(mut self, level: usize) -> Vec<Change> {
+        self.created.keep();
+        self.tables.into_iter().map(|meta| Change::PlaceTable(level, Arc::new(meta))).collect()
     }
 }

@@ -12,6 +12,9 @@ use crate::values::Separation;
 use crate::{Error, Heartbeat, Result, Suite};
 
 const MIB: usize = 1 << 20;
+/// Each thread of a merge needs a few MiB, so it takes this much budget to afford one more.
+const BUDGET_PER_MERGE_THREAD: usize = 32 * MIB;
+const MAX_MERGE_THREADS: usize = 4;
 
 /// What an open is to do about the store's witnesses.
 #[derive(Debug, Default, Clone)]
@@ -250,6 +253,17 @@ impl Options {
             table_size: within("table size", self.table_size, 64 * MIB, 1..=4096 * MIB)? as u64,
             block_size: within("block size", self.block_size, 4096, 1..=64 << 10)?,
             max_open_files: within("number of open files", self.max_open_files, 512, 1..=1 << 24)?,
+            // A simulated run must not depend on the machine.
+            cores: if self.manual {
+                2
+            } else {
+                std::thread::available_parallelism().map_or(1, usize::from)
+            },
+            merge_threads: if self.manual {
+                2
+            } else {
+                (budget / BUDGET_PER_MERGE_THREAD).clamp(1, MAX_MERGE_THREADS)
+            },
         })
     }
 }
@@ -293,4 +307,7 @@ pub(crate) struct Config {
     pub(crate) table_size: u64,
     pub(crate) block_size: usize,
     pub(crate) max_open_files: usize,
+    pub(crate) cores: usize,
+    /// The most threads that one merge uses.
+    pub(crate) merge_threads: usize,
 }

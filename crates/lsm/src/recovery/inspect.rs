@@ -29,6 +29,7 @@ pub(super) fn inspect(
 ) -> Result<Found> {
     let mut files = directory.list()?.files;
     let mut readings = 1;
+    let mut with_this_listing = 1;
     let may_change = key.witnesses().is_some() || directory.is_remote;
     loop {
         let error = match inspect_listed(directory, key, published, &files) {
@@ -38,7 +39,8 @@ pub(super) fn inspect(
         // Where no lock keeps it out, another instance may be changing the files. So an error
         // counts only if it recurs while the listing stays the same.
         let earlier = std::mem::replace(&mut files, directory.list()?.files);
-        if (readings > 1 && earlier == files) || error.kind() == ErrorKind::Io {
+        with_this_listing = if earlier == files { with_this_listing + 1 } else { 1 };
+        if with_this_listing > 2 || error.kind() == ErrorKind::Io {
             return Err(error);
         }
         readings += 1;

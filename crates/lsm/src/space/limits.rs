@@ -36,7 +36,7 @@ pub(crate) struct Limits {
     pub(crate) tiny_table: u64,
     /// The most that a collection of several value files writes.
     pub(crate) value_table: u64,
-    pub(crate) is_short_of_space: bool,
+    pub(crate) is_out_of_space: bool,
     pub(crate) is_remote: bool,
 }
 
@@ -80,15 +80,15 @@ impl Limits {
             delete_memory: config.pool_size as u64 / 3,
             tiny_table: factor * config.table_size.min(config.memtable_size as u64) / 128,
             value_table: value_table(config),
-            is_short_of_space,
+            is_out_of_space: false,
             is_remote: config.is_remote,
         }
     }
 
-    /// Whether merges put values in the place of pointers. A store that is short of space leaves
+    /// Whether merges put values in the place of pointers. A store that is out of space leaves
     /// them, as their files would stay until the last pointer into each had gone.
     pub(crate) fn brings_values_back(&self, context: &TableContext) -> bool {
-        !context.keeps_pointers && !self.is_short_of_space
+        !context.keeps_pointers && !self.is_out_of_space
     }
 
     pub(crate) fn allow(&self, load: Load) -> bool {

@@ -84,8 +84,9 @@ impl DiskSpace {
     /// The limits on tables and merges, for a store whose tables take `bytes`. They are lower if
     /// a merge has lately failed for space, because merges must then fit the reserve.
     pub(crate) fn limits(&self, bytes: u64) -> Limits {
-        let is_short = self.small_merges.load(Relaxed) > 0 || self.health.is_out_of_space();
-        Limits::new(&self.config, bytes, is_short)
+        let is_out_of_space = self.health.is_out_of_space();
+        let is_short = self.small_merges.load(Relaxed) > 0 || is_out_of_space;
+        Limits { is_out_of_space, ..Limits::new(&self.config, bytes, is_short) }
     }
 
     /// Makes the reserve cover a write of `incoming` bytes to a store that is not out of space.

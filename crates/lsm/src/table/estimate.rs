@@ -1,6 +1,6 @@
 //! What compaction asks of a table before it decides to rewrite anything.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::index::Partition;
 use super::{Purpose, Run, RunCursor, Table};
@@ -8,7 +8,47 @@ use crate::Result;
 use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange};
 
+/// What compaction has found out about a table by sampling, and need not find out again.
+#[derive(Default)]
+pub(super) struct Estimates {
+    overwritten: OnceLock<u64>,
+    has_new_keys: OnceLock<bool>,
+}
+
+fn remembered<T: Copy>(known: &OnceLock<T>, estimate: impl FnOnce() -> Result<T>) -> Result<T> {
+    known.get().copied().map_or_else(|| estimate().inspect(|&it| _ = known.set(it)), Ok)
+}
+
 impl Table {
+    /// The weight of the older pointers that this table overwrites. Only the first call has to
+    /// `estimate` it.
+    pub(crate) fn overwritten(&self, estimate: impl FnOnce() -> Result<u64>) -> Result<u64> {
+        remembered(&self.estimates.overwritten, estimate)
+    }
+
+    /// Whether few of its keys have older versions. Only the first call has to `estimate` it.
+    pub(crate) fn has_new_keys(&self, estimate: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        remembered(&self.estimates.has_new_keys, estimate)
+    }
+
+    /// A key before which about this `share` of the table's blocks lie.
+    pub(crate) fn key_near(&self, share: f64) -> Result<Vec<u8>> {
+        self.with_summary(|summary| {
+            let partitions = &summary.index.fences;
+            let place = share * partitions.len() as f64;
+            let number = place as usize;
+            if number >= partitions.len() {
+                return Ok(self.meta.range.start.clone());
+            }
+            let range = partitions.range_of(number, &self.meta.range);
+            let load = || Partition::load(self, summary, number);
+            summary.partitions.with(number, &self.shared.memory, load, |partition| {
+                let blocks = &partition.index.fences;
+                Ok(blocks.range_of((place.fract() * blocks.len() as f64) as usize, &range).start)
+            })
+        })
+    }
+
     /// Whether one of the table's keys or range deletes lies in `range`.
     pub(crate) fn touches(self: &Arc<Self>, range: &KeyRange) -> Result<bool> {
         Ok(range.overlaps(&self.meta.range)

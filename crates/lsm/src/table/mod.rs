@@ -29,12 +29,13 @@ mod sealed_block;
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub(crate) use self::block::MAX_WHOLE_READ;
 use self::block::{BlockLocation, BlockReader};
 pub(crate) use self::builder::{Layout, TableBuilder};
 pub(crate) use self::cursor::{Purpose, RunCursor};
+use self::estimate::Estimates;
 pub(crate) use self::fences::Fences;
 pub(crate) use self::file::{SealedFile, TableContext, TableFile};
 use self::index::{Partition, Summary};
@@ -53,28 +54,19 @@ use crate::range_delete::RangeDeletes;
 pub(crate) struct Table {
     file: TableFile,
     summary: Slots<Summary>,
-    overwritten: OnceLock<u64>,
+    estimates: Estimates,
 }
 
 impl Table {
     pub(crate) fn new(meta: Arc<TableMeta>, shared: &Arc<TableContext>) -> Arc<Self> {
         let file = TableFile::new(meta, shared);
-        Arc::new(Self { file, summary: Slots::new(1), overwritten: OnceLock::new() })
+        Arc::new(Self { file, summary: Slots::new(1), estimates: Estimates::default() })
     }
 
     /// The size that compaction reckons with: how much a merge writes for this table.
     #[inline]
     pub(crate) fn weight(&self) -> u64 {
         self.meta.size + if self.shared.keeps_pointers { 0 } else { self.meta.pointed }
-    }
-
-    /// The weight of the older pointers that this table overwrites. Only the first call has to
-    /// `estimate` it.
-    pub(crate) fn overwritten(&self, estimate: impl FnOnce() -> Result<u64>) -> Result<u64> {
-        match self.overwritten.get() {
-            Some(&known) => Ok(known),
-            None => estimate().inspect(|&weight| _ = self.overwritten.set(weight)),
-        }
     }
 
     /// The newest version of the key that the lookup may see.

@@ -18,12 +18,26 @@ use crate::version::Version;
 pub(crate) const READS_PER_CHECK: u64 = 1 << 15;
 /// Compaction rewrites about this many bytes while a scan passes one dead entry.
 pub(crate) const BYTES_PER_DEAD_ENTRY: u64 = 100;
+/// With fewer reads than this between two flushes, a burst of writes counts as unread.
+const FEW_READS: u64 = 1 << 10;
 /// Only this many separate ranges with dead entries are remembered.
 const MAX_DEAD_RANGES: usize = 8;
+
+/// How the store is being written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    Quiet,
+    /// Flushes follow each other closely.
+    Burst,
+    /// Flushes follow each other closely, and hardly anyone reads meanwhile.
+    UnreadBurst,
+}
 
 pub(crate) struct CompactionHints {
     /// Each flush sets this, and it is cleared once the store has been quiet for a while.
     in_write_burst: AtomicBool,
+    /// Whether there were many reads between the last two flushes.
+    was_read: AtomicBool,
     /// The reads that have had several runs to search since the last flush.
     multi_run_reads: Counter,
     /// The ranges with the most dead entries come first.
@@ -48,6 +62,7 @@ impl CompactionHints {
     pub(crate) fn new(signal: Arc<Signal>) -> Self {
         Self {
             in_write_burst: AtomicBool::new(false),
+            was_read: AtomicBool::new(false),
             multi_run_reads: Counter::default(),
             dead_ranges: Mutex::default(),
             flush_up_to: AtomicU64::new(0),
@@ -58,11 +73,20 @@ impl CompactionHints {
 
     pub(crate) fn note_flush(&self) {
         self.in_write_burst.store(true, Relaxed);
+        self.was_read.store(self.multi_run_reads() >= FEW_READS, Relaxed);
         self.multi_run_reads.reset();
     }
 
     pub(crate) fn in_write_burst(&self) -> bool {
         self.in_write_burst.load(Relaxed)
+    }
+
+    pub(crate) fn pace(&self) -> Pace {
+        match (self.in_write_burst(), self.was_read.load(Relaxed)) {
+            (false, _) => Pace::Quiet,
+            (true, true) => Pace::Burst,
+            (true, false) => Pace::UnreadBurst,
+        }
     }
 
     pub(crate) fn end_write_burst(&self) {

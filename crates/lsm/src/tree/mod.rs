@@ -16,7 +16,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
-pub(crate) use self::hints::{BYTES_PER_DEAD_ENTRY, CompactionHints, DeadRange, READS_PER_CHECK};
+pub(crate) use self::hints::{
+    BYTES_PER_DEAD_ENTRY, CompactionHints, DeadRange, Pace, READS_PER_CHECK,
+};
 pub(crate) use self::rewrite::KeyChange;
 pub(crate) use self::snapshots::Snapshots;
 pub(crate) use self::view::View;

@@ -97,3 +97,19 @@ pub(crate) fn read_commits(
 }
 
 pub(super) const MISMATCH: &str = "a value does not match its key";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An attachment's tag holds whatever key it is read for, so only its HMAC can object.
+    #[test]
+    fn a_value_with_an_hmac_is_refused_for_another_key() {
+        let record_key = MacKey::new(&Secret::from_bytes([1; 32]));
+        let attachment =
+            [&b"value"[..], &[RAW], &record_key.sign(&[LABEL, b"key", b"value"])].concat();
+        let read = |key: &[u8]| decode(&attachment, Some(&record_key), key);
+        assert_eq!(read(b"key").as_deref(), Some(&b"value"[..]));
+        assert_eq!(read(b"other"), None);
+    }
+}

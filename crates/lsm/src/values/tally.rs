@@ -21,9 +21,18 @@ impl<'a> Tally<'a> {
     /// Counts one entry's pointer. It fails if that makes more than the file has live, because a
     /// count that is too low would have the file removed while tables point into it.
     pub(crate) fn add(&mut self, key: &[u8], sequence: Sequence, pointer: Pointer) -> Result<()> {
+        self.add_weight(sequence, pointer.weight(key))
+    }
+
+    /// Counts what `other` has counted, and fails as [`add`](Self::add) does.
+    pub(crate) fn add_all(&mut self, other: Self) -> Result<()> {
+        other.sums().try_for_each(|(first, weight)| self.add_weight(first, weight))
+    }
+
+    fn add_weight(&mut self, sequence: Sequence, more: u64) -> Result<()> {
         let file = &self.files.file_of(sequence)?.meta;
         let weight = self.weights.entry(file.first).or_default();
-        *weight += pointer.weight(key);
+        *weight += more;
         if *weight > file.live { Err(miscounted()) } else { Ok(()) }
     }
 

@@ -12,10 +12,8 @@ use crate::memtable::Footprint;
 use crate::tree::{CompactionHints, Tree};
 use crate::wal::Wal;
 
-/// Above this many sub-levels in level 0, writers are slowed, more with each further one.
-const SLOW_AT: usize = 20;
 /// Garbage slows writers at most as much as this many excess sub-levels do.
-const MAX_EXCESS: usize = 16;
+const MAX_EXCESS: usize = 14;
 /// On remote storage each sync is an object, which recovery must fetch. So a log ends after this
 /// many.
 const MAX_REMOTE_SYNCS: u64 = 1024;
@@ -48,7 +46,7 @@ impl WriteController {
     /// Returns once the active MemTable has room for `footprint`.
     pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
         let view = self.tree.view();
-        let excess = view.version.level_zero_backlog().saturating_sub(SLOW_AT);
+        let excess = view.version.excess_backlog();
         let excess = excess.max(self.collection_excess());
         let has_room = view.active.has_room(footprint);
         drop(view);

@@ -39,6 +39,7 @@ impl Replica {
             .memtable_size(64 << 10)
             .table_size(32 << 10)
             .block_size(500)
+            .separate_values(64)
             .suite(Suite::Tweezer)
             .compression(Compression::Lz4);
         let follower = Self::create(seed, options);

@@ -52,17 +52,24 @@ fn hide(seed: u64, change: fn(&Db) -> lsm::Result<lsm::Position>, expected: Opti
     let (mut machine, db) = Machine::with_store(seed);
     db.put(&KEYS[1], "old").unwrap();
     db.flush().unwrap();
+    let before = names(&machine.disk.files(), ".sst");
     change(&db).unwrap();
     db.close().unwrap();
     let files = machine.disk.files();
-    let [older, newer] = names(&files, ".sst").try_into().unwrap();
 
-    let mut attempts = vec![with(&files, &newer, |bytes| bytes.clone_from(&files[&older]))];
-    attempts.push(files.clone().into_iter().filter(|(name, _)| *name != newer).collect());
-    for at in 0..files[&newer].len() {
-        // Under a counter-mode cipher this changes a key's last bit, and keeps the keys' order.
-        attempts.push(with(&files, &newer, |bytes| bytes[at] ^= 1));
+    let mut attempts = Vec::new();
+    // Where values are apart, each flush writes a value table too.
+    for newer in names(&files, ".sst").iter().filter(|name| !before.contains(name)) {
+        for older in &before {
+            attempts.push(with(&files, newer, |bytes| bytes.clone_from(&files[older])));
+        }
+        attempts.push(files.clone().into_iter().filter(|(name, _)| name != newer).collect());
+        for at in 0..files[newer].len() {
+            // Under a counter-mode cipher this changes a key's last bit, and keeps the keys' order.
+            attempts.push(with(&files, newer, |bytes| bytes[at] ^= 1));
+        }
     }
+    assert!(!(before.is_empty() || attempts.is_empty()));
     for files in attempts {
         machine.disk = machine.disk_with(files);
         match machine.open(true, false).and_then(|db| db.get(&KEYS[1])) {
@@ -204,7 +211,8 @@ fn a_log_cannot_change_once_the_heartbeat_is_checked() {
         });
         let mut outcomes: Vec<_> = outcomes.collect();
         outcomes.dedup();
-        assert_eq!(outcomes, [Some(ErrorKind::RolledBack), Some(ErrorKind::Tampered), None]);
+        // Later still, the switch takes away the files that the recovery has written.
+        assert_eq!(outcomes[..3], [Some(ErrorKind::RolledBack), Some(ErrorKind::Tampered), None]);
     });
 }
 

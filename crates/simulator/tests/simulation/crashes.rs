@@ -2,7 +2,7 @@
 
 use simulator::{Fault, Files};
 
-use crate::machine::{Machine, apart_from};
+use crate::machine::Machine;
 use crate::{audit, seeds};
 
 const LIVES: usize = 100;
@@ -30,7 +30,7 @@ fn run(seed: u64) -> (u64, Files) {
     let mut crashes = 0;
     for life in 0..LIVES {
         // A store that keeps values apart has that turned off for a while, now and then.
-        let min_bytes = if life % 25 >= 20 { usize::MAX } else { apart_from(seed) };
+        let min_bytes = if life % 25 >= 20 { usize::MAX } else { seeds::apart_from(seed) };
         machine.options = machine.options.clone().separate_values(min_bytes);
         crashes += u64::from(machine.live());
     }

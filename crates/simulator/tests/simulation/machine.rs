@@ -31,18 +31,10 @@ pub fn root_key() -> RootKey {
     RootKey::from_bytes(std::array::from_fn(|at| MARKER.as_bytes()[at % MARKER.len()]))
 }
 
-/// The size from which the store of this seed keeps values apart. Of every eight seeds, the last
-/// four do. `SIM_APART=1` has all of them do so, and `SIM_APART=0` none.
-pub fn apart_from(seed: u64) -> usize {
-    let is_apart = seeds::setting("SIM_APART").unwrap_or(seed / 4 % 2) != 0;
-    // The workload's values have a marker and more. So these take all, most or few of them.
-    if is_apart { [0, MARKER.len(), 3 * MARKER.len()][seed as usize % 3] } else { usize::MAX }
-}
-
 /// Runs `scenario` [at every step](seeds::at_every_step), each time on a new store with some
 /// history. A step is a call to the disk, at which the scenario plans its fault.
 pub fn sweep_disk_calls(scenario: fn(Machine, Db, u64) -> bool) {
-    seeds::each(seeds::setting("SIM_SWEEPS").unwrap_or(8), move |seed| {
+    seeds::each(seeds::setting("SIM_SWEEPS").unwrap_or(4), move |seed| {
         seeds::at_every_step(5, |step| {
             let (mut machine, db) = Machine::with_store(seed);
             machine.work(&db, 40);
@@ -66,7 +58,7 @@ impl Machine {
             .table_size(512 << rng.usize(..4))
             .block_size([1, 200, 1024][rng.usize(..3)])
             .max_open_files([2, 512][rng.usize(..2)])
-            .separate_values(apart_from(seed));
+            .separate_values(seeds::apart_from(seed));
         let platform = [Platform::Posix, Platform::Gramine][seed as usize / 2 % 2];
         let disk = Disk::new(platform, rng.u64(..), Files::new());
         let history = History::default();

@@ -23,5 +23,6 @@ mod salvage;
 mod snapshots;
 mod transactions;
 mod unfinished;
+mod values;
 mod watched;
 mod witnesses;

@@ -1,14 +1,28 @@
 //! Running a scenario from seeds, under the audits, so that any failure can be replayed.
 
+use std::cell::Cell;
 use std::env;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use simulator::MARKER;
+
 use crate::audit;
 
 /// A seed takes well under a second. One that takes this long will never end.
 const HANG: Duration = Duration::from_secs(120);
+
+thread_local! {
+    static IS_APART: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The size from which the stores of this run and `seed` keep values apart.
+pub fn apart_from(seed: u64) -> usize {
+    // The workloads' values have a marker and more. So these take all, most or few of them.
+    let sizes = [0, MARKER.len(), 3 * MARKER.len()];
+    if IS_APART.get() { sizes[seed as usize % 3] } else { usize::MAX }
+}
 
 /// The number in the environment variable `name`.
 pub fn setting(name: &str) -> Option<u64> {
@@ -16,16 +30,43 @@ pub fn setting(name: &str) -> Option<u64> {
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
 }
 
-/// Runs `scenario` from each of `count` seeds.
-pub fn each(count: u64, scenario: impl Fn(u64) + Send + 'static) {
-    until(count, "seeds", move |seed| {
+/// Runs `scenario` from each of `count` seeds, with values beside their keys and then apart.
+pub fn each(count: u64, scenario: impl Fn(u64) + Clone + Send + 'static) {
+    until(count, "seeds", counted(scenario));
+}
+
+/// Like [`each`], but only once, for a scenario that is about one kind of store.
+pub fn each_as_is(count: u64, scenario: impl Fn(u64) + Clone + Send + 'static) {
+    run(count, "seeds", false, counted(scenario));
+}
+
+fn counted(scenario: impl Fn(u64) + Clone) -> impl Fn(u64) -> u64 + Clone {
+    move |seed| {
         scenario(seed);
         1
-    });
+    }
 }
 
 /// Runs `scenario` from one seed after another, until the counts that it returns add up to `goal`.
-pub fn until(goal: u64, unit: &'static str, scenario: impl Fn(u64) -> u64 + Send + 'static) {
+/// It does that with values beside their keys and then apart, unless `SIM_APART` is 0 or 1.
+pub fn until(
+    goal: u64,
+    unit: &'static str,
+    scenario: impl Fn(u64) -> u64 + Clone + Send + 'static,
+) {
+    for is_apart in [false, true] {
+        if setting("SIM_APART").is_none_or(|only| (only != 0) == is_apart) {
+            run(goal, unit, is_apart, scenario.clone());
+        }
+    }
+}
+
+fn run(
+    goal: u64,
+    unit: &'static str,
+    is_apart: bool,
+    scenario: impl Fn(u64) -> u64 + Send + 'static,
+) {
     let test = thread::current().name().unwrap_or_default().to_owned();
     let (first, goal) = match setting("SIM_SEED") {
         Some(seed) => (seed, 0),
@@ -33,6 +74,7 @@ pub fn until(goal: u64, unit: &'static str, scenario: impl Fn(u64) -> u64 + Send
     };
     let (begun, progress) = mpsc::channel();
     let worker = thread::spawn(move || {
+        IS_APART.set(is_apart);
         let mut seed = first;
         let mut count = 0;
         let mut seals = 0;
@@ -57,10 +99,13 @@ pub fn until(goal: u64, unit: &'static str, scenario: impl Fn(u64) -> u64 + Send
         }
     };
     match outcome {
-        Ok(summary) => println!("{test}: {summary}"),
+        Ok(summary) => {
+            println!("{test}{}: {summary}", if is_apart { ", values apart" } else { "" })
+        }
         Err(what) => panic!(
             "seed {seed} {what}; replay it with:\n  \
-             SIM_SEED={seed} cargo test -p sealstone-simulator -- --exact {test}"
+             SIM_SEED={seed} SIM_APART={} cargo test -p sealstone-simulator -- --exact {test}",
+            u8::from(is_apart)
         ),
     }
 }

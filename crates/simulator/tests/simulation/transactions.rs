@@ -58,6 +58,7 @@ fn run(seed: u64, kind: Run) -> (Vec<Anomaly>, Vec<Observed>) {
     let mut rng = Rng::with_seed(seed);
     let options = Options::default().memory_budget(32 << 20).memtable_size(8192).table_size(2048);
     let options = options.lock_timeout(Duration::from_millis(200));
+    let options = options.separate_values([usize::MAX, 0][seed as usize / 2 % 2]);
     let mut disk =
         Disk::new([Platform::Posix, Platform::Gramine][seed as usize % 2], seed, Files::new());
     let mut db = Db::create_in(Arc::new(disk.clone()), &root_key(), options.clone()).unwrap();

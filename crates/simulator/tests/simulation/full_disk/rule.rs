@@ -15,15 +15,26 @@ const RECORDS: u32 = 16_000;
 
 /// Leaves the store just what the rule asks for.
 fn ration(disk: &Disk, db: &Db) {
-    let tables = db.stats().levels.iter().map(|level| level.bytes as usize).sum::<usize>();
+    let stats = db.stats();
+    let values = stats.value_bytes_live + stats.value_bytes_dead;
+    let tables = (stats.levels.iter().map(|level| level.bytes).sum::<u64>() + values) as usize;
     disk.resize(tables + 6 * MEMTABLE + (16 << 20) + tables / 10);
 }
 
 #[test]
 fn six_memtables_16_mib_and_a_tenth_of_the_tables_are_enough() {
+    keep_to_the_rule(Options::default());
+}
+
+#[test]
+fn the_same_is_enough_beside_value_files() {
+    keep_to_the_rule(Options::default().separate_values(VALUE));
+}
+
+fn keep_to_the_rule(options: Options) {
     let disk = Disk::new(Platform::Posix, 0, Files::new());
     let mut rng = Rng::with_seed(0);
-    let options = Options::default().manual_background().memtable_size(MEMTABLE);
+    let options = options.manual_background().memtable_size(MEMTABLE);
     let open = |disk: &Disk| Db::open_in(Arc::new(disk.clone()), &root_key(), options.clone());
     let db = Db::create_in(Arc::new(disk.clone()), &root_key(), options.clone()).unwrap();
     let overwrites = Vec::from_iter((0..RECORDS / 8).map(|_| rng.u32(..RECORDS)));

@@ -15,7 +15,9 @@ type Map = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// Each open has other sizes, and so finds tables that are too large, too wide or too small.
 fn any_options(rng: &mut Rng) -> Options {
-    options((2 * KIB) << rng.usize(..8), (2 * KIB) << rng.usize(..6)).block_size(512)
+    options((2 * KIB) << rng.usize(..8), (2 * KIB) << rng.usize(..6))
+        .block_size(512)
+        .separate_values(seeds::apart_from(rng.u64(..)))
 }
 
 fn check(snapshot: &Snapshot, map: &Map, rng: &mut Rng) {

@@ -57,7 +57,8 @@ fn key() -> KeyFile {
 }
 
 fn options() -> Options {
-    Options::default().manual_background().memory_budget(8 << 20).memtable_size(16 << 10)
+    let options = Options::default().manual_background().memory_budget(8 << 20);
+    options.memtable_size(16 << 10).separate_values(crate::seeds::apart_from(0))
 }
 
 fn open(disk: &Disk) -> lsm::Result<Db> {

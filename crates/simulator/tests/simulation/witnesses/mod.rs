@@ -33,6 +33,7 @@ fn key_with(urls: &str, liars: usize) -> KeyFile {
 struct World {
     network: Network,
     scheduler: Scheduler,
+    apart_from: usize,
 }
 
 /// A process, and the options with which it reaches the witnesses.
@@ -43,7 +44,11 @@ struct Opener {
 
 impl World {
     fn new(seed: u64) -> Self {
-        Self { network: Network::new(seed), scheduler: Scheduler::new(!seed) }
+        Self {
+            network: Network::new(seed),
+            scheduler: Scheduler::new(!seed),
+            apart_from: crate::seeds::apart_from(seed),
+        }
     }
 
     fn spawn(&self, disk: &Disk, calls: u32) -> Opener {
@@ -57,6 +62,7 @@ impl World {
             .memtable_size(1024)
             .table_size(1024)
             .max_open_files(2)
+            .separate_values(self.apart_from)
             .witness_timeout(Duration::from_secs(3600))
             .connector(self.network.connector(&process));
         Opener { process, options }
