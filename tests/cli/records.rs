@@ -103,3 +103,25 @@ fn reading_changes_no_file() {
     assert!(stats.contains(" tweezer\n") && stats.contains(" lz4\n"), "{stats}");
     assert!(sandbox.files("store") == before);
 }
+
+#[test]
+fn values_are_kept_apart_from_the_size_that_was_last_given() {
+    let sandbox = Sandbox::with_store("--separate-values 1KiB");
+    let store = sandbox.local();
+    let value = "v".repeat(1024);
+    store.run(&format!("put k {value}")).ok();
+    let stat = |stats: String, name: &str| {
+        let mut lines = stats.lines().filter_map(|line| line.split_once(' '));
+        lines.find(|(found, _)| *found == name).map(|(_, figure)| figure.trim().to_owned())
+    };
+    assert_eq!(stat(store.run("stats").ok(), "separate_values").unwrap(), "1024");
+    assert_eq!(stat(store.run("stats").ok(), "value_files").unwrap(), "1");
+
+    let server = sandbox.serve(&format!("{} --separate-values off", crate::support::LOCAL));
+    let remote = sandbox.remote(&server);
+    assert_eq!(stat(remote.run("stats").ok(), "separate_values").unwrap(), "off");
+    remote.run("compact").ok();
+    assert_eq!(stat(remote.run("stats").ok(), "value_files"), None);
+    assert_eq!(remote.run("get k").ok(), value + "\n");
+    sandbox.run("init --dir other --key-file key --separate-values some").fails(2, "or say `off`");
+}

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use crate::support::{LOCAL, Sandbox};
 
 /// The newest format version. Raise it when a format changes, and run the ignored test once.
-const CURRENT: &str = "1";
+const CURRENT: &str = "2";
 const STORES: [(&str, &str); 3] =
     [("fast", "--compression lz4"), ("tweezer", "--suite tweezer"), ("crashed", "")];
+/// From format 2 on, the stores keep values apart: short ones in value tables, and [`large`] in a log.
+const APART: &str = "--separate-values 3";
 /// Gives the store tables on two levels, a keyspace, both kinds of deletion, and a tail in the log.
 const HISTORY: [&str; 9] = [
     "put a old",
@@ -21,6 +23,11 @@ const HISTORY: [&str; 9] = [
     "keyspace drop dropped",
     "put a newnewnewnewnewnewnewnewnewnewnewnewnewnewnew",
 ];
+
+/// A value that is long enough for its log to stay, even when it is compressed.
+fn large() -> String {
+    (0..500).map(|number: u32| number.to_string()).collect()
+}
 
 fn released() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released")
@@ -37,18 +44,24 @@ fn every_released_format_opens_whole() {
         let witnessed = lsm::KeyFile::parse(&text("witnessed.key")).unwrap();
         assert!(witnessed.witnesses().is_some());
 
-        STORES.iter().for_each(|(name, _)| sandbox.copy(&path(name), name));
+        let has_values_apart = !release.ends_with("1");
+        let mut stores = STORES.map(|(name, _)| (name, name)).to_vec();
+        stores.extend(has_values_apart.then_some(("copied", "fast")));
+        stores.iter().for_each(|(name, _)| sandbox.copy(&path(name), name));
         sandbox.copy(&path("backup"), "backup");
         sandbox.run("restore --from backup --dir restored --key-file key").ok();
-        for (dir, made_as) in
-            STORES.map(|(name, _)| (name, name)).into_iter().chain([("restored", "fast")])
-        {
+        for (dir, made_as) in stores.into_iter().chain([("restored", "fast")]) {
             let heartbeat = text(&format!("{made_as}.heartbeat"));
             let store = sandbox.store(&format!("--dir {dir} --key-file key --expect {heartbeat}"));
             store.run("verify").ok();
             store.run("put d today").ok();
             assert_eq!(store.run("scan").ok(), format!("a\t{}\nd\ttoday\n", "new".repeat(15)));
             assert_eq!(store.run("scan --keyspace other").ok(), "a\telsewhere\n");
+            if has_values_apart {
+                assert_eq!(store.run("get --keyspace large a").ok(), large() + "\n");
+                store.run("compact").ok();
+                assert_eq!(store.run("get --keyspace large a").ok(), large() + "\n");
+            }
         }
     }
 }
@@ -66,14 +79,18 @@ fn write_the_current_fixtures() {
     for (name, options) in STORES {
         let sandbox = Sandbox::new();
         key.save_new(sandbox.path("key")).unwrap();
-        sandbox.local().run(&format!("init {options}")).ok();
+        sandbox.local().run(&format!("init {options} {APART}")).ok();
         let server = sandbox.serve(LOCAL);
         let remote = sandbox.remote(&server);
         HISTORY.iter().for_each(|command| drop(remote.run(command).ok()));
+        remote.run("keyspace create large").ok();
+        remote.run(&format!("put --keyspace large a {}", large())).ok();
         fs::write(path(&format!("{name}.heartbeat")), remote.run("heartbeat").ok()).unwrap();
         if name == "fast" {
             remote.run("backup --to backup").ok();
             sandbox.copy("backup", &path("backup"));
+            sandbox.run("restore --from backup --dir copied --key-file key").ok();
+            sandbox.copy("copied", &path("copied"));
         }
         if name == "crashed" {
             server.kill()

@@ -3,7 +3,7 @@
 use authcrypto::{MacKey, Opener, Secret};
 
 use crate::Error;
-use crate::frame::{Frame, OVERHEAD, PREFIX_LEN, Part};
+use crate::frame::{Frame, OVERHEAD, Part};
 use crate::header::Header;
 
 /// Opens the attachments of one log, each alone and in any order.
@@ -16,9 +16,6 @@ pub struct Attachments {
 }
 
 impl Attachments {
-    /// Where an attachment starts within its sealed bytes.
-    pub const START: usize = PREFIX_LEN;
-
     /// Checks the `header` of the log `name`, whose key is derived from `parent`.
     ///
     /// # Errors
@@ -45,30 +42,5 @@ impl Attachments {
     /// The log's own HMAC key.
     pub fn mac_key(&self) -> &MacKey {
         &self.mac_key
-    }
-}
-
-/// The opened attachments of one record.
-#[derive(Default)]
-pub(crate) struct Attached {
-    bytes: Vec<u8>,
-    /// The offset in the log and the length of each.
-    places: Vec<(u64, usize)>,
-}
-
-impl Attached {
-    pub(crate) fn clear(&mut self) {
-        self.bytes.clear();
-        self.places.clear();
-    }
-
-    pub(crate) fn push(&mut self, offset: u64, attachment: &[u8]) {
-        self.bytes.extend_from_slice(attachment);
-        self.places.push((offset, attachment.len()));
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        let mut rest = self.bytes.as_slice();
-        self.places.iter().map_while(move |&(offset, len)| Some((offset, rest.split_off(..len)?)))
     }
 }

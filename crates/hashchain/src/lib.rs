@@ -24,7 +24,7 @@ use std::io;
 pub use attachment::Attachments;
 pub use error::Error;
 pub use header::{HEADER_LEN, closed_len};
-pub use reader::Reader;
+pub use reader::{Entry, Reader};
 pub use writer::{Syncer, Writer, write_closed};
 
 /// The longest record, in bytes.

@@ -2,15 +2,22 @@
 
 use std::io::{self, Read};
 
-use authcrypto::{FileKey, MacKey, Opener, Secret};
+use authcrypto::{FileKey, MacKey, Opener, Secret, Tag};
 use zeroize::Zeroize;
 
-use crate::attachment::Attached;
 use crate::frame::{Frame, Marker, PREFIX_LEN, Part};
 use crate::header::{FIRST_LINK, Header};
 use crate::{End, Error, HEADER_LEN, MAX_RECORD_LEN};
 
 const READ_AHEAD: usize = 64 << 10;
+
+/// An authenticated part of a log.
+pub enum Entry<'a> {
+    /// An attachment of the next record, with its offset. That record may yet turn out to be torn.
+    Attachment(u64, &'a [u8]),
+    /// A whole record.
+    Record(&'a [u8]),
+}
 
 /// Yields the authenticated records of a log.
 pub struct Reader<R> {
@@ -21,9 +28,10 @@ pub struct Reader<R> {
     closed_len: Option<u64>,
     stop: Option<End>,
     end: End,
+    /// The tag of the last frame, which may be of a record that has not ended.
+    link: Tag,
     frame: Vec<u8>,
     record: Vec<u8>,
-    attached: Attached,
     torn_bytes: Option<u64>,
 }
 
@@ -49,16 +57,16 @@ impl<R: Read> Reader<R> {
             closed_len: header.closed_len,
             stop,
             end: End { len: input.position, tag: FIRST_LINK },
+            link: FIRST_LINK,
             input,
             frame: Vec::new(),
             record: Vec::new(),
-            attached: Attached::default(),
             torn_bytes: None,
             key: header.key,
         })
     }
 
-    /// The next record, or `None` at the log's verified end.
+    /// The next record, or `None` at the log's verified end. Attachments are verified and skipped.
     ///
     /// # Errors
     ///
@@ -67,46 +75,55 @@ impl<R: Read> Reader<R> {
     /// [`Error::Unfinished`], unless the reader has a `stop`. A record over [`MAX_RECORD_LEN`] is
     /// [`Error::TooLong`], and a failure of the source is [`Error::Io`].
     pub fn next_record(&mut self) -> Result<Option<&[u8]>, Error> {
+        loop {
+            match self.next_entry()? {
+                None => return Ok(None),
+                Some(Entry::Record(_)) => return Ok(Some(&self.record)),
+                Some(Entry::Attachment(..)) => {}
+            }
+        }
+    }
+
+    /// The next attachment or record, or `None` at the log's verified end.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`next_record`](Self::next_record).
+    pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>, Error> {
         if self.torn_bytes.is_some() || self.at_known_end()? {
             return Ok(None);
         }
         self.record.clear();
-        self.attached.clear();
-        let mut link = self.end.tag;
         loop {
             let position = self.input.position;
             self.copy_frame()?;
             let Some((frame, tag)) = Frame::open(&self.opener, position, &mut self.frame) else {
                 return self.classify_damage().map(|()| None);
             };
-            if frame.link != link {
+            if frame.link != self.link {
                 return Err(Error::Tampered { offset: position, reason: "the chain is broken" });
             }
-            let part = frame.part;
-            if part == Part::Attachment {
-                self.attached.push(position, frame.payload);
-            } else if self.record.len() + frame.payload.len() > MAX_RECORD_LEN {
-                return Err(Error::TooLong);
-            } else {
+            let (part, len) = (frame.part, frame.payload.len());
+            if part != Part::Attachment {
+                if self.record.len() + len > MAX_RECORD_LEN {
+                    return Err(Error::TooLong);
+                }
                 extend_wiping(&mut self.record, frame.payload);
             }
-            link = tag;
+            self.link = tag;
             self.input.consume(self.frame.len());
-            if part == Part::Last {
-                self.end = End { len: self.input.position, tag };
-                return Ok(Some(&self.record));
+            match part {
+                Part::Piece => {}
+                Part::Attachment => {
+                    let opened = self.frame.get(PREFIX_LEN..PREFIX_LEN + len).unwrap_or_default();
+                    return Ok(Some(Entry::Attachment(position, opened)));
+                }
+                Part::Last => {
+                    self.end = End { len: self.input.position, tag };
+                    return Ok(Some(Entry::Record(&self.record)));
+                }
             }
         }
-    }
-
-    /// The last record that was returned.
-    pub fn record(&self) -> &[u8] {
-        &self.record
-    }
-
-    /// The attachments of the last record that was returned, in order, each with its offset.
-    pub fn attachments(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.attached.iter()
     }
 
     /// The log's own HMAC key.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use authcrypto::Secret;
-use hashchain::{AppendFile, Attachments, End, Error, HEADER_LEN, Reader, Writer, write_closed};
+use hashchain::{
+    AppendFile, Attachments, End, Entry, Error, HEADER_LEN, Reader, Writer, write_closed,
+};
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
@@ -176,15 +178,18 @@ fn an_attachment_is_read_with_its_record_or_alone() {
         |offset: u64, len| bytes[offset as usize..][..Attachments::sealed_len(len)].to_vec();
     let mut reader = Reader::open(&*bytes, &key(), "log", None).unwrap();
     for (record, offsets) in (0..).zip(offsets.chunks(2)) {
-        assert_eq!(reader.next_record().unwrap(), Some(&[record][..]));
         let expected = [[&[record][..], b"short"].concat(), vec![record; 30]];
         let expected = offsets.iter().copied().zip(expected.iter().map(Vec::as_slice));
-        assert!(reader.attachments().eq(expected.clone()));
         for (offset, attachment) in expected {
+            let entry = reader.next_entry().unwrap();
+            assert!(
+                matches!(entry, Some(Entry::Attachment(at, bytes)) if (at, bytes) == (offset, attachment))
+            );
             let len = attachment.len();
             assert_eq!(alone.open(offset, &mut sealed(offset, len)), Some(attachment));
             assert_eq!(alone.open(offset + 1, &mut sealed(offset, len)), None);
         }
+        assert_eq!(reader.next_record().unwrap(), Some(&[record][..]));
     }
     let record = offsets[1] + Attachments::sealed_len(30) as u64;
     assert_eq!(alone.open(record, &mut sealed(record, 1)), None);

@@ -1,14 +1,14 @@
 //! What a table holds in the place of a value that is kept apart.
 
 /// A value table takes about this much for each value, beside the value and its key.
-const ENTRY_OVERHEAD: u64 = 36;
+const ENTRY_OVERHEAD: u64 = 32;
 
 /// Where a value was logged. Its file is the one that covers its entry's sequence number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Pointer {
     /// The offset in the log. It is unused once the value is in a value table.
     pub(crate) offset: u64,
-    /// The length of the value as it was first stored.
+    /// The length of the key and the value as they were first stored.
     pub(crate) len: u32,
 }
 
@@ -16,8 +16,8 @@ impl Pointer {
     /// About the room that the value needs. The MANIFEST's counts of live values are sums of this,
     /// so it is part of the format.
     #[inline]
-    pub(crate) fn weight(self, key: &[u8]) -> u64 {
-        u64::from(self.len) + key.len() as u64 + ENTRY_OVERHEAD
+    pub(crate) fn weight(self) -> u64 {
+        u64::from(self.len) + ENTRY_OVERHEAD
     }
 }
 

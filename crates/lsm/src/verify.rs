@@ -35,7 +35,7 @@ pub(crate) fn verify(
     for table in version.tables() {
         health.check_readable()?;
         report(Progress { done: verified.bytes, total });
-        table.verify_with(|key, sequence, pointer| pointers.add(key, sequence, pointer))?;
+        table.verify_with(|sequence, pointer| pointers.add(sequence, pointer))?;
         verified.entries += table.meta.entries;
         verified.files += 1;
         verified.bytes += table.meta.size;
@@ -61,7 +61,7 @@ fn verify_logs(log: &CommitLog, tree: &Tree, verified: &mut Verified) -> Result<
         // verification began, so it is skipped.
         let Some(stop) = end.map(|(end, _)| end).or(open_end) else { continue };
         tree.directory().uncache(name);
-        match tree.directory().read_log(name, &key, Some(stop), |_| Ok(())) {
+        match tree.directory().read_log(name, &key, Some(stop), |_, _| Ok(())) {
             Ok(_) => {
                 verified.files += 1;
                 verified.bytes += stop.len;

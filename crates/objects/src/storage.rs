@@ -43,7 +43,7 @@ pub(crate) struct File {
 
 impl File {
     pub fn is_table(&self) -> bool {
-        self.name.ends_with(".sst")
+        self.name.ends_with(".sst") || name.ends_with(".vlog")
     }
 }
 

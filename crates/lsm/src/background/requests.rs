@@ -73,6 +73,11 @@ impl Scheduler {
         let mark = self.compactor.mark();
         self.repeat(|state| self.compactor.sweep_values_step(state, (&sweep, mark), &mut advance))?;
         advance(total);
+        match self.tree.renew_manifest() {
+            // Moving onto new files starts a MANIFEST too.
+            Err(_) if self.health.is_interrupted() => self.resumer.prepare_to_write()?,
+            renewed => renewed?,
+        }
         self.run_until_idle()
     }
 

@@ -2,12 +2,10 @@
 //!
 //! ```text
 //! commit:     kind 1 | first sequence | count | metadata | operations
-//! operation:  1 | key | value      2 | key      3 | start | end      4 | key
+//! operation:  1 | key | value      2 | key      3 | start | end      4
 //! ```
 //!
-//! Kind 4 is a put whose value is the record's next attachment. It exists only in logs.
-
-use std::borrow::Cow;
+//! Kind 4 is a put whose key and value are in the record's next attachment. It exists only in logs.
 
 use crate::codec::{Decoder, Encode};
 use crate::key::{KeyspaceId, Sequence};
@@ -32,7 +30,7 @@ impl<'a> Operation<'a> {
         value.map_or(Self::Delete { key }, |value| Self::Put { key, value })
     }
 
-    pub(super) fn encode(self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
         let (kind, first, second) = match self {
             Self::Put { key, value } => (PUT, key, Some(value)),
             Self::Delete { key } => (DELETE, key, None),
@@ -88,21 +86,20 @@ impl<'a> Commit<'a> {
         out.put_bytes(self.encoded);
     }
 
-    /// Like [`encode`](Self::encode), and leaves out each value for which `attach` returns true.
+    /// Like [`encode`](Self::encode), and leaves out each put for which `attach` returns true.
     /// `scratch` is a buffer to reuse.
     #[inline]
     pub(crate) fn encode_attaching<E>(
         &self,
         out: &mut Vec<u8>,
         scratch: &mut Vec<u8>,
-        mut attach: impl FnMut(&[u8], &[u8]) -> Result<bool, E>,
+        mut attach: impl FnMut(Sequence, &[u8], &[u8]) -> Result<bool, E>,
     ) -> Result<(), E> {
         scratch.clear();
-        for operation in self.operations() {
+        for (operation, sequence) in self.operations().zip(self.first..) {
             match operation {
-                Operation::Put { key, value } if attach(key, value)? => {
+                Operation::Put { key, value } if attach(sequence, key, value)? => {
                     scratch.push(PUT_ATTACHED);
-                    scratch.put_bytes(key);
                 }
                 _ => operation.encode(scratch),
             }
@@ -111,32 +108,35 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// Reads a commit, and puts its operations together in `buffer`. `attached` supplies the value
-    /// of each put that has none in the record, given its sequence number and its key. The result
-    /// is `None` if the commit is malformed.
-    pub(crate) fn decode<'v, E>(
-        input: &mut Decoder<'_>,
+    /// Reads a commit. `attached` has the encoded puts of the record's attachments. If there are
+    /// any, the commit's operations are put together in `buffer`.
+    pub(crate) fn decode<'i: 'a>(
+        input: &mut Decoder<'i>,
+        attached: &mut Decoder<'_>,
         buffer: &'a mut Vec<u8>,
-        mut attached: impl FnMut(Sequence, &[u8]) -> Result<Cow<'v, [u8]>, E>,
-    ) -> Result<Option<Self>, E> {
-        let (Some(COMMIT), Some(first), Some(count), Some([]), Some(encoded)) =
-            (input.byte(), input.varint(), input.varint(), input.bytes(), input.bytes())
+    ) -> Option<Self> {
+        let (COMMIT, first, count, []) =
+            (input.byte()?, input.varint()?, input.varint()?, input.bytes()?)
         else {
-            return Ok(None);
+            return None;
         };
-        buffer.clear();
+        let mut encoded: &'a [u8] = input.bytes()?;
         let mut operations = Decoder(encoded);
-        for number in 0..count {
-            if let [PUT_ATTACHED, rest @ ..] = operations.0 {
-                operations.0 = rest;
-                let Some(key) = operations.bytes() else { return Ok(None) };
-                let value = &attached(first.wrapping_add(number), key)?;
-                Operation::Put { key, value }.encode(buffer);
-            } else {
-                let Some(operation) = Operation::decode(&mut operations) else { return Ok(None) };
-                operation.encode(buffer);
+        if attached.is_empty() {
+            (0..count).try_for_each(|_| Operation::decode(&mut operations).map(drop))?;
+        } else {
+            buffer.clear();
+            for _ in 0..count {
+                match operations.0 {
+                    [PUT_ATTACHED, rest @ ..] => {
+                        operations.0 = rest;
+                        Operation::decode(attached)?.encode(buffer);
+                    }
+                    _ => Operation::decode(&mut operations)?.encode(buffer),
+                }
             }
+            encoded = buffer;
         }
-        Ok(operations.is_empty().then_some(Self { first, count, encoded: buffer }))
+        operations.is_empty().then_some(Self { first, count, encoded })
     }
 }

@@ -7,8 +7,9 @@ use crate::Result;
 use crate::key::{Sequence, Stamp};
 use crate::memtable::{MemTable, Place};
 use crate::pointer::Pointer;
+use crate::space::Limits;
 use crate::tree::Tree;
-use crate::values::{DataFileMeta, Record, ValueFileMeta};
+use crate::values::{DataFileMeta, Record, Separation, ValueFileMeta};
 
 /// About the memory that it takes to put one value back in the order of its writing.
 const SORTING_MEMORY: usize = 48;
@@ -16,6 +17,7 @@ const SORTING_MEMORY: usize = 48;
 pub(super) struct Apart<'a> {
     tree: &'a Tree,
     memtable: &'a MemTable,
+    separation: Separation,
     /// The sequence numbers of the values that were taken, and the weight of their pointers.
     sequences: Vec<Sequence>,
     weight: u64,
@@ -23,21 +25,26 @@ pub(super) struct Apart<'a> {
 }
 
 impl<'a> Apart<'a> {
-    pub(super) fn new(tree: &'a Tree, memtable: &'a MemTable) -> Self {
-        Self { tree, memtable, sequences: Vec::new(), weight: 0, are_all_logged: true }
+    /// A store that is out of space keeps nothing apart. Its reserve has room to write each key
+    /// once, and counts on the log to be freed.
+    pub(super) fn new(tree: &'a Tree, memtable: &'a MemTable, limits: Limits) -> Self {
+        let separation =
+            if limits.is_out_of_space { Separation::default() } else { tree.separation() };
+        Self { tree, memtable, separation, sequences: Vec::new(), weight: 0, are_all_logged: true }
     }
 
     /// Returns the pointer that stands for this version's value, if that is kept apart.
     #[inline]
     pub(super) fn take(&mut self, key: &[u8], stamp: Stamp, place: Place) -> Option<Pointer> {
-        if !(stamp.is_value() && self.tree.separation().takes(key, place.len())) {
+        if !(stamp.is_value() && self.separation.takes(key, place.len())) {
             return None;
         }
         let logged = self.memtable.logged(place);
-        let pointer = logged.unwrap_or(Pointer { offset: 0, len: place.len() as u32 });
+        let pointer =
+            logged.unwrap_or(Pointer { offset: 0, len: (key.len() + place.len()) as u32 });
         self.are_all_logged &= logged.is_some();
         self.sequences.push(stamp.sequence());
-        self.weight += pointer.weight(key);
+        self.weight += pointer.weight();
         Some(pointer)
     }
 

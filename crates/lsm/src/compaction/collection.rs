@@ -34,8 +34,16 @@ pub(super) struct Collection {
 
 /// Whether the value files hold more garbage than a store should keep.
 pub(super) fn is_due(version: &Version, limits: Limits) -> bool {
-    let values = &version.values;
-    values.dead_bytes > (values.live_bytes + version.file_bytes) / LIVE_PER_DEAD + limits.tiny_table
+    version.values.dead_bytes > allowance(version, limits)
+}
+
+/// Whether they hold twice that.
+pub(super) fn is_overdue(version: &Version, limits: Limits) -> bool {
+    version.values.dead_bytes > 2 * allowance(version, limits)
+}
+
+fn allowance(version: &Version, limits: Limits) -> u64 {
+    (version.values.live_bytes + version.file_bytes) / LIVE_PER_DEAD + limits.tiny_table
 }
 
 impl Collection {
@@ -98,7 +106,7 @@ impl Collection {
             let mut moved = 0;
             file.for_each(|record| {
                 if let Some(pointer) = self.version.pointer_of(record.key, record.sequence)? {
-                    moved += pointer.weight(record.key);
+                    moved += pointer.weight();
                     table.add(record)?;
                 }
                 unreported += (record.key.len() + record.value.len()) as u64;

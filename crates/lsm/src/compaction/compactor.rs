@@ -7,6 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::collection::{self, Collection};
 use super::garbage;
+use super::hidden_values::survey;
 use super::job::{MergeJob, drop_tables};
 use super::plan::Plan;
 use super::planner::Planner;
@@ -83,6 +84,11 @@ impl Compactor {
         self.bytes_written.load(Relaxed)
     }
 
+    /// Whether `version` has far more garbage in its value files than it should.
+    pub(crate) fn is_far_behind(&self, version: &Version) -> bool {
+        collection::is_overdue(version, self.space.limits(version.bytes))
+    }
+
     /// Runs the most urgent step of compaction, and says whether there was one.
     pub(crate) fn compact_what_is_due(&self, state: &mut CompactionState) -> Result<bool> {
         match self.plan_what_is_due(state)? {
@@ -127,13 +133,9 @@ impl Compactor {
         let plan = match self.search(&mut state.none_hidden, garbage::drop_hidden)? {
             None => {
                 let version = self.tree.version();
-                let planner = self.planner(&version);
-                // Values that are brought back take their room twice until their files are collected.
-                let must_collect = !self.tree.table_context().keeps_pointers
-                    && collection::is_due(&version, planner.limits);
-                match must_collect.then(|| Collection::most_rewarding(&version, planner.limits)) {
-                    Some(Some(collection)) => Some(Plan::Collect(collection)),
-                    _ => sweep.next_step(planner)?,
+                match self.collection_for_merges(&version) {
+                    None => sweep.next_step(self.planner(&version))?,
+                    plan => plan,
                 }
             }
             plan => plan,
@@ -162,11 +164,24 @@ impl Compactor {
         collection.map_or(Ok(false), |it| self.run(Plan::Collect(it), report).map(|()| true))
     }
 
+    /// Plans a collection if merges have brought many values back. Those take their room twice
+    /// until then, so this comes before any further merge that writers are not waiting for.
+    fn collection_for_merges(&self, version: &Arc<Version>) -> Option<Plan> {
+        let limits = self.space.limits(version.bytes);
+        let is_due = !self.tree.table_context().keeps_pointers
+            && collection::is_due(version, limits)
+            && !version.slows_writers();
+        is_due.then(|| Collection::most_rewarding(version, limits))?.map(Plan::Collect)
+    }
+
     fn plan_what_is_due(&self, state: &mut CompactionState) -> Result<Option<Plan>> {
         if let Some(plan) = self.search(&mut state.none_hidden, garbage::drop_hidden)? {
             return Ok(Some(plan));
         }
         let version = self.tree.version();
+        if let Some(plan) = self.collection_for_merges(&version) {
+            return Ok(Some(plan));
+        }
         let pace = self.hints.pace();
         if let Some(plan) = self.planner(&version).due(pace)? {
             return Ok(Some(plan));
@@ -274,6 +289,7 @@ impl Compactor {
         let remove = |table: &Arc<Table>| Change::RemoveTable(table.meta.name);
         // The plan is dropped before the install, so that it keeps no obsolete table on the disk.
         let changes = match plan {
+            Plan::Survey(table) => return survey(&table, &self.tree.version()),
             Plan::Drop(tables) => {
                 let bytes = bytes(&tables);
                 tracing::debug!(tables = tables.len(), bytes, "dropping tables that deletes hide");

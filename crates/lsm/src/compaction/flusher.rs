@@ -59,7 +59,8 @@ impl Flusher {
         let _flushing = self.flushing.lock();
         let Some(memtable) = self.tree.view().frozen.last().cloned() else { return Ok(false) };
         let mut output = self.output_for(&memtable)?;
-        let mut apart = Apart::new(&self.tree, &memtable);
+        let limits = self.space.limits(self.tree.view().version.bytes);
+        let mut apart = Apart::new(&self.tree, &memtable, limits);
         let mut buffer = Vec::new();
         memtable.for_each(|key, stamp, place| {
             if !output.keeps(key, stamp)? {
@@ -80,8 +81,7 @@ impl Flusher {
         let tables = changes.len();
         self.bytes_written.fetch_add(bytes, Relaxed);
         if let Some(values) = values {
-            let version = self.tree.version();
-            if collection::is_due(&version, self.space.limits(version.bytes)) {
+            if collection::is_due(&self.tree.version(), limits) {
                 self.hints.add_collection_debt(values.file.size());
             }
             changes.push(Change::PlaceValues(values));

@@ -10,6 +10,7 @@ use super::planner::Planner;
 use super::retention::first_reader;
 use crate::Result;
 use crate::key::{KeyRange, Sequence};
+use crate::range_delete::RangeDelete;
 use crate::table::{Run, Table, TableMeta};
 use crate::version::{BOTTOM, Version, bytes};
 
@@ -129,7 +130,9 @@ impl<'a> Planner<'a> {
                 let by_tombstones = lower_bytes / entries.max(1) * meta.tombstones.min(entries);
                 let freed = own_garbage(table)
                     + by_tombstones
-                    + under_range_deletes(table, below, Table::weight)?;
+                    + under_range_deletes(table, below, |older, delete| {
+                        older.bytes_in(&delete.range)
+                    })?;
                 let read = table.weight() + lower_bytes;
                 all.push(Garbage { level: run.level, table, freed: freed.min(read), read });
             }
@@ -149,11 +152,11 @@ fn own_garbage(table: &Table) -> u64 {
 }
 
 /// Estimates the bytes that the table's range deletes hide, in itself and in the runs `below`.
-/// `bytes_of` says how many bytes a whole table stands for.
+/// `hidden_in` says how many of one table's bytes one delete hides.
 pub(super) fn under_range_deletes(
     table: &Arc<Table>,
     below: &[Arc<Run>],
-    bytes_of: impl Fn(&Table) -> u64,
+    hidden_in: impl Fn(&Arc<Table>, &RangeDelete) -> Result<u64>,
 ) -> Result<u64> {
     let step = (table.meta.range_deletes as usize).div_ceil(SAMPLES).max(1);
     let samples =
@@ -162,7 +165,7 @@ pub(super) fn under_range_deletes(
     for delete in samples {
         let lower = below.iter().flat_map(|run| run.tables_in(&delete.range));
         for older in lower.chain([table]).filter(|table| table.meta.oldest < delete.sequence) {
-            hidden += older.share_in(&delete.range, bytes_of(older))?;
+            hidden += hidden_in(older, &delete)?;
         }
     }
     Ok(hidden.saturating_mul(step as u64).min(u64::MAX / 4))

@@ -32,8 +32,8 @@ pub(super) fn drop_tables(tables: &[Arc<Table>], version: &Version) -> Result<Ve
     let mut gone = Tally::new(&version.values);
     for table in tables.iter().filter(|table| table.meta.pointers > 0) {
         let mut cursor = RunCursor::of_whole(table)?;
-        while let Some((key, stamp)) = cursor.head() {
-            cursor.pointer().map_or(Ok(()), |pointer| gone.add(key, stamp.sequence(), pointer))?;
+        while let Some((_, stamp)) = cursor.head() {
+            cursor.pointer().map_or(Ok(()), |pointer| gone.add(stamp.sequence(), pointer))?;
             cursor.advance()?;
         }
     }
@@ -119,12 +119,12 @@ impl<'a> MergeJob<'a> {
             let value = merge.value()?;
             let is_kept = output.keeps(&key, stamp)?;
             match value {
-                Value::Apart(pointer) if !is_kept => gone.add(&key, stamp.sequence(), pointer)?,
+                Value::Apart(pointer) if !is_kept => gone.add(stamp.sequence(), pointer)?,
                 Value::Apart(pointer) if room_for_values > 0 => {
                     let value = values.get(&key, stamp.sequence(), pointer, Some(&mut ahead))?;
                     output.add(&key, stamp, Value::Inline(&value))?;
-                    gone.add(&key, stamp.sequence(), pointer)?;
-                    room_for_values = room_for_values.saturating_sub(pointer.weight(&key));
+                    gone.add(stamp.sequence(), pointer)?;
+                    room_for_values = room_for_values.saturating_sub(pointer.weight());
                     unreported += value.len() as u64;
                 }
                 value if is_kept => output.add(&key, stamp, value)?,

@@ -18,6 +18,8 @@ pub(super) enum Plan {
     Move(Vec<Arc<Table>>, usize),
     Merge(Rewrite),
     Collect(Collection),
+    /// Changes nothing, and finds out how much of the value files a table hides.
+    Survey(Arc<Table>),
 }
 
 /// Tables to be merged into new ones.

@@ -224,7 +224,7 @@ impl<'a> Planner<'a> {
         let after = (lower.last(), KeyRange::new(&range.end, &all.end), &range.end);
         for (table, beyond, edge) in [before, after] {
             if let Some(table) = table
-                && table.share_in(&beyond, table.weight())?
+                && table.bytes_in(&beyond)?
                     > self.limits.tiny_table.max(bytes(upper).min(table.weight() / 4))
             {
                 edges.push(edge.clone());

@@ -235,7 +235,7 @@ impl Options {
         let memtable_size = within("MemTable size", self.memtable_size, largest, 256..=largest)?;
         let host_size = self.host_memory.as_ref().map(|(_, size)| *size);
         within("host memory", host_size, MIB, MIB..=usize::MAX / 2)?;
-        let cache_index_size = budget / if host_size.is_some() { 32 } else { 512 };
+        let cache_index_size = budget / if host_size.is_some() { 32 } else { 128 };
         let cache_size = if host_size.is_some() { 0 } else { budget / 8 };
         Ok(Config {
             read_only: self.read_only,

@@ -13,6 +13,11 @@ impl Engine {
         // The close adds a table to level 0. Without this wait, processes that end sooner than a
         // compaction does would grow that level for ever. If it fails, `write_out` says why.
         let _ = self.scheduler.wait_until(View::has_room_in_level_zero);
+        // Likewise for garbage. It is enough that each process frees some.
+        let dead = self.tree.view().version.values.dead_bytes;
+        let _ = self.scheduler.wait_until(|view| {
+            view.version.values.dead_bytes < dead || !self.compactor.is_far_behind(&view.version)
+        });
         self.health.close();
         self.publisher.wake();
         threads.into_iter().for_each(|thread| drop(thread.join()));

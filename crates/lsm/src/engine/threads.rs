@@ -10,13 +10,23 @@ use crate::background::Task;
 use crate::durability::Demand;
 use crate::{Error, ErrorKind, Result};
 
-/// A store in which nothing has changed for this long is quiet, and any burst of writes is over.
+/// A store in which nothing has changed for this long is quiet.
 const QUIET: Duration = Duration::from_secs(1);
+/// A burst of writes is over once less than a MemTable divided by this is logged in that time.
+const MEMTABLE_PER_QUIET: u64 = 16;
 /// The least and the most time before work that has failed is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(10);
 /// A round for writers waits this long at most for the commit under way, and then covers that too.
 const GATHER: Duration = Duration::from_millis(2);
+
+/// When a thread last looked whether a burst has ended, or whether a full disk has room.
+#[derive(Clone, Copy)]
+struct Probe {
+    at: Instant,
+    /// The bytes that had been logged by then.
+    logged: u64,
+}
 
 impl Engine {
     /// Starts a thread for each task, and adds it to `threads`. They end when the store closes.
@@ -46,13 +56,13 @@ impl Engine {
         if task == Task::Witness {
             return self.run_rounds();
         }
-        let mut last_probe = Instant::now();
+        let mut probe = Probe { at: Instant::now(), logged: 0 };
         while self.health.check_not_halted().is_ok() {
             let ticket = self.signal.ticket();
             let start = Instant::now();
             match self.scheduler.step(task) {
                 Ok(true) => {}
-                Ok(false) => self.idle(task, ticket, &mut last_probe),
+                Ok(false) => self.idle(task, ticket, &mut probe),
                 // Work that keeps failing takes only a small part of the time.
                 Err(_) => self.back_off((4 * start.elapsed()).clamp(RETRY, MAX_RETRY)),
             }
@@ -71,20 +81,25 @@ impl Engine {
     }
 
     /// Sleeps until something has changed since `ticket`, or until `task` has work that only time
-    /// brings. `last_probe` is when the store last looked for room on a full disk.
-    fn idle(&self, task: Task, ticket: u64, last_probe: &mut Instant) {
+    /// brings.
+    fn idle(&self, task: Task, ticket: u64, probe: &mut Probe) {
         match task {
             Task::Compact if self.hints.in_write_burst() => {
-                if !self.signal.wait_for(ticket, QUIET) {
-                    self.hints.end_write_burst();
-                    self.tree.release_spare_memory();
+                self.signal.wait_for(ticket, QUIET.saturating_sub(probe.at.elapsed()));
+                if probe.at.elapsed() >= QUIET {
+                    let now = Probe { at: Instant::now(), logged: self.log.bytes_written() };
+                    let logged = now.logged - std::mem::replace(probe, now).logged;
+                    if logged < self.config.memtable_size as u64 / MEMTABLE_PER_QUIET {
+                        self.hints.end_write_burst();
+                        self.tree.release_spare_memory();
+                    }
                 }
             }
             Task::Tidy if self.health.is_out_of_space() => {
-                self.signal.wait_for(ticket, RETRY.saturating_sub(last_probe.elapsed()));
-                if last_probe.elapsed() >= RETRY {
+                self.signal.wait_for(ticket, RETRY.saturating_sub(probe.at.elapsed()));
+                if probe.at.elapsed() >= RETRY {
                     self.scheduler.seek_room_if_out();
-                    *last_probe = Instant::now();
+                    probe.at = Instant::now();
                 }
             }
             // On remote storage, what is not synced is only in this process.

@@ -14,6 +14,9 @@ use super::counter::Counter;
 /// ring. Positions count words from the ring's creation, and do not wrap with it.
 const PLACE_MASK: u64 = (1 << 44) - 1;
 const WAYS: usize = 4;
+/// A block up to this size, such as one of keys and pointers, costs little to copy and evicts
+/// little.
+const SMALL_BLOCK: usize = 512;
 
 pub(crate) struct BlockCache {
     ring: Region,
@@ -37,7 +40,7 @@ pub(crate) struct Hit {
 impl BlockCache {
     /// `max_overhead` bounds the trusted memory that is used beside `ring`.
     pub(crate) fn new(ring: Region, max_overhead: usize) -> Self {
-        let buckets = (ring.len() / 4096).min(max_overhead / (WAYS * 8 + 2)).max(1);
+        let buckets = (ring.len() / 1024).min(max_overhead / (WAYS * 8 + 2)).max(1);
         Self {
             ring,
             head: AtomicU64::new(1),
@@ -58,12 +61,23 @@ impl BlockCache {
         Some(Hit { is_near_eviction: age > self.words() / 4 * 3 })
     }
 
-    /// Notes a miss, and keeps the block if there is room or it has missed before.
+    /// Notes a miss, and keeps the block if there is room, if it is small or if it has missed
+    /// before.
     pub(crate) fn offer(&self, hash: u64, block: &[u8]) {
+        if block.len() <= SMALL_BLOCK || self.head.load(Relaxed) < self.words() {
+            self.misses.add(1);
+            self.insert(hash, block);
+        } else {
+            self.offer_if_missed_before(hash, block);
+        }
+    }
+
+    /// Notes a miss, and keeps the block if it has missed before.
+    pub(crate) fn offer_if_missed_before(&self, hash: u64, block: &[u8]) {
         let earlier_misses = self.misses.add(1);
         let Some(missed) = self.missed.get(self.index(hash)) else { return };
         let mark = (hash >> 32) as u16;
-        if self.head.load(Relaxed) < self.words() || missed.load(Relaxed) == mark {
+        if missed.load(Relaxed) == mark {
             self.insert(hash, block);
         } else if earlier_misses.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 62 != 0 {
             // The miss is recorded only three times in four. Otherwise two blocks that share a slot

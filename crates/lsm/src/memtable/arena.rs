@@ -1,14 +1,14 @@
 //! A MemTable's values. They are either plain in trusted memory, or sealed in host memory, with
 //! their tags kept in trusted memory.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 
 use authcrypto::{Kind, Opener, Sealer, TAG_LEN};
 use parking_lot::Mutex;
 
 use super::Footprint;
-use super::spare::{SpareArena, UsedRegion};
+use super::spare::{InUse, UsedRegion};
 use crate::memory::{HostMemory, Lease, Region, release_if_large};
 use crate::pointer::Pointer;
 use crate::{Error, ErrorKind, Result};
@@ -41,8 +41,9 @@ pub(super) struct Arena {
     trusted_used: AtomicUsize,
     /// How much of `trusted` earlier MemTables have written.
     resident: usize,
-    /// Where `trusted` goes next, unless it is larger than usual.
-    spare: Weak<SpareArena>,
+    /// Whether `trusted` has the usual size, and so may serve again.
+    is_usual: bool,
+    in_use: InUse,
     outside: Option<Box<Outside>>,
 }
 
@@ -69,8 +70,7 @@ impl Arena {
         capacity: usize,
         first: Footprint,
         host: Option<&Arc<HostMemory>>,
-        used: Option<UsedRegion>,
-        spare: &Arc<SpareArena>,
+        (used, in_use): (Option<UsedRegion>, InUse),
     ) -> Result<Self> {
         let outside = host.and_then(|host| host.lease(sealed_size(first)));
         let outside = outside.map(Outside::new).transpose()?.map(Box::new);
@@ -79,8 +79,15 @@ impl Arena {
             Some(used) => used,
             None => UsedRegion { region: Region::private(len)?, resident: 0 },
         };
-        let spare = if len == capacity { Arc::downgrade(spare) } else { Weak::new() };
-        Ok(Self { trusted: region, trusted_used: AtomicUsize::new(0), resident, spare, outside })
+        let is_usual = len == capacity;
+        Ok(Self {
+            trusted: region,
+            trusted_used: AtomicUsize::new(0),
+            resident,
+            is_usual,
+            in_use,
+            outside,
+        })
     }
 
     /// The trusted memory that this takes up, however little of it is in use.
@@ -151,11 +158,9 @@ impl Drop for Arena {
     /// An arena of which much has lain idle is freed, as it would leave too little room for keys.
     fn drop(&mut self) {
         let used = *self.trusted_used.get_mut();
-        if let Some(spare) = self.spare.upgrade().filter(|_| used >= self.resident / 8 * 7) {
-            spare.put(UsedRegion {
-                region: self.trusted.clone(),
-                resident: used.max(self.resident),
-            });
+        if self.is_usual && used >= self.resident / 8 * 7 {
+            let resident = used.max(self.resident);
+            self.in_use.left = Some(UsedRegion { region: self.trusted.clone(), resident });
         }
     }
 }

@@ -64,7 +64,7 @@ impl MemTable {
         let filter: Box<[_]> = (0..=capacity / 1024).map(|_| AtomicU64::new(0)).collect();
         let index_size = size_of_val(&*filter);
         let resident = capacity.saturating_sub(index_size + first.index);
-        let arena = Arena::new(capacity, first, host, spare.take(resident), spare)?;
+        let arena = Arena::new(capacity, first, host, spare.take(resident))?;
         Ok(Self {
             entries: RwLock::default(),
             capacity: capacity.max(index_size + first.index + arena.trusted_size_with(first)),

@@ -2,6 +2,8 @@
 //!
 //! Fresh memory costs a page fault for every few values, which is much of a write's time.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use crate::memory::Region;
@@ -12,23 +14,49 @@ pub(super) struct UsedRegion {
     pub(super) resident: usize,
 }
 
-/// Holds at most one arena. It takes the place in the budget of the MemTable that was flushed.
+/// Holds at most one arena, which takes the place of one of the two MemTables in the budget.
 #[derive(Default)]
-pub(crate) struct SpareArena(Mutex<Option<UsedRegion>>);
+pub(crate) struct SpareArena(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    spare: Option<UsedRegion>,
+    in_use: usize,
+}
 
 impl SpareArena {
-    /// Takes the arena. It is freed instead if more than `most` bytes of it are resident.
-    pub(super) fn take(&self, most: usize) -> Option<UsedRegion> {
-        let spare = self.0.lock().take();
-        spare.filter(|spare| spare.resident <= most)
-    }
-
-    pub(super) fn put(&self, spare: UsedRegion) {
-        let _older = self.0.lock().replace(spare);
+    /// Counts one more arena as in use, and takes the spare one for it. That is freed instead if
+    /// more than `most` bytes of it are resident.
+    pub(super) fn take(self: &Arc<Self>, most: usize) -> (Option<UsedRegion>, InUse) {
+        let mut state = self.0.lock();
+        state.in_use += 1;
+        let spare = state.spare.take();
+        drop(state);
+        (
+            spare.filter(|spare| spare.resident <= most),
+            InUse { owner: Arc::clone(self), left: None },
+        )
     }
 
     /// Frees the arena, as no MemTable will need it soon.
     pub(crate) fn release(&self) {
-        self.take(0);
+        let _spare = self.0.lock().spare.take();
+    }
+}
+
+/// Stands for an arena that a MemTable has.
+pub(super) struct InUse {
+    owner: Arc<SpareArena>,
+    /// What becomes the spare arena when this is dropped, if the budget has room for that.
+    pub(super) left: Option<UsedRegion>,
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        let mut state = self.owner.0.lock();
+        state.in_use -= 1;
+        if state.in_use == 1 && state.spare.is_none() {
+            state.spare = self.left.take();
+        }
     }
 }

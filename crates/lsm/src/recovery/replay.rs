@@ -10,7 +10,7 @@ use crate::memtable::Footprint;
 use crate::storage::Directory;
 use crate::table::TableContext;
 use crate::tree::Tree;
-use crate::values::read_commits;
+use crate::values::LogSource;
 use crate::version::{LogMeta, State};
 use crate::{Error, ErrorKind, Result, Suite};
 
@@ -42,9 +42,9 @@ fn for_each_commit(
     flushed: Sequence,
     mut visit: impl FnMut(&Commit<'_>) -> Result<()>,
 ) -> Result<(hashchain::End, u64)> {
-    let log = (log.name, &log.key, log.end.map(|(end, _)| end));
-    let visit = |commit: &Commit<'_>| if commit.first > flushed { visit(commit) } else { Ok(()) };
-    read_commits(directory, suite, log, |_| Ok(()), visit)
+    let stop = log.end.map(|(end, _)| end);
+    LogSource { directory, suite, name: log.name, key: &log.key, stop }
+        .for_each_commit(|commit| if commit.first > flushed { visit(commit) } else { Ok(()) })
 }
 
 fn too_large_to_hold(cause: Error) -> Error {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use authcrypto::Secret;
+use authcrypto::{MacKey, Secret};
 
 use super::{AppendFile, FileName, ReadFile, Storage};
 use crate::{Error, ErrorKind, Result};
@@ -90,15 +90,15 @@ impl Directory {
         }
     }
 
-    /// Reads a log whose format and key are known, up to `stop` if there is one, and visits the
-    /// reader after each record.
+    /// Reads a log whose format and key are known, up to `stop` if there is one, and visits each
+    /// entry with the log's HMAC key.
     /// Returns the log's end, and the length of its torn tail.
     pub(crate) fn read_log(
         &self,
         name: FileName,
         key: &Secret,
         stop: Option<hashchain::End>,
-        mut visit: impl FnMut(&hashchain::Reader<File>) -> Result<()>,
+        mut visit: impl FnMut(hashchain::Entry<'_>, &MacKey) -> Result<()>,
     ) -> Result<(hashchain::End, u64)> {
         let stored = &self.stored_name(name);
         let fail = |cause| match cause {
@@ -107,8 +107,9 @@ impl Directory {
         };
         let mut reader = hashchain::Reader::open(self.open(name)?, key, &name.to_string(), stop)
             .map_err(fail)?;
-        while reader.next_record().map_err(fail)?.is_some() {
-            visit(&reader)?;
+        let mac_key = reader.mac_key();
+        while let Some(entry) = reader.next_entry().map_err(fail)? {
+            visit(entry, &mac_key)?;
         }
         Ok((reader.end(), reader.torn_bytes()))
     }

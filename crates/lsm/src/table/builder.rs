@@ -153,7 +153,7 @@ impl TableBuilder {
             Value::Apart(pointer) => {
                 self.keys.add_pointer(pointer);
                 self.meta.pointers += 1;
-                self.meta.pointed += pointer.weight(key);
+                self.meta.pointed += pointer.weight();
             }
         }
         Ok(())

@@ -13,13 +13,13 @@ use crate::{Error, ErrorKind, Result};
 impl Table {
     /// Reads and authenticates the whole table, and fails at the first damage.
     pub(crate) fn verify(&self) -> Result<()> {
-        self.verify_with(|_, _, _| Ok(()))
+        self.verify_with(|_, _| Ok(()))
     }
 
-    /// Like [`verify`](Self::verify), and visits each pointer with its key and sequence number.
+    /// Like [`verify`](Self::verify), and visits each pointer with its sequence number.
     pub(crate) fn verify_with(
         &self,
-        mut visit: impl FnMut(&[u8], Sequence, Pointer) -> Result<()>,
+        mut visit: impl FnMut(Sequence, Pointer) -> Result<()>,
     ) -> Result<()> {
         self.shared.directory.uncache(self.meta.name);
         // A second handle has nothing cached, and so reads what is in the file now.
@@ -27,9 +27,9 @@ impl Table {
         twin.check_end()?;
         let mut cursor = RunCursor::of_whole(&twin)?;
         let mut entries = 0;
-        while let Some((key, stamp)) = cursor.head() {
+        while let Some((_, stamp)) = cursor.head() {
             match cursor.pointer() {
-                Some(pointer) => visit(key, stamp.sequence(), pointer)?,
+                Some(pointer) => visit(stamp.sequence(), pointer)?,
                 None => _ = cursor.value()?,
             }
             cursor.advance()?;

@@ -11,24 +11,20 @@ use crate::key::{Direction, KeyRange};
 /// What compaction has found out about a table by sampling, and need not find out again.
 #[derive(Default)]
 pub(super) struct Estimates {
-    overwritten: OnceLock<u64>,
+    hidden_weight: OnceLock<u64>,
     has_new_keys: OnceLock<bool>,
 }
 
-fn remembered<T: Copy>(known: &OnceLock<T>, estimate: impl FnOnce() -> Result<T>) -> Result<T> {
-    known.get().copied().map_or_else(|| estimate().inspect(|&it| _ = known.set(it)), Ok)
-}
-
 impl Table {
-    /// The weight of the older pointers that this table overwrites. Only the first call has to
-    /// `estimate` it.
-    pub(crate) fn overwritten(&self, estimate: impl FnOnce() -> Result<u64>) -> Result<u64> {
-        remembered(&self.estimates.overwritten, estimate)
+    /// The weight of the older pointers that this table hides, once that has been estimated.
+    pub(crate) fn hidden_weight(&self) -> &OnceLock<u64> {
+        &self.estimates.hidden_weight
     }
 
     /// Whether few of its keys have older versions. Only the first call has to `estimate` it.
     pub(crate) fn has_new_keys(&self, estimate: impl FnOnce() -> Result<bool>) -> Result<bool> {
-        remembered(&self.estimates.has_new_keys, estimate)
+        let known = &self.estimates.has_new_keys;
+        known.get().copied().map_or_else(|| estimate().inspect(|&it| _ = known.set(it)), Ok)
     }
 
     /// A key before which about this `share` of the table's blocks lie.
@@ -65,11 +61,12 @@ impl Table {
         Ok(cursor.head().map(|(key, _)| key.to_vec()))
     }
 
-    /// The share of `whole` that falls to the keys of `range`, going by where they are in the file,
-    /// to within a block.
-    pub(crate) fn share_in(&self, range: &KeyRange, whole: u64) -> Result<u64> {
+    /// How much of the table's weight falls to the keys of `range`, going by where they are in the
+    /// file, to within a block.
+    pub(crate) fn bytes_in(&self, range: &KeyRange) -> Result<u64> {
         let bytes = self.offset_of(&range.end)?.saturating_sub(self.offset_of(&range.start)?);
-        Ok((u128::from(whole) * u128::from(bytes) / u128::from(self.meta.size.max(1))) as u64)
+        Ok((u128::from(self.weight()) * u128::from(bytes) / u128::from(self.meta.size.max(1)))
+            as u64)
     }
 
     fn offset_of(&self, key: &[u8]) -> Result<u64> {

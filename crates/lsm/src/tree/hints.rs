@@ -34,7 +34,7 @@ pub(crate) enum Pace {
 }
 
 pub(crate) struct CompactionHints {
-    /// Each flush sets this, and it is cleared once the store has been quiet for a while.
+    /// Each flush sets this, and it is cleared once little has been written for a while.
     in_write_burst: AtomicBool,
     /// Whether there were many reads between the last two flushes.
     was_read: AtomicBool,
@@ -82,7 +82,8 @@ impl CompactionHints {
     }
 
     pub(crate) fn pace(&self) -> Pace {
-        match (self.in_write_burst(), self.was_read.load(Relaxed)) {
+        let is_read = self.was_read.load(Relaxed) || self.multi_run_reads() >= FEW_READS;
+        match (self.in_write_burst(), is_read) {
             (false, _) => Pace::Quiet,
             (true, true) => Pace::Burst,
             (true, false) => Pace::UnreadBurst,

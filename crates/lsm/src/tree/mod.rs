@@ -237,6 +237,23 @@ impl Tree {
         })
     }
 
+    /// Starts a new MANIFEST, which lacks the old one's records of files that are gone. Those hold
+    /// the first and the last key of each table.
+    pub(crate) fn renew_manifest(&self) -> Result<()> {
+        let mut manifest = self.manifest.lock();
+        let _guard = self.health.halt_on_panic();
+        self.health.check_writable()?;
+        if manifest.is_detached() {
+            return Err(self.health.interruption().unwrap_or_else(Error::closed));
+        }
+        if let Err(cause) = manifest.supersede(self.new_name(FileKind::Manifest)) {
+            manifest.detach();
+            return Err(self.health.interrupt(&cause));
+        }
+        manifest.take_unnamed().into_iter().for_each(|name| self.trash().add(name));
+        Ok(())
+    }
+
     /// Lets go of every table and MemTable of a closed store, whose handles may live on.
     pub(crate) fn release(&self) {
         if let Ok(empty) = MemTable::new(0, Footprint::default(), None, &Arc::default()) {

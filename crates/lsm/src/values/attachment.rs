@@ -1,115 +1,93 @@
 //! A value in a log: an attachment of the record that holds its commit.
 //!
 //! ```text
-//! attachment:  (value | 0)  or  (LZ4 block | length 4 | 1)  | in the tweezer suite, HMAC 48
+//! attachment:  sequence | "key" | packed value | in the tweezer suite, HMAC 48
 //! ```
 
 use std::borrow::Cow;
 
-use authcrypto::{MAC_LEN, MacKey, Secret, Suite};
-use hashchain::End;
+use authcrypto::{MAC_LEN, MacKey, Suite};
 
 use super::Record;
-use crate::batch::Commit;
-use crate::codec::Decoder;
+use crate::Compression;
+use crate::codec::{Decoder, Encode};
+use crate::key::Sequence;
 use crate::packing::{self, RAW};
 use crate::pointer::Pointer;
-use crate::storage::{Directory, FileName};
-use crate::{Compression, Error, Result};
 
 /// Sets a value's HMAC apart from that of its log's header.
 const LABEL: &[u8] = b"value";
+pub(super) const MISMATCH: &str = "a value does not match its key";
 
 /// Attaches values to the records of one log.
 pub(crate) struct ValueEncoder {
     compression: Compression,
     /// The key of the values' own MACs, if the suite has those.
     record_key: Option<MacKey>,
+    head: Vec<u8>,
 }
 
 impl ValueEncoder {
     pub(crate) fn new(log: &hashchain::Writer, suite: Suite, compression: Compression) -> Self {
-        Self { compression, record_key: suite.macs_each_record().then(|| log.mac_key()) }
+        let record_key = suite.macs_each_record().then(|| log.mac_key());
+        Self { compression, record_key, head: Vec::new() }
     }
 
-    /// Attaches the `value` of `key` to the next record of `log`.
+    /// Attaches a value to the next record of `log`.
     #[inline]
     pub(crate) fn attach(
-        &self,
+        &mut self,
         log: &mut hashchain::Writer,
-        key: &[u8],
-        value: &[u8],
+        Record { sequence, key, value }: Record<'_>,
     ) -> Result<Pointer, hashchain::Error> {
+        self.head.clear();
+        self.head.put_varint(sequence);
+        self.head.put_bytes(key);
         let mac = self.record_key.as_ref().map(|it| it.sign(&[LABEL, key, value]));
         let mac = mac.as_ref().map_or(&[][..], |mac| mac);
         let packed = packing::pack(value, self.compression);
-        let slices = packed.as_ref().map_or([value, &[RAW], mac], |packed| [packed, &[], mac]);
+        let slices = match &packed {
+            Some(packed) => [&self.head, &packed[..], &[], mac],
+            None => [&self.head, value, &[RAW], mac],
+        };
         let len = slices.iter().map(|slice| slice.len()).sum::<usize>() as u32;
         Ok(Pointer { offset: log.attach(&slices)?, len })
     }
 }
 
-/// The value in an authentic `attachment`. Returns `None` if it is malformed, or if its MAC is not
-/// for `key`.
+/// The sequence number, the key and the value in an authentic `attachment`. Returns `None` if it is
+/// malformed, or if its MAC does not hold.
 #[inline]
 pub(super) fn decode<'a>(
     attachment: &'a [u8],
     record_key: Option<&MacKey>,
-    key: &[u8],
-) -> Option<Cow<'a, [u8]>> {
-    let Some(record_key) = record_key else { return packing::unpack(attachment) };
-    let (packed, mac) = attachment.split_last_chunk::<MAC_LEN>()?;
-    packing::unpack(packed).filter(|value| record_key.verify(&[LABEL, key, value], mac).is_ok())
+) -> Option<(Sequence, &'a [u8], Cow<'a, [u8]>)> {
+    let mut input = Decoder(attachment);
+    let (sequence, key) = (input.varint()?, input.bytes()?);
+    let Some(record_key) = record_key else {
+        return Some((sequence, key, packing::unpack(input.0)?));
+    };
+    let (packed, mac) = input.0.split_last_chunk::<MAC_LEN>()?;
+    let value = packing::unpack(packed)?;
+    record_key.verify(&[LABEL, key, &value], mac).is_ok().then_some((sequence, key, value))
 }
-
-/// Reads the write-ahead log `name`, up to `stop` if there is one. It visits each attached value,
-/// and then the whole commit that this belongs to. Returns the log's end, and the length of its
-/// torn tail.
-pub(crate) fn read_commits(
-    directory: &Directory,
-    suite: Suite,
-    (name, key, stop): (FileName, &Secret, Option<End>),
-    mut visit_value: impl FnMut(Record<'_>) -> Result<()>,
-    mut visit_commit: impl FnMut(&Commit<'_>) -> Result<()>,
-) -> Result<(End, u64)> {
-    let stored_name = directory.stored_name(name);
-    // A record that is authentic but cannot be decoded was written by a later release.
-    let unknown = || Error::newer_format(&stored_name);
-    let mut record_key = None;
-    let mut operations = Vec::new();
-    directory.read_log(name, key, stop, |log| {
-        if suite.macs_each_record() {
-            record_key.get_or_insert_with(|| log.mac_key());
-        }
-        let mut attachments = log.attachments();
-        let mut input = Decoder(log.record());
-        while !input.is_empty() {
-            let commit = Commit::decode(&mut input, &mut operations, |sequence, key| {
-                let (offset, attachment) = attachments.next().ok_or_else(unknown)?;
-                let value = decode(attachment, record_key.as_ref(), key)
-                    .ok_or_else(|| Error::tampered(&stored_name, offset, MISMATCH))?;
-                visit_value(Record { sequence, key, value: &value }).map(|()| value)
-            });
-            visit_commit(&commit?.ok_or_else(unknown)?)?;
-        }
-        attachments.next().map_or(Ok(()), |_| Err(unknown()))
-    })
-}
-
-pub(super) const MISMATCH: &str = "a value does not match its key";
 
 #[cfg(test)]
 mod tests {
+    use authcrypto::Secret;
+
     use super::*;
 
-    /// An attachment's tag holds whatever key it is read for, so only its HMAC can object.
+    /// This is inside the attachment's seal, so only the HMAC can object.
     #[test]
-    fn a_value_with_an_hmac_is_refused_for_another_key() {
+    fn a_value_with_an_hmac_is_refused_under_another_key() {
         let record_key = MacKey::new(&Secret::from_bytes([1; 32]));
-        let attachment =
-            [&b"value"[..], &[RAW], &record_key.sign(&[LABEL, b"key", b"value"])].concat();
-        let read = |key: &[u8]| decode(&attachment, Some(&record_key), key);
+        let mac = record_key.sign(&[LABEL, b"key", b"value"]);
+        let read = |key: &[u8]| {
+            let attachment = [&[1, 3], key, b"value", &[RAW], &mac].concat();
+            decode(&attachment, Some(&record_key)).map(|(.., value)| value.into_owned())
+        };
         assert_eq!(read(b"key").as_deref(), Some(&b"value"[..]));
-        assert_eq!(read(b"other"), None);
+        assert_eq!(read(b"kez"), None);
     }
 }

@@ -1,15 +1,16 @@
 //! A value log: a write-ahead log that has been flushed, and stays for its values.
 
-use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use authcrypto::Secret;
 use hashchain::{Attachments, End, HEADER_LEN};
 
 use super::attachment::{self, MISMATCH};
-use super::{Record, read_commits};
+use super::{LogSource, Record};
 use crate::codec::{Decoder, Encode};
-use crate::memory::{Charge, Slots};
+use crate::key::Sequence;
+use crate::memory::{Charge, Slots, release_if_large};
 use crate::pointer::Pointer;
 use crate::storage::{FileKind, FileName};
 use crate::table::{MAX_AMOUNT, MAX_WHOLE_READ, ReadAhead, SealedFile, TableContext};
@@ -63,69 +64,81 @@ impl ValueLog {
         Self { file: SealedFile::new(meta.name, meta.end.len, shared), meta, keys: Slots::new(1) }
     }
 
-    /// Reads the value of `key`. A point read goes through the cache, and a scan reads `ahead`.
+    /// Reads the value that the write with this `sequence` number gave to `key`. A point read goes
+    /// through the cache, and a scan reads `ahead`.
     #[inline]
     pub(super) fn get(
         &self,
         key: &[u8],
+        sequence: Sequence,
         pointer: Pointer,
-        ahead: Option<&mut ReadAhead>,
+        mut ahead: Option<&mut ReadAhead>,
     ) -> Result<Vec<u8>> {
+        thread_local!(static SEALED: RefCell<Vec<u8>> = RefCell::default());
         let len = Attachments::sealed_len(pointer.len as usize);
         let offset = pointer.offset;
         if offset.saturating_add(len as u64) > self.meta.end.len {
             return Err(self.file.tampered(offset, "a pointer leads past the end of its log"));
         }
+        let mut get = |buffer: &mut Vec<u8>| {
+            buffer.resize(len.max(buffer.len()), 0);
+            let open = |sealed: &mut [u8]| self.open((key, sequence), offset, sealed);
+            let value = self.fetch(offset, buffer.split_at_mut(len).0, ahead.take(), open);
+            release_if_large(buffer);
+            value
+        };
+        // The thread's buffer is gone if this runs in another thread-local's destructor.
+        SEALED.try_with(|it| get(&mut it.borrow_mut())).unwrap_or_else(|_| get(&mut Vec::new()))
+    }
+
+    /// Fills `sealed` from `offset`, and has `open` make the value of it. Bytes from the cache that
+    /// do not open are read again from the file.
+    #[inline]
+    fn fetch(
+        &self,
+        offset: u64,
+        sealed: &mut [u8],
+        ahead: Option<&mut ReadAhead>,
+        open: impl Fn(&mut [u8]) -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
         let cache = &self.file.shared.cache;
-        let mut sealed = vec![0; len];
-        if len as u64 > MAX_WHOLE_READ {
-            self.file.read(offset, &mut sealed)?;
+        if sealed.len() as u64 > MAX_WHOLE_READ {
+            self.file.read(offset, sealed)?;
         } else if let Some(ahead) = ahead {
-            ahead.read(&self.file, offset, &mut sealed)?;
+            ahead.read(&self.file, offset, sealed)?;
         } else {
             let hash = self.file.cache_key(offset);
-            if let Some(hit) = cache.get(hash, &mut sealed) {
+            if let Some(hit) = cache.get(hash, sealed) {
                 if hit.is_near_eviction {
-                    cache.insert(hash, &sealed);
+                    cache.insert(hash, sealed);
                 }
-                if let Ok(value) = self.open(key, offset, sealed) {
+                if let Ok(value) = open(sealed) {
                     cache.hits.add(1);
                     return Ok(value);
                 }
-                sealed = vec![0; len];
             }
-            self.file.read(offset, &mut sealed)?;
-            cache.offer(hash, &sealed);
+            self.file.read(offset, sealed)?;
+            // A key block serves many keys and a value only one, so free room is left to those.
+            cache.offer_if_missed_before(hash, sealed);
         }
-        self.open(key, offset, sealed)
+        open(sealed)
     }
 
-    /// Turns the `sealed` bytes from `offset` into their value.
+    /// Opens in place the `sealed` bytes from `offset`, which must be those of this `write`.
     #[inline]
-    fn open(&self, key: &[u8], offset: u64, mut sealed: Vec<u8>) -> Result<Vec<u8>> {
+    fn open(&self, write: (&[u8], Sequence), offset: u64, sealed: &mut [u8]) -> Result<Vec<u8>> {
         let shared = &self.file.shared;
-        self.keys.with(
-            0,
-            &shared.memory,
-            || self.load_keys(),
-            |keys| {
-                let (keys, _) = &**keys;
-                let record_key = shared.suite.macs_each_record().then(|| keys.mac_key());
-                let attachment = keys.open(offset, &mut sealed);
-                let attachment =
-                    attachment.ok_or_else(|| self.file.tampered(offset, "a value was changed"))?;
-                match attachment::decode(attachment, record_key, key) {
-                    None => Err(self.file.tampered(offset, MISMATCH)),
-                    Some(Cow::Owned(value)) => Ok(value),
-                    Some(Cow::Borrowed(value)) => {
-                        let len = value.len();
-                        sealed.truncate(Attachments::START + len);
-                        sealed.drain(..Attachments::START);
-                        Ok(sealed)
-                    }
-                }
-            },
-        )
+        let open = |keys: &Arc<(Attachments, Charge)>| {
+            let (keys, _) = &**keys;
+            let opened = keys.open(offset, sealed);
+            let opened = opened.ok_or_else(|| self.file.tampered(offset, "a value was changed"))?;
+            let record_key = shared.suite.macs_each_record().then(|| keys.mac_key());
+            match attachment::decode(opened, record_key) {
+                Some((sequence, key, value)) if (key, sequence) == write => Ok(value.into_owned()),
+                _ => Err(self.file.tampered(offset, MISMATCH)),
+            }
+        };
+        self.keys.with(0, &shared.memory, || self.load_keys(), open)
     }
 
     fn load_keys(&self) -> Result<(Attachments, Charge)> {
@@ -143,9 +156,9 @@ impl ValueLog {
     pub(super) fn for_each(&self, visit: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
         let TableContext { directory, suite, .. } = &*self.file.shared;
         let ValueLogMeta { name, written_as, key, end } = &*self.meta;
-        let directory = directory.with_alias(&directory.stored_name(*name));
-        read_commits(&directory, *suite, (*written_as, key, Some(*end)), visit, |_| Ok(()))
-            .map(drop)
+        let directory = &directory.with_alias(&directory.stored_name(*name));
+        LogSource { directory, suite: *suite, name: *written_as, key, stop: Some(*end) }
+            .for_each_value(visit)
     }
 
     pub(super) fn verify(&self) -> Result<()> {

@@ -10,6 +10,7 @@
 //!   file goes when that reaches zero. Every pointer in a live table can therefore be read.
 
 mod attachment;
+mod commits;
 mod file;
 mod log;
 mod record;
@@ -18,7 +19,8 @@ mod set;
 mod table;
 mod tally;
 
-pub(crate) use self::attachment::{ValueEncoder, read_commits};
+pub(crate) use self::attachment::ValueEncoder;
+pub(crate) use self::commits::LogSource;
 pub(crate) use self::file::{DataFile, DataFileMeta};
 pub(crate) use self::log::ValueLogMeta;
 pub(crate) use self::record::Record;

@@ -147,7 +147,7 @@ impl ValueFiles {
     ) -> Result<Vec<u8>> {
         match &self.file_of(sequence)?.file {
             DataFile::Table(table) => table::get(table, key, sequence, ahead),
-            DataFile::Log(log) => log.get(key, pointer, ahead),
+            DataFile::Log(log) => log.get(key, sequence, pointer, ahead),
         }
     }
 }

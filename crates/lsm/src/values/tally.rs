@@ -20,8 +20,8 @@ impl<'a> Tally<'a> {
 
     /// Counts one entry's pointer. It fails if that makes more than the file has live, because a
     /// count that is too low would have the file removed while tables point into it.
-    pub(crate) fn add(&mut self, key: &[u8], sequence: Sequence, pointer: Pointer) -> Result<()> {
-        self.add_weight(sequence, pointer.weight(key))
+    pub(crate) fn add(&mut self, sequence: Sequence, pointer: Pointer) -> Result<()> {
+        self.add_weight(sequence, pointer.weight())
     }
 
     /// Counts what `other` has counted, and fails as [`add`](Self::add) does.

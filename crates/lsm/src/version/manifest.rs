@@ -248,7 +248,7 @@ impl Manifest {
     /// Reads the file again, and returns its length.
     pub(crate) fn verify(&self) -> Result<u64> {
         self.directory.uncache(self.name);
-        self.directory.read_log(self.name, self.key.secret(), Some(self.end), |_| Ok(()))?;
+        self.directory.read_log(self.name, self.key.secret(), Some(self.end), |_, _| Ok(()))?;
         Ok(self.end.len)
     }
 }

@@ -26,7 +26,7 @@ use crate::pointer::Pointer;
 use crate::space::DiskSpace;
 use crate::storage::{FileKind, FileName};
 use crate::tree::Tree;
-use crate::values::{Separation, ValueEncoder, ValueLogMeta};
+use crate::values::{Record, Separation, ValueEncoder, ValueLogMeta};
 use crate::version::{Change, LogMeta};
 use crate::{Error, Result};
 
@@ -276,10 +276,10 @@ impl Wal {
             pointers.clear();
             pointers.shrink_to(KEPT_POINTERS);
             for commit in commits {
-                commit.encode_attaching(record, operations, |key, value| {
+                commit.encode_attaching(record, operations, |sequence, key, value| {
                     let is_large = separation.takes(key, value.len());
                     if is_large {
-                        pointers.push(encoder.attach(writer, key, value)?);
+                        pointers.push(encoder.attach(writer, Record { sequence, key, value })?);
                     }
                     Ok::<_, hashchain::Error>(is_large)
                 })?;

@@ -98,7 +98,7 @@ pub fn assess(
             engine
                 .tree()
                 .directory()
-                .read_log(log.name, &log.key, log.end.map(|it| it.0), |_| Ok(()))
+                .read_log(log.name, &log.key, log.end.map(|it| it.0), |_, _| Ok(()))
                 .map(drop)
         };
         let failure = tampering(if is_whole { replay.what_is_intact(log) } else { read() })?;

@@ -100,6 +100,56 @@ fn every_kind_of_delete_frees_its_values_unasked() {
 }
 
 #[test]
+fn a_few_large_values_among_many_small_ones_are_freed_too() {
+    let deletes: [fn(&mut Store); 2] = [
+        |store| (5000..5020).for_each(|i| store.put(i, 200 * KIB)),
+        |store| {
+            store.db.delete_range(key(5000)..).unwrap();
+            store.map.retain(|held, _| *held < key(5000));
+        },
+    ];
+    for delete in deletes {
+        let mut store = Store::create(options(4096 * KIB));
+        store.fill(5000, 90);
+        (5000..5020).for_each(|i| store.put(i, 200 * KIB));
+        store.db.compact().unwrap();
+        delete(&mut store);
+        store.settle();
+        assert!(store.stored() < store.data() * 3 / 2, "{:?}", store.db.stats());
+    }
+}
+
+#[test]
+fn processes_that_never_wait_for_compaction_still_free_garbage() {
+    let mut store = Store::create(options(256 * KIB));
+    store.fill(2000, KIB);
+    for _ in 0..300 {
+        for _ in 0..30 {
+            let at = store.rng.usize(..2000);
+            store.put(at, KIB);
+        }
+        store.reopen(options(256 * KIB));
+    }
+    // Level 0 holds up to 36 such lives, whose writes have not been merged with what they hide.
+    assert!(store.stored() < store.data() * 9 / 4, "{:?}", store.db.stats());
+}
+
+#[test]
+fn a_killed_store_with_long_keys_takes_deletes_on_a_full_disk() {
+    let mut store = Store::create(options(4096 * KIB));
+    for _ in 0..2000 {
+        let mut long = [0; KIB];
+        store.rng.fill(&mut long);
+        store.db.put(long, [7; 200]).unwrap();
+    }
+    let disk = store.disk.kill();
+    disk.fill();
+    let db = open(&disk, options(4096 * KIB)).unwrap();
+    assert_eq!(db.iter().keys().map(Result::unwrap).count(), 2000);
+    db.delete_range([0]..[128]).unwrap();
+}
+
+#[test]
 fn a_dropped_keyspace_takes_its_value_files_with_it() {
     let store = Store::create(options(64 * KIB));
     let keyspace = store.db.create_keyspace("other").unwrap();
@@ -123,7 +173,7 @@ fn many_short_lives_leave_few_files() {
     store.check();
 }
 
-/// A log also holds the keys of deletes, so none may be left.
+/// A log also holds the keys of deletes, and a MANIFEST the bounds of tables that are gone.
 #[test]
 fn a_full_compaction_leaves_nothing_but_live_data_in_any_file() {
     let mut store = Store::create(options(256 * KIB));
@@ -132,7 +182,9 @@ fn a_full_compaction_leaves_nothing_but_live_data_in_any_file() {
     store.delete(2);
     store.db.compact().unwrap();
     store.delete(3);
+    let manifests = names(&store.disk.files(), ".manifest");
     store.db.compact().unwrap();
+    assert!(names(&store.disk.files(), ".manifest").iter().all(|name| !manifests.contains(name)));
     let stats = store.db.stats();
     assert_eq!(stats.value_bytes_dead, 0);
     assert_eq!(stats.levels.iter().map(|level| level.entries).sum::<u64>(), 998);
