@@ -2,8 +2,8 @@
 
 use crate::Result;
 use crate::cursor::Cursor;
-use crate::key::{Direction, Stamp};
-use crate::pointer::Value;
+use crate::key::{Direction, Sequence, Stamp};
+use crate::pointer::{Pointer, Value};
 
 pub(crate) struct Merge {
     /// The cursors are sorted so that the last holds the next entry. One large level supplies most
@@ -47,6 +47,10 @@ impl Cursor for Merge {
     #[inline]
     fn value(&mut self) -> Result<Value<&[u8]>> {
         self.cursors.last_mut().map_or(Ok(Value::NONE), |cursor| cursor.value())
+    }
+
+    fn look_ahead(&mut self, visit: &mut dyn FnMut(Sequence, Pointer) -> Result<()>) -> Result<()> {
+        self.cursors.last_mut().map_or(Ok(()), |cursor| cursor.look_ahead(visit))
     }
 
     fn advance(&mut self) -> Result<()> {

@@ -17,9 +17,9 @@ use crate::merge::Merge;
 use crate::pointer::Value;
 use crate::range_delete::{RangeDelete, RangeDeletes};
 use crate::space::Limits;
-use crate::table::{Purpose, ReadAhead, RunCursor, Table};
+use crate::table::{Purpose, RunCursor, Table};
 use crate::tree::Tree;
-use crate::values::Tally;
+use crate::values::{Follower, Tally};
 use crate::version::{Change, Version, bytes, hull};
 
 /// Each time it has read this many bytes, a merge reports its progress and checks that the store
@@ -96,7 +96,7 @@ impl<'a> MergeJob<'a> {
     ) -> Result<(Written<'a>, Tally<'a>)> {
         let context = self.tree.table_context();
         let _charge =
-            context.memory.charge(self.plan.inputs.len() * RunCursor::MEMORY + ReadAhead::MEMORY);
+            context.memory.charge(self.plan.inputs.len() * RunCursor::MEMORY + Follower::MEMORY);
         let mut merge = Merge::new(Direction::Forward);
         let range = &Arc::new(range.clone());
         for run in &self.plan.inputs {
@@ -110,18 +110,20 @@ impl<'a> MergeJob<'a> {
             false => 0,
         };
         let values = &self.version.values;
-        let mut ahead = ReadAhead::default();
+        let mut follower = Follower::default();
         let mut gone = Tally::new(values);
         let mut key = Vec::new();
         let mut unreported = 0;
         while let Some((head, stamp)) = merge.head() {
             head.clone_into(&mut key);
             let value = merge.value()?;
+            let len = if let Value::Inline(value) = value { value.len() } else { 0 };
+            unreported += (key.len() + len) as u64;
             let is_kept = output.keeps(&key, stamp)?;
             match value {
                 Value::Apart(pointer) if !is_kept => gone.add(stamp.sequence(), pointer)?,
                 Value::Apart(pointer) if room_for_values > 0 => {
-                    let value = values.get(&key, stamp.sequence(), pointer, Some(&mut ahead))?;
+                    let value = follower.read(values, &mut merge, pointer)?;
                     output.add(&key, stamp, Value::Inline(&value))?;
                     gone.add(stamp.sequence(), pointer)?;
                     room_for_values = room_for_values.saturating_sub(pointer.weight());
@@ -130,8 +132,6 @@ impl<'a> MergeJob<'a> {
                 value if is_kept => output.add(&key, stamp, value)?,
                 _ => {}
             }
-            let len = if let Value::Inline(value) = value { value.len() } else { 0 };
-            unreported += (key.len() + len) as u64;
             if unreported >= REPORT_BYTES {
                 self.health.check_writable()?;
                 report(std::mem::take(&mut unreported));

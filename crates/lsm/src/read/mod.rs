@@ -1,4 +1,4 @@
-//! The read path: point reads, scans and snapshots. None of it waits for a writer.
+//! The read path: point reads, scans and snapshots. None of it waits for a commit.
 
 mod pin;
 mod read_set;

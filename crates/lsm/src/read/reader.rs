@@ -9,7 +9,7 @@ use crate::lookup::Lookup;
 use crate::tree::{CompactionHints, Snapshots, Tree};
 use crate::{Error, ErrorKind, Result};
 
-/// Reads the tree. It has no state of its own, and takes no lock for a point read.
+/// Reads the tree. It has no state of its own, and takes none of the store's locks.
 ///
 /// Every snapshot counts a reference to it. The alignment keeps that count off the cache line
 /// that point reads use.

@@ -12,8 +12,9 @@ use crate::memory::Charge;
 use crate::memtable::MemCursor;
 use crate::merge::Merge;
 use crate::pointer::Value;
-use crate::table::{Purpose, ReadAhead, RunCursor};
+use crate::table::{Purpose, RunCursor};
 use crate::tree::{DeadRange, View};
+use crate::values::Follower;
 use crate::{Error, ErrorKind, Result};
 
 /// A step that passes over this many dead entries asks for them to be cleared away.
@@ -37,7 +38,7 @@ struct Open {
     /// which may never come.
     spent: bool,
     /// This is made when the first pointer is followed.
-    ahead: Option<Box<ReadAhead>>,
+    follower: Option<Box<Follower>>,
     _charge: Charge,
 }
 
@@ -59,17 +60,12 @@ impl Scan {
         at: Sequence,
     ) -> Result<Option<Vec<u8>>> {
         let view = reader.tree.view();
-        let Some((sequence, open)) = self.step(reader, &view, range, at)? else { return Ok(None) };
+        let Some((_, open)) = self.step(reader, &view, range, at)? else { return Ok(None) };
         let value = match open.merge.value()? {
             Value::Inline(value) => value.to_vec(),
             Value::Apart(pointer) => {
-                let key = open.merge.head().map_or(&[][..], |(key, _)| key);
-                view.version.values.get(
-                    key,
-                    sequence,
-                    pointer,
-                    Some(open.ahead.get_or_insert_default()),
-                )?
+                let follower = open.follower.get_or_insert_default();
+                follower.read(&view.version.values, &mut open.merge, pointer)?
             }
         };
         if value.len() > RunCursor::MEMORY {
@@ -163,7 +159,7 @@ impl Open {
     ) -> Result<Self> {
         let range = Arc::new(range);
         let runs = &view.version.runs;
-        let ahead = if view.version.values.is_empty() { 0 } else { ReadAhead::MEMORY };
+        let ahead = if view.version.values.is_empty() { 0 } else { Follower::MEMORY };
         let memory = (runs.len() + 1) * RunCursor::MEMORY + ahead;
         let charge =
             reader.tree.table_context().memory.try_charge(memory, MEMORY_SHARE).ok_or_else(
@@ -186,6 +182,12 @@ impl Open {
                 Purpose::Scan,
             )?);
         }
-        Ok(Self { generation: view.generation, merge, spent: false, ahead: None, _charge: charge })
+        Ok(Self {
+            generation: view.generation,
+            merge,
+            spent: false,
+            follower: None,
+            _charge: charge,
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use authcrypto::{MacKey, Secret};
@@ -199,6 +200,10 @@ impl File {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn prefetch(&self, range: Range<u64>) {
+        self.file.prefetch(range.start, range.end.saturating_sub(range.start));
     }
 
     pub(crate) fn is_longer_than(&self, len: u64) -> Result<bool> {

@@ -148,6 +148,12 @@ impl ReadFile for OldFile {
         self.0.read_at(buffer, offset)
     }
 
+    #[cfg(target_os = "linux")]
+    fn prefetch(&self, offset: u64, len: u64) {
+        let _ =
+            rustix::fs::fadvise(&self.0, offset, len.try_into().ok(), rustix::fs::Advice::WillNeed);
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.0.sync_data()
     }

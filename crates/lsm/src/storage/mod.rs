@@ -103,4 +103,7 @@ pub trait ReadFile: Send + Sync {
     /// Fails if the file may not be durable. Read-only media may report `ReadOnlyFilesystem` or
     /// `InvalidInput`, which an open ignores.
     fn sync(&self) -> io::Result<()>;
+
+    /// Hints that `len` bytes from `offset` will be read soon. It must not wait for them.
+    fn prefetch(&self, _offset: u64, _len: u64) {}
 }

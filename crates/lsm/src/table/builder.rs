@@ -44,6 +44,7 @@ pub(crate) struct TableBuilder {
     keys: KeyBlockBuilder,
     block_start: u64,
     block_keys: usize,
+    block_pointers: usize,
     block_value_bytes: usize,
     last_fence: Vec<u8>,
     checker: KeyBlock,
@@ -104,6 +105,7 @@ impl TableBuilder {
             last_key: Vec::new(),
             keys: KeyBlockBuilder::default(),
             block_keys: 0,
+            block_pointers: 0,
             block_value_bytes: 0,
             last_fence: Vec::new(),
             checker: KeyBlock::default(),
@@ -132,8 +134,10 @@ impl TableBuilder {
         } else {
             let filled = self.keys.len() + self.block_value_bytes;
             // A compressed block has no limit on its keys, because LZ4 does better on more bytes.
-            let is_crowded =
-                self.block_keys >= BLOCK_KEYS && self.layout.compression == Compression::None;
+            // Pointers do not compress, so they keep that limit.
+            let is_crowded = self.block_keys >= BLOCK_KEYS
+                && (self.layout.compression == Compression::None
+                    || self.block_pointers >= BLOCK_KEYS);
             let len = if let Value::Inline(value) = value { value.len() } else { 0 };
             if is_crowded || filled.max(len) >= self.layout.block_size {
                 // The fence is the shortest key that is above the last key and not above this one.
@@ -153,6 +157,7 @@ impl TableBuilder {
             Value::Apart(pointer) => {
                 self.keys.add_pointer(pointer);
                 self.meta.pointers += 1;
+                self.block_pointers += 1;
                 self.meta.pointed += pointer.weight();
             }
         }
@@ -207,6 +212,7 @@ impl TableBuilder {
         }
         self.block_start = self.size();
         self.block_keys = 0;
+        self.block_pointers = 0;
         self.block_value_bytes = 0;
         Ok(())
     }

@@ -9,13 +9,15 @@ use super::key_block::Place;
 use super::{Run, Table};
 use crate::Result;
 use crate::cursor::Cursor;
-use crate::key::{Direction, KeyRange, Stamp};
+use crate::key::{Direction, KeyRange, Sequence, Stamp};
 use crate::memory::Charge;
 use crate::pointer::{Pointer, Value};
 
 /// Read-ahead up to this size is included in [`RunCursor::MEMORY`]. More is charged to the pool.
 const FREE_READ_AHEAD: u64 = 20 << 10;
 const MAX_READ_AHEAD: u64 = 128 << 10;
+/// A cursor looks at most this many entries ahead.
+const MAX_LOOK_AHEAD: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -43,6 +45,8 @@ pub(crate) struct RunCursor {
     entries: Range<usize>,
     /// The current entry, and those that are yielded after it in the block's own order.
     current: Range<usize>,
+    /// Whether the open block's pointers have been [looked ahead](Cursor::look_ahead) to.
+    has_looked_ahead: bool,
     read_ahead: u64,
     read_ahead_charge: Option<Charge>,
 }
@@ -70,6 +74,7 @@ impl RunCursor {
             block: BlockReader::default(),
             entries: 0..0,
             current: 0..0,
+            has_looked_ahead: false,
             read_ahead: if purpose == Purpose::FullRead { MAX_READ_AHEAD } else { 0 },
             read_ahead_charge: None,
         };
@@ -170,6 +175,7 @@ impl RunCursor {
             self.block.read_buffer.read(table, window)?;
         }
         self.block.open_keys(&location)?;
+        self.has_looked_ahead = false;
         self.entries = self.block.keys.within(&self.range);
         Ok(())
     }
@@ -187,6 +193,20 @@ impl Cursor for RunCursor {
             Some((table, summary)) => self.block.value(table, summary, self.current.start),
             None => Ok(Value::NONE),
         }
+    }
+
+    /// Looks as far as the end of the open block.
+    fn look_ahead(&mut self, visit: &mut dyn FnMut(Sequence, Pointer) -> Result<()>) -> Result<()> {
+        if std::mem::replace(&mut self.has_looked_ahead, true) {
+            return Ok(());
+        }
+        let rest = self.current.clone().skip(1).chain(self.entries.clone().rev());
+        rest.take(MAX_LOOK_AHEAD).filter_map(|i| self.block.keys.entry(i)).try_for_each(|entry| {
+            match entry.place {
+                Place::Apart(pointer) => visit(entry.stamp.sequence(), pointer),
+                _ => Ok(()),
+            }
+        })
     }
 
     fn advance(&mut self) -> Result<()> {

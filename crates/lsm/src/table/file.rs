@@ -1,6 +1,6 @@
 //! A file of sealed bytes, and what the files of one store share.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -93,6 +93,14 @@ impl SealedFile {
     /// Reads sealed bytes, as the host has them.
     pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.with_file(|file| file.read_exact_at(offset, buffer))
+    }
+
+    /// Hints that `range` will be read soon.
+    pub(crate) fn prefetch(&self, range: Range<u64>) -> Result<()> {
+        self.with_file(|file| {
+            file.prefetch(range);
+            Ok(())
+        })
     }
 
     /// Fails if the file goes on past its size.

@@ -84,6 +84,17 @@ impl Table {
         self.with_block(lookup, |location| ahead.get(location, lookup))
     }
 
+    /// Hints that the block which may hold the key will be read soon.
+    pub(crate) fn prefetch_block(&self, lookup: &Lookup<'_>) -> Result<()> {
+        let prefetch = |location: &BlockLocation<'_>| {
+            location
+                .span()
+                .map_or(Ok(()), |span| self.prefetch(span.start..span.end))
+                .map(|()| None)
+        };
+        self.with_block(lookup, prefetch).map(drop)
+    }
+
     /// Has `search` look in the one block that may hold the key, unless the filter rules that out.
     #[inline]
     fn with_block(

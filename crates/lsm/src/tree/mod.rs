@@ -2,7 +2,7 @@
 //!
 //! - The view changes only under the MANIFEST's lock, and only after the change is durable. While
 //!   the store opens, closes or moves onto new files, its next MANIFEST makes all changes durable.
-//! - Readers take no lock. They load the view, and then the visible sequence number.
+//! - Readers do not take that lock. They load the view, and then the visible sequence number.
 
 mod hints;
 mod rewrite;

@@ -141,6 +141,12 @@ impl ValueLog {
         self.keys.with(0, &shared.memory, || self.load_keys(), open)
     }
 
+    /// Hints that this value will be read soon.
+    pub(super) fn prefetch(&self, Pointer { offset, len }: Pointer) -> Result<()> {
+        self.file
+            .prefetch(offset..offset.saturating_add(Attachments::sealed_len(len as usize) as u64))
+    }
+
     fn load_keys(&self) -> Result<(Attachments, Charge)> {
         let mut header = [0; HEADER_LEN];
         self.file.read(0, &mut header)?;

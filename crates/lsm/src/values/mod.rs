@@ -12,6 +12,7 @@
 mod attachment;
 mod commits;
 mod file;
+mod follower;
 mod log;
 mod record;
 mod separation;
@@ -22,6 +23,7 @@ mod tally;
 pub(crate) use self::attachment::ValueEncoder;
 pub(crate) use self::commits::LogSource;
 pub(crate) use self::file::{DataFile, DataFileMeta};
+pub(crate) use self::follower::Follower;
 pub(crate) use self::log::ValueLogMeta;
 pub(crate) use self::record::Record;
 pub(crate) use self::separation::Separation;

@@ -7,7 +7,7 @@ use super::{DataFile, DataFileMeta, Record, ValueLogMeta, table};
 use crate::codec::{Decoder, Encode};
 use crate::key::Sequence;
 use crate::pointer::Pointer;
-use crate::table::{MAX_AMOUNT, ReadAhead, TableContext, TableMeta};
+use crate::table::{MAX_AMOUNT, MAX_WHOLE_READ, ReadAhead, TableContext, TableMeta};
 use crate::{Error, Result};
 
 /// What the MANIFEST records of a value file.
@@ -148,6 +148,16 @@ impl ValueFiles {
         match &self.file_of(sequence)?.file {
             DataFile::Table(table) => table::get(table, key, sequence, ahead),
             DataFile::Log(log) => log.get(key, sequence, pointer, ahead),
+        }
+    }
+
+    /// Hints that the value of a table's entry will be read soon. A large one is left out, since a
+    /// scan that ends first would waste much.
+    pub(super) fn prefetch(&self, sequence: Sequence, pointer: Pointer) -> Result<()> {
+        match &self.file_of(sequence)?.file {
+            _ if u64::from(pointer.len) > MAX_WHOLE_READ => Ok(()),
+            DataFile::Table(table) => table::prefetch(table, sequence),
+            DataFile::Log(log) => log.prefetch(pointer),
         }
     }
 }

@@ -65,6 +65,12 @@ pub(super) fn get(
     Ok(entry)
 }
 
+/// Hints that the value with this `sequence` number will be read soon.
+pub(super) fn prefetch(table: &Table, sequence: Sequence) -> Result<()> {
+    let number = &sequence.to_be_bytes();
+    table.prefetch_block(&Lookup { key: number, hash: table.hash(number), at: MAX_SEQUENCE })
+}
+
 /// Reads and authenticates the whole table, and visits its values in order.
 pub(super) fn for_each(
     table: &Arc<Table>,
