@@ -99,6 +99,10 @@ fn write_the_current_fixtures() {
         }
         sandbox.copy("store", &path(name));
     }
+    // The reserve holds no data.
+    let dirs = fs::read_dir(&out).unwrap().filter_map(|dir| fs::read_dir(dir.unwrap().path()).ok());
+    let files = dirs.flatten().map(|file| file.unwrap().path());
+    files.filter(|file| file.extension().is_none()).for_each(|file| fs::remove_file(file).unwrap());
 }
 
 /// Format 1 wrote `tests/witnessed/1`. A store that held `k = real` was enrolled and opened again.

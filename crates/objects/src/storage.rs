@@ -42,8 +42,9 @@ pub(crate) struct File {
 }
 
 impl File {
+    /// Whether this holds finished data: it is a table, or a restored copy of a value log.
     pub fn is_table(&self) -> bool {
-        self.name.ends_with(".sst") || name.ends_with(".vlog")
+        self.name.ends_with(".sst") || self.name.ends_with(".vlog")
     }
 }
 
