@@ -89,7 +89,7 @@ impl Member {
             .memory_budget(8 << 20)
             .memtable_size(8 << 10 << rng.usize(..3))
             .table_size(2 << 10 << rng.usize(..4))
-            .separate_values([usize::MAX, 0, 20][rng.usize(..3)]);
+            .separate_values([usize::MAX, 0, 20][rng.get_seed() as usize % 3]);
         let platform = [Platform::Posix, Platform::Gramine][rng.usize(..2)];
         let disk = Disk::new(platform, rng.u64(..), Files::new());
         let keys = Keys::from(&root_key());

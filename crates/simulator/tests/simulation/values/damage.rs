@@ -60,7 +60,8 @@ fn a_missing_short_or_long_value_log_is_tampering() {
     assert_eq!(kind(open(&disk_of(missing), options(64 * KIB))), Some(Tampered));
     let cut = |len| alarms(&store, with(&files, &log, |bytes| bytes.truncate(len)));
     let len = files[&log].len();
-    assert_eq!([cut(0), cut(len / 2), cut(len - 1)], [5, 3, 0]);
+    let fourth_value = simulator::records(&files[&log])[6].end;
+    assert_eq!([cut(0), cut(fourth_value - 1), cut(len - 1)], [5, 3, 0]);
     assert_eq!(alarms(&store, with(&files, &log, |bytes| bytes.push(0))), 0);
 }
 
