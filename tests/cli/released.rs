@@ -9,7 +9,7 @@ use crate::support::{LOCAL, Sandbox};
 const CURRENT: &str = "2";
 const STORES: [(&str, &str); 3] =
     [("fast", "--compression lz4"), ("tweezer", "--suite tweezer"), ("crashed", "")];
-/// From format 2 on, the stores keep values apart: short ones in value tables, and [`large`] in a log.
+/// From format 2 on, values are apart: short ones in value tables, and [`large`] in a log.
 const APART: &str = "--separate-values 3";
 /// Gives the store tables on two levels, a keyspace, both kinds of deletion, and a tail in the log.
 const HISTORY: [&str; 9] = [

@@ -63,7 +63,7 @@ impl<'a> Output<'a> {
         })
     }
 
-    /// Whether a version is to be [added](Self::add). It must be called with each version, in order.
+    /// Whether a version is to be [added](Self::add). It is called with each version, in order.
     #[inline]
     pub(super) fn keeps(&mut self, key: &[u8], stamp: Stamp) -> Result<bool> {
         let is_newest = key != self.last_key;

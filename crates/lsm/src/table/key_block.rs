@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! key block:  value block count | sealed length of each value block | entry ...
-//! entry:      shared length | rest of key | stamp | nothing for a tombstone, or a value, or a pointer
+//! entry:      shared length | rest of key | stamp | unless a tombstone, a value or a pointer
 //! value:      length * 2 + starts a value block
 //! pointer:    2^26 + offset | length
 //! ```

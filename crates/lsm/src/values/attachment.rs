@@ -55,13 +55,12 @@ impl ValueEncoder {
     }
 }
 
-/// The sequence number, the key and the value in an authentic `attachment`. Returns `None` if it is
-/// malformed, or if its MAC does not hold.
+/// A sequence number, a key and a value.
+type Decoded<'a> = (Sequence, &'a [u8], Cow<'a, [u8]>);
+
+/// Reads an authentic `attachment`. Returns `None` if it is malformed, or if its MAC does not hold.
 #[inline]
-pub(super) fn decode<'a>(
-    attachment: &'a [u8],
-    record_key: Option<&MacKey>,
-) -> Option<(Sequence, &'a [u8], Cow<'a, [u8]>)> {
+pub(super) fn decode<'a>(attachment: &'a [u8], record_key: Option<&MacKey>) -> Option<Decoded<'a>> {
     let mut input = Decoder(attachment);
     let (sequence, key) = (input.varint()?, input.bytes()?);
     let Some(record_key) = record_key else {

@@ -92,7 +92,8 @@ pub(crate) struct ValueFiles {
 }
 
 impl ValueFiles {
-    /// The set that `metas` describe, in order. It shares the files that stay, and retires the rest.
+    /// The set that `metas` describe, in order. It shares the files that stay, and retires
+    /// the rest.
     pub(crate) fn next<'a>(
         &self,
         metas: impl Iterator<Item = &'a ValueFileMeta> + Clone,

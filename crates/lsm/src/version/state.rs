@@ -39,7 +39,7 @@ impl Identity {
         })
     }
 
-    /// Makes a handle to a data file of this store that no open store uses, such as one in a backup.
+    /// Makes a handle to a data file of this store that no open store uses, as in a backup.
     pub(crate) fn open_alone(&self, directory: Directory, file: &DataFileMeta) -> Result<DataFile> {
         Ok(file.open(&TableContext::alone(directory, self.suite, self.filter_seed)?))
     }

@@ -251,7 +251,7 @@ impl Writer {
         })
     }
 
-    /// Adds the group, which `wal` has just taken, to the active MemTable. Readers do not see it yet.
+    /// Adds the group, which `wal` has just taken, to the active MemTable. It is not visible yet.
     fn apply(&self, wal: &Wal, group: &[Request]) -> Result<()> {
         let view = self.tree.view();
         let mut attached = wal.attached();

@@ -56,7 +56,8 @@ pub struct AtRisk {
 ///
 /// # Errors
 ///
-/// Damage to tables, value files and logs is reported in the [`Assessment`], and is not an error. These are:
+/// Damage to tables, value files and logs is reported in the [`Assessment`], and is not an error.
+/// These are:
 ///
 /// - `Tampered` if the MANIFEST itself is damaged or missing.
 /// - `NotAStore`, `Unfinished`, `InUse`, `WrongKey`, `NewerFormat`, `NoQuorum`, `InvalidInput`,
