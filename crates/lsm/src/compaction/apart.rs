@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::new_files::NewFiles;
 use crate::Result;
+use crate::config::Separation;
 use crate::key::{Sequence, Stamp};
 use crate::memtable::{MemTable, Place};
 use crate::pointer::Pointer;
 use crate::space::Limits;
 use crate::tree::Tree;
-use crate::values::{DataFileMeta, Record, Separation, ValueFileMeta};
+use crate::values::{DataFileMeta, Record, ValueFileMeta};
 
 /// About the memory that it takes to put one value back in the order of its writing.
 const SORTING_MEMORY: usize = 48;

@@ -9,10 +9,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::job::REPORT_BYTES;
 use super::new_files::NewFiles;
 use crate::Result;
 use crate::health::Health;
+use crate::progress::REPORT_BYTES;
 use crate::space::Limits;
 use crate::tree::Tree;
 use crate::values::{DataFileMeta, ValueFile, ValueFileMeta, miscounted};

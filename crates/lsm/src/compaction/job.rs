@@ -15,16 +15,13 @@ use crate::health::Health;
 use crate::key::{Direction, KeyRange, Sequence};
 use crate::merge::Merge;
 use crate::pointer::Value;
+use crate::progress::REPORT_BYTES;
 use crate::range_delete::{RangeDelete, RangeDeletes};
 use crate::space::Limits;
 use crate::table::{Purpose, RunCursor, Table};
 use crate::tree::Tree;
 use crate::values::{Follower, Tally};
 use crate::version::{Change, Version, bytes, hull};
-
-/// Each time it has read this many bytes, a merge reports its progress and checks that the store
-/// can still write.
-pub(super) const REPORT_BYTES: u64 = 4 << 20;
 
 /// Returns the changes that remove `tables` and count their pointers as gone. A table without
 /// pointers is not read.

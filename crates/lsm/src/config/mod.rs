@@ -6,6 +6,7 @@ mod key_file;
 mod key_text;
 mod new_file;
 mod options;
+mod separation;
 mod witnesses;
 
 pub use self::compression::Compression;
@@ -14,4 +15,5 @@ pub use self::connector::Witness;
 pub use self::key_file::KeyFile;
 pub use self::options::Options;
 pub(crate) use self::options::{Config, Intent};
+pub(crate) use self::separation::Separation;
 pub use self::witnesses::{Address, Witnesses};

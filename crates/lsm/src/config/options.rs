@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Address, Compression, Connector, Witness, Witnesses};
+use super::{Address, Compression, Connector, Separation, Witness, Witnesses};
 use crate::freshness::Epoch;
-use crate::values::Separation;
 use crate::{Error, Heartbeat, Result, Suite};
 
 const MIB: usize = 1 << 20;

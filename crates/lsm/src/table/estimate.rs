@@ -8,22 +8,15 @@ use crate::Result;
 use crate::cursor::Cursor;
 use crate::key::{Direction, KeyRange};
 
-/// What compaction has found out about a table by sampling, and need not find out again.
-#[derive(Default)]
-pub(super) struct Estimates {
-    hidden_weight: OnceLock<u64>,
-    has_new_keys: OnceLock<bool>,
-}
-
 impl Table {
     /// The weight of the older pointers that this table hides, once that has been estimated.
     pub(crate) fn hidden_weight(&self) -> &OnceLock<u64> {
-        &self.estimates.hidden_weight
+        &self.hidden_weight
     }
 
     /// Whether few of its keys have older versions. Only the first call has to `estimate` it.
     pub(crate) fn has_new_keys(&self, estimate: impl FnOnce() -> Result<bool>) -> Result<bool> {
-        let known = &self.estimates.has_new_keys;
+        let known = &self.has_new_keys;
         known.get().copied().map_or_else(|| estimate().inspect(|&it| _ = known.set(it)), Ok)
     }
 

@@ -29,13 +29,12 @@ mod sealed_block;
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::block::MAX_WHOLE_READ;
 use self::block::{BlockLocation, BlockReader};
 pub(crate) use self::builder::{Layout, TableBuilder};
 pub(crate) use self::cursor::{Purpose, RunCursor};
-use self::estimate::Estimates;
 pub(crate) use self::fences::Fences;
 pub(crate) use self::file::{SealedFile, TableContext, TableFile};
 use self::index::{Partition, Summary};
@@ -54,13 +53,20 @@ use crate::range_delete::RangeDeletes;
 pub(crate) struct Table {
     file: TableFile,
     summary: Slots<Summary>,
-    estimates: Estimates,
+    // Compaction finds these out by sampling, and only once.
+    hidden_weight: OnceLock<u64>,
+    has_new_keys: OnceLock<bool>,
 }
 
 impl Table {
     pub(crate) fn new(meta: Arc<TableMeta>, shared: &Arc<TableContext>) -> Arc<Self> {
         let file = TableFile::new(meta, shared);
-        Arc::new(Self { file, summary: Slots::new(1), estimates: Estimates::default() })
+        Arc::new(Self {
+            file,
+            summary: Slots::new(1),
+            hidden_weight: OnceLock::new(),
+            has_new_keys: OnceLock::new(),
+        })
     }
 
     /// The size that compaction reckons with: how much a merge writes for this table.

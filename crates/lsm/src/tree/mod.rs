@@ -23,7 +23,7 @@ pub(crate) use self::rewrite::KeyChange;
 pub(crate) use self::snapshots::Snapshots;
 pub(crate) use self::view::View;
 use crate::batch::Commit;
-use crate::config::Config;
+use crate::config::{Config, Separation};
 use crate::health::Health;
 use crate::key::Sequence;
 use crate::memory::HostMemory;
@@ -32,7 +32,6 @@ use crate::pointer::Pointer;
 use crate::signal::Signal;
 use crate::storage::{Directory, FileKind, FileName, Trash};
 use crate::table::{Layout, TableContext};
-use crate::values::Separation;
 use crate::version::{Change, Manifest, Version};
 use crate::{Error, Result};
 

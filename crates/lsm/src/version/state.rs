@@ -8,11 +8,12 @@ use hashchain::End;
 use zeroize::Zeroizing;
 
 use crate::codec::{Decoder, Encode};
+use crate::config::Separation;
 use crate::freshness::{Freshness, Lineage, RegisterId, StoreId};
 use crate::key::{MAX_SEQUENCE, Sequence};
 use crate::storage::{Directory, FileKind, FileName};
 use crate::table::{TableContext, TableMeta};
-use crate::values::{DataFile, DataFileMeta, Separation, ValueFileMeta};
+use crate::values::{DataFile, DataFileMeta, ValueFileMeta};
 use crate::{Compression, Result};
 
 pub(crate) const LEVELS: usize = 7;

@@ -17,6 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 use self::delay::Delay;
 use self::gathering::Gathering;
 use crate::batch::Commit;
+use crate::config::Separation;
 use crate::durability::LogSyncer;
 use crate::health::Health;
 use crate::key::Sequence;
@@ -26,7 +27,7 @@ use crate::pointer::Pointer;
 use crate::space::DiskSpace;
 use crate::storage::{FileKind, FileName};
 use crate::tree::Tree;
-use crate::values::{Record, Separation, ValueEncoder, ValueLogMeta};
+use crate::values::{Record, ValueEncoder, ValueLogMeta};
 use crate::version::{Change, LogMeta};
 use crate::{Error, Result};
 
