@@ -20,6 +20,12 @@ use crate::version::{Change, Version};
 
 /// Garbage is collected once there is this many times as much live data, or less.
 const LIVE_PER_DEAD: u64 = 6;
+/// A file that is this many times as large as its garbage, or more, may not shrink when it is
+/// collected. Every log counts some bytes as dead, and a value table has an index in their place.
+const SIZE_PER_DEAD: u64 = 32;
+/// A value is in memory this many times while it is moved: as read, as opened, as an entry of the
+/// new table, and as sealed there.
+const COPIES: usize = 4;
 /// This many tiny files in a row are joined.
 const TINY_FILES: usize = 8;
 /// A neighbour with little garbage is taken along only if it is at most this many times as large
@@ -58,11 +64,11 @@ impl Collection {
         Some(Self { version: Arc::clone(version), files: start..start + TINY_FILES })
     }
 
-    /// Plans to collect the file with the largest share of garbage, if any has some.
+    /// Plans to collect the file with the largest share of garbage, if that would free anything.
     pub(super) fn most_rewarding(version: &Arc<Version>, limits: Limits) -> Option<Self> {
         let metas = version.values.files.iter().map(|it| &it.meta).enumerate();
         let share = |meta: &ValueFileMeta| meta.dead_bytes() as f64 / meta.file.size() as f64;
-        let dirty = metas.filter(|(_, meta)| meta.dead_bytes() > 0);
+        let dirty = metas.filter(|(_, meta)| meta.dead_bytes() > meta.file.size() / SIZE_PER_DEAD);
         let (best, _) = dirty.max_by(|a, b| share(a.1).total_cmp(&share(b.1)))?;
         Some(Self::around(version, best, limits))
     }
@@ -102,9 +108,14 @@ impl Collection {
         let mut table = created.value_table()?;
         let mut unreported = 0;
         let mut live = 0;
+        let memory = &tree.table_context().memory;
+        let mut copies = memory.charge(0);
         for file in files {
             let mut moved = 0;
             file.for_each(|record| {
+                if COPIES * record.value.len() > copies.amount() {
+                    copies = memory.charge(COPIES * record.value.len());
+                }
                 if let Some(pointer) = self.version.pointer_of(record.key, record.sequence)? {
                     moved += pointer.weight();
                     table.add(record)?;

@@ -78,7 +78,29 @@ impl Sweep {
             let name = meta.file.name();
             let is_due = (meta.dead_bytes() > 0 && name < collected)
                 || (self.scope == Scope::All && name < self.first_new);
-            meta.first <= self.up_to && is_due
+            // A log may hold old values that are dead, though all that it covers is newer.
+            (meta.first <= self.up_to || name < self.first_new) && is_due
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::FileKind;
+    use crate::{Db, Options, RootKey};
+
+    #[test]
+    fn a_log_with_an_old_dead_value_is_taken_though_its_live_ones_are_newer() {
+        let dir = tempfile::tempdir().unwrap();
+        let options = Options::default().manual_background().separate_values(100);
+        let db = Db::create(dir.path(), &RootKey::from_bytes([7; 32]), options).unwrap();
+        let tree = db.engine().tree();
+        let mark = || tree.new_name(FileKind::Table);
+        db.put("old", [1; 1000]).and_then(|_| db.delete("old")).unwrap();
+        let (up_to, scope) = (tree.visible(), Scope::UpperLevels);
+        let sweep = Sweep { range: KeyRange::all(), up_to, first_new: mark(), scope };
+        db.put("new", [2; 4000]).and_then(|_| db.flush()).unwrap();
+        assert_eq!(sweep.next_values(&tree.version().values, mark()), Some(0));
     }
 }

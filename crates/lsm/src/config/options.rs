@@ -202,7 +202,7 @@ impl Options {
 
     /// Starts no threads. Background work is done by `Db::step`, and by calls that wait for it. For
     /// the simulator; no part of the stable API.
-    #[cfg(feature = "testing")]
+    #[cfg(any(test, feature = "testing"))]
     #[doc(hidden)]
     pub fn manual_background(self) -> Self {
         Self { manual: true, ..self }

@@ -67,25 +67,26 @@ impl BlockCache {
         if block.len() <= SMALL_BLOCK || self.head.load(Relaxed) < self.words() {
             self.misses.add(1);
             self.insert(hash, block);
-        } else {
-            self.offer_if_missed_before(hash, block);
+        } else if self.has_missed_before(hash) {
+            self.insert(hash, block);
         }
     }
 
-    /// Notes a miss, and keeps the block if it has missed before.
-    pub(crate) fn offer_if_missed_before(&self, hash: u64, block: &[u8]) {
+    /// Notes a miss, and says whether the same block has missed lately.
+    pub(crate) fn has_missed_before(&self, hash: u64) -> bool {
         let earlier_misses = self.misses.add(1);
-        let Some(missed) = self.missed.get(self.index(hash)) else { return };
+        let Some(missed) = self.missed.get(self.index(hash)) else { return false };
         let mark = (hash >> 32) as u16;
-        if missed.load(Relaxed) == mark {
-            self.insert(hash, block);
-        } else if earlier_misses.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 62 != 0 {
-            // The miss is recorded only three times in four. Otherwise two blocks that share a slot
-            // and are read in turn would never get in.
+        let has_missed = missed.load(Relaxed) == mark;
+        // The miss is recorded only three times in four. Otherwise two blocks that share a slot and
+        // are read in turn would never get in.
+        if !has_missed && earlier_misses.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 62 != 0 {
             missed.store(mark, Relaxed);
         }
+        has_missed
     }
 
+    /// Keeps `block`, which the host may then read.
     pub(crate) fn insert(&self, hash: u64, block: &[u8]) {
         let place = self.head.fetch_add(block.len().div_ceil(8) as u64, Relaxed);
         // A block that would straddle the ring's end is left out this time.

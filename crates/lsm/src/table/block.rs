@@ -44,7 +44,7 @@ impl BlockLocation<'_> {
 pub(super) struct ReadBuffer {
     held: Range<u64>,
     /// This is at least as long as `held`. It never shrinks, so it need not be zeroed for each
-    /// read.
+    /// read. Nothing is decrypted in it, so whatever a read leaves in it is fit for the cache.
     buffer: Vec<u8>,
 }
 

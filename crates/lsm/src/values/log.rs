@@ -108,18 +108,21 @@ impl ValueLog {
             ahead.read(&self.file, offset, sealed)?;
         } else {
             let hash = self.file.cache_key(offset);
-            if let Some(hit) = cache.get(hash, sealed) {
-                if hit.is_near_eviction {
-                    cache.insert(hash, sealed);
-                }
-                if let Ok(value) = open(sealed) {
-                    cache.hits.add(1);
-                    return Ok(value);
-                }
+            // The buffer has held plaintext, which a host that lies about a read leaves in it. So
+            // the cache, which the host may see, gets only bytes that have proved authentic.
+            let open_and_keep = |sealed: &mut [u8], keeps: bool| {
+                let copy = keeps.then(|| sealed.to_vec());
+                open(sealed).inspect(|_| copy.iter().for_each(|copy| cache.insert(hash, copy)))
+            };
+            if let Some(hit) = cache.get(hash, sealed)
+                && let Ok(value) = open_and_keep(sealed, hit.is_near_eviction)
+            {
+                cache.hits.add(1);
+                return Ok(value);
             }
             self.file.read(offset, sealed)?;
             // A key block serves many keys and a value only one, so free room is left to those.
-            cache.offer_if_missed_before(hash, sealed);
+            return open_and_keep(sealed, cache.has_missed_before(hash));
         }
         open(sealed)
     }

@@ -14,7 +14,7 @@ use crate::codec::{Decoder, Encode};
 use crate::cursor::Cursor;
 use crate::key::{MAX_SEQUENCE, Sequence, Stamp};
 use crate::lookup::Lookup;
-use crate::memory::Charge;
+use crate::memory::{Charge, release_if_large};
 use crate::pointer::Value;
 use crate::table::{ReadAhead, RunCursor, Table, TableBuilder, TableContext, TableMeta};
 
@@ -34,7 +34,10 @@ impl ValueTableBuilder {
         self.entry.clear();
         self.entry.put_bytes(key);
         self.entry.extend_from_slice(value);
-        self.table.add(&sequence.to_be_bytes(), Stamp::value(sequence), Value::Inline(&self.entry))
+        let entry = Value::Inline(&*self.entry);
+        self.table.add(&sequence.to_be_bytes(), Stamp::value(sequence), entry)?;
+        release_if_large(&mut self.entry);
+        Ok(())
     }
 
     /// Writes the rest and syncs the file. The table must have a value.

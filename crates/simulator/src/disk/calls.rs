@@ -188,6 +188,9 @@ impl ReadFile for Handle {
         let state = &mut *self.disk.0.lock();
         state.begin(Call::Read)??;
         state.switch_if_due();
+        if state.process.lie == Some(Lie::Unread) {
+            return Ok(buffer.len());
+        }
         let start = usize::try_from(offset).unwrap_or(usize::MAX);
         let rest = state.inodes[&self.id].bytes.get(start..).unwrap_or_default();
         let count = rest.len().min(buffer.len());

@@ -47,6 +47,8 @@ pub enum Lie {
     SecondRead,
     /// Some reads claim another length than they filled, and so another size of the file.
     ReadCount,
+    /// Every read claims to have filled its buffer, and leaves it as it was.
+    Unread,
     /// Listings leave out, repeat and invent names.
     Listing,
 }

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use lsm::Durability::Buffered;
-use lsm::{Db, ErrorKind};
-use simulator::{KEYS, has_marker};
+use lsm::{Db, ErrorKind, Options};
+use simulator::{Disk, Files, KEYS, Lie, MARKER, Platform, has_marker};
 
 use crate::attacks::kind;
-use crate::machine::Machine;
+use crate::machine::{Machine, root_key};
 use crate::seeds;
 
 const SIZE: usize = 1 << 20;
@@ -62,6 +63,30 @@ fn a_damaged_cache_is_read_again_from_the_file() {
         memory.flip_all_that_is_used();
         machine.read(&db).unwrap();
     });
+}
+
+/// The cache takes a value at its second miss, and forgets some first misses. So each of several
+/// keys has its turn.
+#[test]
+fn a_read_that_fills_nothing_puts_no_earlier_value_into_the_cache() {
+    for apart_from in [1, usize::MAX] {
+        for victim in 0..4 {
+            let scratch = tempfile::tempdir().unwrap();
+            let path = scratch.path().join("memory");
+            let memory = Memory(File::create_new(&path).unwrap());
+            let disk = Disk::new(Platform::Posix, 0, Files::new());
+            let options = Options::default().manual_background().host_memory(path, SIZE);
+            let options = options.memtable_size(64 << 10).separate_values(apart_from);
+            let db = Db::create_in(Arc::new(disk.clone()), &root_key(), options).unwrap();
+            (0..5).for_each(|key| _ = db.put([key], MARKER.repeat(500)).unwrap());
+            db.flush().unwrap();
+            let missed = if apart_from == 1 { 0 } else { 4 };
+            (missed..5).for_each(|key| _ = db.get([key]).unwrap());
+            disk.lie(Lie::Unread);
+            assert_eq!(kind(db.get([victim])), Some(ErrorKind::Tampered));
+            memory.read(SIZE);
+        }
+    }
 }
 
 #[test]

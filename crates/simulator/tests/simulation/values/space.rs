@@ -198,6 +198,19 @@ fn a_full_compaction_leaves_nothing_but_live_data_in_any_file() {
 }
 
 #[test]
+fn a_full_disk_rewrites_no_log_that_would_not_shrink() {
+    let mut store = Store::create(options(256 * KIB));
+    store.fill(300, 16 * KIB);
+    store.settle();
+    let before = store.db.stats();
+    store.disk.fill();
+    assert_eq!(kind(store.db.put("more", [0; KIB])), Some(ErrorKind::OutOfSpace));
+    store.settle();
+    let written = store.db.stats().compaction_bytes_written - before.compaction_bytes_written;
+    assert!(written < store.data() / 10, "{written} bytes");
+}
+
+#[test]
 fn the_store_remembers_the_setting_and_takes_a_new_one_at_any_open() {
     let plain = || Options::default().manual_background().memtable_size(128 * KIB);
     let mut store = Store::create(plain().table_size(64 * KIB));
