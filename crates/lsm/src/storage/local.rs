@@ -101,6 +101,23 @@ impl Storage for LocalStorage {
     fn label(&self) -> String {
         self.label.clone()
     }
+
+    #[cfg(target_os = "linux")]
+    fn allocate(&self, name: &str, len: u64) -> io::Result<bool> {
+        use std::os::unix::fs::MetadataExt;
+
+        let file = File::options().write(true).open(self.path.join(name))?;
+        // Gramine refuses this flag. Without the flag it reports success, and sets nothing aside.
+        let allocated = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, len);
+        match allocated.map_err(io::Error::from) {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(error),
+            // ZFS only checks that there is room, which the count of blocks gives away.
+            Ok(()) if file.metadata()?.blocks() >= len.div_ceil(512) => {
+                file.set_len(len).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
 }
 
 /// Turns a denied access into a full disk, which Gramine reports that way. It is only used where

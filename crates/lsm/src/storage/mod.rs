@@ -82,6 +82,16 @@ pub trait Storage: Send + Sync {
         false
     }
 
+    /// Makes a file `len` bytes long and sets its room aside, without writing it. Returns `false`,
+    /// and leaves the length as it is, if the storage cannot promise that room.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if there is no such file, and `StorageFull` if there is no room.
+    fn allocate(&self, _name: &str, _len: u64) -> io::Result<bool> {
+        Ok(false)
+    }
+
     /// Drops any local copy of a file, so that the next reads show what is really stored.
     fn uncache(&self, _name: &str) {}
 }

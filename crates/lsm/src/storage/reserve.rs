@@ -1,9 +1,10 @@
 //! Files of filler, which hold room on the disk for the day when it is full.
 //!
-//! They are really written, as an enclave can neither ask how much is free nor have it set aside.
+//! Where the storage cannot set room aside, as in an enclave, they are really written.
 //! Nothing refers to them, and what they hold means nothing, so they are not synced.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -40,7 +41,8 @@ impl Reserve {
             let name = name(number);
             let size = self.size_of(number);
             let last = self.storage.open(&name).and_then(|file| file.read_at(size - 1, &mut [0]));
-            if !last.is_ok_and(|count| count > 0) {
+            // A copy of a file that was never written may be a hole, which takes no room.
+            if !last.is_ok_and(|count| count > 0) || self.storage.allocate(&name, size).is_err() {
                 let _ = self.storage.remove(&name);
             } else if files.insert(number) {
                 self.held.fetch_add(size, Relaxed);
@@ -85,16 +87,17 @@ impl Reserve {
             number.ok_or_else(|| Error::new(ErrorKind::Io, "the reserve has too many files"))?;
         let name = name(number);
         let size = self.size_of(number);
-        // No file system can compress this.
-        let mut filler = vec![0; size.min(CHUNK) as usize];
-        Sealer::random()?.seal(Kind::Values, &[], &mut filler)?;
         let write = || {
             let file = self.storage.create(&name)?;
+            if self.storage.allocate(&name, size)? {
+                return Ok(());
+            }
+            let filler = filler(size.min(CHUNK) as usize).map_err(io::Error::other)?;
             (0..size.div_ceil(CHUNK)).try_for_each(|_| file.append(&filler))
         };
         match write() {
             // Where no lock keeps it out, another instance has made it.
-            Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {}
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
             Err(cause) => {
                 let _ = self.storage.remove(&name);
                 return Err(Error::io("write", name, cause));
@@ -125,6 +128,13 @@ impl Reserve {
     fn size_of(&self, number: u16) -> u64 {
         self.min_file_size << u32::from(number / 3).min(MAX_GROWTH.ilog2())
     }
+}
+
+/// Bytes that no file system can compress.
+fn filler(len: usize) -> Result<Vec<u8>> {
+    let mut filler = vec![0; len];
+    Sealer::random()?.seal(Kind::Values, &[], &mut filler)?;
+    Ok(filler)
 }
 
 /// `None` for a file that is no part of a reserve.
