@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -56,6 +57,17 @@ func (m *member) takePeakMiB() int {
 	must(fmt.Sscan(rest, &kib))
 	check(os.WriteFile(proc+"clear_refs", []byte("5"), 0))
 	return kib >> 10
+}
+
+// cpuTime returns the time that all its threads have run, in the program and in the kernel.
+func (m *member) cpuTime() time.Duration {
+	stat := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", m.process.Process.Pid))))
+	// These are the fields 14 and 15 of proc_pid_stat(5), counted from the end of the name, which is field 2.
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	var user, system time.Duration
+	must(fmt.Sscan(fields[11]+" "+fields[12], &user, &system))
+	const tick = 10 * time.Millisecond
+	return (user + system) * tick
 }
 
 // diskMiB passes over the files that a compaction removes meanwhile.

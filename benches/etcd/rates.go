@@ -23,7 +23,8 @@ var value = strings.Repeat("v", valueBytes)
 
 func key(number int) string { return fmt.Sprintf("key/%08d", number) }
 
-type result struct{ rate, p50, p99 float64 }
+// A result has calls a second, latencies in ms, and all members' µs of CPU for one call.
+type result struct{ rate, p50, p99, cpu float64 }
 
 // compareRates has the two systems take turns, each time on a new cluster of this size.
 func compareRates(theirs, ours system, size int) {
@@ -35,8 +36,8 @@ func compareRates(theirs, ours system, size int) {
 			gets[system] = append(gets[system], get)
 		}
 	}
-	fmt.Println("| | Calls a second | Ratio to etcd | Slowest and fastest turn | p50, ms | p99, ms |")
-	fmt.Println("|---|--:|--:|--:|--:|--:|")
+	fmt.Println("| | Calls a second | Ratio to etcd | Slowest and fastest turn | p50, ms | p99, ms | CPU for a call, µs | Ratio to etcd |")
+	fmt.Println("|---|--:|--:|--:|--:|--:|--:|--:|")
 	printRates("put", theirs, ours, puts)
 	printRates("get", theirs, ours, gets)
 }
@@ -48,9 +49,14 @@ func printRates(call string, theirs, ours system, results map[system][]result) {
 	for _, system := range []system{theirs, ours} {
 		turns := results[system]
 		middle := median(turns)
-		fmt.Printf("| %s %s | %.0f | %.2f | %.0f, %.0f | %.1f | %.1f |\n", system, call, middle.rate,
-			middle.rate/median(results[theirs]).rate, turns[0].rate, turns[len(turns)-1].rate, middle.p50, middle.p99)
+		fmt.Printf("| %s %s | %.0f | %.2f | %.0f, %.0f | %.1f | %.1f | %.1f | %.2f |\n", system, call, middle.rate,
+			middle.rate/median(results[theirs]).rate, turns[0].rate, turns[len(turns)-1].rate, middle.p50, middle.p99,
+			medianCPU(turns), medianCPU(turns)/medianCPU(results[theirs]))
 	}
+}
+
+func medianCPU(turns []result) float64 {
+	return median(slices.SortedFunc(slices.Values(turns), func(a, b result) int { return cmp.Compare(a.cpu, b.cpu) })).cpu
 }
 
 func median[T any](sorted []T) T { return sorted[len(sorted)/2] }
@@ -78,7 +84,7 @@ func measureRates(system system, size int) (put, get result) {
 
 func timed(members []*member, call func(*clientv3.Client)) result {
 	var latencies [callers][]time.Duration
-	start := time.Now()
+	start, cpuBefore := time.Now(), cpuTime(members)
 	inParallel(members, func(caller int, client *clientv3.Client) {
 		for time.Since(start) < *duration {
 			sent := time.Now()
@@ -86,7 +92,18 @@ func timed(members []*member, call func(*clientv3.Client)) result {
 			latencies[caller] = append(latencies[caller], time.Since(sent))
 		}
 	})
-	return summarize(slices.Concat(latencies[:]...), time.Since(start))
+	elapsed, cpu := time.Since(start), cpuTime(members)-cpuBefore
+	all := slices.Concat(latencies[:]...)
+	turn := summarize(all, elapsed)
+	turn.cpu = float64(cpu.Microseconds()) / float64(len(all))
+	return turn
+}
+
+func cpuTime(members []*member) (total time.Duration) {
+	for _, m := range members {
+		total += m.cpuTime()
+	}
+	return total
 }
 
 func summarize(latencies []time.Duration, elapsed time.Duration) result {
@@ -95,7 +112,7 @@ func summarize(latencies []time.Duration, elapsed time.Duration) result {
 	}
 	slices.Sort(latencies)
 	millis := func(percent int) float64 { return latencies[len(latencies)*percent/100].Seconds() * 1000 }
-	return result{float64(len(latencies)) / elapsed.Seconds(), millis(50), millis(99)}
+	return result{rate: float64(len(latencies)) / elapsed.Seconds(), p50: millis(50), p99: millis(99)}
 }
 
 // inParallel spreads the callers evenly over the members, and returns once all have finished.
