@@ -72,6 +72,13 @@ impl Transaction {
         self.shared.use_reserve();
     }
 
+    /// Lets a buffered commit stay in this process until the next sync, which saves it a system
+    /// call. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn defer(&self) {
+        self.shared.defer();
+    }
+
     /// Applies all writes or none. An optimistic transaction fails with
     /// [`Conflict`](crate::ErrorKind::Conflict) if it writes, and what it read has changed.
     ///

@@ -30,6 +30,7 @@ pub(crate) struct WriteBatch {
     keyspaces: Vec<Arc<KeyspaceState>>,
     error: Option<Error>,
     uses_reserve: bool,
+    is_deferred: bool,
     is_replicated: bool,
 }
 
@@ -55,6 +56,16 @@ impl WriteBatch {
     pub(crate) fn use_reserve(&mut self) -> &mut Self {
         self.uses_reserve = true;
         self
+    }
+
+    /// Lets a buffered commit of this batch stay in this process until the next sync.
+    pub(crate) fn defer(&mut self) {
+        self.is_deferred = true;
+    }
+
+    #[inline]
+    pub(crate) fn is_deferred(&self) -> bool {
+        self.is_deferred
     }
 
     /// If there is a `position`, adds the write that stores it, which makes this batch the commit

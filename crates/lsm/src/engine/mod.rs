@@ -12,12 +12,14 @@
 //! | Catalog | `api::catalog` | The creation or the drop of a keyspace |
 //! | Keys and ranges, and the gate | [`TransactionManager`] | A transaction, or one commit |
 //! | A prepared transaction | [`TransactionManager`] | The commit that writes or deletes its record |
-//! | Log | [`CommitLog`] | A group of commits, or a move onto new files |
+//! | Log | [`CommitLog`] | The append and the sync of a group of commits, or a move onto new files |
 //! | Compaction | [`Compactor`] | One step of compaction |
 //! | Flush | [`Flusher`] | One flush |
 //! | Spare log | [`Resumer`] | The start of a new log and MANIFEST |
 //! | MANIFEST | [`Tree`] | One change of the tree |
 //!
+//! - The log has a second lock, for adding a group to the MemTable. Only the holder of the first
+//!   takes it, and none of the locks above is taken under it.
 //! - Compaction sometimes needs the log. It waits for that only briefly, and then does without.
 //! - The [`Publisher`] has a lock for the length of a round. A round takes none of the locks above,
 //!   so the holder of any of them may wait for one.

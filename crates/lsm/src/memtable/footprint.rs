@@ -36,6 +36,15 @@ impl Footprint {
         total
     }
 
+    /// The room that these writes and `other` take together.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            index: self.index + other.index,
+            value_bytes: self.value_bytes + other.value_bytes,
+            values: self.values + other.values,
+        }
+    }
+
     pub(crate) fn size(self) -> usize {
         self.index + self.value_bytes
     }

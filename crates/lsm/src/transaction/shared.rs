@@ -29,6 +29,10 @@ impl Shared {
         self.0.lock().iter_mut().for_each(|state| state.uses_reserve = true);
     }
 
+    pub(crate) fn defer(&self) {
+        self.0.lock().iter_mut().for_each(|state| state.is_deferred = true);
+    }
+
     /// Discards the writes and releases the locks, unless the transaction has ended.
     pub(crate) fn roll_back(&self) {
         let mut state = self.0.lock();

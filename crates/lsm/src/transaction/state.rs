@@ -28,6 +28,7 @@ pub(crate) struct State {
     pub(super) returned: WriteBatch,
     pub(super) memory: Memory,
     pub(super) uses_reserve: bool,
+    pub(super) is_deferred: bool,
     pub(super) keyspaces: Vec<Arc<KeyspaceState>>,
     ranges: usize,
 }
@@ -62,6 +63,7 @@ impl State {
             returned: WriteBatch::default(),
             memory,
             uses_reserve: false,
+            is_deferred: false,
             keyspaces: Vec::new(),
             ranges: 0,
         })
@@ -204,6 +206,9 @@ impl State {
         self.keyspaces.drain(..).for_each(|keyspace| _ = batch.require(&keyspace));
         if self.uses_reserve {
             batch.use_reserve();
+        }
+        if self.is_deferred {
+            batch.defer();
         }
         batch
     }

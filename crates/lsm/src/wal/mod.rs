@@ -1,10 +1,12 @@
 //! The write-ahead log: appending to the open file, and moving on to the next.
 //!
-//! Whoever holds the log's lock is the only one who may change the active MemTable, take sequence
-//! numbers or make them visible. A function that takes a `&mut Wal` relies on that.
+//! Whoever has [locked](CommitLog::lock) the log is the only one who may change the active MemTable,
+//! take sequence numbers or make them visible. A function that takes a `&mut Wal` relies on that.
+//! Only a commit does with less, as `stages` describes.
 
 mod delay;
 mod gathering;
+mod stages;
 
 use std::io;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::delay::Delay;
 use self::gathering::Gathering;
+pub(crate) use self::stages::{Appending, Applying};
 use crate::batch::Commit;
 use crate::config::Separation;
 use crate::durability::LogSyncer;
@@ -39,15 +42,26 @@ const KEPT_POINTERS: usize = 1 << 12;
 /// Compaction waits only this long for the lock, because its holder may be waiting for compaction.
 const COMPACTION_WAIT: Duration = Duration::from_millis(100);
 
+/// How far a record must have got when its append returns.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    /// It may stay in this process until the next sync.
+    Process,
+    System,
+    Disk,
+}
+
 /// The locked log. There is no open file if the store is read-only or closed.
 pub(crate) type LogGuard<'a> = MutexGuard<'a, Option<Wal>>;
 
 /// Owns the open log file, and the lock that puts commits in order.
 pub(crate) struct CommitLog {
     wal: Mutex<Option<Wal>>,
+    /// This is held while a group is added to the MemTable, and has the pointers to its values.
+    applying: Mutex<Vec<Pointer>>,
     bytes_written: AtomicU64,
-    /// Whether appends are [gathered](Gathering).
-    gathers: bool,
+    /// Whether every append may be [deferred](Reach::Process).
+    defers_all: bool,
     space: Arc<DiskSpace>,
     syncer: Arc<LogSyncer>,
     tree: Arc<Tree>,
@@ -57,9 +71,11 @@ pub(crate) struct CommitLog {
 /// One log file that is open for appending.
 pub(crate) struct Wal {
     meta: LogMeta,
+    file: Gathering,
     writer: hashchain::Writer,
     /// The last sequence number that was offered to it, whether that commit succeeded or not.
     last_offered: Sequence,
+    last_footprint: Footprint,
     /// The record that is being put together.
     record: Vec<u8>,
     /// This is present if large values are attached to their records.
@@ -76,7 +92,7 @@ struct Attaching {
 
 impl CommitLog {
     pub(crate) fn new(
-        gathers: bool,
+        defers_all: bool,
         space: Arc<DiskSpace>,
         syncer: Arc<LogSyncer>,
         tree: Arc<Tree>,
@@ -84,8 +100,9 @@ impl CommitLog {
     ) -> Self {
         Self {
             wal: Mutex::new(None),
+            applying: Mutex::default(),
             bytes_written: 0.into(),
-            gathers,
+            defers_all,
             space,
             syncer,
             tree,
@@ -93,23 +110,29 @@ impl CommitLog {
         }
     }
 
-    #[inline]
+    /// Locks the log, and returns once no commit is under way.
     pub(crate) fn lock(&self) -> LogGuard<'_> {
-        self.wal.lock()
+        self.drained(self.wal.lock())
     }
 
     pub(crate) fn try_lock(&self) -> Option<LogGuard<'_>> {
-        self.wal.try_lock()
+        self.wal.try_lock().map(|wal| self.drained(wal))
     }
 
     /// Takes the lock out of order, for a caller that holds the compaction lock, or gives up.
     pub(crate) fn try_lock_from_compaction(&self) -> Option<LogGuard<'_>> {
-        self.wal.try_lock_for(COMPACTION_WAIT)
+        self.wal.try_lock_for(COMPACTION_WAIT).map(|wal| self.drained(wal))
     }
 
-    /// Waits for the commit that is under way, but no longer than `timeout`.
+    /// Waits for the commit that is under way, unless its log takes longer than `timeout`.
     pub(crate) fn wait_for_commit(&self, timeout: Duration) {
-        drop(self.wal.try_lock_for(timeout));
+        drop(self.wal.try_lock_for(timeout).map(|wal| self.drained(wal)));
+    }
+
+    /// Waits for the group that is being added to the MemTable. That waits for nothing itself.
+    fn drained<'a>(&self, wal: LogGuard<'a>) -> LogGuard<'a> {
+        drop(self.applying.lock());
+        wal
     }
 
     pub(crate) fn bytes_written(&self) -> u64 {
@@ -121,13 +144,12 @@ impl CommitLog {
         let directory = self.tree.directory();
         let name = self.tree.new_name(FileKind::Wal);
         let meta = LogMeta { name, key: Secret::random()?, end: None };
-        let file = directory.create(name)?;
-        let file = if self.gathers { Box::new(Gathering::new(file)) } else { file };
+        let file = Gathering::new(directory.create(name)?);
         // On remote storage a log is many small objects, so the flush writes the values anew.
         let attaches = self.tree.separation().is_on() && !directory.is_remote;
         let begin =
             if attaches { hashchain::Writer::with_attachments } else { hashchain::Writer::create };
-        let writer = begin(file, &meta.key, &name.to_string());
+        let writer = begin(Box::new(file.clone()), &meta.key, &name.to_string());
         let writer = writer.and_then(|writer| writer.sync().map(|()| writer)).map_err(|cause| {
             let error = Error::in_log(name, cause);
             // Each write that follows tries again, and must not leave one more file behind. But in
@@ -144,8 +166,10 @@ impl CommitLog {
         });
         Ok(Wal {
             meta,
+            file,
             writer,
             last_offered: 0,
+            last_footprint: Footprint::default(),
             record: Vec::new(),
             attaching,
             delay: Delay::default(),
@@ -158,22 +182,21 @@ impl CommitLog {
         self.syncer.attach(next.meta.name, next.writer.syncer());
     }
 
-    /// Appends `commits`, which end at `last`, as one record.
+    /// Appends `commits` as one record.
     #[inline]
-    pub(crate) fn append<'a>(
+    fn append<'a>(
         &self,
         wal: &mut Wal,
         commits: impl Iterator<Item = Commit<'a>>,
-        last: Sequence,
-        sync: bool,
+        reach: Reach,
     ) -> Result<()> {
-        wal.last_offered = last;
         let name = wal.meta.name;
         let before = wal.writer.end().len;
+        wal.file.set_defers(self.defers_all || reach == Reach::Process);
         wal.append(commits, self.tree.separation()).map_err(|cause| Error::in_log(name, cause))?;
         let after = wal.writer.end().len;
         self.bytes_written.fetch_add(after - before, Relaxed);
-        if sync {
+        if reach == Reach::Disk {
             self.syncer.count_sync();
             wal.writer.sync().map_err(|cause| Error::in_log(name, cause))?;
         } else if after / BACKGROUND_SYNC_BYTES > before / BACKGROUND_SYNC_BYTES {
@@ -242,12 +265,13 @@ impl CommitLog {
 
     /// The name of the open log, and an end up to which it can be read back.
     pub(crate) fn readable_end(&self) -> Result<Option<(FileName, hashchain::End)>> {
-        let open = self.lock().as_ref().map(|wal| (wal.meta.name, wal.writer.end()));
-        // On remote storage or in a member, a log's end may be only in this process until it is synced.
-        if (self.tree.directory().is_remote || self.gathers) && open.is_some() {
+        let end = |wal: &Wal| ((wal.meta.name, wal.writer.end()), wal.file.is_written());
+        let Some((open, is_written)) = self.lock().as_ref().map(end) else { return Ok(None) };
+        // On remote storage too, a log's end may be only in this process until it is synced.
+        if !is_written || self.tree.directory().is_remote {
             self.syncer.sync()?;
         }
-        Ok(open)
+        Ok(Some(open))
     }
 }
 
@@ -294,12 +318,6 @@ impl Wal {
             release_if_large(record);
         }
         Ok(())
-    }
-
-    /// The pointers to the values that were attached to the last record, in order.
-    #[inline]
-    pub(crate) fn attached(&self) -> impl Iterator<Item = Pointer> {
-        self.attaching.iter().flat_map(|it| it.pointers.iter().copied())
     }
 
     /// Lets the flush of `memtable` leave its large values in this log. The log holds just those

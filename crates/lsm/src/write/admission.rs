@@ -29,6 +29,11 @@ impl Admission {
         Self { scheduler, compactor, space, health }
     }
 
+    /// Whether the reserve covers `size` more bytes, so that no request need be refused.
+    pub(super) fn admits_all(&self, size: u64) -> bool {
+        !self.health.is_out_of_space() && self.space.cover_data(size).is_ok()
+    }
+
     /// Refuses the requests that there is no room for. The reserve then covers the others.
     #[inline]
     pub(super) fn admit(&self, wal: &mut Wal, group: &mut [Request], size: u64) -> Result<()> {

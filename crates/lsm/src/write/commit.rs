@@ -4,21 +4,23 @@
 //! - A group is one record, so recovery finds all of a commit or none of it.
 //! - A commit becomes visible as a whole, and after its sync if it asked for one. A stable write is
 //!   visible before its witness round, and only its acknowledgement waits for that.
+//! - A group is logged while the one before is added to the MemTable, unless it depends on that.
 //! - After a failed write or sync, nothing more is acknowledged until the store is on new files.
 
 use std::sync::Arc;
 
 use super::admission::{Admission, too_many_deletes};
 use super::controller::WriteController;
-use super::queue::{Queue, Request};
+use super::queue::{Leadership, Queue, Request};
 use crate::batch::{Commit, MAX_BATCH_SIZE, WriteBatch};
 use crate::durability::{LogSyncer, Publisher};
 use crate::health::Health;
+use crate::key::Sequence;
 use crate::memtable::{Footprint, NODE_SIZE};
 use crate::read::{ReadSet, Reader};
 use crate::recovery::Resumer;
 use crate::tree::Tree;
-use crate::wal::{CommitLog, Wal};
+use crate::wal::{Appending, Applying, CommitLog, Reach, Wal};
 use crate::{Durability, Error, ErrorKind, Position, Result};
 
 /// How often a group is offered to a log that has no room for it.
@@ -116,8 +118,9 @@ impl Writer {
             self.publisher.check_active()?;
             self.publisher.check_quorum()?;
         }
-        self.queue.submit(Request { batch, durability, reads, outcome: Ok(Position(0)) }, |group| {
-            if let Err(error) = self.commit(group) {
+        let request = Request { batch, durability, reads, outcome: Ok(Position(0)) };
+        self.queue.submit(request, |group, leadership| {
+            if let Err(error) = self.commit(group, leadership) {
                 accepted_mut(group).for_each(|request| request.outcome = Err(error.clone()));
             }
         })
@@ -170,17 +173,28 @@ impl Writer {
         self.controller.stall_micros()
     }
 
-    /// Commits a group. One that fails for space is tried again, or refused, once that attempt is
+    /// Logs a group, lets the next one begin, and applies it.
+    fn commit(&self, group: &mut [Request], leadership: Leadership<'_>) -> Result<()> {
+        let mut log = Appending::begin(&self.log);
+        let logged = self.log_group(&mut log, group)?;
+        let applying = log.finish();
+        drop(leadership);
+        self.apply(&applying, group, logged).map_err(|cause| self.interrupt(&cause))
+    }
+
+    /// Logs a group. One that fails for space is tried again, or refused, once that attempt is
     /// undone.
-    fn commit(&self, group: &mut [Request]) -> Result<()> {
-        let mut wal = self.log.lock();
+    fn log_group(&self, log: &mut Appending<'_>, group: &mut [Request]) -> Result<Logged> {
         // After a panic the group may be in the log, and the next would get the same numbers.
         let _guard = self.health.halt_on_panic();
         let mut tries = 0;
         loop {
-            let Err(error) = self.try_commit(&mut wal, group) else { return Ok(()) };
+            let error = match self.try_to_log(log, group) {
+                Ok(logged) => return Ok(logged),
+                Err(error) => error,
+            };
             let found_disk_full = self.health.is_out_of_space() && self.health.is_interrupted();
-            if !(found_disk_full && self.undo(&mut wal).is_ok()) {
+            if !(found_disk_full && self.undo(log.drain()).is_ok()) {
                 return Err(error.naming_lack_of_space());
             }
             tries += 1;
@@ -199,34 +213,47 @@ impl Writer {
         Ok(())
     }
 
-    fn try_commit(&self, wal: &mut Option<Wal>, group: &mut [Request]) -> Result<()> {
-        self.health.check_writable()?;
-        let wal = wal.as_mut().ok_or_else(Error::closed)?;
+    fn try_to_log(&self, log: &mut Appending<'_>, group: &mut [Request]) -> Result<Logged> {
         let mut footprint = footprint_of(group);
-        let offered = accepted(group).count();
-        self.admission.admit(wal, group, footprint.size() as u64)?;
-        self.check_conflicts(group);
-        if accepted(group).count() < offered {
-            footprint = footprint_of(group);
+        if !log.unapplied().is_some_and(|earlier| self.can_follow(group, earlier.plus(footprint))) {
+            footprint = self.prepare(log.drain(), group, footprint)?;
         }
-        self.controller.make_room(wal, footprint)?;
-
-        let mut last = self.tree.visible();
+        let before = log.last_sequence();
+        let mut last = before;
         for request in accepted_mut(group) {
             last += request.batch.len() as u64;
             request.outcome = Ok(Position(last));
         }
-        let sync = accepted(group).any(|request| request.durability != Durability::Buffered);
-        let logged = self.log.append(wal, self.commits(group), last, sync);
-        logged.and_then(|()| self.apply(wal, group)).map_err(|cause| {
-            self.health.interrupt(&cause);
-            cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not survive a reopen")
-        })?;
-        self.tree.set_visible(last);
-        if sync {
-            self.syncer.note_synced(last);
-        }
-        Ok(())
+        let reach = accepted(group).map(reach_of).max().unwrap_or(Reach::System);
+        let appended = log.append(commits(group, before), (footprint, last), reach);
+        appended.map_err(|cause| self.interrupt(&cause))?;
+        Ok(Logged { before, last, is_synced: reach == Reach::Disk })
+    }
+
+    /// Whether `group` can be logged as it is while the one before is not yet in the MemTable.
+    /// `both` is the footprint of the two.
+    fn can_follow(&self, group: &[Request], both: Footprint) -> bool {
+        accepted(group).all(|request| request.reads.is_none())
+            && self.health.check_writable().is_ok()
+            && self.controller.has_room(both)
+            && self.admission.admits_all(both.size() as u64)
+    }
+
+    /// Refuses the requests that must not commit, and makes room for the others. Returns their
+    /// footprint, of which `offered` is that of all.
+    fn prepare(
+        &self,
+        wal: &mut Option<Wal>,
+        group: &mut [Request],
+        offered: Footprint,
+    ) -> Result<Footprint> {
+        self.health.check_writable()?;
+        let wal = wal.as_mut().ok_or_else(Error::closed)?;
+        let count = accepted(group).count();
+        self.admission.admit(wal, group, offered.size() as u64)?;
+        self.check_conflicts(group);
+        let footprint = if accepted(group).count() < count { footprint_of(group) } else { offered };
+        self.controller.make_room(wal, footprint).map(|()| footprint)
     }
 
     /// Refuses the transactions whose reads have been overtaken, by the tree or within the group.
@@ -241,27 +268,62 @@ impl Writer {
         }
     }
 
-    /// The group's accepted batches, numbered from the next sequence number.
-    fn commits<'a>(&self, group: &'a [Request]) -> impl Iterator<Item = Commit<'a>> + use<'a> {
-        let mut next = self.tree.visible() + 1;
-        accepted(group).filter(|request| !request.batch.is_empty()).map(move |request| {
-            let commit = request.batch.numbered_from(next);
-            next += commit.count;
-            commit
-        })
+    /// Adds a logged group to the active MemTable, and makes it visible.
+    fn apply(&self, applying: &Applying<'_>, group: &[Request], logged: Logged) -> Result<()> {
+        let _guard = self.health.halt_on_panic();
+        if self.tree.visible() != logged.before {
+            return Err(Error::new(ErrorKind::Io, "the commit before this one has failed"));
+        }
+        let view = self.tree.view();
+        let mut attached = applying.attached();
+        for commit in commits(group, logged.before) {
+            self.tree.apply(&view.active, &commit, &mut attached)?;
+        }
+        self.tree.set_visible(logged.last);
+        if logged.is_synced {
+            self.syncer.note_synced(logged.last);
+        }
+        Ok(())
     }
 
-    /// Adds the group, which `wal` has just taken, to the active MemTable. It is not visible yet.
-    fn apply(&self, wal: &Wal, group: &[Request]) -> Result<()> {
-        let view = self.tree.view();
-        let mut attached = wal.attached();
-        self.commits(group).try_for_each(|it| self.tree.apply(&view.active, &it, &mut attached))
+    /// Stops all writing, as a group that may be in the log has failed. Returns that group's error.
+    #[cold]
+    fn interrupt(&self, cause: &Error) -> Error {
+        self.health.interrupt(cause);
+        cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not survive a reopen")
     }
+}
+
+/// A group that is in the log.
+#[derive(Clone, Copy)]
+struct Logged {
+    /// The last sequence number before the group's, and the last of its own.
+    before: Sequence,
+    last: Sequence,
+    is_synced: bool,
+}
+
+/// The group's accepted batches, numbered from the sequence number after `before`.
+fn commits(group: &[Request], before: Sequence) -> impl Iterator<Item = Commit<'_>> {
+    let mut next = before + 1;
+    accepted(group).filter(|request| !request.batch.is_empty()).map(move |request| {
+        let commit = request.batch.numbered_from(next);
+        next += commit.count;
+        commit
+    })
 }
 
 /// The most operations that a batch may hold within `memory_budget`.
 pub(crate) fn max_operations(memory_budget: usize) -> usize {
     (memory_budget / 2).max(MAX_BATCH_SIZE) / NODE_SIZE
+}
+
+fn reach_of(request: &Request) -> Reach {
+    match request.durability {
+        Durability::Buffered if request.batch.is_deferred() => Reach::Process,
+        Durability::Buffered => Reach::System,
+        Durability::Synced | Durability::Stable => Reach::Disk,
+    }
 }
 
 fn footprint_of(group: &[Request]) -> Footprint {

@@ -43,18 +43,27 @@ impl WriteController {
         self.stall_micros.load(Relaxed)
     }
 
+    /// Whether [`make_room`](Self::make_room) would have nothing to do.
+    pub(super) fn has_room(&self, footprint: Footprint) -> bool {
+        self.pressure(footprint) == (0, false)
+    }
+
     /// Returns once the active MemTable has room for `footprint`.
     pub(super) fn make_room(&self, wal: &mut Wal, footprint: Footprint) -> Result<()> {
-        let view = self.tree.view();
-        let excess = view.version.excess_backlog();
-        let excess = excess.max(self.collection_excess());
-        let has_room = view.active.has_room(footprint);
-        drop(view);
+        let (excess, is_full) = self.pressure(footprint);
         if excess > 0 && !self.config.manual {
             self.slow_down(wal, footprint, excess);
         }
+        if is_full { self.switch_memtable(wal, footprint) } else { Ok(()) }
+    }
+
+    /// How far background work is behind, and whether `footprint` needs a new MemTable and log.
+    #[inline]
+    fn pressure(&self, footprint: Footprint) -> (usize, bool) {
+        let view = self.tree.view();
+        let excess = view.version.excess_backlog().max(self.collection_excess());
         let is_log_long = self.config.is_remote && self.syncer.sync_count() >= MAX_REMOTE_SYNCS;
-        if has_room && !is_log_long { Ok(()) } else { self.switch_memtable(wal, footprint) }
+        (excess, is_log_long || !view.active.has_room(footprint))
     }
 
     /// How far writers have outrun garbage collection, as a number like that of excess sub-levels.

@@ -4,6 +4,8 @@ mod admission;
 mod commit;
 mod controller;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::admission::Admission;
 pub(crate) use self::commit::{Writer, max_operations};

@@ -37,10 +37,11 @@ struct State {
 
 impl Queue {
     /// Returns once `commit` has run on a group that holds the request, on this thread or another.
+    /// The next group begins as soon as `commit` drops the leadership.
     pub(super) fn submit(
         &self,
         mut request: Request,
-        commit: impl FnOnce(&mut [Request]),
+        commit: impl FnOnce(&mut [Request], Leadership<'_>),
     ) -> Result<Position> {
         let mut state = self.0.lock();
         if std::mem::replace(&mut state.has_leader, true) {
@@ -64,9 +65,7 @@ impl Queue {
         drop(state);
         group.insert(0, request);
 
-        let leadership = Leadership(self);
-        commit(&mut group);
-        drop(leadership);
+        commit(&mut group, Leadership(self));
         let mut outcomes = group.into_iter().map(|request| request.outcome);
         let own = outcomes.next();
         for (follower, outcome) in followers.into_iter().zip(outcomes) {
@@ -83,7 +82,7 @@ fn leader_panicked() -> Error {
 }
 
 /// Passes the lead on when dropped, so that not even a panic leaves writers waiting for ever.
-struct Leadership<'a>(&'a Queue);
+pub(super) struct Leadership<'a>(&'a Queue);
 
 impl Drop for Leadership<'_> {
     fn drop(&mut self) {

@@ -124,6 +124,8 @@ impl<'a> Edit<'a> {
             self.set(&self.keyspaces.state, &[], Some(&self.state))?;
         }
         self.ask_for_room()?;
+        // Nothing is published before a sync, so a group of edits can share one write.
+        self.tx.defer();
         self.committer.commit(Batch::new(), None, Some(self.tx))?;
         let Self { state, changes, lease_event, cleaned_bytes, .. } = self;
         Ok(Effects { state, changed_keys: changes, lease_event, cleaned_bytes })
