@@ -33,7 +33,7 @@ impl Exchange {
             Frame::data(Bytes::from([&prefix(message.len())[..], &message].concat()))
         };
         let body = Body::new(StreamBody::new(messages(upload).map(move |it| it.map(frame))));
-        let (head, mut body) = service(Request::from_parts(head, body)).await.into_parts();
+        let (head, mut body) = service(Request::from_parts(*head, body)).await.into_parts();
         check(&head.headers)?;
         replies.begin()?;
         while let Some(frame) = body.frame().await {

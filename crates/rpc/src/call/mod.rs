@@ -35,7 +35,8 @@ const HEADER_COST: usize = 96;
 
 /// A call of which only the headers have been read.
 pub struct Exchange {
-    head: Parts,
+    /// This is boxed because each layer of a handler's future holds a copy of the exchange.
+    head: Box<Parts>,
     upload: Upload,
     replies: Replies,
 }
@@ -59,7 +60,7 @@ impl Exchange {
         let (inbox, receive) = Inbox::new(stream, account.charge(), count);
         let replies = Replies::new(outlet, share.clone());
         let upload = Upload { inbox, share, limits: RequestLimits::default(), is_gzip };
-        Ok((Self { head, upload, replies }, receive))
+        Ok((Self { head: Box::new(head), upload, replies }, receive))
     }
 
     /// The call's URI, whose path names the method.

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue, Response, header::CONTENT_TYPE};
 use tokio::sync::oneshot;
 use tonic::{Code, Status};
 
+use super::ENCODING;
 use crate::Result;
 
 /// A call asks for this much of its connection's window at a time, so that calls take turns.
@@ -19,6 +20,8 @@ const MAX_RESERVED: usize = 64 << 10;
 pub(crate) struct Outlet {
     head: SendResponse<Bytes>,
     body: Option<SendStream<Bytes>>,
+    /// gRPC asks for the list of encodings only in the answer to a request that names one.
+    lists_encodings: bool,
     /// A callback that gets the status code with which the response begins.
     pub(super) observer: Option<Box<dyn FnOnce(Code) + Send>>,
     /// This completes once the bytes given to [`queue`](Self::queue) have left.
@@ -26,8 +29,9 @@ pub(crate) struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(head: SendResponse<Bytes>) -> Self {
-        Self { head, body: None, observer: None, queued: None }
+    pub fn new(request: &HeaderMap, head: SendResponse<Bytes>) -> Self {
+        let lists_encodings = request.contains_key(ENCODING);
+        Self { head, body: None, lists_encodings, observer: None, queued: None }
     }
 
     /// Sends the headers, unless they have been sent.
@@ -83,18 +87,21 @@ impl Outlet {
         }
     }
 
-    /// Ends the call with `status`. A failure is ignored, as it means that the client has left.
-    pub fn end(&mut self, status: &Status) {
-        let mut trailers = HeaderMap::new();
-        if status.add_header(&mut trailers).is_err() {
-            trailers.insert(Status::GRPC_STATUS, HeaderValue::from(Code::Internal as i32));
+    /// Ends the call with `outcome`. A failure is ignored, as it means that the client has left.
+    pub fn end(&mut self, outcome: Result<()>) {
+        let code = outcome.as_ref().map_or_else(Status::code, |()| Code::Ok);
+        let mut trailers = HeaderMap::with_capacity(1);
+        match outcome.map_err(|status| status.add_header(&mut trailers)) {
+            Ok(()) => _ = trailers.insert(Status::GRPC_STATUS, HeaderValue::from_static("0")),
+            Err(Ok(())) => {}
+            Err(Err(_)) => _ = trailers.insert(Status::GRPC_STATUS, (Code::Internal as i32).into()),
         }
         match &mut self.body {
             Some(body) => {
                 body.reserve_capacity(0);
                 let _ = body.send_trailers(trailers);
             }
-            None => drop(self.send_head(status.code(), trailers, true)),
+            None => drop(self.send_head(code, trailers, true)),
         }
     }
 
@@ -106,7 +113,9 @@ impl Outlet {
     ) -> Result<SendStream<Bytes>> {
         self.observer.take().into_iter().for_each(|observe| observe(code));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-        headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity,gzip"));
+        if self.lists_encodings {
+            headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity,gzip"));
+        }
         let mut response = Response::new(());
         *response.headers_mut() = headers;
         self.head.send_response(response, is_last).map_err(|_| gone())

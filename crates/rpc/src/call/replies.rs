@@ -174,7 +174,7 @@ impl Replies {
             tokio::select! {
                 biased;
                 sent = poll_fn(|context| self.outlet.lock().poll_send(context, &mut unsent)) => sent?,
-                () = async { deadline().await } => {
+                () = async { Box::pin(deadline()).await } => {
                     let sent = frames.len() - unsent.len();
                     return Ok(Some((frames, sent)));
                 }

@@ -81,7 +81,8 @@ impl Account {
                 }
             }
         };
-        let _ = timeout(patience, crowded).await;
+        // Few calls get as far as waiting, so the timers take no room in the futures of the others.
+        let _ = Box::pin(timeout(patience, crowded)).await;
     }
 }
 

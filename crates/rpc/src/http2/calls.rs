@@ -10,7 +10,6 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use h2::{RecvStream, server::SendResponse};
 use http::Request;
 use parking_lot::Mutex;
-use tonic::Status;
 
 use super::throttle::Throttle;
 use crate::call::Outlet;
@@ -42,13 +41,13 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
     }
 
     pub fn start(&mut self, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
-        let outlet = Arc::new(Mutex::new(Outlet::new(respond)));
+        let outlet = Arc::new(Mutex::new(Outlet::new(request.headers(), respond)));
         let throttle = self.throttle.clone();
         let count = move |len| throttle.count_data(len);
         let (exchange, receive) = match Exchange::new(request, outlet.clone(), &self.account, count)
         {
             Ok(admitted) => admitted,
-            Err(refusal) => return outlet.lock().end(&refusal),
+            Err(refusal) => return outlet.lock().end(Err(refusal)),
         };
         self.receiving.push(receive.boxed());
         let streams = Arc::strong_count(&self.running).saturating_sub(FREE_STREAMS);
@@ -56,7 +55,8 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
 
         let running = self.running.clone();
         let account = self.account.clone();
-        let answer = (self.answer)(exchange);
+        // Tokio moves a task several times, so the handler's large future is kept out of it.
+        let answer = Box::pin((self.answer)(exchange));
         tokio::spawn(async move {
             let _running = running;
             let outcome = tokio::select! {
@@ -66,7 +66,7 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
                 () = poll_fn(|context| outlet.lock().poll_gone(context)) => return,
                 outcome = answer => outcome,
             };
-            outlet.lock().end(&outcome.err().unwrap_or_else(|| Status::ok("")));
+            outlet.lock().end(outcome);
             let Some(has_left) = outlet.lock().take_queued() else { return };
             tokio::select! {
                 _ = has_left => {}
