@@ -5,7 +5,6 @@ mod rounds;
 mod syncer;
 
 pub(crate) use self::publisher::Publisher;
-pub(crate) use self::rounds::Demand;
 pub(crate) use self::syncer::LogSyncer;
 
 /// When a write is acknowledged.

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::LogSyncer;
-use super::rounds::{Demand, RoundQueue, Waiter};
+use super::rounds::{RoundQueue, Waiter};
 use crate::freshness::Freshness;
 use crate::health::Health;
 use crate::key::Sequence;
@@ -200,9 +200,16 @@ impl Publisher {
         }
     }
 
-    /// Blocks until a round is due. Returns `None` if no further one will be.
-    pub(crate) fn wait_for_demand(&self) -> Option<Demand> {
-        self.rounds.get()?.queue.wait_for_demand(&self.health)
+    /// Counts stable writes that have been synced, so that the next round can gather them.
+    pub(crate) fn count_writes(&self, count: usize) {
+        if let Some(rounds) = self.rounds.get().filter(|_| count > 0) {
+            rounds.queue.count_writes(count);
+        }
+    }
+
+    /// Blocks until a round is due. Returns `false` if no further one will be.
+    pub(crate) fn wait_for_demand(&self) -> bool {
+        self.rounds.get().is_some_and(|rounds| rounds.queue.wait_for_demand(&self.health))
     }
 
     /// Wakes the thread that waits for demand, so that it sees that the store is closing.

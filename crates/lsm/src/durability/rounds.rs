@@ -1,7 +1,11 @@
 //! The queue of callers that wait for a witness round.
+//!
+//! Writers that a round has answered tend to write again at once. If the next round began without
+//! them, they would wait for two. So it waits a moment for as many writes as were under way when the
+//! last one ended. A fresh read is never kept waiting for that.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -13,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 /// With no one waiting, a round runs this often. It bounds how far stability lags, and how long a
 /// fenced instance goes on unaware.
 const IDLE: Duration = Duration::from_secs(1);
+/// After a round, writes are gathered for twice as long as it took, but no longer than this.
+const MAX_GATHERING: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(super) struct RoundQueue {
@@ -27,6 +33,12 @@ struct State {
     failure: Option<Error>,
     /// No further round will run.
     ended: bool,
+    /// How many stable writes have been synced since the last round began.
+    writes: usize,
+    /// When the last round began, and how many stable writes it had.
+    last_round: Option<(Instant, usize)>,
+    /// The next round waits until then for this many writes.
+    gathering: Option<(Instant, usize)>,
 }
 
 pub(super) struct Waiter {
@@ -34,15 +46,6 @@ pub(super) struct Waiter {
     /// A fresh read needs a round that begins after it. A write is served by any that covers it.
     pub(super) needs_own_round: bool,
     pub(super) outcome: Arc<Outcome>,
-}
-
-/// Whom the next round is for.
-#[derive(PartialEq, Eq)]
-pub(crate) enum Demand {
-    /// At most writers are waiting, so the round may wait a moment to cover one more commit.
-    Writers,
-    /// A fresh read is waiting.
-    Readers,
 }
 
 impl RoundQueue {
@@ -57,24 +60,36 @@ impl RoundQueue {
         if health.is_closed() {
             return Err(Error::closed());
         }
+        let is_news = state.waiters.is_empty() || waiter.needs_own_round;
         state.waiters.push(waiter);
         drop(state);
-        self.joined.notify_one();
+        if is_news {
+            self.joined.notify_one();
+        }
         Ok(())
     }
 
-    /// Blocks until a round is due. Returns `None` if no further one will be.
-    pub(super) fn wait_for_demand(&self, health: &Health) -> Option<Demand> {
+    /// Counts stable writes that have been synced, and whose writers are about to join.
+    pub(super) fn count_writes(&self, count: usize) {
+        let mut state = self.state.lock();
+        state.writes += count;
+        if state.gathering_ends().is_none() {
+            drop(state);
+            self.joined.notify_one();
+        }
+    }
+
+    /// Blocks until a round is due. Returns `false` if no further one will be.
+    pub(super) fn wait_for_demand(&self, health: &Health) -> bool {
         let mut state = self.state.lock();
         let timeout = if state.failure.is_some() { PAUSE } else { IDLE };
         let is_idle = |state: &mut State| state.waiters.is_empty() && !health.is_closed();
         self.joined.wait_while_for(&mut state, is_idle, timeout);
-        // A close joins threads that may be waiting, so one more round runs if any are.
-        if state.ended || (health.is_closed() && state.waiters.is_empty()) {
-            return None;
+        if let Some(end) = state.gathering_ends() {
+            self.joined.wait_while_until(&mut state, |it| it.gathering_ends().is_some(), end);
         }
-        let has_reader = state.waiters.iter().any(|waiter| waiter.needs_own_round);
-        Some(if has_reader { Demand::Readers } else { Demand::Writers })
+        // A close joins threads that may be waiting, so one more round runs if any are.
+        !(state.ended || (health.is_closed() && state.waiters.is_empty()))
     }
 
     /// Takes the waiters for a round that begins now. Returns `None` if no further round may run.
@@ -83,6 +98,7 @@ impl RoundQueue {
         if state.ended {
             return state.check().map(|()| None);
         }
+        state.last_round = Some((Instant::now(), std::mem::take(&mut state.writes)));
         Ok(Some(std::mem::take(&mut state.waiters)))
     }
 
@@ -91,6 +107,10 @@ impl RoundQueue {
     pub(super) fn finish_round(&self, stable: Sequence, waiters: &mut Vec<Waiter>) {
         let mut state = self.state.lock();
         state.failure.take_if(|failure| failure.kind() != ErrorKind::Closed);
+        state.gathering = state.last_round.map(|(began, writes)| {
+            let now = Instant::now();
+            (now + (2 * (now - began)).min(MAX_GATHERING), writes + state.writes)
+        });
         let is_served = |late: &mut Waiter| !late.needs_own_round && late.sequence <= stable;
         waiters.extend(state.waiters.extract_if(.., is_served));
     }
@@ -122,8 +142,44 @@ impl State {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
+    /// Until when the next round waits for more writes, if it does.
+    fn gathering_ends(&self) -> Option<Instant> {
+        let (end, expected) = self.gathering?;
+        let has_reader = || self.waiters.iter().any(|waiter| waiter.needs_own_round);
+        (self.writes < expected && !has_reader()).then_some(end)
+    }
+
     fn fail(&mut self, error: Error) {
         self.waiters.drain(..).for_each(|waiter| waiter.outcome.set(Err(error.clone())));
         self.failure = Some(error);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_waits_for_the_writers_of_the_last_and_never_keeps_a_reader_waiting() {
+        let queue = RoundQueue::default();
+        let gathers = || queue.state.lock().gathering_ends().is_some();
+        let run_round = |writes_meanwhile| {
+            queue.begin_round().unwrap();
+            queue.count_writes(writes_meanwhile);
+            queue.finish_round(0, &mut Vec::new());
+        };
+        queue.count_writes(3);
+        assert!(!gathers());
+        run_round(2);
+        queue.count_writes(2);
+        assert!(gathers());
+        queue.count_writes(1);
+        assert!(!gathers());
+
+        run_round(0);
+        assert!(gathers());
+        let reader = Waiter { sequence: 0, needs_own_round: true, outcome: Arc::default() };
+        queue.state.lock().waiters.push(reader);
+        assert!(!gathers());
     }
 }

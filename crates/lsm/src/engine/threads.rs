@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::background::Task;
-use crate::durability::Demand;
 use crate::{Error, ErrorKind, Result};
 
 /// A store in which nothing has changed for this long is quiet.
@@ -17,8 +16,6 @@ const MEMTABLE_PER_QUIET: u64 = 16;
 /// The least and the most time before work that has failed is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(10);
-/// A round for writers waits this long at most for the commit under way, and then covers that too.
-const GATHER: Duration = Duration::from_millis(2);
 
 /// When a thread last looked whether a burst has ended, or whether a full disk has room.
 #[derive(Clone, Copy)]
@@ -71,10 +68,7 @@ impl Engine {
 
     /// Runs witness rounds. They go on after the disk has failed, since reads do.
     fn run_rounds(&self) {
-        while let Some(demand) = self.publisher.wait_for_demand() {
-            if demand == Demand::Writers {
-                self.log.wait_for_commit(GATHER);
-            }
+        while self.publisher.wait_for_demand() {
             // The waiters hear of a failure.
             let _ = self.publisher.run_round();
         }

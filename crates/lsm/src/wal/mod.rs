@@ -124,11 +124,6 @@ impl CommitLog {
         self.wal.try_lock_for(COMPACTION_WAIT).map(|wal| self.drained(wal))
     }
 
-    /// Waits for the commit that is under way, unless its log takes longer than `timeout`.
-    pub(crate) fn wait_for_commit(&self, timeout: Duration) {
-        drop(self.wal.try_lock_for(timeout).map(|wal| self.drained(wal)));
-    }
-
     /// Waits for the group that is being added to the MemTable. That waits for nothing itself.
     fn drained<'a>(&self, wal: LogGuard<'a>) -> LogGuard<'a> {
         drop(self.applying.lock());

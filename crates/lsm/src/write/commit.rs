@@ -282,6 +282,8 @@ impl Writer {
         self.tree.set_visible(logged.last);
         if logged.is_synced {
             self.syncer.note_synced(logged.last);
+            let stable = accepted(group).filter(|request| request.durability == Durability::Stable);
+            self.publisher.count_writes(stable.count());
         }
         Ok(())
     }
