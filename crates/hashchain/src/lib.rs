@@ -49,6 +49,10 @@ pub trait AppendFile: Send + Sync {
     /// Returns the storage's error. What was appended since the last successful sync may be lost,
     /// even if a later sync succeeds.
     fn sync(&self) -> io::Result<()>;
+
+    /// Hints that a sync will follow, so that the storage can begin to write what it has been given.
+    /// This promises nothing, and that sync still reports any failure.
+    fn begin_sync(&self) {}
 }
 
 /// The point at which a record ends. Each tag covers the one before, so this identifies all of the

@@ -156,6 +156,16 @@ impl AppendFile for NewFile {
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data().map_err(denied_as_full)
     }
+
+    /// Without a flag that waits, the call leaves a failed write for the next sync to find.
+    #[cfg(target_os = "linux")]
+    #[expect(unsafe_code, reason = "neither std nor rustix has this call")]
+    fn begin_sync(&self) {
+        use std::os::fd::AsRawFd;
+
+        // SAFETY: the call takes no pointer, and the descriptor is open for as long as `self` lives.
+        unsafe { libc::sync_file_range(self.file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    }
 }
 
 struct OldFile(File);

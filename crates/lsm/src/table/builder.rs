@@ -18,6 +18,9 @@ const WRITE_SIZE: usize = 512 << 10;
 /// Small values share a value block, and so a tag, up to this size. Opening that costs little more
 /// than opening one value.
 const VALUE_BLOCK_SIZE: usize = 1024;
+/// The disk is set to work each time a table has grown this much, so that little is left to wait for
+/// at its sync.
+const WRITEBACK_SIZE: u64 = 4 << 20;
 /// A block ends after about this many keys, because a point read checks the order of every key in
 /// its block.
 const BLOCK_KEYS: usize = 16;
@@ -280,6 +283,9 @@ impl TableBuilder {
 
     fn write(&mut self) -> Result<()> {
         self.file.append(&self.out).map_err(|cause| Error::io("write", self.meta.name, cause))?;
+        if self.size() % WRITEBACK_SIZE < self.out.len() as u64 && self.size() >= WRITEBACK_SIZE {
+            self.file.begin_sync();
+        }
         self.out.clear();
         self.out.shrink_to(Self::MEMORY);
         Ok(())
