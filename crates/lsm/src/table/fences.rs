@@ -32,13 +32,17 @@ pub(crate) struct Fences {
 /// suffixes do. If two heads are equal, their tails decide.
 #[inline]
 fn head(suffix: &[u8]) -> u64 {
-    match suffix.first_chunk() {
-        Some(bytes) => u64::from_be_bytes(*bytes) & !0xff | 8,
-        None => {
-            let bytes = suffix.iter().rfold(0, |head, &byte| head >> 8 | u64::from(byte) << 56);
-            bytes | suffix.len() as u64
-        }
-    }
+    head_of_front(suffix, suffix.len())
+}
+
+/// The head of the first `len` of `bytes`. With a word's worth of them, no branch depends on `len`.
+#[inline]
+fn head_of_front(bytes: &[u8], len: usize) -> u64 {
+    let word = match bytes.first_chunk() {
+        Some(word) => u64::from_be_bytes(*word),
+        None => bytes.iter().rfold(0, |word, &byte| word >> 8 | u64::from(byte) << 56),
+    };
+    word & !(u64::MAX >> (8 * len.min(HEAD_LEN))) | len.min(HEAD_LEN + 1) as u64
 }
 
 #[inline]
@@ -58,7 +62,7 @@ impl Fences {
     /// Returns `None` unless the keys strictly ascend.
     pub(crate) fn new<K: AsRef<[u8]>>(keys: &[K]) -> Option<Self> {
         let (prefix, suffixes) = split(keys)?;
-        Self::from_parts(prefix, keys.len(), suffixes.map(Some))
+        Self::from_parts(prefix, keys.len(), suffixes.map(|it| Some((head(it), tail(it)))))
     }
 
     /// Appends `keys` to `out` as fences. Returns `None` unless they strictly ascend.
@@ -73,29 +77,45 @@ impl Fences {
     pub(super) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
         let prefix = input.bytes()?;
         let count = input.count()?;
-        Self::from_parts(prefix, count, (0..count).map(|_| input.bytes()))
+        // A copy can stay in registers.
+        let mut rest = input.clone();
+        let next = |_| {
+            let len = rest.number()?;
+            Some((head_of_front(rest.0, len), tail(rest.0.split_off(..len)?)))
+        };
+        Self::from_parts(prefix, count, (0..count).map(next)).inspect(|_| *input = rest)
     }
 
+    /// Takes the head and the tail of each suffix. A store whose indexes exceed its budget spends
+    /// much of each read here.
+    #[inline]
     fn from_parts<'a>(
         prefix: &[u8],
         count: usize,
-        suffixes: impl Iterator<Item = Option<&'a [u8]>>,
+        suffixes: impl Iterator<Item = Option<(u64, &'a [u8])>>,
     ) -> Option<Self> {
-        let mut heads = Vec::with_capacity(count);
-        let mut tail_ends = Vec::with_capacity(count);
+        let mut heads = vec![0; count].into_boxed_slice();
+        let mut tail_ends = Vec::new();
         let mut tails = Vec::new();
         let mut previous = None;
-        for suffix in suffixes {
-            let suffix = suffix?;
-            if previous.replace(suffix).is_some_and(|previous| compare(previous, suffix).is_ge()) {
+        for (i, (slot, suffix)) in heads.iter_mut().zip(suffixes).enumerate() {
+            let (head, tail) = suffix?;
+            if previous.replace((head, tail)).is_some_and(|previous| previous >= (head, tail)) {
                 return None;
             }
-            heads.push(head(suffix));
-            tails.extend_from_slice(tail(suffix));
-            tail_ends.push(u32::try_from(tails.len()).ok()?);
+            *slot = head;
+            if !(tail.is_empty() && tails.is_empty()) {
+                tails.extend_from_slice(tail);
+                tail_ends.resize(count, 0);
+                *tail_ends.get_mut(i)? = u32::try_from(tails.len()).ok()?;
+            }
         }
-        let tail_ends = if tails.is_empty() { Box::default() } else { tail_ends.into() };
-        Some(Self { prefix: prefix.into(), heads: heads.into(), tail_ends, tails: tails.into() })
+        Some(Self {
+            prefix: prefix.into(),
+            heads,
+            tail_ends: tail_ends.into(),
+            tails: tails.into(),
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -198,6 +218,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fences_that_do_not_ascend_are_refused() {
+        let ascending: [&[u8]; 6] = [b"", b"a", b"a\0", b"abcdefg", b"abcdefgh", b"abcdefgi"];
+        for (i, first) in ascending.iter().enumerate() {
+            for (j, second) in ascending.iter().enumerate() {
+                let mut encoded = vec![0, 2];
+                [first, second].into_iter().for_each(|suffix| encoded.put_bytes(suffix));
+                assert_eq!(Fences::decode(&mut Decoder(&encoded)).is_some(), i < j);
+            }
+        }
+    }
+
+    #[test]
     fn finds_what_a_plain_search_finds() {
         let mut rng = fastrand::Rng::with_seed(1);
         for round in 0..400 {
@@ -207,7 +239,12 @@ mod tests {
                 key
             };
             let keys = Vec::from_iter((0..2 * round).map(|_| key()).collect::<BTreeSet<_>>());
-            let fences = Fences::new(&keys).unwrap();
+            let mut encoded = Vec::new();
+            Fences::encode(&keys, &mut encoded).unwrap();
+            let fences = match round % 2 {
+                0 => Fences::new(&keys).unwrap(),
+                _ => Fences::decode(&mut Decoder(&encoded)).unwrap(),
+            };
             for key in (0..100).map(|_| key()) {
                 let part = keys.partition_point(|fence| *fence <= key);
                 assert_eq!(fences.find(&key), part);

@@ -50,15 +50,18 @@ impl Index {
     /// Decodes an index. Returns `None` unless its spans fill `extent` exactly.
     fn decode(input: &mut Decoder<'_>, extent: Range<u64>) -> Option<Self> {
         let fences = Fences::decode(input)?;
-        let mut ends = Vec::with_capacity(fences.len());
+        let mut ends = vec![SpanEnd { end: 0, tail_len: 0 }; fences.len()].into_boxed_slice();
         let mut end = extent.start;
-        for _ in 0..fences.len() {
-            let body_len = input.varint()?;
-            let tail_len: u32 = input.number()?;
+        // A copy can stay in registers.
+        let mut lengths = input.clone();
+        for span in &mut ends {
+            let body_len = lengths.varint()?;
+            let tail_len: u32 = lengths.number()?;
             end = end.checked_add(body_len)?.checked_add(tail_len.into())?;
-            ends.push(SpanEnd { end, tail_len });
+            *span = SpanEnd { end, tail_len };
         }
-        (end == extent.end).then(|| Self { fences, start: extent.start, ends: ends.into() })
+        *input = lengths;
+        (end == extent.end).then_some(Self { fences, start: extent.start, ends })
     }
 
     fn memory(&self) -> usize {
