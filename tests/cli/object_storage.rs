@@ -30,6 +30,28 @@ fn another_machine_takes_over_with_every_synced_write() {
     assert!(workload.batches() >= 1800);
 }
 
+#[test]
+fn values_that_are_kept_apart_survive_kills_and_a_backup() {
+    let Some(s3) = &shared_s3() else { return };
+    const STORE: &str = "--dir s3://bucket/apart --key-file key --memory-budget 8MiB";
+    let sandbox = Sandbox::new().reaching(s3);
+    sandbox.run("keygen key").ok();
+    let store = sandbox.store(STORE);
+    store.run("init --separate-values 512").ok();
+    let mut workload = Workload::new().all_synced();
+    for _ in 0..2 {
+        let server = sandbox.serve(STORE);
+        workload.check(&server);
+        workload.write(&server.url.clone(), 300, || server.kill());
+    }
+    store.run("compact --rekey").ok();
+    assert!(store.run("stats").ok().contains("value_files"));
+    store.run("backup --to s3://bucket/apart-backups").ok();
+    let restored = sandbox.store("--dir restored --key-file key");
+    restored.run("restore --from s3://bucket/apart-backups").ok();
+    assert_eq!(restored.run("export").ok(), store.run("export").ok());
+}
+
 fn read(storage: &dyn Storage, name: &str) -> Vec<u8> {
     let file = storage.open(name).unwrap();
     let mut bytes = Vec::new();

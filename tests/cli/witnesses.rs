@@ -186,6 +186,20 @@ fn a_witness_dies_and_returns_under_load_and_so_does_a_quorum() {
 }
 
 #[test]
+fn stable_values_that_are_kept_apart_survive_kills_and_collections() {
+    let Some((sandbox, _witnesses)) = witnessed_store() else { return };
+    let mut load = Workload::new();
+    for _ in 0..3 {
+        let server = sandbox.serve(&format!("{LOCAL} --separate-values 512 --memory-budget 8MiB"));
+        load.check(&server);
+        sandbox.remote(&server).run("compact").ok();
+        load.write(&server.url.clone(), 300, || server.kill());
+    }
+    assert!(sandbox.local().run("stats").ok().contains("value_files"));
+    sandbox.local().run("verify").ok();
+}
+
+#[test]
 fn a_lost_witness_is_replaced() {
     let Some((sandbox, [a, b, lost])) = witnessed_store() else { return };
     drop(lost);

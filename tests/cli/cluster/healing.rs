@@ -57,6 +57,27 @@ fn a_wiped_and_a_rolled_back_member_are_healed() {
 }
 
 #[test]
+fn values_that_are_kept_apart_heal_members_that_keep_them_so_and_that_do_not() {
+    let mut cluster = Cluster::planned();
+    for (member, size) in cluster.members.iter_mut().zip(["4", "4", "off"]) {
+        member.options += &format!(" --separate-values {size}");
+    }
+    cluster.start_all();
+    cluster.run("cluster init").ok();
+    cluster.run("put first value").ok();
+    let has_value_files = |cluster: &Cluster, index| {
+        cluster.run_on([index], "compact").ok();
+        cluster.run_on([index], "stats").ok().contains("value_files")
+    };
+    assert!(has_value_files(&cluster, 0) && has_value_files(&cluster, 1));
+    for (index, key) in [(2, "second"), (0, "third")] {
+        restart_after(&mut cluster, index, key, |cluster| cluster.wipe(index));
+        is_healed(&mut cluster, index, "wiped");
+        assert_eq!(has_value_files(&cluster, index), index == 0);
+    }
+}
+
+#[test]
 fn damage_is_healed_whether_it_is_found_at_the_start_or_later() {
     let mut cluster = Cluster::running();
     cluster.run(&format!("put first {}", "v".repeat(1000))).ok();

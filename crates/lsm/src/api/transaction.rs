@@ -73,7 +73,7 @@ impl Transaction {
     }
 
     /// Lets a buffered commit stay in this process until the next sync, which saves it a system
-    /// call. For the server; no part of the stable API.
+    /// call. A store with witnesses ignores this. For the server; no part of the stable API.
     #[doc(hidden)]
     pub fn defer(&self) {
         self.shared.defer();

@@ -98,7 +98,7 @@ impl Compactor {
         }
     }
 
-    /// Runs a step that may free any space at all, and says whether there was one.
+    /// Runs a step that may free some space, and says whether there was one.
     pub(crate) fn merge_for_space(&self, _state: &mut CompactionState) -> Result<bool> {
         let plan = {
             let version = self.tree.version();

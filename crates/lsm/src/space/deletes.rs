@@ -1,6 +1,6 @@
 //! The room for deletes in a store that is out of space.
 //!
-//! The only way to learn whether there is room is to write the reserve. So room is found for many
+//! The only way to learn whether there is room is to grow the reserve. So room is found for many
 //! deletes at once, and recorded as a credit that they spend.
 
 use std::sync::atomic::Ordering::Relaxed;

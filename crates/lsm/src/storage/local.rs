@@ -107,16 +107,18 @@ impl Storage for LocalStorage {
         use std::os::unix::fs::MetadataExt;
 
         let file = File::options().write(true).open(self.path.join(name))?;
-        // Gramine refuses this flag. Without the flag it reports success, and sets nothing aside.
-        let allocated = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, len);
-        match allocated.map_err(io::Error::from) {
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(error),
-            // ZFS only checks that there is room, which the count of blocks gives away.
-            Ok(()) if file.metadata()?.blocks() >= len.div_ceil(512) => {
-                file.set_len(len).map(|()| true)
+        let has_room = || file.metadata().map(|it| it.blocks() >= len.div_ceil(512));
+        if !has_room()? {
+            // Gramine refuses this flag. Without it, it reports success and sets nothing aside.
+            let flags = rustix::fs::FallocateFlags::KEEP_SIZE;
+            match rustix::fs::fallocate(&file, flags, 0, len).map_err(io::Error::from) {
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
+                // ZFS only checks that there is room, which the count of blocks gives away.
+                Ok(()) if has_room()? => {}
+                _ => return Ok(false),
             }
-            _ => Ok(false),
         }
+        file.set_len(len).map(|()| true)
     }
 }
 

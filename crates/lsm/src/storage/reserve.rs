@@ -40,15 +40,22 @@ impl Reserve {
         for number in names.iter().filter_map(|name| number_of(name)) {
             let name = name(number);
             let size = self.size_of(number);
-            let last = self.storage.open(&name).and_then(|file| file.read_at(size - 1, &mut [0]));
-            // A copy of a file that was never written may be a hole, which takes no room.
-            if !last.is_ok_and(|count| count > 0) || self.storage.allocate(&name, size).is_err() {
+            if !self.takes_its_room(&name, size) {
                 let _ = self.storage.remove(&name);
             } else if files.insert(number) {
                 self.held.fetch_add(size, Relaxed);
             }
         }
         Ok(())
+    }
+
+    /// Whether an old file is whole. A copy of one that was never written may be only a hole.
+    fn takes_its_room(&self, name: &str, size: u64) -> bool {
+        let mut end = [0; 16];
+        let offset = size.saturating_sub(end.len() as u64);
+        let read = self.storage.open(name).and_then(|file| file.read_at(offset, &mut end));
+        read.is_ok_and(|count| count >= end.len())
+            && (end != [0; 16] || self.storage.allocate(name, size).unwrap_or(false))
     }
 
     #[inline]

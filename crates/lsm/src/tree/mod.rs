@@ -117,7 +117,8 @@ impl Tree {
         self.visible.load(Acquire)
     }
 
-    /// Shows readers all changes up to `last`. The caller holds the log, or is opening the store.
+    /// Shows readers all changes up to `last`. The caller is applying a commit, holds the log, or is
+    /// opening the store.
     #[inline]
     pub(crate) fn set_visible(&self, last: Sequence) {
         self.visible.store(last, Release);

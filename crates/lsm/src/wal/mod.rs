@@ -73,6 +73,8 @@ pub(crate) struct Wal {
     meta: LogMeta,
     file: Gathering,
     writer: hashchain::Writer,
+    /// While deferred records are not in the file, it is whole at least up to here.
+    written_end: hashchain::End,
     /// The last sequence number that was offered to it, whether that commit succeeded or not.
     last_offered: Sequence,
     last_footprint: Footprint,
@@ -162,6 +164,7 @@ impl CommitLog {
         Ok(Wal {
             meta,
             file,
+            written_end: writer.end(),
             writer,
             last_offered: 0,
             last_footprint: Footprint::default(),
@@ -187,7 +190,11 @@ impl CommitLog {
     ) -> Result<()> {
         let name = wal.meta.name;
         let before = wal.writer.end().len;
-        wal.file.set_defers(self.defers_all || reach == Reach::Process);
+        let defers = self.defers_all || reach == Reach::Process;
+        if defers && wal.file.is_written() {
+            wal.written_end = wal.writer.end();
+        }
+        wal.file.set_defers(defers);
         wal.append(commits, self.tree.separation()).map_err(|cause| Error::in_log(name, cause))?;
         let after = wal.writer.end().len;
         self.bytes_written.fetch_add(after - before, Relaxed);
@@ -260,13 +267,19 @@ impl CommitLog {
 
     /// The name of the open log, and an end up to which it can be read back.
     pub(crate) fn readable_end(&self) -> Result<Option<(FileName, hashchain::End)>> {
-        let end = |wal: &Wal| ((wal.meta.name, wal.writer.end()), wal.file.is_written());
-        let Some((open, is_written)) = self.lock().as_ref().map(end) else { return Ok(None) };
-        // On remote storage too, a log's end may be only in this process until it is synced.
-        if !is_written || self.tree.directory().is_remote {
+        let ends = |wal: &Wal| {
+            (wal.meta.name, wal.writer.end(), (!wal.file.is_written()).then_some(wal.written_end))
+        };
+        let Some((name, end, written_end)) = self.lock().as_ref().map(ends) else {
+            return Ok(None);
+        };
+        // On remote storage, a log's end may be only in this process until it is synced.
+        if self.tree.directory().is_remote {
             self.syncer.sync()?;
+        } else if let Some(written_end) = written_end.filter(|_| self.syncer.sync().is_err()) {
+            return Ok(Some((name, written_end)));
         }
-        Ok(Some(open))
+        Ok(Some((name, end)))
     }
 }
 

@@ -5,7 +5,7 @@
 //! - A commit becomes visible as a whole, and after its sync if it asked for one. A stable write is
 //!   visible before its witness round, and only its acknowledgement waits for that.
 //! - A group is logged while the one before is added to the MemTable, unless it depends on that.
-//! - After a failed write or sync, nothing more is acknowledged until the store is on new files.
+//! - After a failed write or sync, nothing later is acknowledged until the store is on new files.
 
 use std::sync::Arc;
 
@@ -224,10 +224,22 @@ impl Writer {
             last += request.batch.len() as u64;
             request.outcome = Ok(Position(last));
         }
-        let reach = accepted(group).map(reach_of).max().unwrap_or(Reach::System);
+        let reach = accepted(group).map(|it| self.reach_of(it)).max().unwrap_or(Reach::System);
         let appended = log.append(commits(group, before), (footprint, last), reach);
         appended.map_err(|cause| self.interrupt(&cause))?;
         Ok(Logged { before, last, is_synced: reach == Reach::Disk })
+    }
+
+    /// With witnesses nothing is deferred. A fresh read needs all that is visible synced, and would
+    /// fail if the disk turned out to be too full for it.
+    fn reach_of(&self, request: &Request) -> Reach {
+        match request.durability {
+            Durability::Buffered if request.batch.is_deferred() && !self.publisher.is_active() => {
+                Reach::Process
+            }
+            Durability::Buffered => Reach::System,
+            Durability::Synced | Durability::Stable => Reach::Disk,
+        }
     }
 
     /// Whether `group` can be logged as it is while the one before is not yet in the MemTable.
@@ -318,14 +330,6 @@ fn commits(group: &[Request], before: Sequence) -> impl Iterator<Item = Commit<'
 /// The most operations that a batch may hold within `memory_budget`.
 pub(crate) fn max_operations(memory_budget: usize) -> usize {
     (memory_budget / 2).max(MAX_BATCH_SIZE) / NODE_SIZE
-}
-
-fn reach_of(request: &Request) -> Reach {
-    match request.durability {
-        Durability::Buffered if request.batch.is_deferred() => Reach::Process,
-        Durability::Buffered => Reach::System,
-        Durability::Synced | Durability::Stable => Reach::Disk,
-    }
 }
 
 fn footprint_of(group: &[Request]) -> Footprint {

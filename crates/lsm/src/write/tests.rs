@@ -10,7 +10,11 @@ const KEY: [u8; 32] = [7; 32];
 fn while_stuck(db: &Db, meanwhile: impl FnOnce()) {
     let mut meanwhile = Some(meanwhile);
     let active = db.engine().tree().view().active.clone();
-    active.for_each(|_, _, _| Ok(meanwhile.take().unwrap()())).unwrap();
+    let visit = |_: &[u8], _, _| {
+        meanwhile.take().unwrap()();
+        Ok(())
+    };
+    active.for_each(visit).unwrap();
 }
 
 /// Starts a put of `len` bytes, and returns once it is in the log.

@@ -93,3 +93,25 @@ fn a_creation_that_failed_halfway_can_be_tried_again() {
     assert_eq!(kind(Db::create(dir.path(), &key(), options)), Some(ErrorKind::Io));
     assert_eq!(dir.create(tiny().suite(Suite::Tweezer)).stats().suite, Suite::Tweezer);
 }
+
+#[test]
+fn a_reserve_takes_its_room_even_after_a_copy_has_made_holes_of_it() {
+    use std::os::unix::fs::MetadataExt;
+
+    let dir = Dir::new();
+    let reserve = || {
+        let paths = std::fs::read_dir(dir.path()).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension().is_none())
+    };
+    let room = || reserve().map(|path| path.metadata().unwrap().blocks() * 512).sum::<u64>();
+    dir.create(lsm::Options::default()).put("k", "v").unwrap();
+    let before = room();
+    for path in reserve() {
+        let len = path.metadata().unwrap().len();
+        std::fs::File::create(path).unwrap().set_len(len).unwrap();
+    }
+    assert!(before > 0 && room() == 0);
+    let db = dir.open(lsm::Options::default()).unwrap();
+    db.close().unwrap();
+    assert_eq!(room(), before);
+}

@@ -11,6 +11,7 @@ mod workload;
 mod attacks;
 mod backups;
 mod crashes;
+mod deferred;
 mod full_disk;
 mod guards;
 mod host_memory;

@@ -10,7 +10,7 @@ use lsm::Durability::{Buffered, Synced};
 use lsm::backup::{Backups, Restore};
 use lsm::storage::Storage;
 use lsm::{Batch, Db, Durability, ErrorKind, TransactionOptions};
-use simulator::{Answers, Fault, Files, KEYS};
+use simulator::{Answers, Disk, Fault, Files, KEYS};
 
 use crate::attacks::{kind, single_log_store};
 use crate::machine::Machine;
@@ -37,6 +37,25 @@ impl Machine {
         let answers = Answers::of(&restored, &mut self.rng);
         assert!(answers.error.is_none() && answers.fit(self.history.current()), "{answers:?}");
     }
+}
+
+/// On this disk, as in an enclave, no room can be set aside. Zeros may be a copy's hole.
+#[test]
+fn a_reserve_of_zeros_is_written_anew() {
+    let (mut machine, db) = Machine::with_store(0);
+    db.close().unwrap();
+    let read = |disk: &Disk| {
+        let mut bytes = vec![0; 1 << 20];
+        let len = disk.open("reserve-0").unwrap().read_at(0, &mut bytes).unwrap();
+        bytes[..len].to_vec()
+    };
+    let zeros = vec![0; read(&machine.disk).len()];
+    let mut files = machine.disk.files();
+    files.insert("reserve-0".into(), zeros.clone());
+    let disk = machine.disk_with(files);
+    let db = Db::open_in(Arc::new(disk.clone()), &machine.key, machine.options.clone()).unwrap();
+    db.put("k", "v").unwrap();
+    assert!(read(&disk).len() == zeros.len() && read(&disk) != zeros);
 }
 
 /// Someone else takes what is free, again and again, and processes die meanwhile.

@@ -11,6 +11,7 @@ use simulator::{Disk, Files, Platform};
 
 use super::site::Site;
 use super::{IMMORTAL, key_with};
+use crate::deferred::put_deferred;
 use crate::machine::root_key;
 use crate::seeds;
 
@@ -213,4 +214,15 @@ fn a_store_with_threads_makes_room_while_it_opens() {
     let reopened = opener.open_with(&site.key, roomy).unwrap();
     assert_eq!(reopened.get("k").unwrap().unwrap(), [7; 20_000]);
     reopened.put("k", "new").and(reopened.confirm().wait()).unwrap();
+}
+
+/// A fresh read would otherwise depend on a write for which the disk may have no room.
+#[test]
+fn a_store_with_witnesses_defers_no_commit() {
+    let site = Site::new(0, key_with("abc", 0));
+    let db = site.opener().create(&site.key).unwrap();
+    db.put("first", "").unwrap();
+    let before = site.disk.changes();
+    put_deferred(&db, 0);
+    assert_eq!(site.disk.changes(), before + 1);
 }
