@@ -170,7 +170,7 @@ impl Compactor {
         let limits = self.space.limits(version.bytes);
         let is_due = !self.tree.table_context().keeps_pointers
             && collection::is_due(version, limits)
-            && !version.slows_writers();
+            && !self.slows_writers();
         is_due.then(|| Collection::most_rewarding(version, limits))?.map(Plan::Collect)
     }
 
@@ -272,13 +272,17 @@ impl Compactor {
         Planner::new(version, self.space.limits(version.bytes), &self.config)
     }
 
+    fn slows_writers(&self) -> bool {
+        self.tree.view().excess_backlog() > 0
+    }
+
     /// How many threads a merge may use. While writers are busy and need not be slowed, one core is
     /// left to them.
-    fn merge_threads(&self, version: &Version, limits: Limits) -> usize {
+    fn merge_threads(&self, limits: Limits) -> usize {
         if limits.is_out_of_space {
             return 1;
         }
-        let spares_a_core = self.hints.in_write_burst() && !version.slows_writers();
+        let spares_a_core = self.hints.in_write_burst() && !self.slows_writers();
         self.config.cores.saturating_sub(spares_a_core.into()).clamp(1, self.config.merge_threads)
     }
 
@@ -310,7 +314,7 @@ impl Compactor {
                     tree: &self.tree,
                     health: &self.health,
                 };
-                let parts = self.merge_threads(&version, job.limits);
+                let parts = self.merge_threads(job.limits);
                 let (mut changes, bytes_written) = job.run(parts, !self.config.manual, report)?;
                 self.bytes_written.fetch_add(bytes_written, Relaxed);
                 tracing::debug!(

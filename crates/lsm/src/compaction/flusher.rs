@@ -18,8 +18,11 @@ use crate::config::Config;
 use crate::memtable::{Footprint, MemTable};
 use crate::pointer::Value;
 use crate::space::DiskSpace;
-use crate::tree::{CompactionHints, Snapshots, Tree};
+use crate::tree::{CompactionHints, Pace, Snapshots, Tree};
 use crate::version::Change;
+
+/// A scan or a merge needs memory for each sub-level, so a smaller budget allows no more of them.
+const BUDGET_FOR_DEEP_LOADS: usize = 64 << 20;
 
 /// Flushes one MemTable at a time, on the thread that calls it.
 pub(crate) struct Flusher {
@@ -88,7 +91,10 @@ impl Flusher {
         }
         changes.extend(memtable.last_sequence().map(Change::Flushed));
         self.hints.note_flush();
-        self.tree.install(changes, |view| drop(view.frozen.pop()))?;
+        let may_deepen = self.hints.pace() == Pace::UnreadBurst
+            && self.config.memory_budget >= BUDGET_FOR_DEEP_LOADS
+            && !self.config.is_remote;
+        self.tree.install(changes, |view| view.finish_flush(may_deepen))?;
         tracing::debug!(tables, bytes, sequence = memtable.last_sequence(), "flushed a MemTable");
         Ok(true)
     }

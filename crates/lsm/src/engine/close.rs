@@ -12,7 +12,7 @@ impl Engine {
     pub(crate) fn close(&self, threads: Vec<JoinHandle<()>>) -> Result<()> {
         // The close adds a table to level 0. Without this wait, processes that end sooner than a
         // compaction does would grow that level for ever. If it fails, `write_out` says why.
-        let _ = self.scheduler.wait_until(View::has_room_in_level_zero);
+        let _ = self.scheduler.wait_until(View::can_close);
         // Likewise for garbage. It is enough that each process frees some.
         let dead = self.tree.view().version.values.dead_bytes;
         let _ = self.scheduler.wait_until(|view| {

@@ -81,6 +81,7 @@ impl Tree {
             frozen: Vec::new(),
             version: Arc::new(Version::default().next(state, &table_context)?),
             generation: 0,
+            allowance: 0,
         };
         Ok(Self {
             view: ArcSwap::from_pointee(view),

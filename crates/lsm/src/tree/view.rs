@@ -9,8 +9,14 @@ use crate::memtable::MemTable;
 use crate::pointer::Value;
 use crate::version::Version;
 
-/// At this many sub-levels in level 0, a full MemTable waits for compaction.
+/// Above this many sub-levels in level 0, writers are slowed, more with each further one.
+const SLOW_AT: usize = 22;
+/// At this many, a full MemTable waits for compaction.
 const STOP_AT: usize = 36;
+/// Those limits are there for readers. So while there are none, they rise by a step with each flush,
+/// up to this much. They fall in the same steps, as writers would otherwise stop at the first read.
+const MAX_ALLOWANCE: usize = 18;
+const ALLOWANCE_STEP: usize = 2;
 
 /// All that a reader needs, swapped as one, like RocksDB's `SuperVersion`. Each field holds newer
 /// writes than those after it.
@@ -22,6 +28,8 @@ pub(crate) struct View {
     pub(crate) version: Arc<Version>,
     /// This number tells one view from the next.
     pub(crate) generation: u64,
+    /// This many sub-levels do not count against writers.
+    pub(super) allowance: usize,
 }
 
 impl View {
@@ -44,7 +52,27 @@ impl View {
     }
 
     pub(crate) fn has_room_in_level_zero(&self) -> bool {
+        self.version.level_zero_backlog() < STOP_AT + self.allowance
+    }
+
+    /// Whether the next open, which begins with no allowance, would find room in level 0.
+    pub(crate) fn can_close(&self) -> bool {
         self.version.level_zero_backlog() < STOP_AT
+    }
+
+    /// By how many sub-levels the backlog is over the point at which writers are slowed.
+    #[inline]
+    pub(crate) fn excess_backlog(&self) -> usize {
+        self.version.level_zero_backlog().saturating_sub(SLOW_AT + self.allowance)
+    }
+
+    /// Drops the MemTable that has been flushed, and notes whether level 0 `may_deepen`.
+    pub(crate) fn finish_flush(&mut self, may_deepen: bool) {
+        self.frozen.pop();
+        self.allowance = match may_deepen {
+            true => (self.allowance + ALLOWANCE_STEP).min(MAX_ALLOWANCE),
+            false => self.allowance.saturating_sub(ALLOWANCE_STEP),
+        };
     }
 
     /// Asks each source from the newest to the oldest, until one knows of the key.

@@ -16,9 +16,6 @@ use crate::pointer::{Pointer, Value};
 use crate::table::{Run, Table, TableContext};
 use crate::values::{DataFile, ValueFiles};
 
-/// Above this many sub-levels in level 0, writers are slowed, more with each further one.
-const SLOW_AT: usize = 22;
-
 /// The tables and the value files at one moment.
 #[derive(Default)]
 pub(crate) struct Version {
@@ -106,16 +103,6 @@ impl Version {
     /// How far the compaction of level 0 is behind, in sub-levels. See [`level_zero::backlog`].
     pub(crate) fn level_zero_backlog(&self) -> usize {
         self.backlog
-    }
-
-    /// By how many sub-levels the backlog is over the point at which writers are slowed.
-    #[inline]
-    pub(crate) fn excess_backlog(&self) -> usize {
-        self.backlog.saturating_sub(SLOW_AT)
-    }
-
-    pub(crate) fn slows_writers(&self) -> bool {
-        self.excess_backlog() > 0
     }
 }
 

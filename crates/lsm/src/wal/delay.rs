@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-/// Shorter sleeps overshoot by more than they last, so delays are saved up to this.
-const MIN_SLEEP: Duration = Duration::from_micros(100);
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 
 /// The delay that the writers of one log owe. It is kept with the log, whose lock protects it.
@@ -11,15 +9,16 @@ const MAX_SLEEP: Duration = Duration::from_secs(1);
 pub(crate) struct Delay {
     /// Back-pressure has imposed this much, and no writer has served it yet.
     owed: Duration,
-    /// The last sleep overshot by this much, which counts toward the next.
+    /// The last sleep overshot by this much, which counts toward the next. So writers sleep as
+    /// briefly as the system lets them, and only as often as they must.
     overslept: Duration,
 }
 
 impl Delay {
-    /// Adds `more` to what is owed, and sleeps if that is worth it. Returns how long it slept.
+    /// Adds `more` to what is owed, and sleeps if that is not served yet. Returns how long it slept.
     pub(crate) fn serve(&mut self, more: Duration) -> Option<Duration> {
         self.owed += more;
-        if self.owed < MIN_SLEEP + self.overslept {
+        if self.owed <= self.overslept {
             return None;
         }
         let delay = (std::mem::take(&mut self.owed) - self.overslept).min(MAX_SLEEP);

@@ -61,7 +61,7 @@ impl WriteController {
     #[inline]
     fn pressure(&self, footprint: Footprint) -> (usize, bool) {
         let view = self.tree.view();
-        let excess = view.version.excess_backlog().max(self.collection_excess());
+        let excess = view.excess_backlog().max(self.collection_excess());
         let is_log_long = self.config.is_remote && self.syncer.sync_count() >= MAX_REMOTE_SYNCS;
         (excess, is_log_long || !view.active.has_room(footprint))
     }

@@ -99,3 +99,20 @@ fn range_deletes_with_long_keys_are_merged_within_the_budget() {
     most = most.max(most_in(&db, |report| db.compact_with(report)));
     assert!((1 << 20..3 << 20).contains(&most), "{most} bytes");
 }
+
+/// No background step runs, so level 0 is as deep as writers are allowed to make it.
+#[test]
+fn level_zero_grows_deeper_in_a_load_that_no_one_reads() {
+    let flushes_before_a_merge = |budget: usize, reads: usize| {
+        let (_disk, db) = create(options(64 * KIB, 1024 * KIB).memory_budget(budget));
+        let keeps_up = |_: &usize| {
+            db.put("a", "").and_then(|_| db.put("z", "")).and_then(|_| db.flush()).unwrap();
+            (0..reads).for_each(|_| _ = db.get("m").unwrap());
+            db.stats().compaction_bytes_written == 0
+        };
+        (0..100).take_while(keeps_up).count()
+    };
+    assert_eq!(flushes_before_a_merge(64 << 20, 0), 54);
+    assert_eq!(flushes_before_a_merge(64 << 20, 2000), 36);
+    assert_eq!(flushes_before_a_merge(32 << 20, 0), 36);
+}
