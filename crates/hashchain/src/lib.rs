@@ -51,8 +51,14 @@ pub trait AppendFile: Send + Sync {
     fn sync(&self) -> io::Result<()>;
 
     /// Hints that a sync will follow, so that the storage can begin to write what it has been given.
-    /// This promises nothing, and that sync still reports any failure.
-    fn begin_sync(&self) {}
+    /// This makes nothing durable.
+    ///
+    /// # Errors
+    ///
+    /// Returns the storage's error, which means the same as one from [`sync`](Self::sync).
+    fn begin_sync(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// The point at which a record ends. Each tag covers the one before, so this identifies all of the

@@ -133,10 +133,12 @@ impl Writer {
             undone => undone?,
         }
         let db = self.machine.db();
+        // A round would sync too, but only this gets past a disk that turns out to be full.
+        if self.unpublished.has_writes() {
+            db.sync()?;
+        }
         if db.is_witnessed() {
             db.confirm().wait()?;
-        } else if self.unpublished.has_writes() {
-            db.sync()?;
         }
         if self.unpublished.has_writes() {
             self.feed.publish(history(&self.machine, self.restored_at)?, &mut self.unpublished);

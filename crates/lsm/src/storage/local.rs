@@ -107,18 +107,22 @@ impl Storage for LocalStorage {
         use std::os::unix::fs::MetadataExt;
 
         let file = File::options().write(true).open(self.path.join(name))?;
-        let has_room = || file.metadata().map(|it| it.blocks() >= len.div_ceil(512));
-        if !has_room()? {
+        let has_room = |file: &fs::Metadata| file.blocks() >= len.div_ceil(512);
+        let before = file.metadata()?;
+        if !has_room(&before) {
             // Gramine refuses this flag. Without it, it reports success and sets nothing aside.
             let flags = rustix::fs::FallocateFlags::KEEP_SIZE;
             match rustix::fs::fallocate(&file, flags, 0, len).map_err(io::Error::from) {
                 Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
                 // ZFS only checks that there is room, which the count of blocks gives away.
-                Ok(()) if has_room()? => {}
+                Ok(()) if has_room(&file.metadata()?) => {}
                 _ => return Ok(false),
             }
         }
-        file.set_len(len).map(|()| true)
+        if before.len() != len {
+            file.set_len(len)?;
+        }
+        Ok(true)
     }
 }
 
@@ -162,11 +166,20 @@ impl AppendFile for NewFile {
     /// Without a flag that waits, the call leaves a failed write for the next sync to find.
     #[cfg(target_os = "linux")]
     #[expect(unsafe_code, reason = "neither std nor rustix has this call")]
-    fn begin_sync(&self) {
+    fn begin_sync(&self) -> io::Result<()> {
         use std::os::fd::AsRawFd;
 
+        let descriptor = self.file.as_raw_fd();
         // SAFETY: the call takes no pointer, and the descriptor is open for as long as `self` lives.
-        unsafe { libc::sync_file_range(self.file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        if unsafe { libc::sync_file_range(descriptor, 0, 0, libc::SYNC_FILE_RANGE_WRITE) } == 0 {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        match error.kind() {
+            // Gramine lacks the call, and a sandbox may forbid it.
+            io::ErrorKind::Unsupported | io::ErrorKind::PermissionDenied => Ok(()),
+            _ => Err(error),
+        }
     }
 }
 

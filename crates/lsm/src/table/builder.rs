@@ -284,7 +284,7 @@ impl TableBuilder {
     fn write(&mut self) -> Result<()> {
         self.file.append(&self.out).map_err(|cause| Error::io("write", self.meta.name, cause))?;
         if self.size() % WRITEBACK_SIZE < self.out.len() as u64 && self.size() >= WRITEBACK_SIZE {
-            self.file.begin_sync();
+            self.file.begin_sync().map_err(|cause| Error::io("sync", self.meta.name, cause))?;
         }
         self.out.clear();
         self.out.shrink_to(Self::MEMORY);

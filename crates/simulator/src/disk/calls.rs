@@ -181,6 +181,16 @@ impl AppendFile for Handle {
         }
         outcome
     }
+
+    /// A failure loses what was to be written, and only this call reports it.
+    fn begin_sync(&self) -> io::Result<()> {
+        let state = &mut *self.disk.0.lock();
+        let outcome = state.begin(Call::Write)?;
+        if outcome.is_err() && state.process.struck != Some(Fault::Crash) {
+            state.inodes.entry(self.id).or_default().fail_sync();
+        }
+        outcome
+    }
 }
 
 impl ReadFile for Handle {

@@ -4,6 +4,7 @@ mod bounds;
 mod deletes;
 mod model;
 mod skew;
+mod writeback;
 
 use std::sync::Arc;
 
