@@ -17,6 +17,8 @@ const WAYS: usize = 4;
 /// A block up to this size, such as one of keys and pointers, costs little to copy and evicts
 /// little.
 const SMALL_BLOCK: usize = 512;
+/// The tables beside the ring are sized for blocks of this many bytes.
+const USUAL_BLOCK: usize = 1024;
 
 pub(crate) struct BlockCache {
     ring: Region,
@@ -28,6 +30,8 @@ pub(crate) struct BlockCache {
     /// cache, so that uniform reads of a large store neither pay for copying nor evict the blocks
     /// that are hot.
     missed: Box<[AtomicU16]>,
+    /// How much of the ring there is for each slot of `missed`.
+    bytes_per_slot: usize,
     pub(crate) hits: Counter,
     pub(crate) misses: Counter,
 }
@@ -40,8 +44,9 @@ pub(crate) struct Hit {
 impl BlockCache {
     /// `max_overhead` bounds the trusted memory that is used beside `ring`.
     pub(crate) fn new(ring: Region, max_overhead: usize) -> Self {
-        let buckets = (ring.len() / 1024).min(max_overhead / (WAYS * 8 + 2)).max(1);
+        let buckets = (ring.len() / USUAL_BLOCK).min(max_overhead / (WAYS * 8 + 2)).max(1);
         Self {
+            bytes_per_slot: (ring.len() / buckets).max(USUAL_BLOCK),
             ring,
             head: AtomicU64::new(1),
             hints: (0..buckets).map(|_| Default::default()).collect(),
@@ -64,18 +69,21 @@ impl BlockCache {
     /// Notes a miss, and keeps the block if there is room, if it is small or if it has missed
     /// before.
     pub(crate) fn offer(&self, hash: u64, block: &[u8]) {
-        if block.len() <= SMALL_BLOCK || self.head.load(Relaxed) < self.words() {
+        let is_free = block.len() <= SMALL_BLOCK || self.head.load(Relaxed) < self.words();
+        if is_free {
             self.misses.add(1);
-            self.insert(hash, block);
-        } else if self.has_missed_before(hash) {
+        }
+        if is_free || self.has_missed_before(hash, block.len()) {
             self.insert(hash, block);
         }
     }
 
-    /// Notes a miss, and says whether the same block has missed lately.
-    pub(crate) fn has_missed_before(&self, hash: u64) -> bool {
+    /// Notes a miss, and says whether the same block, of `len` bytes, has missed lately.
+    pub(crate) fn has_missed_before(&self, hash: u64, len: usize) -> bool {
         let earlier_misses = self.misses.add(1);
-        let Some(missed) = self.missed.get(self.index(hash)) else { return false };
+        // Large blocks share fewer slots, so that no more are remembered than the ring would hold.
+        let slot = self.index(hash) / (len / self.bytes_per_slot).max(1);
+        let Some(missed) = self.missed.get(slot) else { return false };
         let mark = (hash >> 32) as u16;
         let has_missed = missed.load(Relaxed) == mark;
         // The miss is recorded only three times in four. Otherwise two blocks that share a slot and
@@ -148,5 +156,18 @@ mod tests {
             .filter(|hash| !is_hit(hash))
             .for_each(|hash| cache.offer(hash, &[1; 8]));
         assert!(hot.take(2).all(|hash| is_hit(&hash)));
+    }
+
+    #[test]
+    fn uniform_reads_of_sixteen_times_the_ring_admit_few_blocks_of_any_size() {
+        const RING: usize = 1 << 20;
+        for (len, overhead) in [(1 << 10, RING), (16 << 10, RING), (16 << 10, RING / 128)] {
+            let cache = BlockCache::new(Region::private(RING).unwrap(), overhead);
+            let mut random = fastrand::Rng::with_seed(1);
+            let blocks: Vec<u64> = (0..16 * RING / len).map(|_| random.u64(..)).collect();
+            let reads = (0..50_000).filter_map(|_| random.choice(&blocks));
+            let admitted = reads.filter(|&&hash| cache.has_missed_before(hash, len)).count();
+            assert!((2_000..4_000).contains(&admitted), "{admitted} blocks of {len} bytes");
+        }
     }
 }

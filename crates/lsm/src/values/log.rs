@@ -122,7 +122,8 @@ impl ValueLog {
             }
             self.file.read(offset, sealed)?;
             // A key block serves many keys and a value only one, so free room is left to those.
-            return open_and_keep(sealed, cache.has_missed_before(hash));
+            let keeps = cache.has_missed_before(hash, sealed.len());
+            return open_and_keep(sealed, keeps);
         }
         open(sealed)
     }
