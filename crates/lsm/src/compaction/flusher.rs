@@ -21,9 +21,6 @@ use crate::space::DiskSpace;
 use crate::tree::{CompactionHints, Pace, Snapshots, Tree};
 use crate::version::Change;
 
-/// A scan or a merge needs memory for each sub-level, so a smaller budget allows no more of them.
-const BUDGET_FOR_DEEP_LOADS: usize = 64 << 20;
-
 /// Flushes one MemTable at a time, on the thread that calls it.
 pub(crate) struct Flusher {
     /// This lock is held for the length of a flush.
@@ -91,9 +88,7 @@ impl Flusher {
         }
         changes.extend(memtable.last_sequence().map(Change::Flushed));
         self.hints.note_flush();
-        let may_deepen = self.hints.pace() == Pace::UnreadBurst
-            && self.config.memory_budget >= BUDGET_FOR_DEEP_LOADS
-            && !self.config.is_remote;
+        let may_deepen = self.hints.pace() == Pace::UnreadBurst && self.config.allows_deep_loads();
         self.tree.install(changes, |view| view.finish_flush(may_deepen))?;
         tracing::debug!(tables, bytes, sequence = memtable.last_sequence(), "flushed a MemTable");
         Ok(true)

@@ -14,6 +14,7 @@ const MIB: usize = 1 << 20;
 /// Each thread of a merge needs a few MiB, so it takes this much budget to afford one more.
 const BUDGET_PER_MERGE_THREAD: usize = 32 * MIB;
 const MAX_MERGE_THREADS: usize = 4;
+const BUDGET_FOR_DEEP_LOADS: usize = 128 << 20;
 
 /// What an open is to do about the store's witnesses.
 #[derive(Debug, Default, Clone)]
@@ -309,4 +310,12 @@ pub(crate) struct Config {
     pub(crate) cores: usize,
     /// The most threads that one merge uses.
     pub(crate) merge_threads: usize,
+}
+
+impl Config {
+    /// Whether level 0 may grow deeper than usual in a load that no one reads. For each sub-level,
+    /// a scan or a merge needs memory, and a get from remote storage may need a request.
+    pub(crate) fn allows_deep_loads(&self) -> bool {
+        self.memory_budget >= BUDGET_FOR_DEEP_LOADS && !self.is_remote
+    }
 }

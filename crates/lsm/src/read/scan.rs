@@ -161,14 +161,12 @@ impl Open {
         let runs = &view.version.runs;
         let ahead = if view.version.values.is_empty() { 0 } else { Follower::MEMORY };
         let memory = (runs.len() + 1) * RunCursor::MEMORY + ahead;
-        let charge =
-            reader.tree.table_context().memory.try_charge(memory, MEMORY_SHARE).ok_or_else(
-                || {
-                    let message =
-                        "too many scans are open for the memory budget; end some, or raise it";
-                    Error::new(ErrorKind::OutOfMemory, message)
-                },
-            )?;
+        let charge = reader.tree.table_context().memory.try_charge(memory, MEMORY_SHARE);
+        let charge = charge.ok_or_else(|| {
+            let message = "the memory budget has no room for this scan; end other scans, wait for \
+                           compaction, or raise the budget";
+            Error::new(ErrorKind::OutOfMemory, message)
+        })?;
         reader.hints.note_reads(&view.version, SEEK_WEIGHT);
         let mut merge = Merge::new(direction);
         for memtable in view.memtables() {

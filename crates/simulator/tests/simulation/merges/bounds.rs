@@ -112,7 +112,7 @@ fn level_zero_grows_deeper_in_a_load_that_no_one_reads() {
         };
         (0..100).take_while(keeps_up).count()
     };
-    assert_eq!(flushes_before_a_merge(64 << 20, 0), 54);
-    assert_eq!(flushes_before_a_merge(64 << 20, 2000), 36);
-    assert_eq!(flushes_before_a_merge(32 << 20, 0), 36);
+    assert_eq!(flushes_before_a_merge(128 << 20, 0), 54);
+    assert_eq!(flushes_before_a_merge(128 << 20, 2000), 36);
+    assert_eq!(flushes_before_a_merge(64 << 20, 0), 36);
 }
