@@ -108,13 +108,8 @@ impl Engine {
             health.clone(),
             signal.clone(),
         ));
-        let log = Arc::new(CommitLog::new(
-            config.is_member,
-            space.clone(),
-            syncer.clone(),
-            tree.clone(),
-            health.clone(),
-        ));
+        let log =
+            Arc::new(CommitLog::new(space.clone(), syncer.clone(), tree.clone(), health.clone()));
         let reader = Arc::new(Reader::new(
             publisher.clone(),
             snapshots.clone(),
@@ -163,7 +158,7 @@ impl Engine {
             signal.clone(),
         ));
         let writer = Arc::new(Writer::new(
-            config.memory_budget,
+            &config,
             Admission::new(scheduler.clone(), compactor.clone(), space.clone(), health.clone()),
             WriteController::new(
                 config.clone(),

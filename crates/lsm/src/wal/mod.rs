@@ -60,8 +60,6 @@ pub(crate) struct CommitLog {
     /// This is held while a group is added to the MemTable, and has the pointers to its values.
     applying: Mutex<Vec<Pointer>>,
     bytes_written: AtomicU64,
-    /// Whether every append may be [deferred](Reach::Process).
-    defers_all: bool,
     space: Arc<DiskSpace>,
     syncer: Arc<LogSyncer>,
     tree: Arc<Tree>,
@@ -94,7 +92,6 @@ struct Attaching {
 
 impl CommitLog {
     pub(crate) fn new(
-        defers_all: bool,
         space: Arc<DiskSpace>,
         syncer: Arc<LogSyncer>,
         tree: Arc<Tree>,
@@ -104,7 +101,6 @@ impl CommitLog {
             wal: Mutex::new(None),
             applying: Mutex::default(),
             bytes_written: 0.into(),
-            defers_all,
             space,
             syncer,
             tree,
@@ -127,7 +123,8 @@ impl CommitLog {
     }
 
     /// Waits for the group that is being added to the MemTable. That waits for nothing itself.
-    fn drained<'a>(&self, wal: LogGuard<'a>) -> LogGuard<'a> {
+    #[inline]
+    fn drained<W>(&self, wal: W) -> W {
         drop(self.applying.lock());
         wal
     }
@@ -190,7 +187,7 @@ impl CommitLog {
     ) -> Result<()> {
         let name = wal.meta.name;
         let before = wal.writer.end().len;
-        let defers = self.defers_all || reach == Reach::Process;
+        let defers = reach == Reach::Process;
         if defers && wal.file.is_written() {
             wal.written_end = wal.writer.end();
         }
@@ -277,6 +274,8 @@ impl CommitLog {
         if self.tree.directory().is_remote {
             self.syncer.sync()?;
         } else if let Some(written_end) = written_end.filter(|_| self.syncer.sync().is_err()) {
+            // A full disk stops no read, but any other failure has halted the store.
+            self.health.check_not_failed()?;
             return Ok(Some((name, written_end)));
         }
         Ok(Some((name, end)))

@@ -45,8 +45,7 @@ impl<'a> Appending<'a> {
     /// Waits for the group before, and then allows all that [`CommitLog::lock`] does.
     #[inline]
     pub(crate) fn drain(&mut self) -> &mut Option<Wal> {
-        drop(self.log.applying.lock());
-        &mut self.wal
+        self.log.drained(&mut self.wal)
     }
 
     /// Appends `commits`, which have this `footprint` and end at `last`, as one record.

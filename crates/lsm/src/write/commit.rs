@@ -13,6 +13,7 @@ use super::admission::{Admission, too_many_deletes};
 use super::controller::WriteController;
 use super::queue::{Leadership, Queue, Request};
 use crate::batch::{Commit, MAX_BATCH_SIZE, WriteBatch};
+use crate::config::Config;
 use crate::durability::{LogSyncer, Publisher};
 use crate::health::Health;
 use crate::key::Sequence;
@@ -34,6 +35,7 @@ pub(crate) struct Writer {
     /// The limit on a batch's operations. Each takes room beyond its bytes, so very many tiny ones
     /// could far exceed the budget.
     max_operations: usize,
+    is_member: bool,
     resumer: Arc<Resumer>,
     reader: Arc<Reader>,
     log: Arc<CommitLog>,
@@ -46,7 +48,7 @@ pub(crate) struct Writer {
 impl Writer {
     #[expect(clippy::too_many_arguments, reason = "each is a part that this one works with")]
     pub(crate) fn new(
-        memory_budget: usize,
+        config: &Config,
         admission: Admission,
         controller: WriteController,
         resumer: Arc<Resumer>,
@@ -61,7 +63,8 @@ impl Writer {
             queue: Queue::default(),
             admission,
             controller,
-            max_operations: max_operations(memory_budget),
+            max_operations: max_operations(config.memory_budget),
+            is_member: config.is_member,
             resumer,
             reader,
             log,
@@ -230,13 +233,12 @@ impl Writer {
         Ok(Logged { before, last, is_synced: reach == Reach::Disk })
     }
 
-    /// With witnesses nothing is deferred. A fresh read needs all that is visible synced, and would
-    /// fail if the disk turned out to be too full for it.
+    /// A member's Raft log has all of its commits, so each may be deferred. With witnesses none is:
+    /// a fresh read needs all that is visible synced, and would fail if the disk were too full.
     fn reach_of(&self, request: &Request) -> Reach {
+        let may_defer = self.is_member || request.batch.is_deferred();
         match request.durability {
-            Durability::Buffered if request.batch.is_deferred() && !self.publisher.is_active() => {
-                Reach::Process
-            }
+            Durability::Buffered if may_defer && !self.publisher.is_active() => Reach::Process,
             Durability::Buffered => Reach::System,
             Durability::Synced | Durability::Stable => Reach::Disk,
         }

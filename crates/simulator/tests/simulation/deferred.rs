@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lsm::{Db, Options, TransactionOptions};
+use lsm::{Db, ErrorKind, Options, TransactionOptions};
 use simulator::{Disk, Fault, Files, Platform};
 
 use crate::machine::root_key;
@@ -56,4 +56,12 @@ fn a_disk_that_is_too_full_for_them_stops_no_read_and_loses_none() {
     disk.mend();
     db.sync().unwrap();
     assert_eq!(keys_on(disk.cut_power()), 2);
+}
+
+#[test]
+fn verify_reports_a_disk_that_fails_to_take_them() {
+    let (disk, db) = store();
+    put_deferred(&db, 0);
+    disk.plan(Fault::WriteError, 0);
+    assert_eq!(db.verify().unwrap_err().kind(), ErrorKind::WritesHalted);
 }
