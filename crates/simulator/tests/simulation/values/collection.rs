@@ -132,3 +132,16 @@ fn a_backup_in_progress_keeps_its_value_files_and_restores_twice_over() {
         }
     }
 }
+
+#[test]
+fn a_collection_counts_its_copies_of_a_large_value_as_used_memory() {
+    const LEN: usize = 4 << 20;
+    let mut store = Store::create(options(32 << 20).memory_budget(128 << 20));
+    (0..2).for_each(|i| store.put(i, LEN));
+    store.db.flush().unwrap();
+    store.delete(0);
+    let mut most = 0;
+    store.db.compact_with(|_| most = most.max(store.db.stats().memory_used)).unwrap();
+    assert!(most >= 3 * LEN as u64, "{most}");
+    assert!(store.db.stats().memory_used < LEN as u64);
+}
