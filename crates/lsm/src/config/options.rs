@@ -14,7 +14,7 @@ const MIB: usize = 1 << 20;
 /// Each thread of a merge needs a few MiB, so it takes this much budget to afford one more.
 const BUDGET_PER_MERGE_THREAD: usize = 32 * MIB;
 const MAX_MERGE_THREADS: usize = 4;
-const BUDGET_FOR_DEEP_LOADS: usize = 128 << 20;
+const BUDGET_FOR_DEEP_LOADS: usize = 128 * MIB;
 
 /// What an open is to do about the store's witnesses.
 #[derive(Debug, Default, Clone)]

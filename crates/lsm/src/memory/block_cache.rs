@@ -69,11 +69,10 @@ impl BlockCache {
     /// Notes a miss, and keeps the block if there is room, if it is small or if it has missed
     /// before.
     pub(crate) fn offer(&self, hash: u64, block: &[u8]) {
-        let is_free = block.len() <= SMALL_BLOCK || self.head.load(Relaxed) < self.words();
-        if is_free {
+        if block.len() <= SMALL_BLOCK || self.head.load(Relaxed) < self.words() {
             self.misses.add(1);
-        }
-        if is_free || self.has_missed_before(hash, block.len()) {
+            self.insert(hash, block);
+        } else if self.has_missed_before(hash, block.len()) {
             self.insert(hash, block);
         }
     }
