@@ -81,6 +81,7 @@ pub mod backup;
 mod batch;
 mod bounds;
 mod codec;
+mod commons;
 mod compaction;
 mod config;
 mod cursor;
@@ -135,6 +136,6 @@ pub use transaction::{Committed, TransactionIter, TransactionOptions};
 pub use verify::Verified;
 #[doc(hidden)]
 pub use {
-    api::{Committer, Locks, backup::Import, most_operations},
+    api::{Claim, Committer, Locks, backup::Import, most_operations},
     transaction::{Written, prepared_operations},
 };

@@ -22,10 +22,10 @@ impl Signal {
         *self.changes.lock()
     }
 
-    /// Says whether a change came within `time`.
-    pub(crate) fn wait_for(&self, ticket: u64, time: Duration) -> bool {
-        let unchanged = |changes: &mut u64| *changes == ticket;
-        !self.changed.wait_while_for(&mut self.changes.lock(), unchanged, time).timed_out()
+    /// Waits for a change, and if there is a `limit`, for no longer than that.
+    pub(crate) fn wait_at_most(&self, ticket: u64, limit: Option<Duration>) {
+        let Some(limit) = limit else { return self.wait(ticket) };
+        self.changed.wait_while_for(&mut self.changes.lock(), |changes| *changes == ticket, limit);
     }
 
     pub(crate) fn wait(&self, ticket: u64) {

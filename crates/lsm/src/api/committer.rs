@@ -123,6 +123,27 @@ impl Committer<'_> {
         compare_and_swap(keyspace, self.options(), key, expected, new)
     }
 
+    /// Whether a commit with this `id` has been applied, or has been resolved never to be. The
+    /// command must be in a log.
+    pub fn find_request(&self, id: &[u8]) -> Result<Option<bool>> {
+        self.db.engine().transactions().find_request(self.log_position.unwrap_or(0), id)
+    }
+
+    /// Has `batch` record `id` as applied, even if it was resolved otherwise. The command must be
+    /// in a log.
+    pub fn add_request(&self, batch: &mut Batch, id: &[u8]) -> Result<()> {
+        self.db.engine().transactions().add_request(
+            &mut batch.0,
+            self.log_position.unwrap_or(0),
+            id,
+        )
+    }
+
+    /// Fails if `batch` breaks a limit that is the same on every store.
+    pub fn check(&self, batch: &Batch) -> Result<()> {
+        batch.0.check(self.db.engine().tree().instance())
+    }
+
     /// See [`Db::resolve_request`].
     pub fn resolve_request(&self, id: &[u8]) -> Result<bool> {
         resolve_request(self.db, self.options(), id)

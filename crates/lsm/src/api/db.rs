@@ -4,14 +4,13 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
 use super::catalog::Catalog;
 use super::{Batch, Keyspace, Stats};
 use crate::config::Intent;
-use crate::engine::Engine;
+use crate::engine::{Engine, Worker};
 use crate::storage::{Directory, LocalStorage, Storage};
 use crate::verify::{Verified, verify};
 use crate::version::State;
@@ -48,7 +47,7 @@ pub struct Db {
 }
 
 struct Running {
-    threads: Vec<JoinHandle<()>>,
+    workers: Vec<Worker>,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -167,8 +166,8 @@ impl Db {
             lock.map_err(|error| recovery::explain_absence(error, &directory, key, options))?;
         let engine =
             Arc::new(Engine::open(&directory, key, options, config, mode == Mode::Create)?);
-        let mut running = Running { threads: Vec::new(), _lock: lock };
-        let started = engine.start(&mut running.threads);
+        let mut running = Running { workers: Vec::new(), _lock: lock };
+        let started = engine.start(&mut running.workers);
         let db = Self { catalog: Catalog::new(&engine), running: Mutex::new(Some(running)) };
         started.map(|()| db)
     }
@@ -457,8 +456,8 @@ impl Db {
     ///   writes.
     pub fn close(&self) -> Result<()> {
         let mut running = self.running.lock();
-        let Some(Running { threads, _lock }) = running.take() else { return Ok(()) };
-        self.engine().close(threads)
+        let Some(Running { workers, _lock }) = running.take() else { return Ok(()) };
+        self.engine().close(workers)
     }
 
     /// Does one piece of background work, and says whether there was any. For the simulator; no

@@ -3,6 +3,8 @@
 //! A flag in the MANIFEST keeps it from being opened as a store of its own, where a write would
 //! make it differ from the other replicas.
 
+use std::sync::Arc;
+
 use authcrypto::Secret;
 
 use super::Db;
@@ -65,6 +67,21 @@ impl Db {
         let freshness = tree.with_manifest(|manifest| manifest.state.freshness());
         let last = tree.visible();
         move |heartbeat| freshness.check(heartbeat, last)
+    }
+
+    /// Flushes a MemTable that was begun while fewer stores [shared](crate::Options::shared) the
+    /// budget, and holds more than its part by now.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`flush`](Self::flush).
+    #[doc(hidden)]
+    pub fn fit_memory(&self) -> Result<()> {
+        let tree = self.engine().tree();
+        let active = Arc::clone(&tree.view().active);
+        let is_due = active.last_sequence().is_some() && tree.is_over_share(&active);
+        drop(active);
+        if is_due { self.flush() } else { Ok(()) }
     }
 
     /// A secret that all copies of this store share, and that a key rotation does not change.

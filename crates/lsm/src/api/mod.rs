@@ -3,6 +3,7 @@
 pub(crate) mod backup;
 mod batch;
 mod catalog;
+mod claims;
 mod committer;
 mod db;
 mod db_backup;
@@ -19,6 +20,7 @@ mod transact;
 mod transaction;
 
 pub use self::batch::Batch;
+pub use self::claims::Claim;
 pub use self::committer::Committer;
 pub use self::db::Db;
 pub use self::iter::{Iter, Keys};

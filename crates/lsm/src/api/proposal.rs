@@ -11,7 +11,7 @@ use crate::{Result, transaction};
 /// The locks of a command that is on its way to being applied. Dropping this releases them.
 #[doc(hidden)]
 pub struct Locks {
-    _held: transaction::Locks,
+    pub(super) _held: transaction::Locks,
 }
 
 impl Db {

@@ -7,7 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Address, Compression, Connector, Separation, Witness, Witnesses};
+use crate::commons::{Commons, Crew};
 use crate::freshness::Epoch;
+use crate::memory::{BlockCache, HostMemory, Pool, Region};
+use crate::signal::Signal;
 use crate::{Error, Heartbeat, Result, Suite};
 
 const MIB: usize = 1 << 20;
@@ -70,6 +73,7 @@ pub struct Options {
     table_size: Option<usize>,
     block_size: Option<usize>,
     max_open_files: Option<usize>,
+    commons: Option<Arc<Commons>>,
 }
 
 impl Options {
@@ -111,6 +115,18 @@ impl Options {
     #[doc(hidden)]
     pub fn member(self) -> Self {
         Self { is_member: true, ..self }
+    }
+
+    /// Makes all stores that are opened with clones of these options share the memory budget, the
+    /// host's memory, the limit on open files and the background threads. For replication; no part
+    /// of the stable API.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if an option is out of range, and `Io` if the memory cannot be mapped.
+    #[doc(hidden)]
+    pub fn shared(self) -> Result<Self> {
+        Ok(Self { commons: Some(self.resolve(false)?.new_commons()?), ..self })
     }
 
     /// Opens the store without changing any file. Other read-only opens may share it, but no
@@ -241,6 +257,7 @@ impl Options {
             read_only: self.read_only,
             manual: self.manual,
             is_remote: false,
+            commons: self.commons.clone(),
             is_member: self.is_member,
             lock_timeout: self.lock_timeout.unwrap_or(Duration::from_secs(5)),
             memory_budget: budget,
@@ -296,6 +313,8 @@ pub(crate) struct Config {
     pub(crate) is_remote: bool,
     /// Whether a cluster's member has opened the store.
     pub(crate) is_member: bool,
+    /// What the store shares with others, if anything.
+    pub(crate) commons: Option<Arc<Commons>>,
     pub(crate) lock_timeout: Duration,
     pub(crate) memory_budget: usize,
     pub(crate) memtable_size: usize,
@@ -313,6 +332,29 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// Sets up the memory and the caches that these options allow.
+    pub(crate) fn new_commons(&self) -> Result<Arc<Commons>> {
+        let (host_memory, cache) = match &self.host_memory {
+            Some((path, len)) => {
+                let (arenas, cache) = HostMemory::map(path, *len, self.host_arena_size)?;
+                (Some(arenas), cache)
+            }
+            None => (None, Region::private(self.cache_size)?.with_huge_pages()),
+        };
+        let signal = Arc::<Signal>::default();
+        Ok(Arc::new(Commons {
+            pool: Pool::new(self.pool_size),
+            open_files: Pool::new(self.max_open_files),
+            cache: Arc::new(BlockCache::new(cache, self.cache_index_size)),
+            host_memory,
+            crew: Crew::new(Arc::clone(&signal)),
+            signal,
+            memtable_size: self.memtable_size,
+            stores: 0.into(),
+            opens: 0.into(),
+        }))
+    }
+
     /// Whether level 0 may grow deeper than usual in a load that no one reads. For each sub-level,
     /// a scan or a merge needs memory, and a get from remote storage may need a request.
     pub(crate) fn allows_deep_loads(&self) -> bool {

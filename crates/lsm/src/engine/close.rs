@@ -1,15 +1,13 @@
 //! A clean close leaves tables and one MANIFEST whose header gives its length. No log is left
 //! open, so after it any changed byte is an error.
 
-use std::thread::JoinHandle;
-
-use super::Engine;
+use super::{Engine, Worker};
 use crate::tree::View;
 use crate::{ErrorKind, Result};
 
 impl Engine {
-    /// Ends the `threads`, makes all durable, and lets go of every file, even after a failure.
-    pub(crate) fn close(&self, threads: Vec<JoinHandle<()>>) -> Result<()> {
+    /// Ends the `workers`, makes all durable, and lets go of every file, even after a failure.
+    pub(crate) fn close(&self, workers: Vec<Worker>) -> Result<()> {
         // The close adds a table to level 0. Without this wait, processes that end sooner than a
         // compaction does would grow that level for ever. If it fails, `write_out` says why.
         let _ = self.scheduler.wait_until(View::can_close);
@@ -20,7 +18,7 @@ impl Engine {
         });
         self.health.close();
         self.publisher.wake();
-        threads.into_iter().for_each(|thread| drop(thread.join()));
+        workers.into_iter().for_each(Worker::join);
         let closed = if self.config.read_only { Ok(()) } else { self.write_out() };
         self.release();
         closed.inspect(|()| tracing::debug!(sequence = self.tree.visible(), "closed the store"))

@@ -33,15 +33,16 @@ mod threads;
 
 use std::sync::Arc;
 
+pub(crate) use self::threads::Worker;
 use crate::Result;
 use crate::background::Scheduler;
+use crate::commons::Commons;
 use crate::compaction::{Compactor, Flusher};
 use crate::config::Config;
 use crate::durability::{LogSyncer, Publisher};
 use crate::freshness::Freshness;
 use crate::health::Health;
 use crate::key_rotation::KeyRotator;
-use crate::memory::{BlockCache, HostMemory, Pool, Region};
 use crate::read::Reader;
 use crate::recovery::Resumer;
 use crate::signal::Signal;
@@ -87,10 +88,11 @@ impl Engine {
     /// of the store.
     pub(crate) fn new(directory: Directory, manifest: Manifest, config: Config) -> Result<Self> {
         let config = Arc::new(Config { is_remote: directory.is_remote, ..config });
-        let signal = Arc::new(Signal::default());
+        let commons = config.commons.clone().map_or_else(|| config.new_commons(), Ok)?;
+        let signal = commons.signal.clone();
         let health = Arc::new(Health::new(&config, signal.clone()));
         let freshness = Arc::new(manifest.state.freshness());
-        let tree = Arc::new(new_tree(directory, manifest, &config, &health, &signal)?);
+        let tree = Arc::new(new_tree(directory, manifest, &config, &health, commons)?);
         let hints = Arc::new(CompactionHints::new(signal.clone()));
         let snapshots = Arc::new(Snapshots::new(signal.clone()));
         let syncer = Arc::new(LogSyncer::new(tree.clone(), health.clone(), signal.clone()));
@@ -176,7 +178,7 @@ impl Engine {
             health.clone(),
         ));
         let transactions = Arc::new(TransactionManager::new(
-            config.lock_timeout,
+            &config,
             writer.clone(),
             reader.clone(),
             tree.clone(),
@@ -300,31 +302,25 @@ impl Engine {
     }
 }
 
-/// Sets up the memory and the caches that `config` allows, and a tree that uses them.
+/// Sets up a tree that uses the memory and the caches of `commons`.
 fn new_tree(
     directory: Directory,
     manifest: Manifest,
     config: &Config,
     health: &Arc<Health>,
-    signal: &Arc<Signal>,
+    commons: Arc<Commons>,
 ) -> Result<Tree> {
-    let (host_memory, cache) = match &config.host_memory {
-        Some((path, len)) => {
-            let (arenas, cache) = HostMemory::map(path, *len, config.host_arena_size)?;
-            (Some(arenas), cache)
-        }
-        None => (None, Region::private(config.cache_size)?.with_huge_pages()),
-    };
     let state = &manifest.state;
     let tables = Arc::new(TableContext {
         directory,
         suite: state.identity.suite,
         filter_seed: state.identity.filter_seed,
         keeps_pointers: state.separation.is_on(),
-        memory: Pool::new(config.pool_size),
-        open_files: Pool::new(config.max_open_files),
-        cache: BlockCache::new(cache, config.cache_index_size),
-        trash: Trash::new(signal.clone(), state.register.is_some()),
+        memory: commons.pool.clone(),
+        open_files: commons.open_files.clone(),
+        cache: commons.cache.clone(),
+        cache_salt: commons.next_salt(),
+        trash: Trash::new(commons.signal.clone(), state.register.is_some()),
     });
-    Tree::new(manifest, tables, host_memory, config, health.clone(), signal.clone())
+    Tree::new(manifest, tables, commons, config, health.clone())
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::background::Task;
+use crate::commons::{Duty, Hired, Turn};
 use crate::{Error, ErrorKind, Result};
 
 /// A store in which nothing has changed for this long is quiet.
@@ -17,106 +18,152 @@ const MEMTABLE_PER_QUIET: u64 = 16;
 const RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(10);
 
-/// When a thread last looked whether a burst has ended, or whether a full disk has room.
-#[derive(Clone, Copy)]
-struct Probe {
-    at: Instant,
+/// What does one task of a store.
+pub(crate) enum Worker {
+    Own(JoinHandle<()>),
+    Shared(Hired),
+}
+
+impl Worker {
+    /// Waits until it has stopped working for its store, which has been closed.
+    pub(super) fn join(self) {
+        match self {
+            Self::Own(thread) => drop(thread.join()),
+            Self::Shared(duty) => duty.end(),
+        }
+    }
+}
+
+/// What a task remembers between its steps.
+struct Timers {
+    /// When it last looked whether a burst has ended, whether a full disk has room, or whether a
+    /// remote log is synced.
+    probed_at: Instant,
     /// The bytes that had been logged by then.
     logged: u64,
+    failure: Option<Failure>,
+}
+
+struct Failure {
+    at: Instant,
+    pause: Duration,
+    /// The end of an interruption cuts the pause short.
+    was_interrupted: bool,
 }
 
 impl Engine {
-    /// Starts a thread for each task, and adds it to `threads`. They end when the store closes.
-    pub(crate) fn start(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+    /// Has each task done, and adds what does it to `workers`. They end when the store closes.
+    pub(crate) fn start(self: &Arc<Self>, workers: &mut Vec<Worker>) -> Result<()> {
         if self.config.manual || self.config.read_only {
             return Ok(());
         }
         let witness = self.publisher.is_active().then_some(Task::Witness);
         for task in [Task::Flush, Task::Compact, Task::Tidy].into_iter().chain(witness) {
-            let engine = Arc::clone(self);
-            let thread = thread::Builder::new().name(format!("lsm-{task:?}").to_lowercase());
-            let thread = thread.spawn(move || {
-                if catch_unwind(AssertUnwindSafe(|| engine.work(task))).is_err() {
-                    engine.health.halt(&Error::new(ErrorKind::Io, "a background thread panicked"));
-                    engine.publisher.end();
+            let name = format!("lsm-{task:?}").to_lowercase();
+            let mut duty = self.duty(task);
+            let worker = match self.config.commons.as_ref().filter(|_| task != Task::Witness) {
+                Some(commons) => commons.crew.hire(name, duty).map(Worker::Shared),
+                None => {
+                    let signal = Arc::clone(&self.signal);
+                    let work = move || loop {
+                        let ticket = signal.ticket();
+                        match duty() {
+                            Turn::Worked => {}
+                            Turn::Idle(time) => signal.wait_at_most(ticket, time),
+                            Turn::Ended => return,
+                        }
+                    };
+                    thread::Builder::new().name(name).spawn(work).map(Worker::Own)
                 }
-            });
+            };
             // The store is halted so that its close does not wait for a thread that never ran.
             let fail = |cause| self.health.halt(&Error::io("start", "a thread", cause));
-            threads.push(thread.map_err(fail)?);
+            workers.push(worker.map_err(fail)?);
         }
         self.publisher.note_thread();
         Ok(())
     }
 
-    fn work(&self, task: Task) {
+    fn duty(self: &Arc<Self>, task: Task) -> Duty {
+        let engine = Arc::clone(self);
+        let mut timers = Timers { probed_at: Instant::now(), logged: 0, failure: None };
+        Box::new(move || {
+            let turn = catch_unwind(AssertUnwindSafe(|| engine.take_turn(task, &mut timers)));
+            turn.unwrap_or_else(|_| {
+                engine.health.halt(&Error::new(ErrorKind::Io, "a background thread panicked"));
+                engine.publisher.end();
+                Turn::Ended
+            })
+        })
+    }
+
+    fn take_turn(&self, task: Task, timers: &mut Timers) -> Turn {
         if task == Task::Witness {
-            return self.run_rounds();
+            return self.run_round();
         }
-        let mut probe = Probe { at: Instant::now(), logged: 0 };
-        while self.health.check_not_halted().is_ok() {
-            let ticket = self.signal.ticket();
-            let start = Instant::now();
-            match self.scheduler.step(task) {
-                Ok(true) => {}
-                Ok(false) => self.idle(task, ticket, &mut probe),
-                // Work that keeps failing takes only a small part of the time.
-                Err(_) => self.back_off((4 * start.elapsed()).clamp(RETRY, MAX_RETRY)),
-            }
+        if self.health.check_not_halted().is_err() {
+            return Turn::Ended;
         }
-    }
-
-    /// Runs witness rounds. They go on after the disk has failed, since reads do.
-    fn run_rounds(&self) {
-        while self.publisher.wait_for_demand() {
-            // The waiters hear of a failure.
-            let _ = self.publisher.run_round();
-        }
-    }
-
-    /// Sleeps until something has changed since `ticket`, or until `task` has work that only time
-    /// brings.
-    fn idle(&self, task: Task, ticket: u64, probe: &mut Probe) {
-        match task {
-            Task::Compact if self.hints.in_write_burst() => {
-                self.signal.wait_for(ticket, QUIET.saturating_sub(probe.at.elapsed()));
-                if probe.at.elapsed() >= QUIET {
-                    let now = Probe { at: Instant::now(), logged: self.log.bytes_written() };
-                    let logged = now.logged - std::mem::replace(probe, now).logged;
-                    if logged < self.config.memtable_size as u64 / MEMTABLE_PER_QUIET {
-                        self.hints.end_write_burst();
-                        self.tree.release_spare_memory();
-                    }
-                }
-            }
-            Task::Tidy if self.health.is_out_of_space() => {
-                self.signal.wait_for(ticket, RETRY.saturating_sub(probe.at.elapsed()));
-                if probe.at.elapsed() >= RETRY {
-                    self.scheduler.seek_room_if_out();
-                    probe.at = Instant::now();
-                }
-            }
-            // On remote storage, what is not synced is only in this process.
-            Task::Tidy if self.config.is_remote => {
-                if !self.signal.wait_for(ticket, QUIET) {
-                    self.syncer.request_sync_if_behind();
-                }
-            }
-            _ => self.signal.wait(ticket),
-        }
-    }
-
-    /// Sleeps for `time`, or until the store closes or an interruption ends.
-    fn back_off(&self, time: Duration) {
-        let start = Instant::now();
-        let mut ticket = self.signal.ticket();
-        let was_interrupted = self.health.is_interrupted();
-        while !self.health.is_closed()
+        if let Some(Failure { at, pause, was_interrupted }) = timers.failure
             && (self.health.is_interrupted() || !was_interrupted)
-            && start.elapsed() < time
+            && at.elapsed() < pause
         {
-            self.signal.wait_for(ticket, time.saturating_sub(start.elapsed()));
-            ticket = self.signal.ticket();
+            return Turn::Idle(Some(pause.saturating_sub(at.elapsed())));
+        }
+        timers.failure = None;
+        let start = Instant::now();
+        match self.scheduler.step(task) {
+            Ok(true) => Turn::Worked,
+            Ok(false) => self.idle(task, timers),
+            Err(_) => {
+                // Work that keeps failing takes only a small part of the time.
+                let pause = (4 * start.elapsed()).clamp(RETRY, MAX_RETRY);
+                let was_interrupted = self.health.is_interrupted();
+                timers.failure = Some(Failure { at: Instant::now(), pause, was_interrupted });
+                Turn::Idle(Some(pause))
+            }
+        }
+    }
+
+    /// Waits for a demand, and runs a witness round. Rounds go on after the disk has failed, since
+    /// reads do.
+    fn run_round(&self) -> Turn {
+        if !self.publisher.wait_for_demand() {
+            return Turn::Ended;
+        }
+        // The waiters hear of a failure.
+        let _ = self.publisher.run_round();
+        Turn::Worked
+    }
+
+    /// Does the work of `task` that only time brings.
+    fn idle(&self, task: Task, timers: &mut Timers) -> Turn {
+        let is_short_of_space = self.health.is_out_of_space();
+        let period = match task {
+            Task::Compact if self.hints.in_write_burst() => QUIET,
+            Task::Tidy if is_short_of_space => RETRY,
+            Task::Tidy if self.config.is_remote => QUIET,
+            _ => return Turn::Idle(None),
+        };
+        if timers.probed_at.elapsed() < period {
+            return Turn::Idle(Some(period.saturating_sub(timers.probed_at.elapsed())));
+        }
+        match task {
+            Task::Compact => self.end_burst_if_quiet(timers),
+            _ if is_short_of_space => self.scheduler.seek_room_if_out(),
+            // On remote storage, what is not synced is only in this process.
+            _ => self.syncer.request_sync_if_behind(),
+        }
+        timers.probed_at = Instant::now();
+        Turn::Worked
+    }
+
+    fn end_burst_if_quiet(&self, timers: &mut Timers) {
+        let total = self.log.bytes_written();
+        let logged = total - std::mem::replace(&mut timers.logged, total);
+        if logged < self.config.memtable_size as u64 / MEMTABLE_PER_QUIET {
+            self.hints.end_write_burst();
+            self.tree.release_spare_memory();
         }
     }
 }

@@ -23,7 +23,9 @@ pub(crate) struct TableContext {
     pub(crate) keeps_pointers: bool,
     pub(crate) memory: Arc<Pool>,
     pub(crate) open_files: Arc<Pool>,
-    pub(crate) cache: BlockCache,
+    pub(crate) cache: Arc<BlockCache>,
+    /// It keeps the blocks of stores that share a cache apart, as their files have the same names.
+    pub(crate) cache_salt: u64,
     pub(crate) trash: Trash,
 }
 
@@ -37,7 +39,8 @@ impl TableContext {
             keeps_pointers: true,
             memory: Pool::new(4 << 20),
             open_files: Pool::new(1),
-            cache: BlockCache::new(Region::private(0)?, 0),
+            cache: Arc::new(BlockCache::new(Region::private(0)?, 0)),
+            cache_salt: 0,
             trash: Trash::unused(),
         }))
     }
@@ -87,7 +90,8 @@ impl SealedFile {
     /// The hash under which the cache keeps the bytes from `offset`.
     #[inline]
     pub(crate) fn cache_key(&self, offset: u64) -> u64 {
-        self.hash([self.name.epoch, self.name.number, offset].map(u64::to_le_bytes).as_flattened())
+        let place = [self.name.epoch, self.name.number, offset, self.shared.cache_salt];
+        self.hash(place.map(u64::to_le_bytes).as_flattened())
     }
 
     /// Reads sealed bytes, as the host has them.

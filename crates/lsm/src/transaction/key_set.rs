@@ -4,7 +4,7 @@ use crate::batch::{Operation, WriteBatch};
 use crate::key::KeyRange;
 
 /// Ranges of keys whose starts and ends both ascend. A single key is a range of one.
-pub(super) struct KeySet {
+pub(crate) struct KeySet {
     bytes: Vec<u8>,
     /// For each range, where in `bytes` its start begins, where its end begins, and where that
     /// ends.

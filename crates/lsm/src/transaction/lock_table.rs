@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -17,7 +18,7 @@ use smallvec::SmallVec;
 use super::deadlock::{Owner, WaitsFor};
 use super::gate::Gate;
 use super::key_set::KeySet;
-use crate::key::KeyRange;
+use crate::key::{KeyRange, successor};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const SHARDS: usize = 16;
@@ -33,7 +34,7 @@ pub(crate) enum Mode {
 
 /// What a lock is on. A range is never empty.
 #[derive(Clone)]
-pub(super) enum Span {
+pub(crate) enum Span {
     Key(Arc<[u8]>),
     Range(Arc<KeyRange>),
     /// The keys of a large batch. A set is only ever locked [`Blind`](Mode::Blind).
@@ -41,6 +42,23 @@ pub(super) enum Span {
 }
 
 impl Span {
+    /// The span of `range`, which is not empty.
+    pub(crate) fn of(range: KeyRange) -> Self {
+        match range.end.strip_suffix(&[0]) {
+            Some(key) if key == range.start => Self::Key(key.into()),
+            _ => Self::Range(range.into()),
+        }
+    }
+
+    /// The least range that holds all of this.
+    pub(crate) fn hull(&self) -> KeyRange {
+        match self {
+            Self::Key(key) => KeyRange { start: key.to_vec(), end: successor(key) },
+            Self::Range(range) => KeyRange::clone(range),
+            Self::Set(set) => KeyRange::new(set.hull().0, set.hull().1),
+        }
+    }
+
     fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Key(a), Self::Key(b)) => a == b,
@@ -88,7 +106,8 @@ impl Hold {
 pub(super) struct LockTable {
     pub(super) gate: Gate,
     shards: [Shard; SHARDS],
-    hasher: RandomState,
+    /// Without this all keys are in one shard, so that a simulated run depends on its seed alone.
+    hasher: Option<RandomState>,
     waits_for: WaitsFor,
     owners: AtomicU64,
 }
@@ -105,9 +124,22 @@ struct Holds {
     keys: BTreeMap<Arc<[u8]>, SmallVec<[Hold; 1]>>,
     ranges: Vec<(Span, Hold)>,
     waiting: Vec<(Span, Hold)>,
+    /// These stand for the waiters that have no thread.
+    wakers: Vec<Waker>,
+}
+
+impl Shard {
+    fn wake(&self, holds: &mut Holds) {
+        self.changed.notify_all();
+        holds.wakers.drain(..).for_each(Waker::wake);
+    }
 }
 
 impl LockTable {
+    pub(super) fn new(is_simulated: bool) -> Self {
+        Self { hasher: (!is_simulated).then(RandomState::new), ..Self::default() }
+    }
+
     pub(super) fn new_owner(&self) -> Owner {
         self.owners.fetch_add(1, Relaxed)
     }
@@ -146,10 +178,54 @@ impl LockTable {
                 is_new = true;
             }
             // The other waiters are woken, because those that block them may have changed.
-            shard.changed.notify_all();
+            shard.wake(&mut holds);
             outcome?;
         }
         Ok(is_new)
+    }
+
+    /// Like [`acquire`](Self::acquire), but returns `None` where that would wait. The request then
+    /// keeps its place in the queue, until it is made again or [withdrawn](Self::withdraw), and
+    /// `waker` is woken when it may succeed.
+    pub(super) fn try_acquire(
+        &self,
+        span: &Span,
+        hold: Hold,
+        waker: &Waker,
+    ) -> Result<Option<bool>> {
+        let mut is_new = false;
+        for shard in self.shards_of(span) {
+            let mut holds = shard.holds.lock();
+            if holds.implies(span, hold) {
+                continue;
+            }
+            let blockers = holds.blockers(span, hold);
+            let was_waiting = holds.waiting.iter().any(|(_, waiter)| *waiter == hold);
+            if !blockers.is_empty() {
+                holds.waiting.extend((!was_waiting).then(|| (span.clone(), hold)));
+                holds.wakers.push(waker.clone());
+                let may_wait = self.waits_for.try_wait(hold.owner, blockers);
+                return if may_wait { Ok(None) } else { Err(deadlocked()) };
+            }
+            if was_waiting {
+                self.waits_for.stop_waiting(hold.owner);
+                holds.waiting.retain(|(_, waiter)| *waiter != hold);
+            }
+            holds.insert(span, hold);
+            is_new = true;
+            shard.wake(&mut holds);
+        }
+        Ok(Some(is_new))
+    }
+
+    /// Takes the request of `owner` for `span` out of the queue.
+    pub(super) fn withdraw(&self, span: &Span, owner: Owner) {
+        self.waits_for.stop_waiting(owner);
+        for shard in self.shards_of(span) {
+            let mut holds = shard.holds.lock();
+            holds.waiting.retain(|(_, waiter)| waiter.owner != owner);
+            shard.wake(&mut holds);
+        }
     }
 
     /// Takes a lock beside any that conflict with it, and says whether it is a new one. This is for
@@ -170,26 +246,28 @@ impl LockTable {
     pub(super) fn release_key(&self, span: &Span, owner: Owner) {
         let Span::Key(key) = span else { return };
         for shard in self.shards_of(span) {
-            if let Entry::Occupied(mut entry) = shard.holds.lock().keys.entry(Arc::clone(key)) {
+            let mut holds = shard.holds.lock();
+            if let Entry::Occupied(mut entry) = holds.keys.entry(Arc::clone(key)) {
                 entry.get_mut().retain(|hold| hold.owner != owner);
                 if entry.get().is_empty() {
                     entry.remove();
                 }
             }
-            shard.changed.notify_all();
+            shard.wake(&mut holds);
         }
     }
 
     pub(super) fn release_ranges(&self, owner: Owner) {
         for shard in &self.shards {
-            shard.holds.lock().ranges.retain(|(_, hold)| hold.owner != owner);
-            shard.changed.notify_all();
+            let mut holds = shard.holds.lock();
+            holds.ranges.retain(|(_, hold)| hold.owner != owner);
+            shard.wake(&mut holds);
         }
     }
 
     fn shards_of(&self, span: &Span) -> &[Shard] {
         let Span::Key(key) = span else { return &self.shards };
-        let number = self.hasher.hash_one(key) as usize % SHARDS;
+        let number = self.hasher.as_ref().map_or(0, |it| it.hash_one(key) as usize % SHARDS);
         self.shards.get(number..=number).unwrap_or(&self.shards)
     }
 }

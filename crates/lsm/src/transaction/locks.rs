@@ -1,6 +1,7 @@
 //! The locks of one owner.
 
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::deadlock::Owner;
@@ -14,6 +15,8 @@ pub(crate) struct Locks {
     table: Arc<LockTable>,
     owner: Owner,
     held: Vec<(Span, Mode)>,
+    /// The lock that it is in the queue for, and may hold a part of.
+    waiting: Option<(Span, Mode)>,
     closes_gate: bool,
 }
 
@@ -41,7 +44,8 @@ impl Locks {
     }
 
     fn new(table: &Arc<LockTable>, closes_gate: bool) -> Self {
-        Self { table: Arc::clone(table), owner: table.new_owner(), held: Vec::new(), closes_gate }
+        let (table, owner) = (Arc::clone(table), table.new_owner());
+        Self { table, owner, held: Vec::new(), waiting: None, closes_gate }
     }
 
     /// Takes a lock, and says whether it is a new one. After an error, the caller must drop the
@@ -52,6 +56,30 @@ impl Locks {
             self.held.push((span, mode));
         }
         is_new
+    }
+
+    /// Takes the `wanted` locks without waiting, and says whether it has them all. If not, the same
+    /// must be asked for again once `waker` has been woken, or the whole set be dropped.
+    pub(super) fn try_acquire(&mut self, wanted: &[(Span, Mode)], waker: &Waker) -> Result<bool> {
+        for (span, mode) in wanted {
+            let hold = Hold { owner: self.owner, mode: *mode };
+            match self.table.try_acquire(span, hold, waker) {
+                Ok(Some(false)) => {}
+                Ok(Some(true)) => {
+                    self.waiting = None;
+                    self.held.push((span.clone(), *mode));
+                }
+                waits => {
+                    self.waiting = Some((span.clone(), *mode));
+                    return waits.map(|_| false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    pub(super) fn held(&self) -> &[(Span, Mode)] {
+        &self.held
     }
 
     /// Takes a lock at once, even if others hold a conflicting one, and says whether it is new.
@@ -108,6 +136,8 @@ impl Locks {
 
 impl Drop for Locks {
     fn drop(&mut self) {
+        self.waiting.iter().for_each(|(span, _)| self.table.withdraw(span, self.owner));
+        self.held.extend(self.waiting.take());
         self.held.iter().for_each(|(span, _)| self.table.release_key(span, self.owner));
         if self.held.iter().any(|(span, _)| !matches!(span, Span::Key(_))) {
             self.table.release_ranges(self.owner);

@@ -10,6 +10,7 @@ use super::lock_table::{LockTable, Mode, Span};
 use super::locks::Locks;
 use super::registry::Registry;
 use crate::batch::{Operation, WriteBatch};
+use crate::config::Config;
 use crate::health::Health;
 use crate::key::KeyRange;
 use crate::keyspace::KeyspaceState;
@@ -52,16 +53,16 @@ pub(super) enum WriteGuard<'a> {
 
 impl TransactionManager {
     pub(crate) fn new(
-        lock_timeout: Duration,
+        config: &Config,
         writer: Arc<Writer>,
         reader: Arc<Reader>,
         tree: Arc<Tree>,
         health: Arc<Health>,
     ) -> Self {
         Self {
-            table: Arc::default(),
+            table: Arc::new(LockTable::new(config.manual)),
             prepared: Registry::default(),
-            lock_timeout,
+            lock_timeout: config.lock_timeout,
             writer,
             reader,
             tree,
@@ -123,6 +124,13 @@ impl TransactionManager {
         let new = |left| Locks::for_transaction_within(&self.table, left);
         let locks = lock_spans(&all, Mode::Exclusive, timeout.unwrap_or(self.lock_timeout), new)?;
         keyspace.check(self.tree.instance()).map(|()| locks)
+    }
+
+    /// Takes `locks` at once, whoever else holds them. A replicated log has recorded them.
+    pub(crate) fn impose(&self, locks: Vec<(Span, Mode)>) -> Result<Locks> {
+        let mut held = self.new_locks()?;
+        locks.into_iter().for_each(|(span, mode)| _ = held.impose(span, mode));
+        Ok(held)
     }
 
     /// Makes an empty set of locks for a pessimistic transaction.

@@ -21,11 +21,12 @@ mod prepared;
 mod registry;
 mod shared;
 mod state;
+mod waiting;
 mod write_set;
 
 pub use self::command::Written;
 pub use self::iter::TransactionIter;
-pub(crate) use self::lock_table::Mode;
+pub(crate) use self::lock_table::{Mode, Span};
 pub(crate) use self::locks::Locks;
 pub(crate) use self::manager::TransactionManager;
 pub use self::once::Committed;

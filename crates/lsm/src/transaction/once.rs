@@ -59,9 +59,7 @@ impl State {
 
     /// What is recorded for `id` in the generation `now`, or in one next to it.
     fn find_request(&mut self, now: u64, id: &[u8]) -> Result<Option<Vec<u8>>> {
-        if id.is_empty() || id.len() > MAX_ID_LEN {
-            return Err(Error::invalid(format!("a request id has 1 to {MAX_ID_LEN} bytes")));
-        }
+        check_id(id)?;
         let mut record = None;
         // The next generation is searched too, because a concurrent commit with the same id may
         // already be in it.
@@ -82,6 +80,36 @@ impl State {
 }
 
 impl TransactionManager {
+    /// Whether a commit with `id` is known to have been applied, or known never to be, as of the
+    /// command at `position` of a replicated log.
+    pub(crate) fn find_request(&self, position: u64, id: &[u8]) -> Result<Option<bool>> {
+        check_id(id)?;
+        let now = position >> GENERATION_BITS;
+        for generation in now.saturating_sub(1)..=now {
+            if let Some(record) = self.reader.get(&key(generation, id), None)? {
+                return Ok(Some(record == APPLIED));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Has `batch`, of the command at `position`, record `id` as applied, whatever was recorded.
+    pub(crate) fn add_request(
+        &self,
+        batch: &mut WriteBatch,
+        position: u64,
+        id: &[u8],
+    ) -> Result<()> {
+        check_id(id)?;
+        let now = position >> GENERATION_BITS;
+        self.forget_old_requests(now)?;
+        if self.find_request(position, id)? == Some(false) {
+            batch.push(Operation::Delete { key: &key(now.saturating_sub(1), id) });
+        }
+        batch.push(Operation::Put { key: &key(now, id), value: APPLIED });
+        Ok(())
+    }
+
     /// Deletes the generations of request ids that no one looks at any more. It does so once in
     /// each generation `now`, and records that under the empty id, so that only the store's
     /// contents decide it.
@@ -98,6 +126,13 @@ impl TransactionManager {
         batch.push(Operation::Put { key: &mark, value: &[] });
         self.write(batch, Durability::Buffered).map(drop)
     }
+}
+
+fn check_id(id: &[u8]) -> Result<()> {
+    if id.is_empty() || id.len() > MAX_ID_LEN {
+        return Err(Error::invalid(format!("a request id has 1 to {MAX_ID_LEN} bytes")));
+    }
+    Ok(())
 }
 
 fn key(generation: u64, id: &[u8]) -> Vec<u8> {

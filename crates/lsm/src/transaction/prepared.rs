@@ -132,6 +132,11 @@ impl TransactionManager {
         Ok(slot.try_lock().map(|held| held.as_ref().map_or(0, |(_, charge)| charge.amount())))
     }
 
+    /// The locks of the prepared transaction `name`, if there is one.
+    pub(crate) fn prepared_locks(&self, name: &str) -> Result<Option<Vec<(Span, Mode)>>> {
+        self.reader.get(&key(name)?, None)?.map(|record| Ok(decode(&record)?.0)).transpose()
+    }
+
     /// Commits a prepared transaction if there is a check, and otherwise rolls it back. If the
     /// check fails, the transaction stays prepared.
     pub(crate) fn decide<E: From<Error>>(

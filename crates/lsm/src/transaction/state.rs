@@ -29,7 +29,9 @@ pub(crate) struct State {
     pub(super) memory: Memory,
     pub(super) uses_reserve: bool,
     pub(super) is_deferred: bool,
-    pub(super) keyspaces: Vec<Arc<KeyspaceState>>,
+    pub(crate) keyspaces: Vec<Arc<KeyspaceState>>,
+    /// What an optimistic transaction has got so far of the locks that it is waiting for.
+    pub(super) taken: Option<Locks>,
     ranges: usize,
 }
 
@@ -65,6 +67,7 @@ impl State {
             uses_reserve: false,
             is_deferred: false,
             keyspaces: Vec::new(),
+            taken: None,
             ranges: 0,
         })
     }
@@ -181,21 +184,13 @@ impl State {
         if matches!(self.control, Control::Pessimistic(_)) {
             return Ok(());
         }
+        let wanted = self.dependencies();
         let locked = Control::Pessimistic(self.manager.new_locks()?);
         let Control::Optimistic { reads, pin: _pin } = std::mem::replace(&mut self.control, locked)
         else {
             return Ok(());
         };
-        let writes = std::mem::take(&mut self.writes);
-        let range = |range: &KeyRange| Span::Range(range.clone().into());
-        let written = writes.entries.keys().map(|key| Span::Key(key.as_slice().into()));
-        for span in written.chain(writes.deleted.iter().map(range)) {
-            self.lock(|| span, Mode::Exclusive)?;
-        }
-        for span in reads.keys().cloned().map(Span::Key).chain(reads.scans().map(range)) {
-            self.lock(|| span, Mode::Shared)?;
-        }
-        self.writes = writes;
+        wanted.into_iter().try_for_each(|(span, mode)| self.lock(|| span, mode))?;
         reads.check(&self.manager.reader, std::iter::empty())
     }
 

@@ -23,13 +23,12 @@ pub(crate) use self::rewrite::KeyChange;
 pub(crate) use self::snapshots::Snapshots;
 pub(crate) use self::view::View;
 use crate::batch::Commit;
+use crate::commons::{Commons, Tenancy};
 use crate::config::{Config, Separation};
 use crate::health::Health;
 use crate::key::Sequence;
-use crate::memory::HostMemory;
 use crate::memtable::{Footprint, MemTable, SpareArena};
 use crate::pointer::Pointer;
-use crate::signal::Signal;
 use crate::storage::{Directory, FileKind, FileName, Trash};
 use crate::table::{Layout, TableContext};
 use crate::version::{Change, Manifest, Version};
@@ -49,12 +48,12 @@ pub(crate) struct Tree {
     instance: u64,
     layout: Layout,
     separation: Separation,
-    memtable_size: usize,
     table_context: Arc<TableContext>,
-    host_memory: Option<Arc<HostMemory>>,
+    commons: Arc<Commons>,
+    /// This is absent once the store has been closed.
+    tenancy: Mutex<Option<Tenancy>>,
     spare_arena: Arc<SpareArena>,
     health: Arc<Health>,
-    signal: Arc<Signal>,
 }
 
 impl Tree {
@@ -62,18 +61,18 @@ impl Tree {
     pub(crate) fn new(
         manifest: Manifest,
         table_context: Arc<TableContext>,
-        host_memory: Option<Arc<HostMemory>>,
+        commons: Arc<Commons>,
         config: &Config,
         health: Arc<Health>,
-        signal: Arc<Signal>,
     ) -> Result<Self> {
         static INSTANCES: AtomicU64 = AtomicU64::new(0);
         let state = &manifest.state;
         let spare_arena = Arc::default();
+        let tenancy = Tenancy::begin(&commons);
         let active = MemTable::new(
-            config.memtable_size,
+            commons.memtable_share(),
             Footprint::default(),
-            host_memory.as_ref(),
+            commons.host_memory.as_ref(),
             &spare_arena,
         )?;
         let view = View {
@@ -92,13 +91,13 @@ impl Tree {
             instance: INSTANCES.fetch_add(1, Relaxed),
             layout: Layout { block_size: config.block_size, compression: state.compression },
             separation: state.separation,
-            memtable_size: config.memtable_size,
+
             manifest: Mutex::new(manifest),
             table_context,
-            host_memory,
+            commons,
+            tenancy: Mutex::new(Some(tenancy)),
             spare_arena,
             health,
-            signal,
         })
     }
 
@@ -174,8 +173,14 @@ impl Tree {
 
     /// Makes an empty MemTable that is large enough for the writes of `first`.
     pub(crate) fn new_memtable(&self, first: Footprint) -> Result<Arc<MemTable>> {
-        MemTable::new(self.memtable_size, first, self.host_memory.as_ref(), &self.spare_arena)
-            .map(Arc::new)
+        let (size, host) = (self.commons.memtable_share(), self.commons.host_memory.as_ref());
+        MemTable::new(size, first, host, &self.spare_arena).map(Arc::new)
+    }
+
+    /// Whether `memtable` holds more than its part of a budget that more stores share by now.
+    #[inline]
+    pub(crate) fn is_over_share(&self, memtable: &MemTable) -> bool {
+        self.commons.is_over_share(memtable.size())
     }
 
     /// Frees the memory that is kept for the next MemTable.
@@ -217,7 +222,7 @@ impl Tree {
         edit(&mut view);
         self.view.store(Arc::new(view));
         drop(manifest);
-        self.signal.notify();
+        self.commons.signal.notify();
         Ok(())
     }
 
@@ -265,5 +270,6 @@ impl Tree {
             });
         }
         self.release_spare_memory();
+        *self.tenancy.lock() = None;
     }
 }

@@ -63,7 +63,8 @@ impl WriteController {
         let view = self.tree.view();
         let excess = view.excess_backlog().max(self.collection_excess());
         let is_log_long = self.config.is_remote && self.syncer.sync_count() >= MAX_REMOTE_SYNCS;
-        (excess, is_log_long || !view.active.has_room(footprint))
+        let is_full = !view.active.has_room(footprint) || self.tree.is_over_share(&view.active);
+        (excess, is_log_long || is_full)
     }
 
     /// How far writers have outrun garbage collection, as a number like that of excess sub-levels.
