@@ -10,7 +10,7 @@ use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, operation::Change};
 
 use crate::access::{ClientId, Principal};
 use crate::error::{Result, UNKNOWN_COMMAND};
-use crate::etcd;
+use crate::{etcd, shard};
 
 /// The newest version of commands that this release understands.
 pub const VERSION: u32 = 1;
@@ -29,8 +29,11 @@ pub struct Command {
     #[prost(bytes, tag = 3)]
     client: Vec<u8>,
     /// What to do. It is absent if this release does not know the action.
-    #[prost(oneof = "Action", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Action", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15")]
     pub action: Option<Action>,
+    /// In a cluster, the [version](shard::Range::version) of the shard's range that it was made for.
+    #[prost(uint64, tag = 14)]
+    pub range_version: u64,
 }
 
 impl Command {
@@ -38,7 +41,13 @@ impl Command {
     pub fn new(principal: Principal, action: Action) -> Self {
         let client = principal.client().map(|client| client.0.to_vec()).unwrap_or_default();
         let is_owners = principal == Principal::Owner;
-        Self { version: VERSION, is_owners, client, action: Some(action) }
+        Self { version: VERSION, is_owners, client, action: Some(action), range_version: 0 }
+    }
+
+    /// The same command, for that version of its shard's range.
+    #[must_use]
+    pub fn for_range(self, range_version: u64) -> Self {
+        Self { range_version, ..self }
     }
 
     pub(crate) fn check_version(&self) -> Result<()> {
@@ -66,6 +75,9 @@ impl Command {
                 }
                 _ => Ok(1),
             },
+            Action::Shard(command) => {
+                command.action.as_ref().map(|_| command.operations as usize).ok_or(UNKNOWN_COMMAND)
+            }
             _ => Ok(1),
         }
     }
@@ -121,6 +133,9 @@ pub enum Action {
     /// A change to the keys, leases or history of etcd's API.
     #[prost(message, tag = 13)]
     Etcd(etcd::Command),
+    /// A step of a transaction across shards, or a change of a shard's range.
+    #[prost(message, tag = 15)]
+    Shard(shard::Command),
 }
 
 impl Action {
@@ -128,6 +143,23 @@ impl Action {
     /// transaction, which has them already.
     pub fn needs_locks(&self) -> bool {
         matches!(self, Self::Write(_) | Self::CompareAndSwap(_) | Self::DropKeyspace(_))
+    }
+
+    /// Whether it counts only for the version of the shard's range that it was made for.
+    pub(crate) fn is_for_range(&self) -> bool {
+        match self {
+            Self::Etcd(_) => false,
+            Self::Shard(command) => {
+                command.action.as_ref().is_some_and(shard::Action::is_for_range)
+            }
+            _ => true,
+        }
+    }
+
+    /// Whether this changes rights or keyspaces, which every shard has a copy of.
+    pub fn changes_catalog(&self) -> bool {
+        use Action::{CreateKeyspace, DropKeyspace, GrantAccess, RevokeAccess};
+        matches!(self, CreateKeyspace(_) | DropKeyspace(_) | GrantAccess(_) | RevokeAccess(_))
     }
 
     /// The client whose rights this changes, if any.
@@ -138,6 +170,13 @@ impl Action {
             }
             _ => None,
         }
+    }
+}
+
+impl From<shard::Action> for Action {
+    /// A step that commits no user's operations.
+    fn from(action: shard::Action) -> Self {
+        Self::Shard(shard::Command { operations: 1, action: Some(action) })
     }
 }
 

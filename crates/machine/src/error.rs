@@ -17,6 +17,12 @@ pub enum Error {
     /// The reply takes at least this many bytes, which is more than the command has room for.
     #[error("the reply needs room for at least {0} bytes")]
     ReplyTooLarge(usize),
+    /// The command was made for another range of keys than the shard has now.
+    #[error("the shard's keys have changed")]
+    Moved,
+    /// A change of rights or keyspaces is under way, and the command must wait for its end.
+    #[error("rights or keyspaces are being changed")]
+    CatalogChanging,
     /// The engine has refused or failed.
     #[error(transparent)]
     Engine(#[from] lsm::Error),
@@ -37,7 +43,7 @@ impl Error {
     /// same command again, and may not go on to the next.
     pub fn is_refusal(&self) -> bool {
         match self {
-            Self::Refused(_) | Self::ReplyTooLarge(_) => true,
+            Self::Refused(_) | Self::ReplyTooLarge(_) | Self::Moved => true,
             Self::Engine(error) => matches!(
                 error.kind(),
                 ErrorKind::InvalidInput
@@ -46,7 +52,7 @@ impl Error {
                     | ErrorKind::AlreadyExists
                     | ErrorKind::NotPrepared
             ),
-            Self::Unreadable(_) | Self::StalePosition(_) => false,
+            Self::Unreadable(_) | Self::StalePosition(_) | Self::CatalogChanging => false,
         }
     }
 

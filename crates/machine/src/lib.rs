@@ -34,6 +34,8 @@ mod locks;
 mod machine;
 mod native;
 mod outcome;
+pub mod shard;
+mod sharding;
 mod view;
 
 pub use self::access::{ClientId, ETCD_KEYSPACE, Principal, Rights, check_name};
@@ -41,4 +43,5 @@ pub use self::error::{Error, Result};
 pub use self::locks::Locks;
 pub use self::machine::{Context, Machine};
 pub use self::outcome::{Applied, Outcome};
+pub use self::sharding::Shard;
 pub use self::view::View;

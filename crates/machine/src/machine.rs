@@ -13,6 +13,8 @@ use crate::etcd::{EtcdMachine, History};
 use crate::locks::Locks;
 use crate::native;
 use crate::outcome::{Applied, Outcome};
+use crate::shard::{Decision, Range, ShardId, Split};
+use crate::sharding::{self, Shard, ShardMachine, Step};
 use crate::view::View;
 
 /// A store, and what is kept of it in memory.
@@ -24,6 +26,7 @@ pub struct Machine {
     db: Arc<Db>,
     rights: RightsTable,
     etcd: EtcdMachine,
+    shard: ShardMachine,
 }
 
 /// How a command has got its place in the order.
@@ -56,7 +59,8 @@ impl Context {
 impl Machine {
     /// The state machine on `db`, which from now on nothing else should write to.
     pub fn new(db: Arc<Db>) -> Self {
-        Self { db, rights: RightsTable::default(), etcd: EtcdMachine::default() }
+        let (rights, etcd, shard) = Default::default();
+        Self { db, rights, etcd, shard }
     }
 
     /// Checks the command's rights, and applies all of it or nothing.
@@ -90,7 +94,17 @@ impl Machine {
         if !action.needs_locks() {
             return Ok(Locks::default());
         }
+        self.check_range(command)?;
+        if self.shard()?.parts.values().any(|part| part.changes_catalog) {
+            return Err(Error::CatalogChanging);
+        }
         Locks::take(&self.db, &self.view(command.principal()?)?, action, timeout)
+    }
+
+    fn check_range(&self, command: &Command) -> Result<()> {
+        let is_for_range = command.action.as_ref().is_some_and(Action::is_for_range);
+        let is_outdated = is_for_range && command.range_version != self.shard()?.range.version;
+        if is_outdated { Err(Error::Moved) } else { Ok(()) }
     }
 
     fn apply_at(&self, position: u64, command: Command) -> Result<Applied> {
@@ -98,7 +112,7 @@ impl Machine {
             return Err(Error::StalePosition(position));
         }
         let committer = self.db.committer(Durability::Buffered, Some(position));
-        let result = self.run(command, &committer, None);
+        let result = self.check_range(&command).and_then(|()| self.run(command, &committer, None));
         if result.as_ref().is_err_and(|error| !error.is_refusal()) {
             return result;
         }
@@ -150,6 +164,14 @@ impl Machine {
                 let outcome = self.etcd.apply(&self.db, committer, rights, command)?;
                 Ok(Applied::without_position(Outcome::Etcd(Box::new(outcome))))
             }
+            Action::Shard(command) => {
+                committer.log_position().ok_or(UNKNOWN_COMMAND)?;
+                let earlier = &self.db.committer(Durability::Buffered, Some(self.applied()?));
+                let run = &|work, committer: &Committer<'_>| self.run(work, committer, None);
+                let (db, rights) = (&*self.db, &self.rights);
+                let step = Step { db, view: &view, rights, last: committer, earlier, run };
+                self.shard.load(db)?.apply(&step, command)
+            }
         }
     }
 
@@ -198,5 +220,43 @@ impl Machine {
     /// The engine, for its health, its heartbeats and its upkeep. Those are each store's own.
     pub fn db(&self) -> &Arc<Db> {
         &self.db
+    }
+}
+
+/// A store as one shard of a cluster. Each call fails only if the shard's records cannot be read.
+#[allow(clippy::missing_errors_doc, reason = "it is said above")]
+impl Machine {
+    /// The shard's range and its prepared parts, as they are now.
+    pub fn shard(&self) -> Result<Arc<Shard>> {
+        Ok(self.shard.load(&self.db)?.current())
+    }
+
+    /// The same, as of the moment at which `take` takes a snapshot.
+    pub fn shard_at<T>(&self, take: impl FnOnce() -> T) -> Result<(Arc<Shard>, T)> {
+        let shard = self.shard.load(&self.db)?.shard.read();
+        Ok((shard.clone(), take()))
+    }
+
+    /// The decisions that the shard keeps as the home of transactions.
+    pub fn decisions(&self) -> Result<Vec<Decision>> {
+        Ok(self.shard.load(&self.db)?.decisions.lock().values().cloned().collect())
+    }
+
+    /// On the first group, the shards that hold the client's prepared transaction `name`.
+    pub fn holders_of(&self, name: &str) -> Result<Vec<ShardId>> {
+        sharding::holders_of(&self.db, name)
+    }
+
+    /// Gives the refusal that `command`, which is `split`, would get at `position`. Otherwise it
+    /// returns the new shard's range.
+    pub fn check_split(&self, command: &Command, split: &Split, position: u64) -> Result<Range> {
+        self.check_range(command)?;
+        self.view(command.principal()?)?.rights().require_store_admin()?;
+        Ok(Range { version: position, ..sharding::check_split(&self.db, &*self.shard()?, split)? })
+    }
+
+    /// Makes a copy of a shard's store into that of the shard which a split has given `range`.
+    pub fn become_shard(db: &Db, range: &Range) -> Result<()> {
+        sharding::become_shard(db, &db.committer(Durability::Buffered, Some(range.version)), range)
     }
 }

@@ -2,7 +2,7 @@
 
 use machine::Applied;
 
-use crate::state::{Generation, Mismatch};
+use crate::state::{Generation, GroupId, Mismatch, ReplicaId};
 
 /// Names a request until its answer comes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,6 +14,15 @@ pub enum Answer {
     Applied(Applied),
     /// The read barrier has passed, or the group was founded, or its members or keys were changed.
     Done,
+    /// This process has set this id aside for a shard that is going to be split off.
+    Reserved(ReplicaId),
+    /// A recovery that only looks has found that it could begin a generation.
+    Surveyed {
+        /// The least number that the generation could have.
+        number: u64,
+        /// The group whose keys follow, as far as the best store knows.
+        next: Option<GroupId>,
+    },
     /// A recovery has begun this generation.
     Recovered {
         /// The new generation.

@@ -60,7 +60,8 @@ impl Context {
     /// Whose a new log of `replica` is.
     pub fn owner(&self, cluster: u64, generation: Generation, replica: ReplicaId) -> Owner {
         let promised = self.disk.promised().max(generation.number);
-        Owner { cluster, group: self.group, generation, replica, promised }
+        let is_unborn = self.disk.is_unborn();
+        Owner { cluster, group: self.group, generation, replica, promised, is_unborn }
     }
 
     /// The tick at which a request that is made now fails.

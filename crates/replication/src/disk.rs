@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::log::Outline;
-use crate::state::{Charter, Generation, GroupState, Mismatch, ReplicaId};
+use crate::state::{Charter, FIRST_GROUP, Generation, GroupState, Mismatch, ReplicaId};
 use crate::store::{Contents, Prefix};
 
 /// What was wrong with a member's disk. The member is healed from the others all the same.
@@ -98,6 +98,15 @@ impl Disk {
         self.logs.as_ref()?.get(&replica)
     }
 
+    /// Whether all that it has is the logs of ids which were reserved for a new shard, and have
+    /// acknowledged no entry.
+    pub fn is_unborn(&self) -> bool {
+        let is_unused = |log: &Outline| log.owner.is_unborn && !log.is_damaged && log.last == 0;
+        matches!(self.contents, Contents::Empty)
+            && self.logs().next().is_some()
+            && self.logs().all(is_unused)
+    }
+
     /// The highest number of a generation that the member has promised to, or has been in.
     pub fn promised(&self) -> u64 {
         let stored = self.prefix().map_or(0, |prefix| prefix.state.generation().number);
@@ -123,7 +132,9 @@ impl Disk {
                 Err("the directory holds another cluster's damaged data; empty it to join")
             }
             // Nothing ties it to the cluster, so it may be a single server's that can be salvaged.
-            Contents::Tampered(_) if is_new && self.logs().all(is_empty) => {
+            Contents::Tampered(_)
+                if is_new && charter.group == FIRST_GROUP && self.logs().all(is_empty) =>
+            {
                 Err("the directory holds a damaged store; salvage it, or empty it to join")
             }
             // Even a copy with fewer commits may have had some that the cluster lacks.

@@ -61,6 +61,7 @@ mod answer;
 mod context;
 mod disk;
 mod group;
+mod groups;
 mod heartbeat;
 mod keys;
 mod log;
@@ -70,14 +71,16 @@ mod replica;
 mod rules;
 mod settings;
 mod state;
+mod storage;
 mod store;
 mod ticket;
 
 pub use self::answer::{Answer, Error, Refusal, RequestId};
 pub use self::context::Output;
 pub use self::disk::{Finding, Holding};
-pub use self::group::{Group, ReplicaStatus, Status};
-pub use self::heartbeat::is_cluster_heartbeat;
+pub use self::group::{Group, ReplicaStatus, Splitting, Status};
+pub use self::groups::Groups;
+pub use self::heartbeat::{Points, groups_in, is_cluster_heartbeat};
 pub use self::keys::{KeyStep, Keys};
 pub use self::log::{LogDone, LogFiles, LogJob, is_log_file, verify_logs};
 pub use self::message::{Envelope, VERSION};
@@ -87,7 +90,8 @@ pub use self::replica::MAX_COMMAND_BYTES;
 pub use self::rules::{Rule, Rules};
 pub use self::settings::Settings;
 pub use self::state::{
-    Generation, GroupId, MAX_SLOTS, Membership, Mismatch, Point, ReplicaId, Slot,
+    FIRST_GROUP, Generation, GroupId, MAX_SLOTS, Membership, Mismatch, Point, ReplicaId, Slot,
 };
+pub use self::storage::{shard_of_file, storage_of};
 pub use self::store::{Fate, Outcome, Prefix, Store, StoreDone, StoreJob};
 pub use self::ticket::{Guard, Locked, Tenure, Ticket};

@@ -122,10 +122,11 @@ pub(crate) enum Body {
     /// The leader asks who is at a slot's address.
     #[prost(message, tag = 3)]
     Probe(Probe),
-    /// A process with no replica offers its fresh id. It understands this version of commands.
+    /// A process with no replica offers a fresh id, or shows the one that it has reserved. It
+    /// understands this version of commands.
     #[prost(uint32, tag = 4)]
     Hello(u32),
-    /// That id has been committed as a learner.
+    /// That id has been committed as a learner, or as a first voter of a shard.
     #[prost(message, tag = 5)]
     Welcome(Box<Welcome>),
 
@@ -320,6 +321,9 @@ pub(crate) struct History {
     /// The highest generation among those heartbeats, if all are authentic.
     #[prost(uint64, tag = 7)]
     pub expected_generation: u64,
+    /// The group whose keys follow, as of the store's last entry.
+    #[prost(uint64, optional, tag = 8)]
+    pub next: Option<GroupId>,
 }
 
 impl History {

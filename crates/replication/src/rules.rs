@@ -41,6 +41,24 @@ pub enum Rule {
     LookFirst,
     /// A heartbeat names the term of its entry.
     HeartbeatTerms,
+    /// A process that has reserved an id for a new shard uses it, even if it must start empty.
+    ReservedIds,
+    /// A shard that a transaction has only read prepares too.
+    ReadersPrepare,
+    /// A shard finishes a part only as the transaction's home has decided.
+    HomeDecides,
+    /// A decision to abort is kept for as long as the transaction could still ask to commit.
+    KeepAborts,
+    /// A decision to commit is kept until every shard has finished.
+    KeepCommits,
+    /// A call between members is served at most once.
+    CallsOnce,
+    /// A fresh read waits for a prepared write to its keys.
+    WaitForParts,
+    /// A read across shards has each shard confirm its snapshot, once it has them all.
+    ConfirmReads,
+    /// A read checks the version of its shard's range, in the view that it reads.
+    ReadsCheckRange,
 }
 
 /// The rules that are in force. Without the feature `testing`, that is always all of them.
@@ -58,12 +76,14 @@ impl Rules {
     }
 
     #[cfg(feature = "testing")]
-    pub(crate) fn has(self, rule: Rule) -> bool {
+    /// Whether `rule` is in force.
+    pub fn has(self, rule: Rule) -> bool {
         self.broken != Some(rule)
     }
 
     #[cfg(not(feature = "testing"))]
-    pub(crate) fn has(self, _: Rule) -> bool {
+    /// Whether `rule` is in force.
+    pub fn has(self, _rule: Rule) -> bool {
         true
     }
 }

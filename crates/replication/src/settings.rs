@@ -39,6 +39,17 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The settings of one among `count` groups, which together have these.
+    pub(crate) fn shared_by(&self, count: usize) -> Self {
+        let part = |bytes: usize, least: usize| (bytes / count.max(1)).max(least).min(bytes);
+        Self {
+            backlog_bytes: part(self.backlog_bytes, MIB),
+            cache_bytes: part(self.cache_bytes, 0),
+            retained_bytes: part(self.retained_bytes, 16 * MIB),
+            ..self.clone()
+        }
+    }
+
     /// The settings for a store with this memory budget, in bytes.
     pub fn new(memory_budget: usize) -> Self {
         Self {

@@ -113,6 +113,9 @@ impl From<machine::Error> for Failure {
             machine::Error::Refused(status) => Self(status),
             machine::Error::Engine(error) => error.into(),
             machine::Error::ReplyTooLarge(_) => Self::new(Reason::Busy, error.to_string()),
+            machine::Error::Moved | machine::Error::CatalogChanging => {
+                Self::new(Reason::NoQuorum, error.to_string())
+            }
             machine::Error::Unreadable(_) | machine::Error::StalePosition(_) => {
                 Self::new(Reason::Unspecified, error.to_string())
             }

@@ -86,6 +86,24 @@ impl RightsTable {
         self.change(db, committer, admin, client, |record| record.grants.clear())
     }
 
+    /// Gives each client in `records` just the rights that are there, and all others none.
+    pub fn replace_all(
+        &self,
+        db: &Db,
+        committer: &Committer<'_>,
+        records: Vec<ClientAccess>,
+    ) -> Result<()> {
+        let stored = stored_rights(db)?;
+        let id = |record: &ClientAccess| ClientId::from_hex(&record.client).ok_or(UNREADABLE);
+        for old in stored.iter().filter(|old| !records.contains(old)) {
+            self.revoke(db, committer, Principal::Owner, id(old)?)?;
+        }
+        for new in records.into_iter().filter(|new| !stored.contains(new)) {
+            self.change(db, committer, Principal::Owner, id(&new)?, |record| *record = new)?;
+        }
+        Ok(())
+    }
+
     /// Edits a client's record for `admin`, and returns once that is committed and in force.
     fn change(
         &self,

@@ -1,6 +1,7 @@
 //! What a group's driver gives it: ticks, messages and the results of jobs.
 
 use super::life::Group;
+use super::waiting::Word;
 use crate::context::Output;
 use crate::disk::Finding;
 use crate::log::{self, LogDone, is_damage};
@@ -17,6 +18,8 @@ impl Group {
         self.coordinator.iter_mut().for_each(|coordinator| coordinator.tick(cx));
         self.coordinator.take_if(|coordinator| coordinator.has_ended());
         self.begin_round();
+        self.tick_reservation();
+        self.tick_departure();
         let (until, farewells) = &self.farewells;
         if self.cx.now <= *until {
             farewells.iter().cloned().for_each(|(header, body)| self.cx.send(header, body));
@@ -30,6 +33,9 @@ impl Group {
     pub fn receive(&mut self, envelope: Envelope) {
         let Envelope { header, body: Some(body) } = envelope else { return };
         if header.version > VERSION || header.group != self.cx.group || self.founding.is_some() {
+            return;
+        }
+        if self.departure.is_some() || self.is_call_for_reserved(&header, &body) {
             return;
         }
         let cx = &mut self.cx;
@@ -66,7 +72,9 @@ impl Group {
             disk.report(Finding::Tampered(format!("tampered: the Raft log: {cause}")));
         }
         match done {
-            log::Done::Scanned(Ok(outlines)) => {
+            log::Done::Closed => self.cx.store_job(store::Job::Erase),
+            log::Done::Scanned(Ok((outlines, shards))) => {
+                self.words.push(Word::Found(shards));
                 if outlines.iter().any(|outline| outline.is_damaged) {
                     disk.report(Finding::Tampered("tampered: a Raft log is damaged".into()));
                 }
@@ -93,7 +101,10 @@ impl Group {
 
     /// Takes the result of an [`Output::Store`].
     pub fn finish_store(&mut self, StoreDone { done, contents }: StoreDone) {
-        use store::Done::{Created, Founded, Opened, Rekeyed, Switched, Synced};
+        use store::Done::{
+            Applied, Bequeathed, Created, Erased, Founded, Inherited, Opened, Rekeyed, Switched,
+            Synced,
+        };
         self.cx.jobs -= 1;
         let disk = &mut self.cx.disk;
         let was_tampered = matches!(disk.contents, Contents::Tampered(_));
@@ -105,7 +116,13 @@ impl Group {
         if matches!(done, Opened(Ok(())) | Founded(Ok(())) | Synced(Ok(())) | Switched(Ok(()))) {
             disk.synced = disk.applied();
         }
+        if let Applied { bequest: Some(bequest), .. } = &done {
+            self.words.push(Word::Bequest(bequest.clone()));
+        }
         match (done, &mut self.replica) {
+            (Bequeathed(bequest), _) => self.on_bequeathed(bequest),
+            (Inherited(is_complete), _) => self.on_inherited(is_complete),
+            (Erased(is_erased), _) => self.on_erased(is_erased),
             (Rekeyed(moved), _) => self.on_store_rekeyed(moved),
             (done, Some(replica)) => replica.on_store(done, &mut self.cx),
             (Opened(Err(cause)) | Synced(Err(cause)), None) => {
@@ -121,9 +138,12 @@ impl Group {
 
     /// Does all that the inputs so far have made possible, and returns what is to be done outside.
     pub fn poll(&mut self) -> Vec<Output> {
+        self.advance_inheritance();
+        self.advance_reservation();
         self.replica.iter_mut().for_each(|replica| replica.advance(&mut self.cx));
         self.stop_if_ended();
-        if self.is_settled() {
+        self.advance_departure();
+        if self.is_at_rest() {
             self.disk_fault = None;
         } else if self.disk_fault.is_none() {
             self.settle_disk();

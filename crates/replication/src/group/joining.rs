@@ -5,7 +5,7 @@ use super::life::Group;
 use crate::message::{Body, Header, Probe, Welcome};
 use crate::replica::Origin;
 use crate::rules::Rule;
-use crate::state::{Charter, Generation};
+use crate::state::{Charter, FIRST_GROUP, Generation};
 
 impl Group {
     pub(super) fn on_probe(&mut self, header: &Header, probe: &Probe) {
@@ -35,14 +35,18 @@ impl Group {
 
     pub(super) fn on_welcome(&mut self, header: &Header, welcome: Welcome) {
         let Welcome { state, index, voter_synced } = welcome;
-        let id = self.joining.id;
+        let reserved =
+            self.reservation.as_ref().map(|it| it.owner.replica).filter(|id| *id == header.to);
+        let id = reserved.unwrap_or(self.joining.id);
         let Some(slot) = state.membership.slot_of(id).filter(|_| header.to == id) else { return };
         let is_new = slot.voter.is_none();
         if !self.is_settled() || !self.may_join(&state.charter, state.generation(), is_new) {
             return;
         }
         self.cx.disk.hold_to(&state, index);
-        if let Some(voter) = slot.voter {
+        // A shard's voter that was never heard may never have run.
+        let has_run = voter_synced > 0 || self.cx.group == FIRST_GROUP;
+        if let Some(voter) = slot.voter.filter(|_| has_run && reserved.is_none()) {
             self.cx.disk.compare_with(voter, voter_synced);
         }
         self.start_replica(Origin { id, state, index, seeded: Vec::new() });

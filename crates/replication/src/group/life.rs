@@ -1,9 +1,14 @@
 //! One group on one member, through the lives of its replicas.
 
+use std::collections::VecDeque;
+
 use authcrypto::{CryptoError, Secret};
 use lsm::ErrorKind;
 
-use super::waiting::{Founding, Joining, Promise, Rekeying};
+use super::waiting::{
+    Departure, Founding, Inheritance, Joining, Promise, Rekeying, Reservation, Word,
+};
+use crate::answer::RequestId;
 use crate::context::Context;
 use crate::disk::Holding;
 use crate::log;
@@ -11,7 +16,7 @@ use crate::message::{Body, Header};
 use crate::recovery::Coordinator;
 use crate::replica::{Origin, Replica};
 use crate::settings::{ABSENT_TICKS, Settings};
-use crate::state::GroupId;
+use crate::state::{GroupId, ReplicaId};
 use crate::store::{self, Contents};
 
 /// One member's part in one group. It does no I/O and never blocks, so one thread can drive many.
@@ -28,6 +33,15 @@ pub struct Group {
     pub(super) promise: Option<Promise>,
     pub(super) coordinator: Option<Coordinator>,
     pub(super) rekeying: Option<Rekeying>,
+    pub(super) reservation: Option<Reservation>,
+    /// The first is being copied.
+    pub(super) inheritances: VecDeque<Inheritance>,
+    /// The requests for a copy of this group's store, in the order of their jobs.
+    pub(super) bequeathing: VecDeque<RequestId>,
+    pub(super) departure: Option<Departure>,
+    /// The voter that is to campaign first in the shard that has just been born.
+    pub(super) first_leader: Option<ReplicaId>,
+    pub(super) words: Vec<Word>,
     /// Why the disk could not be read or synced at the last try.
     pub(super) disk_fault: Option<machine::Error>,
     /// What the last replica has left to be repeated, and until which tick.
@@ -53,6 +67,12 @@ impl Group {
             promise: None,
             coordinator: None,
             rekeying: None,
+            reservation: None,
+            inheritances: VecDeque::new(),
+            bequeathing: VecDeque::new(),
+            departure: None,
+            first_leader: None,
+            words: Vec::new(),
             disk_fault: None,
             farewells: (0, Vec::new()),
             last_request: 0,
@@ -63,6 +83,10 @@ impl Group {
     /// Whether a new replica may start. Its log will begin where the store ends, so the store must
     /// be at rest, and synced.
     pub(super) fn is_settled(&self) -> bool {
+        self.is_at_rest() && self.inheritances.is_empty() && self.departure.is_none()
+    }
+
+    pub(super) fn is_at_rest(&self) -> bool {
         self.replica.is_none() && self.cx.jobs == 0 && self.is_read() && self.cx.disk.is_synced()
     }
 
@@ -74,6 +98,7 @@ impl Group {
         // Whatever id was on offer, a late welcome for it must start nothing.
         self.joining = Joining::new(&mut self.cx);
         self.promise = None;
+        self.end_reservation();
         let generation = origin.state.generation().number;
         match Replica::start(origin, &mut self.cx) {
             Ok(replica) => {
@@ -93,6 +118,7 @@ impl Group {
             tracing::warn!(reason, "this member's replica has stopped");
             self.farewells = (self.cx.now + ABSENT_TICKS, replica.stop(&mut self.cx));
         }
+        self.end_reservation();
         self.cx.disk.is_rejected = false;
         self.joining = Joining::new(&mut self.cx);
     }
@@ -105,7 +131,7 @@ impl Group {
 
     pub(super) fn settle_disk(&mut self) {
         let cx = &mut self.cx;
-        if self.replica.is_some() || cx.jobs > 0 {
+        if self.replica.is_some() || cx.jobs > 0 || self.departure.is_some() {
             return;
         }
         // The open takes the directory's lock, so it comes before the logs are read.

@@ -73,7 +73,7 @@ impl Group {
             return self.seed(start);
         }
         self.cx.disk.hold_to(&start.state, start.index);
-        if matches!(self.cx.disk.contents, Contents::Empty) {
+        if matches!(self.cx.disk.contents, Contents::Empty) && !self.cx.disk.is_unborn() {
             self.cx.disk.report(Finding::Wiped);
         }
         let Start { state, index, .. } = start;

@@ -5,11 +5,12 @@
 use machine::command::Command;
 
 use super::life::Group;
-use crate::answer::{Error, RequestId};
+use crate::answer::{Error, Refusal, RequestId};
 use crate::context::Context;
 use crate::keys::Keys;
 use crate::recovery::{Coordinator, Recovery};
 use crate::replica::Replica;
+use crate::settings::Settings;
 use crate::state::{Change, Slot};
 use crate::ticket::{Guard, Locked, Tenure};
 
@@ -58,9 +59,15 @@ impl Group {
     /// Adds a slot at `address`, unless there is one. The process there gets its vote once it has
     /// caught up. Like [`remove`](Self::remove), this should follow a read barrier.
     pub fn add(&mut self, address: &str) -> RequestId {
+        self.add_in_place_of(address, None)
+    }
+
+    /// Does the same, for a slot whose process is to be swapped for the voter of the slot with the
+    /// number that it `replaces`.
+    pub fn add_in_place_of(&mut self, address: &str, replaces: Option<u64>) -> RequestId {
         self.ask_replica(|replica, request, cx| {
             let number = replica.state().membership.last_number + 1;
-            let slot = Slot { number, address: address.into(), ..Slot::default() };
+            let slot = Slot { number, address: address.into(), replaces, ..Slot::default() };
             replica.ask(request, Change::AddSlot(slot), cx);
             Ok(())
         })
@@ -81,7 +88,9 @@ impl Group {
     /// patience. It is answered once the new generation has committed.
     pub fn recover(&mut self, recovery: Recovery) -> RequestId {
         let request = self.next_request();
-        if self.coordinator.is_some() {
+        if self.departure.is_some() {
+            self.cx.answer(request, Err(Refusal::Interrupted.into()));
+        } else if self.coordinator.is_some() {
             let reason = "this member is running a recovery already";
             self.cx.answer(request, Err(Error::Declined(reason.into())));
         } else {
@@ -102,6 +111,16 @@ impl Group {
         request
     }
 
+    /// If this member leads, it hands that to the voter at `address`, provided that is up to date.
+    pub fn hand_to(&mut self, address: &str) {
+        self.replica.iter_mut().for_each(|replica| replica.hand_to(address, &self.cx));
+    }
+
+    /// Takes its part of the `member`'s sizes, which `count` groups share.
+    pub(crate) fn share(&mut self, member: &Settings, count: usize) {
+        self.cx.settings = member.shared_by(count);
+    }
+
     /// Hands the lead over, and from now on does not seek it. It is for a process that is to end.
     pub fn retire(&mut self) {
         self.is_leaving = true;
@@ -120,7 +139,7 @@ impl Group {
         request
     }
 
-    fn next_request(&mut self) -> RequestId {
+    pub(super) fn next_request(&mut self) -> RequestId {
         self.last_request += 1;
         RequestId(self.last_request)
     }

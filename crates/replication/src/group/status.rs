@@ -1,5 +1,6 @@
 //! What a group says about itself.
 
+use super::birth::RESERVATION_TICKS;
 use super::life::Group;
 use crate::disk::{Finding, Holding};
 use crate::replica::Replica;
@@ -33,6 +34,8 @@ pub struct Status<'a> {
     pub obstacle: Option<&'static str>,
     /// Why it cannot read or sync its disk. It keeps trying.
     pub disk_fault: Option<&'a machine::Error>,
+    /// Whether a split that would make this group has been heard of lately.
+    pub is_expected: bool,
 }
 
 /// What a replica knows of its group.
@@ -79,6 +82,11 @@ impl Group {
             findings: disk.findings,
             obstacle: self.joining.obstacle,
             disk_fault: self.disk_fault.as_ref(),
+            is_expected: !self.inheritances.is_empty()
+                || self
+                    .reservation
+                    .as_ref()
+                    .is_some_and(|it| self.cx.now < it.renewed_at + RESERVATION_TICKS),
         }
     }
 }

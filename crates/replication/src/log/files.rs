@@ -1,6 +1,6 @@
 //! The one writer of a group's log files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use super::record::{Append, Link, Owner, VERSION, file_name, parse_name};
 use super::segments::{Log, Segment, Shelf};
 use crate::keys::Keys;
 use crate::settings::Settings;
-use crate::state::{ReplicaId, point_of};
+use crate::state::{GroupId, ReplicaId, point_of};
+use crate::storage::shard_of_file;
 
 /// The Raft logs of one group on one member. Its jobs block, and are run in the order in which the
 /// group has given them out.
@@ -43,6 +44,10 @@ impl LogFiles {
     pub fn run(&mut self, LogJob(job): LogJob) -> LogDone {
         let (done, replica) = match job {
             Job::Scan => (Done::Scanned(self.scan()), None),
+            Job::Close => {
+                self.open = None;
+                (Done::Closed, None)
+            }
             Job::Write { owner, append } => {
                 (Done::Written(self.write(owner, append.as_ref())), Some(owner.replica))
             }
@@ -71,7 +76,8 @@ impl LogFiles {
         LogDone { done, outline: log.map(|log| log.outline.clone()) }
     }
 
-    fn scan(&mut self) -> Result<Vec<Outline>, Error> {
+    fn scan(&mut self) -> Result<(Vec<Outline>, BTreeSet<GroupId>), Error> {
+        let shards = self.shelf.storage.list()?.iter().filter_map(|it| shard_of_file(it)).collect();
         for (replica, numbers) in self.shelf.list()? {
             let log = match self.shelf.scan(replica, &numbers) {
                 // A later release's log is left for that release.
@@ -83,7 +89,7 @@ impl LogFiles {
             };
             self.logs.extend(log.map(|log| (replica, log)));
         }
-        Ok(self.logs.values().map(|log| log.outline.clone()).collect())
+        Ok((self.logs.values().map(|log| log.outline.clone()).collect(), shards))
     }
 
     fn write(&mut self, owner: Owner, append: Option<&Append>) -> Result<(), Error> {

@@ -1,14 +1,23 @@
 //! What a group asks of its log files, and what it is told.
 
+use std::collections::BTreeSet;
+
 use raft::eraftpb::Entry;
 
 use super::outline::Outline;
 use super::record::{Append, Owner};
 use crate::keys::Keys;
-use crate::state::{Point, ReplicaId};
+use crate::state::{GroupId, Point, ReplicaId};
 
 /// Work for [`LogFiles::run`](super::LogFiles::run).
 pub struct LogJob(pub(crate) Job);
+
+impl LogJob {
+    /// Whether the group is leaving this member, so that its log files are to be dropped.
+    pub fn is_last(&self) -> bool {
+        matches!(self.0, Job::Close)
+    }
+}
 
 /// The result of a [`LogJob`], for [`Group::finish_log`](crate::Group::finish_log).
 pub struct LogDone {
@@ -42,6 +51,8 @@ pub(crate) enum Job {
     /// Takes these keys, and moves this replica's log towards the current one.
     Rekey(ReplicaId, Keys),
     Seed(Seed),
+    /// Lets go of the open file.
+    Close,
 }
 
 /// Writes the first log of a generation: the end of the history that a recovery has chosen, and
@@ -57,7 +68,9 @@ pub(crate) struct Seed {
 }
 
 pub(crate) enum Done {
-    Scanned(Result<Vec<Outline>, hashchain::Error>),
+    /// The logs, and the shards that have files beside them.
+    Scanned(Result<(Vec<Outline>, BTreeSet<GroupId>), hashchain::Error>),
+    Closed,
     Written(Result<(), hashchain::Error>),
     /// The entries are none if they have been trimmed since they were asked for.
     Fetched(Result<Vec<Entry>, hashchain::Error>),

@@ -40,6 +40,9 @@ pub(crate) struct Owner {
     /// the promise on, so that it outlives the log in which it was made.
     #[prost(uint64, tag = 5)]
     pub promised: u64,
+    /// Whether the log was made for a shard that this disk had never had a store of.
+    #[prost(bool, tag = 6)]
+    pub is_unborn: bool,
 }
 
 /// The first record of a segment.

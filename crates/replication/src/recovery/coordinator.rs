@@ -29,6 +29,10 @@ pub struct Recovery {
     pub accept_loss: Option<u64>,
     /// How many ticks each step waits for the members that do not answer.
     pub patience: u64,
+    /// Whether to end after the survey, which changes nothing.
+    pub only_looks: bool,
+    /// The new generation gets at least this number.
+    pub least_number: u64,
 }
 
 pub(crate) struct Coordinator {
@@ -154,7 +158,7 @@ impl Coordinator {
         }
     }
 
-    fn next_step(&mut self, cx: &Context) -> Result<Step, Refusal> {
+    fn next_step(&mut self, cx: &mut Context) -> Result<Step, Refusal> {
         let rules = cx.settings.rules;
         match self.step {
             Step::Survey if self.finds_alive(cx) => Err(Refusal::Alive),
@@ -163,7 +167,16 @@ impl Coordinator {
                 // After a loss, only a heartbeat may be left of the newest generation.
                 let seen = plan.history.expected_generation;
                 let promised = self.reports.values().map(|report| report.promised);
-                self.generation.number = promised.fold(seen, u64::max) + 1;
+                let number = (promised.fold(seen, u64::max) + 1).max(self.asked.least_number);
+                if self.asked.only_looks {
+                    cx.answer(
+                        self.request,
+                        Ok(Answer::Surveyed { number, next: plan.history.next }),
+                    );
+                    self.reports.clear();
+                    return Ok(Step::Ended);
+                }
+                self.generation.number = number;
                 self.cluster = plan.history.state.charter.cluster;
                 let may_lose = plan.is_loss;
                 // A process that is in no slot, and has none of the data, is left as it is.

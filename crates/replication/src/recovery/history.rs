@@ -25,6 +25,7 @@ pub(crate) fn best_history<'a>(
         last: log.map_or(prefix.begun, |log| log.last),
         stored: prefix.point(),
         position: prefix.position,
+        next: prefix.next,
         earlier: Vec::new(),
         mismatch: None,
         expected_generation: 0,
@@ -45,8 +46,10 @@ pub(crate) fn best_history<'a>(
     }
     let (own, earlier): (Vec<_>, Vec<_>) =
         heartbeats.iter().partition(|token| heartbeat::is_cluster_heartbeat(token));
-    let open = |token: &String| heartbeat::open(&prefix.key, token, &prefix.state.charter);
-    let points: Result<Vec<_>, _> = own.into_iter().map(open).collect();
+    let group = prefix.state.charter.group;
+    let open = |token: &String| prefix.open(token).map(|mut points| points.remove(&group));
+    let points: Result<Vec<_>, _> =
+        own.into_iter().map(open).filter_map(Result::transpose).collect();
     let numbers = points.iter().flatten().map(|point| point.generation.number);
     history.expected_generation = numbers.max().unwrap_or(0);
     let check = |point| heartbeat::check(point, &history.state, history.last, prefix.rules);
@@ -70,8 +73,8 @@ pub(crate) fn vouched_for(disk: &Disk, has_history: bool) -> Vec<ReplicaId> {
         None => false,
     };
     // A replica may have acknowledged a snapshot and no entry, so a disk without a store vouches
-    // for none.
-    match has_history && disk.logs().all(is_accounted_for) {
+    // for none, unless it has never had one.
+    match (has_history && disk.logs().all(is_accounted_for)) || disk.is_unborn() {
         true => disk.logs().map(|log| log.owner.replica).collect(),
         false => Vec::new(),
     }

@@ -196,7 +196,8 @@ impl Plan<'_> {
         let mut membership = self.history.state.membership.clone();
         let seated = self.seats.iter().filter_map(|seat| seat.member).count();
         let slots = membership.slots.iter().zip(&self.seats);
-        let voters = slots.filter(|(slot, seat)| slot.voter.is_some() || seat.member.is_some());
+        let voters =
+            slots.filter(|(slot, seat)| slot.old_voter().is_some() || seat.member.is_some());
         let is_majority = seated > voters.count() / 2;
         for (slot, Seat { address, member }) in membership.slots.iter_mut().zip(&self.seats) {
             let absent = slot.old_voter().filter(|_| is_majority);
@@ -205,6 +206,12 @@ impl Plan<'_> {
             slot.version = member.map_or(slot.version, |report| report.version);
             slot.learner = None;
             slot.outgoing = None;
+        }
+        // After a loss, either end of a move may have changed whether it votes.
+        let voting: Vec<_> =
+            membership.slots.iter().filter_map(|it| it.voter.and(Some(it.number))).collect();
+        for slot in &mut membership.slots {
+            slot.replaces.take_if(|old| voting.contains(&slot.number) || !voting.contains(old));
         }
         membership
     }

@@ -13,6 +13,7 @@ use crate::{log, store};
 pub(super) struct Applier {
     /// The tick at which the entries that are being applied were handed over.
     applying_since: Option<u64>,
+    awaits_birth: bool,
     is_syncing: bool,
     /// Whether the last entry has met a fault, and whether it is too soon for the next try.
     has_failed: bool,
@@ -76,6 +77,17 @@ impl Applier {
             self.unsynced_bytes = 0;
             cx.store_job(store::Job::Sync);
         }
+    }
+
+    /// The entries go on once the shard that they split off has its store, or could not be given it.
+    pub fn on_birth(&mut self, fault: Option<machine::Error>) {
+        if std::mem::take(&mut self.awaits_birth) {
+            self.on_applied(fault);
+        }
+    }
+
+    pub fn await_birth(&mut self) {
+        self.awaits_birth = true;
     }
 
     pub fn on_applied(&mut self, fault: Option<machine::Error>) {

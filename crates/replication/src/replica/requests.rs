@@ -4,6 +4,7 @@ use machine::command::{Action, Command};
 use prost::Message;
 
 use super::proposals::{Locking, Pending};
+use super::steward::may_follow;
 use super::wiring::Replica;
 use crate::answer::{Error, RequestId};
 use crate::context::Context;
@@ -112,6 +113,16 @@ impl Replica {
 
     pub fn ask(&mut self, request: RequestId, change: Change, cx: &mut Context) {
         self.asks.add(request, change, &mut self.node, cx);
+    }
+
+    /// Hands the lead to the voter at `address`, if that is up to date.
+    pub fn hand_to(&mut self, address: &str, cx: &Context) {
+        let voter = self.node.state.membership.slot_at(address).and_then(|slot| slot.voter);
+        if let Some(id) =
+            voter.filter(|id| self.node.is_leader() && may_follow(*id, &self.node, cx))
+        {
+            self.node.raw.transfer_leader(id);
+        }
     }
 
     /// Hands the lead over, and from now on does not seek it.

@@ -15,12 +15,19 @@ impl Replica {
         }
     }
 
+    pub fn on_birth(&mut self, fault: Option<machine::Error>) {
+        self.applier.on_birth(fault);
+    }
+
     pub fn on_store(&mut self, done: store::Done, cx: &mut Context) {
         self.follow_role(cx);
         let node = &mut self.node;
         match (done, &mut self.leading, &mut self.taking) {
-            (store::Done::Applied { outcomes, fault }, ..) => {
-                self.applier.on_applied(fault);
+            (store::Done::Applied { outcomes, fault, bequest }, ..) => {
+                match bequest {
+                    Some(_) => self.applier.await_birth(),
+                    None => self.applier.on_applied(fault),
+                }
                 self.proposals.on_applied(outcomes, node, cx);
             }
             (store::Done::Synced(synced), ..) => self.applier.on_synced(synced.is_ok(), node, cx),

@@ -10,7 +10,6 @@ use super::configuration;
 use super::node::Node;
 use crate::context::Context;
 use crate::message::{Body, Decline, Header, Probe, Welcome};
-use crate::rules::Rule;
 use crate::settings::{ABSENT_TICKS, ELECTION_TICKS, RESEND_TICKS};
 use crate::state::{Change, ChangeRecord, Membership, ReplicaId, SetLearner, Slot, Swap};
 
@@ -76,6 +75,14 @@ impl Steward {
             true => Some(Change::EndSwap(())),
             false => membership.slots.iter().find_map(|slot| self.next_change(slot, node, cx)),
         };
+        if let Some(Change::Swap(swap)) = &change
+            && let Some(own) = membership.slot_of(node.id)
+            && membership.slot_of(swap.new).is_some_and(|slot| slot.replaces == Some(own.number))
+            && membership.voters().count() > 1
+        {
+            // A leader that is swapped out would not step down.
+            return self.hand_over(node, cx);
+        }
         change.into_iter().for_each(|change| _ = propose(change, node, cx));
     }
 
@@ -83,8 +90,7 @@ impl Steward {
     pub fn on_hello(&mut self, header: &Header, version: u32, node: &mut Node, cx: &mut Context) {
         let slot = node.state.membership.slot_at(&header.sender);
         let Some(slot) = slot.filter(|slot| is_settled(node) && !slot.has(node.id)) else { return };
-        let is_reused = slot.has(header.from) && !cx.has(Rule::FreshIds);
-        if slot.learner == Some(header.from) || is_reused {
+        if slot.has(header.from) {
             return welcome(header.from, node, cx);
         }
         let learner = SetLearner { slot: slot.number, id: Some(header.from), version };
@@ -121,14 +127,8 @@ impl Steward {
     /// Asks a voter that is up to date to take the lead. Each try asks another, as one may not want
     /// to. Raft takes no proposal during a try, so there is a pause after each.
     pub fn hand_over(&mut self, node: &mut Node, cx: &Context) {
-        let has_log = |progress: &Progress| {
-            progress.matched >= node.committed() || progress.state == ProgressState::Replicate
-        };
-        let is_fit = |id: &ReplicaId| {
-            let has_log = node.raw.raft.prs().get(*id).is_some_and(has_log);
-            *id != node.id && has_log && node.has_heard(*id, RESEND_TICKS, cx)
-        };
-        let fit: Vec<_> = node.state.membership.voters().filter(is_fit).collect();
+        let fit: Vec<_> =
+            node.state.membership.voters().filter(|id| may_follow(*id, node, cx)).collect();
         let turn = self.hand_overs.checked_rem(fit.len()).filter(|_| cx.now >= self.next_hand_over);
         if let Some(&id) = turn.and_then(|turn| fit.get(turn)) {
             self.hand_overs += 1;
@@ -154,6 +154,16 @@ impl Steward {
     }
 }
 
+/// Whether the voter `id` could take the lead from this one now.
+pub(super) fn may_follow(id: ReplicaId, node: &Node, cx: &Context) -> bool {
+    let has_log = |progress: &Progress| {
+        progress.matched >= node.committed() || progress.state == ProgressState::Replicate
+    };
+    id != node.id
+        && node.raw.raft.prs().get(id).is_some_and(has_log)
+        && node.has_heard(id, RESEND_TICKS, cx)
+}
+
 /// Whether the leader knows of every change that earlier leaders have committed.
 fn is_settled(node: &Node) -> bool {
     node.raw.raft.apply_to_current_term()
@@ -170,7 +180,7 @@ fn propose(change: Change, node: &mut Node, cx: &Context) -> bool {
             .is_ok()
 }
 
-fn welcome(id: ReplicaId, node: &mut Node, cx: &mut Context) {
+pub(super) fn welcome(id: ReplicaId, node: &mut Node, cx: &mut Context) {
     let voter = node.state.membership.slot_of(id).and_then(|slot| slot.voter);
     let voter_synced = voter.map_or(0, |voter| node.synced_by(voter));
     let welcome = Welcome { state: node.state.clone(), index: node.index, voter_synced };

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use protobuf::Message as _;
-use raft::ReadState;
 use raft::eraftpb::{Message, MessageType};
+use raft::{ReadState, StateRole};
 
 use super::applier::Applier;
 use super::asks::Asks;
@@ -15,7 +15,7 @@ use super::persister::Persister;
 use super::proposals::Proposals;
 use super::reads::{Reads, round_of};
 use super::sequencer::Sequencer;
-use super::steward::Steward;
+use super::steward::{Steward, welcome};
 use super::taking::Taking;
 use crate::context::Context;
 use crate::message::{Body, Header};
@@ -38,6 +38,8 @@ pub(crate) struct Replica {
     pub(super) is_leaving: bool,
     /// Why it cannot go on.
     pub(super) failure: Option<String>,
+    /// For this many more ticks it campaigns at each, while it knows of no leader.
+    eager_ticks: usize,
     election_ticks: usize,
     rng: fastrand::Rng,
 }
@@ -65,6 +67,7 @@ impl Replica {
             has_store: cx.disk.prefix().is_some(),
             is_leaving: false,
             failure: None,
+            eager_ticks: 0,
             election_ticks: ELECTION_TICKS,
             rng: fastrand::Rng::with_seed(cx.fresh_id()),
         };
@@ -74,6 +77,23 @@ impl Replica {
             replica.node.raw.campaign()?;
         }
         Ok(replica)
+    }
+
+    /// Seeks the lead of a group that has just been born. The other voters may be a little later.
+    pub fn campaign_eagerly(&mut self) {
+        self.eager_ticks = ELECTION_TICKS;
+        self.campaign_if_eager();
+    }
+
+    fn campaign_if_eager(&mut self) {
+        if self.node.leader().is_some() {
+            self.eager_ticks = 0;
+        }
+        self.eager_ticks = self.eager_ticks.saturating_sub(1);
+        let is_voted_on = self.node.raw.raft.state == StateRole::Candidate;
+        if self.eager_ticks > 0 && !is_voted_on && self.may_campaign() {
+            let _ = self.node.raw.campaign();
+        }
     }
 
     /// Answers all its requests, and lets go of its locks and its snapshots. Returns the messages
@@ -102,6 +122,7 @@ impl Replica {
 
     pub fn tick(&mut self, cx: &mut Context) {
         self.tick_raft();
+        self.campaign_if_eager();
         if self.disk_wait(cx) == cx.settings.patience {
             tracing::warn!("the disk hangs, or an entry takes very long to apply");
         }
@@ -214,6 +235,10 @@ impl Replica {
             (Body::Forward(batch), Some(Leading { sequencer, .. })) => {
                 let own = batch.commands.into_iter().filter(|proposed| proposed.origin == from);
                 own.for_each(|proposed| sequencer.on_forward(proposed, node, cx));
+            }
+            // No id is welcomed before it is committed, so any replica may do this for a voter.
+            (Body::Hello(_), _) if node.state.membership.voters().any(|id| id == from) => {
+                welcome(from, node, cx)
             }
             (Body::Hello(version), Some(Leading { steward, .. })) => {
                 steward.on_hello(header, version, node, cx);

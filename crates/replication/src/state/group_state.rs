@@ -9,6 +9,9 @@ use crate::rules::Rules;
 /// Names one of a cluster's groups.
 pub type GroupId = u64;
 
+/// The group that every member is in. It has all keys until the cluster is split.
+pub const FIRST_GROUP: GroupId = 0;
+
 /// How many terms a group remembers. An older heartbeat cannot be checked.
 const MAX_TERMS: usize = 4096;
 

@@ -32,7 +32,7 @@ pub struct Point {
 
 impl Point {
     /// Orders the ends of histories, the most complete highest.
-    pub(crate) fn rank(self) -> (u64, u64, u64) {
+    pub fn rank(self) -> (u64, u64, u64) {
         (self.generation.number, self.term, self.index)
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! A member is a *slot* with an address. Each process that starts there has a new id. It joins as
 //! the slot's learner, and one joint change then swaps it for the slot's voter. So the number of
-//! voters changes only when the owner adds or removes a slot.
+//! voters changes only when a slot is added or removed.
+//!
+//! A replica moves by the same swap: a new slot names the one that it replaces, and its learner takes
+//! the place of that one's voter.
 
 use prost::{Message, Oneof};
 
@@ -13,7 +16,7 @@ use crate::rules::{Rule, Rules};
 pub type ReplicaId = u64;
 
 /// The most slots that a group may have.
-pub const MAX_SLOTS: usize = 9;
+pub const MAX_SLOTS: usize = 16;
 /// The longest address of a slot, in bytes.
 const MAX_ADDRESS_LEN: usize = 300;
 
@@ -47,12 +50,15 @@ pub struct Slot {
     pub version: u32,
     #[prost(uint32, tag = 7)]
     pub(crate) learner_version: u32,
+    /// The number of the slot whose place this one is to take. That ends with their swap.
+    #[prost(uint64, optional, tag = 8)]
+    pub replaces: Option<u64>,
 }
 
 impl Slot {
     /// The replica that votes for the slot in the outgoing half of a joint configuration.
     pub(crate) fn old_voter(&self) -> Option<ReplicaId> {
-        self.outgoing.or(self.voter)
+        self.outgoing.or(self.voter).filter(|_| self.replaces.is_none())
     }
 
     pub(crate) fn has(&self, id: ReplicaId) -> bool {
@@ -73,7 +79,7 @@ pub struct Membership {
 /// A change of membership, as an entry of the log holds it.
 #[derive(Clone, PartialEq, Oneof)]
 pub(crate) enum Change {
-    /// Only its number and its address count.
+    /// Only its number, its address and what it replaces count.
     #[prost(message, tag = 1)]
     AddSlot(Slot),
     #[prost(uint64, tag = 2)]
@@ -178,7 +184,7 @@ impl Membership {
         let mut next = self.clone();
         match change {
             Change::Begin(begin) => next = begin.membership.clone(),
-            Change::EndSwap(()) => next.slots.iter_mut().for_each(|slot| slot.outgoing = None),
+            Change::EndSwap(()) => next.end_swap(),
             _ if self.is_joint() => return Err("a member is being swapped"),
             Change::AddSlot(slot) => next.add_slot(slot)?,
             Change::RemoveSlot(number) => next.remove_slot(*number)?,
@@ -188,22 +194,32 @@ impl Membership {
         Ok(next)
     }
 
-    fn add_slot(&mut self, Slot { number, address, .. }: &Slot) -> Result<(), &'static str> {
-        if *number != self.last_number + 1 || self.slot_at(address).is_some() {
+    fn add_slot(&mut self, slot: &Slot) -> Result<(), &'static str> {
+        let Slot { number, address, replaces, .. } = slot;
+        let is_free = |old: u64| {
+            self.slots.iter().any(|slot| slot.number == old && slot.voter.is_some())
+                && self.slots.iter().all(|slot| slot.replaces != Some(old))
+        };
+        if *number != self.last_number + 1
+            || self.slot_at(address).is_some()
+            || !replaces.is_none_or(is_free)
+        {
             return Err("the members have changed in the meantime");
         }
         if self.slots.len() >= MAX_SLOTS {
-            return Err("a cluster has at most nine members");
+            return Err("a cluster has at most 16 members");
         }
         check_address(address)?;
         self.last_number = *number;
-        self.slots.push(Slot { number: *number, address: address.clone(), ..Slot::default() });
+        let (number, address, replaces) = (*number, address.clone(), *replaces);
+        self.slots.push(Slot { number, address, replaces, ..Slot::default() });
         Ok(())
     }
 
     fn remove_slot(&mut self, number: u64) -> Result<(), &'static str> {
         self.slot_mut(number)?;
         self.slots.retain(|slot| slot.number != number);
+        self.slots.iter_mut().for_each(|slot| _ = slot.replaces.take_if(|old| *old == number));
         self.voters().next().map(drop).ok_or("the last voter cannot be removed")
     }
 
@@ -229,7 +245,20 @@ impl Membership {
         slot.outgoing = slot.voter;
         slot.voter = slot.learner.take();
         slot.version = slot.learner_version;
+        if let Some(old) = slot.replaces {
+            let old = self.slot_mut(old)?;
+            old.outgoing = Some(old.voter.take().ok_or("the slot to replace has no voter")?);
+            old.learner = None;
+        }
         Ok(())
+    }
+
+    fn end_swap(&mut self) {
+        self.slots.retain(|slot| slot.voter.is_some() || slot.outgoing.is_none());
+        for slot in self.slots.iter_mut().filter(|slot| slot.voter.is_some()) {
+            slot.outgoing = None;
+            slot.replaces = None;
+        }
     }
 
     fn slot_mut(&mut self, number: u64) -> Result<&mut Slot, &'static str> {
@@ -262,6 +291,24 @@ mod tests {
         assert!(swapped.has_quorum(|half| half.iter().filter(|&&id| id == 8).count()));
         assert!(after(&swapped, swap).is_err());
         assert!(after(&swapped, learner(8)).is_err());
+    }
+
+    #[test]
+    fn a_move_never_changes_the_number_of_voters() {
+        let slot = Slot { number: 2, address: "b".into(), replaces: Some(1), ..Slot::default() };
+        let mut membership = Membership::of_founder("a".into(), 7);
+        let mut halves = Vec::new();
+        for change in [
+            Change::AddSlot(slot),
+            Change::SetLearner(SetLearner { slot: 2, id: Some(8), version: 1 }),
+            Change::Swap(Swap { slot: 2, old: None, new: 8 }),
+            Change::EndSwap(()),
+        ] {
+            membership = after(&membership, change).unwrap();
+            halves.push(Vec::from_iter(membership.old_voters().chain(membership.voters())));
+        }
+        assert_eq!(halves, [[7, 7], [7, 7], [7, 8], [8, 8]]);
+        assert!(membership.slot_at("a").is_none());
     }
 
     #[test]

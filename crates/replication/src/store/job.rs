@@ -3,10 +3,11 @@
 use bytes::Bytes;
 use raft::eraftpb::Entry;
 
+use super::bequest::Bequest;
 use super::prefix::Prefix;
 use super::replica_store::Outcome;
 use crate::keys::Keys;
-use crate::state::{GroupState, Point, ReplicaId};
+use crate::state::{GroupId, GroupState, Point, ReplicaId};
 
 /// Work for [`Store::run`](super::Store::run).
 pub struct StoreJob(pub(crate) Job);
@@ -19,6 +20,11 @@ pub struct StoreDone {
 }
 
 impl StoreDone {
+    /// Whether the group has left this member, so that its store is to be dropped.
+    pub fn is_last(&self) -> bool {
+        matches!(self.done, Done::Erased(true))
+    }
+
     /// What became of the commands that the job has applied, in the order of the log.
     pub fn outcomes(&self) -> &[Outcome] {
         match &self.done {
@@ -83,6 +89,16 @@ pub(crate) enum Job {
     Switch(Point),
     /// Removes what was imported.
     DropImport,
+    /// Takes the tables as they are now, for the shard that is going to be split off.
+    Bequeath(GroupId),
+    /// Begins to copy a parent's tables.
+    Inherit(Bequest),
+    /// Copies some more of them.
+    GoOnInheriting(Bequest),
+    /// That shard has its store, so the split may be applied.
+    NoteBorn(GroupId),
+    /// Closes the store, and removes all of the group's files.
+    Erase,
 }
 
 pub(crate) enum Done {
@@ -92,6 +108,8 @@ pub(crate) enum Done {
     Applied {
         outcomes: Vec<Outcome>,
         fault: Option<machine::Error>,
+        /// The next command is a split, and waits until this has been made a store.
+        bequest: Option<Bequest>,
     },
     Synced(machine::Result<()>),
     Rekeyed(machine::Result<()>),
@@ -103,4 +121,9 @@ pub(crate) enum Done {
     Imported(machine::Result<Option<Place>>),
     Switched(machine::Result<()>),
     Released,
+    Bequeathed(machine::Result<Bequest>),
+    /// Whether the copy is complete.
+    Inherited(machine::Result<bool>),
+    /// Whether the files are gone.
+    Erased(bool),
 }

@@ -1,10 +1,13 @@
 //! A member's store: opening it, applying entries to it, and giving and taking snapshots.
 
+mod bequest;
+mod erasure;
 mod job;
 mod prefix;
 mod replica_store;
 mod worker;
 
+pub(crate) use self::bequest::Bequest;
 pub(crate) use self::job::{Contents, Done, Job, Place};
 pub use self::job::{StoreDone, StoreJob};
 pub use self::prefix::Prefix;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use authcrypto::MacKey;
 use lsm::{ErrorKind, Heartbeat};
 
-use crate::heartbeat;
+use crate::heartbeat::{self, Points};
 use crate::rules::Rules;
-use crate::state::{GroupState, Membership, Mismatch, Point};
+use crate::state::{GroupId, GroupState, Membership, Mismatch, Point};
 
 /// A store holds only committed entries, so any authentic copy of it is a prefix of the history.
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub struct Prefix {
     /// commands of an entry, that is the one before.
     pub(crate) applied: u64,
     pub(crate) position: u64,
+    /// The group whose keys follow this one's.
+    pub(crate) next: Option<GroupId>,
     pub(crate) key: Arc<MacKey>,
     /// Checks the heartbeats that the store issued before it was made a cluster.
     pub(crate) earlier: Arc<HeartbeatCheck>,
@@ -50,20 +52,53 @@ impl Prefix {
 
     /// A heartbeat that covers all of this prefix.
     pub fn heartbeat(&self) -> String {
-        heartbeat::issue(&self.key, &self.state.charter, self.point())
+        self.issue(&[(self.state.charter.group, self.point())].into())
     }
 
-    /// Checks that this prefix holds all that `heartbeat` covers.
+    /// A heartbeat for committed entries of any of the cluster's groups.
+    pub fn issue(&self, points: &Points) -> String {
+        heartbeat::issue(&self.key, self.cluster(), points)
+    }
+
+    /// The entries that a heartbeat names. One from before the store was made a cluster names none.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the cluster has not issued it, or if the founder's store did not satisfy it.
+    pub fn open(&self, heartbeat: &str) -> Result<Points, Mismatch> {
+        match heartbeat::is_cluster_heartbeat(heartbeat) {
+            true => heartbeat::open(&self.key, heartbeat, self.cluster()),
+            false => self.check_earlier(heartbeat).map(|()| Points::new()),
+        }
+    }
+
+    /// The number of the group's last generation that began with an accepted loss, or 0.
+    pub fn last_loss(&self) -> u64 {
+        self.state.last_loss
+    }
+
+    /// The most operations that a command of this cluster may have.
+    pub fn most_operations(&self) -> u64 {
+        self.state.charter.most_operations
+    }
+
+    /// Checks that this prefix holds all that `heartbeat` covers of its group.
     ///
     /// # Errors
     ///
     /// How it fails to. This member may only be behind, so a mismatch counts only for a prefix
     /// that was taken after a [read barrier](crate::Group::read).
     pub fn check(&self, heartbeat: &str) -> Result<(), Mismatch> {
-        if !heartbeat::is_cluster_heartbeat(heartbeat) {
-            return self.check_earlier(heartbeat);
-        }
-        let point = heartbeat::open(&self.key, heartbeat, &self.state.charter)?;
+        let point = self.open(heartbeat)?.remove(&self.state.charter.group);
+        point.map_or(Ok(()), |point| self.check_point(point))
+    }
+
+    /// Does the same for one entry of this group.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`check`](Self::check).
+    pub fn check_point(&self, point: Point) -> Result<(), Mismatch> {
         heartbeat::check(point, &self.state, self.applied, self.rules)
     }
 

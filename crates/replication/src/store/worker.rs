@@ -10,18 +10,26 @@ use lsm::{Db, ErrorKind, Import, KeyFile, Options};
 use machine::{Error, Machine, Result};
 use raft::eraftpb::Entry;
 
+use super::bequest::Bequest;
+use super::erasure;
 use super::job::{Contents, Done, Job, Place, StoreDone, StoreJob};
 use super::replica_store::ReplicaStore;
 use crate::keys::Keys;
 use crate::rules::Rules;
 use crate::settings::Settings;
-use crate::state::{GroupState, Point, ReplicaId};
+use crate::state::{FIRST_GROUP, GroupId, GroupState, Point, ReplicaId};
 
+/// One job copies at most this many pieces of a parent's tables, so that other groups get a turn.
+const PIECES_PER_JOB: usize = 8;
+
+const CANNOT_ERASE: Error =
+    Error::Unreadable("the files of a shard that has left cannot be removed");
 const NOT_OPEN: Error = Error::Unreadable("the member has no store open");
 
 /// The store of one group on one member. Its jobs block, and are run in the order in which the
 /// group has given them out.
 pub struct Store {
+    group: GroupId,
     storage: Arc<dyn Storage>,
     keys: Keys,
     options: Options,
@@ -47,7 +55,7 @@ impl Held {
 }
 
 impl Store {
-    /// The store in `storage`, if there is one. This does no I/O.
+    /// The first group's store in `storage`, if there is one. This does no I/O.
     pub fn new(
         storage: Arc<dyn Storage>,
         keys: impl Into<Keys>,
@@ -55,6 +63,7 @@ impl Store {
         settings: &Settings,
     ) -> Self {
         Self {
+            group: FIRST_GROUP,
             storage,
             keys: keys.into(),
             options: options.member(),
@@ -63,6 +72,12 @@ impl Store {
             exports: BTreeMap::new(),
             import: None,
         }
+    }
+
+    /// The same, for another group.
+    #[must_use]
+    pub fn of_group(self, group: GroupId) -> Self {
+        Self { group, ..self }
     }
 
     /// The state machine, for reads and for locks. A snapshot replaces it with another.
@@ -79,7 +94,30 @@ impl Store {
             Job::Apply(entries) => self.apply(&entries),
             Job::Sync => Done::Synced(self.member().and_then(|it| Ok(it.machine.db().sync()?))),
             Job::Rekey(keys) => Done::Rekeyed(self.rekey(keys)),
-            Job::Check => Done::Checked,
+            Job::Check => {
+                // The store keeps any fault that this meets.
+                let _ = self.db().map(|db| db.fit_memory());
+                Done::Checked
+            }
+            Job::Bequeath(child) => {
+                Done::Bequeathed(self.member().and_then(|it| it.bequeath(child, None)))
+            }
+            Job::Inherit(bequest) => {
+                let offered = self.import(|import| import.offer(bequest.export.catalog()));
+                Done::Inherited(offered.and_then(|_| self.inherit(&bequest)))
+            }
+            Job::GoOnInheriting(bequest) => Done::Inherited(self.inherit(&bequest)),
+            Job::NoteBorn(child) => {
+                if let Held::Member(store) = &mut self.held {
+                    store.born = Some(child);
+                }
+                Done::Checked
+            }
+            Job::Erase => {
+                self.import = None;
+                let _ = self.close();
+                Done::Erased(erasure::erase(&*self.storage).is_ok())
+            }
             Job::Export(to) => Done::Exported(to, self.export(to)),
             Job::Read(to, place) => Done::Read(to, place.clone(), self.read(to, &place)),
             Job::Verify(to, file) => {
@@ -148,6 +186,9 @@ impl Store {
 
     fn open(&mut self, is_proven: bool) -> Result<()> {
         let _ = self.close();
+        if self.group != FIRST_GROUP {
+            erasure::finish_any(&*self.storage).map_err(|_| CANNOT_ERASE)?;
+        }
         self.held =
             match self.open_under_either_key().map_err(Error::from).and_then(|db| self.hold(db)) {
                 Ok(held) => held,
@@ -191,10 +232,19 @@ impl Store {
     }
 
     fn hold(&self, db: Db) -> Result<Held> {
-        match db.is_member() {
-            true => ReplicaStore::open(db.into(), self.rules).map(Held::Member),
-            false => Held::single(db),
-        }
+        let store = match db.is_member() {
+            true => ReplicaStore::open(db.into(), self.rules)?,
+            false if self.group == FIRST_GROUP => return Held::single(db),
+            false => return Ok(Held::Nothing(Contents::Empty)),
+        };
+        Ok(match store.prefix.state.charter.group {
+            group if group == self.group => Held::Member(store),
+            _ if self.group == FIRST_GROUP => {
+                Held::Nothing(Contents::Tampered("tampered: the store is another shard's".into()))
+            }
+            // A crash has left the copy of its parent's store as it was.
+            _ => Held::Nothing(Contents::Empty),
+        })
     }
 
     fn create(&mut self) -> Result<()> {
@@ -223,10 +273,37 @@ impl Store {
     fn apply(&mut self, entries: &[Entry]) -> Done {
         let mut outcomes = Vec::new();
         let applied = match &mut self.held {
-            Held::Member(store) => entries.iter().try_for_each(|it| store.apply(it, &mut outcomes)),
+            Held::Member(store) => {
+                entries.iter().find_map(|it| store.apply(it, &mut outcomes).transpose()).transpose()
+            }
             _ => Err(NOT_OPEN),
         };
-        Done::Applied { outcomes, fault: applied.err() }
+        Done::Applied {
+            outcomes,
+            fault: applied.as_ref().err().cloned(),
+            bequest: applied.ok().flatten(),
+        }
+    }
+
+    /// Copies some of a parent's tables, and says whether that is all. The copy of a split is then
+    /// made this group's store.
+    fn inherit(&mut self, Bequest { export, newborn, .. }: &Bequest) -> Result<bool> {
+        let import = self.import.as_mut().ok_or(NOT_OPEN)?;
+        for _ in 0..PIECES_PER_JOB {
+            let Some((file, offset)) = import.wanted() else { break };
+            // If the parent's own table is at fault, its store must learn of that.
+            let copied = import.write(&file, offset, &export.read(&file, offset)?);
+            copied.inspect_err(|_| drop(export.verify(&file)))?;
+        }
+        let is_complete = import.wanted().is_none();
+        if let Some(newborn) = newborn.as_ref().filter(|_| is_complete) {
+            // After a failure, only a new open can tell what the directory holds.
+            self.held = Held::Nothing(Contents::Unread);
+            let db = import.switch(self.options.clone())?;
+            self.import = None;
+            self.held = Held::Member(ReplicaStore::bear(db.into(), newborn, self.rules)?);
+        }
+        Ok(is_complete)
     }
 
     fn export(&mut self, to: ReplicaId) -> Result<Bytes> {

@@ -1,0 +1,103 @@
+//! Changing the keys that a shard holds.
+
+use std::sync::Arc;
+
+use lsm::{Batch, Committer, Db};
+use prost::Message;
+use sealstone_proto::v1::Reason;
+
+use super::records::{MAP, RANGE};
+use super::state::{Loaded, Shard, Step};
+use crate::access::{ETCD_KEYSPACE, check_name};
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::shard::{Fit, KEYSPACE, Map, Range, Span, Split};
+
+impl Loaded {
+    /// The caller has made the new shard's store from this one.
+    pub(super) fn split(&self, step: &Step<'_>, split: Split) -> Result<Outcome> {
+        let shard = self.current();
+        check_split(step.db, &shard, &split)?;
+        let start = shard.range.start.clone();
+        self.set_range(
+            step,
+            Range { start, end: Some(split.at), next: Some(split.child), version: 0 },
+        )
+    }
+
+    pub(super) fn fit(&self, step: &Step<'_>, fit: Fit) -> Result<Outcome> {
+        let Fit { end, next, keyspaces, access } = fit;
+        keyspaces.iter().try_for_each(|name| step.earlier.create_keyspace(name).map(drop))?;
+        step.rights.replace_all(step.db, step.earlier, access)?;
+        let start = self.current().range.start.clone();
+        self.set_range(step, Range { start, end, next, version: 0 })
+    }
+
+    pub(super) fn set_map(&self, step: &Step<'_>, map: Map) -> Result<Outcome> {
+        if map.version != self.current().map.version + 1 {
+            return Err(Error::Moved);
+        }
+        let mut batch = Batch::new();
+        batch.use_reserve().put_in(&step.records()?, MAP, map.encode_to_vec());
+        step.last.write(batch)?;
+        Arc::make_mut(&mut self.shard.write()).map = map.into();
+        Ok(Outcome::Done)
+    }
+
+    fn set_range(&self, step: &Step<'_>, range: Range) -> Result<Outcome> {
+        let range = Range { version: step.last.log_position().unwrap_or(0), ..range };
+        let mut batch = delete_outside(step.db, &range)?;
+        batch.put_in(&step.records()?, RANGE, range.encode_to_vec());
+        let mut shard = self.shard.write();
+        step.last.write(batch)?;
+        Arc::make_mut(&mut shard).range = range.into();
+        Ok(Outcome::Done)
+    }
+}
+
+/// Refuses a split that does not fit `shard` now. Otherwise it returns the new shard's range.
+pub(crate) fn check_split(db: &Db, shard: &Shard, split: &Split) -> Result<Range> {
+    let own = &shard.range;
+    if !own.contains(&split.at) {
+        return Err(Error::Moved);
+    }
+    let moved = Range { start: split.at.clone(), ..Range::clone(own) };
+    let is_moved = |span: &Span| span.keyspace != KEYSPACE && moved.clip(span).is_some();
+    let mut parts = shard.parts.values();
+    let mut is_held = parts.any(|part| part.changes_catalog || part.locks.iter().any(is_moved));
+    for name in db.prepared()? {
+        db.visit_prepared_claims(&name, |claim| is_held |= is_moved(&claim.into()))?;
+    }
+    if is_held {
+        let message = "a prepared transaction holds keys that the split would move";
+        return Err(Reason::LockTimeout.status(message).into());
+    }
+    Ok(moved)
+}
+
+/// Makes a copy of a shard into the one that a split has given `range`. It keeps the rights, the
+/// keyspaces and the request ids.
+pub(crate) fn become_shard(db: &Db, committer: &Committer<'_>, range: &Range) -> Result<()> {
+    for name in db.prepared()? {
+        committer.rollback_prepared(&name)?;
+    }
+    for name in db.keyspaces()?.iter().filter(|name| name.starts_with(ETCD_KEYSPACE)) {
+        committer.drop_keyspace(name)?;
+    }
+    let records = db.create_keyspace_on_reserve(KEYSPACE)?;
+    let mut batch = delete_outside(db, range)?;
+    batch.delete_range_in(&records, ..).put_in(&records, RANGE, range.encode_to_vec());
+    Ok(committer.write(batch).map(drop)?)
+}
+
+fn delete_outside(db: &Db, range: &Range) -> Result<Batch> {
+    let mut batch = Batch::new();
+    batch.use_reserve();
+    for name in db.keyspaces()?.iter().filter(|name| check_name(name).is_ok()) {
+        let keyspace = db.keyspace(name)?;
+        for span in range.outside(name) {
+            batch.delete_range_in(&keyspace, span.to_range().into_bounds());
+        }
+    }
+    Ok(batch)
+}

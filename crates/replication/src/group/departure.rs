@@ -1,0 +1,49 @@
+//! How a shard leaves a member that it no longer has a slot on.
+
+use super::life::Group;
+use super::waiting::Departure;
+use crate::disk::Holding;
+use crate::state::FIRST_GROUP;
+use crate::{log, store};
+
+impl Group {
+    /// Stops any replica, and removes the shard's files. It does nothing during a recovery, or to
+    /// the first group.
+    pub fn depart(&mut self) {
+        let is_recovering = self.coordinator.is_some() || self.promise.is_some();
+        if self.cx.group != FIRST_GROUP && !is_recovering && self.departure.is_none() {
+            self.stop_replica("the shard has left this member");
+            self.departure = Some(Departure::Decided);
+        }
+    }
+
+    /// Whether it has no files, and nothing is under way.
+    pub(crate) fn is_vacant(&self) -> bool {
+        let is_expected = self.reservation.is_some() || self.coordinator.is_some();
+        self.is_settled() && self.cx.disk.holding() == Holding::Empty && !is_expected
+    }
+
+    pub(crate) fn has_departed(&self) -> bool {
+        self.departure == Some(Departure::Gone) && self.cx.outputs.is_empty()
+    }
+
+    pub(super) fn advance_departure(&mut self) {
+        let is_at_rest =
+            self.cx.jobs == 0 && self.inheritances.is_empty() && self.rekeying.is_none();
+        if self.departure == Some(Departure::Decided) && is_at_rest {
+            self.departure = Some(Departure::Erasing);
+            self.cx.log_job(log::Job::Close);
+        }
+    }
+
+    pub(super) fn on_erased(&mut self, is_erased: bool) {
+        self.departure = Some(if is_erased { Departure::Gone } else { Departure::Failed });
+    }
+
+    pub(super) fn tick_departure(&mut self) {
+        if self.departure == Some(Departure::Failed) {
+            self.departure = Some(Departure::Erasing);
+            self.cx.store_job(store::Job::Erase);
+        }
+    }
+}
