@@ -1,5 +1,6 @@
 //! The arguments of `cluster`.
 
+use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,16 +8,18 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use enclave::parse;
 
+use super::records::KeyArgs;
+
 /// This is the most that a member grants to a step of a recovery.
 const LONGEST_STEP: Duration = Duration::from_secs(600);
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
     /// Make a cluster of the members at --endpoint; at most one holds a store, which is kept
-    Init(Patience),
+    Init(InitArgs),
     /// Wait until each member at --endpoint is ready
     Wait(Patience),
-    /// Show each member's role and health; this needs no quorum
+    /// Show each shard, and its members' roles and health; this needs no quorum
     Status {
         /// Print JSON
         #[arg(long)]
@@ -30,7 +33,7 @@ pub enum ClusterCommand {
         #[command(flatten)]
         patience: Patience,
     },
-    /// Remove a member
+    /// Remove a member, and wait until its shards have moved
     Remove {
         /// Its client URL, its peer address HOST:PORT, or the number of its slot
         #[arg(value_parser = parse_member)]
@@ -38,8 +41,42 @@ pub enum ClusterCommand {
         #[command(flatten)]
         patience: Patience,
     },
+    /// Have a shard start at this key, in the keyspace that --keyspace names
+    Split {
+        #[command(flatten)]
+        key: KeyArgs,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Change how many copies each shard has, or the size at which one splits
+    #[command(arg_required_else_help = true)]
+    Configure(ShardArgs),
     /// Start a cluster again, after a majority of its members have stopped
     Recover(RecoverArgs),
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// Have a shard start at this key, in the keyspace that --keyspace names; may be repeated
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
+    pub split_at: Vec<OsString>,
+    /// Those keys are given in hexadecimal
+    #[arg(long, requires = "split_at")]
+    pub hex: bool,
+    #[command(flatten)]
+    pub shards: ShardArgs,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct ShardArgs {
+    /// On how many members each shard is kept [at first: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=9))]
+    pub copies: Option<u32>,
+    /// A shard splits by itself at this size [at first: 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_split_size)]
+    pub split_size: Option<u64>,
 }
 
 #[derive(Args)]
@@ -103,4 +140,10 @@ fn parse_step(text: &str) -> Result<Duration, &'static str> {
         .contains(&step)
         .then_some(step)
         .ok_or("expected 1 to 600 seconds")
+}
+
+fn parse_split_size(text: &str) -> Result<u64, &'static str> {
+    Some(parse::size(text)? as u64)
+        .filter(|bytes| *bytes >= 1 << 20)
+        .ok_or("expected at least 1MiB")
 }

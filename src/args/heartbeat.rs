@@ -16,6 +16,7 @@ pub enum AnyHeartbeat {
     /// Only a member can check this, so it stays text.
     Cluster {
         token: String,
+        /// The highest of its groups' generations, and the sum of their indexes.
         generation: u64,
         index: u64,
     },
@@ -33,12 +34,18 @@ impl AnyHeartbeat {
 
     fn parse_clusters(token: &str) -> Option<Self> {
         let fields: Vec<_> = token.strip_prefix(CLUSTER_PREFIX)?.split('-').collect();
-        let [_cluster, _group, generation, _id, _term, index, mac] = *fields else { return None };
+        let [_cluster, entries @ .., mac] = fields.as_slice() else { return None };
+        let (entries @ [_, ..], []) = entries.as_chunks() else { return None };
         let is_field = |it: &&str| !it.is_empty() && it.bytes().all(|it| it.is_ascii_hexdigit());
+        let (mut generation, mut index) = (0, 0u64);
+        for [_group, number, _id, _term, own] in entries {
+            generation = number.parse::<u64>().ok()?.max(generation);
+            index = index.saturating_add(own.parse().ok()?);
+        }
         (fields.iter().all(is_field) && mac.len() == MAC_DIGITS).then_some(Self::Cluster {
             token: token.into(),
-            generation: generation.parse().ok()?,
-            index: index.parse().ok()?,
+            generation,
+            index,
         })
     }
 
@@ -97,5 +104,7 @@ mod tests {
         assert_eq!((heartbeat.rank(), heartbeat.to_string()), ((3, 42), token.clone()));
         assert!((0..token.len()).all(|cut| AnyHeartbeat::parse(&token[..cut]).is_err()));
         assert!(AnyHeartbeat::parse(&token.replace("-7-", "-\x1b-")).is_err());
+        let of_two = token.replace("-42-", "-42-99-4-a-1-8-");
+        assert_eq!(AnyHeartbeat::parse(&of_two).unwrap().rank(), (4, 50));
     }
 }

@@ -18,7 +18,7 @@ pub use self::backup::{
 };
 pub use self::cli::{BenchArgs, Cli, Command, KeyspaceCommand};
 pub use self::clients::{AccessCommand, CaCommand, Right};
-pub use self::cluster::{ClusterCommand, MemberName, RecoverArgs};
+pub use self::cluster::{ClusterCommand, InitArgs, MemberName, RecoverArgs, ShardArgs};
 pub use self::heartbeat::AnyHeartbeat;
 pub use self::records::{KeyArgs, PutArgs, ScanArgs};
 pub use self::serve::ServeArgs;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::num::NonZero;
 use std::path::Path;
+use std::sync::Arc;
 
 use lsm::ErrorKind;
 use lsm::backup::{Added, Backups, Newest, Restore};
@@ -84,6 +85,12 @@ fn from_files(
         let before = location.storage.is_remote().then(names).flatten();
         let added = match location.open(Access::Read) {
             Ok(db) => {
+                let db = Arc::new(db);
+                if db.is_member() && replication::is_split(&db).map_err(Failure::other_error)? {
+                    return Err(Failure::usage(
+                        "a cluster that has several shards cannot be backed up",
+                    ));
+                }
                 if db.is_member() {
                     output::note("This is one member's store, which may be behind its cluster.");
                 }

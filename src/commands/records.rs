@@ -89,7 +89,7 @@ fn print_records(
     unless_reader_left(printed.and_then(|()| out.flush().map_err(Failure::output)))
 }
 
-fn argument_bytes(argument: OsString, hex: bool) -> Result<Vec<u8>> {
+pub(super) fn argument_bytes(argument: OsString, hex: bool) -> Result<Vec<u8>> {
     let bytes = argument.into_encoded_bytes();
     if !hex {
         return Ok(bytes);

@@ -156,16 +156,27 @@ impl Store for Local {
     }
 
     fn verify(&self, progress: &mut Progress) -> Result<Verified> {
-        let found = self.db.verify_with(|step| progress.bytes(step.done, step.total))?;
-        let logs = match self.db.is_member() {
-            true => replication::verify_logs(self.location.storage.clone(), &self.location.key)?,
-            false => Vec::new(),
-        };
-        Ok(Verified {
-            files: found.files + logs.len() as u64,
-            bytes: found.bytes + logs.iter().sum::<u64>(),
-            entries: found.entries,
-        })
+        let mut verified = Verified { files: 0, bytes: 0, entries: 0 };
+        verify(Some(&self.db), &self.location, &mut verified, progress)?;
+        for id in replication::shards_in(&*self.location.storage).map_err(Failure::other_error)? {
+            let Location { storage, key, options } = &self.location;
+            let shard = Location {
+                storage: replication::storage_of(storage, id),
+                key: key.clone(),
+                options: options.clone(),
+            };
+            let db = match shard.open(Access::Read) {
+                // A shard that is coming or going may have only logs.
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotAStore | ErrorKind::Unfinished) =>
+                {
+                    None
+                }
+                db => Some(db?),
+            };
+            verify(db.as_ref(), &shard, &mut verified, progress)?;
+        }
+        Ok(verified)
     }
 
     fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()> {
@@ -180,4 +191,27 @@ impl Store for Local {
     fn close(&self) -> Result<()> {
         Ok(self.db.close()?)
     }
+}
+
+/// Authenticates a store, with its Raft logs if it is a member's, and adds both to `verified`.
+fn verify(
+    db: Option<&Db>,
+    location: &Location,
+    verified: &mut Verified,
+    progress: &mut Progress,
+) -> Result<()> {
+    if let Some(db) = db {
+        let before = verified.bytes;
+        let found =
+            db.verify_with(|step| progress.bytes(before + step.done, before + step.total))?;
+        verified.files += found.files;
+        verified.bytes += found.bytes;
+        verified.entries += found.entries;
+    }
+    if db.is_none_or(Db::is_member) {
+        let logs = replication::verify_logs(location.storage.clone(), &location.key)?;
+        verified.files += logs.len() as u64;
+        verified.bytes += logs.iter().sum::<u64>();
+    }
+    Ok(())
 }

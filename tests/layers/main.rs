@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use self::source::Source;
 
 /// Paths are relative to the workspace, where Cargo runs this test.
-const ROOTS: [&str; 8] = [
+const ROOTS: [&str; 9] = [
     "crates/lsm/src/lib.rs",
     "crates/machine/src/lib.rs",
     "crates/replication/src/lib.rs",
+    "crates/shards/src/lib.rs",
     "crates/cluster/src/lib.rs",
     "crates/backend/src/lib.rs",
     "crates/etcd/src/lib.rs",

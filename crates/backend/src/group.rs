@@ -1,12 +1,12 @@
 //! What services need to know of the group that a store is replicated in.
 //!
-//! Locks and the leases' timers are in the leader's memory. So transactions and the calls about
-//! those timers are served by the leader, and any other member relays them.
+//! The leases' timers are in the leader's memory. So the calls about them are served by the leader,
+//! and any other member relays them.
 
 use std::time::Duration;
 
-use cluster::{Handle, State};
 use replication::Tenure;
+use shards::{Handle, State};
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
@@ -110,7 +110,7 @@ impl Group {
     }
 }
 
-pub(crate) fn place_of(replica: &cluster::Replica) -> Place {
+pub(crate) fn place_of(replica: &shards::Replica) -> Place {
     let number = |id| replica.membership.slot_of(id).map(|slot| slot.number);
     let slot = number(replica.id).unwrap_or(0);
     Place { slot, leader: replica.leader.and_then(number), term: replica.term }

@@ -6,7 +6,6 @@ use futures_util::future::BoxFuture;
 use lsm::{Db, Durability, Transaction};
 use machine::command::Command;
 use machine::{Applied, Principal, View};
-use replication::Tenure;
 use rpc::{Charge, Party};
 use sealstone_proto::v1::Heartbeat;
 
@@ -49,11 +48,11 @@ pub trait Backend: Send + Sync {
     /// Fails if the store is closed or has been tampered with.
     fn heartbeat(&self, stable: bool) -> Result<Heartbeat>;
 
-    /// Checks that the store holds all that the heartbeat `token` covers.
+    /// Checks that the store holds all that a single store's heartbeat `token` covers.
     ///
     /// # Errors
     ///
-    /// How it fails to. A member may only be behind, so this counts only after a read barrier.
+    /// How it fails to.
     fn check_heartbeat(&self, token: &str) -> Result<()>;
 
     /// The engine, for what is this server's own: its health, its sizes, backups and upkeep.
@@ -81,10 +80,9 @@ pub struct Proposal {
     /// When to answer. The commands of etcd's API are always as durable as the store can make them,
     /// and so are all of a cluster's.
     pub durability: Durability,
-    /// The transaction that has made the command. It keeps its locks until the command is applied.
+    /// On a single server, the transaction that has made the command. It keeps its locks until the
+    /// command is applied.
     pub transaction: Option<Transaction>,
-    /// In a cluster, the leader's tenure in which that transaction has run.
-    pub tenure: Option<Tenure>,
     /// For a command that grants a lease, what the lease counts against for as long as it lives.
     pub lease_slot: Option<Charge>,
     /// Whatever else must live until the command has been dealt with, even if its caller has left.
@@ -100,7 +98,7 @@ impl Proposal {
             party,
             durability: Durability::Synced,
             transaction: None,
-            tenure: None,
+
             lease_slot: None,
             held: Box::new(()),
         }

@@ -20,4 +20,4 @@ pub use self::group::{Group, Led, Place};
 pub use self::interface::{Backend, EtcdOptions, Proposal};
 pub use self::local::Local;
 pub use self::relay::{Arrival, Relay, read_preamble};
-pub use self::replicated::{Addresses, MEMBER_THREADS, Member, MemberStore, Roster};
+pub use self::replicated::{Addresses, MEMBER_THREADS, Member, MemberStore, Roster, Shares};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use sealstone_proto::v1::{self, cluster_client::ClusterClient, store_client::StoreClient};
 pub use sealstone_proto::v1::{
-    Contents, KeyStep, ListMembersResponse, Member, RecoverRequest, RecoverResponse, Replica,
-    Shard, Slot,
+    ConfigureRequest, Contents, KeyStep, ListMembersResponse, Member, Placement, RecoverRequest,
+    RecoverResponse, Replica, Shard, Slot,
 };
 use tokio::time::timeout;
 use tonic::transport::Channel;
@@ -20,8 +20,11 @@ const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Founding and a change of key flush a store of any size.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(120);
-/// A recovery has this many steps, and each may wait for as long as its request says.
-const RECOVERY_STEPS: u32 = 3;
+/// A split copies a shard.
+const SPLIT_TIMEOUT: Duration = Duration::from_secs(3600);
+/// A recovery looks at its groups, and then takes three steps, and as many again for a shard that it
+/// had not seen. Each may wait for as long as its request says.
+const RECOVERY_STEPS: u32 = 8;
 
 /// The way to one member. It connects when it is needed, and never fails over or repeats a call.
 ///
@@ -84,6 +87,17 @@ impl Link {
     pub async fn remove(&self, peer_address: &str) -> Result<()> {
         let request = v1::RemoveMemberRequest { peer_address: peer_address.into() };
         within(CALL_TIMEOUT, self.rpc().remove_member(request)).await.map(drop)
+    }
+
+    /// Has a shard start at `key`, unless one does.
+    pub async fn split(&self, keyspace: &str, key: &[u8]) -> Result<()> {
+        let request = v1::SplitRequest { keyspace: keyspace.into(), key: key.into() };
+        within(SPLIT_TIMEOUT, self.rpc().split(request)).await.map(drop)
+    }
+
+    /// Changes the settings that `request` names.
+    pub async fn configure(&self, request: ConfigureRequest) -> Result<()> {
+        within(CALL_TIMEOUT, self.rpc().configure(request)).await.map(drop)
     }
 
     /// Begins a new generation.

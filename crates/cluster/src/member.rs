@@ -1,6 +1,5 @@
 //! A member, from its start to its end.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,18 +7,22 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use lsm::Options;
 use lsm::storage::Storage;
-use replication::{Group, GroupId, Keys, LogFiles, Settings, Store};
+use parking_lot::RwLock;
+use replication::{Keys, Settings};
+use shards::{Driver, Shards, State};
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Semaphore, mpsc, watch};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
-use crate::driver::{Driven, Driver, LOCK_WAITERS, LockWaiters};
-use crate::event::Event;
-use crate::handle::Handle;
+use crate::driver::{Driving, LOCK_WAITERS, LockWaiters};
+use crate::host::Host;
 use crate::net::{self, Keyring, Links, Tunnel, Tunnels};
 use crate::rotation::Rotation;
-use crate::state::State;
-use crate::workers::{self, Observer, Threads};
+use crate::workers::{self, Directory, Observer, Threads};
+
+/// A leader that is to stop waits this long for another. That is enough for two tries.
+const HAND_OVER_TIME: Duration = Duration::from_secs(3);
 
 /// The usual time of a tick. A follower then campaigns after one to two seconds of silence.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -28,15 +31,17 @@ pub const TICK: Duration = Duration::from_millis(100);
 pub struct Config {
     /// The cluster's key, or both keys of an unfinished rotation. Whoever has one is a peer.
     pub keys: Keys,
-    /// Where each group keeps its store and its logs.
-    pub groups: BTreeMap<GroupId, Arc<dyn Storage>>,
-    /// The options of each store.
+    /// Where all groups keep their stores and their logs.
+    pub storage: Arc<dyn Storage>,
+    /// The options of each store. All stores share one memory budget.
     pub options: Options,
-    /// The sizes of each group.
+    /// The sizes of the groups.
     pub settings: Settings,
+    /// What the calls to the shards may use.
+    pub calls: shards::Settings,
     /// The time of a tick.
     pub tick: Duration,
-    /// It follows what the stores apply.
+    /// It follows what the first group's store applies.
     pub observer: Observer,
 }
 
@@ -56,17 +61,16 @@ pub enum Error {
     /// One of the member's threads has panicked.
     #[error("a thread of the member has failed")]
     Failed,
-    /// A store has not closed cleanly.
+    /// The memory budget is out of range, or a store has not closed cleanly.
     #[error(transparent)]
     Store(#[from] lsm::Error),
 }
 
 /// One process's part in a cluster. It does nothing until it is [run](Self::run).
 pub struct Member {
-    driver: Driver,
-    events: mpsc::UnboundedReceiver<(GroupId, Event)>,
+    driving: Driving,
     threads: Threads,
-    handles: BTreeMap<GroupId, Handle>,
+    shards: Shards,
     keyring: Keyring,
     tunnels: Tunnels,
     rotation: Rotation,
@@ -74,46 +78,38 @@ pub struct Member {
 }
 
 impl Member {
-    /// Starts the member's two threads.
+    /// Starts the member's threads. This must be called within a runtime.
     ///
     /// # Errors
     ///
     /// Fails if the system refuses a thread, or has no randomness.
     pub fn new(config: Config) -> Result<Self, Error> {
-        let Config { keys, groups: storages, options, settings, tick, observer } = config;
-        let (sender, events) = mpsc::unbounded_channel();
-        let (mut logs, mut stores) = (BTreeMap::new(), BTreeMap::new());
-        let (mut groups, mut handles) = (BTreeMap::new(), BTreeMap::new());
-        for (id, storage) in storages {
-            logs.insert(id, LogFiles::new(storage.clone(), keys.clone(), settings.clone()));
-            stores.insert(id, Store::new(storage, keys.clone(), options.clone(), &settings));
-            let (publisher, state) = watch::channel(State::default());
-            let shown = Arc::default();
-            let group = Group::new(id, settings.clone())?;
-            groups.insert(id, Driven::new(group, publisher, Arc::clone(&shown)));
-            let events = sender.clone();
-            handles.insert(id, Handle { id, events, state, shown, tick, store: None });
-        }
+        let Config { keys, storage, options, settings, calls, tick, observer } = config;
         let keyring = Keyring::new(&keys)?;
-        let rotation = Rotation {
-            keys: Arc::new(Mutex::new(keys)),
-            keyring: keyring.clone(),
-            groups: handles.values().cloned().collect(),
-        };
-        let (workers, threads) = workers::start(logs, stores, handles.clone(), observer, &sender)?;
+        let host = Arc::new(Host::new(Links::new(keyring.clone())));
+        let (driver, events) = Driver::new(settings.clone())?;
+        let shards = Shards::new(driver.handles().clone(), host.clone(), calls)?;
         let lock_waiters = LockWaiters {
             turns: Arc::new(Semaphore::new(LOCK_WAITERS)),
             timeout: tick.saturating_mul(u32::try_from(settings.patience / 2).unwrap_or(u32::MAX)),
         };
-        let links = Links::new(keyring.clone());
-        let driver = Driver { groups, links, workers, events: sender, lock_waiters };
+        let keys = Arc::new(RwLock::new(keys));
+        let rotation = Rotation {
+            turn: Arc::default(),
+            keys: keys.clone(),
+            keyring: keyring.clone(),
+            shards: shards.clone(),
+        };
+        let directory = Directory { storage, keys, options: options.shared()?, settings };
+        let (workers, threads) = workers::start(&directory, shards.groups(), observer)?;
+        let driving = Driving { driver, events, host, workers, lock_waiters };
         let tunnels = Tunnels::new(keyring.clone());
-        Ok(Self { driver, events, threads, handles, keyring, tunnels, rotation, tick })
+        Ok(Self { driving, threads, shards, keyring, tunnels, rotation, tick })
     }
 
-    /// The way to the group `id`, if the member has it.
-    pub fn group(&self, id: GroupId) -> Option<Handle> {
-        self.handles.get(&id).cloned()
+    /// The way to the member's groups, and through it to all shards.
+    pub fn shards(&self) -> &Shards {
+        &self.shards
     }
 
     /// The way to open tunnels to the member's peers.
@@ -138,21 +134,39 @@ impl Member {
         tunnels: mpsc::Sender<Tunnel>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let Self { driver, events, threads, handles, keyring, tick, .. } = self;
-        let sender = driver.events.clone();
-        let deliver = move |envelope: replication::Envelope| {
-            let _ = sender.send((envelope.group(), Event::Message(envelope)));
-        };
+        let Self { driving, threads, shards, keyring, tick, .. } = self;
+        let (host, receiver) = (driving.host.clone(), shards.clone());
+        let deliver = move |message| receiver.receive(message);
         let stop = async {
             shutdown.await;
-            join_all(handles.values().map(Handle::hand_over)).await;
+            hand_over(&shards).await;
         };
+        shards.start();
         let ended = tokio::select! {
             () = stop => Ok(()),
-            () = driver.run(events, tick, &threads) => Err(Error::Failed),
+            () = driving.run(&shards, tick, &threads) => Err(Error::Failed),
             never = net::accept(listener, keyring, deliver, tunnels) => match never {},
         };
+        shards.stop();
+        host.disconnect();
         let closed = spawn_blocking(|| threads.close()).await;
         ended.and(Ok(closed.ok().flatten().ok_or(Error::Failed)??))
     }
+}
+
+/// From now on the member seeks the lead of no group. Where it has that, this waits for a few seconds
+/// at most until another member has taken over.
+pub async fn hand_over(shards: &Shards) {
+    let needs_successor = |state: &State| {
+        state.leads() && state.replica.as_ref().is_some_and(|it| it.membership.voters().count() > 1)
+    };
+    let led =
+        Vec::from_iter(shards.groups().all().into_iter().filter(|it| it.inspect(needs_successor)));
+    shards.retire();
+    // Its vote may be needed, so it stays until it has heard from the new leader.
+    let has_successor = |state: &State| {
+        !state.leads() && state.replica.as_ref().is_none_or(|it| it.leader.is_some())
+    };
+    let wait = led.iter().map(async |group| drop(group.state().wait_for(has_successor).await));
+    let _ = timeout(HAND_OVER_TIME, join_all(wait)).await;
 }

@@ -1,22 +1,30 @@
 //! Taking a member, with its groups and its connections, through the steps of a key rotation.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use lsm::KeyFile;
-use replication::{Error, KeyStep, Keys};
+use parking_lot::RwLock;
+use replication::{Error, FIRST_GROUP, Group, KeyStep, Keys};
+use shards::{Handle, Shards};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
-use crate::handle::Handle;
 use crate::net::Keyring;
+
+/// How long a step waits for what is left of a shard to be removed.
+const DEPARTURE_TIME: Duration = Duration::from_secs(5);
 
 /// The way to change the keys of a [`Member`](crate::Member).
 #[derive(Clone)]
 pub struct Rotation {
-    /// No file of the member needs any but these. The lock is held for the length of a step.
-    pub(crate) keys: Arc<Mutex<Keys>>,
+    /// This is held for the length of a step.
+    pub(crate) turn: Arc<Mutex<()>>,
+    /// No file of the member needs any but these. A group that comes to it starts with them.
+    pub(crate) keys: Arc<RwLock<Keys>>,
     pub(crate) keyring: Keyring,
-    pub(crate) groups: Vec<Handle>,
+    pub(crate) shards: Shards,
 }
 
 impl Rotation {
@@ -31,7 +39,8 @@ impl Rotation {
     }
 
     async fn take(self, step: KeyStep, new: KeyFile) -> Result<(), Error> {
-        let mut keys = self.keys.lock().await;
+        let _turn = self.turn.lock().await;
+        let keys = self.keys.read().clone();
         let next = keys.after(step, &new)?;
         self.check_fits(new).await?;
         if step == KeyStep::Forget {
@@ -39,16 +48,16 @@ impl Rotation {
         }
         let cannot_derive = |cause| Error::Declined(format!("cannot make the TLS key: {cause}"));
         self.keyring.set(&next).await.map_err(cannot_derive)?;
-        *keys = next;
-        self.give_to_groups(&keys).await?;
+        *self.keys.write() = next.clone();
+        self.give_to_groups(&next).await?;
         tracing::info!(?step, "this member has taken a step of a key rotation");
         Ok(())
     }
 
     /// Fails if some store could not be sealed under `key`.
     async fn check_fits(&self, key: KeyFile) -> Result<(), Error> {
-        let stores = self.groups.iter().map(|group| group.local().ok_or(Error::NoReplica));
-        let stores = stores.collect::<Result<Vec<_>, _>>()?;
+        self.shards.is_ready().then_some(()).ok_or(Error::NoReplica)?;
+        let stores = Vec::from_iter(self.shards.groups().all().iter().filter_map(Handle::local));
         let check = move || {
             stores.iter().try_for_each(|it| it.machine.db().needs_rotation_to(&key).map(drop))
         };
@@ -57,9 +66,32 @@ impl Rotation {
     }
 
     async fn give_to_groups(&self, keys: &Keys) -> Result<(), Error> {
-        for group in &self.groups {
-            group.set_keys(keys.clone()).await?;
+        for group in self.shards.groups().all() {
+            let state = group.inspect(Clone::clone);
+            if group.id() == FIRST_GROUP || state.replica.is_some() || state.has_store {
+                group.set_keys(keys.clone()).await?;
+            } else if state.is_expected {
+                return Err(Error::Declined(
+                    "a shard is being split; try again in a minute".into(),
+                ));
+            } else {
+                self.remove(&group).await?;
+            }
         }
         Ok(())
+    }
+
+    /// A group without a replica cannot take other keys. If the member has no slot in it, it goes.
+    async fn remove(&self, group: &Handle) -> Result<(), Error> {
+        self.shards.is_ready().then_some(()).ok_or(Error::NoReplica)?;
+        group.tell(|group: &mut Group| {
+            let status = group.status();
+            if status.replica.is_none() && status.prefix.is_none() && !status.is_expected {
+                group.depart();
+            }
+        });
+        let mut states = group.state();
+        let gone = async { while states.changed().await.is_ok() {} };
+        timeout(DEPARTURE_TIME, gone).await.map_err(|_| Error::NoReplica)
     }
 }

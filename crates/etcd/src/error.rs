@@ -32,9 +32,10 @@ pub(crate) fn from_machine(error: machine::Error) -> Status {
         machine::Error::Refused(refusal) => refusal,
         machine::Error::ReplyTooLarge(_) => errors::too_many_requests(),
         machine::Error::Engine(error) => from_engine(error),
-        machine::Error::Unreadable(_) | machine::Error::StalePosition(_) => {
-            Status::internal(error.to_string())
-        }
+        machine::Error::CatalogChanging => errors::too_many_requests(),
+        machine::Error::Unreadable(_)
+        | machine::Error::StalePosition(_)
+        | machine::Error::Moved => Status::internal(error.to_string()),
     }
 }
 

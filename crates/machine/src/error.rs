@@ -1,6 +1,7 @@
 //! Why a command or a read did not succeed.
 
 use lsm::ErrorKind;
+use sealstone_proto::v1::Reason;
 use tonic::Status;
 
 /// The result of a command, or of a read.
@@ -62,5 +63,47 @@ impl Error {
             Self::Engine(error) => Some(error.kind()),
             _ => None,
         }
+    }
+}
+
+impl From<Error> for Status {
+    /// What a client of the native API is told.
+    fn from(error: Error) -> Self {
+        let reason = match &error {
+            Error::Refused(status) => return status.clone(),
+            Error::Engine(error) => reason_for(error.kind()),
+            Error::ReplyTooLarge(_) => Reason::Busy,
+            Error::Moved | Error::CatalogChanging => Reason::NoQuorum,
+            Error::Unreadable(_) | Error::StalePosition(_) => Reason::Unspecified,
+        };
+        reason.status(error.to_string())
+    }
+}
+
+fn reason_for(kind: ErrorKind) -> Reason {
+    match kind {
+        ErrorKind::Tampered => Reason::Tampered,
+        ErrorKind::RolledBack => Reason::RolledBack,
+        ErrorKind::Forked => Reason::Forked,
+        ErrorKind::HeartbeatTooOld => Reason::HeartbeatTooOld,
+        ErrorKind::Restored => Reason::Restored,
+        ErrorKind::Fenced => Reason::Fenced,
+        ErrorKind::NoQuorum => Reason::NoQuorum,
+        ErrorKind::LimitExceeded => Reason::LimitExceeded,
+        ErrorKind::InvalidInput => Reason::InvalidInput,
+        ErrorKind::NoSuchKeyspace => Reason::NoSuchKeyspace,
+        ErrorKind::Conflict => Reason::Conflict,
+        ErrorKind::LockTimeout => Reason::LockTimeout,
+        ErrorKind::NotPrepared => Reason::NotPrepared,
+        ErrorKind::AlreadyExists => Reason::AlreadyExists,
+        ErrorKind::WrongKey => Reason::WrongKey,
+        ErrorKind::ReadOnly => Reason::ReadOnly,
+        ErrorKind::OutOfMemory => Reason::Busy,
+        ErrorKind::OutOfSpace => Reason::OutOfSpace,
+        ErrorKind::Io => Reason::Io,
+        ErrorKind::OutcomeUnknown => Reason::OutcomeUnknown,
+        ErrorKind::WritesHalted => Reason::WritesHalted,
+        ErrorKind::Closed => Reason::Closed,
+        _ => Reason::Unspecified,
     }
 }

@@ -217,6 +217,13 @@ impl Machine {
         self.etcd.undo_unfinished(&self.db)
     }
 
+    /// The bytes of the store's tables, value files and MemTables.
+    pub fn size(&self) -> u64 {
+        let stats = self.db.stats();
+        let tables: u64 = stats.levels.iter().map(|level| level.bytes).sum();
+        tables + stats.value_bytes_live + stats.value_bytes_dead + stats.memtable_bytes
+    }
+
     /// The engine, for its health, its heartbeats and its upkeep. Those are each store's own.
     pub fn db(&self) -> &Arc<Db> {
         &self.db

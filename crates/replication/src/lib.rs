@@ -92,6 +92,6 @@ pub use self::settings::Settings;
 pub use self::state::{
     FIRST_GROUP, Generation, GroupId, MAX_SLOTS, Membership, Mismatch, Point, ReplicaId, Slot,
 };
-pub use self::storage::{shard_of_file, storage_of};
+pub use self::storage::{is_split, shard_of_file, shards_in, storage_of};
 pub use self::store::{Fate, Outcome, Prefix, Store, StoreDone, StoreJob};
 pub use self::ticket::{Guard, Locked, Tenure, Ticket};

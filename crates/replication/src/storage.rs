@@ -1,9 +1,12 @@
 //! Where a member keeps its shards: in its one directory, each under a prefix of its own.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
+use lsm::Db;
 use lsm::storage::{AppendFile, ReadFile, Storage};
+use machine::Machine;
 
 use crate::state::{FIRST_GROUP, GroupId};
 
@@ -82,4 +85,22 @@ impl Storage for Prefixed {
     fn uncache(&self, name: &str) {
         self.member.uncache(&self.full(name));
     }
+}
+
+/// The shards that a `member` has files of.
+///
+/// # Errors
+///
+/// Fails if the directory cannot be listed.
+pub fn shards_in(member: &dyn Storage) -> io::Result<BTreeSet<GroupId>> {
+    Ok(member.list()?.iter().filter_map(|name| shard_of_file(name)).collect())
+}
+
+/// Whether a member's store has given keys to other shards.
+///
+/// # Errors
+///
+/// Fails if the store cannot be read.
+pub fn is_split(db: &Arc<Db>) -> machine::Result<bool> {
+    Ok(Machine::new(db.clone()).shard()?.range.version != 0)
 }

@@ -2,8 +2,6 @@
 
 use std::{io, net::SocketAddr};
 
-use lsm::ErrorKind;
-use replication::{Mismatch, Refusal};
 use sealstone_proto::v1::Reason;
 use tonic::Status;
 
@@ -68,89 +66,32 @@ impl From<backend::Error> for Failure {
             }
             backend::Error::Stalled => Self::new(Reason::NoQuorum, error.to_string()),
             backend::Error::Cluster(error) => error.into(),
-            backend::Error::Heartbeat(mismatch) => {
-                Self::new(reason_for(mismatch), error.to_string())
-            }
+            backend::Error::Heartbeat(mismatch) => shards::Error::from(mismatch).into(),
         }
     }
 }
 
 impl From<replication::Error> for Failure {
     fn from(error: replication::Error) -> Self {
-        use replication::Error::*;
-        let reason = match error {
-            Machine(error) => return error.into(),
-            NoReplica | NoQuorum => Reason::NoQuorum,
-            OutcomeUnknown => Reason::OutcomeUnknown,
-            Deposed => Reason::Conflict,
-            LockTimeout => Reason::LockTimeout,
-            TooLarge { .. } => Reason::LimitExceeded,
-            NewerCommand | Declined(_) => Reason::InvalidInput,
-            Recovery(Refusal::Alive) => Reason::AlreadyExists,
-            Recovery(Refusal::Heartbeat(mismatch)) => reason_for(mismatch),
-            Recovery(Refusal::TooFewLogs | Refusal::NoData) => Reason::NoQuorum,
-            Recovery(Refusal::NotStarted(_) | Refusal::Interrupted) => Reason::OutcomeUnknown,
-            Recovery(Refusal::SeveralClusters | Refusal::SmallBudget(_)) => Reason::InvalidInput,
-            _ => Reason::Unspecified,
-        };
-        Self::new(reason, error.to_string())
+        Self(shards::status_of(error))
     }
 }
 
-fn reason_for(mismatch: Mismatch) -> Reason {
-    match mismatch {
-        Mismatch::RolledBack => Reason::RolledBack,
-        Mismatch::Forked | Mismatch::Foreign => Reason::Forked,
-        Mismatch::Restored => Reason::Restored,
-        Mismatch::TooOld => Reason::HeartbeatTooOld,
-        Mismatch::Invalid => Reason::InvalidInput,
+impl From<shards::Error> for Failure {
+    fn from(error: shards::Error) -> Self {
+        Self(error.into())
     }
 }
 
 impl From<machine::Error> for Failure {
     fn from(error: machine::Error) -> Self {
-        match error {
-            machine::Error::Refused(status) => Self(status),
-            machine::Error::Engine(error) => error.into(),
-            machine::Error::ReplyTooLarge(_) => Self::new(Reason::Busy, error.to_string()),
-            machine::Error::Moved | machine::Error::CatalogChanging => {
-                Self::new(Reason::NoQuorum, error.to_string())
-            }
-            machine::Error::Unreadable(_) | machine::Error::StalePosition(_) => {
-                Self::new(Reason::Unspecified, error.to_string())
-            }
-        }
+        Self(error.into())
     }
 }
 
 impl From<lsm::Error> for Failure {
     fn from(error: lsm::Error) -> Self {
-        let reason = match error.kind() {
-            ErrorKind::Tampered => Reason::Tampered,
-            ErrorKind::RolledBack => Reason::RolledBack,
-            ErrorKind::Forked => Reason::Forked,
-            ErrorKind::HeartbeatTooOld => Reason::HeartbeatTooOld,
-            ErrorKind::Restored => Reason::Restored,
-            ErrorKind::Fenced => Reason::Fenced,
-            ErrorKind::NoQuorum => Reason::NoQuorum,
-            ErrorKind::LimitExceeded => Reason::LimitExceeded,
-            ErrorKind::InvalidInput => Reason::InvalidInput,
-            ErrorKind::NoSuchKeyspace => Reason::NoSuchKeyspace,
-            ErrorKind::Conflict => Reason::Conflict,
-            ErrorKind::LockTimeout => Reason::LockTimeout,
-            ErrorKind::NotPrepared => Reason::NotPrepared,
-            ErrorKind::AlreadyExists => Reason::AlreadyExists,
-            ErrorKind::WrongKey => Reason::WrongKey,
-            ErrorKind::ReadOnly => Reason::ReadOnly,
-            ErrorKind::OutOfMemory => Reason::Busy,
-            ErrorKind::OutOfSpace => Reason::OutOfSpace,
-            ErrorKind::Io => Reason::Io,
-            ErrorKind::OutcomeUnknown => Reason::OutcomeUnknown,
-            ErrorKind::WritesHalted => Reason::WritesHalted,
-            ErrorKind::Closed => Reason::Closed,
-            _ => Reason::Unspecified,
-        };
-        Self::new(reason, error.to_string())
+        machine::Error::from(error).into()
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::{io, net::SocketAddr};
 
-use backend::{Addresses, Member, MemberStore};
+use backend::{Addresses, Member, MemberStore, Shares};
 use lsm::Options;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error::Error;
+use crate::limits;
 use crate::monitor::Subject;
 use crate::net::Transport;
 use crate::net::listener::{self, Listener};
@@ -84,8 +85,8 @@ impl MemberServer {
         }))
     }
 
-    /// Serves until `shutdown` completes. The member then hands the lead over if it has it, gives the
-    /// calls under way three seconds, and closes its store.
+    /// Serves until `shutdown` completes. The member then hands the lead over where it has it, gives the
+    /// calls under way three seconds, and closes its stores.
     ///
     /// # Errors
     ///
@@ -109,8 +110,10 @@ impl MemberServer {
         let (while_serving, has_served) = oneshot::channel::<()>();
         let (etcd, peers) = (server.etcd_options(), (peers.join_runtime()?, arrivals));
         let stop = async { drop(has_served.await) };
+        let (memory, threads) = (server.memory.clone(), server.lanes.readers.clone());
+        let shares = Shares { memory, threads, prepared: limits::prepared };
         let (member, task) =
-            Member::new(store, etcd, addresses, peers, stop).map_err(Error::start)?;
+            Member::new(store, etcd, addresses, shares, peers, stop).map_err(Error::start)?;
         let (while_running, has_failed) = oneshot::channel::<()>();
         // On a worker of the runtime, the calls reach it without a change of thread.
         let running = tokio::spawn(async move {
@@ -119,7 +122,7 @@ impl MemberServer {
         });
         let end = async {
             tokio::select! {
-                () = shutdown => member.group().hand_over().await,
+                () = shutdown => cluster::hand_over(member.shards()).await,
                 _ = has_failed => {}
             }
         };

@@ -12,6 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
 use crate::admission::{Admission, Stores};
+use crate::call::Lanes;
 use crate::error::Error;
 use crate::limits::{Limits, Sockets};
 use crate::monitor::{Health, Metrics, Subject};
@@ -30,6 +31,9 @@ pub struct Server {
     metrics: Arc<Metrics>,
     etcd: Option<EtcdSettings>,
     limits: Limits,
+    /// The memory that calls are charged to.
+    pub(crate) memory: Pool,
+    pub(crate) lanes: Lanes,
 }
 
 /// The result of an unsealing: all that [`Server::serve`] takes.
@@ -55,14 +59,23 @@ impl Server {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let (listener, address) = listener::bind(address)?;
         let metrics = Arc::new(Metrics::new());
-        Ok(Self { listener, address, metrics, etcd: None, limits: Limits::default() })
+        let (limits, lanes) = (Limits::default(), Lanes::default());
+        Ok(Self {
+            listener,
+            address,
+            metrics,
+            etcd: None,
+            limits,
+            memory: Pool::new(limits.memory()),
+            lanes,
+        })
     }
 
     /// Sets other limits than the documented ones, so that a test can reach them quickly.
     #[doc(hidden)]
     #[must_use]
     pub fn limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+        Self { limits, memory: Pool::new(limits.memory()), ..self }
     }
 
     /// With settings, also speaks etcd's API on the same port.
@@ -176,14 +189,14 @@ impl Server {
     ) -> Result<(), Error> {
         let listener = self.listener.join_runtime()?;
         let health = Health::new(subject.clone()).await;
-        let memory = Pool::new(self.limits.memory());
+        let memory = self.memory;
         // A member may need a second socket for each connection, to relay its calls.
         let sockets_each = if subject.member().is_some() { 2 } else { 1 };
         let sockets = Sockets::within(self.limits.open_files / sockets_each);
         self.metrics.watch(subject.clone(), memory.clone());
         let admission = Arc::new(Admission {
             service: Service::new(&health, subject.member().cloned())?,
-            stores: Stores::new(subject, health.clone(), transport.owner, self.etcd)?,
+            stores: Stores::new(subject, self.lanes, health.clone(), transport.owner, self.etcd)?,
             transport,
             metrics: self.metrics,
             account: Account::new(memory, self.limits.patience),

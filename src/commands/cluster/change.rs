@@ -2,7 +2,8 @@
 
 use sealstone_client::cluster::{Contents, Link, Slot};
 
-use super::members::{Deadline, Members, best_informed, complaint};
+use super::members::{Deadline, Members, insider};
+use super::shards::wait_until_drained;
 use super::sighting::{Sighting, at, may_pass};
 use crate::args::MemberName;
 use crate::failure::{Failure, Result};
@@ -15,7 +16,7 @@ pub async fn add(members: &Members, name: &MemberName, deadline: Deadline) -> Re
             output::note(format_args!("Added {url}, which is ready."));
         }
         MemberName::PeerAddress(address) => {
-            let seen = find_cluster(members, deadline).await?;
+            let seen = members.find_cluster(deadline).await?;
             add_slot(&insider(&seen)?.link, address, deadline).await?;
             output::note(format_args!("Added {address}, which votes once it has caught up."));
         }
@@ -27,7 +28,7 @@ pub async fn add(members: &Members, name: &MemberName, deadline: Deadline) -> Re
 }
 
 async fn add_and_wait(members: &Members, newcomers: &Members, deadline: Deadline) -> Result<()> {
-    let seen = find_cluster(members, deadline).await?;
+    let seen = members.find_cluster(deadline).await?;
     let insider = insider(&seen)?;
     let mut slots = Vec::new();
     for newcomer in newcomers.wait_until_known(deadline).await? {
@@ -42,22 +43,18 @@ async fn add_and_wait(members: &Members, newcomers: &Members, deadline: Deadline
 
 /// Has the member at `link` add a slot. Asking twice does no harm.
 pub async fn add_slot(link: &Link, address: &str, deadline: Deadline) -> Result<()> {
-    loop {
-        match link.add(address).await {
-            Err(error) if may_pass(&error) && deadline.allows_another_try().await => {}
-            added => return added.map_err(|error| at(link, error)),
-        }
-    }
+    deadline.insist(link, async || link.add(address).await).await
 }
 
 pub async fn remove(members: &Members, name: &MemberName, deadline: Deadline) -> Result<()> {
-    let seen = find_cluster(members, deadline).await?;
+    let seen = members.find_cluster(deadline).await?;
     let insider = insider(&seen)?;
     let slot = find_slot(members, insider, name).await?;
     // A member that is removed stops, so another is better placed to tell how that has ended.
     let stays = |it: &&Sighting| it.knows_leader() && !it.is_among(std::slice::from_ref(slot));
     let asked = seen.iter().find(stays).unwrap_or(insider);
     remove_slot(&asked.link, slot, deadline).await?;
+    wait_until_drained(&asked.link, &slot.peer_address, deadline).await?;
     output::note(format_args!(
         "Removed slot {}, at {}. That member still has the key; to shut it out, rotate the key.",
         slot.number,
@@ -82,23 +79,6 @@ async fn remove_slot(link: &Link, slot: &Slot, deadline: Deadline) -> Result<()>
             return Err(at(link, error).with_note(advice));
         }
     }
-}
-
-/// Waits until some member has a quorum, and has checked `--expect`. Its list of slots is then at
-/// least as new as this command.
-async fn find_cluster(members: &Members, deadline: Deadline) -> Result<Vec<Sighting>> {
-    let has_leader = |seen: &[Sighting]| seen.iter().any(Sighting::knows_leader);
-    let seen = members.look_until(deadline, has_leader).await?;
-    if !has_leader(&seen) {
-        return Err(complaint(&seen, &[], "no member that was named has a leader"));
-    }
-    let insiders = members.only(seen.iter().filter(|it| it.knows_leader()));
-    insiders.check_quorum().await?;
-    insiders.look().await
-}
-
-fn insider(seen: &[Sighting]) -> Result<&Sighting> {
-    best_informed(seen).ok_or_else(|| Failure::other("the members have stopped answering"))
 }
 
 fn check_newcomer(newcomer: &Sighting, insider: &Sighting) -> Result<()> {

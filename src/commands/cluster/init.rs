@@ -1,19 +1,29 @@
-//! `cluster init`: founds a cluster on one member, and adds the others.
+//! `cluster init`: founds a cluster on one member, adds the others, and makes the shards.
 //!
 //! It changes nothing until it has seen every member. It keeps no state of its own: a later run
-//! finds the cluster, and adds whoever is missing.
+//! finds the cluster, and adds what is missing.
+
+use std::collections::BTreeSet;
 
 use sealstone_client::Reason;
 use sealstone_client::cluster::{Contents, Link};
 
 use super::change::add_slot;
 use super::members::{Deadline, Members, best_informed};
+use super::shards::{check_room, lay_out};
 use super::sighting::{Sighting, at};
+use crate::args::InitArgs;
+use crate::commands::records::argument_bytes;
 use crate::failure::{Failure, Result, Status};
 use crate::output::{self, Escaped};
 
-pub async fn init(members: &Members, deadline: Deadline) -> Result<()> {
+pub async fn init(members: &Members, keyspace: &str, args: InitArgs) -> Result<()> {
+    let InitArgs { split_at, hex, shards, patience } = args;
+    let keys = split_at.into_iter().map(|key| argument_bytes(key, hex));
+    let keys = Vec::from_iter(keys.collect::<Result<BTreeSet<_>>>()?);
+    let deadline = Deadline::after(patience.timeout);
     let seen = members.wait_until_known(deadline).await.map_err(unchanged)?;
+    check_room(&keys, seen.len(), &shards).map_err(unchanged)?;
     check(&seen).map_err(unchanged)?;
     let founder = if seen.iter().any(Sighting::has_clusters_data) {
         find_cluster(members, &seen).await.map_err(unchanged)?
@@ -24,7 +34,9 @@ pub async fn init(members: &Members, deadline: Deadline) -> Result<()> {
         for member in seen.iter().filter(|it| it.url() != founder.url()) {
             add_slot(&founder, &member.peer_address()?, deadline).await?;
         }
-        members.wait_until_ready(deadline).await
+        members.wait_until_ready(deadline).await?;
+        lay_out(&founder, (keyspace, &keys), &shards, deadline).await?;
+        members.wait_until_ready(deadline.renewed()).await
     };
     let advice = "The cluster exists. Run the same command again to finish it.";
     finish.await.map_err(|failure| failure.with_note(advice))?;

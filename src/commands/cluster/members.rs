@@ -25,6 +25,25 @@ impl Deadline {
         Self { start: Instant::now(), limit }
     }
 
+    /// The same limit, from now on.
+    pub fn renewed(self) -> Self {
+        Self::after(self.limit)
+    }
+
+    /// Makes a `call` to `link` that does no harm if it is made twice, until it is answered.
+    pub async fn insist<T>(
+        self,
+        link: &Link,
+        call: impl AsyncFn() -> sealstone_client::Result<T>,
+    ) -> Result<T> {
+        loop {
+            match call().await {
+                Err(error) if may_pass(&error) && self.allows_another_try().await => {}
+                answer => return answer.map_err(|error| at(link, error)),
+            }
+        }
+    }
+
     /// Pauses, and says whether there is time for another try.
     pub async fn allows_another_try(self) -> bool {
         let has_time = self.start.elapsed() < self.limit;
@@ -123,6 +142,19 @@ impl Members {
         Ok(())
     }
 
+    /// Waits until some member has a quorum, and has checked `--expect`. Its list of slots is then at
+    /// least as new as this command.
+    pub async fn find_cluster(&self, deadline: Deadline) -> Result<Vec<Sighting>> {
+        let has_leader = |seen: &[Sighting]| seen.iter().any(Sighting::knows_leader);
+        let seen = self.look_until(deadline, has_leader).await?;
+        if !has_leader(&seen) {
+            return Err(complaint(&seen, &[], "no member that was named has a leader"));
+        }
+        let insiders = self.only(seen.iter().filter(|it| it.knows_leader()));
+        insiders.check_quorum().await?;
+        insiders.look().await
+    }
+
     /// Returns the first heartbeat that a member gives, or the first verdict against `expected`.
     pub async fn heartbeat(&self, expected: Vec<String>) -> Result<String> {
         let mut calls = JoinSet::new();
@@ -157,6 +189,11 @@ impl Members {
 pub fn best_informed(seen: &[Sighting]) -> Option<&Sighting> {
     let with_leader = seen.iter().find(|it| it.knows_leader());
     with_leader.or_else(|| seen.iter().find(|it| it.replica().is_some()))
+}
+
+/// The same, of members that have just been seen in a cluster.
+pub fn insider(seen: &[Sighting]) -> Result<&Sighting> {
+    best_informed(seen).ok_or_else(|| Failure::other("the members have stopped answering"))
 }
 
 /// A failure with a line for each member that says why it is not ready.

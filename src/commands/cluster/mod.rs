@@ -1,4 +1,4 @@
-//! `cluster`: makes a cluster, looks at it, changes its members, and recovers it.
+//! `cluster`: makes a cluster, looks at it, changes its members and its shards, and recovers it.
 //!
 //! These commands address each endpoint by itself, and every call has a time limit.
 
@@ -8,6 +8,7 @@ mod members;
 mod recover;
 mod report;
 mod rotation;
+mod shards;
 mod sighting;
 mod status;
 mod watch;
@@ -16,6 +17,7 @@ use lsm::KeyFile;
 
 use self::members::{Deadline, Members};
 use super::heartbeats::Heartbeats;
+use super::records::argument_bytes;
 use crate::args::{ClusterCommand, StoreArgs};
 use crate::failure::{Failure, Result};
 
@@ -24,14 +26,20 @@ pub fn run(store: &StoreArgs, command: ClusterCommand) -> Result<()> {
         return Err(Failure::usage("name the cluster's members with --endpoint URL,URL,..."));
     };
     let names_files = store.dir.is_some() || store.key_file.is_some() || store.sets_memory();
-    let names_data =
-        store.keyspace.is_some() || store.durability.is_some() || store.freshness.is_some();
+    let takes_keys = match &command {
+        ClusterCommand::Init(args) => !args.split_at.is_empty(),
+        other => matches!(other, ClusterCommand::Split { .. }),
+    };
+    let names_data = (store.keyspace.is_some() && !takes_keys)
+        || store.durability.is_some()
+        || store.freshness.is_some();
     if names_files || names_data || store.witness_timeout.is_some() {
         return Err(Failure::usage(
             "`cluster` takes --endpoint, --expect and the TLS options, and no other of the store's",
         ));
     }
-    with_members(list, store, async |members| dispatch(members, command).await)
+    let keyspace = store.keyspace.as_deref().unwrap_or_default();
+    with_members(list, store, async |members| dispatch(members, keyspace, command).await)
 }
 
 /// Rotates the key if the endpoints in `list` are a cluster's members, and says whether they are.
@@ -58,9 +66,9 @@ fn with_members<T>(
         .block_on(async { work(&Members::new(list, options, store.expect.clone())?).await })
 }
 
-async fn dispatch(members: &Members, command: ClusterCommand) -> Result<()> {
+async fn dispatch(members: &Members, keyspace: &str, command: ClusterCommand) -> Result<()> {
     match command {
-        ClusterCommand::Init(it) => init::init(members, Deadline::after(it.timeout)).await,
+        ClusterCommand::Init(args) => init::init(members, keyspace, args).await,
         ClusterCommand::Wait(it) => {
             members.wait_until_ready(Deadline::after(it.timeout)).await?;
             members.check_expected().await
@@ -72,6 +80,11 @@ async fn dispatch(members: &Members, command: ClusterCommand) -> Result<()> {
         ClusterCommand::Remove { member, patience } => {
             change::remove(members, &member, Deadline::after(patience.timeout)).await
         }
+        ClusterCommand::Split { key, patience } => {
+            let key = argument_bytes(key.key, key.hex)?;
+            shards::split(members, keyspace, &key, Deadline::after(patience.timeout)).await
+        }
+        ClusterCommand::Configure(args) => shards::configure(members, &args).await,
         ClusterCommand::Recover(args) => {
             let held = Heartbeats::new(members.expected.clone(), args.heartbeat_file.clone());
             if args.watch {

@@ -30,7 +30,7 @@ impl Sighting {
         self.answer.iter().flat_map(|member| &member.shards)
     }
 
-    /// Its replica of the first shard, which has the list of members.
+    /// Its replica of the first group, which has the list of members.
     pub fn replica(&self) -> Option<&Replica> {
         self.shards().next()?.replica.as_ref()
     }
@@ -39,12 +39,13 @@ impl Sighting {
         self.replica().map_or(&[], |replica| &replica.slots)
     }
 
+    /// Whether its first group has these `contents`.
     pub fn holds(&self, contents: Contents) -> bool {
-        self.shards().any(|shard| shard.contents() == contents)
+        self.shards().take(1).any(|first| first.contents() == contents)
     }
 
     pub fn has_clusters_data(&self) -> bool {
-        self.replica().is_some() || self.holds(Contents::Replica)
+        self.shards().any(|shard| shard.replica.is_some() || shard.contents() == Contents::Replica)
     }
 
     pub fn obstacle(&self) -> Option<&str> {
@@ -58,7 +59,7 @@ impl Sighting {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.shards().next().is_some() && self.shards().all(|shard| shard.ready)
+        self.answer.as_ref().is_ok_and(|member| member.ready)
     }
 
     pub fn knows_leader(&self) -> bool {
@@ -98,6 +99,9 @@ impl Sighting {
             (Err(error), _) => return at(&self.link, error.clone()).message,
             (Ok(_), Some(obstacle)) => &Escaped(obstacle.as_bytes()).to_string(),
             _ if !self.is_known() => "it is still reading its directory",
+            _ if self.shards().next().is_some_and(|first| first.ready) => {
+                "it is not ready in all its shards; `cluster status` says more"
+            }
             _ if self.knows_leader() => "it is still catching up",
             _ if self.replica().is_some() => "it has found no leader; `cluster status` says more",
             _ if self.is_among(slots) => {

@@ -5,12 +5,13 @@ use std::fmt::Display;
 use serde_json::{Value, json};
 
 use super::members::{Members, complaint};
-use super::report::{CLUSTERS_DATA, Report, Row, ShardReport};
+use super::report::{Bound, CLUSTERS_DATA, Report, Row, ShardReport};
 use super::sighting::at;
 use crate::failure::Result;
-use crate::output;
+use crate::{output, size};
 
-const HEADINGS: [&str; 7] = ["SLOT", "PEER", "ENDPOINT", "ROLE", "READY", "POSITION", "NOTES"];
+const HEADINGS: [&str; 8] =
+    ["SLOT", "PEER", "ENDPOINT", "ROLE", "READY", "POSITION", "LAG", "NOTES"];
 
 pub async fn status(members: &Members, as_json: bool) -> Result<()> {
     members.check_expected().await?;
@@ -22,11 +23,32 @@ pub async fn status(members: &Members, as_json: bool) -> Result<()> {
         Some((cluster, generation)) => format!("Cluster {cluster}, generation {generation}"),
         None => "None of these members is running in a cluster.".into(),
     })?;
-    for shard in &report.shards {
+    if !report.shards.is_empty() {
+        output::line(format_args!("Members: {}", verdict(&report.first)))?;
+        table(&report.first.members).into_iter().try_for_each(output::line)?;
+    }
+    for shard in report.with_keys() {
         output::line(format_args!("Shard {}: {}", shard.id, verdict(shard)))?;
+        if report.cluster.is_some() {
+            output::line(format_args!(
+                "{}; {}",
+                range(shard),
+                or_dash(&shard.bytes().map(size::display))
+            ))?;
+        }
         table(&shard.members).into_iter().try_for_each(output::line)?;
     }
     Ok(())
+}
+
+fn range(shard: &ShardReport) -> String {
+    let place = |Bound { keyspace, key, .. }: &Bound| format!("\"{key}\" in {keyspace}");
+    match (shard.start.as_ref().map(place), shard.end.as_ref().map(place)) {
+        (None, None) => "All keys".into(),
+        (None, Some(end)) => format!("Keys before {end}"),
+        (Some(start), None) => format!("Keys from {start}"),
+        (Some(start), Some(end)) => format!("Keys from {start}, before {end}"),
+    }
 }
 
 async fn gather(members: &Members) -> Result<Report> {
@@ -44,7 +66,7 @@ async fn gather(members: &Members) -> Result<Report> {
 fn verdict(shard: &ShardReport) -> String {
     let ready = shard.members.iter().filter(|it| it.ready).count();
     let counts = format!("{ready} of {} members ready", shard.members.len());
-    let has_data = shard.members.iter().any(|it| it.holds == Some(CLUSTERS_DATA));
+    let has_data = shard.id != 0 || shard.members.iter().any(|it| it.holds == Some(CLUSTERS_DATA));
     if shard.has_quorum() {
         format!("serving, {counts}")
     } else if shard.has_majority() {
@@ -84,6 +106,7 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         row.role.into(),
         if row.ready { "yes" } else { "no" }.into(),
         or_dash(&row.position),
+        or_dash(&row.lag),
         notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
     ]
 }
@@ -103,16 +126,23 @@ fn to_json(report: &Report) -> Value {
             "votes": row.votes,
             "ready": row.ready,
             "position": row.position,
+            "lag": row.lag,
+            "bytes": row.bytes,
             "finding": row.finding,
             "findings": row.findings,
             "obstacle": row.obstacle,
             "failure": row.failure,
         })
     };
+    let bound = |it: &Bound| json!({ "keyspace": it.keyspace, "key": it.key, "hex": it.hex });
     let shard = |shard: &ShardReport| {
         json!({
             "id": shard.id,
             "term": shard.term,
+            "start": shard.start.as_ref().map(bound),
+            "end": shard.end.as_ref().map(bound),
+            "bytes": shard.bytes(),
+            "leader": shard.leader().map(|it| &it.peer_address),
             "has_quorum": shard.has_quorum(),
             "members": Vec::from_iter(shard.members.iter().map(member)),
         })
@@ -120,6 +150,9 @@ fn to_json(report: &Report) -> Value {
     json!({
         "cluster": report.cluster,
         "generation": report.generation,
-        "shards": Vec::from_iter(report.shards.iter().map(shard)),
+        "copies": report.copies,
+        "split_bytes": report.split_bytes,
+        "first_group": shard(&report.first),
+        "shards": Vec::from_iter(report.with_keys().iter().map(shard)),
     })
 }

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use cluster::Handle;
 use machine::Machine;
 use replication::{Fate, Outcome};
+use shards::Handle;
 use tokio::sync::watch;
 
 use super::store::Replicated;

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use cluster::{Config, Handle, LOCK_WAITERS, Rotation, TICK, Tunnel, Tunnels};
+use cluster::{Config, LOCK_WAITERS, Rotation, TICK, Tunnel, Tunnels};
 use lsm::storage::Storage;
-use lsm::{KeyFile, Options};
+use lsm::{Db, KeyFile, Options};
 use machine::ClientId;
-use replication::{GroupId, Keys, Settings};
+use replication::{Keys, Rules, Settings};
+use rpc::{Pool, Quota};
+use shards::{Handle, Shards};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -24,8 +26,6 @@ use crate::relay::Relay;
 
 /// The most threads of the runtime's blocking pool that a member uses. One does the chores.
 pub const MEMBER_THREADS: usize = LOCK_WAITERS + 1;
-/// The group that holds all keys.
-const GROUP: GroupId = 0;
 /// How often a call that waits for the member looks whether it is ready.
 const POLL: Duration = Duration::from_millis(20);
 
@@ -58,9 +58,19 @@ impl MemberStore {
     }
 }
 
+/// What a member lets the calls to its shards use. See [`shards::Settings`].
+pub struct Shares {
+    /// The memory for clients.
+    pub memory: Pool,
+    /// The threads that read.
+    pub threads: Pool,
+    /// The memory of prepared transactions, for a store with this budget.
+    pub prepared: fn(usize) -> Quota,
+}
+
 /// One process's part in a cluster.
 pub struct Member {
-    group: Handle,
+    shards: Shards,
     backends: Backends,
     tunnels: Tunnels,
     rotation: Rotation,
@@ -79,27 +89,37 @@ impl Member {
         MemberStore { storage, keys, options }: MemberStore,
         etcd: Option<EtcdOptions>,
         addresses: Addresses,
+        Shares { memory, threads, prepared }: Shares,
         (listener, tunnels): (TcpListener, mpsc::Sender<Tunnel>),
         stop: Stop,
     ) -> Result<(Arc<Self>, impl Future<Output = Result<(), cluster::Error>> + use<Stop>)> {
-        let settings = Settings::new(options.budget()?);
+        let budget = options.budget()?;
+        let settings = Settings::new(budget);
+        let (prepared, patience) = (prepared(budget), settings.patience);
         let most_operations = settings.most_operations;
         let (backend, backends) = watch::channel(None);
         let mut follower = Follower::new(etcd, backend);
         let config = Config {
             keys,
-            groups: [(GROUP, storage)].into(),
+            storage,
             options,
             settings,
+            calls: shards::Settings {
+                memory,
+                threads,
+                prepared,
+                patience,
+                rules: Rules::default(),
+            },
             tick: TICK,
             observer: Box::new(move |group, machine, done| follower.follow(group, machine, done)),
         };
         let driven = cluster::Member::new(config).map_err(Error::system)?;
-        let group = driven.group(GROUP).ok_or(Error::Stopped)?;
+        let shards = driven.shards().clone();
         let member = Arc::new(Self {
-            roster: Roster::new(group.clone(), driven.tunnels(), addresses, most_operations)
+            roster: Roster::new(shards.clone(), driven.tunnels(), addresses, most_operations)
                 .map_err(Error::system)?,
-            group,
+            shards,
             backends,
             tunnels: driven.tunnels(),
             rotation: driven.rotation(),
@@ -107,7 +127,8 @@ impl Member {
         });
         let this = member.clone();
         let task = async move {
-            let Self { group, backends, is_cut_off, .. } = &*this;
+            let Self { backends, is_cut_off, .. } = &*this;
+            let group = this.group();
             let keep_revisions = etcd.and_then(|etcd| etcd.keep_revisions);
             let until_stopped = async {
                 tokio::select! {
@@ -125,7 +146,8 @@ impl Member {
     /// would keep its clients waiting, and leave their writes in doubt.
     pub fn backend(&self) -> Option<Arc<dyn Backend>> {
         let backend = self.backends.borrow().clone()?;
-        (self.group.inspect(|state| state.is_ready) && backend.prefix().is_ok()).then_some(backend)
+        (self.group().inspect(|state| state.is_ready) && backend.prefix().is_ok())
+            .then_some(backend)
     }
 
     /// Waits for a [`backend`](Self::backend), so that a member's restart fails no call.
@@ -150,9 +172,20 @@ impl Member {
         self.is_cut_off.load(Relaxed)
     }
 
-    /// The way to the member's group, for its state and for what the owner asks of it.
+    /// The first group, which has the members, the rights and etcd's keys.
     pub fn group(&self) -> &Handle {
-        &self.group
+        self.shards.groups().first()
+    }
+
+    /// The way to all shards.
+    pub fn shards(&self) -> &Shards {
+        &self.shards
+    }
+
+    /// The engines of the shards that this member holds, beside the first group's.
+    pub fn shard_engines(&self) -> Vec<Arc<Db>> {
+        let shards = self.shards.groups().all().into_iter().skip(1);
+        shards.filter_map(|shard| Some(shard.local()?.machine.db().clone())).collect()
     }
 
     /// The way to change the member's keys.

@@ -1,20 +1,21 @@
 //! What a member says about itself, and what its peers tell it about themselves.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use cluster::{Handle, Replica, Tunnels};
+use cluster::Tunnels;
 use futures_util::future::join_all;
 use machine::ClientId;
 use parking_lot::Mutex;
-use replication::{Holding, MAX_SLOTS, ReplicaId, Slot};
+use replication::{MAX_SLOTS, ReplicaId, Slot};
 use sealstone_proto::root_cause;
 use sealstone_proto::v1::cluster_client::ClusterClient;
-use sealstone_proto::v1::{self, Contents, list_members_response::Entry};
+use sealstone_proto::v1::{self, list_members_response::Entry};
+use shards::{Shards, State};
 use tokio::time::timeout;
 
-use crate::group::place_of;
+use super::description::{describe_placement, describe_shard, describe_slot};
 use crate::relay::{Relay, Target};
 
 /// A peer has this long to describe itself.
@@ -34,7 +35,7 @@ pub struct Addresses {
 
 /// The members of a cluster, as one of them can describe them.
 pub struct Roster {
-    group: Handle,
+    shards: Shards,
     relay: Relay,
     addresses: Addresses,
     most_operations: usize,
@@ -45,59 +46,69 @@ pub struct Roster {
 
 impl Roster {
     pub(super) fn new(
-        group: Handle,
+        shards: Shards,
         tunnels: Tunnels,
         addresses: Addresses,
         most_operations: usize,
     ) -> Result<Self, getrandom::Error> {
-        let relay = Relay::new(tunnels, addresses.owner, MAX_SLOTS);
+        let relay = Relay::new(tunnels, addresses.owner, 2 * MAX_SLOTS);
         let process = getrandom::u64()?;
-        Ok(Self { group, relay, addresses, most_operations, process, urls: Mutex::default() })
+        Ok(Self { shards, relay, addresses, most_operations, process, urls: Mutex::default() })
     }
 
     /// Describes this member.
     pub fn describe(&self) -> v1::Member {
-        let state = self.group.inspect(Clone::clone);
-        let slot = state.replica.as_ref().and_then(|it| it.membership.slot_of(it.id));
-        let peer_address = slot.map_or(&self.addresses.peers, |slot| &slot.address).clone();
-        let contents = match state.holding {
-            Holding::Unknown if state.has_wrong_key => Contents::WrongKey,
-            Holding::Unknown => Contents::Unspecified,
-            Holding::Empty => Contents::Empty,
-            Holding::Store => Contents::Store,
-            Holding::Replica => Contents::Replica,
-            Holding::Damage => Contents::Damaged,
+        let groups = self.shards.groups();
+        let own_slot = |state: &State| {
+            let replica = state.replica.as_ref()?;
+            Some(replica.membership.slot_of(replica.id)?.address.clone())
         };
-        let shard = v1::Shard {
-            id: self.group.id(),
-            contents: contents.into(),
-            ready: state.is_sound(),
-            replica: state.replica.as_ref().map(|replica| self.describe_replica(replica)),
-            finding: state.finding.as_ref().map(ToString::to_string),
-            findings: state.findings,
-            obstacle: state.obstacle,
-        };
+        let all = groups.all();
+        let peer_address = all.iter().find_map(|group| group.inspect(own_slot));
+        let peer_address = peer_address.unwrap_or_else(|| self.addresses.peers.clone());
+        let held =
+            all.iter().filter(|it| it.id() == groups.first().id() || it.inspect(State::is_held));
         v1::Member {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             client_url: self.addresses.client_url(&peer_address),
             peer_address,
             most_operations: self.most_operations as u64,
-            shards: vec![shard],
+            shards: held.map(describe_shard).collect(),
+            ready: self.shards.is_ready(),
             process: self.process,
         }
     }
 
-    /// Asks the process in each slot to describe itself.
-    pub async fn list(&self) -> Vec<Entry> {
-        let entry = async |slot: Slot| {
-            let answer = self.ask(&slot).await;
+    /// Lists the shards, and asks the process in each slot of any group to describe itself.
+    pub async fn list(&self) -> v1::ListMembersResponse {
+        let shards = Vec::from_iter(self.shards.overview().into_iter().map(describe_placement));
+        let slots = self.slots();
+        let holders = shards.iter().flat_map(|shard| &shard.slots).map(|slot| &slot.peer_address);
+        // A member that has been removed holds its shards until they have moved.
+        let leaving: BTreeSet<_> =
+            holders.filter(|it| slots.iter().all(|slot| slot.address != **it)).collect();
+        let members = slots.iter().map(|slot| (&slot.address, Some(describe_slot(slot))));
+        let entry = async |address: String, slot| {
+            let answer = self.ask(&address).await;
             Entry {
-                slot: Some(describe_slot(&slot)),
+                slot,
                 failure: answer.clone().err(),
                 member: answer.ok(),
+                peer_address: address,
             }
         };
-        join_all(self.slots().into_iter().map(entry)).await
+        let asked = members.chain(leaving.into_iter().map(|address| (address, None)));
+        let entries =
+            join_all(Vec::from_iter(asked.map(|(address, slot)| entry(address.clone(), slot))))
+                .await;
+        let (copies, split_bytes) = self.shards.configuration();
+        v1::ListMembersResponse {
+            member: Some(self.describe()),
+            entries,
+            shards,
+            copies,
+            split_bytes,
+        }
     }
 
     /// Each slot, with its client URL if the process there has given that.
@@ -109,7 +120,7 @@ impl Roster {
             let url = match known {
                 Some(url) => Some(url),
                 None => self
-                    .ask(&slot)
+                    .ask(&slot.address)
                     .await
                     .ok()
                     .filter(|it| self.is_fellow(it))
@@ -130,36 +141,26 @@ impl Roster {
     }
 
     fn slots(&self) -> Vec<Slot> {
-        let slots = self.group.inspect(|it| Some(it.replica.as_ref()?.membership.slots.clone()));
+        let slots = self
+            .shards
+            .groups()
+            .first()
+            .inspect(|it| Some(it.replica.as_ref()?.membership.slots.clone()));
         slots.unwrap_or_default()
     }
 
-    async fn ask(&self, slot: &Slot) -> Result<v1::Member, String> {
+    async fn ask(&self, address: &str) -> Result<v1::Member, String> {
         let own = self.describe();
-        if own.peer_address == slot.address {
+        if own.peer_address == address {
             return Ok(own);
         }
-        let mut peer = ClusterClient::new(
-            self.relay.to(&Target { address: slot.address.clone(), replica: None }),
-        );
+        let mut peer =
+            ClusterClient::new(self.relay.to(&Target { address: address.into(), replica: None }));
         match timeout(ANSWER_TIMEOUT, peer.get_member(v1::GetMemberRequest {})).await {
             Ok(Ok(reply)) => Ok(reply.into_inner()),
             Ok(Err(status)) => Err(std::error::Error::source(&status)
                 .map_or_else(|| status.message().to_owned(), |it| root_cause(it).to_string())),
             Err(_) => Err("it does not answer".into()),
-        }
-    }
-
-    fn describe_replica(&self, replica: &Replica) -> v1::Replica {
-        let place = place_of(replica);
-        v1::Replica {
-            cluster: replica.cluster,
-            generation: replica.generation.number,
-            term: place.term,
-            slot: place.slot,
-            leader: place.leader,
-            position: self.group.local().map_or(0, |store| store.prefix.position()),
-            slots: replica.membership.slots.iter().map(describe_slot).collect(),
         }
     }
 }
@@ -172,14 +173,5 @@ impl Addresses {
             Some((host, _)) => format!("{scheme}://{host}:{}", self.clients.port()),
             None => format!("{scheme}://{}", self.clients),
         }
-    }
-}
-
-fn describe_slot(slot: &Slot) -> v1::Slot {
-    v1::Slot {
-        number: slot.number,
-        peer_address: slot.address.clone(),
-        votes: slot.voter.is_some(),
-        joining: slot.learner.is_some() || slot.outgoing.is_some(),
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use cluster::Handle;
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use lsm::Db;
 use machine::etcd::LeaseEvent;
 use machine::{Applied, Machine, Outcome, Principal, View};
-use replication::{Prefix, is_cluster_heartbeat};
+use replication::Prefix;
 use sealstone_proto::v1::Heartbeat;
+use shards::Handle;
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
@@ -72,11 +72,7 @@ impl Backend for Replicated {
 
     /// Every member's store descends from the founder's, and so knows that one's own heartbeats.
     fn check_heartbeat(&self, token: &str) -> Result<()> {
-        let prefix = self.prefix()?;
-        match is_cluster_heartbeat(token) {
-            true => Ok(prefix.check(token)?),
-            false => Ok(self.db().check_heartbeat(&token.parse()?)?),
-        }
+        Ok(self.db().check_heartbeat(&token.parse()?)?)
     }
 
     fn db(&self) -> &Arc<Db> {
@@ -89,12 +85,8 @@ impl Backend for Replicated {
 }
 
 async fn commit(group: Handle, feed: Option<Arc<Feed>>, proposal: Proposal) -> Result<Applied> {
-    let Proposal { command, transaction, tenure, lease_slot, held: _held, .. } = proposal;
-    let (applied, _) = match (transaction, tenure) {
-        (Some(locks), Some(tenure)) => group.commit(command, tenure, Box::new(locks)).await,
-        (Some(_), None) => Err(replication::Error::Deposed),
-        (None, _) => group.propose(command).await,
-    }?;
+    let Proposal { command, lease_slot, held: _held, .. } = proposal;
+    let (applied, _) = group.propose(command).await?;
     if let Outcome::Etcd(outcome) = &applied.outcome
         && let Some(LeaseEvent::Granted(id, _)) = outcome.lease_event
         && let Some((feed, slot)) = feed.zip(lease_slot)

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cluster::Handle;
 use futures_util::future::join_all;
 use machine::etcd::{Action, Outcome, piece_size};
 use replication::Tenure;
+use shards::Handle;
 use tokio::runtime;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;

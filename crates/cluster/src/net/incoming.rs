@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use h2::RecvStream;
 use h2::server::SendResponse;
-use prost::Message;
-use replication::Envelope;
+use prost::Message as _;
+use shards::Message;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
@@ -35,7 +35,7 @@ const MAX_FRAME: u32 = 1 << 20;
 pub(crate) async fn accept(
     listener: TcpListener,
     keys: Keyring,
-    deliver: impl Fn(Envelope) + Clone + Send + Sync + 'static,
+    deliver: impl Fn(Message) + Clone + Send + Sync + 'static,
     tunnels: mpsc::Sender<Tunnel>,
 ) -> Infallible {
     let (mut strangers, mut peers) = (Tasks::default(), Tasks::default());
@@ -117,7 +117,7 @@ async fn open(socket: TcpStream, keys: Keyring) -> Result<Opened, Broken> {
     timeout(HANDSHAKE_TIMEOUT, open).await?
 }
 
-async fn serve(call: Call, deliver: impl Fn(Envelope)) -> Result<(), Broken> {
+async fn serve(call: Call, deliver: impl Fn(Message)) -> Result<(), Broken> {
     let Call { mut connection, request, mut reply } = call;
     if request.uri().path() != METHOD {
         return Err("the peer has called a method of a later release".into());
@@ -131,7 +131,7 @@ async fn serve(call: Call, deliver: impl Fn(Envelope)) -> Result<(), Broken> {
     }
 }
 
-async fn read(mut stream: RecvStream, deliver: impl Fn(Envelope)) -> Result<(), Broken> {
+async fn read(mut stream: RecvStream, deliver: impl Fn(Message)) -> Result<(), Broken> {
     let mut framing = framing();
     let mut buffer = BytesMut::new();
     // A peer whose machine has gone sends no word of that.
@@ -139,7 +139,7 @@ async fn read(mut stream: RecvStream, deliver: impl Fn(Envelope)) -> Result<(), 
         stream.flow_control().release_capacity(data.len())?;
         buffer.extend_from_slice(&data);
         while let Some(message) = framing.decode(&mut buffer)? {
-            deliver(Envelope::decode(message.freeze())?);
+            deliver(Message::decode(message.freeze())?);
         }
     }
     Ok(())

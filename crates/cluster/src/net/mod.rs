@@ -2,7 +2,7 @@
 //!
 //! A member opens two connections to each address that it sends to: one for data, and one for the
 //! votes and heartbeats that must not wait behind it. On each it makes one call, which streams
-//! [`Envelope`](replication::Envelope)s for all its groups. Replies come on the peer's own
+//! [`Message`](shards::Message)s for all its groups. Replies come on the peer's own
 //! connections. Nothing is ever sent twice: what a broken connection has lost stays lost.
 //!
 //! A [`Tunnel`] is a further connection to the same port, for whatever the server has to ask a peer.

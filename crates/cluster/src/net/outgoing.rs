@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use h2::{Ping, PingPong, SendStream};
-use prost::Message;
-use replication::Envelope;
+use prost::Message as _;
+use shards::Message;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -39,13 +40,13 @@ pub(crate) struct Links {
 }
 
 struct Link {
-    messages: mpsc::UnboundedSender<Envelope>,
+    messages: mpsc::UnboundedSender<Message>,
     queued: Arc<AtomicUsize>,
 }
 
 /// The other end of a [`Link`].
 struct Queue {
-    messages: mpsc::UnboundedReceiver<Envelope>,
+    messages: mpsc::UnboundedReceiver<Message>,
     queued: Arc<AtomicUsize>,
 }
 
@@ -54,52 +55,52 @@ impl Links {
         Self { keys, links: Default::default(), tasks: JoinSet::new() }
     }
 
-    /// Queues `envelope` for its recipient, or drops it. This needs a runtime, and never waits.
-    pub fn send(&mut self, envelope: Envelope) {
-        let address = envelope.recipient();
+    /// Queues `message` for its recipient, or drops it. This never waits.
+    pub fn send(&mut self, message: Message, runtime: &Handle) {
+        let address = message.recipient();
         let [small, bulk] = &mut self.links;
-        let links = if envelope.is_bulk() { bulk } else { small };
+        let links = if message.is_bulk() { bulk } else { small };
         if links.get(address).is_none_or(|link| link.messages.is_closed()) {
             links.retain(|_, link| !link.messages.is_closed());
-            links.insert(address.into(), Link::open(address, &self.keys, &mut self.tasks));
+            links.insert(address.into(), Link::open(address, &self.keys, &mut self.tasks, runtime));
         }
         if let Some(link) = links.get(address)
             && link.queued.load(Relaxed) < MAX_QUEUED
         {
-            link.queued.fetch_add(cost(&envelope), Relaxed);
-            let _ = link.messages.send(envelope);
+            link.queued.fetch_add(cost(&message), Relaxed);
+            let _ = link.messages.send(message);
         }
     }
 }
 
 impl Link {
-    fn open(address: &str, keys: &Keyring, tasks: &mut JoinSet<()>) -> Self {
+    fn open(address: &str, keys: &Keyring, tasks: &mut JoinSet<()>, runtime: &Handle) -> Self {
         while tasks.try_join_next().is_some() {}
         let (sender, receiver) = mpsc::unbounded_channel();
         let queued = Arc::<AtomicUsize>::default();
         let queue = Queue { messages: receiver, queued: queued.clone() };
-        tasks.spawn(keep_connected(address.into(), keys.clone(), queue));
+        tasks.spawn_on(keep_connected(address.into(), keys.clone(), queue), runtime);
         Self { messages: sender, queued }
     }
 }
 
 impl Queue {
     /// Waits for a message. Returns `None` once the link has been idle for long.
-    async fn next(&mut self) -> Option<Envelope> {
-        let envelope = timeout(IDLE, self.messages.recv()).await.ok()??;
-        self.queued.fetch_sub(cost(&envelope), Relaxed);
-        Some(envelope)
+    async fn next(&mut self) -> Option<Message> {
+        let message = timeout(IDLE, self.messages.recv()).await.ok()??;
+        self.queued.fetch_sub(cost(&message), Relaxed);
+        Some(message)
     }
 
-    fn try_next(&mut self) -> Option<Envelope> {
-        let envelope = self.messages.try_recv().ok()?;
-        self.queued.fetch_sub(cost(&envelope), Relaxed);
-        Some(envelope)
+    fn try_next(&mut self) -> Option<Message> {
+        let message = self.messages.try_recv().ok()?;
+        self.queued.fetch_sub(cost(&message), Relaxed);
+        Some(message)
     }
 }
 
-fn cost(envelope: &Envelope) -> usize {
-    size_of::<Envelope>() + envelope.encoded_len()
+fn cost(message: &Message) -> usize {
+    size_of::<Message>() + message.encoded_len()
 }
 
 async fn keep_connected(address: String, keys: Keyring, mut queue: Queue) {
@@ -123,7 +124,7 @@ async fn keep_connected(address: String, keys: Keyring, mut queue: Queue) {
 async fn call(
     address: &str,
     keys: &Keyring,
-    first: Envelope,
+    first: Message,
     queue: &mut Queue,
 ) -> Result<(), Broken> {
     let changes = keys.changes();
@@ -149,7 +150,7 @@ async fn call(
 
 async fn write(
     mut stream: SendStream<Bytes>,
-    first: Envelope,
+    first: Message,
     queue: &mut Queue,
     mut changes: watch::Receiver<Ring>,
 ) -> Result<(), Broken> {
@@ -159,9 +160,9 @@ async fn write(
         let mut buffer = BytesMut::new();
         framing.encode(Bytes::from(first.encode_to_vec()), &mut buffer)?;
         while buffer.len() < MAX_WRITE
-            && let Some(envelope) = queue.try_next()
+            && let Some(message) = queue.try_next()
         {
-            framing.encode(Bytes::from(envelope.encode_to_vec()), &mut buffer)?;
+            framing.encode(Bytes::from(message.encode_to_vec()), &mut buffer)?;
         }
         // h2 would buffer without limit, so it is given only what the peer has room for.
         while !buffer.is_empty() {

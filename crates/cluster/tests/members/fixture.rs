@@ -2,24 +2,26 @@
 //! which keeps its address across restarts and records what passes.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::{Config, Handle, Member, Rotation, State, Tunnel, Tunnels};
-use lsm::storage::{LocalStorage, Storage};
+use cluster::{Config, Member, Rotation, Tunnel, Tunnels};
+use lsm::storage::LocalStorage;
 use lsm::{Options, RootKey};
+use machine::shard::Place;
 use parking_lot::Mutex;
-use replication::{GroupId, Keys, Settings};
+use replication::{Keys, Settings};
+use rpc::{Pool, Quota};
+use shards::{Handle, Shards, State};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-pub const GROUPS: [GroupId; 2] = [0, 1];
 /// No test depends on a time. This only ends one that hangs.
 pub const HANG: Duration = Duration::from_secs(120);
 
@@ -38,7 +40,7 @@ pub struct Running {
     pub tunnels: Tunnels,
     /// The tunnels that its peers have opened.
     pub opened: mpsc::Receiver<Tunnel>,
-    groups: Vec<Handle>,
+    pub shards: Shards,
     stop: oneshot::Sender<()>,
     task: JoinHandle<Result<(), cluster::Error>>,
 }
@@ -69,35 +71,39 @@ impl Machine {
         machine
     }
 
-    pub fn dir(&self, group: GroupId) -> PathBuf {
-        self.dir.path().join(group.to_string())
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
     }
 
     pub async fn start(&mut self) {
-        let storage = |group| {
-            let storage = LocalStorage::new(self.dir(group)).unwrap();
-            storage.make_directory().unwrap();
-            (group, Arc::new(storage) as Arc<dyn Storage>)
-        };
         let mut settings = Settings::new(64 << 20);
         settings.patience = 2000;
+        let quota = |most| Quota::new("units", most, 0).with_owner(most);
+        let (memory, threads) = (Pool::new(quota(1 << 30)), Pool::new(quota(4)));
         let config = Config {
             keys: self.keys.clone(),
-            groups: GROUPS.map(storage).into(),
+            storage: Arc::new(LocalStorage::new(self.dir()).unwrap()),
+            calls: shards::Settings {
+                memory,
+                threads,
+                prepared: quota(1 << 20),
+                patience: settings.patience,
+                rules: settings.rules,
+            },
             options: Options::default().memory_budget(64 << 20),
             settings,
             tick: Duration::from_millis(30),
             observer: Box::new(|_, _, _| {}),
         };
         let member = Member::new(config).unwrap();
-        let groups = GROUPS.map(|group| member.group(group).unwrap()).into();
+        let shards = member.shards().clone();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         *self.target.lock() = Some(listener.local_addr().unwrap());
         let (stop, stopped) = oneshot::channel();
         let (rotation, tunnels) = (member.rotation(), member.tunnels());
         let (opening, opened) = mpsc::channel(1);
         let task = tokio::spawn(member.run(listener, opening, async { drop(stopped.await) }));
-        self.running = Some(Running { rotation, tunnels, opened, groups, stop, task });
+        self.running = Some(Running { rotation, tunnels, opened, shards, stop, task });
     }
 
     pub async fn stop(&mut self) {
@@ -107,14 +113,24 @@ impl Machine {
         *self.target.lock() = None;
     }
 
-    pub fn group(&self, group: GroupId) -> Handle {
-        self.running.as_ref().unwrap().groups[group as usize].clone()
+    pub fn shards(&self) -> Shards {
+        self.running.as_ref().unwrap().shards.clone()
+    }
+
+    /// The first group is 0, and the shards follow in the order of their keys.
+    pub fn group(&self, number: usize) -> Handle {
+        let shards = self.shards();
+        let id = number.checked_sub(1).map_or(0, |at| shards.overview()[at].id);
+        shards.groups().get(id).unwrap()
     }
 
     pub async fn wait_until_ready(&self) {
-        for group in GROUPS {
-            wait_until(&self.group(group), |state| state.is_ready).await;
-        }
+        let ready = async {
+            while !self.shards().is_ready() {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        timeout(HANG, ready).await.unwrap();
     }
 }
 
@@ -132,21 +148,37 @@ async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, capture: Arc<Mute
     }
 }
 
-/// Three machines that are ready in both groups. Each group is founded on another machine.
+/// Three machines that are ready.
 pub async fn three() -> [Machine; 3] {
     let mut machines = [Machine::new().await, Machine::new().await, Machine::new().await];
     for machine in &mut machines {
         machine.start().await;
     }
-    for group in GROUPS {
-        let founder = &machines[group as usize];
-        let handle = founder.group(group);
-        handle.found(founder.address.clone(), usize::MAX).await.unwrap();
-        for machine in &machines {
-            handle.add(machine.address.clone()).await.unwrap();
-        }
+    let first = machines[0].group(0);
+    first.found(machines[0].address.clone(), usize::MAX).await.unwrap();
+    for machine in &machines {
+        first.add(machine.address.clone()).await.unwrap();
     }
     for machine in &machines {
+        machine.wait_until_ready().await;
+    }
+    machines
+}
+
+/// The same, with two shards. The second starts at `key`.
+pub async fn three_split_at(key: &str) -> [Machine; 3] {
+    let machines = three().await;
+    machines[0].shards().split(&Place::new("", key.as_bytes())).await.unwrap();
+    for machine in &machines {
+        machine
+            .shards()
+            .call(machine::Principal::Owner, rpc::Party::Owner)
+            .cover_all()
+            .await
+            .unwrap();
+        while machine.shards().overview().len() < 2 {
+            sleep(Duration::from_millis(10)).await;
+        }
         machine.wait_until_ready().await;
     }
     machines

@@ -1,4 +1,4 @@
-//! The driver and the transport, with two groups on each of three members.
+//! The driver and the transport, on three members.
 #![allow(clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, reason = "a test may panic")]
 
 mod fixture;
@@ -8,15 +8,15 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cluster::Handle;
 use lsm::{RootKey, TransactionOptions};
 use machine::Principal;
 use machine::command::{Action, Command, Write};
 use replication::{Error, Finding, Recovery};
 use sealstone_proto::v1::{Entry, Operation, operation::Change};
+use shards::{Handle, Shards};
 use tokio::time::timeout;
 
-use self::fixture::{GROUPS, HANG, Machine, three, wait_until};
+use self::fixture::{HANG, Machine, three, three_split_at, wait_until};
 
 /// It is in every key and value.
 const MARKER: &str = "Zq7Secret";
@@ -35,24 +35,39 @@ async fn get(group: &Handle, name: impl std::fmt::Display) -> Option<Vec<u8>> {
     group.read().await.unwrap().machine.db().get(key(name)).unwrap()
 }
 
+/// Writes to whichever shard has the key.
+async fn write(shards: &Shards, command: Command) {
+    shards.call(Principal::Owner, rpc::Party::Owner).write(command.action.unwrap()).await.unwrap();
+}
+
+async fn read(shards: &Shards, name: impl std::fmt::Display) -> Option<Vec<u8>> {
+    let call = shards.call(Principal::Owner, rpc::Party::Owner);
+    call.get("", &[key(name).into()], true, &|_| Ok(())).await.unwrap().remove(0)
+}
+
 fn has_marker(bytes: &[u8]) -> bool {
     String::from_utf8_lossy(bytes).contains(MARKER)
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_wiped_member_is_rebuilt_and_no_host_sees_a_key_or_a_value() {
-    let mut machines = three().await;
+async fn a_wiped_shard_is_rebuilt_and_no_host_sees_a_key_or_a_value() {
+    let mut machines = three_split_at(&key("m")).await;
     // This is larger than a chunk of a snapshot, and than a window of HTTP/2.
     let large: String = (0..1u64 << 19).map(|it| key(it.wrapping_mul(it << 24 | 1) >> 9)).collect();
-    machines[2].group(0).propose(put("large", large.clone())).await.unwrap();
-    machines[0].group(1).propose(put("small", MARKER)).await.unwrap();
+    write(&machines[2].shards(), put("large", large.clone())).await;
+    write(&machines[0].shards(), put("small", MARKER)).await;
+    let wiped = machines[2].group(1).id();
     machines[2].stop().await;
-    fs::remove_dir_all(machines[2].dir(0)).unwrap();
+    for file in fs::read_dir(machines[2].dir()).unwrap().map(Result::unwrap) {
+        if replication::shard_of_file(file.file_name().to_str().unwrap()) == Some(wiped) {
+            fs::remove_file(file.path()).unwrap();
+        }
+    }
     let captured = machines[2].capture.lock().len();
     machines[2].start().await;
     machines[2].wait_until_ready().await;
 
-    let [first, second] = GROUPS.map(|group| machines[2].group(group));
+    let [first, second] = [1, 2].map(|group| machines[2].group(group));
     assert!(get(&first, "large").await.unwrap() == large.as_bytes());
     assert_eq!(get(&first, "small").await, None);
     assert_eq!(get(&second, "small").await.unwrap(), MARKER.as_bytes());
@@ -62,7 +77,7 @@ async fn a_wiped_member_is_rebuilt_and_no_host_sees_a_key_or_a_value() {
     assert!(machines[2].capture.lock().len() > captured + (2 << 20));
     for machine in &mut machines {
         assert!(!has_marker(&machine.capture.lock()));
-        for file in GROUPS.iter().flat_map(|group| fs::read_dir(machine.dir(*group)).unwrap()) {
+        for file in fs::read_dir(machine.dir()).unwrap() {
             // A running store may remove a file at any time.
             assert!(!has_marker(&fs::read(file.unwrap().path()).unwrap_or_default()));
         }
@@ -85,9 +100,9 @@ async fn a_follower_forwards_more_than_its_link_can_queue() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_fails_no_call() {
-    let mut machines = three().await;
+    let mut machines = three_split_at(&key(1)).await;
     for turn in 0..3 {
-        let group = machines[(turn + 1) % 3].group(0);
+        let shards = machines[(turn + 1) % 3].shards();
         let is_over = Arc::new(AtomicBool::new(false));
         let load = tokio::spawn({
             let is_over = is_over.clone();
@@ -95,8 +110,8 @@ async fn a_rolling_restart_fails_no_call() {
                 let mut count = 0u32;
                 while !is_over.load(Relaxed) || count == 0 {
                     count += 1;
-                    group.propose(put(turn, count.to_string())).await.unwrap();
-                    assert_eq!(get(&group, turn).await.unwrap(), count.to_string().as_bytes());
+                    write(&shards, put(turn, count.to_string())).await;
+                    assert_eq!(read(&shards, turn).await.unwrap(), count.to_string().as_bytes());
                 }
                 count
             }
@@ -106,7 +121,7 @@ async fn a_rolling_restart_fails_no_call() {
         machines[turn].wait_until_ready().await;
         is_over.store(true, Relaxed);
         let last = load.await.unwrap().to_string();
-        assert_eq!(get(&machines[turn].group(0), turn).await.unwrap(), last.as_bytes());
+        assert_eq!(read(&machines[turn].shards(), turn).await.unwrap(), last.as_bytes());
     }
 }
 
@@ -128,11 +143,9 @@ async fn a_cluster_that_was_stopped_serves_again_only_after_a_recovery() {
     let address = machines[2].address.clone();
     let recovery =
         Recovery { address, heartbeats: vec![heartbeat], patience: 2000, ..Default::default() };
-    let (generation, is_loss) = group.recover(recovery).await.unwrap();
-    assert_eq!((generation.number, is_loss), (2, false));
+    assert_eq!(machines[2].shards().recover(recovery).await.unwrap(), (2, false));
     wait_until(&group, |state| state.is_ready).await;
     assert_eq!(get(&group, "kept").await.unwrap(), b"yes");
-    assert!(machines[2].group(1).local().is_none());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,8 +10,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::fixture::{HANG, Machine, three};
-use crate::{get, put};
+use crate::fixture::{HANG, Machine, three, three_split_at};
+use crate::{get, key, put, read, write};
 
 fn new_key() -> KeyFile {
     KeyFile::from(&RootKey::from_bytes([9; 32]))
@@ -24,16 +24,16 @@ async fn take_step(machines: &[Machine], step: KeyStep) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_rotation_loses_no_message() {
-    let machines = three().await;
+async fn a_rotation_loses_no_message_and_moves_every_shard() {
+    let mut machines = three_split_at(&key(5)).await;
     let is_over = Arc::new(AtomicBool::new(false));
     let mut load = JoinSet::new();
     for name in 0..12 {
-        let (group, is_over) = (machines[name % 3].group(name as u64 % 2), is_over.clone());
+        let (shards, is_over) = (machines[name % 3].shards(), is_over.clone());
         load.spawn(async move {
             for count in (0u32..).take_while(|count| *count == 0 || !is_over.load(Relaxed)) {
-                group.propose(put(name, count.to_string())).await.unwrap();
-                assert_eq!(get(&group, name).await.unwrap(), count.to_string().as_bytes());
+                write(&shards, put(name, count.to_string())).await;
+                assert_eq!(read(&shards, name).await.unwrap(), count.to_string().as_bytes());
             }
         });
     }
@@ -42,6 +42,14 @@ async fn a_rotation_loses_no_message() {
     }
     is_over.store(true, Relaxed);
     load.join_all().await;
+
+    machines[1].stop().await;
+    machines[1].keys = new_key().into();
+    machines[1].start().await;
+    machines[1].wait_until_ready().await;
+    assert!(
+        (0..3).all(|number| machines[1].group(number).inspect(|state| state.finding.is_none()))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -24,6 +24,9 @@ pub struct Map {
     /// It rises with each change, and a change counts only if it follows the last.
     #[prost(uint64, tag = 5)]
     pub version: u64,
+    /// The shards have been made to fit each other after all losses up to this generation.
+    #[prost(uint64, tag = 6)]
+    pub mended: u64,
 }
 
 /// One shard in the [`Map`].

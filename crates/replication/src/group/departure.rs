@@ -3,7 +3,7 @@
 use super::life::Group;
 use super::waiting::Departure;
 use crate::disk::Holding;
-use crate::state::FIRST_GROUP;
+use crate::state::{FIRST_GROUP, Point};
 use crate::{log, store};
 
 impl Group {
@@ -14,6 +14,16 @@ impl Group {
         if self.cx.group != FIRST_GROUP && !is_recovering && self.departure.is_none() {
             self.stop_replica("the shard has left this member");
             self.departure = Some(Departure::Decided);
+        }
+    }
+
+    /// Does the same, given that the member has no slot as of the entry at `point`, unless it knows
+    /// of a later entry.
+    pub fn depart_as_of(&mut self, point: Point) {
+        let running = self.replica.as_ref().map(|replica| replica.running().committed);
+        let known = running.or(self.cx.disk.prefix().map(|prefix| prefix.point()));
+        if self.is_read() && known.is_none_or(|known| known.rank() <= point.rank()) {
+            self.depart();
         }
     }
 

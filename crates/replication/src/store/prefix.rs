@@ -72,14 +72,14 @@ impl Prefix {
         }
     }
 
+    /// The group whose keys follow this one's.
+    pub fn next(&self) -> Option<GroupId> {
+        self.next
+    }
+
     /// The number of the group's last generation that began with an accepted loss, or 0.
     pub fn last_loss(&self) -> u64 {
         self.state.last_loss
-    }
-
-    /// The most operations that a command of this cluster may have.
-    pub fn most_operations(&self) -> u64 {
-        self.state.charter.most_operations
     }
 
     /// Checks that this prefix holds all that `heartbeat` covers of its group.

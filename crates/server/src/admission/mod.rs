@@ -97,11 +97,13 @@ impl Admission {
         let may_wait = !rule.is_about_process() && !etcd::requires_leader(&exchange);
         let served = self.stores.current(may_wait).await.map_err(in_its_words)?;
         let share = exchange.share().clone();
-        let call = Call { node: served.node.clone(), client, share, arrival };
-        check(rule, &call).await.map_err(in_its_words)?;
+        let routed = self.stores.member().filter(|_| !rule.is_etcds());
+        let routed = routed.map(|member| member.shards().call(principal, share.party()));
+        let call = Call { node: served.node.clone(), client, share, routed };
+        check(rule, &call, &arrival).await.map_err(in_its_words)?;
         let handler = if rule.is_etcds() {
             let uri = exchange.uri().clone();
-            let caller = etcd::Caller { principal, share: call.share, uri, arrival: call.arrival };
+            let caller = etcd::Caller { principal, share: call.share, uri, arrival };
             served.etcd.as_ref().ok_or_else(unknown)?.serve(rule.path, caller, exchange)
         } else if rule.is_about_process() {
             self.service.serve_process(rule.path, exchange)
@@ -114,8 +116,8 @@ impl Admission {
 
 /// A denial says something about the stored rights, so it is made fresh as a read is. In a cluster
 /// an admin's right is too.
-async fn check(rule: Rule, call: &Call) -> Result<(), Status> {
-    let recipient = call.node.backend.group().map(|group| group.check_recipient(&call.arrival));
+async fn check(rule: Rule, call: &Call, arrival: &Arrival) -> Result<(), Status> {
+    let recipient = call.node.backend.group().map(|group| group.check_recipient(arrival));
     recipient.transpose().map_err(Failure::from)?;
     let may_be_revoked =
         rule.is_for_admins() && call.node.is_replicated() && call.principal() != Principal::Owner;

@@ -62,6 +62,8 @@ const RULES: &[Rule] = &[
     rule("/sealstone.v1.Cluster/Found", Owner),
     rule("/sealstone.v1.Cluster/AddMember", Owner),
     rule("/sealstone.v1.Cluster/RemoveMember", Owner),
+    rule("/sealstone.v1.Cluster/Split", Owner),
+    rule("/sealstone.v1.Cluster/Configure", Owner),
     rule("/sealstone.v1.Cluster/Recover", Owner),
     rule("/sealstone.v1.Cluster/StepKey", OwnerInPerson),
     rule("/etcdserverpb.KV/Range", READ),

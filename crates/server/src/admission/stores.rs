@@ -33,12 +33,12 @@ impl Stores {
     /// Fails if there is a store, and its rights cannot be read.
     pub fn new(
         subject: Subject,
+        lanes: Lanes,
         health: Arc<Health>,
         owner: Option<ClientId>,
         etcd: Option<EtcdSettings>,
     ) -> Result<Self, Error> {
-        let (last, lanes) = Default::default();
-        let stores = Self { subject, last, lanes, health, owner, etcd };
+        let stores = Self { subject, last: Mutex::default(), lanes, health, owner, etcd };
         stores.subject.backend().map(|backend| stores.serve(backend)).transpose()?;
         Ok(stores)
     }
@@ -75,7 +75,13 @@ impl Stores {
         }
         let etcd = self.etcd.clone();
         let etcd = etcd.and_then(|it| Etcd::new(backend.clone(), self.member().cloned(), it));
-        let node = Node::new(backend, self.lanes.clone(), self.health.clone(), self.owner)?;
+        let node = Node::new(
+            backend,
+            self.member().cloned(),
+            self.lanes.clone(),
+            self.health.clone(),
+            self.owner,
+        )?;
         Ok(last.insert(Arc::new(Served { node: Arc::new(node), etcd })).clone())
     }
 }

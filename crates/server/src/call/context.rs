@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use backend::{Arrival, Proposal};
+use backend::Proposal;
 use lsm::{Durability, Transaction};
 use machine::command::{Action, Command};
-use machine::{Applied, ClientId, Principal, Rights, View};
-use replication::Tenure;
+use machine::{Applied, ClientId, Outcome, Principal, Rights, View};
 use rpc::Share;
-use sealstone_proto::v1::{Heartbeat, Reason};
+use sealstone_proto::v1::Heartbeat;
+use shards::Written;
 use tokio::task::spawn_blocking;
 use tonic::Status;
 
@@ -23,8 +23,8 @@ pub(crate) struct Call {
     pub client: Option<ClientId>,
     /// The memory that the call holds.
     pub share: Arc<Share>,
-    /// How the call has come, and so how it may go on to a cluster's leader.
-    pub arrival: Arrival,
+    /// On a member, the way to the shards. All keys are read and written through that.
+    pub routed: Option<shards::Call>,
 }
 
 /// A change that a handler wants made.
@@ -35,8 +35,6 @@ pub(crate) struct Change {
     pub lane: Lane,
     /// The transaction whose commit or prepare this is.
     pub transaction: Option<Transaction>,
-    /// In a cluster, the leader's tenure in which that transaction has run.
-    pub tenure: Option<Tenure>,
     /// Guards that must live until the change has been dealt with, even if the client has left, such
     /// as a session's slots. They are dropped on any thread, so dropping them must not block.
     pub held: Box<dyn Send>,
@@ -44,9 +42,15 @@ pub(crate) struct Change {
 
 impl Change {
     pub fn new(action: Action, durability: Durability) -> Self {
-        let (transaction, tenure, held) = (None, None, Box::new(()));
-        Self { action, durability, lane: Lane::Write, transaction, tenure, held }
+        Self { action, durability, lane: Lane::Write, transaction: None, held: Box::new(()) }
     }
+}
+
+/// A change that has been dealt with, and the heartbeat for its reply.
+pub(crate) struct Changed {
+    pub sequence: u64,
+    pub outcome: Outcome,
+    pub heartbeat: Option<Heartbeat>,
 }
 
 impl Call {
@@ -69,38 +73,44 @@ impl Call {
         self.client.map(|client| format!("{client}/")).unwrap_or_default()
     }
 
-    /// Checks the `expected` heartbeats, and has the backend apply `change` under the caller's rights.
-    pub async fn propose(&self, expected: &[String], change: Change) -> Result<Applied, Status> {
-        let Change { action, durability, lane, transaction, tenure, held } = change;
+    /// Checks the `expected` heartbeats, and has `change` applied under the caller's rights.
+    pub async fn propose(&self, expected: &[String], change: Change) -> Result<Changed, Status> {
+        let Change { action, durability, lane, transaction, held } = change;
+        self.check_expected(expected).await?;
+        if let Some(routed) = self.routed.clone() {
+            return self.see_through(Box::pin(async move { routed.write(action).await })).await;
+        }
         let party = self.share.party();
-        self.node.check_expected(expected).await?;
-        // A member applies all commands on one thread of its own.
-        let lane = if self.node.is_replicated() { Lane::Reserved } else { lane };
         let thread = self.node.wait_for_thread(lane, party).await;
         let proposal = Proposal {
             durability,
             transaction,
-            tenure,
             held: Box::new((held, thread, self.share.clone())),
             ..Proposal::new(Command::new(self.principal(), action), party)
         };
-        self.node.report(self.node.backend.propose(proposal).await).await
+        let Applied { position, outcome, .. } =
+            self.node.report(self.node.backend.propose(proposal).await).await?;
+        let heartbeat = self.heartbeat_after_write(durability == Durability::Stable)?;
+        Ok(Changed { sequence: position, outcome, heartbeat })
     }
 
-    /// The heartbeat for the reply to a write that has been applied. A client may send a write again
-    /// that has failed as `Closed` or `NoQuorum`, so this never fails as either.
-    pub fn heartbeat_after_write(&self, stable: bool) -> Result<Option<Heartbeat>, Status> {
-        self.node.heartbeat(stable).map_err(|failure| match Reason::of(&failure) {
-            Some(Reason::Closed | Reason::NoQuorum) => Reason::OutcomeUnknown.status(format!(
-                "the write was applied, but is not confirmed: {}",
-                failure.message()
-            )),
-            _ => failure,
-        })
+    /// Runs a cluster's `write` to its end even if the client leaves, so that it keeps no locks for
+    /// longer than it must.
+    pub async fn see_through(
+        &self,
+        write: impl Future<Output = Result<Written, shards::Error>> + Send + 'static,
+    ) -> Result<Changed, Status> {
+        let share = self.share.clone();
+        let task = tokio::spawn(async move { (write.await, share) });
+        let Written { position, outcome, .. } =
+            self.node.report(task.await.map_err(|_| interrupted())?.0).await?;
+        let heartbeat = self.heartbeat_after_write(true)?;
+        let sequence = position.or(heartbeat.as_ref().map(|it| it.sequence)).unwrap_or(0);
+        Ok(Changed { sequence, outcome, heartbeat })
     }
 
     /// Reads at the level `freshness`, and returns the heartbeat for the reply too. The call holds
-    /// no thread while it waits for the witnesses.
+    /// no thread while it waits for the witnesses. On a member, this reads the first group.
     pub async fn read<T: Send + 'static>(
         &self,
         freshness: i32,
@@ -115,7 +125,7 @@ impl Call {
         if is_fresh && output.as_ref().err().is_none_or(depends_on_contents) {
             self.node.confirm().await?;
         }
-        Ok((output?, self.node.usual_heartbeat()?))
+        Ok((output?, self.usual_heartbeat()?))
     }
 
     /// Checks the `expected` heartbeats, and does `work` on a thread of `lane`.
@@ -125,7 +135,7 @@ impl Call {
         expected: Vec<String>,
         work: impl FnOnce(&View, &Self) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Status> {
-        self.node.check_expected(&expected).await?;
+        self.check_expected(&expected).await?;
         let thread = self.node.wait_for_thread(lane, self.share.party()).await;
         let call = self.clone();
         let task = spawn_blocking(move || {

@@ -1,8 +1,9 @@
 //! What a handler works with: its [`Call`], and the [`Node`] that all calls share.
 
 mod context;
+mod heartbeats;
 mod node;
 mod prepared;
 
-pub(crate) use self::context::{Call, Change};
+pub(crate) use self::context::{Call, Change, Changed};
 pub(crate) use self::node::{Lane, Lanes, Node};

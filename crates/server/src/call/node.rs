@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use backend::Backend;
+use backend::{Backend, Member};
 use lsm::{Db, Durability};
 use machine::{ClientId, Principal};
 use rpc::{Charge, Party, Pool};
-use sealstone_proto::v1::{self, Heartbeat, Reason};
+use sealstone_proto::v1::{self, Reason};
 use tonic::Status;
 
 use super::prepared::PreparedShares;
 use crate::error::{Error, Failure};
-use crate::limits::{DECIDERS, MAINTAINERS, MAX_EXPECTED, READERS, WRITERS};
+use crate::limits::{DECIDERS, MAINTAINERS, READERS, WRITERS};
 use crate::monitor::Health;
 
 /// A kind of blocking work. Each has its own share of the threads, so that none starves another.
@@ -31,7 +31,8 @@ pub(crate) enum Lane {
 /// The threads of each lane. A member keeps them from one store to the next.
 #[derive(Clone)]
 pub(crate) struct Lanes {
-    readers: Pool,
+    /// A member's shards do their steps on these too.
+    pub readers: Pool,
     writers: Pool,
     maintainers: Pool,
     deciders: Pool,
@@ -48,12 +49,13 @@ impl Default for Lanes {
 /// A server that has its store open.
 pub(crate) struct Node {
     pub backend: Arc<dyn Backend>,
-    /// The engine, for what is this server's own: health, backups and upkeep. The
-    /// store's contents are read and changed through the backend.
+    /// The engine, for what is this server's own: health, backups and upkeep. On a member it is the
+    /// first group's.
     pub db: Arc<Db>,
     /// This is absent if clients have no certificates, and so all have every right.
     pub owner: Option<ClientId>,
     pub prepared: Arc<PreparedShares>,
+    member: Option<Arc<Member>>,
     health: Arc<Health>,
     lanes: Lanes,
 }
@@ -61,6 +63,7 @@ pub(crate) struct Node {
 impl Node {
     pub fn new(
         backend: Arc<dyn Backend>,
+        member: Option<Arc<Member>>,
         lanes: Lanes,
         health: Arc<Health>,
         owner: Option<ClientId>,
@@ -71,7 +74,18 @@ impl Node {
         }
         let db = backend.db().clone();
         let prepared = Arc::new(PreparedShares::load(db.clone(), owner));
-        Ok(Self { backend, db, owner, prepared, health, lanes })
+        Ok(Self { backend, db, owner, prepared, member, health, lanes })
+    }
+
+    /// The engine, and on a member those of its shards.
+    pub fn engines(&self) -> Vec<Arc<Db>> {
+        let shards = self.member.iter().flat_map(|member| member.shard_engines());
+        [self.db.clone()].into_iter().chain(shards).collect()
+    }
+
+    /// Whether the store is a cluster's first group, which has given its keys to shards.
+    pub fn is_split(&self) -> bool {
+        self.member.as_ref().is_some_and(|member| !member.shards().overview().is_empty())
     }
 
     /// Whether the store is a cluster's.
@@ -80,7 +94,7 @@ impl Node {
     }
 
     /// Whether writes are stable and reads are fresh, unless they ask for less.
-    fn defaults_to_stable(&self) -> bool {
+    pub fn defaults_to_stable(&self) -> bool {
         self.db.is_witnessed() || self.is_replicated()
     }
 
@@ -120,32 +134,6 @@ impl Node {
     /// Like [`confirm`](Self::confirm), but does nothing on a store without witnesses.
     pub async fn confirm_if_witnessed(&self) -> Result<(), Status> {
         if self.db.is_witnessed() { self.confirm().await } else { Ok(()) }
-    }
-
-    /// Checks that the store holds all that it held when it issued each of these heartbeats.
-    pub async fn check_expected(&self, expected: &[String]) -> Result<(), Status> {
-        if expected.len() > MAX_EXPECTED {
-            let message = format!("a request may expect at most {MAX_EXPECTED} heartbeats");
-            return Err(Reason::LimitExceeded.status(message));
-        }
-        let check = || expected.iter().try_for_each(|token| self.backend.check_heartbeat(token));
-        if check().is_ok() {
-            return Ok(());
-        }
-        // A member may only be behind the one that has issued the heartbeat.
-        self.read_barrier().await?;
-        self.report(check()).await
-    }
-
-    /// The newest synced heartbeat, or the newest `stable` one. A client that holds only stable
-    /// ones raises no alarm when another instance takes over.
-    pub fn heartbeat(&self, stable: bool) -> Result<Option<Heartbeat>, Status> {
-        Ok(Some(self.backend.heartbeat(stable).map_err(Failure::from)?))
-    }
-
-    /// The heartbeat for a reply whose request has asked for no level of durability.
-    pub fn usual_heartbeat(&self) -> Result<Option<Heartbeat>, Status> {
-        self.heartbeat(self.defaults_to_stable())
     }
 
     /// The durability that a request means. An unknown level is refused, as it may promise more

@@ -1,4 +1,5 @@
-//! Each client's share of the prepared transactions, which outlast their calls and the server.
+//! Each client's share of a single server's prepared transactions, which outlast their calls and the
+//! server.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +7,6 @@ use std::sync::Arc;
 use lsm::Db;
 use machine::ClientId;
 use parking_lot::Mutex;
-use replication::Tenure;
 use rpc::{Charge, Party, Pool};
 use tonic::Status;
 
@@ -19,8 +19,6 @@ pub(crate) struct PreparedShares {
     memory: Pool,
     owner: Option<ClientId>,
     by_name: Mutex<HashMap<String, Charge>>,
-    /// In a cluster, the last tenure in which all were counted.
-    counted_in: Mutex<Option<Tenure>>,
 }
 
 /// Goes with a proposal to prepare or decide a transaction. When it is dropped, the transaction is
@@ -36,43 +34,20 @@ impl PreparedShares {
     pub fn load(db: Arc<Db>, owner: Option<ClientId>) -> Self {
         let budget = db.stats().memory_budget.try_into().unwrap_or(usize::MAX);
         let memory = Pool::new(limits::prepared(budget));
-        let (by_name, counted_in) = Default::default();
-        let shares = Self { db, memory, owner, by_name, counted_in };
-        shares.recount_all();
+        let shares = Self { db, memory, owner, by_name: Mutex::default() };
+        shares.db.prepared().iter().flatten().for_each(|name| shares.recount(name));
         shares
     }
 
     /// Sets `bytes` aside for a transaction that is to be prepared under its full `name`.
-    ///
-    /// A cluster's leader gives its `tenure`. Earlier leaders have prepared transactions too, and any
-    /// member may have had one decided, so all are counted again at first and before a refusal.
-    pub fn reserve(
-        self: &Arc<Self>,
-        name: String,
-        bytes: usize,
-        tenure: Option<Tenure>,
-    ) -> Result<Recount, Status> {
-        if std::mem::replace(&mut *self.counted_in.lock(), tenure) != tenure {
-            self.recount_all();
-        }
-        let take = || self.memory.take(self.party(&name), bytes);
-        let reserved = take().or_else(|refusal| {
-            tenure.ok_or(refusal)?;
-            self.recount_all();
-            take()
-        })?;
+    pub fn reserve(self: &Arc<Self>, name: String, bytes: usize) -> Result<Recount, Status> {
+        let reserved = self.memory.take(self.party(&name), bytes)?;
         Ok(Recount { shares: self.clone(), name, _reserved: Some(reserved) })
     }
 
     /// For a decision on the transaction with this full `name`.
     pub fn recount_later(self: &Arc<Self>, name: String) -> Recount {
         Recount { shares: self.clone(), name, _reserved: None }
-    }
-
-    fn recount_all(&self) {
-        let charged: Vec<_> = self.by_name.lock().keys().cloned().collect();
-        let stored = self.db.prepared().into_iter().flatten();
-        charged.into_iter().chain(stored).for_each(|name| self.recount(&name));
     }
 
     /// This may run where the connections do, so it does not wait for a command that is writing the

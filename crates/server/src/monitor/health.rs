@@ -39,7 +39,7 @@ impl Health {
     }
 
     pub async fn monitor(&self) -> Infallible {
-        let mut states = self.subject.member().map(|member| member.group().state());
+        let mut states = self.subject.member().map(|member| member.shards().groups().changes());
         loop {
             let changed = async { states.as_mut()?.changed().await.ok() };
             tokio::select! {

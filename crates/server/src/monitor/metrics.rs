@@ -10,6 +10,7 @@ use hyper::{
     Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use lsm::Db;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -17,8 +18,10 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use rpc::Pool;
+use shards::State;
 use tokio::time::timeout;
 
+use super::stats::total_stats;
 use super::subject::{Condition, Subject};
 use crate::net::listener::{Connection, HANDSHAKE_TIMEOUT, Listener, accept_until};
 
@@ -126,7 +129,11 @@ impl Metrics {
         );
         if let Some(watched) = self.store.get() {
             let Watched { subject, memory } = watched;
-            subject.backend().iter().for_each(|it| register_store(&mut registry, &**it, memory));
+            let shards = subject.member().map(|member| member.shard_engines()).unwrap_or_default();
+            subject
+                .backend()
+                .iter()
+                .for_each(|it| register_store(&mut registry, &**it, &shards, memory));
             subject.member().iter().for_each(|member| register_member(&mut registry, member));
         }
         let mut text = String::new();
@@ -152,11 +159,15 @@ fn liveness(condition: Option<Condition>) -> (StatusCode, &'static str) {
 fn register_member(registry: &mut Registry, member: &Member) {
     let state = member.group().inspect(Clone::clone);
     let replica = state.replica.as_ref();
+    let shards = Vec::from_iter(
+        member.shards().groups().all().iter().skip(1).map(|it| it.inspect(Clone::clone)),
+    );
+    let count = |is: fn(&State) -> bool| shards.iter().filter(|it| is(it)).count() as u64;
     let gauges = [
         (
             "member_ready",
             "1 while the member votes, has caught up and can write",
-            state.is_sound().into(),
+            member.shards().is_ready().into(),
         ),
         ("member_leads", "1 while the member is the leader", state.leads().into()),
         (
@@ -169,22 +180,31 @@ fn register_member(registry: &mut Registry, member: &Member) {
             "It rises with each recovery",
             replica.map_or(0, |it| it.generation.number),
         ),
+        ("member_shards", "The shards that it holds", count(|it| it.replica.is_some())),
+        ("member_shards_led", "The shards that it leads", count(State::leads)),
         ("member_term", "It rises with each election", replica.map_or(0, |it| it.term)),
     ];
     for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(value));
     }
     let help = "Times that the disk was found wiped, rolled back, forked or tampered with";
-    registry.register("disk_findings", help, ConstCounter::new(state.findings));
+    let findings: u64 = shards.iter().chain([&state]).map(|it| it.findings).sum();
+    registry.register("disk_findings", help, ConstCounter::new(findings));
 }
 
-fn register_store(registry: &mut Registry, backend: &dyn Backend, memory: &Pool) {
+fn register_store(
+    registry: &mut Registry,
+    backend: &dyn Backend,
+    shards: &[Arc<Db>],
+    memory: &Pool,
+) {
     let db = backend.db();
-    let stats = db.stats();
+    let stats = total_stats(db, shards);
+    let is_healthy = shards.iter().chain([db]).all(|db| db.health().is_ok());
     let stable_lag =
         if db.is_witnessed() { stats.sequence.saturating_sub(stats.stable_sequence) } else { 0 };
     let gauges = [
-        ("healthy", "0 while new data is refused, for any cause", db.health().is_ok().into()),
+        ("healthy", "0 while new data is refused, for any cause", is_healthy.into()),
         ("out_of_space", "1 while the disk is full", stats.out_of_space.into()),
         ("reserve_bytes", "Held on the disk for when it is full", stats.reserve_bytes),
         ("sequence", "The number of the last change", stats.sequence),

@@ -2,8 +2,10 @@
 
 mod health;
 mod metrics;
+mod stats;
 mod subject;
 
 pub(crate) use self::health::Health;
 pub(crate) use self::metrics::Metrics;
+pub(crate) use self::stats::total_stats;
 pub(crate) use self::subject::Subject;

@@ -46,13 +46,19 @@ impl Subject {
         // A member replaces a store that has failed.
         let failed = if self.member().is_some() { Condition::NotReady } else { Condition::Failed };
         let Some(backend) = self.backend() else { return failed };
-        match backend.db().health() {
-            Ok(()) if self.member().is_some_and(|it| it.group().inspect(|it| it.is_stalled)) => {
+        let shards = self.member().map(|member| member.shard_engines()).unwrap_or_default();
+        let db = shards.iter().find(|shard| shard.health().is_err()).unwrap_or(backend.db());
+        let groups = self.member().map(|member| member.shards().groups().all()).unwrap_or_default();
+        match db.health() {
+            Ok(()) if groups.iter().any(|group| group.inspect(|it| it.is_stalled)) => {
                 Condition::StorageFailing
             }
             Ok(()) if self.member().is_some_and(|it| it.is_cut_off()) => Condition::NoLeader,
+            Ok(()) if self.member().is_some_and(|it| !it.shards().is_ready()) => {
+                Condition::NotReady
+            }
             Ok(()) => Condition::Serving,
-            Err(_) if backend.db().lasting_health().is_err() => failed,
+            Err(_) if db.lasting_health().is_err() => failed,
             Err(error) if error.kind() == ErrorKind::OutOfSpace => Condition::OutOfSpace,
             Err(_) => Condition::StorageFailing,
         }

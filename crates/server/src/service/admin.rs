@@ -9,6 +9,7 @@ use zeroize::Zeroizing;
 
 use crate::call::{Call, Change, Lane};
 use crate::error::{Failure, depends_on_contents};
+use crate::monitor::total_stats;
 
 pub(super) async fn create_keyspace(
     call: Call,
@@ -57,7 +58,7 @@ pub(super) async fn propose(
     action: Action,
 ) -> Result<v1::WriteResponse> {
     let change = Change::new(action, Durability::Synced);
-    make_stable(call, async { Ok(call.propose(expected, change).await?.position) }).await
+    make_stable(call, async { Ok(call.propose(expected, change).await?.sequence) }).await
 }
 
 /// Makes a synced `change`, which returns its sequence number. If the store has witnesses, one
@@ -99,30 +100,34 @@ pub(super) async fn heartbeat(
     request: v1::GetHeartbeatRequest,
 ) -> Result<v1::GetHeartbeatResponse> {
     let is_fresh = call.node.is_fresh(request.freshness)?;
-    // Whatever the level, the heartbeat must cover the writes that other members have acknowledged.
-    call.node.read_barrier().await?;
-    if call.node.is_replicated() {
-        call.node.check_expected(&request.expect).await?;
+    if let Some(routed) = &call.routed {
+        call.check_expected(&request.expect).await?;
+        // Whatever the level, it must cover the writes that other members have acknowledged.
+        call.node.report(routed.cover_all().await).await?;
     } else {
         call.run_blocking(Lane::Write, request.expect, |_, call| Ok(call.node.db.sync()?)).await?;
     }
     if is_fresh {
         call.node.confirm().await?;
     }
-    Ok(v1::GetHeartbeatResponse { heartbeat: call.node.heartbeat(is_fresh)? })
+    Ok(v1::GetHeartbeatResponse { heartbeat: call.heartbeat(is_fresh)? })
 }
 
 pub(super) async fn status(
     call: Call,
     request: v1::GetStatusRequest,
 ) -> Result<v1::GetStatusResponse> {
-    let inspect = |_: &View, call: &Call| Ok((call.node.db.stats(), call.node.db.health().err()));
+    let inspect = |_: &View, call: &Call| {
+        let engines = call.node.engines();
+        let stats = total_stats(&call.node.db, engines.get(1..).unwrap_or_default());
+        Ok((stats, engines.iter().find_map(|db| db.health().err())))
+    };
     let (stats, fault) = call.run_blocking(Lane::Read, request.expect, inspect).await?;
     Ok(v1::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         stats: Some(wire_stats(stats)),
         fault: fault.map(|fault| fault.to_string()),
-        heartbeat: call.node.usual_heartbeat()?,
+        heartbeat: call.usual_heartbeat()?,
     })
 }
 

@@ -8,6 +8,7 @@ use sealstone_proto::v1::{BackupRequest, BackupResponse, Reason};
 use tokio::time::timeout;
 
 use crate::call::{Call, Lane};
+use crate::error::Failure;
 
 /// A backup keeps old tables on disk, so an abandoned one must end.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -28,6 +29,13 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result
                 Some(export) => (export.read(&file, offset)?, export),
                 None => call.node.db.export().map(|export| (export.catalog().to_vec(), export))?,
             };
+            // This follows the export, so that it also meets a split that has come just before that.
+            if is_first && call.node.is_split() {
+                return Err(Failure::new(
+                    Reason::InvalidInput,
+                    "a cluster that has several shards cannot be backed up",
+                ));
+            }
             call.share.reserve_reply(data.len())?;
             Ok((data, Some(export)))
         };
@@ -43,7 +51,7 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result
         if is_first && (call.node.db.is_witnessed() || call.node.is_replicated()) {
             call.node.confirm().await?;
         }
-        replies.send(BackupResponse { data, heartbeat: call.node.usual_heartbeat()? }).await?;
+        replies.send(BackupResponse { data, heartbeat: call.usual_heartbeat()? }).await?;
     }
     Ok(())
 }

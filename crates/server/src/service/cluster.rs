@@ -7,19 +7,23 @@ use backend::Member;
 use cluster::TICK;
 use futures_util::future::{BoxFuture, FutureExt};
 use lsm::KeyFile;
+use machine::shard::Place;
 use replication::{KeyStep, MAX_SLOTS, Recovery};
 use rpc::{Exchange, Result};
 use sealstone_proto::v1::{self, Reason};
 use tonic::Status;
 use zeroize::Zeroizing;
 
-use crate::error::Failure;
+use crate::error::{Failure, interrupted};
 use crate::limits::MAX_EXPECTED;
 use crate::net::check_peer_address;
 
 /// How long each step of a recovery waits for the members, by default and at most.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RECOVERY_TIMEOUT: Duration = Duration::from_secs(600);
+
+const MAX_COPIES: u32 = 9;
+const MIN_SPLIT_BYTES: u64 = 1 << 20;
 
 /// Hands a call to the handler of `method`.
 pub(super) fn serve(
@@ -38,6 +42,8 @@ pub(super) fn serve(
         "Found" => unary!(found),
         "AddMember" => unary!(add_member),
         "RemoveMember" => unary!(remove_member),
+        "Split" => unary!(split),
+        "Configure" => unary!(configure),
         "Recover" => unary!(recover),
         "StepKey" => unary!(step_key),
         _ => async { Err(Status::unimplemented("this server has no such method")) }.boxed(),
@@ -52,8 +58,7 @@ async fn list_members(
     member: Arc<Member>,
     _: v1::ListMembersRequest,
 ) -> Result<v1::ListMembersResponse> {
-    let entries = member.roster().list().await;
-    Ok(v1::ListMembersResponse { member: Some(member.roster().describe()), entries })
+    Ok(member.roster().list().await)
 }
 
 async fn found(member: Arc<Member>, request: v1::FoundRequest) -> Result<v1::FoundResponse> {
@@ -79,6 +84,30 @@ async fn remove_member(
     Ok(v1::RemoveMemberResponse {})
 }
 
+async fn split(member: Arc<Member>, request: v1::SplitRequest) -> Result<v1::SplitResponse> {
+    let place = Place::new(&request.keyspace, &request.key);
+    // The split goes on if the owner leaves.
+    let task = tokio::spawn(async move { member.shards().split(&place).await });
+    task.await.map_err(|_| interrupted())??;
+    Ok(v1::SplitResponse {})
+}
+
+async fn configure(
+    member: Arc<Member>,
+    request: v1::ConfigureRequest,
+) -> Result<v1::ConfigureResponse> {
+    let v1::ConfigureRequest { copies, split_bytes } = request;
+    if copies.is_some_and(|it| !(1..=MAX_COPIES).contains(&it))
+        || split_bytes.is_some_and(|it| it < MIN_SPLIT_BYTES)
+    {
+        return Err(
+            Reason::InvalidInput.status("a shard has 1 to 9 copies, and splits at 1 MiB or more")
+        );
+    }
+    member.shards().configure(copies, split_bytes).await?;
+    Ok(v1::ConfigureResponse {})
+}
+
 async fn recover(member: Arc<Member>, request: v1::RecoverRequest) -> Result<v1::RecoverResponse> {
     let v1::RecoverRequest { peer_address: own, peers, accept_loss, timeout_ms, expect } = request;
     let timeout = match timeout_ms {
@@ -87,7 +116,7 @@ async fn recover(member: Arc<Member>, request: v1::RecoverRequest) -> Result<v1:
     };
     if timeout > MAX_RECOVERY_TIMEOUT || peers.len() > 2 * MAX_SLOTS || expect.len() > MAX_EXPECTED
     {
-        let message = "a recovery takes up to ten minutes a step, 18 peers and 16 heartbeats";
+        let message = "a recovery takes up to ten minutes a step, 32 peers and 16 heartbeats";
         return Err(Reason::LimitExceeded.status(message));
     }
     let recovery = Recovery {
@@ -96,9 +125,12 @@ async fn recover(member: Arc<Member>, request: v1::RecoverRequest) -> Result<v1:
         heartbeats: expect,
         accept_loss,
         patience: timeout.div_duration_f64(TICK).ceil() as u64,
+        ..Recovery::default()
     };
-    let (generation, lost) = member.group().recover(recovery).await.map_err(Failure::from)?;
-    Ok(v1::RecoverResponse { generation: generation.number, lost })
+    // A recovery that had begun only some of its groups would leave the rest to the next one.
+    let task = tokio::spawn(async move { member.shards().recover(recovery).await });
+    let (generation, lost) = task.await.map_err(|_| interrupted())??;
+    Ok(v1::RecoverResponse { generation, lost })
 }
 
 async fn step_key(member: Arc<Member>, request: v1::StepKeyRequest) -> Result<v1::StepKeyResponse> {

@@ -2,7 +2,8 @@
 
 use machine::View;
 use rpc::Charge;
-use sealstone_proto::v1::{Entry, KeyRange, Right};
+use sealstone_proto::v1::{Entry, Right};
+use shards::Query;
 
 use crate::{call::Call, error::Failure};
 
@@ -11,6 +12,11 @@ pub(super) const PAGE_SIZE: usize = 64 << 10;
 /// A cursor keeps this many copies of its bounds and its last key, and a little beside them.
 const KEY_COPIES: usize = 4;
 const CURSOR_SIZE: usize = 8 << 10;
+
+/// The memory of a page.
+pub(super) fn size_of_page(entries: &[Entry]) -> usize {
+    entries.iter().map(|entry| size_of::<Entry>() + entry.key.len() + entry.value.len()).sum()
+}
 
 /// The entries of a snapshot or of a transaction.
 pub(super) trait Entries:
@@ -30,15 +36,6 @@ impl Entries for lsm::TransactionIter {
     fn park(&mut self) {
         Self::park(self);
     }
-}
-
-/// What a client has asked to scan.
-pub(super) struct Query {
-    pub keyspace: String,
-    pub range: KeyRange,
-    pub reverse: bool,
-    /// How many more entries it wants, at most.
-    pub limit: Option<u64>,
 }
 
 pub(super) struct Cursor {

@@ -1,6 +1,8 @@
 //! Compacting and verifying this server's own files. Both take long, and stream their progress.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lsm::Db;
 use machine::View;
@@ -22,7 +24,7 @@ pub(super) async fn compact(call: Call, exchange: Exchange) -> Result<()> {
             |db, report| db.compact_with(report)
         },
         |progress| v1::CompactResponse { progress: Some(progress), heartbeat: None },
-        |(), heartbeat| v1::CompactResponse { progress: None, heartbeat },
+        |_, heartbeat| v1::CompactResponse { progress: None, heartbeat },
     )
     .await
 }
@@ -35,8 +37,13 @@ pub(super) async fn verify(call: Call, exchange: Exchange) -> Result<()> {
         request.expect,
         |db, report| db.verify_with(report),
         |progress| v1::VerifyResponse { progress: Some(progress), ..Default::default() },
-        |lsm::Verified { files, bytes, entries, .. }, heartbeat| {
-            let verified = Some(v1::Verified { files, bytes, entries });
+        |found, heartbeat| {
+            let sum = |part: fn(&lsm::Verified) -> u64| found.iter().map(part).sum();
+            let verified = Some(v1::Verified {
+                files: sum(|it| it.files),
+                bytes: sum(|it| it.bytes),
+                entries: sum(|it| it.entries),
+            });
             v1::VerifyResponse { progress: None, verified, heartbeat }
         },
     )
@@ -45,7 +52,8 @@ pub(super) async fn verify(call: Call, exchange: Exchange) -> Result<()> {
 
 type Report<'a> = &'a (dyn Fn(lsm::Progress) + Sync);
 
-/// Runs `work`, and sends a message `under_way` for its reports and a `finished` one at its end.
+/// Runs `work` on each store, and sends a message `under_way` for its reports and a `finished` one at
+/// its end.
 ///
 /// If the client leaves, work that has begun goes on, and work that waits for its turn is dropped.
 async fn with_progress<T: Send + 'static, Message: prost::Message>(
@@ -54,15 +62,23 @@ async fn with_progress<T: Send + 'static, Message: prost::Message>(
     expected: Vec<String>,
     work: fn(&Db, Report) -> lsm::Result<T>,
     under_way: fn(v1::Progress) -> Message,
-    finished: fn(T, Option<Heartbeat>) -> Message,
+    finished: fn(Vec<T>, Option<Heartbeat>) -> Message,
 ) -> Result<()> {
     let (reports, mut reported) = mpsc::channel(1);
-    let report = move |lsm::Progress { done, total, .. }| {
-        // A slow client misses reports; it never holds the work up.
-        let _ = reports.try_send(v1::Progress { done, total });
-    };
     replies.begin()?;
-    let work = move |_: &View, call: &Call| Ok(work(&call.node.db, &report)?);
+    let work = move |_: &View, call: &Call| {
+        let reached = AtomicU64::new(0);
+        let run = |db: &Arc<Db>| {
+            let before = reached.load(Relaxed);
+            work(db, &|lsm::Progress { done, total, .. }| {
+                reached.store(before + total, Relaxed);
+                // A slow client misses reports; it never holds the work up.
+                let _ =
+                    reports.try_send(v1::Progress { done: before + done, total: before + total });
+            })
+        };
+        Ok(call.node.engines().iter().map(run).collect::<lsm::Result<_>>()?)
+    };
     let mut work = pin!(call.run_blocking(Lane::Maintenance, expected, work));
     let output = loop {
         tokio::select! {
@@ -71,5 +87,5 @@ async fn with_progress<T: Send + 'static, Message: prost::Message>(
             outcome = &mut work => break outcome?,
         }
     };
-    replies.send(finished(output, call.node.usual_heartbeat()?)).await
+    replies.send(finished(output, call.usual_heartbeat()?)).await
 }

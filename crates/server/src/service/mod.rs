@@ -8,7 +8,7 @@ mod cursor;
 mod maintenance;
 mod outcomes;
 mod read;
-mod relay;
+mod routed_session;
 mod scan;
 mod session;
 mod transact;

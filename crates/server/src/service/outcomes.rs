@@ -5,35 +5,52 @@ use machine::command::{Action, Decide};
 use machine::{Outcome, View};
 use rpc::Result;
 use sealstone_proto::v1::{self, Reason};
+use tonic::Status;
 
 use super::write;
-use crate::call::{Call, Change, Lane};
-use crate::error::Failure;
+use crate::call::{Call, Change, Changed, Lane};
 
 pub(super) async fn wait_stable(
     call: Call,
     request: v1::WaitStableRequest,
 ) -> Result<v1::WriteResponse> {
     let v1::WaitStableRequest { sequence, run, expect } = request;
-    call.node.read_barrier().await?;
-    let newest = call.node.heartbeat(false)?.unwrap_or_default();
-    if run != newest.run {
-        let event = match call.node.is_replicated() {
-            true => "the cluster has been founded or recovered",
-            false => "the server has restarted",
-        };
-        let message = format!("{event} since the write, which may or may not have survived");
-        return Err(Reason::OutcomeUnknown.status(message));
+    match &call.routed {
+        Some(routed) => check_applied(&call, routed, sequence, run, &expect).await?,
+        None if call.heartbeat(false)?.is_none_or(|newest| newest.run != run) => {
+            return Err(in_doubt("the server has restarted"));
+        }
+        None => {
+            let position = Position::from_sequence(sequence);
+            let wait = move |_: &View, call: &Call| Ok(call.node.db.wait_stable(position)?);
+            call.run_blocking(Lane::Write, expect, wait).await?;
+        }
     }
-    let position = Position::from_sequence(sequence);
-    let wait = move |_: &View, call: &Call| match call.node.is_replicated() {
-        false => Ok(call.node.db.wait_stable(position)?),
-        // A cluster's write is stable once it is applied.
-        true if sequence <= newest.sequence => Ok(()),
-        true => Err(Failure::new(Reason::InvalidInput, "no write has this sequence number")),
-    };
-    call.run_blocking(Lane::Write, expect, wait).await?;
-    Ok(v1::WriteResponse { sequence, repeat: false, heartbeat: call.node.heartbeat(true)? })
+    Ok(v1::WriteResponse { sequence, repeat: false, heartbeat: call.heartbeat(true)? })
+}
+
+/// A cluster's write is stable once it is applied.
+async fn check_applied(
+    call: &Call,
+    routed: &shards::Call,
+    sequence: u64,
+    run: u64,
+    expected: &[String],
+) -> Result<()> {
+    call.node.report(routed.cover_all().await).await?;
+    if !routed.is_unrecovered_since(run)? {
+        return Err(in_doubt("the cluster has been founded or recovered"));
+    }
+    call.check_expected(expected).await?;
+    match sequence <= routed.heartbeat()?.sequence {
+        true => Ok(()),
+        false => Err(Reason::InvalidInput.status("no write has this sequence number")),
+    }
+}
+
+fn in_doubt(event: &str) -> Status {
+    Reason::OutcomeUnknown
+        .status(format!("{event} since the write, which may or may not have survived"))
 }
 
 pub(super) async fn resolve_request(
@@ -42,9 +59,9 @@ pub(super) async fn resolve_request(
 ) -> Result<v1::ResolveRequestResponse> {
     let durability = call.node.durability(request.durability)?;
     let resolve = Action::ResolveRequest(write::request_id(&call, &request.request_id)?);
-    let (resolved, heartbeat) =
+    let Changed { outcome, heartbeat, .. } =
         write::commit(&call, &request.expect, Change::new(resolve, durability)).await?;
-    let applied = resolved.outcome == Outcome::AlreadyApplied;
+    let applied = outcome == Outcome::AlreadyApplied;
     Ok(v1::ResolveRequestResponse { applied, heartbeat })
 }
 
@@ -80,6 +97,6 @@ pub(super) async fn decide_prepared(
         [format!("{scope}{name}"), name.clone()].map(|it| call.node.prepared.recount_later(it));
     let decide = Change::new(Action::Decide(Decide { scope, name, commit }), durability);
     let decide = Change { lane: Lane::Decision, held: Box::new(recounts), ..decide };
-    let (applied, heartbeat) = write::commit(&call, &expect, decide).await?;
-    Ok(v1::WriteResponse { sequence: applied.position, repeat: false, heartbeat })
+    let Changed { sequence, heartbeat, .. } = write::commit(&call, &expect, decide).await?;
+    Ok(v1::WriteResponse { sequence, repeat: false, heartbeat })
 }

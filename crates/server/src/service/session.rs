@@ -1,17 +1,17 @@
-//! The steps of one interactive transaction. Each runs on a thread that may block.
+//! The steps of one interactive transaction on a single server. Each runs on a thread that may block.
 
 use std::sync::Arc;
 
 use lsm::{Transaction, TransactionOptions};
 use machine::command::{Action, Prepare, Write};
 use machine::{Rights, View};
-use replication::Tenure;
 use rpc::Charge;
 use sealstone_proto::v1::transact_request::{Get, Scan, Step, scan::Selection};
 use sealstone_proto::v1::{KeyRange, Reason, Right, TransactRequest, TransactResponse};
+use shards::Query;
 use tonic::Status;
 
-use super::cursor::{Cursor, Query};
+use super::cursor::Cursor;
 use super::write;
 use crate::{call::Call, error::Failure};
 
@@ -21,9 +21,7 @@ pub(super) struct Session {
     tx: Option<Transaction>,
     options: TransactionOptions,
     is_pessimistic: bool,
-    /// In a cluster, the leader's tenure in which it runs. Its locks count only for as long.
-    pub tenure: Option<Tenure>,
-    has_writes: bool,
+
     /// The client's rights when the transaction began.
     rights: Arc<Rights>,
     /// Preparing locks all that was read, which takes the right to write it. This is the denial
@@ -50,7 +48,6 @@ impl Session {
         call: &Call,
         options: TransactionOptions,
         is_pessimistic: bool,
-        tenure: Option<Tenure>,
     ) -> rpc::Result<Self> {
         let rights = call.rights()?;
         let may_write = rights.require_anywhere(Right::Write);
@@ -58,8 +55,7 @@ impl Session {
             tx: None,
             options,
             is_pessimistic,
-            tenure,
-            has_writes: false,
+
             rights,
             lock_denial: None,
             scan: None,
@@ -83,9 +79,6 @@ impl Session {
         call: &Call,
         request: TransactRequest,
     ) -> Result<Stepped, Failure> {
-        if request.begin.is_some() {
-            return Err(invalid("only the first request may have `begin`"));
-        }
         // What was read or written under the old rights must not be committed under the new.
         if !Arc::ptr_eq(&self.rights, view.rights()) {
             view.rights().require_anywhere(Right::Read)?;
@@ -95,7 +88,6 @@ impl Session {
         let tx = self.tx.take().map_or_else(|| view.begin(self.options), Ok)?;
         if !request.operations.is_empty() {
             tx.write(&view.batch("", request.operations)?)?;
-            self.has_writes = true;
         }
         let reply = match request.step {
             None => TransactResponse::default(),
@@ -110,27 +102,17 @@ impl Session {
             }
             Some(Step::Commit(commit)) => {
                 let request_id = write::optional_request_id(call, &commit.request_id)?;
-                // A replicated command cannot conflict, so the reads are checked and locked first. One
-                // that only reads has read a snapshot, and needs neither.
-                if self.tenure.is_some() && self.has_writes {
-                    tx.lock_all()?;
-                }
                 let write = Write::of_transaction(&tx, request_id)?;
                 return Ok(Stepped::Ended(Action::Write(write), tx));
             }
             Some(Step::Prepare(prepare)) => {
                 self.lock_denial.take().map_or(Ok(()), Err)?;
                 let name = call.scope() + &prepare.name;
-                self.hold(call.node.prepared.reserve(name.clone(), tx.memory(), self.tenure)?);
+                self.hold(call.node.prepared.reserve(name.clone(), tx.memory())?);
                 let prepare = Prepare { name, record: tx.take_prepare_record()? };
                 return Ok(Stepped::Ended(Action::Prepare(prepare), tx));
             }
         };
-        // A later leader's writes take no notice of this transaction's locks.
-        let group = call.node.backend.group().zip(self.tenure);
-        if group.is_some_and(|(group, tenure)| !group.leads_in(tenure)) {
-            return Err(replication::Error::Deposed.into());
-        }
         self.memory.resize(tx.memory())?;
         self.tx = Some(tx);
         Ok(Stepped::Replied(reply))
@@ -159,19 +141,15 @@ impl Session {
         tx: &Transaction,
         scan: Scan,
     ) -> Result<Cursor, Failure> {
-        let Scan { keyspace: name, selection, reverse, limit, for_update } = scan;
-        let range = match selection {
-            Some(Selection::Range(range)) => range,
-            Some(Selection::Prefix(prefix)) => KeyRange::prefix(prefix),
-            None => KeyRange::default(),
-        };
-        let keyspace = tx.keyspace(&view.keyspace_for_range(&name, Right::Read, &range)?);
-        let may_write = self.rights.require(&name, Right::Write, |prefix| range.is_within(prefix));
+        let query = query_of(scan);
+        let Query { keyspace: name, range, for_update, .. } = &query;
+        let keyspace = tx.keyspace(&view.keyspace_for_range(name, Right::Read, range)?);
+        let may_write = self.rights.require(name, Right::Write, |prefix| range.is_within(prefix));
         self.note_right_to_lock(may_write)?;
         let bounds = range.clone().into_bounds();
         let entries =
-            if for_update { keyspace.range_for_update(bounds) } else { keyspace.range(bounds) };
-        Ok(Cursor::new(call, Query { keyspace: name, range, reverse, limit }, entries))
+            if *for_update { keyspace.range_for_update(bounds) } else { keyspace.range(bounds) };
+        Ok(Cursor::new(call, query, entries))
     }
 
     fn read_page(
@@ -194,6 +172,15 @@ impl Session {
         self.lock_denial = self.lock_denial.take().or(may_write.err());
         Ok(())
     }
+}
+
+pub(super) fn query_of(Scan { keyspace, selection, reverse, limit, for_update }: Scan) -> Query {
+    let range = match selection {
+        Some(Selection::Range(range)) => range,
+        Some(Selection::Prefix(prefix)) => KeyRange::prefix(prefix),
+        None => KeyRange::default(),
+    };
+    Query { keyspace, range, reverse, limit, for_update }
 }
 
 fn invalid(message: &str) -> Failure {

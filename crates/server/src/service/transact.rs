@@ -1,23 +1,23 @@
 //! Interactive transactions. Between its steps one holds its locks, but no thread.
 //!
 //! A transaction runs on this server, and collects its writes. Its last step turns those into a
-//! command, which is proposed like any other write. In a cluster it runs on the leader, to which
-//! any other member relays it.
+//! command, which is proposed like any other write. In a cluster that happens on the leaders of its
+//! shards.
 
 use std::{pin::pin, time::Duration};
 
-use backend::Led;
+use cluster::TICK;
 use lsm::{Durability, TransactionOptions};
 use machine::{Outcome, View};
-use rpc::{Exchange, Pool, Result};
+use rpc::{Charge, Exchange, Pool, Result};
 use sealstone_proto::v1::transact_request::{Begin, Step};
 use sealstone_proto::v1::{Reason, TransactRequest, TransactResponse};
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::relay::Upstream;
+use super::routed_session::RoutedSession;
 use super::session::{Session, Stepped};
-use crate::call::{Call, Change, Lane};
+use crate::call::{Call, Change, Changed, Lane};
 use crate::error::depends_on_contents;
 
 /// How long a client may be silent between steps, by default and at most.
@@ -32,6 +32,22 @@ pub(super) struct Slots {
     pub pessimistic: Pool,
 }
 
+/// A transaction that has begun.
+enum Open {
+    Own(Box<Own>),
+    Routed(Box<RoutedSession>),
+}
+
+/// A transaction on a single server.
+struct Own {
+    session: Session,
+    durability: Durability,
+    is_fresh: bool,
+    is_pessimistic: bool,
+    /// Whether its next read needs a round of the witnesses.
+    needs_confirming: bool,
+}
+
 pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Result<()> {
     let party = call.share.party();
     let slot = slots.open.take(party, 1)?;
@@ -40,35 +56,100 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Resul
     let Some(mut request) = first? else { return Ok(()) };
     let missing = || Reason::InvalidInput.status("the first request needs `begin`");
     let begin = request.begin.take().ok_or_else(missing)?;
-    let durability = call.node.durability(begin.durability)?;
-    let is_fresh = call.node.is_fresh(begin.freshness)?;
     let idle = duration(begin.idle_timeout_ms, MAX_IDLE)?.unwrap_or(IDLE);
-    let mut tenure = None;
-    if let Some(group) = call.node.backend.group() {
-        let begin_there = |leader| Upstream::begin(leader, begin, request.expect.clone());
-        match call.node.report(group.on_leader(&call.arrival, begin_there).await).await? {
-            Led::Here(own) => tenure = Some(own),
-            Led::There(upstream) => {
-                return upstream?.relay(&call, request, requests, replies).await;
+    let slots = [slot, slots.pessimistic.take(party, begin.pessimistic.into())?];
+    let mut open = Open::begin(&call, &begin, slots).await?;
+    loop {
+        if request.begin.is_some() {
+            return Err(Reason::InvalidInput.status("only the first request may have `begin`"));
+        }
+        let (mut reply, rest) = open.answer(&call, request).await?;
+        // Without a rest nothing is left to roll back, however slowly the client takes the news.
+        let Some(rest) = rest else { return replies.send(reply).await };
+        open = rest;
+        reply.heartbeat = call.usual_heartbeat()?;
+        let mut sent = pin!(replies.send(reply));
+        let Ok(outcome) = timeout(idle, &mut sent).await else {
+            // The locks go at once, and the client learns of it after the whole reply.
+            open.roll_back().await;
+            return sent.await.and(Err(rolled_back(idle)));
+        };
+        outcome?;
+        let next = timeout(idle, requests.next()).await.map_err(|_| rolled_back(idle))?;
+        let Some(next) = next? else {
+            // The end of this call tells the client that its locks are gone.
+            open.roll_back().await;
+            return Ok(());
+        };
+        request = next;
+    }
+}
+
+impl Open {
+    async fn begin(call: &Call, begin: &Begin, slots: [Charge; 2]) -> Result<Self> {
+        let durability = call.node.durability(begin.durability)?;
+        let (is_fresh, is_pessimistic) = (call.node.is_fresh(begin.freshness)?, begin.pessimistic);
+        let lock_timeout = duration(begin.lock_timeout_ms, MAX_LOCK_WAIT)?;
+        if let Some(routed) = &call.routed {
+            // The first tick may come at once, so it does not count.
+            let lock_ticks =
+                lock_timeout.map(|timeout| timeout.div_duration_f64(TICK).ceil() as u64 + 1);
+            let options = shards::TransactionOptions { is_pessimistic, is_fresh, lock_ticks };
+            let transaction = call.node.report(Box::pin(routed.begin(options)).await).await?;
+            return Ok(Self::Routed(RoutedSession { transaction, slots }.into()));
+        }
+        // The transaction is charged to its client's memory, so it takes nothing of the engine's budget.
+        let options = TransactionOptions::default().outside_budget().pessimistic(is_pessimistic);
+        let options = lock_timeout.map_or(options, |timeout| options.lock_timeout(timeout));
+        let mut session = Session::new(call, options, is_pessimistic)?;
+        session.hold(slots);
+        Ok(Self::Own(
+            Own { session, durability, is_fresh, is_pessimistic, needs_confirming: is_fresh }
+                .into(),
+        ))
+    }
+
+    /// Answers one request, and hands the transaction back unless that has ended it.
+    async fn answer(
+        self,
+        call: &Call,
+        request: TransactRequest,
+    ) -> Result<(TransactResponse, Option<Self>)> {
+        match self {
+            Self::Own(own) => {
+                let (reply, rest) = own.answer(call, request).await?;
+                Ok((reply, rest.map(|own| Self::Own(own.into()))))
+            }
+            Self::Routed(routed) => {
+                let (reply, rest) = Box::pin(routed.answer(call, request)).await?;
+                Ok((reply, rest.map(|routed| Self::Routed(routed.into()))))
             }
         }
     }
-    if is_fresh {
-        call.node.read_barrier().await?;
-    }
-    let mut session = Session::new(&call, options(&begin)?, begin.pessimistic, tenure)?;
-    session.hold([slot, slots.pessimistic.take(party, begin.pessimistic.into())?]);
 
-    let mut needs_confirming = is_fresh;
-    loop {
+    /// Returns once the locks are gone.
+    async fn roll_back(self) {
+        if let Self::Routed(routed) = self {
+            Box::pin(routed.transaction.roll_back()).await;
+        }
+    }
+}
+
+impl Own {
+    async fn answer(
+        self,
+        call: &Call,
+        request: TransactRequest,
+    ) -> Result<(TransactResponse, Option<Self>)> {
+        let Self { mut session, durability, is_fresh, is_pessimistic, mut needs_confirming } = self;
         let is_last = matches!(request.step, Some(Step::Commit(_) | Step::Prepare(_)));
         let is_read = request.step.is_some() && !is_last;
-        if is_last && !begin.pessimistic {
+        if is_last && !is_pessimistic {
             // The step may take locks, so one turn covers both it and its command.
-            session.hold(call.node.wait_for_thread(Lane::Write, party).await);
+            session.hold(call.node.wait_for_thread(Lane::Write, call.share.party()).await);
         }
-        let lane = if is_last || begin.pessimistic { Lane::Reserved } else { Lane::Read };
-        let answer = answer(&call, session, request, lane, durability).await;
+        let lane = if is_last || is_pessimistic { Lane::Reserved } else { Lane::Read };
+        let answer = take_step(call, session, request, lane, durability).await;
         let is_confirmed_now = match &answer {
             Ok(_) => is_read && needs_confirming,
             Err(refusal) => is_fresh && depends_on_contents(refusal),
@@ -76,35 +157,23 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Slots) -> Resul
         if is_confirmed_now {
             call.node.confirm().await?;
             // One round vouches for a whole snapshot. Under locks, each read sees a newer state.
-            needs_confirming = begin.pessimistic;
+            needs_confirming = is_pessimistic;
         }
-        let (mut reply, rest) = answer?;
-        let Some(rest) = rest else {
-            // Nothing is left to roll back, however slowly the client takes the news.
-            reply.heartbeat = call.heartbeat_after_write(durability == Durability::Stable)?;
-            return replies.send(reply).await;
-        };
-        session = rest;
-        reply.heartbeat = call.node.usual_heartbeat()?;
-        let mut sent = pin!(replies.send(reply));
-        let Ok(outcome) = timeout(idle, &mut sent).await else {
-            // The locks go at once, and the client learns of it after the whole reply.
-            drop(session);
-            return sent.await.and(Err(rolled_back(idle)));
-        };
-        outcome?;
-        let next = timeout(idle, requests.next()).await.map_err(|_| rolled_back(idle))?;
-        let Some(next) = next? else { return Ok(()) };
-        request = next;
-        // An optimistic transaction reads the snapshot that it took after the first barrier.
-        if is_fresh && begin.pessimistic {
-            call.node.read_barrier().await?;
-        }
+        let (reply, rest) = answer?;
+        Ok((
+            reply,
+            rest.map(|session| Self {
+                session,
+                durability,
+                is_fresh,
+                is_pessimistic,
+                needs_confirming,
+            }),
+        ))
     }
 }
 
-/// Answers one request, and hands the session back unless that has ended it.
-async fn answer(
+async fn take_step(
     call: &Call,
     mut session: Session,
     mut request: TransactRequest,
@@ -116,24 +185,20 @@ async fn answer(
     match call.run_blocking(lane, expected, step).await? {
         (Stepped::Replied(reply), session) => Ok((reply, Some(session))),
         (Stepped::Ended(action, transaction), session) => {
-            let (transaction, tenure) = (Some(transaction), session.tenure);
-            let held = Box::new(session);
-            let change = Change { action, durability, lane, transaction, tenure, held };
-            let applied = call.propose(&[], change).await?;
-            let repeat = applied.outcome == Outcome::AlreadyApplied;
-            Ok((
-                TransactResponse { sequence: applied.position, repeat, ..Default::default() },
-                None,
-            ))
+            let (transaction, held) = (Some(transaction), Box::new(session));
+            let change = Change { action, durability, lane, transaction, held };
+            Ok((reply_to_end(call.propose(&[], change).await?), None))
         }
     }
 }
 
-/// The transaction is charged to its client's memory, so it takes nothing of the engine's budget.
-fn options(begin: &Begin) -> Result<TransactionOptions> {
-    let options = TransactionOptions::default().outside_budget().pessimistic(begin.pessimistic);
-    let lock_timeout = duration(begin.lock_timeout_ms, MAX_LOCK_WAIT)?;
-    Ok(lock_timeout.map_or(options, |timeout| options.lock_timeout(timeout)))
+pub(super) fn reply_to_end(Changed { sequence, outcome, heartbeat }: Changed) -> TransactResponse {
+    TransactResponse {
+        sequence,
+        repeat: outcome == Outcome::AlreadyApplied,
+        heartbeat,
+        ..Default::default()
+    }
 }
 
 /// A timeout in a request, where 0 means the default.

@@ -1,12 +1,12 @@
 //! Writes. Each becomes a command, which [`machine::Machine::apply`] checks and carries out.
 
 use lsm::Durability;
+use machine::Outcome;
 use machine::command::{Action, CompareAndSwap, Write};
-use machine::{Applied, Outcome};
 use rpc::Result;
 use sealstone_proto::v1::{self, Operation, Reason, operation};
 
-use crate::call::{Call, Change};
+use crate::call::{Call, Change, Changed};
 use crate::error::depends_on_contents;
 
 const MAX_REQUEST_ID_LEN: usize = 64;
@@ -53,9 +53,9 @@ pub(super) async fn batch(call: Call, request: v1::BatchRequest) -> Result<v1::W
         call.node.confirm().await?;
     }
     let write = Action::Write(Write { keyspace, operations, request_id });
-    let (applied, heartbeat) = commit(&call, &expect, Change::new(write, durability)).await?;
-    let repeat = applied.outcome == Outcome::AlreadyApplied;
-    Ok(v1::WriteResponse { sequence: applied.position, repeat, heartbeat })
+    let Changed { sequence, outcome, heartbeat } =
+        commit(&call, &expect, Change::new(write, durability)).await?;
+    Ok(v1::WriteResponse { sequence, repeat: outcome == Outcome::AlreadyApplied, heartbeat })
 }
 
 pub(super) async fn compare_and_swap(
@@ -65,28 +65,24 @@ pub(super) async fn compare_and_swap(
     let v1::CompareAndSwapRequest { keyspace, key, expected, value, durability, expect } = request;
     let durability = call.node.durability(durability)?;
     let swap = Action::CompareAndSwap(CompareAndSwap { keyspace, key, expected, value });
-    let (applied, heartbeat) = commit(&call, &expect, Change::new(swap, durability)).await?;
-    let Outcome::Mismatch(found) = applied.outcome else {
-        let sequence = Some(applied.position);
-        return Ok(v1::CompareAndSwapResponse { sequence, found: None, heartbeat });
+    let Changed { sequence, outcome, heartbeat } =
+        commit(&call, &expect, Change::new(swap, durability)).await?;
+    let Outcome::Mismatch(found) = outcome else {
+        return Ok(v1::CompareAndSwapResponse { sequence: Some(sequence), found: None, heartbeat });
     };
     call.share.reserve_reply(found.as_ref().map_or(0, Vec::len))?;
     Ok(v1::CompareAndSwapResponse { sequence: None, found, heartbeat })
 }
 
-/// Proposes `change`, and adds the heartbeat for the reply. If the change was to be stable, a
-/// refusal that depends on the store's contents is made fresh.
-pub(super) async fn commit(
-    call: &Call,
-    expected: &[String],
-    change: Change,
-) -> Result<(Applied, Option<v1::Heartbeat>)> {
+/// Proposes `change`. If that was to be stable, a refusal that depends on the store's contents is made
+/// fresh.
+pub(super) async fn commit(call: &Call, expected: &[String], change: Change) -> Result<Changed> {
     let is_stable = change.durability == Durability::Stable;
     let applied = call.propose(expected, change).await;
     if is_stable && applied.as_ref().is_err_and(depends_on_contents) {
         call.node.confirm().await?;
     }
-    Ok((applied?, call.heartbeat_after_write(is_stable)?))
+    applied
 }
 
 /// A request id as the store keeps it, prefixed with its client's scope.

@@ -93,6 +93,7 @@ impl World {
             heartbeats: heartbeat.into_iter().cloned().collect(),
             accept_loss: accepts_loss.then_some(self.now << 32),
             patience: 40,
+            ..Recovery::default()
         };
         self.ask(member, |group| group.recover(recovery))
     }

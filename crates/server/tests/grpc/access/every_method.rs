@@ -101,7 +101,8 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
     let on_cluster = |who| move |name| (format!("/sealstone.v1.Cluster/{name}"), Vec::new(), who);
     cases.extend(["GetMember", "ListMembers"].map(on_cluster(ReaderElsewhere)));
     cases.extend(
-        ["Found", "AddMember", "RemoveMember", "Recover", "StepKey"].map(on_cluster(Owner)),
+        ["Found", "AddMember", "RemoveMember", "Split", "Configure", "Recover", "StepKey"]
+            .map(on_cluster(Owner)),
     );
     let standard = [
         "/grpc.health.v1.Health/Check",

@@ -1,32 +1,24 @@
 //! The way to one group, for any task.
 
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use machine::command::Command;
 use machine::{Applied, Machine};
-use replication::{
-    Answer, Error, Generation, Group, GroupId, Guard, Holding, Keys, Recovery, RequestId, Tenure,
-};
-use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
+use replication::{Answer, Error, Group, GroupId, Guard, Holding, Keys, RequestId, Tenure};
+use tokio::sync::watch;
 
-use crate::event::{Event, Events, Reply, Request};
-use crate::state::{Readable, Shown, State};
+use super::event::{self, Event, Events, Needs, Reply};
+use super::state::{Readable, Shown, State};
 
-/// A leader that is to stop waits this many ticks for another. That is enough for two tries.
-const HAND_OVER_TICKS: u32 = 30;
-
-/// One group of a [`Member`](crate::Member). Each call does what the [`Group`]'s of the same name
+/// One group of a member. Each call does what the [`Group`]'s of the same name
 /// does, and fails as that does. If a call's future is dropped, it may still take effect.
 #[derive(Clone)]
 pub struct Handle {
-    pub(crate) id: GroupId,
-    pub(crate) events: Events,
-    pub(crate) state: watch::Receiver<State>,
-    pub(crate) shown: Arc<Shown>,
-    pub(crate) tick: Duration,
-    pub(crate) store: Option<Weak<Machine>>,
+    pub(super) id: GroupId,
+    pub(super) events: Events,
+    pub(super) state: watch::Receiver<State>,
+    pub(super) shown: Arc<Shown>,
+    pub(super) needs: Needs,
 }
 
 #[allow(clippy::missing_errors_doc, reason = "they are those of the group's requests")]
@@ -35,7 +27,7 @@ impl Handle {
     /// history of one store only grows, so whatever was checked against it still holds for them.
     #[must_use]
     pub fn tied_to(&self, machine: &Arc<Machine>) -> Self {
-        Self { store: Some(Arc::downgrade(machine)), ..self.clone() }
+        Self { needs: Needs::Store(Arc::downgrade(machine)), ..self.clone() }
     }
 
     /// The group's id.
@@ -62,13 +54,7 @@ impl Handle {
     /// read sees an entry as soon as it is applied, which is before the driver hears of that.
     pub async fn cover(&self) -> Result<(), Error> {
         let committed = self.local().ok_or(Error::NoReplica)?.committed;
-        loop {
-            let changed = self.shown.changed.notified();
-            if self.local().ok_or(Error::NoReplica)?.prefix.point().index >= committed {
-                return Ok(());
-            }
-            changed.await;
-        }
+        self.wait_for(|store| store.prefix.point().index >= committed).await
     }
 
     /// The store, once it has every command that any member had answered before this call.
@@ -113,54 +99,39 @@ impl Handle {
         self.ask(move |group| group.remove(&address)).await.0.map(drop)
     }
 
-    /// Begins a new generation. Returns that, and whether a loss has had to be accepted.
-    pub async fn recover(&self, recovery: Recovery) -> Result<(Generation, bool), Error> {
-        match self.ask(move |group| group.recover(recovery)).await.0? {
-            Answer::Recovered { generation, is_loss } => Ok((generation, is_loss)),
-            _ => Err(Error::OutcomeUnknown),
-        }
-    }
-
-    /// From now on the member does not seek the lead. If it has it, this waits for a few seconds at
-    /// most until another member has taken over.
-    pub async fn hand_over(&self) {
-        let is_needed = self.inspect(|state| {
-            let voters = state.replica.as_ref().map_or(0, |it| it.membership.voters().count());
-            state.leads() && voters > 1
-        });
-        let _ = self.events.send((self.id, Event::Retire));
-        // Its vote may be needed, so it stays until it has heard from the new leader.
-        let has_successor = |state: &State| {
-            !state.leads() && state.replica.as_ref().is_none_or(|it| it.leader.is_some())
-        };
-        if is_needed {
-            let _ =
-                timeout(HAND_OVER_TICKS * self.tick, self.state().wait_for(has_successor)).await;
-        }
-    }
-
-    pub(crate) async fn set_keys(&self, keys: Keys) -> Result<(), Error> {
+    /// Gives `keys` to the group's store and logs.
+    pub async fn set_keys(&self, keys: Keys) -> Result<(), Error> {
         self.ask(move |group| group.set_keys(keys)).await.0.map(drop)
     }
 
-    fn may_read(&self, readable: &Readable) -> bool {
-        self.store.as_ref().is_none_or(|store| store.as_ptr() == Arc::as_ptr(&readable.machine))
+    /// Has the driver call `tell`, and does not wait for that.
+    pub fn tell(&self, tell: impl FnOnce(&mut Group) + Send + 'static) {
+        let _ = self.events.send(Event::Tell(self.id, Box::new(tell)));
     }
 
-    async fn ask(&self, ask: impl FnOnce(&mut Group) -> RequestId + Send + 'static) -> Reply {
-        let (reply, replied) = oneshot::channel();
-        let request = Request { ask: Box::new(ask), store: self.store.clone(), reply };
-        if self.events.send((self.id, Event::Request(request))).is_err() {
-            return (Err(Error::NoReplica), None);
+    /// Waits until the store has changed so that `holds`, or is gone.
+    pub(crate) async fn wait_for(&self, holds: impl Fn(&Readable) -> bool) -> Result<(), Error> {
+        loop {
+            let changed = self.shown.changed.notified();
+            if holds(&self.local().ok_or(Error::NoReplica)?) {
+                return Ok(());
+            }
+            changed.await;
         }
-        let reply = tokio::select! {
-            biased;
-            reply = replied => reply.ok(),
-            // A request that was sent as the queue closed stays in it, and is never dropped.
-            () = self.events.closed() => None,
-        };
-        // The member has stopped with the request in its hands.
-        reply.unwrap_or((Err(Error::OutcomeUnknown), None))
+    }
+
+    pub(crate) async fn ask(
+        &self,
+        ask: impl FnOnce(&mut Group) -> RequestId + Send + 'static,
+    ) -> Reply {
+        event::ask(&self.events, self.id, self.needs.clone(), ask).await
+    }
+
+    fn may_read(&self, readable: &Readable) -> bool {
+        match &self.needs {
+            Needs::Store(store) => store.as_ptr() == Arc::as_ptr(&readable.machine),
+            Needs::Nothing | Needs::Group => true,
+        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use lsm::ErrorKind;
 use machine::Machine;
 use parking_lot::RwLock;
-use replication::{Finding, Generation, Holding, Membership, Prefix, ReplicaId, Status, Tenure};
+use replication::{
+    Finding, Generation, GroupId, Holding, Membership, Prefix, ReplicaId, Status, Tenure,
+};
 use tokio::sync::Notify;
 
 /// A member's view of one group, but for how far it has applied. It changes seldom.
@@ -30,6 +32,14 @@ pub struct State {
     pub findings: u64,
     /// Why it does not join its cluster, or cannot use its disk.
     pub obstacle: Option<String>,
+    /// See [`Status::is_expected`].
+    pub is_expected: bool,
+    /// Whether it has a store of the group.
+    pub has_store: bool,
+    /// The members as its store has them, which is a little after its replica does.
+    pub(crate) stored: Option<Membership>,
+    /// The group whose keys follow this one's.
+    pub next: Option<GroupId>,
 }
 
 /// What a replica knows of its group.
@@ -92,6 +102,10 @@ impl State {
             tenure: status.tenure,
             finding: status.finding.cloned(),
             findings: status.findings,
+            is_expected: status.is_expected,
+            has_store: status.prefix.is_some(),
+            stored: status.prefix.map(|prefix| prefix.membership().clone()),
+            next: status.prefix.and_then(Prefix::next),
             obstacle: status.obstacle.or(stall).map(String::from).or(fault),
         }
     }
@@ -99,6 +113,13 @@ impl State {
     /// Whether the cluster can count on this member, so that another may be restarted.
     pub fn is_sound(&self) -> bool {
         self.is_ready && !self.is_stalled
+    }
+
+    /// Whether the member has files of the group, or is going to.
+    pub fn is_held(&self) -> bool {
+        self.replica.is_some()
+            || !matches!(self.holding, Holding::Unknown | Holding::Empty)
+            || self.obstacle.is_some()
     }
 
     /// Whether this member is the leader.

@@ -1,0 +1,68 @@
+//! A scan, read a page at a time. Between pages it holds nothing of the engine's budget.
+
+use machine::View;
+use sealstone_proto::v1::{Entry, Right};
+
+use crate::error::Result;
+use crate::request::{Page, Query};
+
+/// A page ends with the entry that takes it past this size.
+const PAGE_SIZE: usize = 64 << 10;
+/// A cursor keeps this many copies of its bounds and its last key, and a little beside them.
+const KEY_COPIES: usize = 4;
+const CURSOR_SIZE: usize = 8 << 10;
+
+pub(super) enum Entries {
+    Snapshot(lsm::Iter),
+    Transaction(lsm::TransactionIter),
+}
+
+pub(super) struct Cursor {
+    query: Query,
+    entries: Entries,
+    last_key_len: usize,
+}
+
+impl Cursor {
+    pub fn new(query: Query, entries: Entries) -> Self {
+        Self { query, entries, last_key_len: 0 }
+    }
+
+    pub fn memory(&self) -> usize {
+        let range = &self.query.range;
+        let keys = range.start.len() + range.end.as_ref().map_or(0, Vec::len) + self.last_key_len;
+        CURSOR_SIZE + KEY_COPIES * keys
+    }
+
+    /// The right is checked anew for each page.
+    pub fn read_page(&mut self, view: &View) -> Result<Page> {
+        let Query { keyspace, range, .. } = &self.query;
+        view.rights().require(keyspace, Right::Read, |prefix| range.is_within(prefix))?;
+        let mut entries = Vec::new();
+        let mut size = 0;
+        while size < PAGE_SIZE
+            && let Some((key, value)) = self.next()?
+        {
+            size += size_of::<Entry>() + key.len() + value.len();
+            self.last_key_len = key.len();
+            entries.push(Entry { key, value });
+        }
+        match &mut self.entries {
+            Entries::Snapshot(entries) => entries.park(),
+            Entries::Transaction(entries) => entries.park(),
+        }
+        Ok(Page { entries, is_last: size < PAGE_SIZE })
+    }
+
+    fn next(&mut self) -> lsm::Result<Option<(Vec<u8>, Vec<u8>)>> {
+        if let Some(left) = &mut self.query.limit {
+            let Some(fewer) = left.checked_sub(1) else { return Ok(None) };
+            *left = fewer;
+        }
+        let entries: &mut dyn DoubleEndedIterator<Item = _> = match &mut self.entries {
+            Entries::Snapshot(entries) => entries,
+            Entries::Transaction(entries) => entries,
+        };
+        if self.query.reverse { entries.next_back() } else { entries.next() }.transpose()
+    }
+}

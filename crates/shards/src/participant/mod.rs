@@ -1,0 +1,12 @@
+//! Serves the calls to this member's replicas, from this member and from the others.
+
+mod cursor;
+mod ending;
+mod reshaping;
+mod serving;
+mod session;
+mod sessions;
+mod shard;
+mod working;
+
+pub(crate) use self::serving::Participant;

@@ -1,0 +1,19 @@
+//! Serves a client's call, through the shards that it touches and no others.
+
+mod call;
+mod heartbeats;
+mod hold;
+mod reads;
+mod retry;
+mod scan;
+mod transaction;
+mod two_phase;
+mod writes;
+
+pub use self::call::Call;
+pub(crate) use self::call::Router;
+pub use self::reads::Room;
+pub(crate) use self::retry::Retry;
+pub use self::scan::Scan;
+pub use self::transaction::{Ending, Transaction, TransactionOptions};
+pub use self::writes::Written;

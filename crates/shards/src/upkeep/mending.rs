@@ -1,0 +1,77 @@
+//! Rebuilding the map from the shards' own ranges, after the owner has accepted a loss.
+//!
+//! A shard's first key never changes. So each that is left is given all keys up to the next one's,
+//! and all get the first group's rights and every keyspace that any has.
+
+use std::collections::BTreeSet;
+
+use machine::Principal;
+use machine::shard::{self, Fit, Listed, ShardId};
+use replication::FIRST_GROUP;
+
+use super::map::change_map;
+use crate::error::{Error, Result};
+use crate::request::Ask;
+use crate::router::{Call, Retry};
+
+/// `left` are the groups that have data. Of two with one first key, that in `chain` stays.
+pub(super) async fn mend(
+    call: &Call,
+    left: &BTreeSet<ShardId>,
+    chain: &[ShardId],
+    last_loss: u64,
+) -> Result<()> {
+    let cx = call.cx();
+    let mut keyspaces = BTreeSet::new();
+    let mut shards = Vec::new();
+    for &id in left {
+        keyspaces.extend(call.insist(id, Ask::ListKeyspaces(())).await?.names);
+        let start = cx.directory.route(id)?.range.start.clone();
+        shards.extend((id != FIRST_GROUP).then_some(Listed { id, start }));
+    }
+    shards.sort_by_key(|shard| (shard.start.clone(), !chain.contains(&shard.id)));
+    shards.dedup_by(|later, earlier| later.start == earlier.start);
+    let heard: Vec<_> =
+        cx.directory.hints().iter().flat_map(|it| [Some(it.id), it.range.next]).flatten().collect();
+    change_map(call, |map| {
+        let known = map.shards.iter().map(|it| it.id).chain(heard.clone()).chain(left.clone());
+        let gone = known.filter(|id| *id != FIRST_GROUP && shards.iter().all(|it| it.id != *id));
+        map.retired = Vec::from_iter(BTreeSet::from_iter(gone.chain(map.retired.clone())));
+        map.shards.clone_from(&shards);
+    })
+    .await?;
+
+    let first = cx.handles.first().read().await?.machine;
+    let access =
+        cx.run(rpc::Party::Server, move || first.view(Principal::Owner)?.granted()).await??;
+    let ids = [FIRST_GROUP].into_iter().chain(shards.iter().map(|shard| shard.id));
+    for (id, next) in Vec::from_iter(ids.zip(shards.iter().map(Some).chain([None]))) {
+        let (end, next) = next.map(|next| (next.start.clone(), next.id)).unzip();
+        fit(
+            call,
+            id,
+            Fit {
+                end,
+                next,
+                keyspaces: keyspaces.iter().cloned().collect(),
+                access: access.clone(),
+            },
+        )
+        .await?;
+    }
+    call.cover_all().await?;
+    change_map(call, |map| map.mended = map.mended.max(last_loss)).await
+}
+
+async fn fit(call: &Call, id: ShardId, fit: Fit) -> Result<()> {
+    let mut retry = Retry::new(call.cx());
+    loop {
+        let attempt = async {
+            call.propose(&*call.cx().directory.route(id)?, shard::Action::Fit(fit.clone()).into())
+                .await
+        };
+        if let Some(fitted) = retry.settle(attempt.await.map_err(Error::of_read)).await {
+            return fitted.map(drop);
+        }
+    }
+}
