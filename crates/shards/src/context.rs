@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use machine::shard::{ShardId, TransactionId};
+use machine::shard::{Map, ShardId, TransactionId};
 use parking_lot::{Mutex, RwLock};
 use replication::{Rule, Rules};
 use rpc::{Party, Pool, Quota};
@@ -22,6 +22,11 @@ use crate::request::{Reply, Request};
 pub const MAX_SHARDS: usize = 64;
 /// The most shards on a member, beside the first group.
 pub const MAX_SHARDS_PER_MEMBER: usize = 16;
+
+/// On how many members each shard is kept, unless the owner has said otherwise.
+const DEFAULT_COPIES: u32 = 3;
+/// The size of keys and values at which a shard splits, unless the owner has said otherwise.
+const DEFAULT_SPLIT_BYTES: u64 = 4 << 30;
 
 /// What runs a member's tasks, and carries its messages.
 pub trait Runtime: Send + Sync {
@@ -79,6 +84,20 @@ impl Context {
     /// The tick at which a call that is made now fails.
     pub fn deadline(&self) -> u64 {
         self.clock.after(self.settings.patience)
+    }
+
+    /// The first group's map, as this member has it.
+    pub fn map(&self) -> Option<Arc<Map>> {
+        Some(self.handles.first().local()?.machine.shard().ok()?.map.clone())
+    }
+
+    /// On how many members each shard is kept, and the size at which one splits.
+    pub fn configuration(&self) -> (u32, u64) {
+        let (copies, split_bytes) = self.map().map_or((0, 0), |map| (map.copies, map.split_bytes));
+        (
+            if copies == 0 { DEFAULT_COPIES } else { copies },
+            if split_bytes == 0 { DEFAULT_SPLIT_BYTES } else { split_bytes },
+        )
     }
 
     pub fn is_own(&self, address: &str) -> bool {

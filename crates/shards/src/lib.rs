@@ -31,4 +31,3 @@ pub use self::member::Shards;
 pub use self::peers::{Message, Overview};
 pub use self::request::{Page, Query};
 pub use self::router::{Call, Ending, Room, Scan, Transaction, TransactionOptions, Written};
-pub use self::upkeep::{DEFAULT_COPIES, DEFAULT_SPLIT_BYTES};

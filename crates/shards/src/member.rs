@@ -119,7 +119,7 @@ impl Shards {
 
     /// Those two settings, as far as this member knows.
     pub fn configuration(&self) -> (u32, u64) {
-        upkeep::configuration(self.cx())
+        self.cx().configuration()
     }
 
     /// Recovers each group that has stopped. Returns the number of their new generations, and whether

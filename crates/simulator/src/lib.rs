@@ -18,5 +18,5 @@ pub use host::{Host, records};
 pub use model::{Contents, Entries, History, KEYS, KEYSPACES, MARKER, has_marker};
 pub use process::Process;
 pub use scheduler::Scheduler;
-pub use serializability::{Anomaly, Lists, Observed, check_history};
+pub use serializability::{Anomaly, Lists, Observed, check_history, check_strict_history};
 pub use witness::Network;

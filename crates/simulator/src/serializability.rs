@@ -4,6 +4,7 @@
 //! of all writes, each read names the version that it saw, and the dependencies follow.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 /// The list at each key. An absent key is an empty list.
 pub type Lists = BTreeMap<u8, Vec<u32>>;
@@ -34,10 +35,24 @@ pub enum Anomaly {
 
 /// Every anomaly of `history`, which left the lists `last`.
 pub fn check_history(history: &[Observed], last: &Lists) -> Vec<Anomaly> {
+    check_strict_history(history, last, &BTreeMap::new())
+}
+
+/// Does the same for strict serializability. Each transaction in `times` has taken effect within its
+/// time, if at all, and so comes after each one whose time had ended before.
+pub fn check_strict_history(
+    history: &[Observed],
+    last: &Lists,
+    times: &BTreeMap<u32, Range<u64>>,
+) -> Vec<Anomaly> {
     let list = |key: &u8| last.get(key).map_or(&[][..], Vec::as_slice);
     let pairs = last.values().flat_map(|list| list.windows(2));
     let mut edges: BTreeSet<_> = pairs.map(|pair| (pair[0], pair[1])).collect();
     let mut anomalies = Vec::new();
+    for (earlier, time) in times {
+        let later = times.iter().filter(|(_, other)| time.end < other.start);
+        edges.extend(later.map(|(later, _)| (*earlier, *later)));
+    }
     for tx in history {
         let present = tx.writes.iter().filter(|key| list(key).contains(&tx.id)).count();
         let committed = tx.committed.unwrap_or(present > 0);

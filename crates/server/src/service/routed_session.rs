@@ -7,8 +7,7 @@ use sealstone_proto::v1::{TransactRequest, TransactResponse};
 use shards::{Ending, Page, Transaction};
 
 use super::cursor::size_of_page;
-use super::session::query_of;
-use super::transact::reply_to_end;
+use super::session::{query_of, reply_to_end};
 use super::write;
 use crate::call::Call;
 

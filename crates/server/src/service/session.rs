@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lsm::{Transaction, TransactionOptions};
 use machine::command::{Action, Prepare, Write};
-use machine::{Rights, View};
+use machine::{Outcome, Rights, View};
 use rpc::Charge;
 use sealstone_proto::v1::transact_request::{Get, Scan, Step, scan::Selection};
 use sealstone_proto::v1::{KeyRange, Reason, Right, TransactRequest, TransactResponse};
@@ -13,7 +13,8 @@ use tonic::Status;
 
 use super::cursor::Cursor;
 use super::write;
-use crate::{call::Call, error::Failure};
+use crate::call::{Call, Changed};
+use crate::error::Failure;
 
 /// An open transaction. Dropping it rolls back what was not committed or prepared.
 pub(super) struct Session {
@@ -171,6 +172,15 @@ impl Session {
         }
         self.lock_denial = self.lock_denial.take().or(may_write.err());
         Ok(())
+    }
+}
+
+pub(super) fn reply_to_end(Changed { sequence, outcome, heartbeat }: Changed) -> TransactResponse {
+    TransactResponse {
+        sequence,
+        repeat: outcome == Outcome::AlreadyApplied,
+        heartbeat,
+        ..Default::default()
     }
 }
 

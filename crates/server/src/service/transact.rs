@@ -8,7 +8,7 @@ use std::{pin::pin, time::Duration};
 
 use cluster::TICK;
 use lsm::{Durability, TransactionOptions};
-use machine::{Outcome, View};
+use machine::View;
 use rpc::{Charge, Exchange, Pool, Result};
 use sealstone_proto::v1::transact_request::{Begin, Step};
 use sealstone_proto::v1::{Reason, TransactRequest, TransactResponse};
@@ -16,8 +16,8 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use super::routed_session::RoutedSession;
-use super::session::{Session, Stepped};
-use crate::call::{Call, Change, Changed, Lane};
+use super::session::{Session, Stepped, reply_to_end};
+use crate::call::{Call, Change, Lane};
 use crate::error::depends_on_contents;
 
 /// How long a client may be silent between steps, by default and at most.
@@ -189,15 +189,6 @@ async fn take_step(
             let change = Change { action, durability, lane, transaction, held };
             Ok((reply_to_end(call.propose(&[], change).await?), None))
         }
-    }
-}
-
-pub(super) fn reply_to_end(Changed { sequence, outcome, heartbeat }: Changed) -> TransactResponse {
-    TransactResponse {
-        sequence,
-        repeat: outcome == Outcome::AlreadyApplied,
-        heartbeat,
-        ..Default::default()
     }
 }
 

@@ -36,14 +36,11 @@ impl Participant {
         }
         let moved = Range { start: at.clone(), ..range.clone() };
         let child = next_child(&Route { id: request.shard, generation: request.generation, range });
-        if self.cx.directory.ordered().len() >= MAX_SHARDS {
-            return Err(Error::new(
-                Reason::LimitExceeded,
-                format!("a cluster has at most {MAX_SHARDS} shards"),
-            ));
-        }
+        self.check_room()?;
         if !self.splitting.lock().insert(request.shard) {
-            return Err(Error::new(Reason::Busy, "the shard is being split already"));
+            // The other split may leave the key in another shard.
+while self.splitting.lock().contains(&request.shard) && self.cx.clock.sleep(1).await {}
+return Err(Error::Elsewhere);
         }
         let _underway = Underway(self, request.shard);
         let reserved = self.reserve_all(local, request, &membership, child).await?;
@@ -53,6 +50,23 @@ impl Participant {
         local.group.ask(move |group| group.split(splitting, tenure, guard)).await.0?;
         tracing::info!(shard = request.shard, child, "split a shard");
         Ok(as_of(&local.store()?, Reply::default()))
+    }
+
+    /// Refuses a split after which the members could not hold all copies.
+    fn check_room(&self) -> Result<()> {
+        let members =
+            self.cx.directory.hint(FIRST_GROUP).map_or(0, |first| first.membership.slots.len());
+        let (shards, copies) =
+            (self.cx.directory.ordered().len() + 1, self.cx.configuration().0 as usize);
+        if shards > MAX_SHARDS {
+            return Err(Error::new(
+                Reason::LimitExceeded,
+                format!("a cluster has at most {MAX_SHARDS} shards"),
+            ));
+        }
+        (shards * copies.min(members) <= members * MAX_SHARDS_PER_MEMBER)
+            .then_some(())
+            .ok_or_else(member_is_full)
     }
 
     /// Has each voter that is running reserve an id. The new shard is then as well off as this one.
@@ -78,20 +92,29 @@ impl Participant {
         });
         let reserved: BTreeMap<_, _> =
             join_all(reserve).await.into_iter().collect::<Result<_>>()?;
-        (reserved.len() > voters.count() / 2).then_some(reserved).ok_or(Error::Elsewhere)
+        let absent = voters.count() - reserved.len();
+        if absent >= reserved.len() {
+            return Err(Error::Elsewhere);
+        } else if absent > 0 {
+            tracing::warn!(
+                shard = request.shard,
+                absent,
+                "splitting a shard without all its voters"
+            );
+        }
+        Ok(reserved)
     }
 
     pub(super) async fn reserve(&self, parent: &Local, child: ShardId) -> Result<Reply> {
         let others =
             self.cx.handles.all().into_iter().filter(|it| ![FIRST_GROUP, child].contains(&it.id()));
+        // A shard is born on its parent's members, so one may hold a shard too many until that has moved.
         if others
             .filter(|it| it.inspect(|state| state.replica.is_some() || state.is_expected))
             .count()
-            >= MAX_SHARDS_PER_MEMBER
+            > MAX_SHARDS_PER_MEMBER
         {
-            let message =
-                format!("a member holds at most {MAX_SHARDS_PER_MEMBER} shards; add members first");
-            return Err(Error::new(Reason::LimitExceeded, message));
+            return Err(member_is_full());
         }
         let prefix = parent.store()?.prefix;
         let (cluster, generation) = (prefix.cluster(), prefix.point().generation);
@@ -168,4 +191,10 @@ fn membership_of(local: &Local) -> Result<Membership> {
         .group
         .inspect(|state| Some(state.replica.as_ref()?.membership.clone()))
         .ok_or(Error::Elsewhere)
+}
+
+fn member_is_full() -> Error {
+    let message =
+        format!("a member holds at most {MAX_SHARDS_PER_MEMBER} shards; add members first");
+    Error::new(Reason::LimitExceeded, message)
 }

@@ -46,27 +46,37 @@ impl Message {
         }
     }
 
-    /// The shard that it is about, and the name of its kind, so that a test can hold it back.
+    /// The group that it is about, so that a test can hold it back.
     #[cfg(feature = "testing")]
-    pub fn kind(&self) -> (ShardId, String) {
+    pub fn group(&self) -> Option<ShardId> {
+        match self.content.as_ref()? {
+            Content::Envelope(envelope) => Some(envelope.group()),
+            Content::Packet(Packet { body: Some(Body::Call(request)), .. }) => Some(request.shard),
+            Content::Packet(_) => None,
+        }
+    }
+
+    /// The name of its kind, for the same purpose.
+    #[cfg(feature = "testing")]
+    pub fn kind(&self) -> String {
         use crate::request::{Ask, Step};
         use machine::command::Action;
         use machine::shard::Action::{Abort, Finish};
 
         let request = match &self.content {
-            Some(Content::Envelope(envelope)) => return (envelope.group(), envelope.kind()),
+            Some(Content::Envelope(envelope)) => return envelope.kind(),
             Some(Content::Packet(Packet { body: Some(Body::Call(request)), .. })) => request,
             Some(Content::Packet(Packet { body: Some(Body::Notice(_)), .. })) => {
-                return (0, "Notice".into());
+                return "Notice".into();
             }
             Some(Content::Packet(Packet { body: Some(Body::Poll(())), .. })) => {
-                return (0, "Poll".into());
+                return "Poll".into();
             }
-            _ => return (0, "Reply".into()),
+            _ => return "Reply".into(),
         };
         let name = match &request.ask {
             Some(Ask::Work(work)) => match &work.step {
-                Some(Step::End(end)) => return (request.shard, format!("{:?}", end.phase())),
+                Some(Step::End(end)) => return format!("{:?}", end.phase()),
                 Some(Step::Confirm(())) => "Confirm",
                 _ => "Read",
             },
@@ -79,7 +89,7 @@ impl Message {
             Some(Ask::Release(_)) => "Release",
             _ => "Call",
         };
-        (request.shard, name.into())
+        name.into()
     }
 }
 

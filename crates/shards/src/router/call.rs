@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use replication::FIRST_GROUP;
 use rpc::Party;
 
-use super::heartbeats::{Covered, Seen};
 use super::retry::Retry;
+use super::seen::{Covered, Seen};
 use crate::context::Context;
 use crate::driver::State;
 use crate::error::{Error, Result};

@@ -9,42 +9,16 @@
 
 use futures_util::future::join_all;
 use machine::shard::ShardId;
-use replication::{FIRST_GROUP, Mismatch, Point, Points};
+use replication::{FIRST_GROUP, Mismatch, Point};
 use sealstone_proto::v1::Heartbeat;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::call::Call;
 use super::retry::Retry;
+use super::seen::Mark;
 use crate::driver::Readable;
 use crate::error::{Error, Result};
 use crate::request::{Ask, Reply};
-
-/// An entry of the first group, and the position there.
-type Mark = (Point, u64);
-
-/// What the heartbeats of this member cover.
-#[derive(Default)]
-pub(super) struct Covered {
-    first: Mark,
-    shards: Points,
-}
-
-/// What the heartbeat of one call must cover.
-#[derive(Default)]
-pub(super) struct Seen {
-    first: Option<Mark>,
-    shards: Points,
-}
-
-impl Seen {
-    /// The entry that the group `id` must have, to serve the call.
-    pub fn point_in(&self, id: ShardId) -> Option<Point> {
-        match id {
-            FIRST_GROUP => self.first.map(|(point, _)| point),
-            _ => self.shards.get(&id).copied(),
-        }
-    }
-}
 
 #[allow(clippy::missing_errors_doc, reason = "any call may fail as its shards do")]
 impl Call {

@@ -6,6 +6,7 @@ mod hold;
 mod reads;
 mod retry;
 mod scan;
+mod seen;
 mod transaction;
 mod two_phase;
 mod writes;

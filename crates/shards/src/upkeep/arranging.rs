@@ -9,7 +9,7 @@ use machine::shard::{Listed, Map};
 use replication::FIRST_GROUP;
 
 use super::gossip::has_leader;
-use super::map::{change_map, configuration, local_map};
+use super::map::change_map;
 use super::placement::{Layout, Move, Placed};
 use crate::context::Context;
 use crate::error::Result;
@@ -44,7 +44,7 @@ pub(crate) async fn arrange(router: Arc<Router>) {
 /// The layout of a cluster that has been split, if this member is to arrange it.
 fn look(cx: &Context) -> Option<(Arc<Map>, Layout)> {
     let first = cx.handles.first().inspect(|state| state.tenure.and(state.replica.clone()))?;
-    let map = local_map(cx).filter(|_| cx.directory.is_split())?;
+    let map = cx.map().filter(|_| cx.directory.is_split())?;
     let addresses = first.membership.slots.into_iter().map(|slot| slot.address);
     let members =
         addresses.map(|it| (it.clone(), cx.neighbours.is_ready(&it, FIRST_GROUP))).collect();
@@ -56,7 +56,7 @@ fn look(cx: &Context) -> Option<(Arc<Map>, Layout)> {
     };
     let shards =
         cx.directory.hints().into_iter().filter(|hint| hint.id != FIRST_GROUP).map(place).collect();
-    let copies = configuration(cx).0 as usize;
+    let copies = cx.configuration().0 as usize;
     Some((map, Layout { members, shards, copies }))
 }
 

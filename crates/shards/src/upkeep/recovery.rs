@@ -14,7 +14,6 @@ use machine::shard::ShardId;
 use replication::Error::Recovery as Refused;
 use replication::{Answer, FIRST_GROUP, Mismatch, Recovery, Refusal, groups_in};
 
-use super::map::local_map;
 use super::mending::mend;
 use crate::driver::{Handle, State};
 use crate::error::Result;
@@ -156,7 +155,7 @@ impl Recovering<'_> {
             Err(_) if is_one_group && !cx.directory.is_split() => return Ok(()),
             chain => chain?,
         };
-        let map = local_map(&cx).ok_or(Refused(Refusal::Interrupted))?;
+        let map = cx.map().ok_or(Refused(Refusal::Interrupted))?;
         self.found.retain(|id| !map.retired.contains(id));
         self.lost.retain(|id| !map.retired.contains(id));
         let is_whole = self.lost.is_empty()

@@ -9,7 +9,6 @@ use replication::FIRST_GROUP;
 use rpc::Party;
 use sealstone_proto::v1::Reason;
 
-use super::map::{configuration, local_map};
 use crate::context::{Context, MAX_SHARDS};
 use crate::error::{Error, Result};
 use crate::request::Ask;
@@ -79,10 +78,10 @@ pub(crate) async fn split_when_large(router: Arc<Router>) {
     let cx = &router.cx;
     let mut measured = BTreeMap::<ShardId, Measured>::new();
     while cx.clock.sleep(LOOK_TICKS).await {
-        if local_map(cx).is_none() || cx.directory.ordered().len() >= MAX_SHARDS {
+        if cx.map().is_none() || cx.directory.ordered().len() >= MAX_SHARDS {
             continue;
         }
-        let (_, limit) = configuration(cx);
+        let (_, limit) = cx.configuration();
         let led: Vec<_> = cx
             .handles
             .all()

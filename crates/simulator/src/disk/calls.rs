@@ -167,6 +167,7 @@ impl AppendFile for Handle {
     fn sync(&self) -> io::Result<()> {
         let state = &mut *self.disk.0.lock();
         let outcome = state.begin(Call::Write)?;
+        state.process.syncs += 1;
         if state.tells(Lie::Sync, 3) {
             return outcome;
         }

@@ -79,6 +79,7 @@ struct Process {
     /// Files that take the place of all others after this many reads.
     switch: Option<(Files, u64)>,
     changes: u64,
+    syncs: u64,
     reads: Vec<(usize, Range<usize>)>,
     /// Whether each lock that is held is a shared one.
     locks: Vec<bool>,
@@ -130,6 +131,11 @@ impl Disk {
     /// How many calls this process has made to change the disk.
     pub fn changes(&self) -> u64 {
         self.0.lock().process.changes
+    }
+
+    /// How often this process has synced a file.
+    pub fn syncs(&self) -> u64 {
+        self.0.lock().process.syncs
     }
 
     /// The parts of the file `name` that this process has read, in order of offset.

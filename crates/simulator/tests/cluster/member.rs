@@ -15,6 +15,8 @@ use simulator::{Disk, Fault, Files, MARKER, Platform};
 /// A machine's place in the world's list.
 pub type MemberId = usize;
 
+pub type Message = replication::Envelope;
+
 pub struct Member {
     /// The slot's address that it answers at. A clone has the address of its original.
     pub address: String,

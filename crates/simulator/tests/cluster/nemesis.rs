@@ -3,7 +3,6 @@
 use simulator::{Fault, Files, Host};
 
 use crate::member::MemberId;
-use crate::network::Weather;
 use crate::world::{TICK, World};
 
 /// What the hosts do to disks.
@@ -166,22 +165,7 @@ impl Nemesis {
 }
 
 fn disturb_network(world: &mut World, member: MemberId) {
-    let count = world.members.len();
-    let other = world.rng.usize(..count);
-    let World { network, rng, .. } = world;
-    match rng.u8(..8) {
-        0..3 => {
-            network.cuts.clear();
-            network.isolate(member, count);
-        }
-        3 => network.cuts.extend((0..count).map(|other| (other, member))),
-        4 => drop(network.cuts.insert((member, other))),
-        5 => {
-            let mut share = || [0, 3, 25][rng.usize(..3)];
-            network.weather = Weather { lost: share(), repeated: share(), late: share() };
-        }
-        _ => network.mend(),
-    }
+    world.network.disturb(member, world.members.len(), &mut world.rng);
     world.trace(format_args!("{:?}, cuts {:?}", world.network.weather, world.network.cuts));
 }
 

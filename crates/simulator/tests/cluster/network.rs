@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use replication::Envelope;
 
-use crate::member::MemberId;
+use crate::member::{MemberId, Message};
 
 /// No message is on its way for longer than this.
 pub const LONGEST_DELAY: u64 = 4096;
@@ -14,7 +13,7 @@ pub const LONGEST_DELAY: u64 = 4096;
 pub struct Packet {
     pub from: MemberId,
     pub to: MemberId,
-    pub envelope: Envelope,
+    pub message: Message,
 }
 
 /// How often, in a hundred, each thing happens to a message.
@@ -78,9 +77,27 @@ impl Network {
         }
     }
 
+    /// Does something to the links of `member`, or to all among `count` machines.
+    pub fn disturb(&mut self, member: MemberId, count: usize, rng: &mut Rng) {
+        let other = rng.usize(..count);
+        match rng.u8(..8) {
+            0..3 => {
+                self.cuts.clear();
+                self.isolate(member, count);
+            }
+            3 => self.cuts.extend((0..count).map(|other| (other, member))),
+            4 => drop(self.cuts.insert((member, other))),
+            5 => {
+                let mut share = || [0, 3, 25][rng.usize(..3)];
+                self.weather = Weather { lost: share(), repeated: share(), late: share() };
+            }
+            _ => self.mend(),
+        }
+    }
+
     /// From now on, holds back each message that `trap` picks by its sender, recipient and kind.
     pub fn hold(&mut self, trap: impl Fn(MemberId, MemberId, &str) -> bool + 'static) {
-        self.traps.push(Box::new(move |it| trap(it.from, it.to, &it.envelope.kind())));
+        self.traps.push(Box::new(move |it| trap(it.from, it.to, &it.message.kind())));
     }
 
     pub fn mend(&mut self) {

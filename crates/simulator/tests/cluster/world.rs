@@ -223,10 +223,10 @@ impl World {
 
     fn receive(&mut self, packet: &Packet) {
         if self.is_traced {
-            let Packet { from, to, envelope } = packet;
-            self.trace(format_args!("  {from} -> {to} {}", envelope.kind()));
+            let Packet { from, to, message } = packet;
+            self.trace(format_args!("  {from} -> {to} {}", message.kind()));
         }
-        let envelope = Envelope::decode(&*packet.envelope.encode_to_vec()).unwrap();
+        let envelope = Envelope::decode(&*packet.message.encode_to_vec()).unwrap();
         self.process(packet.to).group.receive(envelope);
         self.wake(packet.to);
     }
@@ -311,7 +311,7 @@ impl World {
 
     fn send(&mut self, from: MemberId, envelope: Envelope) {
         let Some(&to) = self.network.routes.get(envelope.recipient()) else { return };
-        let packet = Packet { from, to, envelope };
+        let packet = Packet { from, to, message: envelope };
         for time in self.network.send(&packet, self.now, &mut self.rng) {
             self.push(time, Event::Deliver(packet.clone()));
         }

@@ -198,3 +198,16 @@ async fn a_store_that_is_replaced_ends_its_watches_and_the_next_one_goes_on() {
         1
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_host_can_have_a_renewal_relayed_to_another_cluster() {
+    let ours = Cluster::of_three().await;
+    let theirs = Cluster::of_three_under(ours.authority.clone()).await;
+    let [leader, follower, _] = ours.roles().await;
+    ours.divert_tunnels(leader, &theirs, theirs.leader_of(0).await);
+    let question = etcd::wire::LeaseTimeToLiveRequest { id: 1, keys: false };
+    let refusal =
+        ours.etcd(follower).await.leases().lease_time_to_live(question).await.unwrap_err();
+    assert_eq!(refusal.code(), tonic::Code::Unavailable);
+    ours.client(follower).await.put("k", "the log still passes").await.unwrap();
+}

@@ -1,9 +1,13 @@
 //! Who may take a member through a key rotation.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use cluster::{Config, Member, TICK};
+use lsm::storage::LocalStorage;
 use rcgen::{KeyPair, PublicKeyData};
 use replication::Settings;
+use rpc::{Pool, Quota};
 use tokio::io::AsyncWriteExt;
 use tonic::codegen::http::Request;
 use tonic::{Code, Status};
@@ -13,11 +17,15 @@ use crate::fixture::key;
 
 /// Relays an empty request in the owner's name, as any holder of the cluster's key can.
 async fn relay_as_owner(cluster: &Cluster, method: &str) -> Code {
+    let (dir, settings) = (tempfile::tempdir().unwrap(), Settings::new(16 << 20));
+    let (prepared, rules) = (Quota::new("nothing", 0, 0), settings.rules);
+    let [memory, threads] = [prepared; 2].map(Pool::new);
     let config = Config {
         keys: (&key()).into(),
-        groups: Default::default(),
+        storage: Arc::new(LocalStorage::new(&dir).unwrap()),
         options: Default::default(),
-        settings: Settings::new(16 << 20),
+        settings,
+        calls: shards::Settings { memory, threads, prepared, patience: 0, rules },
         tick: TICK,
         observer: Box::new(|_, _, _| {}),
     };

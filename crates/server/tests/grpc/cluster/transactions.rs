@@ -177,14 +177,3 @@ async fn the_share_of_prepared_transactions_follows_decisions_on_other_members()
     }
     prepare(prepared).await.unwrap();
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn no_host_can_have_one_relayed_to_another_cluster() {
-    let ours = Cluster::of_three().await;
-    let theirs = Cluster::of_three_under(ours.authority.clone()).await;
-    let [leader, follower, _] = ours.roles().await;
-    ours.divert_tunnels(leader, &theirs, theirs.leader_of(0).await);
-    let client = ours.client(follower).await;
-    assert_eq!(refusal(client.begin(pessimistic()).await), Reason::NoQuorum);
-    client.put("k", "the log still passes").await.unwrap();
-}

@@ -1,0 +1,88 @@
+//! Recovering a cluster whose hosts have all set its disks back, in whole or in part.
+
+use replication::shard_of_file;
+use sealstone_proto::v1::Reason;
+use simulator::Files;
+
+use super::{Stage, X, Y, transfer};
+use crate::clients::{Clients, owners_call};
+use crate::plans::Plan;
+use crate::{data, seeds};
+
+impl Stage {
+    fn disks(&self) -> Vec<Files> {
+        self.world.members.iter().map(|member| member.disk.files()).collect()
+    }
+
+    /// Restarts all members, with their `old` files in the place of those that are `picked`.
+    fn set_back(&mut self, old: Vec<Files>, picked: impl Fn(Option<u64>) -> bool) {
+        let world = &mut self.world;
+        (0..3).for_each(|member| world.kill(member, false));
+        for (member, old) in old.into_iter().enumerate() {
+            let mut files = world.members[member].disk.files();
+            files.retain(|name, _| !picked(shard_of_file(name)));
+            files.extend(old.into_iter().filter(|(name, _)| picked(shard_of_file(name))));
+            world.members[member].set_files(files, &mut world.rng);
+            world.start(member);
+        }
+        world.run(10);
+    }
+
+    /// The recovery must be refused, and then succeed with a loss that the old heartbeat shows.
+    fn accept_loss(&mut self) {
+        let Self { world, clients, .. } = self;
+        let heartbeat = clients.newest_heartbeats().remove(0);
+        let refusal = world.recover(0, vec![heartbeat.clone()], false).unwrap_err();
+        assert!(matches!(refusal.reason(), Reason::RolledBack | Reason::Forked), "{refusal:?}");
+        assert!(world.recover(0, vec![heartbeat.clone()], true).unwrap());
+        world.come_to_rest();
+        world.check_stores();
+        let verdict =
+            world.call(1, |shards| async move { owners_call(&shards).expect(&heartbeat).await });
+        assert_eq!(verdict.unwrap_err().reason(), Reason::Restored);
+        assert!(Clients::default().run(world, 2, transfer()));
+    }
+}
+
+#[test]
+fn a_heartbeat_shows_that_one_shard_was_rolled_back_everywhere() {
+    seeds::each_as_is(2, |seed| {
+        let mut stage = Stage::new(seed, None);
+        let (old, (shard, _)) = (stage.disks(), stage.x);
+        assert!(stage.run(0, transfer()));
+        stage.set_back(old, |group| group == Some(shard));
+        stage.accept_loss();
+    });
+}
+
+#[test]
+fn the_keys_of_a_shard_that_is_gone_pass_to_its_neighbour() {
+    seeds::each_as_is(4, |seed| {
+        let mut stage = Stage::new(seed, None);
+        let (shard, _) = [stage.x, stage.y][seed as usize % 2];
+        stage.set_back(vec![Files::new(); 3], |group| group == Some(shard));
+        stage.accept_loss();
+    });
+}
+
+#[test]
+fn a_parent_from_before_its_split_takes_no_keys_back() {
+    seeds::each_as_is(2, |seed| {
+        let mut stage = Stage::new(seed, None);
+        let (old, (parent, _)) = (stage.disks(), stage.y);
+        stage.world.split(data::place(Y));
+        assert!(stage.run(0, Plan::Swap(Y)) && stage.run(0, Plan::Get(vec![X, Y])));
+        stage.world.come_to_rest();
+        let child = stage.world.shard_of(Y).0;
+        stage.set_back(old, |group| group == Some(parent));
+        // The shards do not fit each other, which shows even without a heartbeat.
+        assert_eq!(
+            stage.world.recover(0, Vec::new(), false).unwrap_err().reason(),
+            Reason::RolledBack
+        );
+        assert!(stage.world.recover(0, Vec::new(), true).unwrap());
+        stage.world.come_to_rest();
+        stage.world.check_stores();
+        assert_eq!(stage.world.shard_of(Y).0, child);
+    });
+}
