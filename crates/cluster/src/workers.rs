@@ -106,7 +106,7 @@ impl Directory {
         let mut stores = BTreeMap::new();
         for (id, job) in jobs {
             let store = stores.entry(id).or_insert_with(|| {
-                let (storage, keys) = (storage_of(&self.storage, id), self.keys.read().clone());
+                let (storage, keys) = (self.storage.clone(), self.keys.read().clone());
                 Store::new(storage, keys, self.options.clone(), &self.settings).of_group(id)
             });
             let mut done = store.run(job);

@@ -71,7 +71,13 @@ impl ShardMachine {
             let map = Arc::new(records::read(&records, MAP)?.unwrap_or_default());
             *loaded.shard.write() = Arc::new(Shard { range, map, parts: BTreeMap::new() });
             for part in records::read_all::<Part>(&records, PARTS)? {
-                loaded.add_part(db.impose(part.locks.iter().map(Span::claim))?, part);
+                // A crash may have come between a part's dropping of a keyspace and its own end.
+                let names = if part.changes_catalog { db.keyspaces()? } else { Vec::new() };
+                let locks = part
+                    .locks
+                    .iter()
+                    .filter(|lock| !part.changes_catalog || names.contains(&lock.keyspace));
+                loaded.add_part(db.impose(locks.map(Span::claim))?, part);
             }
             let decisions = records::read_all::<Decision>(&records, DECISIONS)?;
             loaded.decisions.lock().extend(decisions.into_iter().map(|it| (it.id, it)));

@@ -23,6 +23,9 @@ impl Group {
         let running = self.replica.as_ref().map(|replica| replica.running().committed);
         let known = running.or(self.cx.disk.prefix().map(|prefix| prefix.point()));
         if self.is_read() && known.is_none_or(|known| known.rank() <= point.rank()) {
+            // The recovery that this was promised to has gone on without it.
+            self.promise
+                .take_if(|promise| promise.owner.generation.number <= point.generation.number);
             self.depart();
         }
     }

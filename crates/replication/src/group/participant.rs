@@ -86,7 +86,8 @@ impl Group {
         let Some(Start { state, index, .. }) = promise.seeding.take() else { return };
         let id = promise.owner.replica;
         match seeded {
-            Ok(seeded) if self.is_settled() => {
+            // A parent that replays its split may have offered its store meanwhile. This has its own.
+            Ok(seeded) if self.is_at_rest() => {
                 self.start_replica(Origin { id, state, index, seeded })
             }
             Ok(_) => {}

@@ -1,7 +1,6 @@
 //! A member's store: opening it, applying entries to it, and giving and taking snapshots.
 
 mod bequest;
-mod erasure;
 mod job;
 mod prefix;
 mod replica_store;

@@ -11,13 +11,13 @@ use machine::{Error, Machine, Result};
 use raft::eraftpb::Entry;
 
 use super::bequest::Bequest;
-use super::erasure;
 use super::job::{Contents, Done, Job, Place, StoreDone, StoreJob};
 use super::replica_store::ReplicaStore;
 use crate::keys::Keys;
 use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::state::{FIRST_GROUP, GroupId, GroupState, Point, ReplicaId};
+use crate::storage::{erase, remove_ended, storage_of};
 
 /// One job copies at most this many pieces of a parent's tables, so that other groups get a turn.
 const PIECES_PER_JOB: usize = 8;
@@ -30,6 +30,8 @@ const NOT_OPEN: Error = Error::Unreadable("the member has no store open");
 /// group has given them out.
 pub struct Store {
     group: GroupId,
+    /// The member's whole directory, and the group's part of it.
+    directory: Arc<dyn Storage>,
     storage: Arc<dyn Storage>,
     keys: Keys,
     options: Options,
@@ -64,6 +66,7 @@ impl Store {
     ) -> Self {
         Self {
             group: FIRST_GROUP,
+            directory: storage.clone(),
             storage,
             keys: keys.into(),
             options: options.member(),
@@ -74,10 +77,10 @@ impl Store {
         }
     }
 
-    /// The same, for another group.
+    /// The same, for another group in that directory.
     #[must_use]
     pub fn of_group(self, group: GroupId) -> Self {
-        Self { group, ..self }
+        Self { group, storage: storage_of(&self.directory, group), ..self }
     }
 
     /// The state machine, for reads and for locks. A snapshot replaces it with another.
@@ -116,7 +119,7 @@ impl Store {
             Job::Erase => {
                 self.import = None;
                 let _ = self.close();
-                Done::Erased(erasure::erase(&*self.storage).is_ok())
+                Done::Erased(erase(&*self.directory, self.group).is_ok())
             }
             Job::Export(to) => Done::Exported(to, self.export(to)),
             Job::Read(to, place) => Done::Read(to, place.clone(), self.read(to, &place)),
@@ -187,7 +190,7 @@ impl Store {
     fn open(&mut self, is_proven: bool) -> Result<()> {
         let _ = self.close();
         if self.group != FIRST_GROUP {
-            erasure::finish_any(&*self.storage).map_err(|_| CANNOT_ERASE)?;
+            remove_ended(&*self.directory, self.group).map_err(|_| CANNOT_ERASE)?;
         }
         self.held =
             match self.open_under_either_key().map_err(Error::from).and_then(|db| self.hold(db)) {

@@ -39,8 +39,8 @@ impl Participant {
         self.check_room()?;
         if !self.splitting.lock().insert(request.shard) {
             // The other split may leave the key in another shard.
-while self.splitting.lock().contains(&request.shard) && self.cx.clock.sleep(1).await {}
-return Err(Error::Elsewhere);
+            while self.splitting.lock().contains(&request.shard) && self.cx.clock.sleep(1).await {}
+            return Err(Error::Elsewhere);
         }
         let _underway = Underway(self, request.shard);
         let reserved = self.reserve_all(local, request, &membership, child).await?;

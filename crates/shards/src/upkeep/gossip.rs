@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use machine::shard::{Range, ShardId};
 use replication::{FIRST_GROUP, Group};
 
-use crate::context::{Context, next_child};
+use crate::context::Context;
 use crate::driver::{Handle, State};
 use crate::peers::{Body, Hint, Notice};
 
@@ -92,11 +92,9 @@ impl Gossip {
         let earlier = std::mem::take(&mut self.unborn);
         for group in cx.handles.all().into_iter().filter(|it| it.id() != FIRST_GROUP) {
             let id = group.id();
-            let is_past = routes
-                .as_ref()
-                .is_some_and(|all| all.iter().all(|it| it.id != id && next_child(it) != id));
-            if is_past && group.inspect(|it| it.is_held() && it.replica.is_none() && !it.has_store)
-            {
+            let is_unlisted = routes.as_ref().is_some_and(|all| all.iter().all(|it| it.id != id));
+            let is_bare = |it: &State| it.replica.is_none() && !it.has_store && !it.is_expected;
+            if is_unlisted && group.inspect(is_bare) {
                 self.unborn.insert(id, earlier.get(&id).copied().unwrap_or(cx.clock.now()));
             }
             let is_unborn =

@@ -58,6 +58,7 @@ pub(crate) async fn split(call: &Call, place: &Place) -> Result<()> {
                 retry = Retry::new(cx)
             }
             Err(Error::Elsewhere) => {}
+            Err(error) if error.reason() == Reason::Conflict => {}
             Err(error) => return Err(error),
         }
         retry.pause().await?;

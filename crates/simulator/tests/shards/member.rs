@@ -161,8 +161,8 @@ impl Process {
     pub fn run_store_job(&mut self, id: GroupId, verifies: bool) {
         let job = self.store_jobs.get_mut(&id).and_then(VecDeque::pop_front).unwrap();
         let store = self.stores.entry(id).or_insert_with(|| {
-            let storage = storage_of(&self.storage, id);
-            Store::new(storage, &root_key(), self.options.clone(), &self.settings).of_group(id)
+            Store::new(self.storage.clone(), &root_key(), self.options.clone(), &self.settings)
+                .of_group(id)
         });
         let had_store = store.machine().is_some();
         let done = store.run(job);

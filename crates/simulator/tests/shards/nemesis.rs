@@ -3,6 +3,7 @@
 use replication::shard_of_file;
 use simulator::{Fault, Files};
 
+use crate::audit;
 use crate::member::MemberId;
 use crate::world::{TICK, World};
 
@@ -50,9 +51,8 @@ impl Nemesis {
 
     /// Starts a machine that is off, perhaps on another disk.
     pub fn start(&mut self, world: &mut World, member: MemberId) {
-        if let Some(files) =
-            (self.victim == Some(member)).then(|| self.other_files(world, member)).flatten()
-        {
+        let may_lie = self.victim == Some(member) && !has_split_thinly();
+        if let Some(files) = may_lie.then(|| self.other_files(world, member)).flatten() {
             world.members[member].set_files(files, &mut world.rng);
         }
         world.start(member);
@@ -97,6 +97,12 @@ impl Nemesis {
             (process.tick, process.paused_until, process.stalled_until) = (TICK, 0, 0);
         }
     }
+}
+
+/// Whether a shard has been born with a voter missing. It may then have lost its majority to the
+/// failure of one more machine.
+pub fn has_split_thinly() -> bool {
+    audit::log().contains("splitting a shard without all its voters")
 }
 
 fn disturb_time(world: &mut World, member: MemberId) {

@@ -10,7 +10,7 @@ use shards::Error;
 
 use crate::clients::Clients;
 use crate::data::{self, ACCOUNTS};
-use crate::nemesis::Nemesis;
+use crate::nemesis::{Nemesis, has_split_thinly};
 use crate::network::LONGEST_DELAY;
 use crate::plans::{Plan, Transfer};
 use crate::rest::HEALING_TICKS;
@@ -19,8 +19,6 @@ use crate::{audit, seeds};
 
 /// Three machines are always members. The owner adds and removes the others.
 const FOUNDERS: usize = 3;
-/// After this, the new shard may lose its majority to the failure of one machine.
-const THIN_SPLIT: &str = "splitting a shard without all its voters";
 /// Each of these shows in the log of some run, or the runs would test less than they claim.
 const EVENTS: [&str; 8] = [
     "split a shard",
@@ -186,18 +184,18 @@ impl Run {
         world.come_to_rest();
         world.check_stores();
         for _ in 0..HEALING_TICKS / 10 {
-            if !world.has_leftovers() {
+            if world.leftovers().is_some_and(|files| files.is_empty()) {
                 return;
             }
             world.run(10);
         }
-        panic!("a member keeps files that it has no use for{}", world.describe());
+        panic!("these files are left: {:?}{}", world.leftovers(), world.describe());
     }
 
     /// Waits for the cluster to heal, and recovers it if it has stopped.
     fn restore_service(&mut self) {
         let Self { world, clients, nemesis, .. } = self;
-        let may_stop = nemesis.victim.is_none() || audit::log().contains(THIN_SPLIT);
+        let may_stop = nemesis.victim.is_none() || has_split_thinly();
         for _ in 0..if may_stop { 6 } else { 0 } {
             if world.try_to_rest(40).is_ok() {
                 return;

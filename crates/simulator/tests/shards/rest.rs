@@ -126,19 +126,26 @@ impl World {
         assert!(start.is_none(), "the last keys are in no shard");
     }
 
-    /// Whether a member has files of a shard in which it has no slot.
-    pub fn has_leftovers(&self) -> bool {
-        let Some(chain) = self.chain() else { return true };
-        self.holders(chain[0]).into_iter().any(|member| {
-            let is_own =
-                |id| chain.iter().any(|it| it.0 == id && self.holders(*it).contains(&member));
-            self.members[member]
-                .disk
-                .files()
-                .keys()
-                .filter_map(|name| shard_of_file(name))
-                .any(|id| !is_own(id))
-        })
+    /// The files that members have of shards in which they have no slot.
+    pub fn leftovers(&self) -> Option<Vec<(MemberId, String)>> {
+        let chain = self.chain()?;
+        let of_member = |member: MemberId| {
+            let is_left = |name: &String| {
+                shard_of_file(name).is_some_and(|id| match chain.iter().find(|it| it.0 == id) {
+                    Some(shard) => !self.holders(*shard).contains(&member),
+                    None => true,
+                })
+            };
+            Vec::from_iter(
+                self.members[member]
+                    .disk
+                    .files()
+                    .into_keys()
+                    .filter(is_left)
+                    .map(|name| (member, name)),
+            )
+        };
+        Some(self.holders(chain[0]).into_iter().flat_map(of_member).collect())
     }
 }
 

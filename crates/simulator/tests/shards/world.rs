@@ -33,8 +33,8 @@ pub struct World {
     events: BTreeMap<(u64, u64), Event>,
     last_event: u64,
     is_traced: bool,
-/// How much of the members' log the trace has shown.
-logged: Cell<usize>,
+    /// How much of the members' log the trace has shown.
+    logged: Cell<usize>,
 }
 
 /// A task that a test has given to one process.
@@ -89,7 +89,8 @@ impl World {
             sent: 0,
             recording: None,
             events: BTreeMap::new(),
-            last_event: 0, logged: Cell::new(0),
+            last_event: 0,
+            logged: Cell::new(0),
             is_traced: seeds::setting("SIM_TRACE").is_some(),
         }
     }
@@ -191,8 +192,8 @@ impl World {
     pub fn trace(&self, what: std::fmt::Arguments<'_>) {
         if self.is_traced {
             let log = audit::log();
-print!("{}", &log[self.logged.replace(log.len())..]);
-println!("{:>7} {what}", self.now);
+            print!("{}", &log[self.logged.replace(log.len())..]);
+            println!("{:>7} {what}", self.now);
         }
     }
 
