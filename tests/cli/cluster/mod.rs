@@ -1,6 +1,7 @@
 //! Clusters of real processes, made and mended with the owner's commands.
 
 mod backups;
+mod bank;
 mod fixture;
 mod founding;
 mod healing;
@@ -12,6 +13,7 @@ mod recovery;
 mod restarts;
 mod sealed;
 mod secrecy;
+mod shards;
 mod stopped;
 mod usage;
 

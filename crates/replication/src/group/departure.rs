@@ -32,7 +32,7 @@ impl Group {
 
     /// Whether it has no files, and nothing is under way.
     pub(crate) fn is_vacant(&self) -> bool {
-        let is_expected = self.reservation.is_some() || self.coordinator.is_some();
+        let is_expected = self.status().is_expected || self.coordinator.is_some();
         self.is_settled() && self.cx.disk.holding() == Holding::Empty && !is_expected
     }
 

@@ -4,6 +4,7 @@ mod calls;
 mod etcd_api;
 mod keys;
 mod rights;
+mod shards;
 mod transactions;
 
 use std::net::SocketAddr;
@@ -15,7 +16,7 @@ use lsm::storage::LocalStorage;
 use owner::{Authority, Identity};
 use sealstone_client::{Client, ConnectOptions};
 use sealstone_proto::v1::cluster_client::ClusterClient;
-use sealstone_proto::v1::{AddMemberRequest, FoundRequest, GetMemberRequest, Shard};
+use sealstone_proto::v1::{AddMemberRequest, FoundRequest, GetMemberRequest, Shard, SplitRequest};
 use server::{EtcdSettings, MemberServer, MemberStore, Server, Transport};
 use tokio::{sync::oneshot, task::JoinHandle};
 use tonic::transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint};
@@ -96,6 +97,11 @@ impl Cluster {
         self.stop(index).await;
         self.serve(index, bind(self.members[index].clients, self.members[index].peers));
         self.wait_until_ready(index).await;
+    }
+
+    pub async fn split(&self, keyspace: &str, key: &[u8]) {
+        let request = SplitRequest { keyspace: keyspace.into(), key: key.into() };
+        ClusterClient::new(self.channel(0).await).split(request).await.unwrap();
     }
 
     /// From now on nothing from its peers reaches the member.
