@@ -54,9 +54,24 @@ impl Rotation {
         Ok(())
     }
 
-    /// Fails if some store could not be sealed under `key`.
+    /// Fails if some store could not be sealed under `key`, or is on a machine that takes no step.
     async fn check_fits(&self, key: KeyFile) -> Result<(), Error> {
         self.shards.is_ready().then_some(()).ok_or(Error::NoReplica)?;
+        let members = self
+            .shards
+            .groups()
+            .first()
+            .inspect(|it| it.replica.clone())
+            .ok_or(Error::NoReplica)?
+            .membership;
+        let mut slots =
+            self.shards.overview().into_iter().flat_map(|it| it.membership).flat_map(|it| it.slots);
+        if slots.any(|slot| members.slots.iter().all(|member| member.address != slot.address)) {
+            return Err(Error::Declined(
+                "a member that has been removed still holds shards; try again once they have moved"
+                    .into(),
+            ));
+        }
         let stores = Vec::from_iter(self.shards.groups().all().iter().filter_map(Handle::local));
         let check = move || {
             stores.iter().try_for_each(|it| it.machine.db().needs_rotation_to(&key).map(drop))

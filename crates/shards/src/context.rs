@@ -47,7 +47,7 @@ pub struct Settings {
     pub memory: Pool,
     /// One of these is held for each [`Runtime::run`].
     pub threads: Pool,
-    /// The memory of the transactions that clients have prepared in one shard.
+    /// The memory of the transactions that clients have prepared.
     pub prepared: Quota,
     /// A call fails after this many ticks, and by default waits as long for a lock.
     pub patience: u64,

@@ -96,9 +96,9 @@ pub(crate) enum Ask {
     /// Has the leader change the shard's members.
     #[prost(message, tag = 13)]
     Rearrange(Rearrangement),
-    /// After a read barrier, names the shard's keyspaces.
+    /// After a read barrier, names the shard's keyspaces, and the transactions that clients have prepared.
     #[prost(message, tag = 14)]
-    ListKeyspaces(()),
+    ListNames(()),
 }
 
 /// A session is one transaction's or one read's hold on one replica. The replica numbers it, and
@@ -290,6 +290,8 @@ pub(crate) struct Reply {
     /// Whether the step has read all that it was to.
     #[prost(bool, tag = 10)]
     pub is_complete: bool,
+    #[prost(string, repeated, tag = 11)]
+    pub prepared: Vec<String>,
 }
 
 /// A command's [`Outcome`]. The value that a mismatch has found is the reply's only one.

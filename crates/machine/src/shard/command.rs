@@ -120,4 +120,7 @@ pub struct Fit {
     /// These replace all rights.
     #[prost(message, repeated, tag = 4)]
     pub access: Vec<ClientAccess>,
+    /// The first group knows none of these prepared transactions, so they are rolled back.
+    #[prost(string, repeated, tag = 5)]
+    pub orphans: Vec<String>,
 }

@@ -10,8 +10,5 @@ mod transaction;
 pub use self::command::{Action, Command, Commit, Finish, Fit, Forget, Split};
 pub use self::map::{Listed, Map};
 pub use self::range::{Place, Range, ShardId};
-pub use self::span::{Span, canonical};
+pub use self::span::{KEYSPACE, Span, canonical};
 pub use self::transaction::{Decision, Part, TransactionId};
-
-/// The keyspace of a shard's own records.
-pub const KEYSPACE: &str = ".shard";

@@ -4,6 +4,9 @@ use lsm::{Claim, MAX_KEY_LEN};
 use prost::Message;
 use sealstone_proto::v1::{KeyRange, Operation, operation::Change};
 
+/// The keyspace of a shard's own records.
+pub const KEYSPACE: &str = ".shard";
+
 /// The name under which a keyspace is ordered and locked. In a request it may be left empty.
 pub fn canonical(keyspace: &str) -> &str {
     if keyspace.is_empty() { "default" } else { keyspace }
@@ -31,6 +34,11 @@ impl Span {
     /// One key.
     pub fn key(keyspace: &str, key: &[u8]) -> Self {
         Self { start: key.to_vec(), end: Some(successor(key)), ..Self::all(keyspace) }
+    }
+
+    /// The lock that orders all steps of the prepared transaction `name`.
+    pub fn of_prepared(name: &str) -> Self {
+        Self::key(KEYSPACE, format!("name/{name}").as_bytes()).exclusive(true)
     }
 
     /// The keys of `range`.

@@ -26,7 +26,15 @@ impl Loaded {
     }
 
     pub(super) fn fit(&self, step: &Step<'_>, fit: Fit) -> Result<Outcome> {
-        let Fit { end, next, keyspaces, access } = fit;
+        let Fit { end, next, keyspaces, access, orphans } = fit;
+        for name in orphans {
+            // A decision on it may be under way, which the first group has carried out already.
+            let lock = Span::of_prepared(&name);
+            let is_decided = self.current().parts.values().any(|part| part.locks.contains(&lock));
+            if !is_decided && step.db.visit_prepared_claims(&name, |_| {})? {
+                step.earlier.rollback_prepared(&name)?;
+            }
+        }
         keyspaces.iter().try_for_each(|name| step.earlier.create_keyspace(name).map(drop))?;
         step.rights.replace_all(step.db, step.earlier, access)?;
         let start = self.current().range.start.clone();

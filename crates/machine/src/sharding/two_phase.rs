@@ -60,7 +60,11 @@ impl Loaded {
         let mut batch = Batch::new();
         if is_commit {
             match decode(read_work(&records, &part)?)? {
-                Action::Write(write) => batch = batch_of(step, write)?,
+                Action::Write(mut write) => {
+                    // An empty range takes no lock, so its keyspace may have been dropped since.
+                    write.operations.retain(|it| !Span::written_by(it, "").is_empty());
+                    batch = batch_of(step, write)?;
+                }
                 // After a crash this has been done already, and may then be refused.
                 work => match (step.run)(Command::new(Principal::Owner, work), step.earlier) {
                     Err(fault) if !fault.is_refusal() => return Err(fault),
@@ -191,6 +195,11 @@ fn is_repeat(step: &Step<'_>, part: &Part, work: Action) -> Result<bool> {
             }
             let found = request_id.map(|id| step.last.find_request(&id)).transpose()?;
             return Ok(found == Some(Some(true)));
+        }
+        Action::Prepare(prepare) if step.db.visit_prepared_claims(&prepare.name, |_| {})? => {
+            return Err(Reason::AlreadyExists
+                .status("a transaction of this name is already prepared")
+                .into());
         }
         Action::Prepare(_) => require_write(&mut part.locks.iter())?,
         Action::Decide(decide) if decide.commit => {

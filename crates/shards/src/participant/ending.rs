@@ -1,20 +1,19 @@
 //! The last steps of a session that writes: taking its locks, and making its command.
 
-use std::collections::BTreeMap;
 use std::task::Waker;
 
+use machine::View;
 use machine::command::{Action, Command, Decide, Prepare, Write};
 use machine::shard::{self, Commit, Decision, KEYSPACE, Part, Span};
-use machine::{Principal, View};
 use prost::Message;
-use rpc::{Party, Pool, Quota};
 use sealstone_proto::v1::Right;
 
+use super::room::Room;
 use super::session::{Halt, Session, no_transaction};
 use crate::error::Result;
 use crate::request::{End, Phase, Reply};
 
-/// A batch with more operations locks all from its first to its last key, in each keyspace.
+/// A batch with more operations locks all from its first to its last key, under each of its grants.
 const MAX_LOCKS: usize = 1024;
 
 impl Session {
@@ -49,12 +48,12 @@ impl Session {
     }
 
     /// The command that ends the session in `end`'s phase, once it has its locks.
-    pub fn command(&mut self, end: &End, prepared: Quota) -> Result<Command> {
+    pub fn command(&mut self, end: &End, room: &Room) -> Result<Command> {
         let mut locks = self.transactions_locks()?;
         self.guard
             .as_ref()
             .map_or(Ok(()), |it| it.visit_claims(|claim| locks.push(claim.into())))?;
-        let work = Command::new(self.principal, self.take_action(end, prepared)?);
+        let work = Command::new(self.principal, self.take_action(end, room)?);
         let work = work.for_range(self.range_version);
         if end.phase() == Phase::Alone {
             return Ok(work);
@@ -97,14 +96,15 @@ impl Session {
         self.begin.command.as_ref()?.action.as_ref()
     }
 
-    fn take_action(&mut self, end: &End, prepared: Quota) -> Result<Action> {
+    fn take_action(&mut self, end: &End, room: &Room) -> Result<Action> {
         let Some(transaction) = &self.transaction else {
             return self.begin.command.take().and_then(|it| it.action).ok_or_else(no_transaction);
         };
         Ok(match &end.name {
             None => Action::Write(Write::of_transaction(transaction, end.request_id.clone())?),
             Some(name) => {
-                self.check_room_to_prepare(&end.scope, transaction.memory(), prepared)?;
+                self.preparing =
+                    Some(room.take(self.principal, &end.scope, transaction.memory())?);
                 Action::Prepare(Prepare {
                     name: name.clone(),
                     record: transaction.take_prepare_record()?,
@@ -113,27 +113,11 @@ impl Session {
         })
     }
 
-    /// The locks of prepared transactions last across restarts, so each client has a share of them.
-    /// Without certificates, all clients have one share.
-    fn check_room_to_prepare(&self, scope: &str, bytes: usize, quota: Quota) -> Result<()> {
-        let (pool, db) = (Pool::new(quota), self.local.machine.db());
-        let own = if self.principal == Principal::Owner && !scope.is_empty() {
-            Party::Owner
-        } else {
-            Party::Client(0)
-        };
-        let (mut owns, mut others) = (pool.charge(own), pool.charge(Party::Server));
-        for name in db.prepared()? {
-            let charge = if name.starts_with(scope) { &mut owns } else { &mut others };
-            charge.set(charge.amount() + db.prepared_memory(&name)?.unwrap_or(0));
-        }
-        Ok(owns.resize(owns.amount() + bytes)?)
-    }
-
     /// The locks that no transaction has taken for the session.
     fn further_locks(&self, view: &View, end: &End) -> Result<Vec<Span>> {
-        let record = |key: String| Span::key(KEYSPACE, key.as_bytes()).exclusive(true);
-        let named = |name: &str| vec![record(format!("name/{name}"))];
+        // Rights have a lock of their own, so that no admin of a keyspace can hold a revocation up.
+        let record = |key: &str| Span::key(KEYSPACE, key.as_bytes()).exclusive(true);
+        let named = |name: &str| vec![Span::of_prepared(name)];
         let rights = view.rights();
         Ok(match (self.action(), &end.name) {
             (Some(Action::Write(write)), _) => locks_of_batch(view, write)?,
@@ -142,18 +126,18 @@ impl Session {
                 rights.require(name, Right::Admin, <[u8]>::is_empty)?;
                 // If it cannot be dropped, the first group says why.
                 let exists = name != "default" && self.local.machine.db().keyspace(name).is_ok();
-                [record("catalog".into())]
+                [record("keyspaces")]
                     .into_iter()
                     .chain(exists.then(|| Span::all(name).exclusive(true)))
                     .collect()
             }
             (Some(Action::CreateKeyspace(name)), _) => {
                 rights.require(name, Right::Admin, <[u8]>::is_empty)?;
-                vec![record("catalog".into())]
+                vec![record("keyspaces")]
             }
             (Some(_), _) => {
                 rights.require_store_admin()?;
-                vec![record("catalog".into())]
+                vec![record("rights")]
             }
             (None, Some(name)) => named(name),
             (None, None) => Vec::new(),
@@ -175,22 +159,29 @@ fn name_in_full(view: &View, decide: &mut Decide) -> Result<()> {
 
 /// Two batches that span shards must be in one order on all of those, so their locks are exclusive.
 fn locks_of_batch(view: &View, write: &Write) -> Result<Vec<Span>> {
-    let mut locks = Vec::new();
-    let mut hulls = BTreeMap::<_, Span>::new();
-    for operation in &write.operations {
-        let span = Span::written_by(operation, &write.keyspace);
+    let mut spans =
+        Vec::from_iter(write.operations.iter().map(|it| Span::written_by(it, &write.keyspace)));
+    // Those who lock in one order do not deadlock.
+    spans.sort();
+    let mut locks = Vec::<Span>::new();
+    for span in spans {
         view.keyspace_for_range(&span.keyspace, Right::Write, &span.to_range())?;
-        if write.operations.len() <= MAX_LOCKS {
-            locks.push(span);
-        } else if let Some(hull) = hulls.get_mut(&span.keyspace) {
-            hull.start = std::mem::take(&mut hull.start).min(span.start);
-            hull.end = hull.end.take().zip(span.end).map(|(one, other)| one.max(other));
-        } else {
-            hulls.insert(span.keyspace.clone(), span);
+        let hull = |last: &Span| Span {
+            end: last.end.clone().zip(span.end.clone()).map(|(a, b)| a.max(b)),
+            ..last.clone()
+        };
+        let is_granted = |hull: &Span| {
+            let range = hull.to_range();
+            view.rights()
+                .require(&hull.keyspace, Right::Write, |prefix| range.is_within(prefix))
+                .is_ok()
+        };
+        let may_join =
+            |last: &&mut Span| write.operations.len() > MAX_LOCKS && last.keyspace == span.keyspace;
+        match locks.last_mut().filter(may_join).map(|last| (hull(last), last)) {
+            Some((hull, last)) if is_granted(&hull) => *last = hull,
+            _ => locks.push(span),
         }
     }
-    locks.extend(hulls.into_values());
-    // Those who lock in one order do not deadlock.
-    locks.sort();
     Ok(locks)
 }

@@ -3,6 +3,7 @@
 mod cursor;
 mod ending;
 mod reshaping;
+mod room;
 mod serving;
 mod session;
 mod sessions;

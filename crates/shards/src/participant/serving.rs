@@ -6,6 +6,7 @@ use std::sync::Arc;
 use machine::shard::{ShardId, TransactionId};
 use machine::{Principal, check_name};
 use parking_lot::Mutex;
+use rpc::Pool;
 use sealstone_proto::v1::Reason;
 
 use super::sessions::Sessions;
@@ -17,6 +18,8 @@ use crate::request::{Ask, Reply, Request};
 pub(crate) struct Participant {
     pub(super) cx: Arc<Context>,
     pub(super) sessions: Sessions,
+    /// The memory of the transactions that are being prepared for their clients.
+    pub(super) preparing: Pool,
     /// The shards that this member is splitting.
     pub(super) splitting: Mutex<BTreeSet<ShardId>>,
     /// The committed transactions that all their shards have finished, as their coordinators say.
@@ -25,8 +28,10 @@ pub(crate) struct Participant {
 
 impl Participant {
     pub fn new(cx: Arc<Context>) -> Self {
-        let (sessions, splitting, finished) = Default::default();
-        Self { cx, sessions, splitting, finished }
+        let (sessions, preparing) =
+            (Sessions::new(cx.identity.read().process), Pool::new(cx.settings.prepared));
+        let (splitting, finished) = Default::default();
+        Self { cx, sessions, preparing, splitting, finished }
     }
 
     pub async fn serve(&self, mut request: Request) -> Result<Reply> {
@@ -56,13 +61,13 @@ impl Participant {
             Ask::Split(at) if is_owners => Box::pin(self.split(&local, request, at)).await,
             Ask::Reserve(child) if is_owners => Box::pin(self.reserve(&local, child)).await,
             Ask::Rearrange(change) if is_owners => Box::pin(self.rearrange(&local, change)).await,
-            Ask::ListKeyspaces(()) if is_owners => {
+            Ask::ListNames(()) if is_owners => {
                 local.barrier().await?;
                 let db = local.machine.db().clone();
-                let mut names =
-                    self.cx.run(request.caller.party(), move || db.keyspaces()).await??;
+                let list = move || Ok::<_, lsm::Error>((db.keyspaces()?, db.prepared()?));
+                let (mut names, prepared) = self.cx.run(request.caller.party(), list).await??;
                 names.retain(|name| check_name(name).is_ok());
-                local.cover(&self.cx, Reply { names, ..Reply::default() }).await
+                local.cover(&self.cx, Reply { names, prepared, ..Reply::default() }).await
             }
             _ => Err(Error::new(Reason::PermissionDenied, "only the owner may change a cluster")),
         }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use lsm::{Snapshot, Transaction, TransactionOptions};
+use lsm::{Keyspace, Snapshot, Transaction, TransactionOptions};
 use machine::shard::{Span, TransactionId};
 use machine::{Principal, Rights, Shard, View};
 use replication::{Rule, Rules, Tenure};
@@ -36,6 +36,8 @@ pub(super) struct Session {
     pub guard: Option<Transaction>,
     /// What it reads without a transaction.
     pub snapshot: Option<Snapshot>,
+    /// The keyspace that it reads there. By a later step, the name may be another's.
+    pub keyspace: Option<Keyspace>,
     /// The shard as of the snapshot, which may be a transaction's.
     pub shard: Option<Arc<Shard>>,
     /// Whether it has read or written, after which it can take no other snapshot.
@@ -43,6 +45,8 @@ pub(super) struct Session {
     pub has_writes: bool,
     pub cursor: Option<Cursor>,
     pub memory: Charge,
+    /// Its room among the prepared transactions, until it is one of them.
+    pub preparing: Option<Charge>,
 }
 
 /// Why a step has stopped short.
@@ -133,7 +137,8 @@ impl Session {
         let (kind, machine) = (self.begin.kind(), self.local.machine.clone());
         if matches!(kind, Kind::Snapshot | Kind::LockedSnapshot) {
             for span in &self.begin.spans {
-                view.keyspace_for_range(&span.keyspace, Right::Read, &span.to_range())?;
+                self.keyspace =
+                    Some(view.keyspace_for_range(&span.keyspace, Right::Read, &span.to_range())?);
             }
         }
         if kind == Kind::LockedSnapshot {
@@ -225,7 +230,9 @@ impl Session {
             self.approach(view, Span::key(&get.keyspace, key).exclusive(get.for_update), waker)?;
             let value = match (&self.transaction, &self.snapshot) {
                 (Some(transaction), _) => transaction.keyspace(&keyspace).get(key)?,
-                (_, Some(snapshot)) => snapshot.keyspace(&keyspace)?.get(key)?,
+                (_, Some(snapshot)) => {
+                    snapshot.keyspace(self.keyspace.as_ref().unwrap_or(&keyspace))?.get(key)?
+                }
                 _ => return Err(no_transaction().into()),
             };
             size += value.as_ref().map_or(0, Vec::len);
@@ -246,7 +253,9 @@ impl Session {
             (Some(transaction), _) => {
                 Entries::Transaction(transaction.keyspace(&keyspace).range(bounds))
             }
-            (_, Some(snapshot)) => Entries::Snapshot(snapshot.keyspace(&keyspace)?.range(bounds)),
+            (_, Some(snapshot)) => Entries::Snapshot(
+                snapshot.keyspace(self.keyspace.as_ref().unwrap_or(&keyspace))?.range(bounds),
+            ),
             _ => return Err(no_transaction().into()),
         };
         Ok(Cursor::new(query.clone(), entries))

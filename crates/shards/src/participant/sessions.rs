@@ -11,7 +11,6 @@ use tokio::sync::Notify;
 
 use super::session::Session;
 
-#[derive(Default)]
 pub(super) struct Sessions {
     open: Mutex<BTreeMap<u64, Entry>>,
     last_number: AtomicU64,
@@ -44,6 +43,12 @@ pub(super) struct Turn<'a> {
 }
 
 impl Sessions {
+    /// The numbers start at the random id of this `process`, so that no step which was meant for an
+    /// earlier one finds another client's session.
+    pub fn new(process: u64) -> Self {
+        Self { open: Mutex::default(), last_number: (process >> 1).into() }
+    }
+
     pub fn open(&self, shard: ShardId, id: TransactionId) -> Turn<'_> {
         let (number, alarm) = (self.last_number.fetch_add(1, Relaxed) + 1, Arc::<Alarm>::default());
         let entry = Entry { shard, id, session: None, alarm: alarm.clone(), is_released: false };

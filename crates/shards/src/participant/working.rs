@@ -2,6 +2,7 @@
 
 use sealstone_proto::v1::Reason;
 
+use super::room::Room;
 use super::serving::Participant;
 use super::session::{Halt, Session};
 use super::sessions::Turn;
@@ -105,6 +106,8 @@ impl Participant {
             is_used: false,
             has_writes: false,
             cursor: None,
+            keyspace: None,
+            preparing: None,
             memory: self.cx.settings.memory.charge(request.caller.party()),
         };
         Ok((turn, Box::new(session)))
@@ -159,8 +162,10 @@ impl Participant {
     async fn end(&self, mut session: Box<Session>, request: &Request, end: End) -> Result<Reply> {
         session.local.check_writable()?;
         let (local, tenure) = (session.local.clone(), session.tenure.ok_or(Error::Elsewhere)?);
-        let quota = self.cx.settings.prepared;
-        let make = move || (session.command(&end, quota), session);
+        let groups = if end.name.is_some() { self.cx.handles.all() } else { Vec::new() };
+        let stores = groups.iter().filter_map(|group| Some(group.local()?.machine)).collect();
+        let room = Room { stores, preparing: self.preparing.clone() };
+        let make = move || (session.command(&end, &room), session);
         let (command, session) = self.cx.run(request.caller.party(), make).await?;
         Ok(reply_to_command(local.group.commit(command?, tenure, session).await?))
     }

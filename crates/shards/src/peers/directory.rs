@@ -6,6 +6,7 @@ use std::sync::Arc;
 use machine::shard::{Place, Range, ShardId, Span};
 use parking_lot::RwLock;
 use replication::{FIRST_GROUP, Generation, Membership};
+use sealstone_proto::v1::Reason;
 use tokio::sync::watch;
 
 use super::message::Hint;
@@ -129,6 +130,7 @@ impl Directory {
 
     /// The shard that holds `place`. It fails while that is unknown, or two shards claim the key.
     pub fn locate(&self, place: &Place) -> Result<Arc<Route>> {
+        check_length(&place.keyspace)?;
         let ordered = &self.known.read().ordered;
         let (before, after) =
             ordered.split_at(ordered.partition_point(|it| it.range.start <= *place));
@@ -170,6 +172,13 @@ impl Known {
         self.ordered = self.routes.values().filter(|it| !it.range.is_empty()).cloned().collect();
         self.ordered.sort_by(|a, b| a.range.start.cmp(&b.range.start));
     }
+}
+
+/// No keyspace has so long a name. It is refused before it is copied for each key or shard.
+pub(crate) fn check_length(keyspace: &str) -> Result<()> {
+    let refusal =
+        || Error::new(Reason::NoSuchKeyspace, "no such keyspace; a name has up to 255 bytes");
+    (keyspace.len() <= 255).then_some(()).ok_or_else(refusal)
 }
 
 /// The newer of two hints, with the leader of the later term.

@@ -11,7 +11,7 @@ mod neighbours;
 
 pub(crate) use self::calls::Calls;
 pub use self::directory::Overview;
-pub(crate) use self::directory::{Directory, Route};
+pub(crate) use self::directory::{Directory, Route, check_length};
 pub use self::message::Message;
 pub(crate) use self::message::{Body, Content, Hint, Notice, Packet};
 pub(crate) use self::neighbours::{Identity, Neighbours};

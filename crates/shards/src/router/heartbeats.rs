@@ -26,8 +26,12 @@ impl Call {
     pub async fn expect(&self, token: &str) -> Result<()> {
         let mut doubtful = Vec::new();
         for (id, point) in self.first_store()?.prefix.open(token)? {
+            let earlier = self.seen.lock().shards.get(&id).copied();
             if id == FIRST_GROUP {
                 self.expect_in_first(point).await?;
+            } else if let Some(earlier) = earlier.filter(|it| it.generation != point.generation) {
+                // Only one of them can be carried on, and it does not vouch for the other.
+                doubtful.extend([earlier, point].map(|point| self.ask_about(id, point)));
             } else if self
                 .cx()
                 .directory

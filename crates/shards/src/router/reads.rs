@@ -3,6 +3,7 @@
 //! A read takes a snapshot in each of its shards. Once it has them all, each shard confirms after a
 //! read barrier that its own still holds. If one does not, the read starts again under shared locks,
 //! which it takes in the order of the shards, and keeps until each leader has confirmed its tenure.
+//! Where it cannot have them soon, it takes a snapshot without them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +22,11 @@ use crate::error::{Error, Result};
 use crate::peers::Route;
 use crate::request::{Begin, Get, Kind, Reply, Step};
 
+/// A read waits this many ticks for its locks in one shard. Writers queue behind it meanwhile.
+const LOCK_TICKS: u64 = 3;
+
 /// What a read wants of one shard.
+#[derive(Clone)]
 pub(super) struct Piece {
     pub route: Arc<Route>,
     pub spans: Vec<Span>,
@@ -53,7 +58,14 @@ impl<'a> Cutting<'a> {
         match outcome.map_err(Error::of_read) {
             Err(error) if error.reason() == Reason::Conflict => {
                 match std::mem::replace(&mut self.takes_locks, true) {
-                    true => self.retry.pause().await.err().map(Err),
+                    true => {
+                        let message = "writes keep changing what this reads, and a transaction keeps it from its locks";
+                        self.retry
+                            .pause()
+                            .await
+                            .err()
+                            .map(|_| Err(Error::new(Reason::Busy, message)))
+                    }
                     false => None,
                 }
             }
@@ -65,23 +77,28 @@ impl<'a> Cutting<'a> {
         let open = self.call.cx().coordinate();
         let id = open.id;
         let is_alone = pieces.len() == 1 && !self.takes_locks;
-        let kind = if self.takes_locks { Kind::LockedSnapshot } else { Kind::Snapshot };
         // Snapshots that may be stale are of no one moment.
         let is_fresh = self.is_fresh || !is_alone;
-        let take = |Piece { route, spans, step }| async move {
+        let take = |Piece { route, spans, step }, kind: Kind| async move {
             let begin = Begin { id, kind: kind.into(), is_fresh, spans, command: None };
             let mut hold = Hold::new(self.call, route, begin);
+            hold.lock_ticks = LOCK_TICKS;
             let reply = hold.deliver(step, is_alone).await?;
             Ok::<_, Error>((hold, reply))
         };
         let mut holds = Vec::new();
-        if self.takes_locks || is_alone {
+        if self.takes_locks {
             for piece in pieces {
-                holds.push(take(piece).await?);
+                holds.push(match take(piece.clone(), Kind::LockedSnapshot).await {
+                    Err(error) if error.reason() == Reason::LockTimeout => {
+                        take(piece, Kind::Snapshot).await
+                    }
+                    taken => taken,
+                }?);
             }
         } else {
-            holds =
-                join_all(pieces.into_iter().map(take)).await.into_iter().collect::<Result<_>>()?;
+            let taken = join_all(pieces.into_iter().map(|piece| take(piece, Kind::Snapshot))).await;
+            holds = taken.into_iter().collect::<Result<_>>()?;
         }
         if !is_alone && self.call.cx().has(Rule::ConfirmReads) {
             let confirm = holds

@@ -15,7 +15,7 @@ use super::call::Call;
 use super::hold::Hold;
 use super::retry::Retry;
 use super::scan::Course;
-use super::writes::{Written, size_of_operation};
+use super::writes::{OPERATION_BYTES, Written, size_of_operation};
 use crate::context::Coordinated;
 use crate::error::{Error, Result};
 use crate::peers::Route;
@@ -23,8 +23,6 @@ use crate::request::{Begin, End, Get, Kind, Page, Query, Reply, Step};
 
 /// An optimistic transaction's writes wait for its next step in their shard, up to this size.
 const UNSENT_BYTES: usize = 256 << 10;
-/// What an operation takes beside its keys and its value.
-const OPERATION_BYTES: usize = 128;
 
 /// How a transaction runs.
 #[derive(Clone, Copy, Default)]
@@ -100,26 +98,29 @@ impl Transaction {
     /// Adds writes, each of which names its keyspace.
     pub async fn write(&mut self, operations: Vec<Operation>) -> Result<()> {
         let mut must_send = self.options.is_pessimistic || !self.call.cx().directory.is_split();
-        let mut size = self.unsent.amount();
+
         for operation in operations {
             must_send |= !self.is_sure_to_be_taken(&operation)?;
-            size += OPERATION_BYTES + size_of_operation(&operation);
+
             for (route, piece) in
                 self.find(|call| call.cut_operation(operation.clone(), "")).await?
             {
+                self.unsent
+                    .resize(self.unsent.amount() + OPERATION_BYTES + size_of_operation(&piece))?;
                 let hold = self.hold(route)?;
                 hold.unsent.push(piece);
                 hold.has_writes = true;
             }
         }
-        if !must_send && size <= UNSENT_BYTES {
-            return Ok(self.unsent.resize(size)?);
+        if !must_send && self.unsent.amount() <= UNSENT_BYTES {
+            return Ok(());
         }
+        // From here on, the shards charge for them.
+        self.unsent.set(0);
         let due = self.holds.values().filter(|hold| !hold.unsent.is_empty());
         for route in Vec::from_iter(due.map(|hold| hold.route.clone())) {
             self.step(route, None).await?;
         }
-        self.unsent.set(0);
         Ok(())
     }
 

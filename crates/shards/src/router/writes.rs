@@ -14,8 +14,11 @@ use super::hold::Hold;
 use super::retry::Retry;
 use crate::context::Coordinated;
 use crate::error::{Error, Result};
-use crate::peers::Route;
+use crate::peers::{Route, check_length};
 use crate::request::{Ask, Begin, End, Found, Kind, Phase, Reply, Step};
+
+/// What an operation takes beside its keys and its value.
+pub(super) const OPERATION_BYTES: usize = 128;
 
 /// A change that has been dealt with.
 #[non_exhaustive]
@@ -81,18 +84,21 @@ impl Call {
     /// The share of `write` that each shard has, in the order of the shards.
     fn divide(&self, write: &Write) -> Result<Vec<(Arc<Route>, Action)>> {
         let mut shares = BTreeMap::<_, (Arc<Route>, Vec<Operation>)>::new();
+        check_length(&write.keyspace)?;
         let mut size = 0;
         for operation in &write.operations {
-            for (route, piece) in self.cut_operation(operation.clone(), &write.keyspace)? {
+            let pieces = self.cut_operation(operation.clone(), &write.keyspace)?;
+            size += OPERATION_BYTES * pieces.len().saturating_sub(1);
+            for (route, piece) in pieces {
                 size += size_of_operation(&piece);
                 let order = (route.range.start.clone(), route.range.version);
                 shares.entry(order).or_insert_with(|| (route, Vec::new())).1.push(piece);
             }
-        }
-        if shares.len() > 1 && size > lsm::MAX_BATCH_SIZE {
-            let message =
-                format!("a batch of {size} bytes is over the limit of {}", lsm::MAX_BATCH_SIZE);
-            return Err(Error::new(Reason::LimitExceeded, message));
+            if shares.len() > 1 && size > lsm::MAX_BATCH_SIZE {
+                let message =
+                    "a batch has up to 64 MiB, and a range counts once for each of its shards";
+                return Err(Error::new(Reason::LimitExceeded, message));
+            }
         }
         let share = |(route, operations)| {
             let (keyspace, request_id) = (write.keyspace.clone(), write.request_id.clone());

@@ -3,7 +3,7 @@
 //! A shard's first key never changes. So each that is left is given all keys up to the next one's,
 //! and all get the first group's rights and every keyspace that any has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use machine::Principal;
 use machine::shard::{self, Fit, Listed, ShardId};
@@ -23,9 +23,12 @@ pub(super) async fn mend(
 ) -> Result<()> {
     let cx = call.cx();
     let mut keyspaces = BTreeSet::new();
-    let mut shards = Vec::new();
-    for &id in left {
-        keyspaces.extend(call.insist(id, Ask::ListKeyspaces(())).await?.names);
+    let (mut shards, mut prepared) = (Vec::new(), BTreeMap::new());
+    // The first group is asked last, as it has the name of a prepared transaction before any shard.
+    for &id in left.iter().rev() {
+        let reply = call.insist(id, Ask::ListNames(())).await?;
+        keyspaces.extend(reply.names);
+        prepared.insert(id, BTreeSet::from_iter(reply.prepared));
         let start = cx.directory.route(id)?.range.start.clone();
         shards.extend((id != FIRST_GROUP).then_some(Listed { id, start }));
     }
@@ -47,17 +50,11 @@ pub(super) async fn mend(
     let ids = [FIRST_GROUP].into_iter().chain(shards.iter().map(|shard| shard.id));
     for (id, next) in Vec::from_iter(ids.zip(shards.iter().map(Some).chain([None]))) {
         let (end, next) = next.map(|next| (next.start.clone(), next.id)).unzip();
-        fit(
-            call,
-            id,
-            Fit {
-                end,
-                next,
-                keyspaces: keyspaces.iter().cloned().collect(),
-                access: access.clone(),
-            },
-        )
-        .await?;
+        let is_orphan =
+            |name: &&String| prepared.get(&FIRST_GROUP).is_some_and(|known| !known.contains(*name));
+        let orphans = prepared.get(&id).into_iter().flatten().filter(is_orphan).cloned().collect();
+        let (keyspaces, access) = (keyspaces.iter().cloned().collect(), access.clone());
+        fit(call, id, Fit { end, next, keyspaces, access, orphans }).await?;
     }
     call.cover_all().await?;
     change_map(call, |map| map.mended = map.mended.max(last_loss)).await

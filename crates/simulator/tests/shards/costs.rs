@@ -25,13 +25,16 @@ fn a_transaction_costs_the_same_at_3_and_16_and_64_shards() {
         }
         world.init(MEMBERS);
         (1..3).for_each(|account| world.split(data::place(account)));
-        let mut shards = 3;
+        let mut shards = 3u8;
         let costs = [3, 16, 64].map(|count| {
             while shards < count {
-                // These keys follow all accounts, and each splits the last shard.
-                world.split(Place::new("other", &[shards]));
-                world.come_to_rest();
-                shards += 1;
+                // These keys follow all accounts.
+                let split = world.begin_split(0, Place::new("other", &[shards.reverse_bits()]));
+                match world.wait(&split).unwrap() {
+                    Ok(()) => shards += 1,
+                    // Its members are full, until others have taken some of their shards.
+                    Err(_) => world.come_to_rest(),
+                }
             }
             world.come_to_rest();
             assert_eq!(world.chain().unwrap().len(), usize::from(count) + 1);

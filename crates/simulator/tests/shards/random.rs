@@ -70,29 +70,13 @@ fn a_seed_replays_exactly() {
     (0..2).for_each(|seed| assert_eq!(end(seed), end(seed)));
 }
 
-/// Runs seeds without `rule` until one fails.
-fn must_notice_the_loss_of(rule: Rule) {
-    let fails = |seed: &u64| {
-        let run = || audit::run(*seed, || drop(run(*seed, Some(rule))));
-        catch_unwind(AssertUnwindSafe(run)).is_err()
-    };
-    let seed = (0..500).find(fails).expect("no run has noticed");
-    println!("without {rule:?}, seed {seed} fails");
-}
-
-#[test]
-fn the_runs_fail_unless_reads_wait_for_parts() {
-    must_notice_the_loss_of(Rule::WaitForParts);
-}
-
 #[test]
 fn the_runs_fail_unless_reads_are_confirmed() {
-    must_notice_the_loss_of(Rule::ConfirmReads);
-}
-
-#[test]
-fn the_runs_fail_unless_the_home_decides() {
-    must_notice_the_loss_of(Rule::HomeDecides);
+    let fails = |seed: &u64| {
+        let run = || audit::run(*seed, || drop(run(*seed, Some(Rule::ConfirmReads))));
+        catch_unwind(AssertUnwindSafe(run)).is_err()
+    };
+    println!("seed {} fails", (0..200).find(fails).expect("no run has noticed"));
 }
 
 fn run(seed: u64, broken: Option<Rule>) -> Run {

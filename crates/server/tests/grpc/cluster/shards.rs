@@ -39,7 +39,13 @@ fn any_batch(rng: &mut Rng, model: &mut Model) -> Batch {
         let (keyspace, key) = (KEYSPACES[rng.usize(..3)], any_key(rng));
         match rng.u8(..16) {
             0 => {
-                let bounds = any_bounds(rng);
+                let mut ends = [any_key(rng), any_key(rng)];
+                ends.sort();
+                let [start, end] = ends;
+                let bounds = (
+                    Included(start),
+                    [Included(end.clone()), Excluded(end), Unbounded][rng.usize(..3)].clone(),
+                );
                 model.retain(|(name, key), _| *name != keyspace || !bounds.contains(key));
                 batch.delete_range_in(keyspace, KeyRange::new(bounds));
             }
@@ -202,4 +208,31 @@ async fn etcds_keys_stay_in_the_first_group() {
     cluster.split("", b"m").await;
     cluster.client(0).await.put("k", "native").await.unwrap();
     assert_eq!(etcd.put("k", "after").await, before + 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_batch_locks_no_key_between_its_grants() {
+    let cluster = split_at_m().await;
+    let (owner, who) = (cluster.client(0).await, cluster.authority.issue_client("client").unwrap());
+    let mut batch = Batch::new();
+    for prefix in ["a", "c", "z"] {
+        let grant = Grant { right: Right::Write.into(), keyspace: None, prefix: prefix.into() };
+        owner.grant(&who.certificate, "", grant).await.unwrap();
+        (0..600).for_each(|number| _ = batch.put(format!("{prefix}{number}"), ""));
+    }
+    let between = owner.begin(TransactionOptions::default().pessimistic(true)).await.unwrap();
+    between.put("b", "locked").await.unwrap();
+    cluster.client_as(&who, 1).await.write(batch).await.unwrap();
+    between.commit().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_name_that_no_keyspace_can_have_is_not_copied_for_each_key() {
+    let cluster = split_at_m().await;
+    let client = cluster.client(0).await;
+    let keys = (0..10_000u16).map(u16::to_be_bytes);
+    assert_eq!(
+        refusal(client.keyspace(&"n".repeat(4 << 20)).multi_get(keys).await),
+        Reason::NoSuchKeyspace
+    );
 }

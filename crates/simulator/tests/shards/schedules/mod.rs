@@ -3,6 +3,7 @@
 mod commits;
 mod reads;
 mod recovery;
+mod sessions;
 mod splits;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

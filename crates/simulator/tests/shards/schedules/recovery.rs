@@ -6,7 +6,8 @@ use simulator::Files;
 
 use super::{Stage, X, Y, transfer};
 use crate::clients::{Clients, owners_call};
-use crate::plans::Plan;
+use crate::plans::{Plan, Transfer};
+use crate::world::World;
 use crate::{data, seeds};
 
 impl Stage {
@@ -84,5 +85,23 @@ fn a_parent_from_before_its_split_takes_no_keys_back() {
         stage.world.come_to_rest();
         stage.world.check_stores();
         assert_eq!(stage.world.shard_of(Y).0, child);
+    });
+}
+
+#[test]
+fn a_prepared_transaction_that_only_a_shard_still_has_is_rolled_back() {
+    seeds::each_as_is(2, |seed| {
+        let mut stage = Stage::new(seed, None);
+        let (shard, leader) = stage.x;
+        let prepared = Transfer { decision: Some(true), ..Transfer::of(&[X, Y], &[X, Y]) };
+        let id = stage.begin(stage.third, Plan::Transfer(prepared));
+        let has_it = |world: &World| {
+            !world.members[leader].machine(shard).unwrap().db().prepared().unwrap().is_empty()
+        };
+        assert!(stage.world.run_until(20, has_it));
+        let old = stage.disks();
+        assert!(stage.clients.wait(&mut stage.world, id));
+        stage.set_back(old, |group| group == Some(shard));
+        stage.accept_loss();
     });
 }
