@@ -93,6 +93,15 @@ impl Error for Failure {
     }
 }
 
+impl From<machine::Error> for Failure {
+    fn from(error: machine::Error) -> Self {
+        match error {
+            machine::Error::Engine(error) => error.into(),
+            error => Self::other_error(error),
+        }
+    }
+}
+
 impl From<lsm::Error> for Failure {
     fn from(error: lsm::Error) -> Self {
         Self::caused_by(error.kind().into(), error)

@@ -53,6 +53,9 @@ pub struct RestoreArgs {
     /// Make another store with the same contents, and leave the first one's witnesses alone
     #[arg(long, conflicts_with = "accept_loss")]
     pub as_new: bool,
+    /// Where to join a cluster's shards, which takes twice their size [default: the temporary directory]
+    #[arg(long, value_name = "DIR")]
+    pub scratch: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use lsm::ErrorKind;
 use lsm::backup::{Added, Backups, Newest, Restore};
 
+use super::join::{Chosen, join};
 use super::prune;
 use crate::args::{BackupArgs, BackupChoice, BackupCommand, RestoreArgs, StoreArgs};
 use crate::failure::{Failure, Result};
@@ -88,7 +89,7 @@ fn from_files(
                 let db = Arc::new(db);
                 if db.is_member() && replication::is_split(&db).map_err(Failure::other_error)? {
                     return Err(Failure::usage(
-                        "a cluster that has several shards cannot be backed up",
+                        "this member's cluster has several shards, which are backed up together, with --endpoint",
                     ));
                 }
                 if db.is_member() {
@@ -151,14 +152,8 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
         return Err(Failure::other(format!("{} holds no backup", args.backup.from.display())));
     }
     let number = choose(&backups, &args.backup)?;
-    let mut restore = Restore::default().number(number);
-    restore = args
-        .backup_key_file
-        .as_deref()
-        .map(local::key)
-        .transpose()?
-        .into_iter()
-        .fold(restore, Restore::backup_key);
+    let backup_key = args.backup_key_file.as_deref().map(local::key).transpose()?;
+    let mut restore = backup_key.iter().fold(Restore::default(), Restore::backup_key);
     restore = args.accept_loss.into_iter().fold(restore, Restore::accept_loss);
     restore = if args.replace { restore.replace() } else { restore };
     restore = if args.as_new { restore.as_new_store() } else { restore };
@@ -171,9 +166,22 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
             location.storage.label()
         )));
     }
-    let Location { storage, key, options } = location;
+    let Location { storage, key, mut options } = location;
+    let chosen =
+        Chosen { backups: &backups, number, key: backup_key.unwrap_or_else(|| key.clone()) };
+    // The restore says what is wrong with a backup that cannot be opened.
+    let parts = backups.parts(number, &chosen.key).unwrap_or(1);
+    let mut joined = None;
+    if parts > 1 {
+        joined =
+            Some(join(&chosen, parts, store, &args.scratch.unwrap_or_else(std::env::temp_dir))?);
+        options = local::options(&StoreArgs { expect: None, ..store.clone() })?;
+    } else {
+        restore = restore.number(number);
+    }
+    let source = joined.as_ref().map_or(&backups, |(joined, _)| joined);
     let mut progress = Progress::new("Restoring");
-    let restored = backups
+    let restored = source
         .restore(storage, &key, options, restore, |step| progress.bytes(step.done, step.total));
     drop(progress);
     let db = restored.map_err(|error| match error.kind() {

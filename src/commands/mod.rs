@@ -8,6 +8,7 @@ mod cluster;
 mod development;
 mod heartbeats;
 mod import;
+mod join;
 mod manage;
 mod prune;
 mod records;

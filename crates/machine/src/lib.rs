@@ -30,6 +30,7 @@ mod access;
 pub mod command;
 mod error;
 pub mod etcd;
+mod joining;
 mod locks;
 mod machine;
 mod native;
@@ -40,6 +41,7 @@ mod view;
 
 pub use self::access::{ClientId, ETCD_KEYSPACE, Principal, Rights, check_name};
 pub use self::error::{Error, Result};
+pub use self::joining::Joining;
 pub use self::locks::Locks;
 pub use self::machine::{Context, Machine};
 pub use self::outcome::{Applied, Outcome};

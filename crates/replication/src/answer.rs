@@ -1,5 +1,8 @@
 //! How a request to a group ends.
 
+use std::sync::Arc;
+
+use lsm::backup::Export;
 use machine::Applied;
 
 use crate::state::{Generation, GroupId, Mismatch, ReplicaId};
@@ -16,6 +19,8 @@ pub enum Answer {
     Done,
     /// This process has set this id aside for a shard that is going to be split off.
     Reserved(ReplicaId),
+    /// The store, for a backup.
+    Exported(Arc<Export>),
     /// A recovery that only looks has found that it could begin a generation.
     Surveyed {
         /// The least number that the generation could have.

@@ -57,6 +57,8 @@ pub enum Rule {
     WaitForParts,
     /// A read across shards has each shard confirm its snapshot, once it has them all.
     ConfirmReads,
+    /// A backup exports no shard before all have paused.
+    PauseFirst,
     /// A read checks the version of its shard's range, in the view that it reads.
     ReadsCheckRange,
 }

@@ -30,4 +30,6 @@ pub use self::error::{Error, status_of};
 pub use self::member::Shards;
 pub use self::peers::{Message, Overview};
 pub use self::request::{Page, Query};
-pub use self::router::{Call, Ending, Room, Scan, Transaction, TransactionOptions, Written};
+pub use self::router::{
+    Backup, Call, Ending, Room, Scan, Transaction, TransactionOptions, Written,
+};

@@ -114,7 +114,7 @@ pub(crate) struct Work {
     /// A transaction's writes, which come before its step.
     #[prost(message, repeated, tag = 3)]
     pub operations: Vec<Operation>,
-    #[prost(oneof = "Step", tags = "4, 5, 6, 7, 8")]
+    #[prost(oneof = "Step", tags = "4, 5, 6, 7, 8, 12, 13")]
     pub step: Option<Step>,
     /// How many ticks it may wait for locks.
     #[prost(uint64, tag = 9)]
@@ -154,6 +154,8 @@ pub(crate) enum Kind {
     Optimistic = 2,
     Pessimistic = 3,
     Command = 4,
+    /// One shard's share of a backup. It begins with a pause of the shard's writes.
+    Backup = 5,
 }
 
 #[derive(Clone, Oneof)]
@@ -170,6 +172,21 @@ pub(crate) enum Step {
     Confirm(()),
     #[prost(message, tag = 8)]
     End(End),
+    /// Exports the store after a read barrier, and ends the pause. The reply has the catalog as its value,
+    /// and names the tables.
+    #[prost(message, tag = 12)]
+    Export(()),
+    #[prost(message, tag = 13)]
+    ReadTable(Chunk),
+}
+
+/// Some bytes of an exported table.
+#[derive(Clone, Message)]
+pub(crate) struct Chunk {
+    #[prost(string, tag = 1)]
+    pub file: String,
+    #[prost(uint64, tag = 2)]
+    pub offset: u64,
 }
 
 /// The reply has the values of as many of the first keys as make about a page, and at least one.
@@ -281,7 +298,7 @@ pub(crate) struct Reply {
     pub number: u64,
     #[prost(enumeration = "Found", tag = 7)]
     pub found: i32,
-    /// Keyspaces, or the full name of the prepared transaction that is to be decided.
+    /// Keyspaces, tables, or the full name of the prepared transaction that is to be decided.
     #[prost(string, repeated, tag = 8)]
     pub names: Vec<String>,
     /// The other shards that hold a part of that transaction.

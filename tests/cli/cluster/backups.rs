@@ -1,6 +1,10 @@
 //! A backup through any member, and what can be made of it.
 
+use sealstone_client::{Client, KeyRange, TransactionOptions};
+
+use super::bank::{Bank, account, check_records};
 use super::fixture::Cluster;
+use super::founding::etcd_put;
 
 #[test]
 fn a_backup_is_restored_as_a_single_store_and_as_a_new_cluster() {
@@ -30,4 +34,78 @@ fn a_backup_is_restored_as_a_single_store_and_as_a_new_cluster() {
     }
     assert_ne!(cluster.status()["cluster"], old_id);
     cluster.run(&format!("get k --expect {lost}")).fails(4, "another cluster");
+}
+
+#[test]
+fn a_backup_of_shards_under_load_is_one_cut_and_fits_a_cluster_of_another_size() {
+    let mut cluster = Cluster::planned();
+    cluster.plan_member();
+    cluster.start_all();
+    cluster
+        .run(&format!("cluster init --split-at {} --split-at {}", account(10), account(30)))
+        .ok();
+    cluster.run("keyspace create other").ok();
+    cluster.run("put --keyspace other k v").ok();
+    let revision = etcd_put(&cluster.members[0].url, "before");
+    let mut bank = Bank::open(&cluster);
+    for index in 0..4 {
+        bank.goes_on();
+        cluster.run_on([index], "backup --to backups --key-file key").ok();
+    }
+    bank.close();
+    cluster.kill_all();
+    cluster.sandbox.run("backup --dir member0 --key-file key --to backups").fails(2, "--endpoint");
+
+    let verdict = cluster.sandbox.run("verify-backup --from backups --key-file key").ok();
+    let heartbeat = verdict.split_whitespace().last().unwrap();
+    let single = cluster.sandbox.store("--dir single --key-file key");
+    single.run(&format!("restore --from backups --number 3 --expect {heartbeat}")).fails(4, "");
+    let mut transfers = 0;
+    for number in 1..=4 {
+        single.run(&format!("restore --from backups --number {number} --replace --scratch .")).ok();
+        let made: u64 = check_records(&single.run("scan").ok()).iter().sum();
+        assert!(made > std::mem::replace(&mut transfers, made));
+    }
+    assert_eq!(single.run("get --keyspace other k").ok(), "v\n");
+
+    (0..4).for_each(|index| cluster.wipe(index));
+    cluster
+        .sandbox
+        .run(&format!("restore --from backups --dir member1 --key-file key --expect {heartbeat}"))
+        .ok();
+    (0..3).for_each(|index| cluster.start(index));
+    cluster.run_on(0..3, &format!("cluster init --split-at {}", account(20))).ok();
+    assert_eq!(check_records(&cluster.run_on([2], "scan").ok()).iter().sum::<u64>(), transfers);
+    assert_eq!(cluster.run_on([0], "get --keyspace other k").ok(), "v\n");
+    assert!(etcd_put(&cluster.members[0].url, "after") > revision);
+}
+
+#[test]
+fn a_transaction_that_is_prepared_across_shards_is_still_prepared_after_a_restore() {
+    let mut cluster = Cluster::planned();
+    cluster.start_all();
+    cluster.run("cluster init --split-at m").ok();
+    ["b", "n", "x"].iter().for_each(|key| drop(cluster.run(&format!("put {key} old")).ok()));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let connect = |cluster: &Cluster| {
+        runtime.block_on(Client::connect(&cluster.list([0]), Default::default())).unwrap()
+    };
+    let client = connect(&cluster);
+    let prepared = runtime.block_on(async {
+        let tx = client.begin(TransactionOptions::default()).await?;
+        tx.put("c", "gone").await?;
+        tx.delete_range(KeyRange::new("b".."o")).await?;
+        tx.put("n", "new").await.and(tx.put("a", "new").await)?;
+        tx.prepare("name").await
+    });
+    prepared.unwrap();
+    cluster.run("backup --to backups").ok();
+    cluster.kill_all();
+    cluster.wipe(0);
+    cluster.sandbox.run("restore --from backups --dir member0 --key-file key").ok();
+
+    cluster.start_with(0, "");
+    assert_eq!(cluster.run_on([0], "scan").ok(), "b\told\nn\told\nx\told\n");
+    runtime.block_on(connect(&cluster).commit_prepared("name")).unwrap();
+    assert_eq!(cluster.run_on([0], "scan").ok(), "a\tnew\nn\tnew\nx\told\n");
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use authcrypto::Secret;
 
 use super::Db;
+use super::backup::Export;
 use crate::version::Change;
 use crate::{Error, Heartbeat, KeyFile, Result};
 
@@ -82,6 +83,19 @@ impl Db {
         let is_due = active.last_sequence().is_some() && tree.is_over_share(&active);
         drop(active);
         if is_due { self.flush() } else { Ok(()) }
+    }
+
+    /// Makes one backup's catalog of those of this store's cluster, with the first group's first.
+    ///
+    /// # Errors
+    ///
+    /// `WrongKey` if one of them is under another key than this store, as during a rotation.
+    #[doc(hidden)]
+    pub fn bundle_catalogs(&self, catalogs: &[Vec<u8>]) -> Result<Vec<u8>> {
+        Export::bundle(
+            catalogs,
+            &self.engine().tree().with_manifest(|manifest| manifest.key().clone()),
+        )
     }
 
     /// A secret that all copies of this store share, and that a key rotation does not change.

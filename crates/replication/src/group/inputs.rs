@@ -2,6 +2,7 @@
 
 use super::life::Group;
 use super::waiting::Word;
+use crate::answer::{Answer, Error};
 use crate::context::Output;
 use crate::disk::Finding;
 use crate::log::{self, LogDone, is_damage};
@@ -102,8 +103,8 @@ impl Group {
     /// Takes the result of an [`Output::Store`].
     pub fn finish_store(&mut self, StoreDone { done, contents }: StoreDone) {
         use store::Done::{
-            Applied, Bequeathed, Created, Erased, Founded, Inherited, Opened, Rekeyed, Switched,
-            Synced,
+            Applied, BackedUp, Bequeathed, Created, Erased, Founded, Inherited, Opened, Rekeyed,
+            Switched, Synced,
         };
         self.cx.jobs -= 1;
         let disk = &mut self.cx.disk;
@@ -120,6 +121,9 @@ impl Group {
             self.words.push(Word::Bequest(bequest.clone()));
         }
         match (done, &mut self.replica) {
+            (BackedUp(request, export), _) => {
+                self.cx.answer(request, export.map(Answer::Exported).map_err(Error::from))
+            }
             (Bequeathed(bequest), _) => self.on_bequeathed(bequest),
             (Inherited(is_complete), _) => self.on_inherited(is_complete),
             (Erased(is_erased), _) => self.on_erased(is_erased),

@@ -5,13 +5,14 @@
 use machine::command::Command;
 
 use super::life::Group;
-use crate::answer::{Error, Refusal, RequestId};
+use crate::answer::{Answer, Error, Refusal, RequestId};
 use crate::context::Context;
 use crate::keys::Keys;
 use crate::recovery::{Coordinator, Recovery};
 use crate::replica::Replica;
 use crate::settings::Settings;
 use crate::state::{Change, Slot};
+use crate::store::Job;
 use crate::ticket::{Guard, Locked, Tenure};
 
 impl Group {
@@ -109,6 +110,33 @@ impl Group {
             self.cx.answer(request, Err(error));
         }
         request
+    }
+
+    /// Has this leader put no command into its log, until the pause with this `number` ends or has
+    /// lasted for two seconds.
+    pub fn pause(&mut self, number: u64) -> RequestId {
+        self.ask_replica(|replica, request, cx| {
+            replica.sequencer().ok_or(Error::Deposed)?.pause(number, cx);
+            cx.answer(request, Ok(Answer::Done));
+            Ok(())
+        })
+    }
+
+    /// Ends a pause, if it has not ended.
+    pub fn resume(&mut self, number: u64) {
+        if let Some(sequencer) = self.replica.as_mut().and_then(Replica::sequencer) {
+            sequencer.resume(number, &self.cx);
+        }
+    }
+
+    /// Ends a pause, and exports the store without any command that has come since its start. It fails
+    /// as [`Deposed`](Error::Deposed) if the pause, or the term in which it began, has ended.
+    pub fn export(&mut self, number: u64) -> RequestId {
+        self.ask_replica(|replica, request, cx| {
+            let has_lasted = replica.sequencer().is_some_and(|it| it.resume(number, cx));
+            // The store does its jobs in order, so this comes before any later entry.
+            has_lasted.then(|| cx.store_job(Job::BackUp(request))).ok_or(Error::Deposed)
+        })
     }
 
     /// If this member leads, it hands that to the voter at `address`, provided that is up to date.

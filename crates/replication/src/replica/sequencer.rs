@@ -13,8 +13,10 @@ use crate::state::{Batch, Proposed, ReplicaId};
 use crate::ticket::{Guard, Locked, Ticket};
 
 const SMALL_ENTRIES_IN_FLIGHT: u64 = 2;
+/// A pause ends well before the commands that wait for it would fail.
+const PAUSE_TICKS: u64 = 20;
 
-pub(super) struct Sequencer {
+pub(crate) struct Sequencer {
     pub term: u64,
     /// The commands that have their locks, and wait for an entry.
     queue: VecDeque<(Proposed, Option<Guard>)>,
@@ -28,12 +30,23 @@ pub(super) struct Sequencer {
     /// What was last taken from each origin. Nothing is taken twice, whatever the network does.
     last_tags: BTreeMap<ReplicaId, u64>,
     last_rounds: BTreeMap<ReplicaId, u64>,
+    /// The tick at which each pause ends. No entry is made until all have.
+    pauses: BTreeMap<u64, u64>,
 }
 
 impl Sequencer {
     pub fn new(term: u64) -> Self {
-        let (queue, guards, last_tags, last_rounds) = Default::default();
-        Self { term, queue, queued_bytes: 0, locking_bytes: 0, guards, last_tags, last_rounds }
+        let (queue, guards, last_tags, last_rounds, pauses) = Default::default();
+        Self {
+            term,
+            queue,
+            queued_bytes: 0,
+            locking_bytes: 0,
+            guards,
+            last_tags,
+            last_rounds,
+            pauses,
+        }
     }
 
     /// Whether the store has all that earlier leaders have committed. Only then do its locks count.
@@ -48,7 +61,7 @@ impl Sequencer {
         is_new(&mut self.last_rounds, origin, round)
     }
 
-    pub fn on_forward(&mut self, proposed: Proposed, node: &mut Node, cx: &mut Context) {
+    pub(super) fn on_forward(&mut self, proposed: Proposed, node: &mut Node, cx: &mut Context) {
         if proposed.term != self.term || !is_new(&mut self.last_tags, proposed.origin, proposed.tag)
         {
             return;
@@ -65,7 +78,7 @@ impl Sequencer {
         }
     }
 
-    pub fn on_locked(&mut self, locked: Locked, node: &mut Node, cx: &mut Context) {
+    pub(super) fn on_locked(&mut self, locked: Locked, node: &mut Node, cx: &mut Context) {
         let Locked { ticket: Ticket { leader, proposed }, guard } = locked;
         if (leader, proposed.term) != (node.id, self.term) {
             return;
@@ -82,10 +95,21 @@ impl Sequencer {
         self.queue.push_back((proposed, guard));
     }
 
+    pub fn pause(&mut self, number: u64, cx: &Context) {
+        self.pauses.insert(number, cx.now + PAUSE_TICKS);
+    }
+
+    /// Says whether the pause has lasted until now.
+    pub fn resume(&mut self, number: u64, cx: &Context) -> bool {
+        self.pauses.remove(&number).is_some_and(|end| cx.now < end)
+    }
+
     /// Puts the queue into entries, as far as Raft takes them.
-    pub fn append(&mut self, node: &mut Node, cx: &Context) {
+    pub(super) fn append(&mut self, node: &mut Node, cx: &Context) {
+        self.pauses.retain(|_, end| cx.now < *end);
         let mut backlog = node.backlog(cx);
-        while self.is_due(node, cx) && backlog < cx.settings.backlog_bytes {
+        while self.pauses.is_empty() && self.is_due(node, cx) && backlog < cx.settings.backlog_bytes
+        {
             let mut size = 0;
             let has_room = |(proposed, _): &&(Proposed, _)| {
                 let has_room = size < cx.settings.batch_bytes;
@@ -119,7 +143,7 @@ impl Sequencer {
     }
 
     /// Tells the origins of the commands that are in no entry, so that they need not wait.
-    pub fn stop(self, node: &mut Node, cx: &mut Context) {
+    pub(super) fn stop(self, node: &mut Node, cx: &mut Context) {
         self.queue.iter().for_each(|(proposed, _)| give_back(proposed, Obstacle::Busy, node, cx));
     }
 }

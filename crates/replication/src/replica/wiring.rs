@@ -107,6 +107,12 @@ impl Replica {
         if self.node.is_removed(cx) { self.node.farewells() } else { Vec::new() }
     }
 
+    /// This is present while it leads, in the term that Raft is in now.
+    pub fn sequencer(&mut self) -> Option<&mut Sequencer> {
+        let term = self.node.is_leader().then(|| self.node.term());
+        self.leading.as_mut().map(|it| &mut it.sequencer).filter(|it| Some(it.term) == term)
+    }
+
     /// Why the replica must be stopped, if it must.
     pub fn end(&self, cx: &Context) -> Option<&str> {
         if self.node.is_removed(cx) {

@@ -1,11 +1,15 @@
 //! What a group asks of its store, and what it is told.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use lsm::backup::Export;
 use raft::eraftpb::Entry;
 
 use super::bequest::Bequest;
 use super::prefix::Prefix;
 use super::replica_store::Outcome;
+use crate::answer::RequestId;
 use crate::keys::Keys;
 use crate::state::{GroupId, GroupState, Point, ReplicaId};
 
@@ -89,6 +93,8 @@ pub(crate) enum Job {
     Switch(Point),
     /// Removes what was imported.
     DropImport,
+    /// Takes the tables as they are now, as the answer to this request.
+    BackUp(RequestId),
     /// Takes the tables as they are now, for the shard that is going to be split off.
     Bequeath(GroupId),
     /// Begins to copy a parent's tables.
@@ -121,6 +127,7 @@ pub(crate) enum Done {
     Imported(machine::Result<Option<Place>>),
     Switched(machine::Result<()>),
     Released,
+    BackedUp(RequestId, machine::Result<Arc<Export>>),
     Bequeathed(machine::Result<Bequest>),
     /// Whether the copy is complete.
     Inherited(machine::Result<bool>),

@@ -102,6 +102,7 @@ impl Store {
                 let _ = self.db().map(|db| db.fit_memory());
                 Done::Checked
             }
+            Job::BackUp(request) => Done::BackedUp(request, self.take_export().map(Arc::new)),
             Job::Bequeath(child) => {
                 Done::Bequeathed(self.member().and_then(|it| it.bequeath(child, None)))
             }
@@ -309,13 +310,17 @@ impl Store {
         Ok(is_complete)
     }
 
-    fn export(&mut self, to: ReplicaId) -> Result<Bytes> {
-        self.exports.remove(&to);
+    fn take_export(&self) -> Result<Export> {
         let store = self.member()?;
         if store.prefix.applied < store.prefix.begun {
             return Err(Error::Unreadable("the store is in the middle of an entry"));
         }
-        let export = store.machine.db().export()?;
+        Ok(store.machine.db().export()?)
+    }
+
+    fn export(&mut self, to: ReplicaId) -> Result<Bytes> {
+        self.exports.remove(&to);
+        let export = self.take_export()?;
         let catalog = Bytes::copy_from_slice(export.catalog());
         self.exports.insert(to, export);
         Ok(catalog)

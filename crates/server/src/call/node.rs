@@ -84,8 +84,10 @@ impl Node {
     }
 
     /// Whether the store is a cluster's first group, which has given its keys to shards.
-    pub fn is_split(&self) -> bool {
-        self.member.as_ref().is_some_and(|member| !member.shards().overview().is_empty())
+    pub fn is_split(&self) -> Result<bool, Failure> {
+        let Some(member) = &self.member else { return Ok(false) };
+        let first = member.group().local().filter(|it| Arc::ptr_eq(it.machine.db(), &self.db));
+        Ok(first.ok_or(replication::Error::NoReplica)?.machine.shard()?.range.version != 0)
     }
 
     /// Whether the store is a cluster's.

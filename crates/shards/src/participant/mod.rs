@@ -2,6 +2,7 @@
 
 mod cursor;
 mod ending;
+mod exporting;
 mod reshaping;
 mod room;
 mod serving;

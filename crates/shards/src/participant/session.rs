@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
+use lsm::backup::Export;
 use lsm::{Keyspace, Snapshot, Transaction, TransactionOptions};
 use machine::shard::{Span, TransactionId};
 use machine::{Principal, Rights, Shard, View};
@@ -12,7 +13,7 @@ use rpc::Charge;
 use sealstone_proto::v1::{Lookup, Right};
 
 use super::cursor::{Cursor, Entries};
-use super::shard::Local;
+use super::shard::{Local, Pause};
 use crate::error::{Error, Result};
 use crate::request::{Begin, Get, Kind, Query, Reply, Step, Work};
 
@@ -44,6 +45,9 @@ pub(super) struct Session {
     pub is_used: bool,
     pub has_writes: bool,
     pub cursor: Option<Cursor>,
+    /// What a backup has of the shard: a pause, and then an export.
+    pub pause: Option<Pause>,
+    pub export: Option<Arc<Export>>,
     pub memory: Charge,
     /// Its room among the prepared transactions, until it is one of them.
     pub preparing: Option<Charge>,
@@ -87,6 +91,7 @@ impl Session {
             Some(Step::NextPage(())) => self.read_page(&view)?,
             Some(Step::Confirm(())) => self.confirm()?,
             Some(Step::End(end)) => self.lock_for_end(&view, end, waker)?,
+            Some(Step::Export(()) | Step::ReadTable(_)) => return Err(no_transaction().into()),
         };
         self.is_used = true;
         // Under locks, each read sees the newest state, from which a split may have taken its keys.

@@ -19,6 +19,16 @@ pub(super) struct Local {
     pub machine: Arc<Machine>,
 }
 
+/// Keeps a leader from adding to its log, until this is dropped.
+pub(super) struct Pause(pub Handle, pub u64);
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        let number = self.1;
+        self.0.tell(move |group| group.resume(number));
+    }
+}
+
 impl Local {
     /// The replica that `request` is for. One that is still catching up would keep its caller
     /// waiting, and leave its writes in doubt.

@@ -26,6 +26,9 @@ impl Participant {
         let is_new = work.begin.is_some();
         let (turn, session) = self.enter(local, request, &mut work)?;
         let (local, tenure, kind) = (session.local.clone(), session.tenure, session.begin.kind());
+        if kind == Kind::Backup {
+            return self.back_up(turn, session, request, work.step).await;
+        }
         let needs_barrier = match &work.step {
             Some(Step::Confirm(())) => true,
             // Its command goes through the log, which refuses it if this member no longer leads.
@@ -106,6 +109,8 @@ impl Participant {
             is_used: false,
             has_writes: false,
             cursor: None,
+            pause: None,
+            export: None,
             keyspace: None,
             preparing: None,
             memory: self.cx.settings.memory.charge(request.caller.party()),

@@ -1,5 +1,6 @@
 //! Serves a client's call, through the shards that it touches and no others.
 
+mod backup;
 mod call;
 mod heartbeats;
 mod hold;
@@ -11,6 +12,7 @@ mod transaction;
 mod two_phase;
 mod writes;
 
+pub use self::backup::Backup;
 pub use self::call::Call;
 pub(crate) use self::call::Router;
 pub use self::reads::Room;

@@ -23,6 +23,8 @@ use crate::request::{Begin, End, Get, Kind, Page, Query, Reply, Step};
 
 /// An optimistic transaction's writes wait for its next step in their shard, up to this size.
 const UNSENT_BYTES: usize = 256 << 10;
+/// What a write or a lock takes in a prepared transaction's record, beside its keys and its value.
+const RECORD_BYTES: usize = 24;
 
 /// How a transaction runs.
 #[derive(Clone, Copy, Default)]
@@ -58,6 +60,8 @@ pub struct Transaction {
     keyspaces: BTreeSet<String>,
     scan: Option<Course>,
     unsent: Charge,
+    /// At least the size of the record that a single store would need to prepare it.
+    record_bytes: usize,
     open: Coordinated,
 }
 
@@ -76,6 +80,7 @@ impl Call {
                 holds: BTreeMap::new(),
                 keyspaces: [canonical("").into()].into(),
                 scan: None,
+                record_bytes: 0,
                 unsent: self.cx().settings.memory.charge(self.party),
                 open: self.cx().coordinate(),
             };
@@ -102,6 +107,11 @@ impl Transaction {
         for operation in operations {
             must_send |= !self.is_sure_to_be_taken(&operation)?;
 
+            let value_len = match &operation.change {
+                Some(Change::Put(entry)) => entry.value.len(),
+                _ => 0,
+            };
+            self.record_bytes += 2 * (RECORD_BYTES + size_of_operation(&operation)) - value_len;
             for (route, piece) in
                 self.find(|call| call.cut_operation(operation.clone(), "")).await?
             {
@@ -131,6 +141,7 @@ impl Transaction {
         key: Vec<u8>,
         for_update: bool,
     ) -> Result<Option<Vec<u8>>> {
+        self.record_bytes += RECORD_BYTES + key.len();
         let place = Place::new(&keyspace, &key);
         let route = self.find(|call| call.cx().directory.locate(&place)).await?;
         let mut reply = self
@@ -141,6 +152,8 @@ impl Transaction {
 
     /// Begins a scan, in the place of any that is under way, and returns its first page.
     pub async fn scan(&mut self, query: Query) -> Result<Page> {
+        self.record_bytes +=
+            RECORD_BYTES + query.range.start.len() + query.range.end.as_ref().map_or(0, Vec::len);
         self.scan = Some(self.find(|call| Course::new(call, query.clone())).await?);
         self.next_page().await
     }
@@ -162,6 +175,12 @@ impl Transaction {
                 End { name: Some(format!("{scope}{name}")), scope, ..End::default() }
             }
         };
+        // Each shard holds its own record to that limit, but a restore joins them.
+        if end.name.is_some() && self.holds.len() > 1 && self.record_bytes > MAX_VALUE_LEN {
+            let message =
+                format!("a prepared transaction's writes and locks may take {MAX_VALUE_LEN} bytes");
+            return Err(Error::new(Reason::LimitExceeded, message));
+        }
         // The first group keeps the names of all prepared transactions.
         if end.name.is_some() || self.holds.is_empty() {
             let first = self.find(|call| call.cx().directory.route(FIRST_GROUP)).await?;

@@ -11,6 +11,7 @@ mod network;
 #[path = "../simulation/seeds.rs"]
 mod seeds;
 
+mod backups;
 mod clients;
 mod data;
 mod executor;

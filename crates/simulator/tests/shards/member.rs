@@ -59,7 +59,7 @@ pub fn address(member: MemberId) -> String {
     format!("member-{member}")
 }
 
-fn root_key() -> RootKey {
+pub fn root_key() -> RootKey {
     RootKey::from_bytes(std::array::from_fn(|at| MARKER.as_bytes()[at % MARKER.len()]))
 }
 

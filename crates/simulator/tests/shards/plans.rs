@@ -12,6 +12,7 @@ use sealstone_proto::v1::{Entry, Grant, KeyRange, Reason, Right};
 use shards::{Call, Ending, Error, Query, Transaction, TransactionOptions};
 use simulator::Observed;
 
+use crate::backups::back_up_and_restore;
 use crate::data::{self, ACCOUNTS, Account, MIRRORS};
 
 type Result<T = ()> = std::result::Result<T, Error>;
@@ -27,6 +28,8 @@ pub enum Plan {
     /// Writes the mirrors and its receipts, and sends that twice.
     Batch,
     GetMirrors,
+    /// Reads all accounts from a backup.
+    BackUp,
     /// Changes a keyspace or a right that no one uses.
     Catalog(u8),
     /// Rolls back the transaction with this id, if its client has left it prepared.
@@ -69,6 +72,7 @@ impl Plan {
             22..25 => Self::Scan(range, rng.bool(), (rng.u8(..3) == 0).then(|| rng.u64(1..8))),
             25..27 => Self::Batch,
             27..29 => Self::GetMirrors,
+            29 if rng.bool() => Self::BackUp,
             29 => Self::Catalog(rng.u8(..4)),
             _ => Self::RollBack(last_id.saturating_sub(rng.u32(..12))),
         }
@@ -102,6 +106,13 @@ impl Plan {
                     values.iter().all(|it| *it == values[0]),
                     "a part of a batch has been read"
                 );
+                Ok(())
+            }
+            Self::BackUp => {
+                let entries = back_up_and_restore(call).await?;
+                let total = note_scan(0..ACCOUNTS, &entries, record);
+                assert!(total == 0, "the backup's total is off by {total}");
+                record.lock().committed = Some(true);
                 Ok(())
             }
             Self::Catalog(kind) => call.write(catalog_change(kind)).await.map(drop),

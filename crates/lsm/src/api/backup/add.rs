@@ -32,7 +32,7 @@ struct Attempt<'a> {
     place: &'a Backups,
     catalog: &'a [u8],
     key: Option<&'a KeyFile>,
-    /// The state that the catalog seals, and its tables by their file names in the backup. It is
+    /// The first state that the catalog seals, and all tables by their file names in the backup. It is
     /// absent without a key.
     sealed: Option<(State, BTreeMap<String, DataFileMeta>)>,
     number: u64,
@@ -135,10 +135,14 @@ impl<'a> Attempt<'a> {
         key: Option<&'a KeyFile>,
         number: u64,
     ) -> Result<Self> {
-        let state = key.map(|key| catalog::open(catalog, "this backup", key.root())).transpose()?;
-        let sealed = state.map(|state| {
-            let metas = state.data_files().map(|meta| (catalog::file_of(&meta), meta)).collect();
-            (state, metas)
+        let states =
+            key.map(|key| catalog::open_all(catalog, "this backup", key.root())).transpose()?;
+        let sealed = states.and_then(|states| {
+            let metas = catalog::files_of(&states)
+                .into_iter()
+                .map(|(_, file, meta)| (file, meta))
+                .collect();
+            Some((states.into_iter().next()?, metas))
         });
         let mark = running::new_mark(number)?;
         Ok(Self { place, catalog, key, sealed, number, mark, has_made_room: false })

@@ -15,7 +15,7 @@ use crate::table::{TableBuilder, TableMeta};
 use crate::tree::Tree;
 use crate::values::{DataFile, DataFileMeta};
 use crate::version::Change;
-use crate::{Error, Heartbeat, KeyFile, Result};
+use crate::{Error, Heartbeat, KeyFile, Result, RootKey};
 
 /// A store at one moment, as sealed bytes that can be sent anywhere. While it lives, its tables
 /// stay on the disk.
@@ -108,6 +108,18 @@ impl Export {
     /// A heartbeat that covers all that the backup holds.
     pub fn heartbeat(&self) -> &Heartbeat {
         &self.heartbeat
+    }
+
+    /// The tables that the catalog lists. For replication; no part of the stable API.
+    #[doc(hidden)]
+    pub fn files(&self) -> Vec<String> {
+        self.tables.keys().cloned().collect()
+    }
+
+    /// Makes one catalog of the `catalogs` of a cluster's groups, all of which are sealed under `key`.
+    pub(crate) fn bundle(catalogs: &[Vec<u8>], key: &RootKey) -> Result<Vec<u8>> {
+        let states = catalogs.iter().map(|it| catalog::open(it, "a shard's catalog", key));
+        catalog::seal_all(&states.collect::<Result<Vec<_>>>()?, key)
     }
 
     /// Authenticates a table that the catalog lists, which [`read`](Self::read) does not. Damage

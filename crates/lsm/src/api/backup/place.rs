@@ -104,18 +104,26 @@ impl Backups {
         key: impl Into<KeyFile>,
         mut report: impl FnMut(Progress),
     ) -> Result<Checked> {
-        let (number, state) = self.open(number, &key.into())?;
-        let mut done = 0;
-        let total = state.data_files().map(|meta| meta.size()).sum();
-        for meta in state.data_files() {
+        let (number, states) = self.open(number, &key.into())?;
+        let files = catalog::files_of(&states);
+        let (mut done, total) = (0, files.iter().map(|(.., meta)| meta.size()).sum());
+        for (state, _, meta) in &files {
             report(Progress { done, total });
             done += meta.size();
-            self.data_file(&state, &meta)?.verify()?;
+            self.data_file(state, meta)?.verify()?;
         }
-        Ok(Checked { number, bytes: total, heartbeat: state.freshness().issue(state.flushed)? })
+        let first = states.first().ok_or_else(|| Error::newer_format(catalog_file(number)))?;
+        Ok(Checked { number, bytes: total, heartbeat: first.freshness().issue(first.flushed)? })
     }
 
-    pub(super) fn open(&self, number: Option<u64>, key: &KeyFile) -> Result<(u64, State)> {
+    /// How many stores the backup `number` has: one, or a cluster's first group and its shards. No part
+    /// of the stable API.
+    #[doc(hidden)]
+    pub fn parts(&self, number: u64, key: &KeyFile) -> Result<usize> {
+        Ok(self.open(Some(number), key)?.1.len())
+    }
+
+    pub(super) fn open(&self, number: Option<u64>, key: &KeyFile) -> Result<(u64, Vec<State>)> {
         let files = self.files()?;
         let label = &self.directory.label;
         let numbers = numbers(&files);
@@ -139,7 +147,7 @@ impl Backups {
             );
             return Err(Error::new(ErrorKind::Unfinished, message));
         }
-        Ok((number, catalog::open(&catalog, &catalog_file(number), key.root())?))
+        Ok((number, catalog::open_all(&catalog, &catalog_file(number), key.root())?))
     }
 
     pub(super) fn check_holds_no_store(&self, files: &BTreeSet<String>) -> Result<()> {

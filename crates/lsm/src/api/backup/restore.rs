@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Backups, CHUNK};
+use super::{Backups, CHUNK, catalog};
 use crate::freshness::{Epoch, Lineage};
 use crate::key::{KeyspaceId, MAX_SEQUENCE};
 use crate::keyspace::{LOG_POSITION, decode_log_position};
@@ -31,12 +31,19 @@ pub struct Restore {
     replaces: bool,
     lost: Option<Heartbeat>,
     is_new: bool,
+    part: Option<usize>,
 }
 
 impl Restore {
     /// Restores the backup with this number, instead of the newest.
     pub fn number(self, number: u64) -> Self {
         Self { number: Some(number), ..self }
+    }
+
+    /// Restores only this one of the backup's [parts](Backups::parts). No part of the stable API.
+    #[doc(hidden)]
+    pub fn part(self, part: usize) -> Self {
+        Self { part: Some(part), ..self }
     }
 
     /// The key that the store had when the backup was made, if it has another now.
@@ -80,7 +87,8 @@ impl Backups {
     ///
     /// - `AlreadyExists` if `target` holds a store that `restore` does not replace.
     /// - `InvalidInput` if `target` holds other files, if `options` ask for anything but a plain
-    ///   open for writing, or if the store or the register that `key` names does not fit `restore`.
+    ///   open for writing, if the store or the register that `key` names does not fit `restore`,
+    ///   or if the backup is of a cluster with several shards.
     /// - `RolledBack` if the witnesses hold a heartbeat whose loss `restore` does not
     ///   [accept](Restore::accept_loss).
     pub fn restore(
@@ -94,7 +102,11 @@ impl Backups {
         let key = key.into();
         let directory = Directory::new(Arc::clone(&target));
         options.check_plain_open("a restore")?;
-        let (_, backup) = self.open(restore.number, restore.backup_key.as_ref().unwrap_or(&key))?;
+        let (_, parts) = self.open(restore.number, restore.backup_key.as_ref().unwrap_or(&key))?;
+        let part = restore.part.or((parts.len() == 1).then_some(0));
+        let backup = part
+            .and_then(|part| parts.into_iter().nth(part))
+            .ok_or_else(|| catalog::several_shards("the backup"))?;
         for expected in std::mem::take(&mut options.expected) {
             backup.freshness().check(&expected, backup.flushed)?;
         }

@@ -4,6 +4,7 @@ use replication::Rule;
 
 use super::{Stage, X, Y, check, transfer};
 use crate::plans::{Plan, Transfer};
+use crate::seeds;
 
 /// A reader locks x at a leader that is then deposed unawares. A transaction writes x and y. The
 /// reader locks y, and has old x with new y.
@@ -45,6 +46,32 @@ fn a_read_waits_for_a_prepared_write() {
         assert!(stage.run(stage.y.1, Plan::Get(vec![Y])));
         stage.begin(stage.x.1, Plan::Get(vec![X]));
         stage.world.run(5);
+        stage.finish();
+    });
+}
+
+/// One shard is exported before a transfer, and the other after it.
+#[test]
+fn a_backup_pauses_all_shards_before_it_exports_any() {
+    check(Rule::PauseFirst, "total is off", |seed, broken| {
+        let mut stage = Stage::new(seed, broken);
+        let backup = stage.begin(stage.third, Plan::BackUp);
+        stage.hold_call(stage.third, stage.y.1, "Read");
+        stage.world.run(2);
+        assert!(stage.run(stage.x.1, transfer()));
+        stage.world.release();
+        assert!(stage.clients.wait(&mut stage.world, backup));
+        stage.finish();
+    });
+}
+
+#[test]
+fn a_backup_has_all_of_a_transaction_that_only_its_home_has_applied() {
+    seeds::each_as_is(2, |seed| {
+        let mut stage = Stage::new(seed, None);
+        stage.begin(stage.third, transfer());
+        stage.hold_call(stage.third, stage.x.1, "Forward");
+        assert!(stage.run(stage.y.1, Plan::Get(vec![Y])) && stage.run(stage.y.1, Plan::BackUp));
         stage.finish();
     });
 }
