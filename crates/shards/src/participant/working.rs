@@ -33,6 +33,8 @@ impl Participant {
             Some(Step::Confirm(())) => true,
             // Its command goes through the log, which refuses it if this member no longer leads.
             Some(Step::End(_)) => false,
+            // It only writes, and so shows nothing that could be stale.
+            None if !is_new => false,
             // An optimistic transaction reads the snapshot that it took after the first barrier.
             _ => {
                 session.begin.is_fresh

@@ -122,6 +122,12 @@ impl Clients {
         (0..self.all.len()).for_each(|id| _ = self.wait(world, id));
     }
 
+    /// Does what clients do after an accepted loss.
+    pub fn forget_heartbeats(&mut self) -> &mut Self {
+        self.heartbeats.clear();
+        self
+    }
+
     pub fn newest_heartbeats(&self) -> Vec<String> {
         self.heartbeats.iter().rev().take(4).cloned().collect()
     }

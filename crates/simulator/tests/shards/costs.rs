@@ -25,7 +25,7 @@ fn a_transaction_costs_the_same_at_3_and_16_and_64_shards() {
         }
         world.init(MEMBERS);
         (1..3).for_each(|account| world.split(data::place(account)));
-        let mut shards = 3u8;
+        let (mut shards, mut clients) = (3u8, Clients::default());
         let costs = [3, 16, 64].map(|count| {
             while shards < count {
                 // These keys follow all accounts.
@@ -38,16 +38,18 @@ fn a_transaction_costs_the_same_at_3_and_16_and_64_shards() {
             }
             world.come_to_rest();
             assert_eq!(world.chain().unwrap().len(), usize::from(count) + 1);
-            measure(&mut world)
+            measure(&mut world, &mut clients)
         });
         println!("{costs:#?}");
         assert!(costs.iter().all(|it| *it == costs[0]));
-        assert_eq!(costs[0]["transaction in one shard"].1, costs[0]["swap"].1);
+        // A transaction in one shard pays nothing for two-phase commit.
+        assert_eq!(costs[0]["transaction in one shard"], costs[0]["swap"]);
+        assert_eq!(costs[0]["transaction in two shards"].1, 3 * costs[0]["swap"].1);
     });
 }
 
 /// The clocks stand still meanwhile, so nothing else is sent. The coordinator holds neither shard.
-fn measure(world: &mut World) -> BTreeMap<&'static str, Cost> {
+fn measure(world: &mut World, clients: &mut Clients) -> BTreeMap<&'static str, Cost> {
     world.run(30);
     let holders = [0, 1].map(|account| world.holders(world.shard_of(account))).concat();
     let coordinator = (0..MEMBERS).find(|member| !holders.contains(member)).unwrap();
@@ -69,7 +71,7 @@ fn measure(world: &mut World) -> BTreeMap<&'static str, Cost> {
         // Chance may have a leader repeat a message for a follower that is slow.
         let costs = (0..9).map(|_| {
             let before = total(world);
-            assert!(Clients::default().run(world, coordinator, plan.clone()));
+            assert!(clients.run(world, coordinator, plan.clone()));
             world.run(2);
             let after = total(world);
             (after.0 - before.0, after.1 - before.1)

@@ -162,7 +162,14 @@ impl Transfer {
                 Err(error) if is_doubt(&error) && !self.writes.is_empty() => {
                     resolve(call, request_id, record).await
                 }
-                ended => ended.map(|_| record.lock().committed = Some(true)),
+                ended => {
+                    assert!(
+                        ended?.outcome == Outcome::Done,
+                        "a new transaction counts as a repeat"
+                    );
+                    record.lock().committed = Some(true);
+                    Ok(())
+                }
             };
         };
         transaction.end(Ending::Prepare { scope: String::new(), name: id.to_string() }).await?;

@@ -5,7 +5,7 @@ use sealstone_proto::v1::Reason;
 use simulator::Files;
 
 use super::{Stage, X, Y, transfer};
-use crate::clients::{Clients, owners_call};
+use crate::clients::owners_call;
 use crate::plans::{Plan, Transfer};
 use crate::world::World;
 use crate::{data, seeds};
@@ -41,7 +41,7 @@ impl Stage {
         let verdict =
             world.call(1, |shards| async move { owners_call(&shards).expect(&heartbeat).await });
         assert_eq!(verdict.unwrap_err().reason(), Reason::Restored);
-        assert!(Clients::default().run(world, 2, transfer()));
+        assert!(clients.forget_heartbeats().run(world, 2, transfer()));
     }
 }
 
