@@ -1,6 +1,7 @@
 //! Background threads that serve several stores in turn.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -58,12 +59,15 @@ impl Crew {
     /// Gives `duty` to the thread with this `name`.
     pub(crate) fn hire(&self, name: String, duty: Duty) -> io::Result<Hired> {
         let mut lanes = self.lanes.lock();
-        let lane = lanes.get(&name).cloned().unwrap_or_default();
-        if !lanes.contains_key(&name) {
-            let (own, signal) = (Arc::clone(&lane), Arc::clone(&self.signal));
-            thread::Builder::new().name(name.clone()).spawn(move || own.serve(&signal))?;
-            lanes.insert(name, Arc::clone(&lane));
-        }
+        let lane = match lanes.entry(name.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let (lane, signal) = (Arc::<Lane>::default(), Arc::clone(&self.signal));
+                let own = Arc::clone(&lane);
+                thread::Builder::new().name(name).spawn(move || own.serve(&signal))?;
+                entry.insert(lane)
+            }
+        };
         let hired = Hired(Arc::new(Mutex::new(Some(duty))));
         lane.duties.lock().push(hired.clone());
         self.signal.notify();

@@ -14,6 +14,7 @@ use crate::fixture::refusal;
 const KEYSPACES: [&str; 3] = ["alpha", "default", "omega"];
 
 type Bounds = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+type Entries = Vec<(Vec<u8>, Vec<u8>)>;
 type Model = BTreeMap<(&'static str, Vec<u8>), Vec<u8>>;
 
 async fn split_at_m() -> Cluster {
@@ -65,7 +66,7 @@ fn any_batch(rng: &mut Rng, model: &mut Model) -> Batch {
 }
 
 /// A scan, and what it must return.
-fn any_scan(rng: &mut Rng, keyspace: &str, model: &Model) -> (Scan, Vec<(Vec<u8>, Vec<u8>)>) {
+fn any_scan(rng: &mut Rng, keyspace: &str, model: &Model) -> (Scan, Entries) {
     let bounds = any_bounds(rng);
     let within = model.iter().filter(|((name, key), _)| *name == keyspace && bounds.contains(key));
     let mut entries = Vec::from_iter(within.map(|((_, key), value)| (key.clone(), value.clone())));
