@@ -34,6 +34,8 @@ pub struct Status<'a> {
     pub obstacle: Option<&'static str>,
     /// Why it cannot read or sync its disk. It keeps trying.
     pub disk_fault: Option<&'a machine::Error>,
+    /// Whether a shard's store has synced the entry that gave it its present members.
+    pub has_synced_members: bool,
     /// Whether a split that would make this group has been heard of lately.
     pub is_expected: bool,
 }
@@ -82,6 +84,7 @@ impl Group {
             findings: disk.findings,
             obstacle: self.joining.obstacle,
             disk_fault: self.disk_fault.as_ref(),
+            has_synced_members: replica.is_some_and(|replica| replica.has_synced_members(&self.cx)),
             is_expected: !self.inheritances.is_empty()
                 || self
                     .reservation

@@ -1,12 +1,14 @@
 //! Hands committed entries to the store, and removes the logs that the store makes needless.
 
+use std::sync::Arc;
+
 use raft::Progress;
 
 use super::node::Node;
 use crate::context::Context;
 use crate::rules::Rule;
 use crate::settings::{ABSENT_TICKS, RESEND_TICKS};
-use crate::state::size_of_entry;
+use crate::state::{FIRST_GROUP, GroupState, size_of_entry};
 use crate::{log, store};
 
 #[derive(Default)]
@@ -23,12 +25,22 @@ pub(super) struct Applier {
     /// The entry at which the store first showed this replica as a voter, with no swap under way.
     ready_at: Option<u64>,
     has_removed_old_logs: bool,
+    /// A shard's state as its store has it, and an entry as of which that is so.
+    change: Option<(Arc<GroupState>, u64)>,
 }
 
 impl Applier {
     /// Whether the member may be counted on: its own swap has ended, and its store shows that.
     pub fn is_ready(&self) -> bool {
         self.ready_at.is_some()
+    }
+
+    /// Whether a shard's store would show its present members after a power cut too.
+    pub fn has_synced_members(&self, cx: &Context) -> bool {
+        let known = self.change.as_ref().zip(cx.disk.prefix());
+        known.is_some_and(|((state, index), prefix)| {
+            Arc::ptr_eq(state, &prefix.state) && *index <= cx.disk.synced
+        })
     }
 
     pub fn has_failed(&self) -> bool {
@@ -51,6 +63,7 @@ impl Applier {
         let applied = cx.disk.applied();
         node.raw.mut_store().evict(applied, cx.settings.cache_bytes);
         self.note_if_ready(node, cx);
+        self.note_change(cx);
         // An entry that the store has begun is committed. A new generation may be unable to commit
         // until its leader has finished that entry, and so can give a snapshot.
         if let Some(begun) = cx.disk.prefix().map(|prefix| prefix.point()) {
@@ -72,7 +85,12 @@ impl Applier {
         if may_remove && !std::mem::replace(&mut self.has_removed_old_logs, true) {
             cx.log_job(log::Job::KeepOnly(node.id));
         }
-        let is_due = is_swap_unsynced || self.unsynced_bytes >= cx.settings.segment_bytes;
+        // The same holds for the log of a member that has lost its slot, and is going to remove it.
+        let is_change_unsynced =
+            self.change.as_ref().is_some_and(|(_, index)| *index > cx.disk.synced);
+        let is_due = is_swap_unsynced
+            || is_change_unsynced
+            || self.unsynced_bytes >= cx.settings.segment_bytes;
         if is_due && !std::mem::replace(&mut self.is_syncing, true) {
             self.unsynced_bytes = 0;
             cx.store_job(store::Job::Sync);
@@ -113,6 +131,14 @@ impl Applier {
         let matched = |(id, progress): (&u64, &Progress)| is_live(*id).then_some(progress.matched);
         let needed = node.raw.raft.prs().iter().filter_map(matched).min().unwrap_or(u64::MAX);
         cx.log_job(log::Job::Trim { replica: node.id, synced: cx.disk.synced, needed });
+    }
+
+    fn note_change(&mut self, cx: &Context) {
+        if let Some(prefix) = cx.disk.prefix().filter(|_| cx.group != FIRST_GROUP)
+            && self.change.as_ref().is_none_or(|(state, _)| !Arc::ptr_eq(state, &prefix.state))
+        {
+            self.change = Some((prefix.state.clone(), prefix.applied));
+        }
     }
 
     fn note_if_ready(&mut self, node: &Node, cx: &Context) {

@@ -42,6 +42,10 @@ impl Replica {
         self.applier.is_ready()
     }
 
+    pub fn has_synced_members(&self, cx: &Context) -> bool {
+        self.applier.has_synced_members(cx)
+    }
+
     /// Whether its last try to write the log, or to apply an entry, has failed or does not end.
     pub fn is_stalled(&self, cx: &Context) -> bool {
         let is_hung = self.disk_wait(cx) >= cx.settings.patience;

@@ -173,7 +173,12 @@ impl Driven {
         let prefix = status.prefix.filter(|_| status.replica.is_some()).cloned();
         let committed = status.replica.as_ref().map_or(0, |replica| replica.committed);
         let readable = self.machine.clone().zip(prefix);
-        let readable = readable.map(|(machine, prefix)| Readable { machine, prefix, committed });
+        let readable = readable.map(|(machine, prefix)| Readable {
+            machine,
+            prefix,
+            committed,
+            has_synced_members: status.has_synced_members,
+        });
         self.shown.readable.write().clone_from(&readable);
         self.shown.changed.notify_waiters();
         let state = State::of(status);

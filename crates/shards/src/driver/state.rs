@@ -70,6 +70,8 @@ pub struct Readable {
     pub prefix: Prefix,
     /// It has no entry past this index, until a newer `Readable` says so.
     pub(crate) committed: u64,
+    /// See [`Status::has_synced_members`].
+    pub(crate) has_synced_members: bool,
 }
 
 /// Where a group's driver shows its store.

@@ -185,6 +185,7 @@ pub(crate) fn check_length(keyspace: &str) -> Result<()> {
 fn merge(old: &Hint, new: &Hint) -> Hint {
     let (older, newer) = if new.point.rank() > old.point.rank() { (old, new) } else { (new, old) };
     let mut merged = newer.clone();
+    merged.has_synced_members |= older.has_synced_members && older.point == newer.point;
     if older.point.generation == newer.point.generation {
         if (older.term, older.leader.is_some()) > (newer.term, newer.leader.is_some()) {
             merged.term = older.term;

@@ -212,4 +212,7 @@ pub(crate) struct Hint {
     /// The address of that term's leader.
     #[prost(string, optional, tag = 7)]
     pub leader: Option<String>,
+    /// Whether a recovery would find these members in its store, and so need no log of an earlier one.
+    #[prost(bool, tag = 8)]
+    pub has_synced_members: bool,
 }

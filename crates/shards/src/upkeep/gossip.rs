@@ -124,7 +124,7 @@ fn depart_if_moved(cx: &Context, group: &Handle) {
         return;
     };
     let has_slot = hint.membership.slots.iter().any(|slot| cx.is_own(&slot.address));
-    if !has_slot && has_leader(cx, hint.id) {
+    if !has_slot && hint.has_synced_members && has_leader(cx, hint.id) {
         group.tell(move |group| group.depart_as_of(hint.point));
     }
 }
@@ -146,6 +146,7 @@ fn hint_of(group: &Handle) -> Option<Hint> {
         range: Range::clone(&store.machine.shard().ok()?.range),
         membership: store.prefix.membership().clone(),
         last_loss: store.prefix.last_loss(),
+        has_synced_members: store.has_synced_members,
         term: replica.term,
         leader: replica
             .leader

@@ -105,3 +105,32 @@ fn a_prepared_transaction_that_only_a_shard_still_has_is_rolled_back() {
         stage.accept_loss();
     });
 }
+
+/// One voter has never run, so the old members have no majority of logs without the one that leaves.
+#[test]
+fn a_member_that_leaves_keeps_its_log_until_a_store_has_synced_that() {
+    seeds::each_as_is(3, |seed| {
+        let mut world = World::new(seed, None, 4);
+        world.members.iter_mut().for_each(|member| member.settings.segment_bytes = 1 << 20);
+        world.init(4);
+        world.call(0, |shards| async move { shards.configure(Some(4), None).await }).unwrap();
+        world.kill(1, false);
+        world.run(20);
+        world.split(data::place(0));
+        let removal = world.begin_change(0, 3, false);
+        world.wait(&removal).unwrap().unwrap();
+        world.run(30);
+        // Only a member hears that it may remove its files.
+        world.call(0, |shards| async move { shards.configure(Some(3), None).await }).unwrap();
+        world.begin_change(0, 3, true);
+        let has_left = |world: &World| {
+            world.members[3].disk.files().keys().all(|name| shard_of_file(name).is_none())
+        };
+        assert!(world.run_until(100, has_left));
+        (0..4).for_each(|member| world.kill(member, true));
+        (0..4).for_each(|member| world.start(member));
+        world.run(10);
+        assert!(!world.recover(0, Vec::new(), false).unwrap());
+        world.come_to_rest();
+    });
+}
