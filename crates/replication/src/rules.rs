@@ -9,7 +9,7 @@ pub enum Rule {
     StartAtLastTerm,
     /// Each replica has an id of its own.
     FreshIds,
-    /// A change of membership is checked against the membership that it is applied to.
+    /// A hello and a change of membership are checked against the present members.
     CheckChanges,
     /// A member keeps its old logs until its store shows the end of its swap.
     KeepOldLogs,

@@ -10,6 +10,7 @@ use super::configuration;
 use super::node::Node;
 use crate::context::Context;
 use crate::message::{Body, Decline, Header, Probe, Welcome};
+use crate::rules::Rule;
 use crate::settings::{ABSENT_TICKS, ELECTION_TICKS, RESEND_TICKS};
 use crate::state::{Change, ChangeRecord, Membership, ReplicaId, SetLearner, Slot, Swap};
 
@@ -90,7 +91,9 @@ impl Steward {
     pub fn on_hello(&mut self, header: &Header, version: u32, node: &mut Node, cx: &mut Context) {
         let slot = node.state.membership.slot_at(&header.sender);
         let Some(slot) = slot.filter(|slot| is_settled(node) && !slot.has(node.id)) else { return };
-        if slot.has(header.from) {
+        if slot.learner == Some(header.from)
+            || (slot.has(header.from) && cx.has(Rule::CheckChanges))
+        {
             return welcome(header.from, node, cx);
         }
         let learner = SetLearner { slot: slot.number, id: Some(header.from), version };

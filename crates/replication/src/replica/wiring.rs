@@ -243,7 +243,10 @@ impl Replica {
                 own.for_each(|proposed| sequencer.on_forward(proposed, node, cx));
             }
             // No id is welcomed before it is committed, so any replica may do this for a voter.
-            (Body::Hello(_), _) if node.state.membership.voters().any(|id| id == from) => {
+            (Body::Hello(_), _)
+                if node.state.membership.voters().any(|id| id == from)
+                    && cx.has(Rule::CheckChanges) =>
+            {
                 welcome(from, node, cx)
             }
             (Body::Hello(version), Some(Leading { steward, .. })) => {
