@@ -28,6 +28,7 @@ pub use self::context::{MAX_SHARDS, MAX_SHARDS_PER_MEMBER, Runtime, Settings};
 pub use self::driver::{Driver, Event, Handle, Handles, Readable, Replica, State, Work};
 pub use self::error::{Error, status_of};
 pub use self::member::Shards;
+pub use self::participant::{Cursor, Entries, PAGE_SIZE};
 pub use self::peers::{Message, Overview};
 pub use self::request::{Page, Query};
 pub use self::router::{

@@ -59,10 +59,7 @@ impl Roster {
     /// Describes this member.
     pub fn describe(&self) -> v1::Member {
         let groups = self.shards.groups();
-        let own_slot = |state: &State| {
-            let replica = state.replica.as_ref()?;
-            Some(replica.membership.slot_of(replica.id)?.address.clone())
-        };
+        let own_slot = |state: &State| state.replica.as_ref()?.address();
         let all = groups.all();
         let peer_address = all.iter().find_map(|group| group.inspect(own_slot));
         let peer_address = peer_address.unwrap_or_else(|| self.addresses.peers.clone());

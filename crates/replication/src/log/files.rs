@@ -16,7 +16,7 @@ use super::segments::{Log, Segment, Shelf};
 use crate::keys::Keys;
 use crate::settings::Settings;
 use crate::state::{GroupId, ReplicaId, point_of};
-use crate::storage::shard_of_file;
+use crate::storage::shards_in;
 
 /// The Raft logs of one group on one member. Its jobs block, and are run in the order in which the
 /// group has given them out.
@@ -77,7 +77,7 @@ impl LogFiles {
     }
 
     fn scan(&mut self) -> Result<(Vec<Outline>, BTreeSet<GroupId>), Error> {
-        let shards = self.shelf.storage.list()?.iter().filter_map(|it| shard_of_file(it)).collect();
+        let shards = shards_in(&*self.shelf.storage)?;
         for (replica, numbers) in self.shelf.list()? {
             let log = match self.shelf.scan(replica, &numbers) {
                 // A later release's log is left for that release.

@@ -6,9 +6,9 @@ use rpc::{Exchange, Pool, Result};
 use sealstone_proto::v1::{
     Entry, Heartbeat, KeyRange, Reason, Right, ScanRequest, ScanResponse, scan_request::Selection,
 };
-use shards::{Page, Query, Scan};
+use shards::{Entries, PAGE_SIZE, Page, Query, Scan};
 
-use super::cursor::{Cursor, PAGE_SIZE, size_of_page};
+use super::cursor::{Cursor, size_of_page};
 use crate::call::{Call, Lane};
 
 /// What is left of a scan.
@@ -58,7 +58,7 @@ async fn first_page(
     let open = move |view: &View, call: &Call| {
         let keyspace = view.keyspace_for_range(&query.keyspace, Right::Read, &query.range)?;
         let entries = keyspace.range(query.range.clone().into_bounds());
-        Cursor::new(call, query, entries).read_page(view, call)
+        Cursor::new(call, query, Entries::Snapshot(entries)).read_page(view, call)
     };
     let ((entries, rest), heartbeat) = call.read(freshness, expected, open).await?;
     Ok((entries, rest.map(|cursor| Rest::Own(cursor.into())), heartbeat))

@@ -8,7 +8,7 @@ use machine::{Outcome, Rights, View};
 use rpc::Charge;
 use sealstone_proto::v1::transact_request::{Get, Scan, Step, scan::Selection};
 use sealstone_proto::v1::{KeyRange, Reason, Right, TransactRequest, TransactResponse};
-use shards::Query;
+use shards::{Entries, Query};
 use tonic::Status;
 
 use super::cursor::Cursor;
@@ -150,7 +150,7 @@ impl Session {
         let bounds = range.clone().into_bounds();
         let entries =
             if *for_update { keyspace.range_for_update(bounds) } else { keyspace.range(bounds) };
-        Ok(Cursor::new(call, query, entries))
+        Ok(Cursor::new(call, query, Entries::Transaction(entries)))
     }
 
     fn read_page(

@@ -81,6 +81,13 @@ pub(crate) struct Shown {
     pub changed: Notify,
 }
 
+impl Replica {
+    /// The address of its slot, once it has one.
+    pub fn address(&self) -> Option<String> {
+        Some(self.membership.slot_of(self.id)?.address.clone())
+    }
+}
+
 impl State {
     pub(crate) fn of(status: &Status<'_>) -> Self {
         let fault = status.disk_fault.map(ToString::to_string);

@@ -3,31 +3,36 @@
 use machine::View;
 use sealstone_proto::v1::{Entry, Right};
 
-use crate::error::Result;
 use crate::request::{Page, Query};
 
 /// A page ends with the entry that takes it past this size.
-const PAGE_SIZE: usize = 64 << 10;
+pub const PAGE_SIZE: usize = 64 << 10;
 /// A cursor keeps this many copies of its bounds and its last key, and a little beside them.
 const KEY_COPIES: usize = 4;
 const CURSOR_SIZE: usize = 8 << 10;
 
-pub(super) enum Entries {
+/// What a scan reads.
+pub enum Entries {
+    /// The entries of a snapshot.
     Snapshot(lsm::Iter),
+    /// The entries of a transaction, with its own writes.
     Transaction(lsm::TransactionIter),
 }
 
-pub(super) struct Cursor {
+/// A scan of one store, which may be a shard's or a single server's.
+pub struct Cursor {
     query: Query,
     entries: Entries,
     last_key_len: usize,
 }
 
 impl Cursor {
+    /// The `entries` are those in the range of `query`.
     pub fn new(query: Query, entries: Entries) -> Self {
         Self { query, entries, last_key_len: 0 }
     }
 
+    /// What it takes between two pages.
     pub fn memory(&self) -> usize {
         let range = &self.query.range;
         let keys = range.start.len() + range.end.as_ref().map_or(0, Vec::len) + self.last_key_len;
@@ -35,7 +40,11 @@ impl Cursor {
     }
 
     /// The right is checked anew for each page.
-    pub fn read_page(&mut self, view: &View) -> Result<Page> {
+    ///
+    /// # Errors
+    ///
+    /// Fails if the client may no longer read the range, or if the store cannot be read.
+    pub fn read_page(&mut self, view: &View) -> machine::Result<Page> {
         let Query { keyspace, range, .. } = &self.query;
         view.rights().require(keyspace, Right::Read, |prefix| range.is_within(prefix))?;
         let mut entries = Vec::new();

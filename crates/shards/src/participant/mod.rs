@@ -11,4 +11,5 @@ mod sessions;
 mod shard;
 mod working;
 
+pub use self::cursor::{Cursor, Entries, PAGE_SIZE};
 pub(crate) use self::serving::Participant;

@@ -132,7 +132,7 @@ fn depart_if_moved(cx: &Context, group: &Handle) {
 /// The cluster of a replica, and the address of its slot.
 fn place_in(state: &State) -> Option<(u64, String)> {
     let replica = state.replica.as_ref()?;
-    Some((replica.cluster, replica.membership.slot_of(replica.id)?.address.clone()))
+    Some((replica.cluster, replica.address()?))
 }
 
 fn hint_of(group: &Handle) -> Option<Hint> {

@@ -1,8 +1,5 @@
 //! What the clients store. Each key holds a list of ids, and a write appends its own.
 
-use std::collections::BTreeSet;
-
-use lsm::Keyspace;
 use machine::command::{Action, Command, CompareAndSwap, Write};
 use machine::{Machine, Principal};
 use sealstone_proto::etcd::PutRequest;
@@ -11,9 +8,6 @@ use simulator::{Lists, MARKER};
 
 /// The lists are few, so that writes meet.
 pub const LISTS: u8 = 4;
-
-/// The keyspace, key and value of every entry.
-pub type Contents = BTreeSet<(String, Vec<u8>, Vec<u8>)>;
 
 pub fn key(list: u8) -> Vec<u8> {
     format!("{MARKER}-{list}").into_bytes()
@@ -68,17 +62,6 @@ pub fn times_counted(machine: &Machine, id: u32) -> i64 {
 pub fn read_lists(machine: &Machine) -> lsm::Result<Lists> {
     let snapshot = machine.db().snapshot();
     (0..LISTS).map(|list| Ok((list, decode(snapshot.get(key(list))?)))).collect()
-}
-
-/// This includes the engine's own records, and the group's.
-pub fn contents(machine: &Machine) -> Contents {
-    let db = machine.db();
-    let named = db.keyspaces().unwrap().into_iter().map(|name| db.keyspace(&name).unwrap());
-    let entries = |keyspace: Keyspace| {
-        let entries = keyspace.iter().map(Result::unwrap);
-        entries.map(move |(key, value)| (keyspace.name().to_owned(), key, value))
-    };
-    named.chain([db.system_keyspace()]).flat_map(entries).collect()
 }
 
 fn counter_key(id: u32) -> Vec<u8> {

@@ -10,6 +10,7 @@ mod audit;
 mod seeds;
 
 mod clients;
+mod contents;
 mod data;
 mod member;
 mod nemesis;

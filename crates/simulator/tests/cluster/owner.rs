@@ -5,6 +5,7 @@ use machine::command::Command;
 use replication::{Answer, Error, Recovery, Rule};
 use simulator::Lists;
 
+use crate::contents::contents;
 use crate::data;
 use crate::member::MemberId;
 use crate::world::{Reply, Request, World};
@@ -128,10 +129,10 @@ impl World {
             members.iter().all(|it| is_idle(it) && point(world, it) == point(world, &members[0]))
         };
         assert!(self.run_until(HEALING_TICKS, is_at_rest), "a store is behind{}", self.describe());
-        let contents = |member: MemberId| data::contents(self.members[member].machine().unwrap());
-        let first = contents(members[0]);
+        let contents_of = |member: MemberId| contents(self.members[member].machine().unwrap());
+        let first = contents_of(members[0]);
         for &member in &members[1..] {
-            assert!(contents(member) == first, "the store of {member} differs");
+            assert!(contents_of(member) == first, "the store of {member} differs");
         }
     }
 }

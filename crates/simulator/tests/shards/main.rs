@@ -5,6 +5,8 @@
 #[allow(dead_code, reason = "the engine's simulation uses the rest")]
 #[path = "../simulation/audit.rs"]
 mod audit;
+#[path = "../cluster/contents.rs"]
+mod contents;
 #[path = "../cluster/network.rs"]
 mod network;
 #[allow(dead_code, reason = "the engine's simulation uses the rest")]

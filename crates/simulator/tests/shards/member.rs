@@ -16,6 +16,7 @@ use shards::{Driver, Event, Shards};
 use simulator::{Disk, Files, MARKER, Platform};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use crate::data;
 use crate::executor::Executor;
 
 /// A machine's place in the world's list.
@@ -141,6 +142,11 @@ impl Member {
 
     pub fn machine(&self, group: GroupId) -> Option<&Arc<Machine>> {
         self.process.as_ref()?.stores.get(&group)?.machine()
+    }
+
+    /// Whether its store of `group` has the account in its range.
+    pub fn has_account(&self, group: GroupId, account: u8) -> bool {
+        self.machine(group).unwrap().shard().unwrap().range.contains(&data::place(account))
     }
 }
 

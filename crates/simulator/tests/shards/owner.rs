@@ -104,15 +104,8 @@ impl World {
 
     /// The shard that has `account`, and its leader.
     pub fn shard_of(&self, account: u8) -> (ShardId, MemberId) {
-        let has = |(id, leader): &(ShardId, MemberId)| {
-            self.members[*leader]
-                .machine(*id)
-                .unwrap()
-                .shard()
-                .unwrap()
-                .range
-                .contains(&data::place(account))
-        };
+        let has =
+            |(id, leader): &(ShardId, MemberId)| self.members[*leader].has_account(*id, account);
         self.chain().unwrap().into_iter().find(has).unwrap()
     }
 

@@ -1,12 +1,10 @@
 //! The state that a cluster must reach by itself, once its faults and its clients have stopped.
 
-use std::collections::BTreeSet;
-
-use lsm::Keyspace;
 use machine::shard::{Place, ShardId};
 use machine::{Machine, Principal};
 use replication::{FIRST_GROUP, shard_of_file};
 
+use crate::contents::contents;
 use crate::member::MemberId;
 use crate::world::World;
 
@@ -147,15 +145,4 @@ impl World {
         };
         Some(self.holders(chain[0]).into_iter().flat_map(of_member).collect())
     }
-}
-
-/// The keyspace, key and value of every entry, with the engine's own records and the group's.
-fn contents(machine: &Machine) -> BTreeSet<(String, Vec<u8>, Vec<u8>)> {
-    let db = machine.db();
-    let named = db.keyspaces().unwrap().into_iter().map(|name| db.keyspace(&name).unwrap());
-    let entries = |keyspace: Keyspace| {
-        let entries = keyspace.iter().map(Result::unwrap);
-        entries.map(move |(key, value)| (keyspace.name().to_owned(), key, value))
-    };
-    named.chain([db.system_keyspace()]).flat_map(entries).collect()
 }

@@ -19,15 +19,7 @@ fn reads_check_the_version() {
         stage.begin(follower, Plan::Get(vec![Y]));
         stage.hold_call(leader, follower, "MsgReadIndexResp");
         let split = stage.world.begin_split(leader, data::place(Y));
-        let has_applied = |world: &World| {
-            !world.members[follower]
-                .machine(parent)
-                .unwrap()
-                .shard()
-                .unwrap()
-                .range
-                .contains(&data::place(Y))
-        };
+        let has_applied = |world: &World| !world.members[follower].has_account(parent, Y);
         assert!(stage.world.run_until(20, has_applied));
         stage.world.release();
         stage.world.wait(&split).unwrap().unwrap();
@@ -65,15 +57,7 @@ fn reserved_ids() {
             clients.run(&mut world, leader, transfer());
             world.run(1);
         }
-        assert!(
-            world.members[absent]
-                .machine(parent)
-                .unwrap()
-                .shard()
-                .unwrap()
-                .range
-                .contains(&data::place(Y))
-        );
+        assert!(world.members[absent].has_account(parent, Y));
         world.kill(restarted, true);
         world.start(restarted);
         world.network.mend();
