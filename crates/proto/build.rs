@@ -18,9 +18,11 @@ fn compile(protos: &[&str], descriptors: &str) -> Result<(), Box<dyn Error>> {
     fs::write(out_dir.join(descriptors), compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
-        // These requests hold the root key, which must never be printed.
+        // These requests hold secret keys, which must never be printed.
         .skip_debug([
             ".sealstone.v1.UnsealRequest",
+            ".sealstone.v1.AdmitRequest",
+            ".sealstone.v1.SetPolicyRequest",
             ".sealstone.v1.RotateKeyRequest",
             ".sealstone.v1.StepKeyRequest",
         ])

@@ -11,6 +11,7 @@ use super::backup::{BackupArgs, BackupChoice, RestoreArgs, SalvageArgs};
 use super::clients::{AccessCommand, CaCommand};
 use super::cluster::ClusterCommand;
 use super::heartbeat::{AnyHeartbeat, parse_heartbeat};
+use super::policy::CollateralArgs;
 use super::records::{KeyArgs, PutArgs, ScanArgs};
 use super::serve::ServeArgs;
 use super::store::{CreationArgs, StoreArgs};
@@ -132,6 +133,8 @@ pub enum Command {
     Cluster(ClusterCommand),
     /// Attest a sealed server, and send it the key
     Unseal(Box<UnsealArgs>),
+    /// On its host, fetch Intel's collateral for the sealed member at --endpoint
+    Collateral(CollateralArgs),
     /// Make the owner's CAs, and certificates for clients
     #[command(subcommand)]
     Ca(CaCommand),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use enclave::parse;
 
+use super::policy::PolicyCommand;
 use super::records::KeyArgs;
 
 /// This is the most that a member grants to a step of a recovery.
@@ -51,6 +52,9 @@ pub enum ClusterCommand {
     /// Change how many copies each shard has, or the size at which one splits
     #[command(arg_required_else_help = true)]
     Configure(ShardArgs),
+    /// Say which enclaves the members admit by themselves, after a restart
+    #[command(subcommand)]
+    Policy(PolicyCommand),
     /// Start a cluster again, after a majority of its members have stopped
     Recover(RecoverArgs),
 }

@@ -20,6 +20,9 @@ pub struct ServeArgs {
     /// Where they reach it, if not at --peer-listen
     #[arg(long, value_name = "HOST:PORT", value_parser = parse::peer_address, requires = "peer_listen")]
     pub peer_address: Option<String>,
+    /// For a sealed member: this platform's collateral, with which its cluster can admit it
+    #[arg(long, value_name = "FILE", requires = "peer_listen")]
+    pub collateral: Option<PathBuf>,
     /// The cluster's key from before a `rotate-key` that has not finished
     #[arg(long, value_name = "FILE", requires = "peer_listen", conflicts_with = "sealed")]
     pub previous_key_file: Option<PathBuf>,

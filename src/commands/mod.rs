@@ -5,6 +5,7 @@ mod backup;
 mod bench;
 mod ca;
 mod cluster;
+mod collateral;
 mod development;
 mod heartbeats;
 mod import;
@@ -52,6 +53,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::AcceptLoss { heartbeat } => witness::accept_loss(&store, heartbeat),
         Command::Cluster(command) => cluster::run(&store, command),
         Command::Unseal(args) => unseal::unseal(&store, *args),
+        Command::Collateral(args) => collateral::fetch(&store, &args),
         Command::Ca(command) => ca::run(command),
         Command::Measurement { file } => unseal::measurement(&file),
         Command::Access(command) => access::run(&store, command),

@@ -20,10 +20,17 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     if args.owner_ca.is_some() && !args.sealed {
         return Err(Failure::usage("--owner-ca goes with --sealed"));
     }
+    if args.collateral.is_some() && !args.sealed {
+        return Err(Failure::usage("--collateral goes with --sealed"));
+    }
     let server = Server::bind(args.listen).map_err(Failure::other_error)?;
     let listening = Listening::new(server.etcd_api(args.etcd.settings()), args.metrics_listen)?;
     if let Some(address) = args.peer_listen {
-        return serve_member(listening.for_peers(address, args.peer_address.clone())?, store, args);
+        return serve_member(
+            listening.for_peers(address, args.peer_address.clone(), args.collateral.clone())?,
+            store,
+            args,
+        );
     }
     if args.sealed {
         return Ok(listening.serve_sealed(sealed(store, args)?)?);

@@ -91,3 +91,13 @@ impl Batch {
         self
     }
 }
+
+/// The keyspace and the first key of the first operation.
+pub(crate) fn first_key(operations: &[Operation]) -> Option<(&str, &[u8])> {
+    let Operation { keyspace, change } = operations.first()?;
+    let key = match change.as_ref()? {
+        Change::Put(Entry { key, .. }) | Change::Delete(key) => key,
+        Change::DeleteRange(range) => &range.start,
+    };
+    Some((keyspace, key))
+}

@@ -6,6 +6,8 @@ use prost::Message;
 use sealstone_proto::check_request_size;
 use sealstone_proto::v1::{self, Durability, Freshness, Heartbeat, KeyRange, Reason};
 
+use crate::batch::first_key;
+use crate::endpoints::Route;
 use crate::failover::{Effect, FAIL_OVER_FOR, Target};
 use crate::outcomes::random_request_id;
 use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbeats};
@@ -59,7 +61,8 @@ use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbea
 ///
 /// # Failover
 ///
-/// Of several endpoints, the client uses one until that cannot be reached, breaks the connection,
+/// In a cluster, the client learns which of its endpoints leads which keys, and sends a call to the
+/// leader of its first key. For other calls and tries, the client uses one until that cannot be reached, breaks the connection,
 /// is silent for three seconds, or answers `Closed`, `NoQuorum` or `OutcomeUnknown`. A call goes
 /// round the list for 15 seconds from its first failure. If a try may have reached the server and
 /// got no answer:
@@ -76,8 +79,10 @@ use crate::{Batch, Committed, ConnectOptions, Error, Result, freshness::Heartbea
 #[derive(Clone)]
 pub struct Client {
     pub(crate) target: Target,
+    /// Where the first try of a call goes, if not to the chosen endpoint.
+    pub(crate) leader: Option<Route>,
     pub(crate) fail_over_for: Duration,
-    heartbeats: Arc<Heartbeats>,
+    pub(crate) heartbeats: Arc<Heartbeats>,
     pub(crate) keyspace: String,
     pub(crate) durability: Durability,
     pub(crate) freshness: i32,
@@ -113,6 +118,7 @@ impl Client {
     pub async fn connect(endpoint: &str, options: ConnectOptions) -> Result<Self> {
         Ok(Self {
             target: options.open(endpoint).await?,
+            leader: None,
             fail_over_for: FAIL_OVER_FOR,
             heartbeats: Arc::new(Heartbeats::new(options.expected)),
             keyspace: String::new(),
@@ -151,11 +157,11 @@ impl Client {
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
         let keyspace = self.keyspace.clone();
         let key = key.as_ref().to_vec();
-        let call = self.call();
+        let (call, near) = (self.call(), self.reading_near(&key));
         let request =
             v1::GetRequest { keyspace, key, freshness: self.freshness, expect: call.expect() };
         let request = within_size_limit(request)?;
-        let reply = self.send(Effect::Read, request, async |mut rpc, it| rpc.get(it).await).await?;
+        let reply = near.send(Effect::Read, request, async |mut rpc, it| rpc.get(it).await).await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.value)
     }
@@ -170,7 +176,8 @@ impl Client {
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Vec<Option<Vec<u8>>>> {
-        let keys = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
+        let keys = Vec::from_iter(keys.into_iter().map(|key| key.as_ref().to_vec()));
+        let near = self.reading_near(keys.first().map_or(&[], Vec::as_slice));
         let call = self.call();
         let request = v1::MultiGetRequest {
             keyspace: self.keyspace.clone(),
@@ -180,7 +187,7 @@ impl Client {
         };
         let request = within_size_limit(request)?;
         let reply =
-            self.send(Effect::Read, request, async |mut rpc, it| rpc.multi_get(it).await).await?;
+            near.send(Effect::Read, request, async |mut rpc, it| rpc.multi_get(it).await).await?;
         call.observe(&reply.heartbeat)?;
         Ok(reply.lookups.into_iter().map(|lookup| lookup.value).collect())
     }
@@ -241,6 +248,8 @@ impl Client {
 
     pub(crate) async fn write_batch(&self, batch: Batch, request_id: Vec<u8>) -> Result<Committed> {
         let effect = if request_id.is_empty() { Effect::Once } else { Effect::Repeatable };
+        let (keyspace, key) = first_key(&batch.operations).unwrap_or_default();
+        let near = self.near(keyspace, key);
         let call = self.call();
         let request = v1::BatchRequest {
             request_id,
@@ -250,7 +259,7 @@ impl Client {
             expect: call.expect(),
         };
         let request = within_size_limit(request)?;
-        let reply = self.send(effect, request, async |mut rpc, it| rpc.batch(it).await).await?;
+        let reply = near.send(effect, request, async |mut rpc, it| rpc.batch(it).await).await?;
         Ok(Committed { is_repeat: reply.repeat, position: call.position(reply)? })
     }
 

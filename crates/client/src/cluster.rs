@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use sealstone_proto::v1::{self, cluster_client::ClusterClient, store_client::StoreClient};
 pub use sealstone_proto::v1::{
-    ConfigureRequest, Contents, KeyStep, ListMembersResponse, Member, Placement, RecoverRequest,
-    RecoverResponse, Replica, Shard, Slot,
+    ConfigureRequest, Contents, GetPolicyResponse, KeyStep, ListMembersResponse, Member, Placement,
+    Policy, RecoverRequest, RecoverResponse, Replica, SetPolicyRequest, Shard, Slot,
 };
 use tokio::time::timeout;
 use tonic::transport::Channel;
@@ -110,6 +110,16 @@ impl Link {
     pub async fn step_key(&self, step: KeyStep, key_file: &str) -> Result<()> {
         let request = v1::StepKeyRequest { key_file: key_file.into(), step: step.into() };
         within(FLUSH_TIMEOUT, self.rpc().step_key(request)).await.map(drop)
+    }
+
+    /// Replaces the policy by which members admit each other.
+    pub async fn set_policy(&self, request: SetPolicyRequest) -> Result<()> {
+        within(CALL_TIMEOUT, self.rpc().set_policy(request)).await.map(drop)
+    }
+
+    /// Returns that policy, and whom it has admitted.
+    pub async fn policy(&self) -> Result<GetPolicyResponse> {
+        within(CALL_TIMEOUT, self.rpc().get_policy(v1::GetPolicyRequest {})).await
     }
 
     /// Returns a fresh heartbeat, once the member has checked all the `expected` ones.

@@ -1,6 +1,7 @@
 //! A client's endpoints, and which of them takes its calls.
 //!
-//! - All calls go to one endpoint, until one of them reports that it has failed.
+//! - A call goes first to the [leader](crate::leads) of its key, if that is known. All others go to one
+//!   endpoint, until one of them reports that it has failed.
 //! - Each choice of an endpoint is a numbered turn, and a report counts only in its own turn. So
 //!   any number of calls that fail together move the client on once.
 //! - An endpoint is chosen only after it has answered a probe. An open connection shows nothing, as
@@ -10,11 +11,12 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sealstone_proto::MAX_MESSAGE_SIZE;
-use sealstone_proto::v1::{GetStatusRequest, store_client::StoreClient};
+use sealstone_proto::v1::{GetStatusRequest, Place, store_client::StoreClient};
 use tokio::time::{sleep, timeout};
 use tokio::{sync::Notify, task::JoinSet};
 use tonic::transport::Channel;
 
+use crate::leads::Leads;
 use crate::{Error, Reason, Result};
 
 /// How long a probe may go unanswered before the next endpoint is probed too.
@@ -26,14 +28,16 @@ pub(crate) type Rpc = StoreClient<Channel>;
 pub(crate) struct Peer {
     url: String,
     rpc: Rpc,
+    leads: Leads,
     /// Wakes the calls that wait for this endpoint when a connection to it cannot be opened.
     pub unreachable: Notify,
 }
 
 impl Peer {
     pub fn new(url: &str, channel: Channel) -> Arc<Self> {
+        let leads = Leads::new(channel.clone());
         let rpc = StoreClient::new(channel).max_decoding_message_size(MAX_MESSAGE_SIZE);
-        Arc::new(Self { url: url.to_owned(), rpc, unreachable: Notify::new() })
+        Arc::new(Self { url: url.to_owned(), rpc, leads, unreachable: Notify::new() })
     }
 
     pub fn rpc(&self) -> Rpc {
@@ -63,6 +67,8 @@ pub(crate) struct Endpoints {
     turn: Mutex<Turn>,
     /// Held during a search, so that concurrent calls share its result.
     searching: tokio::sync::Mutex<()>,
+    /// The first key of the last transaction. The next one begins at its leader, as it has no key yet.
+    pub last_start: Mutex<Place>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,12 +84,23 @@ struct Turn {
 pub(crate) struct Route {
     pub peer: Arc<Peer>,
     endpoints: Arc<Endpoints>,
+    index: usize,
     turn: u64,
 }
 
 impl Endpoints {
     pub fn new(peers: Vec<Arc<Peer>>) -> Arc<Self> {
-        Arc::new(Self { peers, turn: Mutex::default(), searching: Default::default() })
+        let (turn, searching, last_start) = Default::default();
+        Arc::new(Self { peers, turn, searching, last_start })
+    }
+
+    /// The endpoint that leads this key, if one is known to.
+    pub fn leader_of(self: &Arc<Self>, keyspace: &str, key: &[u8]) -> Option<Route> {
+        let claim =
+            |(index, peer): (usize, &Arc<Peer>)| Some((peer.leads.claim_on(keyspace, key)?, index));
+        let (_, index) = self.peers.iter().enumerate().filter_map(claim).max()?;
+        let turn = *self.turn.lock();
+        self.route_in(Turn { index, ..turn })
     }
 
     /// The chosen endpoint. If there is none, this probes each one once, for at most `limit`.
@@ -119,7 +136,7 @@ impl Endpoints {
 
     fn route_in(self: &Arc<Self>, turn: Turn) -> Option<Route> {
         let peer = self.peers.get(turn.index)?.clone();
-        Some(Route { peer, endpoints: self.clone(), turn: turn.number })
+        Some(Route { peer, endpoints: self.clone(), index: turn.index, turn: turn.number })
     }
 
     /// Probes the endpoints in order from `start`. A probe begins when an earlier one fails, or
@@ -154,11 +171,13 @@ impl Endpoints {
 impl Route {
     /// Moves the client on, if `error` is a fault of this endpoint that another may not share.
     pub fn report(&self, error: &Error) {
-        let mut turn = self.endpoints.turn.lock();
         // A member that cannot apply the log leaves every write in doubt.
-        let is_in_doubt = error.reason() == Some(Reason::OutcomeUnknown);
-        if (is_endpoints_fault(error) || is_in_doubt) && turn.is_chosen && turn.number == self.turn
-        {
+        if !is_endpoints_fault(error) && error.reason() != Some(Reason::OutcomeUnknown) {
+            return;
+        }
+        self.peer.leads.forget();
+        let mut turn = self.endpoints.turn.lock();
+        if turn.is_chosen && (turn.number, turn.index) == (self.turn, self.index) {
             turn.index = (turn.index + 1) % self.endpoints.peers.len();
             turn.is_chosen = false;
         }

@@ -13,7 +13,7 @@ use tonic::{ConnectError, Response, Status};
 
 use crate::backoff::Backoff;
 use crate::endpoints::{Endpoints, HEAD_START, Peer, Route, Rpc, is_endpoints_fault};
-use crate::{Client, Error, Reason, Result};
+use crate::{Client, Error, Freshness, Reason, Result};
 
 /// For how long after its first failure a call starts new tries.
 pub(crate) const FAIL_OVER_FOR: Duration = Duration::from_secs(15);
@@ -44,6 +44,22 @@ pub(crate) type Reply<T> = std::result::Result<Response<T>, Status>;
 impl Client {
     pub(crate) fn fails_over(&self) -> bool {
         matches!(self.target, Target::Several(_))
+    }
+
+    /// A clone whose calls try the leader of this key first.
+    pub(crate) fn near(&self, keyspace: &str, key: &[u8]) -> Self {
+        let Target::Several(endpoints) = &self.target else { return self.clone() };
+        let keyspace = if keyspace.is_empty() { &self.keyspace } else { keyspace };
+        Self { leader: endpoints.leader_of(keyspace, key), ..self.clone() }
+    }
+
+    /// The same for a read. One that need not be fresh is served by any copy, and so stays where it is.
+    pub(crate) fn reading_near(&self, key: &[u8]) -> Self {
+        if self.freshness == i32::from(Freshness::Local) {
+            self.clone()
+        } else {
+            self.near("", key)
+        }
     }
 
     /// Has `rpc` send `request`, as often as `effect` allows.
@@ -96,6 +112,9 @@ impl Client {
     }
 
     async fn route(&self, endpoints: &Arc<Endpoints>, backoff: Option<&Backoff>) -> Result<Route> {
+        if let Some(leader) = self.leader.as_ref().filter(|_| backoff.is_none()) {
+            return Ok(leader.clone());
+        }
         let spent = backoff.map_or(Duration::ZERO, Backoff::elapsed);
         let left = backoff.map_or(self.fail_over_for, Backoff::time_left);
         // The head start grows, or a near endpoint that refuses would always beat a far one.

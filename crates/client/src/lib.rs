@@ -34,6 +34,7 @@ mod endpoints;
 mod error;
 mod failover;
 mod freshness;
+mod leads;
 mod list;
 mod outcomes;
 mod retry;

@@ -66,6 +66,7 @@ impl Client {
         };
         let request = within_size_limit(request)?;
         let reply = self
+            .near("", &request.key)
             .send(Effect::Once, request, async |mut rpc, it| rpc.compare_and_swap(it).await)
             .await?;
         let position = call.position_at(reply.sequence.unwrap_or(0), &reply.heartbeat)?;

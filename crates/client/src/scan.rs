@@ -78,8 +78,15 @@ impl Client {
             expect: call.expect(),
             ..scan.0
         };
-        let pages =
-            self.open(Effect::Read, request, async |mut rpc, it| rpc.scan(it).await).await?;
+        let start = match &request.selection {
+            Some(Selection::Range(range)) => &range.start[..],
+            Some(Selection::Prefix(prefix)) => prefix,
+            None => &[],
+        };
+        let pages = self
+            .reading_near(start)
+            .open(Effect::Read, request, async |mut rpc, it| rpc.scan(it).await)
+            .await?;
         Ok(Entries { pages, call, page: Vec::new().into_iter(), end: None })
     }
 }

@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use sealstone_proto::v1::transact_request::{self as step, Begin, Step};
-use sealstone_proto::v1::{TransactRequest, TransactResponse, scan_request::Selection};
+use sealstone_proto::v1::{Place, TransactRequest, TransactResponse, scan_request::Selection};
 use tokio::sync::{Mutex, mpsc};
 
+use crate::batch::first_key;
 use crate::client::within_size_limit;
-use crate::failover::outcome_unknown;
+use crate::failover::{Target, outcome_unknown};
 use crate::outcomes::request_id;
 use crate::stream::Replies;
 use crate::{Batch, Client, Committed, Error, KeyRange, Position, Reason, Result, Scan};
@@ -98,6 +99,7 @@ pub struct Transaction {
 struct Link {
     requests: mpsc::Sender<TransactRequest>,
     replies: Replies<TransactResponse>,
+    has_key: bool,
 }
 
 impl Client {
@@ -118,11 +120,32 @@ impl Client {
         };
         let first =
             TransactRequest { begin: Some(begin), expect: call.expect(), ..Default::default() };
-        let (requests, mut replies) =
-            self.converse(first, async |mut rpc, it| rpc.transact(it).await).await?;
+        let (requests, mut replies) = self
+            .near_last_transaction()
+            .converse(first, async |mut rpc, it| rpc.transact(it).await)
+            .await?;
         call.observe(&replies.next().await?.heartbeat)?;
-        let link = Arc::new(Mutex::new(Ok(Link { requests, replies })));
+        let link = Arc::new(Mutex::new(Ok(Link { requests, replies, has_key: false })));
         Ok(Transaction { client: self.clone(), exclusive_reads: options.exclusive_reads, link })
+    }
+
+    fn near_last_transaction(&self) -> Self {
+        let Target::Several(endpoints) = &self.target else { return self.clone() };
+        let Place { keyspace, key } = endpoints.last_start.lock().clone();
+        Self { leader: endpoints.leader_of(&keyspace, &key), ..self.clone() }
+    }
+
+    /// Notes the first key of `request`, and says whether it has one.
+    fn note_start(&self, request: &TransactRequest) -> bool {
+        let read = match &request.step {
+            Some(Step::Get(get)) => Some((&*get.keyspace, &*get.key)),
+            _ => None,
+        };
+        let Some((keyspace, key)) = first_key(&request.operations).or(read) else { return false };
+        if let Target::Several(endpoints) = &self.target {
+            *endpoints.last_start.lock() = Place { keyspace: keyspace.into(), key: key.into() };
+        }
+        true
     }
 }
 
@@ -262,7 +285,8 @@ impl Transaction {
     /// Discards the writes, and returns once the server has released the locks or is gone.
     pub async fn rollback(self) {
         let mut link = self.link.lock().await;
-        if let Ok(Link { requests, mut replies }) = std::mem::replace(&mut *link, Err(ended())) {
+        if let Ok(Link { requests, mut replies, .. }) = std::mem::replace(&mut *link, Err(ended()))
+        {
             drop(requests);
             replies.finish().await;
         }
@@ -301,6 +325,7 @@ impl Transaction {
                 step,
                 expect: call.expect(),
             };
+            link.has_key = link.has_key || self.client.note_start(&request);
             // If the server has ended the stream, the replies say why.
             let _ = link.requests.send(within_size_limit(request)?).await;
             let reply = link.replies.next().await.map_err(|error| match error {
@@ -313,7 +338,7 @@ impl Transaction {
         let (link, reply, position) =
             outcome.await.inspect_err(|error| *slot = Err(error.clone()))?;
         if ends {
-            let Link { requests, mut replies } = link;
+            let Link { requests, mut replies, .. } = link;
             drop(requests);
             replies.finish().await;
         } else {

@@ -28,6 +28,11 @@ pub struct Rotation {
 }
 
 impl Rotation {
+    /// The member's keys, as they are now.
+    pub fn keys(&self) -> Keys {
+        self.keys.read().clone()
+    }
+
     /// Takes `step` of a rotation to `new`. If the future is dropped, the step goes on.
     ///
     /// # Errors

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ impl Listening {
         Ok(Self { server, metrics })
     }
 
-    /// Makes the server a cluster's member. See [`MemberServer::bind`].
+    /// Makes the server a cluster's member. See [`MemberServer::bind`] and [`MemberServer::collateral`].
     ///
     /// # Errors
     ///
@@ -45,8 +46,9 @@ impl Listening {
         self,
         address: SocketAddr,
         advertised: Option<String>,
+        collateral: Option<PathBuf>,
     ) -> Result<Listening<MemberServer>> {
-        let server = MemberServer::bind(self.server, address, advertised)?;
+        let server = MemberServer::bind(self.server, address, advertised)?.collateral(collateral);
         Ok(Listening { server, metrics: self.metrics })
     }
 
@@ -99,7 +101,7 @@ impl Listening<MemberServer> {
         process.serve_member(server, store, transport)
     }
 
-    /// Waits for the owner to unseal the member, and then serves.
+    /// Waits for the owner to unseal the member or for its cluster to admit it, and then serves.
     ///
     /// # Errors
     ///

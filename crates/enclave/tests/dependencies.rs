@@ -38,3 +38,23 @@ fn without_s3_there_are_at_most_138_outside_crates() {
     assert!(has(&outside, "rustls") && !has(&own, "sealstone-objects"));
     assert!(outside.len() <= 138, "{} crates: {outside:#?}", outside.len());
 }
+
+#[test]
+fn admission_adds_at_most_45_outside_crates() {
+    let (without, _) = dependencies(&["--no-default-features"]);
+    let (with, own) = dependencies(&["--no-default-features", "--features", "admission"]);
+    assert!(has(&with, "dcap-qvl") && !has(&without, "dcap-qvl") && !has(&own, "sealstone-owner"));
+    assert!(with.len() - without.len() <= 45, "{:#?}", with.difference(&without));
+}
+
+#[test]
+fn no_program_is_built_with_simulated_quotes() {
+    let features_along = |edges| {
+        let tree = "tree --locked --workspace --all-features --exclude sealstone-attestation --prefix none -f {p}:{f} -e";
+        let output = Command::new(env!("CARGO")).args(tree.split(' ')).arg(edges).output().unwrap();
+        let tree = String::from_utf8(output.stdout).unwrap();
+        tree.lines().find(|line| line.starts_with("sealstone-attestation ")).unwrap().to_owned()
+    };
+    assert!(features_along("normal,dev").contains("simulated"));
+    assert!(!features_along("normal").contains("simulated"));
+}

@@ -66,6 +66,18 @@ impl Authority {
         issue_client(&self.client_ca, name)
     }
 
+    /// Issues the key and the certificate that a cluster hands to each member that it admits, for the
+    /// host names and addresses under which clients reach those.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if a name is not ASCII, or as [`issue_client`](Self::issue_client) does.
+    pub fn issue_cluster(&self, hosts: Vec<String>) -> Result<Identity> {
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::from_library)?;
+        let certificate = self.certify_enclave(&key.subject_public_key_info(), hosts)?;
+        Ok(Identity { certificate, key: key.serialize_pem().into() })
+    }
+
     /// Certifies an attested key, given as a DER SubjectPublicKeyInfo, for host names and addresses.
     pub(crate) fn certify_enclave(&self, public_key: &[u8], hosts: Vec<String>) -> Result<String> {
         let key = public_key

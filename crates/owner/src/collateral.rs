@@ -4,7 +4,8 @@
 use dcap_qvl::QuoteCollateralV3;
 
 use crate::pccs::Pccs;
-use crate::{Error, Result};
+use crate::sealed::SealedServer;
+use crate::{Error, Refusal, Result};
 
 /// Where collateral comes from. There is no default.
 #[derive(Clone)]
@@ -49,6 +50,19 @@ impl Collateral {
             pccs.is_early = true;
         }
         self
+    }
+
+    /// The collateral for the platform of the sealed server at `https://HOST:PORT`, as JSON.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`unseal`](crate::unseal()) does, though it does not verify the quote.
+    pub async fn for_server(&self, endpoint: &str) -> Result<String> {
+        let quote = SealedServer::challenge(endpoint).await?.quote;
+        if quote.is_empty() {
+            return Err(Refusal::NoQuote.into());
+        }
+        serde_json::to_string(&self.for_quote(&quote).await?).map_err(Error::from_library)
     }
 
     /// The collateral for the platform that `quote` claims to be from.

@@ -2,21 +2,23 @@
 
 mod authority;
 mod collateral;
-mod measurement;
 mod pccs;
 mod policy;
+mod sealed;
 mod session;
+mod signature;
 mod unseal;
 
 use std::time::Duration;
 
 use tonic::transport::Endpoint;
 
+pub use attestation::{Attested, Measurement, Refusal};
 pub use authority::{Authority, Identity};
 pub use collateral::Collateral;
-pub use measurement::{Measurement, Signature};
-pub use policy::{Attested, Policy, Refusal};
+pub use policy::Policy;
 pub use session::Session;
+pub use signature::Signature;
 pub use unseal::{Provision, Trust, Unsealed, unseal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

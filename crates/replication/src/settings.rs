@@ -16,6 +16,8 @@ pub(crate) const ABSENT_TICKS: u64 = 3 * ELECTION_TICKS as u64;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Settings {
+    /// The only cluster that this member may be in, if one has admitted it.
+    pub cluster: Option<u64>,
     /// The most operations in one command that this member's memory budget holds.
     pub most_operations: usize,
     /// A request fails after this many ticks.
@@ -53,6 +55,7 @@ impl Settings {
     /// The settings for a store with this memory budget, in bytes.
     pub fn new(memory_budget: usize) -> Self {
         Self {
+            cluster: None,
             most_operations: lsm::most_operations(memory_budget),
             patience: 5 * ELECTION_TICKS as u64,
             batch_bytes: MIB / 2,

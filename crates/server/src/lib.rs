@@ -19,7 +19,7 @@
 //! A call comes in through `net`, passes `admission`, and reaches its handler in `service`. With
 //! what `call` offers, the handler reads a view of the store, or proposes a command to the
 //! [`backend`]. A server in an enclave starts in `sealed`. A cluster's member has the same services,
-//! on a backend that replicates.
+//! on a backend that replicates, and its `sponsor` unseals the other members.
 
 mod admission;
 mod call;
@@ -31,6 +31,8 @@ mod net;
 mod sealed;
 mod server;
 mod service;
+#[cfg_attr(not(feature = "admission"), path = "sponsor/absent.rs")]
+mod sponsor;
 mod threads;
 
 pub use backend::MemberStore;

@@ -1,6 +1,6 @@
 //! A cluster's member, from its bound sockets to its shutdown.
 
-use std::{io, net::SocketAddr};
+use std::{future::pending, io, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use backend::{Addresses, Member, MemberStore, Shares};
 use lsm::Options;
@@ -11,8 +11,9 @@ use crate::limits;
 use crate::monitor::Subject;
 use crate::net::Transport;
 use crate::net::listener::{self, Listener};
-use crate::sealed::{Opening, OwnerCa};
+use crate::sealed::{Opened, Opening, OwnerCa, Terms};
 use crate::server::Server;
+use crate::sponsor::Sponsor;
 
 /// This many tunnels may wait to be served. A peer whose tunnel is dropped tries again.
 const WAITING_TUNNELS: usize = 1024;
@@ -23,6 +24,9 @@ pub struct MemberServer {
     peers: Listener,
     address: SocketAddr,
     advertised: Option<String>,
+    collateral: Option<PathBuf>,
+    /// This is present once it has been unsealed, if it can admit others.
+    sponsor: Option<Sponsor>,
 }
 
 /// The result of a member's unsealing: all that [`MemberServer::serve`] takes.
@@ -32,7 +36,7 @@ pub struct UnsealedMember {
     pub server: MemberServer,
     /// Where it keeps its files, and their key.
     pub store: MemberStore,
-    /// Mutual TLS, under the owner's certificate for the attested key.
+    /// Mutual TLS, under the owner's certificate for the attested key or for its cluster's.
     pub transport: Transport,
 }
 
@@ -49,7 +53,14 @@ impl MemberServer {
         advertised: Option<String>,
     ) -> Result<Self, Error> {
         let (peers, address) = listener::bind(address)?;
-        Ok(Self { server, peers, address, advertised })
+        Ok(Self { server, peers, address, advertised, collateral: None, sponsor: None })
+    }
+
+    /// Names the file with the collateral of this platform. A sealed member shows it with its quotes,
+    /// so that its cluster can admit it.
+    #[must_use]
+    pub fn collateral(self, collateral: Option<PathBuf>) -> Self {
+        Self { collateral, ..self }
     }
 
     /// The server that takes the clients' calls.
@@ -62,8 +73,8 @@ impl MemberServer {
         self.address
     }
 
-    /// Like [`Server::wait_for_holder_of`], but `locate` opens nothing. No peer is answered until the
-    /// member is served.
+    /// Like [`Server::wait_for_holder_of`], but `locate` opens nothing. In the owner's place, a
+    /// cluster may admit the member.
     ///
     /// # Errors
     ///
@@ -75,12 +86,19 @@ impl MemberServer {
         locate: impl Fn(Opening) -> io::Result<MemberStore> + Send + Sync + 'static,
         shutdown: impl Future<Output = ()>,
     ) -> Result<Option<UnsealedMember>, Error> {
-        let Self { server, peers, address, advertised } = self;
-        let unsealed =
-            server.unseal(owner, options, move |it| locate(it).map(Ok), shutdown).await?;
-        Ok(unsealed.map(|(server, store, transport)| UnsealedMember {
-            server: Self { server, peers, address, advertised },
-            store,
+        let Self { server, peers, address, advertised, collateral, .. } = self;
+        let open = Box::new(move |opening| locate(opening).map(Ok));
+        let terms = Terms { owner: owner.clone(), options, open, collateral };
+        let peers = peers.join_runtime()?;
+        let Some((server, opened)) = server.unseal(terms, Some(&peers), shutdown).await? else {
+            return Ok(None);
+        };
+        let Opened { store, transport, cluster, common, .. } = opened;
+        let (peers, sponsor) =
+            (Listener::Joined(peers), common.and_then(|it| Sponsor::new(it, owner)));
+        Ok(Some(UnsealedMember {
+            server: Self { server, peers, address, advertised, collateral: None, sponsor },
+            store: store.only_in(cluster),
             transport,
         }))
     }
@@ -99,12 +117,13 @@ impl MemberServer {
         transport: Transport,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let Self { server, peers, address, advertised } = self;
+        let Self { server, peers, address, advertised, sponsor, .. } = self;
         let addresses = Addresses {
             clients: server.local_addr(),
             has_tls: transport.tls.is_some(),
             owner: transport.owner,
             peers: advertised.unwrap_or_else(|| address.to_string()),
+            measurement: attestation::own_measurement().map(|it| it.to_string()),
         };
         let (arrivals, tunnels) = mpsc::channel(WAITING_TUNNELS);
         let (while_serving, has_served) = oneshot::channel::<()>();
@@ -120,14 +139,22 @@ impl MemberServer {
             let _while_running = while_running;
             task.await
         });
+        let sponsor = sponsor.map(Arc::new);
+        let admit = async {
+            match &sponsor {
+                Some(sponsor) => sponsor.run(&member).await,
+                None => pending().await,
+            }
+        };
         let end = async {
             tokio::select! {
                 () = shutdown => cluster::hand_over(member.shards()).await,
                 _ = has_failed => {}
+                never = admit => match never {},
             }
         };
         let subject = Subject::Member(member.clone());
-        let served = server.serve_clients(subject, transport, tunnels, end).await;
+        let served = server.serve_clients(subject, sponsor.clone(), transport, tunnels, end).await;
         drop(while_serving);
         let ended = running.await.unwrap_or(Err(cluster::Error::Failed));
         served.and(ended.map_err(Error::from))

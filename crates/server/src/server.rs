@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use lsm::{Db, Options};
 use rpc::{Account, Pool};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 use crate::admission::{Admission, Stores};
@@ -18,8 +19,9 @@ use crate::limits::{Limits, Sockets};
 use crate::monitor::{Health, Metrics, Subject};
 use crate::net::Transport;
 use crate::net::listener::{self, Connection, Listener, accept_until, serve_tunnels_until};
-use crate::sealed::{self, Opening, Opens, OwnerCa};
+use crate::sealed::{self, Opened, Opening, Opens, OwnerCa, Terms};
 use crate::service::Service;
+use crate::sponsor::Sponsor;
 
 /// How often a member looks whether it still holds a store that has been replaced.
 const FORGET_INTERVAL: Duration = Duration::from_secs(1);
@@ -135,22 +137,23 @@ impl Server {
         open: impl Fn(Opening) -> io::Result<lsm::Result<Db>> + Send + Sync + 'static,
         shutdown: impl Future<Output = ()>,
     ) -> Result<Option<Unsealed>, Error> {
-        let unsealed = self.unseal(owner, options, open, shutdown).await?;
-        Ok(unsealed.map(|(server, db, transport)| Unsealed { server, db, transport }))
+        let terms = Terms { owner, options, open: Box::new(open), collateral: None };
+        let unsealed = self.unseal(terms, None, shutdown).await?;
+        Ok(unsealed.map(|(server, it)| Unsealed { server, db: it.store, transport: it.transport }))
     }
 
+    /// A member waits at the port for its `peers` too.
     pub(crate) async fn unseal<T: Opens>(
         self,
-        owner: Option<OwnerCa>,
-        options: Options,
-        open: impl Fn(Opening) -> io::Result<lsm::Result<T>> + Send + Sync + 'static,
+        terms: Terms<T>,
+        peers: Option<&TcpListener>,
         shutdown: impl Future<Output = ()>,
-    ) -> Result<Option<(Self, T, Transport)>, Error> {
+    ) -> Result<Option<(Self, Opened<T>)>, Error> {
         let listener = self.listener.join_runtime()?;
-        let opened =
-            sealed::wait_until_unsealed(&listener, owner, options, Box::new(open), shutdown).await;
+        let listeners = Vec::from_iter(peers.into_iter().chain([&listener]));
+        let opened = sealed::wait_until_unsealed(&listeners, terms, shutdown).await;
         let server = Self { listener: Listener::Joined(listener), ..self };
-        Ok(opened.map(|(store, transport, etcd)| (server.etcd_api(etcd), store, transport)))
+        Ok(opened.map(|mut opened| (server.etcd_api(opened.etcd.take()), opened)))
     }
 
     /// Serves `db` until `shutdown` completes. Calls under way then get three seconds, after which
@@ -169,7 +172,7 @@ impl Server {
         let backend: Arc<dyn Backend> =
             Arc::new(Local::open(db, self.etcd_options()).map_err(Error::start)?);
         let subject = Subject::Single(Arc::downgrade(&backend));
-        self.serve_clients(subject, transport, mpsc::channel(1).1, shutdown).await
+        self.serve_clients(subject, None, transport, mpsc::channel(1).1, shutdown).await
     }
 
     pub(crate) fn etcd_options(&self) -> Option<EtcdOptions> {
@@ -183,6 +186,7 @@ impl Server {
     pub(crate) async fn serve_clients(
         self,
         subject: Subject,
+        sponsor: Option<Arc<Sponsor>>,
         transport: Transport,
         tunnels: mpsc::Receiver<Tunnel>,
         shutdown: impl Future<Output = ()>,
@@ -195,7 +199,7 @@ impl Server {
         let sockets = Sockets::within(self.limits.open_files / sockets_each);
         self.metrics.watch(subject.clone(), memory.clone());
         let admission = Arc::new(Admission {
-            service: Service::new(&health, subject.member().cloned())?,
+            service: Service::new(&health, subject.member().cloned(), sponsor)?,
             stores: Stores::new(subject, self.lanes, health.clone(), transport.owner, self.etcd)?,
             transport,
             metrics: self.metrics,

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use authcrypto::CryptoError;
 use machine::Principal;
-use machine::shard::{Place, ShardId};
+use machine::shard::{Admission, Place, ShardId};
 use replication::{FIRST_GROUP, Recovery, Rule};
 use rpc::Party;
 
 use crate::context::{Context, Runtime, Settings};
 use crate::driver::{Event, Handles, State};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::peers::{Body, Content, Identity, Message, Overview, Packet};
 use crate::router::{Call, Router};
 use crate::upkeep;
@@ -120,6 +120,31 @@ impl Shards {
     /// Those two settings, as far as this member knows.
     pub fn configuration(&self) -> (u32, u64) {
         self.cx().configuration()
+    }
+
+    /// Has `edit` look at the newest terms of admission, or change them. It is given the cluster's id,
+    /// and may be called again. A change is committed only if nothing else has changed since.
+    pub async fn change_admission<T>(
+        &self,
+        edit: impl Fn(u64, &mut Option<Admission>) -> Result<T>,
+    ) -> Result<T> {
+        upkeep::try_change_map(&self.router.own_call(), |map| {
+            let cluster = self.groups().first().local().ok_or(Error::Elsewhere)?.prefix.cluster();
+            map.admission.take_if(|it| it.cluster != cluster);
+            edit(cluster, &mut map.admission)
+        })
+        .await
+    }
+
+    /// The peer addresses at which this member is to look for a sealed process. It does that while it
+    /// leads the first group and has terms of admission, for each slot that has fallen silent.
+    pub fn absentees(&self) -> Vec<String> {
+        let cx = self.cx();
+        let leader = cx.handles.first().inspect(|it| it.replica.clone().filter(|_| it.leads()));
+        let admits = cx.map().and_then(|map| Some(map.admission.as_ref()?.cluster));
+        let slots = leader.filter(|it| Some(it.cluster) == admits).map(|it| it.membership.slots);
+        let addresses = slots.into_iter().flatten().map(|slot| slot.address);
+        addresses.filter(|it| cx.neighbours.process_at(it).is_none()).collect()
     }
 
     /// Recovers each group that has stopped. Returns the number of their new generations, and whether

@@ -5,6 +5,7 @@
 mod change;
 mod init;
 mod members;
+mod policy;
 mod recover;
 mod report;
 mod rotation;
@@ -85,6 +86,7 @@ async fn dispatch(members: &Members, keyspace: &str, command: ClusterCommand) ->
             shards::split(members, keyspace, &key, Deadline::after(patience.timeout)).await
         }
         ClusterCommand::Configure(args) => shards::configure(members, &args).await,
+        ClusterCommand::Policy(command) => policy::run(members, command).await,
         ClusterCommand::Recover(args) => {
             let held = Heartbeats::new(members.expected.clone(), args.heartbeat_file.clone());
             if args.watch {

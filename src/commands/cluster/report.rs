@@ -24,10 +24,14 @@ pub struct Report {
 
 /// The first key of a shard.
 #[derive(Clone)]
-pub struct Bound {
-    pub keyspace: String,
-    pub key: String,
-    pub hex: String,
+pub enum Bound {
+    Key {
+        keyspace: String,
+        key: String,
+        hex: String,
+    },
+    /// The client may not read the key.
+    Hidden,
 }
 
 #[derive(Default)]
@@ -108,8 +112,11 @@ impl Report {
 
 impl Bound {
     fn of(shard: &Placement) -> Option<Self> {
-        let Placement { keyspace, key, .. } = Some(shard).filter(|it| !it.keyspace.is_empty())?;
-        Some(Self {
+        let Placement { keyspace, key, hidden, .. } = shard;
+        if keyspace.is_empty() {
+            return hidden.then_some(Self::Hidden);
+        }
+        Some(Self::Key {
             keyspace: escaped(keyspace),
             key: Escaped(key).to_string(),
             hex: hex::encode(key),

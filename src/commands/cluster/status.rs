@@ -42,7 +42,10 @@ pub async fn status(members: &Members, as_json: bool) -> Result<()> {
 }
 
 fn range(shard: &ShardReport) -> String {
-    let place = |Bound { keyspace, key, .. }: &Bound| format!("\"{key}\" in {keyspace}");
+    let place = |bound: &Bound| match bound {
+        Bound::Key { keyspace, key, .. } => format!("\"{key}\" in {keyspace}"),
+        Bound::Hidden => "one that this client may not read".into(),
+    };
     match (shard.start.as_ref().map(place), shard.end.as_ref().map(place)) {
         (None, None) => "All keys".into(),
         (None, Some(end)) => format!("Keys before {end}"),
@@ -134,7 +137,12 @@ fn to_json(report: &Report) -> Value {
             "failure": row.failure,
         })
     };
-    let bound = |it: &Bound| json!({ "keyspace": it.keyspace, "key": it.key, "hex": it.hex });
+    let bound = |bound: &Bound| match bound {
+        Bound::Key { keyspace, key, hex } => {
+            json!({ "keyspace": keyspace, "key": key, "hex": hex })
+        }
+        Bound::Hidden => json!({ "keyspace": null, "key": null, "hex": null }),
+    };
     let shard = |shard: &ShardReport| {
         json!({
             "id": shard.id,

@@ -5,7 +5,8 @@ use std::path::Path;
 use lsm::Heartbeat;
 use owner::{Collateral, Policy, Provision, Trust};
 
-use crate::args::{TcbUpdate, UnsealArgs};
+use crate::args::UnsealArgs;
+use crate::commands::collateral::pccs;
 use crate::failure::{Failure, Result};
 use crate::store::local;
 use crate::{files, output};
@@ -17,12 +18,7 @@ pub fn trust(args: &UnsealArgs) -> Result<Trust> {
         _ if args.insecure_skip_attestation => return Ok(Trust::InsecureAnyone),
         (Some(file), _) => Collateral::from_json(&files::read_secret(file)?)?,
         (None, url) => {
-            let ca = args.pccs_ca.as_deref().map(files::read_secret).transpose()?;
-            let pccs = Collateral::from_pccs(
-                url.as_deref().unwrap_or_default(),
-                ca.as_ref().map(|pem| pem.as_slice()),
-            )?;
-            if args.tcb_update == Some(TcbUpdate::Early) { pccs.early() } else { pccs }
+            pccs(url.as_deref().unwrap_or_default(), args.pccs_ca.as_deref(), args.tcb_update)?
         }
     };
     let policy = Policy::new(args.mrenclave.clone(), collateral)

@@ -19,6 +19,8 @@ pub struct Member {
     pub peer: String,
     /// What `serve` takes beside the directory and the addresses.
     pub options: String,
+    /// Variables for its process.
+    pub environment: Vec<(String, String)>,
     metrics: String,
     server: Option<Server>,
 }
@@ -78,6 +80,7 @@ impl Cluster {
             url: format!("{scheme}://{}", free_address()),
             peer: free_address(),
             options: options.into(),
+            environment: Vec::new(),
             metrics: free_address(),
             server: None,
         });
@@ -90,7 +93,8 @@ impl Cluster {
 
     /// Starts a member's directory at its address. Without `--peer-listen`, it is a single server.
     pub fn start_with(&mut self, index: usize, more: &str) {
-        let Member { dir, url, options, metrics, server, .. } = &mut self.members[index];
+        let Member { dir, url, options, environment, metrics, server, .. } =
+            &mut self.members[index];
         let address = url.split_once("://").unwrap().1;
         let serve = format!(
             "serve --dir {dir} --listen {address} --metrics-listen {metrics} {options} {more}"
@@ -103,6 +107,7 @@ impl Cluster {
         shell.current_dir(self.sandbox.path("."));
         let reaching = self.sandbox.command("");
         shell.envs(reaching.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell.envs(environment.iter().cloned());
         *server = Some(Server::start(shell));
     }
 
@@ -221,6 +226,11 @@ impl Cluster {
             leader.is_some()
         });
         leader.unwrap()
+    }
+
+    pub fn leader_of_first_group(&self) -> usize {
+        let leader = self.status()["first_group"]["leader"].clone();
+        self.members.iter().position(|it| leader == *it.peer).unwrap()
     }
 
     pub fn log(&mut self, index: usize) -> String {

@@ -1,5 +1,6 @@
 //! Clusters of real processes, made and mended with the owner's commands.
 
+mod admission;
 mod backups;
 mod bank;
 mod fixture;

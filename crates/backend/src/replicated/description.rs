@@ -1,8 +1,9 @@
 //! A member's groups, in the words of `sealstone.v1.Cluster`.
 
+use machine::Rights;
 use machine::shard::Place;
 use replication::{Holding, Slot};
-use sealstone_proto::v1::{self, Contents};
+use sealstone_proto::v1::{self, Contents, list_leads_response::Lead};
 use shards::{Handle, Overview, Replica};
 
 use crate::group::place_of;
@@ -42,12 +43,30 @@ fn describe_replica(group: &Handle, replica: &Replica) -> v1::Replica {
     }
 }
 
+/// A shard that splits by itself starts at one of its users' keys.
 pub(super) fn describe_placement(
     Overview { id, start, membership, .. }: Overview,
+    rights: &Rights,
 ) -> v1::Placement {
-    let Place { keyspace, key } = start;
+    let hidden =
+        start != Place::default() && rights.first_readable_from(&start).as_ref() != Some(&start);
+    let Place { keyspace, key } = if hidden { Place::default() } else { start };
     let slots = membership.iter().flat_map(|it| &it.slots).map(describe_slot).collect();
-    v1::Placement { id, keyspace, key, slots }
+    v1::Placement { id, keyspace, key, slots, hidden }
+}
+
+pub(super) fn describe_lead(group: &Handle, rights: &Rights) -> Option<Lead> {
+    let replica = group.inspect(|it| it.replica.clone().filter(|_| it.leads() && it.is_sound()))?;
+    let range = group.local()?.machine.shard().ok()?.range.clone();
+    let start = rights.first_readable_from(&range.start)?;
+    let end = range.end.as_ref().and_then(|end| rights.first_readable_from(end));
+    let describe = |Place { keyspace, key }| v1::Place { keyspace, key };
+    end.as_ref().is_none_or(|end| start < *end).then(|| Lead {
+        start: Some(describe(start)),
+        end: end.map(describe),
+        generation: replica.generation.number,
+        term: replica.term,
+    })
 }
 
 pub(super) fn describe_slot(slot: &Slot) -> v1::Slot {

@@ -34,6 +34,7 @@ pub struct MemberStore {
     storage: Arc<dyn Storage>,
     keys: Keys,
     options: Options,
+    cluster: Option<u64>,
 }
 
 impl MemberStore {
@@ -54,7 +55,13 @@ impl MemberStore {
                            store from its witnesses, and writes a key file without them";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        Ok(Self { storage, keys: Keys::new(key, previous), options })
+        Ok(Self { storage, keys: Keys::new(key, previous), options, cluster: None })
+    }
+
+    /// With an id, the member joins no other cluster, whatever its disk holds and whoever calls it.
+    #[must_use]
+    pub fn only_in(self, cluster: Option<u64>) -> Self {
+        Self { cluster, ..self }
     }
 }
 
@@ -86,7 +93,7 @@ impl Member {
     ///
     /// Fails if the memory budget is out of range, or if the system refuses a thread or randomness.
     pub fn new<Stop: Future<Output = ()>>(
-        MemberStore { storage, keys, options }: MemberStore,
+        MemberStore { storage, keys, options, cluster }: MemberStore,
         etcd: Option<EtcdOptions>,
         addresses: Addresses,
         Shares { memory, threads, prepared }: Shares,
@@ -94,7 +101,8 @@ impl Member {
         stop: Stop,
     ) -> Result<(Arc<Self>, impl Future<Output = Result<(), cluster::Error>> + use<Stop>)> {
         let budget = options.budget()?;
-        let settings = Settings::new(budget);
+        let mut settings = Settings::new(budget);
+        settings.cluster = cluster;
         let (prepared, patience) = (prepared(budget), settings.patience);
         let most_operations = settings.most_operations;
         let (backend, backends) = watch::channel(None);

@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use cluster::Tunnels;
 use futures_util::future::join_all;
-use machine::ClientId;
+use machine::{ClientId, Rights};
 use parking_lot::Mutex;
 use replication::{MAX_SLOTS, ReplicaId, Slot};
 use sealstone_proto::root_cause;
 use sealstone_proto::v1::cluster_client::ClusterClient;
-use sealstone_proto::v1::{self, list_members_response::Entry};
+use sealstone_proto::v1::{self, list_leads_response::Lead, list_members_response::Entry};
 use shards::{Shards, State};
 use tokio::time::timeout;
 
-use super::description::{describe_placement, describe_shard, describe_slot};
+use super::description::{describe_lead, describe_placement, describe_shard, describe_slot};
 use crate::relay::{Relay, Target};
 
 /// A peer has this long to describe itself.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Where a member is reached.
+/// Where a member is reached, and what it is.
 pub struct Addresses {
     /// The address that it listens on for clients.
     pub clients: SocketAddr,
@@ -31,6 +31,8 @@ pub struct Addresses {
     pub owner: Option<ClientId>,
     /// Its peer address, until a slot gives it one.
     pub peers: String,
+    /// Its measurement, if it runs in an enclave.
+    pub measurement: Option<String>,
 }
 
 /// The members of a cluster, as one of them can describe them.
@@ -42,6 +44,8 @@ pub struct Roster {
     process: u64,
     /// The client URL of each voter that has answered. A replica's never changes.
     urls: Mutex<HashMap<ReplicaId, String>>,
+    /// Why it has not admitted the process at each of these peer addresses.
+    refusals: Mutex<HashMap<String, String>>,
 }
 
 impl Roster {
@@ -53,7 +57,8 @@ impl Roster {
     ) -> Result<Self, getrandom::Error> {
         let relay = Relay::new(tunnels, addresses.owner, 2 * MAX_SLOTS);
         let process = getrandom::u64()?;
-        Ok(Self { shards, relay, addresses, most_operations, process, urls: Mutex::default() })
+        let (urls, refusals) = Default::default();
+        Ok(Self { shards, relay, addresses, most_operations, process, urls, refusals })
     }
 
     /// Describes this member.
@@ -73,12 +78,27 @@ impl Roster {
             shards: held.map(describe_shard).collect(),
             ready: self.shards.is_ready(),
             process: self.process,
+            measurement: self.addresses.measurement.clone(),
+            refusals: self.refusals.lock().clone(),
         }
     }
 
-    /// Lists the shards, and asks the process in each slot of any group to describe itself.
-    pub async fn list(&self) -> v1::ListMembersResponse {
-        let shards = Vec::from_iter(self.shards.overview().into_iter().map(describe_placement));
+    /// Replaces what this member says of the processes that it has not admitted.
+    pub fn set_refusals(&self, refusals: HashMap<String, String>) {
+        *self.refusals.lock() = refusals;
+    }
+
+    /// The keys that this member leads, as far as a client with these `rights` may read them.
+    pub fn leads(&self, rights: &Rights) -> Vec<Lead> {
+        self.shards.groups().all().iter().filter_map(|group| describe_lead(group, rights)).collect()
+    }
+
+    /// Lists the shards, and asks the process in each slot of any group to describe itself. It shows
+    /// no key that a client with these `rights` may not read.
+    pub async fn list(&self, rights: &Rights) -> v1::ListMembersResponse {
+        let shards = Vec::from_iter(
+            self.shards.overview().into_iter().map(|it| describe_placement(it, rights)),
+        );
         let slots = self.slots();
         let holders = shards.iter().flat_map(|shard| &shard.slots).map(|slot| &slot.peer_address);
         // A member that has been removed holds its shards until they have moved.
@@ -95,9 +115,14 @@ impl Roster {
             }
         };
         let asked = members.chain(leaving.into_iter().map(|address| (address, None)));
-        let entries =
+        let mut entries =
             join_all(Vec::from_iter(asked.map(|(address, slot)| entry(address.clone(), slot))))
                 .await;
+        let refusals: HashMap<_, _> =
+            entries.iter().flat_map(|it| &it.member).flat_map(|it| it.refusals.clone()).collect();
+        for entry in entries.iter_mut().filter(|it| it.member.is_none()) {
+            entry.failure = refusals.get(&entry.peer_address).cloned().or(entry.failure.take());
+        }
         let (copies, split_bytes) = self.shards.configuration();
         v1::ListMembersResponse {
             member: Some(self.describe()),

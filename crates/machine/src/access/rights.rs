@@ -3,6 +3,8 @@
 use sealstone_proto::v1::{Grant, Reason, Right};
 use tonic::Status;
 
+use crate::shard::Place;
+
 const DEFAULT_KEYSPACE: &str = "default";
 /// In a grant, this name stands for the keys of etcd's API.
 pub const ETCD_KEYSPACE: &str = ".etcd";
@@ -18,7 +20,8 @@ impl Rights {
         Self { grants }
     }
 
-    pub(super) fn everything() -> Self {
+    /// The owner's rights.
+    pub fn everything() -> Self {
         Self::new(vec![Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() }])
     }
 
@@ -64,6 +67,27 @@ impl Rights {
         is_admin.then_some(()).ok_or_else(|| denied(Right::Admin, "the store"))
     }
 
+    /// The first place at or after `place` that the client may read. So it shows the client no key of
+    /// another's.
+    pub fn first_readable_from(&self, place: &Place) -> Option<Place> {
+        let first_under = |grant: &Grant| {
+            let keyspace = grant.keyspace.as_ref().unwrap_or(&place.keyspace);
+            let start = Place { keyspace: keyspace.clone(), key: grant.prefix.clone() };
+            if *place <= start {
+                Some(start)
+            } else if *keyspace == place.keyspace && place.key.starts_with(&grant.prefix) {
+                Some(place.clone())
+            } else {
+                // A grant on all keyspaces goes on under the next name.
+                grant
+                    .keyspace
+                    .is_none()
+                    .then(|| Place { keyspace: format!("{keyspace}\0"), ..start })
+            }
+        };
+        self.including(Right::Read).filter_map(first_under).min()
+    }
+
     /// The grants of `right` or of a higher one. A right from a later release counts as none.
     fn including(&self, right: Right) -> impl Iterator<Item = &Grant> {
         self.grants.iter().filter(move |grant| grant.right() >= right)
@@ -87,4 +111,31 @@ fn denied(right: Right, on: &str) -> Status {
     let right = format!("{right:?}").to_lowercase();
     Reason::PermissionDenied
         .status(format!("this client's certificate has no {right} right on {on}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_moves_up_to_the_next_that_may_be_read() {
+        let grant = |keyspace: Option<&str>, prefix: &str| Grant {
+            right: Right::Read.into(),
+            keyspace: keyspace.map(String::from),
+            prefix: prefix.into(),
+        };
+        let place = |(keyspace, key): (&str, &str)| Place::new(keyspace, key.as_bytes());
+        let named = Rights::new(vec![grant(Some("b"), "m/"), grant(Some("d"), "")]);
+        let everywhere = Rights::new(vec![grant(None, "m/")]);
+        for (rights, from, first) in [
+            (&named, ("a", "z"), Some(("b", "m/"))),
+            (&named, ("b", "m/own"), Some(("b", "m/own"))),
+            (&named, ("b", "secret"), Some(("d", ""))),
+            (&named, ("e", ""), None),
+            (&everywhere, ("a", "hidden"), Some(("a", "m/"))),
+            (&everywhere, ("a", "secret"), Some(("a\0", "m/"))),
+        ] {
+            assert!(rights.first_readable_from(&place(from)) == first.map(place), "{from:?}");
+        }
+    }
 }

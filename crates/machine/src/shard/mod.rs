@@ -8,7 +8,7 @@ mod span;
 mod transaction;
 
 pub use self::command::{Action, Command, Commit, Finish, Fit, Forget, Split};
-pub use self::map::{Listed, Map};
+pub use self::map::{Admission, Listed, Map};
 pub use self::range::{Place, Range, ShardId};
 pub use self::span::{KEYSPACE, Span, canonical};
 pub use self::transaction::{Decision, Part, TransactionId};

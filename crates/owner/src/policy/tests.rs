@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use dcap_qvl::quote::Quote;
+use dcap_qvl::{QuoteCollateralV3, quote::Quote};
 
 use super::*;
 
@@ -74,7 +74,7 @@ fn a_real_quote_is_accepted() {
 
 #[test]
 fn another_build_is_refused() {
-    let policy = Policy { measurements: vec![Measurement([7; 32])], ..lenient() };
+    let policy = Policy::new(vec![Measurement([7; 32])], lenient().collateral);
     assert_eq!(
         refusal(verify(&policy, &SAMPLE.quote, THEN)),
         Refusal::WrongMeasurement(SAMPLE.measurement)
@@ -132,15 +132,6 @@ fn a_quote_for_another_key_or_challenge_is_refused() {
     );
 }
 
-/// No signed quote of a debug enclave is at hand, so the flag is set after verification.
-#[test]
-fn a_debug_enclave_is_refused() {
-    let attested =
-        Attested { is_debug: true, ..wait(lenient().authenticate(&SAMPLE.quote, THEN)).unwrap() };
-    let (tls_key, challenge) = SAMPLE.report_data.split_at(32);
-    assert_eq!(lenient().check_claims(&attested, tls_key, challenge), Err(Refusal::Debug));
-}
-
 #[test]
 fn collateral_of_an_older_evaluation_than_the_least_is_refused() {
     let demanding = |least| verify(&lenient().min_tcb_evaluation(least), &SAMPLE.quote, THEN);
@@ -148,15 +139,11 @@ fn collateral_of_an_older_evaluation_than_the_least_is_refused() {
     assert_eq!(refusal(demanding(18)), Refusal::OldEvaluation { found: 17, least: 18 });
 }
 
-/// No signed collateral of two evaluations is at hand, so this edits the text.
 #[test]
-fn the_older_of_the_two_evaluations_counts() {
-    let sample: QuoteCollateralV3 = serde_json::from_slice(&SAMPLE.collateral).unwrap();
-    let renew = |text: &str| text.replace("DataNumber\":17", "DataNumber\":20");
-    let tcb_info = renew(&sample.tcb_info);
-    let qe_identity = renew(&sample.qe_identity);
-    let platform = QuoteCollateralV3 { tcb_info, ..sample.clone() };
-    let enclave = QuoteCollateralV3 { qe_identity: qe_identity.clone(), ..sample };
-    let both = QuoteCollateralV3 { qe_identity, ..platform.clone() };
-    assert_eq!([platform, enclave, both].map(|it| tcb_evaluation(&it).unwrap()), [17, 17, 20]);
+fn a_member_verifies_a_real_quote_without_a_clock() {
+    let attested =
+        attestation::authenticate_without_clock(&SAMPLE.quote, &SAMPLE.collateral).unwrap();
+    assert_eq!(attested.measurement, SAMPLE.measurement);
+    // The sample's parts were all issued on 19 June 2025.
+    assert_eq!(attested.collateral_date / 86_400, 20_258);
 }

@@ -25,6 +25,9 @@ impl Group {
         let has_logs = self.cx.disk.logs().next().is_some();
         let obstacle = match self.cx.disk.contents {
             Contents::Member(_) => Some("this member is in a cluster already"),
+            _ if self.cx.settings.cluster.is_some() => {
+                Some("a cluster has admitted this process; restart it, and unseal it yourself")
+            }
             Contents::Tampered(_) => Some("this member's store has been tampered with"),
             _ if !self.is_settled() || self.founding.is_some() || self.promise.is_some() => {
                 Some("this member is starting, or is joining a cluster")

@@ -63,6 +63,9 @@ impl Group {
         let is_too_small = (self.cx.settings.most_operations as u64) < charter.most_operations;
         let obstacle = match is_too_small && self.cx.has(Rule::LargestCommand) {
             true => Some("the memory budget is smaller than the one the cluster was made with"),
+            false if self.cx.settings.cluster.is_some_and(|own| own != charter.cluster) => {
+                Some("another cluster has admitted this process; restart it")
+            }
             false => self.cx.disk.check_belongs(charter, generation, is_new).err(),
         };
         if obstacle != std::mem::replace(&mut self.joining.obstacle, obstacle) && obstacle.is_some()

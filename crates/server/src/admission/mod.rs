@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use backend::Arrival;
-use machine::{ClientId, Principal};
+use machine::{ClientId, Principal, Rights};
 use rpc::{Account, Exchange, Party, Pool};
 use tonic::{Code, Status};
 
@@ -85,7 +85,10 @@ impl Admission {
         rule.check_principal(principal, is_in_person)?;
         // The owner's rights are not stored, so the owner can deal with a member that has no store.
         if rule.is_about_process() && principal == Principal::Owner {
-            return self.service.serve_process(rule.path, exchange).await;
+            return self
+                .service
+                .serve_process(rule.path, Rights::everything().into(), exchange)
+                .await;
         }
         let in_its_words = |refusal: Status| match refusal.code() {
             Code::PermissionDenied if rule.is_etcds() => etcd::permission_denied(),
@@ -106,7 +109,7 @@ impl Admission {
             let caller = etcd::Caller { principal, share: call.share, uri, arrival };
             served.etcd.as_ref().ok_or_else(unknown)?.serve(rule.path, caller, exchange)
         } else if rule.is_about_process() {
-            self.service.serve_process(rule.path, exchange)
+            self.service.serve_process(rule.path, call.rights()?, exchange)
         } else {
             self.service.serve(rule.path, call, exchange)
         };

@@ -59,6 +59,7 @@ const RULES: &[Rule] = &[
     rule("/sealstone.v1.Store/ListAccess", StoreAdmin),
     rule("/sealstone.v1.Cluster/GetMember", READ),
     rule("/sealstone.v1.Cluster/ListMembers", READ),
+    rule("/sealstone.v1.Cluster/ListLeads", READ),
     rule("/sealstone.v1.Cluster/Found", Owner),
     rule("/sealstone.v1.Cluster/AddMember", Owner),
     rule("/sealstone.v1.Cluster/RemoveMember", Owner),
@@ -66,6 +67,8 @@ const RULES: &[Rule] = &[
     rule("/sealstone.v1.Cluster/Configure", Owner),
     rule("/sealstone.v1.Cluster/Recover", Owner),
     rule("/sealstone.v1.Cluster/StepKey", OwnerInPerson),
+    rule("/sealstone.v1.Cluster/SetPolicy", OwnerInPerson),
+    rule("/sealstone.v1.Cluster/GetPolicy", Owner),
     rule("/etcdserverpb.KV/Range", READ),
     rule("/etcdserverpb.KV/RangeStream", READ),
     rule("/etcdserverpb.KV/Put", WRITE),
@@ -112,8 +115,9 @@ impl Rule {
     /// certificate.
     pub fn check_principal(self, principal: Principal, is_in_person: bool) -> Result<(), Status> {
         match (self.need, principal) {
-            (OwnerInPerson, _) if !is_in_person => Err(Reason::PermissionDenied
-                .status("only the owner may change the key, over mutual TLS to each member")),
+            (OwnerInPerson, _) if !is_in_person => Err(Reason::PermissionDenied.status(
+                "only the owner may change the key or the policy, and only over mutual TLS",
+            )),
             (Owner | OwnerInPerson, Principal::Client(_)) => {
                 Err(Reason::PermissionDenied.status("only the owner may change a cluster"))
             }

@@ -77,7 +77,7 @@ fn acceptor(
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange; the docs say so")]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -1,11 +1,12 @@
 //! Telling the owner from a stranger, before anything in a request is acted on.
 //!
 //! An unsealing brings a certificate for the TLS key of its own connection. No other connection has
-//! that key, so the owner's signature on the certificate cannot be replayed.
+//! that key, so the owner's signature on the certificate cannot be replayed. An admission brings a
+//! certificate and its private key, which the owner gives only to enclaves.
 
 use rustls::RootCertStore;
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::pki_types::{CertificateDer, UnixTime, pem::PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject};
 use rustls::server::ParsedCertificate;
 
 use crate::Error;
@@ -32,29 +33,28 @@ impl OwnerCa {
         Ok(Self(roots))
     }
 
-    /// Whether this CA has itself signed the PEM `certificate`, for the key with this fingerprint.
+    /// Whether this CA has itself signed the PEM `certificate`, for the PEM private `key`.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange; the docs say so")]
-    pub(super) fn has_certified(&self, certificate: &str, fingerprint: &[u8; 32]) -> bool {
+    pub(crate) fn has_certified(&self, certificate: &str, key: &str) -> bool {
         let Ok(der) = CertificateDer::from_pem_slice(certificate.as_bytes()) else { return false };
         let Ok(certificate) = ParsedCertificate::try_from(&der) else { return false };
-        let algorithms = rustls::crypto::ring::default_provider().signature_verification_algorithms;
+        let Ok(key) = PrivateKeyDer::from_pem_slice(key.as_bytes()) else { return false };
+        let provider = rustls::crypto::ring::default_provider();
+        let Ok(key) = provider.key_provider.load_private_key(key) else { return false };
         let signed = verify_server_cert_signed_by_trust_anchor(
             &certificate,
             &self.0,
             &[],
             UnixTime::now(),
-            algorithms.all,
+            provider.signature_verification_algorithms.all,
         );
-        signed.is_ok()
-            && authcrypto::fingerprint(&certificate.subject_public_key_info()) == *fingerprint
+        signed.is_ok() && key.public_key() == Some(certificate.subject_public_key_info())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rcgen::{
-        BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, PublicKeyData,
-    };
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
     use super::*;
 
@@ -71,14 +71,14 @@ mod tests {
         let [this, earlier] = [(); 2].map(|()| KeyPair::generate().unwrap());
         let certify = |key, ca| CertificateParams::default().signed_by(key, ca).unwrap().pem();
         let named = OwnerCa::from_pem(owner.pem().as_bytes()).unwrap();
-        let fingerprint = authcrypto::fingerprint(&this.subject_public_key_info());
+        let key = this.serialize_pem();
 
-        assert!(named.has_certified(&certify(&this, &owner), &fingerprint));
+        assert!(named.has_certified(&certify(&this, &owner), &key));
         let replayed = certify(&earlier, &owner);
         let forged = certify(&this, &stranger);
         let joined = [forged.clone() + &replayed, replayed.clone() + &forged];
         for refused in [replayed, forged, owner.pem(), String::new()].iter().chain(&joined) {
-            assert!(!named.has_certified(refused, &fingerprint));
+            assert!(!named.has_certified(refused, &key));
         }
     }
 }

@@ -77,6 +77,19 @@ pub(super) fn opening(
     Ok(Opening { key, previous_key, options, create, bucket: request.bucket.map(bucket) })
 }
 
+/// What a member passes on to those that it admits, of what it was itself unsealed with. A member in
+/// a bucket has nothing to pass on, since each has a bucket of its own.
+pub(super) fn common_settings(request: &UnsealRequest) -> Option<UnsealRequest> {
+    request.bucket.is_none().then(|| UnsealRequest {
+        client_ca: request.client_ca.clone(),
+        owner: request.owner.clone(),
+        compression: request.compression.clone(),
+        separate_values: request.separate_values,
+        etcd_api: request.etcd_api,
+        ..UnsealRequest::default()
+    })
+}
+
 fn bucket(asked: unseal_request::Bucket) -> BucketSettings {
     BucketSettings {
         url: asked.url,

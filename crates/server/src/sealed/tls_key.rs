@@ -130,7 +130,7 @@ mod tests {
             assert_eq!(key.fingerprint, authcrypto::fingerprint(&parsed.subject_public_key_info()));
             Transport::tls(key.certificate.as_bytes(), key.private_key.as_bytes()).unwrap();
             let issuer = OwnerCa::from_pem(key.certificate.as_bytes()).unwrap();
-            assert!(issuer.has_certified(&key.certificate, &key.fingerprint));
+            assert!(issuer.has_certified(&key.certificate, &key.private_key));
         }
     }
 

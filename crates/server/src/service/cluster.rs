@@ -7,6 +7,7 @@ use backend::Member;
 use cluster::TICK;
 use futures_util::future::{BoxFuture, FutureExt};
 use lsm::KeyFile;
+use machine::Rights;
 use machine::shard::Place;
 use replication::{KeyStep, MAX_SLOTS, Recovery};
 use rpc::{Exchange, Result};
@@ -14,9 +15,11 @@ use sealstone_proto::v1::{self, Reason};
 use tonic::Status;
 use zeroize::Zeroizing;
 
+use super::policy;
 use crate::error::{Failure, interrupted};
 use crate::limits::MAX_EXPECTED;
 use crate::net::check_peer_address;
+use crate::sponsor::Sponsor;
 
 /// How long each step of a recovery waits for the members, by default and at most.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,6 +32,8 @@ const MIN_SPLIT_BYTES: u64 = 1 << 20;
 pub(super) fn serve(
     method: &str,
     member: Arc<Member>,
+    sponsor: Option<Arc<Sponsor>>,
+    rights: Arc<Rights>,
     exchange: Exchange,
 ) -> BoxFuture<'static, Result<()>> {
     macro_rules! unary {
@@ -38,7 +43,8 @@ pub(super) fn serve(
     }
     match method {
         "GetMember" => unary!(get_member),
-        "ListMembers" => unary!(list_members),
+        "ListMembers" => exchange.unary(|request| list_members(member, rights, request)).boxed(),
+        "ListLeads" => exchange.unary(|request| list_leads(member, rights, request)).boxed(),
         "Found" => unary!(found),
         "AddMember" => unary!(add_member),
         "RemoveMember" => unary!(remove_member),
@@ -46,6 +52,8 @@ pub(super) fn serve(
         "Configure" => unary!(configure),
         "Recover" => unary!(recover),
         "StepKey" => unary!(step_key),
+        "SetPolicy" => exchange.unary(|request| policy::set(member, sponsor, request)).boxed(),
+        "GetPolicy" => unary!(policy::get),
         _ => async { Err(Status::unimplemented("this server has no such method")) }.boxed(),
     }
 }
@@ -56,9 +64,18 @@ async fn get_member(member: Arc<Member>, _: v1::GetMemberRequest) -> Result<v1::
 
 async fn list_members(
     member: Arc<Member>,
+    rights: Arc<Rights>,
     _: v1::ListMembersRequest,
 ) -> Result<v1::ListMembersResponse> {
-    Ok(member.roster().list().await)
+    Ok(member.roster().list(&rights).await)
+}
+
+async fn list_leads(
+    member: Arc<Member>,
+    rights: Arc<Rights>,
+    _: v1::ListLeadsRequest,
+) -> Result<v1::ListLeadsResponse> {
+    Ok(v1::ListLeadsResponse { leads: member.roster().leads(&rights) })
 }
 
 async fn found(member: Arc<Member>, request: v1::FoundRequest) -> Result<v1::FoundResponse> {

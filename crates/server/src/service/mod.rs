@@ -7,6 +7,7 @@ mod cluster;
 mod cursor;
 mod maintenance;
 mod outcomes;
+mod policy;
 mod read;
 mod routed_session;
 mod scan;
@@ -18,12 +19,13 @@ use std::sync::Arc;
 
 use backend::Member;
 use futures_util::future::{BoxFuture, FutureExt, ready};
+use machine::Rights;
 use rpc::{Exchange, Pool, Result, Routes};
 use sealstone_proto::DESCRIPTORS;
 use sealstone_proto::v1::Reason;
 use tonic::Status;
 
-use crate::{call::Call, error::Error, limits, monitor::Health};
+use crate::{call::Call, error::Error, limits, monitor::Health, sponsor::Sponsor};
 
 /// The largest request for health or reflection, which holds no more than a name.
 const MAX_SMALL_MESSAGE: usize = 4 << 10;
@@ -33,13 +35,18 @@ pub(crate) struct Service {
     /// they ask for.
     standard: Routes,
     member: Option<Arc<Member>>,
+    sponsor: Option<Arc<Sponsor>>,
     scans: Pool,
     backups: Pool,
     transactions: transact::Slots,
 }
 
 impl Service {
-    pub fn new(health: &Health, member: Option<Arc<Member>>) -> Result<Self, Error> {
+    pub fn new(
+        health: &Health,
+        member: Option<Arc<Member>>,
+        sponsor: Option<Arc<Sponsor>>,
+    ) -> Result<Self, Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -52,6 +59,7 @@ impl Service {
         Ok(Self {
             standard,
             member,
+            sponsor,
             scans: Pool::new(limits::SCANS),
             backups: Pool::new(limits::BACKUPS),
             transactions: transact::Slots {
@@ -62,10 +70,17 @@ impl Service {
     }
 
     /// Hands a call that is about the process, and needs no store, to its handler.
-    pub fn serve_process(&self, path: &str, exchange: Exchange) -> BoxFuture<'static, Result<()>> {
+    pub fn serve_process(
+        &self,
+        path: &str,
+        rights: Arc<Rights>,
+        exchange: Exchange,
+    ) -> BoxFuture<'static, Result<()>> {
         match (path.strip_prefix("/sealstone.v1.Cluster/"), &self.member) {
             (None, _) => serve_standard(self.standard.clone(), exchange).boxed(),
-            (Some(method), Some(member)) => cluster::serve(method, member.clone(), exchange),
+            (Some(method), Some(member)) => {
+                cluster::serve(method, member.clone(), self.sponsor.clone(), rights, exchange)
+            }
             (Some(_), None) => {
                 let message = "this server is no cluster's member; start it with --peer-listen";
                 ready(Err(Reason::InvalidInput.status(message))).boxed()

@@ -60,6 +60,10 @@ impl Proxy {
         self.state.connections.load(SeqCst)
     }
 
+    pub fn bytes_received(&self) -> usize {
+        self.state.received.borrow().len()
+    }
+
     /// Waits until clients have sent `text` at least `times` times.
     pub async fn receives(&self, text: &str, times: usize) {
         let count =

@@ -12,7 +12,7 @@ mod sweeping;
 pub(crate) use self::arranging::arrange;
 pub(crate) use self::gossip::{Gossip, learn_from};
 
-pub(crate) use self::map::change_map;
+pub(crate) use self::map::{change_map, try_change_map};
 pub(crate) use self::recovery::recover;
 pub(crate) use self::splitting::{split, split_when_large};
 pub(crate) use self::sweeping::sweep;

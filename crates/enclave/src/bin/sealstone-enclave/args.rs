@@ -19,6 +19,7 @@ Options:
       --listen <ADDR>              The IP address and port to listen on; port 0 takes a free one
       --peer-listen <ADDR>         Be a cluster's member, and listen for the others here
       --peer-address <HOST:PORT>   Where they reach it, if not at --peer-listen
+      --collateral <FILE>          This platform's collateral, with which they can admit it
       --owner-ca <FILE>            Let only the holder of this CA's key unseal
       --metrics-listen <ADDR>      Also serve /metrics and /healthz here, in plain HTTP
       --memory-budget <SIZE>       Trusted memory for the engine [default: 256MiB]
@@ -43,6 +44,7 @@ pub struct Args {
     pub listen: SocketAddr,
     pub peer_listen: Option<SocketAddr>,
     pub peer_address: Option<String>,
+    pub collateral: Option<PathBuf>,
     pub metrics_listen: Option<SocketAddr>,
     pub owner_ca: Option<PathBuf>,
     pub resources: Resources,
@@ -53,6 +55,7 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
     let mut listen = None;
     let mut peer_listen = None;
     let mut peer_address = None;
+    let mut collateral = None;
     let mut metrics_listen = None;
     let mut owner_ca = None;
     let mut resources = Resources::default();
@@ -71,6 +74,7 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
             "--listen" => option.value(&mut listen, parse::address),
             "--peer-listen" => option.value(&mut peer_listen, parse::address),
             "--peer-address" => option.value(&mut peer_address, parse::peer_address),
+            "--collateral" => option.path(&mut collateral),
             "--owner-ca" => option.path(&mut owner_ca),
             "--metrics-listen" => option.value(&mut metrics_listen, parse::address),
             "--memory-budget" => option.value(&mut resources.memory_budget, parse::size),
@@ -87,7 +91,19 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
     if peer_address.is_some() && peer_listen.is_none() {
         return Err("--peer-address goes with --peer-listen".into());
     }
-    let args = Args { dir, listen, peer_listen, peer_address, metrics_listen, owner_ca, resources };
+    if collateral.is_some() && peer_listen.is_none() {
+        return Err("--collateral goes with --peer-listen".into());
+    }
+    let args = Args {
+        dir,
+        listen,
+        peer_listen,
+        peer_address,
+        collateral,
+        metrics_listen,
+        owner_ca,
+        resources,
+    };
     Ok(Request::Serve(Box::new(args)))
 }
 

@@ -36,7 +36,9 @@ fn serve(args: Args) -> enclave::Result<()> {
     let listening = Listening::new(Server::bind(args.listen)?, args.metrics_listen)?;
     let sealed = || Sealed::new(args.dir, args.owner_ca.as_deref(), args.resources);
     match args.peer_listen {
-        Some(address) => listening.for_peers(address, args.peer_address)?.serve_sealed(sealed()?),
+        Some(address) => listening
+            .for_peers(address, args.peer_address, args.collateral)?
+            .serve_sealed(sealed()?),
         None => listening.serve_sealed(sealed()?),
     }
 }

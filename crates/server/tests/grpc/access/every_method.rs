@@ -99,10 +99,20 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
     };
     cases.extend(etcd_cases());
     let on_cluster = |who| move |name| (format!("/sealstone.v1.Cluster/{name}"), Vec::new(), who);
-    cases.extend(["GetMember", "ListMembers"].map(on_cluster(ReaderElsewhere)));
+    cases.extend(["GetMember", "ListMembers", "ListLeads"].map(on_cluster(ReaderElsewhere)));
     cases.extend(
-        ["Found", "AddMember", "RemoveMember", "Split", "Configure", "Recover", "StepKey"]
-            .map(on_cluster(Owner)),
+        [
+            "Found",
+            "AddMember",
+            "RemoveMember",
+            "Split",
+            "Configure",
+            "Recover",
+            "StepKey",
+            "SetPolicy",
+            "GetPolicy",
+        ]
+        .map(on_cluster(Owner)),
     );
     let standard = [
         "/grpc.health.v1.Health/Check",

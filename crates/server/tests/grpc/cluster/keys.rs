@@ -13,7 +13,9 @@ use tonic::codegen::http::Request;
 use tonic::{Code, Status};
 
 use super::Cluster;
+use crate::fixture::eventually;
 use crate::fixture::key;
+use sealstone_proto::v1::{FoundRequest, cluster_client::ClusterClient};
 
 /// Relays an empty request in the owner's name, as any holder of the cluster's key can.
 async fn relay_as_owner(cluster: &Cluster, method: &str) -> Code {
@@ -51,4 +53,25 @@ async fn a_peer_cannot_bring_a_key_in_the_owners_name() {
     let cluster = Cluster::of_three().await;
     assert_eq!(relay_as_owner(&cluster, "AddMember").await, Code::InvalidArgument);
     assert_eq!(relay_as_owner(&cluster, "StepKey").await, Code::PermissionDenied);
+}
+
+/// A cluster that is restored from another has the same key.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_admitted_member_is_in_no_other_cluster_that_has_its_key() {
+    let mut cluster = Cluster::of_three().await;
+    let id = cluster.shard(0).await.replica.unwrap().cluster;
+    cluster.admitted_by = Some(id);
+    cluster.restart(1).await;
+
+    cluster.admitted_by = Some(id + 1);
+    cluster.stop(2).await;
+    std::fs::remove_dir_all(cluster.dir(2)).unwrap();
+    cluster.start(2);
+    eventually("it refuses the leader", async || {
+        cluster.shard(2).await.obstacle().contains("another cluster")
+    })
+    .await;
+    let request = FoundRequest { peer_address: cluster.peer_address(2), most_operations: 0 };
+    let refusal = ClusterClient::new(cluster.channel(2).await).found(request).await.unwrap_err();
+    assert!(refusal.message().contains("has admitted this process"), "{refusal}");
 }

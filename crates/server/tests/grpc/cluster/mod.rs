@@ -3,6 +3,7 @@
 mod calls;
 mod etcd_api;
 mod keys;
+mod leads;
 mod rights;
 mod shards;
 mod transactions;
@@ -31,6 +32,8 @@ pub struct Cluster {
     certificate: String,
     transport: Transport,
     members: Vec<Member>,
+    /// The members that start from now on behave as if this cluster had admitted them.
+    pub admitted_by: Option<u64>,
     root: tempfile::TempDir,
 }
 
@@ -57,7 +60,14 @@ impl Cluster {
         let [a, b, c, d] = parts.map(String::as_bytes);
         let transport = Transport::mutual_tls(a, b, c, d).unwrap();
         let root = tempfile::tempdir().unwrap();
-        let mut cluster = Self { authority, certificate, transport, members: Vec::new(), root };
+        let mut cluster = Self {
+            authority,
+            certificate,
+            transport,
+            members: Vec::new(),
+            admitted_by: None,
+            root,
+        };
         for index in 0..3 {
             let any = ([127, 0, 0, 1], 0).into();
             let server = bind(any, any);
@@ -83,7 +93,9 @@ impl Cluster {
         let options = Options::default().memory_budget(16 << 20);
         let store = MemberStore::new(Arc::new(storage), (&key()).into(), None, options).unwrap();
         let (stop, stopped) = oneshot::channel();
-        let served = server.serve(store, self.transport.clone(), async { drop(stopped.await) });
+        let served = server.serve(store.only_in(self.admitted_by), self.transport.clone(), async {
+            drop(stopped.await)
+        });
         self.members[index].running = Some((stop, tokio::spawn(served)));
     }
 
@@ -95,8 +107,12 @@ impl Cluster {
 
     pub async fn restart(&mut self, index: usize) {
         self.stop(index).await;
-        self.serve(index, bind(self.members[index].clients, self.members[index].peers));
+        self.start(index);
         self.wait_until_ready(index).await;
+    }
+
+    pub fn start(&mut self, index: usize) {
+        self.serve(index, bind(self.members[index].clients, self.members[index].peers));
     }
 
     pub async fn split(&self, keyspace: &str, key: &[u8]) {

@@ -1,8 +1,6 @@
-//! What identifies a build of the enclave.
+//! Reading the signature of a build.
 
-use std::{fmt, str::FromStr};
-
-use hex::FromHex;
+use attestation::{DEBUG, Measurement};
 
 use crate::{Error, Result};
 
@@ -12,28 +10,6 @@ const LEN: usize = 1808;
 const HEADER: [u8; 8] = [0x06, 0, 0, 0, 0xe1, 0, 0, 0];
 const ATTRIBUTES_AT: usize = 928;
 const MEASUREMENT_AT: usize = 960;
-/// The debug flag, in the first byte of an enclave's attributes.
-pub(crate) const DEBUG: u8 = 2;
-
-/// MRENCLAVE: a hash of the program, its libraries and its manifest. Written as 64 hexadecimal digits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Measurement(pub(crate) [u8; 32]);
-
-impl FromStr for Measurement {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        FromHex::from_hex(text.trim()).map(Self).map_err(|cause| {
-            Error::invalid_because("a measurement is 64 hexadecimal digits", cause)
-        })
-    }
-}
-
-impl fmt::Display for Measurement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
 
 /// What the `.sig` file of a signed build says.
 #[derive(Debug, Clone, Copy)]

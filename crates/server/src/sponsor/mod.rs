@@ -1,0 +1,134 @@
+//! Members admit members, so that a restarted enclave needs no owner.
+//!
+//! The first group's leader calls each slot that has fallen silent. If a sealed process answers there:
+//!
+//! 1. It verifies a quote that binds the connection's TLS key and a fresh challenge.
+//! 2. It holds the quote to the owner's policy, and commits the admission in the place of that very
+//!    policy. So a leader that is cut off, or that has missed a change, admits nobody.
+//! 3. Only then does it send the keys, over that connection. They are those from before the commit, so
+//!    an admission that was delayed past a change of policy gives no later key away.
+
+mod newcomer;
+mod rounds;
+
+use std::convert::Infallible;
+
+use attestation::{Attested, Policy};
+use backend::Member;
+use machine::shard::Admission;
+use replication::MAX_SLOTS;
+use sealstone_proto::v1::{self, AdmitRequest, Admitted, Reason, SetPolicyRequest, UnsealRequest};
+use tonic::Status;
+
+use self::newcomer::Newcomer;
+use crate::net::Transport;
+use crate::sealed::OwnerCa;
+
+const MAX_MEASUREMENTS: usize = 16;
+/// The most that a policy takes, with its certificate and key.
+const MAX_POLICY_BYTES: usize = 64 << 10;
+
+/// What a member that was started sealed needs to admit others.
+pub(crate) struct Sponsor {
+    /// What all members are unsealed with alike.
+    common: UnsealRequest,
+    owner: Option<OwnerCa>,
+}
+
+impl Sponsor {
+    pub fn new(common: UnsealRequest, owner: Option<OwnerCa>) -> Option<Self> {
+        Some(Self { common, owner })
+    }
+
+    /// Admits whoever may be admitted, for as long as it is polled.
+    pub async fn run(&self, member: &Member) -> Infallible {
+        rounds::run(member, |address| self.visit(member, address)).await
+    }
+
+    /// Refuses a policy by which nobody could be admitted.
+    pub fn check(&self, request: &SetPolicyRequest) -> Result<(), Status> {
+        let SetPolicyRequest { policy: Some(policy), certificate, tls_key } = request else {
+            return Ok(());
+        };
+        if prost::Message::encoded_len(request) > MAX_POLICY_BYTES {
+            return Err(
+                Reason::LimitExceeded.status("a policy may take 64 KiB with its certificate")
+            );
+        }
+        parse(policy)?;
+        Transport::tls(certificate.as_bytes(), tls_key.as_bytes()).map_err(invalid)?;
+        if self.owner.as_ref().is_some_and(|ca| !ca.has_certified(certificate, tls_key)) {
+            return Err(invalid("the members name another CA as their owner's"));
+        }
+        Ok(())
+    }
+
+    /// Admits the process at `address`, if a sealed one answers there.
+    async fn visit(&self, member: &Member, address: String) -> Result<(), Status> {
+        let Some(mut newcomer) = Newcomer::reach(&address).await else { return Ok(()) };
+        let challenge = authcrypto::random_bytes().map_err(invalid)?;
+        let attested = newcomer.attest(challenge).await?;
+        let keys = member.rotation().keys();
+        let commit = member.shards().change_admission(|_, admission| {
+            let admission = admission.as_mut().ok_or_else(|| refused("there is no policy"))?;
+            parse(&admission.policy)?
+                .check(&attested, &newcomer.fingerprint, &challenge)
+                .map_err(refused)?;
+            let has_slot = |it: &shards::Replica| it.membership.slot_at(&address).is_some();
+            if !member.group().inspect(|state| state.replica.as_ref().is_some_and(has_slot)) {
+                return Err(refused("its slot has been removed").into());
+            }
+            record(admission, &address, &attested);
+            Ok(admission.clone())
+        });
+        let Admission { cluster, certificate, tls_key, .. } = commit.await?;
+        let unseal = UnsealRequest {
+            key_file: keys.current().to_text().to_string(),
+            previous_key_file: keys.other().map(|key| key.to_text().to_string()),
+            certificate,
+            ..self.common.clone()
+        };
+        newcomer.admit(AdmitRequest { unseal: Some(unseal), tls_key, cluster }).await?;
+        tracing::info!(?address, measurement = %attested.measurement, "admitted a member");
+        Ok(())
+    }
+}
+
+/// The count changes the record each time, so that each admission is a commit.
+fn record(admission: &mut Admission, address: &str, attested: &Attested) {
+    let admitted = &mut admission.admitted;
+    let last = admitted.extract_if(.., |it| it.peer_address == address).last();
+    admitted.insert(
+        0,
+        Admitted {
+            peer_address: address.into(),
+            measurement: attested.measurement.to_string(),
+            tcb_status: attested.tcb_status.clone(),
+            count: last.map_or(0, |it| it.count) + 1,
+        },
+    );
+    admitted.truncate(MAX_SLOTS);
+}
+
+fn parse(stored: &v1::Policy) -> Result<Policy, Status> {
+    if !(1..=MAX_MEASUREMENTS).contains(&stored.measurements.len()) {
+        return Err(invalid(format_args!("a policy has 1 to {MAX_MEASUREMENTS} measurements")));
+    }
+    let measurements = stored.measurements.iter().map(|text| text.parse());
+    let mut policy = Policy::new(measurements.collect::<Result<_, _>>().map_err(invalid)?);
+    policy.min_tcb_evaluation = stored.min_tcb_evaluation;
+    policy.min_collateral_date = stored.min_collateral_date;
+    stored
+        .tcb_statuses
+        .iter()
+        .try_fold(policy, |policy, it| policy.accept_tcb_status(it))
+        .map_err(invalid)
+}
+
+fn invalid(cause: impl ToString) -> Status {
+    Reason::InvalidInput.status(cause.to_string())
+}
+
+fn refused(cause: impl ToString) -> Status {
+    Reason::PermissionDenied.status(cause.to_string())
+}

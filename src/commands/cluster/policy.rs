@@ -1,0 +1,161 @@
+//! `cluster policy`: says which enclaves the members admit by themselves.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, UNIX_EPOCH};
+
+use sealstone_client::cluster::{GetPolicyResponse, Link, Policy, SetPolicyRequest};
+use serde_json::json;
+
+use super::members::{Deadline, Members, insider};
+use crate::args::{PolicyArgs, PolicyCommand};
+use crate::commands::ca;
+use crate::failure::{Failure, Result};
+use crate::output::{self, Escaped};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const DAY: u64 = 86_400;
+/// Intel's collateral is valid for so many days.
+const COLLATERAL_DAYS: u64 = 30;
+
+/// One slot, and the build that its process says it runs.
+struct Build {
+    peer_address: String,
+    measurement: Option<String>,
+}
+
+pub async fn run(members: &Members, command: PolicyCommand) -> Result<()> {
+    let deadline = Deadline::after(PATIENCE);
+    let seen = members.find_cluster(deadline).await?;
+    let link = &insider(&seen)?.link;
+    match command {
+        PolicyCommand::Set(args) => {
+            set(link, seen.iter().map(|it| it.link.host()), args, deadline).await
+        }
+        PolicyCommand::Show { json } => {
+            let shown = deadline.insist(link, async || link.policy().await).await?;
+            let builds = builds(link, deadline).await?;
+            if json { print_json(&shown, &builds) } else { print(&shown, &builds) }
+        }
+        PolicyCommand::Clear => {
+            deadline
+                .insist(link, async || link.set_policy(SetPolicyRequest::default()).await)
+                .await?;
+            output::note("The members admit nobody now.");
+            Ok(())
+        }
+    }
+}
+
+async fn set(
+    link: &Link,
+    named: impl Iterator<Item = String>,
+    args: PolicyArgs,
+    deadline: Deadline,
+) -> Result<()> {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let min_collateral_date =
+        args.min_collateral_date.unwrap_or((now / DAY).saturating_sub(COLLATERAL_DAYS) * DAY);
+    if min_collateral_date > now {
+        return Err(Failure::usage(
+            "--min-collateral-date is in the future, so nobody could be admitted",
+        ));
+    }
+    let policy = Policy {
+        measurements: args.mrenclave.iter().map(ToString::to_string).collect(),
+        tcb_statuses: args.accept_tcb,
+        min_tcb_evaluation: args.min_tcb_evaluation.unwrap_or(0),
+        min_collateral_date,
+    };
+    let builds = builds(link, deadline).await?;
+    let peers = builds.iter().filter_map(|it| Some(it.peer_address.rsplit_once(':')?.0.to_owned()));
+    let hosts =
+        named.chain(peers).chain(args.hosts).map(|it| it.trim_matches(['[', ']']).to_owned());
+    let hosts = Vec::from_iter(BTreeSet::from_iter(hosts));
+    let identity = ca::load(&args.ca)?.issue_cluster(hosts.clone())?;
+    let request = SetPolicyRequest {
+        policy: Some(policy.clone()),
+        certificate: identity.certificate,
+        tls_key: identity.key.to_string(),
+    };
+    deadline.insist(link, async || link.set_policy(request.clone()).await).await?;
+
+    output::note(format_args!(
+        "The policy is set, for collateral from {} on. Admitted members serve as {}.",
+        day(min_collateral_date),
+        escaped(&hosts.join(", "))
+    ));
+    if args.min_tcb_evaluation.is_none() {
+        output::note(
+            "No --min-tcb-evaluation: collateral of any TCB evaluation would be accepted.",
+        );
+    }
+    for Build { peer_address, measurement } in builds {
+        if measurement.is_some_and(|it| !policy.measurements.contains(&it)) {
+            output::note(format_args!(
+                "{} runs a build that is not in the policy. It keeps the keys until it is restarted, and is not admitted then.",
+                escaped(&peer_address)
+            ));
+        }
+    }
+    Ok(())
+}
+
+async fn builds(link: &Link, deadline: Deadline) -> Result<Vec<Build>> {
+    let entries = deadline.insist(link, async || link.members().await).await?.entries;
+    let slots = entries.into_iter().filter(|entry| entry.slot.is_some());
+    Ok(slots
+        .map(|it| Build {
+            peer_address: it.peer_address,
+            measurement: it.member.and_then(|it| it.measurement),
+        })
+        .collect())
+}
+
+fn print(shown: &GetPolicyResponse, builds: &[Build]) -> Result<()> {
+    let Some(policy) = &shown.policy else {
+        return output::line("There is no policy, so the members admit nobody.");
+    };
+    for measurement in &policy.measurements {
+        output::line(format_args!("Build: {}", escaped(measurement)))?;
+    }
+    let statuses = [&["UpToDate".to_owned()][..], &policy.tcb_statuses].concat();
+    output::line(format_args!("TCB statuses: {}", escaped(&statuses.join(", "))))?;
+    output::line(format_args!("Least TCB evaluation: {}", policy.min_tcb_evaluation))?;
+    output::line(format_args!("Least collateral date: {}", day(policy.min_collateral_date)))?;
+    builds.iter().try_for_each(|Build { peer_address, measurement }| {
+        output::line(format_args!(
+            "{} runs {}; admissions: {}",
+            escaped(peer_address),
+            escaped(measurement.as_deref().unwrap_or("an unknown build")),
+            admissions(shown, peer_address)
+        ))
+    })
+}
+
+fn print_json(shown: &GetPolicyResponse, builds: &[Build]) -> Result<()> {
+    let policy = shown.policy.as_ref().map(|it| {
+        json!({
+            "measurements": it.measurements,
+            "tcb_statuses": it.tcb_statuses,
+            "min_tcb_evaluation": it.min_tcb_evaluation,
+            "min_collateral_date": day(it.min_collateral_date),
+        })
+    });
+    let member = |Build { peer_address, measurement }: &Build| json!({ "peer_address": peer_address, "measurement": measurement, "admissions": admissions(shown, peer_address) });
+    output::line(format_args!(
+        "{:#}",
+        json!({ "policy": policy, "members": Vec::from_iter(builds.iter().map(member)) })
+    ))
+}
+
+fn admissions(shown: &GetPolicyResponse, peer_address: &str) -> u64 {
+    shown.admitted.iter().find(|it| it.peer_address == peer_address).map_or(0, |it| it.count)
+}
+
+fn day(unix_time: u64) -> String {
+    attestation::date(unix_time).to_string().chars().take_while(|it| *it != 'T').collect()
+}
+
+fn escaped(text: &str) -> Escaped<'_> {
+    Escaped(text.as_bytes())
+}
