@@ -10,6 +10,8 @@ use tokio::runtime::Runtime;
 use crate::server::Server;
 
 pub struct Deployment {
+    /// This has the endpoints of all servers, as an application's would.
+    pub client: Client,
     /// There is one for each server.
     pub clients: Vec<Client>,
     pub servers: Vec<Server>,
@@ -49,7 +51,7 @@ impl Deployment {
             servers.extend(
                 (0..3).map(|index| serve(&format!("--dir {index} --peer-listen 127.0.0.1:0"))),
             );
-            let list = Vec::from_iter(servers.iter().map(|it| &*it.url)).join(",");
+            let list = endpoints(&servers);
             let splits: String =
                 starts.iter().map(|key| format!(" --split-at {}", hex::encode(key))).collect();
             run(&format!(
@@ -62,10 +64,12 @@ impl Deployment {
         }
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let connect = |server: &Server| {
-            runtime.block_on(Client::connect(&server.url, ConnectOptions::default()))
-        };
-        let clients = servers.iter().map(connect).collect::<Result<_, _>>()?;
-        Ok(Self { clients, servers, runtime, _dir: dir })
+        let connect = |url: &str| runtime.block_on(Client::connect(url, ConnectOptions::default()));
+        let clients = servers.iter().map(|it| connect(&it.url)).collect::<Result<_, _>>()?;
+        Ok(Self { client: connect(&endpoints(&servers))?, clients, servers, runtime, _dir: dir })
     }
+}
+
+fn endpoints(servers: &[Server]) -> String {
+    Vec::from_iter(servers.iter().map(|it| &*it.url)).join(",")
 }

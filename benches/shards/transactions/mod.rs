@@ -17,7 +17,8 @@ use anyhow::Result;
 use self::interface::{Control, Entry, Scan, Store, Tx, Work, measure};
 use crate::deployment::Deployment;
 
-const THREADS: u64 = 16;
+/// The first leaves a cluster waiting for its round trips, and the second keeps the cores busy.
+const THREADS: [u64; 2] = [16, 64];
 const TIME: Duration = Duration::from_secs(10);
 const CONTROLS: [(Control, &str); 2] =
     [(Control::Optimistic, "optimistic"), (Control::Pessimistic, "pessimistic")];
@@ -27,12 +28,12 @@ pub fn ycsb() -> Result<()> {
     compare(&[3333u128, 6666].map(|key| key.to_be_bytes().into()), |store| {
         ycsb::load(store)?;
         let mut rates = Vec::new();
-        for reads in [80, 20] {
+        for (threads, reads) in THREADS.into_iter().flat_map(|it| [(it, 80), (it, 20)]) {
             for (control, label) in CONTROLS {
-                let rate = measure(TIME, THREADS, control, |rng| {
+                let rate = measure(TIME, threads, control, |rng| {
                     ycsb::run_one(store, control, reads, rng)
                 })?;
-                rates.push((format!("YCSB, {reads}% reads, {label}"), rate));
+                rates.push((format!("YCSB, {reads}% reads, {label}, {threads} clients"), rate));
             }
         }
         Ok(rates)
@@ -47,8 +48,8 @@ pub fn tpcc() -> Result<()> {
         let mut rates = Vec::new();
         for (control, label) in CONTROLS {
             rates.push((
-                format!("TPC-C, {label}"),
-                measure(TIME, THREADS, control, |rng| tpcc::run_one(store, control, rng))?,
+                format!("TPC-C, {label}, {} clients", THREADS[0]),
+                measure(TIME, THREADS[0], control, |rng| tpcc::run_one(store, control, rng))?,
             ));
         }
         tpcc::check(store).map(|()| rates)

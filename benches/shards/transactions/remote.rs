@@ -1,7 +1,6 @@
 //! The workloads' store, as the client's blocking calls.
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,23 +11,14 @@ use tokio::task::block_in_place;
 use super::{Control, Entry, Scan, Store, Tx, Work};
 use crate::deployment::Deployment;
 
-/// The transactions go to the servers in turn.
-static TURN: AtomicUsize = AtomicUsize::new(0);
-
 struct Remote(Transaction);
-
-impl Deployment {
-    fn any_client(&self) -> &Client {
-        &self.clients[TURN.fetch_add(1, Relaxed) % self.clients.len()]
-    }
-}
 
 impl Store for Deployment {
     fn load(&self, entries: &[Entry]) -> Result<()> {
         for entries in entries.chunks(10_000) {
             let mut batch = Batch::new();
             entries.iter().for_each(|(key, value)| _ = batch.put(key, value));
-            self.runtime.block_on(self.any_client().write(batch))?;
+            self.runtime.block_on(self.client.write(batch))?;
         }
         Ok(())
     }
@@ -57,7 +47,7 @@ impl Store for Deployment {
         let options = TransactionOptions::default().pessimistic(control == Control::Pessimistic);
         let work = RefCell::new(work);
         let run = |tx| std::future::ready(block_in_place(|| work.borrow_mut()(&Remote(tx))));
-        self.runtime.block_on(self.any_client().transact_with(options, run))
+        self.runtime.block_on(self.client.transact_with(options, run))
     }
 }
 

@@ -14,7 +14,7 @@ fn value(key: u128) -> [u8; 1000] {
 }
 
 pub(super) fn load(store: &dyn Store) -> Result<()> {
-    (0..KEYS).try_for_each(|key| store.load(&[(key.to_be_bytes().into(), value(key).into())]))
+    store.load(&Vec::from_iter((0..KEYS).map(|key| (key.to_be_bytes().into(), value(key).into()))))
 }
 
 pub(super) fn run_one(

@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use lsm::backup::Export;
 use lsm::{Keyspace, Snapshot, Transaction, TransactionOptions};
+use machine::command::Command;
 use machine::shard::{Span, TransactionId};
 use machine::{Principal, Rights, Shard, View};
 use replication::{Rule, Rules, Tenure};
@@ -13,9 +14,10 @@ use rpc::Charge;
 use sealstone_proto::v1::{Lookup, Right};
 
 use super::cursor::{Cursor, Entries};
+use super::room::Room;
 use super::shard::{Local, Pause};
 use crate::error::{Error, Result};
-use crate::request::{Begin, Get, Kind, Query, Reply, Step, Work};
+use crate::request::{Begin, Get, Kind, Phase, Query, Reply, Step, Work};
 
 /// A reply takes no further value past this size.
 const VALUES_SIZE: usize = 1 << 20;
@@ -53,6 +55,13 @@ pub(super) struct Session {
     pub preparing: Option<Charge>,
 }
 
+/// What a step has come to.
+pub(super) enum Stepped {
+    Replied(Reply),
+    /// The session has its locks, and ends by this command.
+    Ended(Command),
+}
+
 /// Why a step has stopped short.
 pub(super) enum Halt {
     /// It is in the queue for a lock.
@@ -74,8 +83,8 @@ impl Session {
         self.local.store().is_err() || (self.tenure.is_some() && self.local.tenure() != self.tenure)
     }
 
-    /// Takes the step of `work`. A commit is only locked and checked here.
-    pub fn step(&mut self, work: &mut Work, waker: &Waker) -> Result<Reply, Halt> {
+    /// Takes the step of `work`. A commit is only locked, checked and made into a command here.
+    pub fn step(&mut self, work: &mut Work, waker: &Waker, room: &Room) -> Result<Stepped, Halt> {
         let view = self.view()?;
         self.start(&view, waker)?;
         if !work.operations.is_empty() {
@@ -100,7 +109,12 @@ impl Session {
         }
         let bytes = self.size();
         self.memory.resize(bytes)?;
-        Ok(reply)
+        Ok(match &work.step {
+            Some(Step::End(end)) if end.phase() != Phase::Lock => {
+                Stepped::Ended(self.command(end, room)?)
+            }
+            _ => Stepped::Replied(reply),
+        })
     }
 
     fn size(&self) -> usize {

@@ -1,14 +1,15 @@
 //! One piece of a session's work, with all the waiting that it takes.
 
+use machine::command::Command;
 use sealstone_proto::v1::Reason;
 
 use super::room::Room;
 use super::serving::Participant;
-use super::session::{Halt, Session};
+use super::session::{Halt, Session, Stepped};
 use super::sessions::Turn;
 use super::shard::{Local, reply_to_command};
 use crate::error::{Error, Result};
-use crate::request::{End, Kind, Phase, Reply, Request, Step, Work};
+use crate::request::{Kind, Reply, Request, Step, Work};
 
 /// Every deadlock across shards has a transaction that waits in one shard while it has locks in a
 /// later one. Such a wait ends after at most this many ticks.
@@ -35,6 +36,8 @@ impl Participant {
             Some(Step::End(_)) => false,
             // It only writes, and so shows nothing that could be stale.
             None if !is_new => false,
+            // So it is with a first write under locks, as each later read has its own barrier.
+            None if kind == Kind::Pessimistic && !work.operations.is_empty() => false,
             // An optimistic transaction reads the snapshot that it took after the first barrier.
             _ => {
                 session.begin.is_fresh
@@ -46,7 +49,7 @@ impl Participant {
             local.barrier().await?;
         }
         let is_fresh = session.begin.is_fresh;
-        let (session, work, mut reply) = match self.take_step(&turn, session, request, work).await {
+        let (session, work, stepped) = match self.take_step(&turn, session, request, work).await {
             Ok(stepped) => stepped,
             Err(refusal) => {
                 // A refusal says something about the store, so it is made fresh as a read is.
@@ -65,11 +68,12 @@ impl Participant {
         if session.is_deposed() {
             return Err(Error::Elsewhere);
         }
+        let mut reply = match stepped {
+            Stepped::Replied(reply) => reply,
+            // The entry stays until then, so that no decision to abort is forgotten before.
+            Stepped::Ended(command) => return commit(session, command).await,
+        };
         let has_more = match &work.step {
-            Some(Step::End(end)) if end.phase() != Phase::Lock => {
-                // The entry stays until then, so that no decision to abort is forgotten before.
-                return self.end(session, request, end.clone()).await;
-            }
             Some(Step::Get(get)) => reply.values.len() < get.keys.len(),
             Some(Step::Scan(_) | Step::NextPage(())) => !reply.page.is_last,
             _ => false,
@@ -127,21 +131,21 @@ impl Participant {
         mut session: Box<Session>,
         request: &Request,
         mut work: Work,
-    ) -> Result<(Box<Session>, Work, Reply)> {
+    ) -> Result<(Box<Session>, Work, Stepped)> {
         let cx = &self.cx;
         let gives_way = work.is_out_of_order && work.lock_ticks > OUT_OF_ORDER_TICKS;
         let deadline = cx.clock.after(if gives_way { OUT_OF_ORDER_TICKS } else { work.lock_ticks });
         let mut snapshots = 0;
         loop {
-            let waker = turn.waker();
+            let (waker, room) = (turn.waker(), self.room_for(&work));
             let step = move || {
-                let stepped = session.step(&mut work, &waker);
+                let stepped = session.step(&mut work, &waker, &room);
                 (session, work, stepped)
             };
             let stepped;
             (session, work, stepped) = cx.run(request.caller.party(), step).await?;
             match stepped {
-                Ok(reply) => return Ok((session, work, reply)),
+                Ok(stepped) => return Ok((session, work, stepped)),
                 Err(Halt::Failed(error)) => return Err(error),
                 Err(Halt::Parts(_)) if snapshots == MAX_SNAPSHOTS => {
                     return Err(Error::conflict(
@@ -166,16 +170,18 @@ impl Participant {
         }
     }
 
-    async fn end(&self, mut session: Box<Session>, request: &Request, end: End) -> Result<Reply> {
-        session.local.check_writable()?;
-        let (local, tenure) = (session.local.clone(), session.tenure.ok_or(Error::Elsewhere)?);
-        let groups = if end.name.is_some() { self.cx.handles.all() } else { Vec::new() };
+    fn room_for(&self, work: &Work) -> Room {
+        let prepares = matches!(&work.step, Some(Step::End(end)) if end.name.is_some());
+        let groups = if prepares { self.cx.handles.all() } else { Vec::new() };
         let stores = groups.iter().filter_map(|group| Some(group.local()?.machine)).collect();
-        let room = Room { stores, preparing: self.preparing.clone() };
-        let make = move || (session.command(&end, &room), session);
-        let (command, session) = self.cx.run(request.caller.party(), make).await?;
-        Ok(reply_to_command(local.group.commit(command?, tenure, session).await?))
+        Room { stores, preparing: self.preparing.clone() }
     }
+}
+
+async fn commit(session: Box<Session>, command: Command) -> Result<Reply> {
+    session.local.check_writable()?;
+    let (group, tenure) = (session.local.group.clone(), session.tenure.ok_or(Error::Elsewhere)?);
+    Ok(reply_to_command(group.commit(command, tenure, session).await?))
 }
 
 pub(super) fn lock_timeout(gives_way: bool) -> Error {
