@@ -160,6 +160,22 @@ fn no_key_leaves_for_a_process_that_fails_the_policy() {
 }
 
 #[test]
+fn a_host_fetches_the_collateral_by_which_its_member_is_admitted() {
+    let Some(mut site) = Site::new() else { return };
+    site.set_policy(&format!("--mrenclave {OLD}")).ok();
+    site.cluster.kill(2);
+    let options = OPTIONS.replace("--collateral collateral", "--collateral fetched");
+    site.start_in(2, &site.intel.world(Enclave::of(OLD)), &options);
+    site.is_refused("no collateral");
+
+    let pccs = super::pccs::start(&site.intel, Dates::all(UNIX_EPOCH.elapsed().unwrap().as_secs()));
+    let (sandbox, url) = (&site.cluster.sandbox, &site.cluster.members[2].url);
+    sandbox.run(&format!("collateral fetched --pccs {pccs}")).fails(2, "name one sealed member");
+    sandbox.run(&format!("collateral fetched --pccs {pccs} --endpoint {url}")).ok();
+    site.cluster.run("cluster wait").ok();
+}
+
+#[test]
 fn an_enclave_refuses_a_strangers_cluster() {
     let Some(mut site) = Site::new() else { return };
     site.cluster.sandbox.run("ca init other").ok();

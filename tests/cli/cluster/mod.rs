@@ -9,6 +9,7 @@ mod healing;
 mod keys;
 mod load;
 mod membership;
+mod pccs;
 mod quick_start;
 mod recovery;
 mod restarts;
