@@ -9,7 +9,7 @@ use std::sync::Arc;
 use lsm::ErrorKind;
 use lsm::backup::{Added, Backups, Newest, Restore};
 
-use super::join::{Chosen, join};
+use super::join::join;
 use super::prune;
 use crate::args::{BackupArgs, BackupChoice, BackupCommand, RestoreArgs, StoreArgs};
 use crate::failure::{Failure, Result};
@@ -167,19 +167,17 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
         )));
     }
     let Location { storage, key, mut options } = location;
-    let chosen =
-        Chosen { backups: &backups, number, key: backup_key.unwrap_or_else(|| key.clone()) };
+    let backup_key = backup_key.as_ref().unwrap_or(&key);
     // The restore says what is wrong with a backup that cannot be opened.
-    let parts = backups.parts(number, &chosen.key).unwrap_or(1);
-    let mut joined = None;
-    if parts > 1 {
-        joined =
-            Some(join(&chosen, parts, store, &args.scratch.unwrap_or_else(std::env::temp_dir))?);
-        options = local::options(&StoreArgs { expect: None, ..store.clone() })?;
-    } else {
-        restore = restore.number(number);
+    let parts = backups.parts(number, backup_key).unwrap_or_default();
+    let scratch = args.scratch.unwrap_or_else(std::env::temp_dir);
+    let sharded = parts.split_first().filter(|(_, shards)| !shards.is_empty());
+    let joined = sharded.map(|it| join(&backups, it, backup_key, store, &scratch)).transpose()?;
+    match &joined {
+        Some(joined) => options = options.expect(joined.heartbeat.clone()),
+        None => restore = restore.number(number),
     }
-    let source = joined.as_ref().map_or(&backups, |(joined, _)| joined);
+    let source = joined.as_ref().map_or(&backups, |joined| &joined.backups);
     let mut progress = Progress::new("Restoring");
     let restored = source
         .restore(storage, &key, options, restore, |step| progress.bytes(step.done, step.total));

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use lsm::backup::{Backups, Restore};
-use lsm::{Db, KeyFile, Options};
+use lsm::backup::{Backups, Part, Restore};
+use lsm::{Db, Heartbeat, KeyFile, Options};
 use machine::Joining;
 use tempfile::TempDir;
 
@@ -13,21 +13,23 @@ use crate::failure::{Failure, Result};
 use crate::progress::Progress;
 use crate::store::{local, place};
 
-/// One of the backups in a place, with its key.
-pub struct Chosen<'a> {
-    pub backups: &'a Backups,
-    pub number: u64,
-    pub key: KeyFile,
+/// The backup of one store, in a directory that is removed with it.
+pub struct Joined {
+    pub backups: Backups,
+    /// The restore must expect this, as the directory's host could put another backup there.
+    pub heartbeat: Heartbeat,
+    _dir: TempDir,
 }
 
-/// Returns the joined backup, which lasts as long as the directory that comes with it. All files in
-/// `scratch` are sealed. `--expect` is checked here.
+/// Joins the `first` group and the `shards` of one of the `backups`, and checks `--expect`. Nothing in
+/// `scratch` is trusted.
 pub fn join(
-    chosen: &Chosen<'_>,
-    parts: usize,
+    backups: &Backups,
+    (first, shards): (&Part, &[Part]),
+    key: &KeyFile,
     store: &StoreArgs,
     scratch: &Path,
-) -> Result<(Backups, TempDir)> {
+) -> Result<Joined> {
     let new_directory = || {
         let made = tempfile::Builder::new().prefix("sealstone-restore-").tempdir_in(scratch);
         let dir = made.map_err(|cause| {
@@ -35,39 +37,40 @@ pub fn join(
         })?;
         Ok::<_, Failure>((place::open(dir.path(), store, false)?, dir))
     };
-    let (options, key) = (
-        local::options(&StoreArgs { expect: None, ..store.clone() })?,
-        KeyFile::from(chosen.key.root()),
-    );
-    let restore = |part: usize, options: Options| {
+    let (options, key) =
+        (local::options(&StoreArgs { expect: None, ..store.clone() })?, KeyFile::from(key.root()));
+    let restore = |part: &Part, options: Options| {
         let (storage, dir) = new_directory()?;
-        let restore = Restore::default().number(chosen.number).part(part);
-        Ok::<_, Failure>((
-            Arc::new(chosen.backups.restore(storage, &key, options, restore, |_| {})?),
-            dir,
-        ))
+        let restore = Restore::default().part(part.clone());
+        Ok::<_, Failure>((Arc::new(backups.restore(storage, &key, options, restore, |_| {})?), dir))
     };
     let mut progress = Progress::new("Joining the shards");
-    let mut report = |step: usize| progress.show(format_args!("step {step} of {}", 2 * parts));
-    let (whole, whole_dir) = restore(0, local::options(store)?)?;
+    let (mut step, steps) = (0, 2 * shards.len());
+    let mut report = || {
+        step += 1;
+        progress.show(format_args!("step {step} of {steps}"));
+    };
+    let (whole, whole_dir) = restore(first, local::options(store)?)?;
     let mut joining = Joining::new(whole.clone())?;
-    let mut shards = Vec::new();
-    for part in 1..parts {
-        report(part);
+    let mut surveyed = Vec::new();
+    for part in shards {
+        report();
         let (shard, dir) = restore(part, options.clone())?;
         joining.survey(shard.clone())?;
+        // All shards have one key, and only this tells their directories apart.
+        surveyed.push((shard.heartbeat()?, dir));
         shard.close()?;
-        shards.push(dir);
     }
-    for (count, dir) in shards.into_iter().enumerate() {
-        report(parts + count);
-        joining.add(Arc::new(Db::open(&dir, &key, options.clone())?))?;
+    for (heartbeat, dir) in surveyed {
+        report();
+        joining.add(Arc::new(Db::open(&dir, &key, options.clone().expect(heartbeat))?))?;
     }
     joining.finish()?;
     let (storage, dir) = new_directory()?;
-    let joined = Backups::new(storage);
-    whole.back_up(&joined, |_| {})?;
+    let joined =
+        Joined { backups: Backups::new(storage), heartbeat: whole.heartbeat()?, _dir: dir };
+    whole.back_up(&joined.backups, |_| {})?;
     whole.close()?;
     drop(whole_dir);
-    Ok((joined, dir))
+    Ok(joined)
 }

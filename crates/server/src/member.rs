@@ -93,9 +93,10 @@ impl MemberServer {
         let Some((server, opened)) = server.unseal(terms, Some(&peers), shutdown).await? else {
             return Ok(None);
         };
-        let Opened { store, transport, cluster, common, .. } = opened;
+        let Opened { store, transport, admitted, common, .. } = opened;
+        let (cluster, mandate) = admitted.map(|it| (it.cluster, it.mandate)).unzip();
         let (peers, sponsor) =
-            (Listener::Joined(peers), common.and_then(|it| Sponsor::new(it, owner)));
+            (Listener::Joined(peers), common.and_then(|it| Sponsor::new(it, owner, mandate)));
         Ok(Some(UnsealedMember {
             server: Self { server, peers, address, advertised, collateral: None, sponsor },
             store: store.only_in(cluster),

@@ -9,6 +9,7 @@ use machine::Principal;
 use machine::shard::{Admission, Place, ShardId};
 use replication::{FIRST_GROUP, Recovery, Rule};
 use rpc::Party;
+use sealstone_proto::v1::SetPolicyRequest;
 
 use crate::context::{Context, Runtime, Settings};
 use crate::driver::{Event, Handles, State};
@@ -122,29 +123,35 @@ impl Shards {
         self.cx().configuration()
     }
 
-    /// Has `edit` look at the newest terms of admission, or change them. It is given the cluster's id,
-    /// and may be called again. A change is committed only if nothing else has changed since.
+    /// Has `edit` look at the newest terms of admission, or change them. It is given the id of the first
+    /// group's generation, and may be called again. A change is committed only if nothing else has
+    /// changed since.
     pub async fn change_admission<T>(
         &self,
-        edit: impl Fn(u64, &mut Option<Admission>) -> Result<T>,
+        edit: impl Fn(u64, &mut Admission) -> Result<T>,
     ) -> Result<T> {
         upkeep::try_change_map(&self.router.own_call(), |map| {
-            let cluster = self.groups().first().local().ok_or(Error::Elsewhere)?.prefix.cluster();
-            map.admission.take_if(|it| it.cluster != cluster);
-            edit(cluster, &mut map.admission)
+            edit(self.generation().ok_or(Error::Elsewhere)?, &mut map.admission)
         })
         .await
     }
 
-    /// The peer addresses at which this member is to look for a sealed process. It does that while it
-    /// leads the first group and has terms of admission, for each slot that has fallen silent.
+    /// Whether `request` has made the current terms of admission, as far as this member knows.
+    pub fn admits_by(&self, request: &SetPolicyRequest) -> bool {
+        let terms = self.cx().map().zip(self.generation());
+        terms.is_some_and(|(map, generation)| map.admission.is_from(request, generation))
+    }
+
+    fn generation(&self) -> Option<u64> {
+        Some(self.groups().first().local()?.prefix.point().generation.id)
+    }
+
+    /// The peer addresses of the slots that have fallen silent.
     pub fn absentees(&self) -> Vec<String> {
         let cx = self.cx();
-        let leader = cx.handles.first().inspect(|it| it.replica.clone().filter(|_| it.leads()));
-        let admits = cx.map().and_then(|map| Some(map.admission.as_ref()?.cluster));
-        let slots = leader.filter(|it| Some(it.cluster) == admits).map(|it| it.membership.slots);
+        let slots = cx.handles.first().inspect(|it| Some(it.replica.clone()?.membership.slots));
         let addresses = slots.into_iter().flatten().map(|slot| slot.address);
-        addresses.filter(|it| cx.neighbours.process_at(it).is_none()).collect()
+        addresses.filter(|it| !cx.is_own(it) && cx.neighbours.process_at(it).is_none()).collect()
     }
 
     /// Recovers each group that has stopped. Returns the number of their new generations, and whether

@@ -7,12 +7,14 @@ use sealstone_client::cluster::{GetPolicyResponse, Link, Policy, SetPolicyReques
 use serde_json::json;
 
 use super::members::{Deadline, Members, insider};
+use super::sighting::Sighting;
 use crate::args::{PolicyArgs, PolicyCommand};
 use crate::commands::ca;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Escaped};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const LAPSED: &str = "The policy has lapsed with a recovery or a restore. The members admit nobody until it is set again.";
 const DAY: u64 = 86_400;
 /// Intel's collateral is valid for so many days.
 const COLLATERAL_DAYS: u64 = 30;
@@ -21,6 +23,7 @@ const COLLATERAL_DAYS: u64 = 30;
 struct Build {
     peer_address: String,
     measurement: Option<String>,
+    admits: bool,
 }
 
 pub async fn run(members: &Members, command: PolicyCommand) -> Result<()> {
@@ -28,30 +31,46 @@ pub async fn run(members: &Members, command: PolicyCommand) -> Result<()> {
     let seen = members.find_cluster(deadline).await?;
     let link = &insider(&seen)?.link;
     match command {
-        PolicyCommand::Set(args) => {
-            set(link, seen.iter().map(|it| it.link.host()), args, deadline).await
-        }
+        PolicyCommand::Set(args) => set(&seen, args, deadline).await,
         PolicyCommand::Show { json } => {
             let shown = deadline.insist(link, async || link.policy().await).await?;
             let builds = builds(link, deadline).await?;
             if json { print_json(&shown, &builds) } else { print(&shown, &builds) }
         }
         PolicyCommand::Clear => {
-            deadline
-                .insist(link, async || link.set_policy(SetPolicyRequest::default()).await)
-                .await?;
+            replace(&seen, SetPolicyRequest::default(), deadline).await?;
             output::note("The members admit nobody now.");
             Ok(())
         }
     }
 }
 
-async fn set(
-    link: &Link,
-    named: impl Iterator<Item = String>,
-    args: PolicyArgs,
+/// Says that a recovery has ended the policy, if there was one.
+pub async fn note_lapse(member: &Sighting) {
+    if member.link.policy().await.is_ok_and(|it| it.lapsed) {
+        output::note(LAPSED);
+    }
+}
+
+/// Gives `request` to each member that serves, and returns the peer addresses of those.
+async fn replace(
+    seen: &[Sighting],
+    request: SetPolicyRequest,
     deadline: Deadline,
-) -> Result<()> {
+) -> Result<Vec<String>> {
+    let link = &insider(seen)?.link;
+    let GetPolicyResponse { generation, serial, .. } =
+        deadline.insist(link, async || link.policy().await).await?;
+    let request = SetPolicyRequest { generation, serial, ..request };
+    let mut holders = Vec::new();
+    for member @ Sighting { link, .. } in seen.iter().filter(|it| it.knows_leader()) {
+        deadline.renewed().insist(link, async || link.set_policy(request.clone()).await).await?;
+        holders.push(member.peer_address()?);
+    }
+    Ok(holders)
+}
+
+async fn set(seen: &[Sighting], args: PolicyArgs, deadline: Deadline) -> Result<()> {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let min_collateral_date =
         args.min_collateral_date.unwrap_or((now / DAY).saturating_sub(COLLATERAL_DAYS) * DAY);
@@ -66,7 +85,8 @@ async fn set(
         min_tcb_evaluation: args.min_tcb_evaluation.unwrap_or(0),
         min_collateral_date,
     };
-    let builds = builds(link, deadline).await?;
+    let builds = builds(&insider(seen)?.link, deadline).await?;
+    let named = seen.iter().map(|it| it.link.host());
     let peers = builds.iter().filter_map(|it| Some(it.peer_address.rsplit_once(':')?.0.to_owned()));
     let hosts =
         named.chain(peers).chain(args.hosts).map(|it| it.trim_matches(['[', ']']).to_owned());
@@ -76,8 +96,9 @@ async fn set(
         policy: Some(policy.clone()),
         certificate: identity.certificate,
         tls_key: identity.key.to_string(),
+        ..SetPolicyRequest::default()
     };
-    deadline.insist(link, async || link.set_policy(request.clone()).await).await?;
+    let holders = replace(seen, request, deadline).await?;
 
     output::note(format_args!(
         "The policy is set, for collateral from {} on. Admitted members serve as {}.",
@@ -89,7 +110,13 @@ async fn set(
             "No --min-tcb-evaluation: collateral of any TCB evaluation would be accepted.",
         );
     }
-    for Build { peer_address, measurement } in builds {
+    for Build { peer_address, measurement, .. } in builds {
+        if !holders.contains(&peer_address) {
+            output::note(format_args!(
+                "{} was not named or has not answered, so it admits nobody until it is admitted itself.",
+                escaped(&peer_address)
+            ));
+        }
         if measurement.is_some_and(|it| !policy.measurements.contains(&it)) {
             output::note(format_args!(
                 "{} runs a build that is not in the policy. It keeps the keys until it is restarted, and is not admitted then.",
@@ -106,6 +133,7 @@ async fn builds(link: &Link, deadline: Deadline) -> Result<Vec<Build>> {
     Ok(slots
         .map(|it| Build {
             peer_address: it.peer_address,
+            admits: it.member.as_ref().is_some_and(|it| it.admits),
             measurement: it.member.and_then(|it| it.measurement),
         })
         .collect())
@@ -115,6 +143,9 @@ fn print(shown: &GetPolicyResponse, builds: &[Build]) -> Result<()> {
     let Some(policy) = &shown.policy else {
         return output::line("There is no policy, so the members admit nobody.");
     };
+    if shown.lapsed {
+        output::line(LAPSED)?;
+    }
     for measurement in &policy.measurements {
         output::line(format_args!("Build: {}", escaped(measurement)))?;
     }
@@ -122,12 +153,13 @@ fn print(shown: &GetPolicyResponse, builds: &[Build]) -> Result<()> {
     output::line(format_args!("TCB statuses: {}", escaped(&statuses.join(", "))))?;
     output::line(format_args!("Least TCB evaluation: {}", policy.min_tcb_evaluation))?;
     output::line(format_args!("Least collateral date: {}", day(policy.min_collateral_date)))?;
-    builds.iter().try_for_each(|Build { peer_address, measurement }| {
+    builds.iter().try_for_each(|Build { peer_address, measurement, admits }| {
         output::line(format_args!(
-            "{} runs {}; admissions: {}",
+            "{} runs {}; admissions: {}; admits others: {}",
             escaped(peer_address),
             escaped(measurement.as_deref().unwrap_or("an unknown build")),
-            admissions(shown, peer_address)
+            admissions(shown, peer_address),
+            if *admits { "yes" } else { "no" }
         ))
     })
 }
@@ -139,9 +171,17 @@ fn print_json(shown: &GetPolicyResponse, builds: &[Build]) -> Result<()> {
             "tcb_statuses": it.tcb_statuses,
             "min_tcb_evaluation": it.min_tcb_evaluation,
             "min_collateral_date": day(it.min_collateral_date),
+            "lapsed": shown.lapsed,
         })
     });
-    let member = |Build { peer_address, measurement }: &Build| json!({ "peer_address": peer_address, "measurement": measurement, "admissions": admissions(shown, peer_address) });
+    let member = |it: &Build| {
+        json!({
+            "peer_address": it.peer_address,
+            "measurement": it.measurement,
+            "admissions": admissions(shown, &it.peer_address),
+            "admits": it.admits,
+        })
+    };
     output::line(format_args!(
         "{:#}",
         json!({ "policy": policy, "members": Vec::from_iter(builds.iter().map(member)) })

@@ -6,6 +6,7 @@ use sealstone_client::Reason;
 use sealstone_client::cluster::{RecoverRequest, RecoverResponse};
 
 use super::members::{Deadline, Members, best_informed, complaint};
+use super::policy;
 use super::sighting::{Sighting, at, may_pass};
 use crate::args::{AnyHeartbeat, RecoverArgs};
 use crate::commands::heartbeats::Heartbeats;
@@ -109,6 +110,9 @@ async fn wait_for_those_present(members: &Members, deadline: Deadline) -> Result
     let (present, absent): (Vec<_>, Vec<_>) = seen.iter().partition(can_join);
     for member in absent.iter().filter(|it| !it.is_ready()) {
         output::note(format_args!("Not waiting for {}", member.why_not_ready(slots)));
+    }
+    if let Some(member) = best_informed(&seen) {
+        policy::note_lapse(member).await;
     }
     members.only(present).wait_until_ready_in(slots, deadline).await
 }

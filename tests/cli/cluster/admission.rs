@@ -1,9 +1,14 @@
-//! Members admit members. All quotes here are simulated, so no release build can run these tests.
+//! Members admit members. All quotes here are simulated, so a release build only shows that it refuses them.
 
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use attestation::Measurement;
 use attestation::simulated::{DAY, Dates, Enclave, Intel, VARIABLE, World};
+use lsm::backup::{Backups, Restore};
+use lsm::storage::LocalStorage;
+use lsm::{KeyFile, Options};
+use sealstone_client::cluster::{GetPolicyResponse, Link, SetPolicyRequest};
 use serde_json::Value;
 
 use super::fixture::Cluster;
@@ -21,14 +26,15 @@ struct Site {
 
 impl Site {
     fn new() -> Option<Self> {
-        if !cfg!(debug_assertions) {
-            skip("a release build takes no simulated quote");
-            return None;
-        }
         let mut site = Self { cluster: Cluster::sealed(), intel: Intel::generate() };
         site.give_collateral(1);
         for index in 0..3 {
             site.start(index, Enclave::of(OLD));
+            if !cfg!(debug_assertions) {
+                site.unseal(index).fails(6, "not in an SGX enclave");
+                skip("a release build takes no simulated quote");
+                return None;
+            }
             site.unseal(index).ok();
         }
         site.cluster.run("cluster init --split-at m").ok();
@@ -81,10 +87,23 @@ impl Site {
         shown["members"].as_array().unwrap().iter().map(|member| member[field].clone()).collect()
     }
 
+    fn admits(&self, expected: [bool; 3]) {
+        eventually("just these admit", || self.of_each_member("admits") == Value::from(expected));
+    }
+
+    /// Two members may each commit an admission of one process, so the counts are not exact.
+    fn admitted(&self) -> Vec<bool> {
+        self.of_each_member("admissions").as_array().unwrap().iter().map(|it| it != 0).collect()
+    }
+
     /// Waits until the status has this refusal of the last member, which must still be sealed.
-    fn is_refused(&mut self, cause: &str) {
+    fn is_refused(&self, cause: &str) {
+        self.is_refused_at(2, cause);
+    }
+
+    fn is_refused_at(&self, index: usize, cause: &str) {
         eventually(cause, || self.cluster.run("cluster status").ok().contains(cause));
-        assert_eq!(self.cluster.metric(2, "sealstone_sealed"), 1);
+        assert_eq!(self.cluster.metric(index, "sealstone_sealed"), 1);
     }
 }
 
@@ -108,7 +127,7 @@ fn members_are_restarted_upgraded_and_added_with_no_owner_at_hand() {
     site.start(added, Enclave::of(NEW));
     site.cluster.run_on(0..3, &format!("cluster add {}", site.cluster.members[added].peer)).ok();
     site.cluster.run("cluster wait").ok();
-    assert_eq!(site.of_each_member("admissions"), Value::from([1; 4]));
+    assert_eq!(site.admitted(), [true; 4]);
     let as_app = |words| {
         site.cluster.sandbox.run(&format!(
             "{words} --endpoint {} --identity ca/app",
@@ -152,11 +171,11 @@ fn no_key_leaves_for_a_process_that_fails_the_policy() {
     site.set_policy(&format!("--mrenclave {OLD} --min-tcb-evaluation 18")).ok();
     site.give_collateral(1);
     site.is_refused("TCB evaluation 17");
-    assert_eq!(site.of_each_member("admissions"), Value::from([0; 3]));
+    assert_eq!(site.admitted(), [false; 3]);
 
     site.set_policy(&format!("--mrenclave {OLD}")).ok();
     site.cluster.run("cluster wait").ok();
-    assert_eq!(site.of_each_member("admissions"), Value::from([0, 0, 1]));
+    assert_eq!(site.admitted(), [false, false, true]);
 }
 
 #[test]
@@ -189,7 +208,7 @@ fn an_enclave_refuses_a_strangers_cluster() {
 }
 
 #[test]
-fn a_leader_without_a_quorum_admits_nobody_and_the_policy_outlives_a_recovery() {
+fn a_leader_without_a_quorum_admits_nobody_and_a_recovery_ends_the_policy() {
     let Some(mut site) = Site::new() else { return };
     site.set_policy(&format!("--mrenclave {OLD}")).ok();
     let leader = site.cluster.leader_of_first_group();
@@ -200,12 +219,67 @@ fn a_leader_without_a_quorum_admits_nobody_and_the_policy_outlives_a_recovery() 
     assert_eq!([one, other].map(|index| site.cluster.metric(index, "sealstone_sealed")), [1, 1]);
 
     site.unseal(one).ok();
-    site.cluster.run_on([leader, one], "cluster recover --timeout 2").ok();
+    let recovered = site.cluster.run_on([leader, one], "cluster recover --timeout 2");
+    assert!(recovered.stderr().contains("The policy has lapsed"), "{}", recovered.stderr());
+    site.admits([false; 3]);
+    assert_eq!(site.cluster.metric(other, "sealstone_sealed"), 1);
+    site.set_policy(&format!("--mrenclave {OLD}")).ok();
     site.cluster.run("cluster wait").ok();
-    assert_eq!(site.of_each_member("admissions")[other], 1);
+    assert!(site.admitted()[other]);
 
     site.cluster.run("cluster policy clear").ok();
     assert!(site.cluster.run("cluster policy show").ok().contains("admit nobody"));
+}
+
+#[test]
+fn a_member_that_has_missed_a_change_admits_nobody_and_a_follower_does_it() {
+    let Some(mut site) = Site::new() else { return };
+    site.set_policy(&format!("--mrenclave {OLD}")).ok();
+    site.admits([true; 3]);
+    let leader = site.cluster.leader_of_first_group();
+    let [told, restarted] = [1, 2].map(|offset| (leader + offset) % 3);
+    let set = site.cluster.run_on([told], &format!("cluster policy set --ca ca --mrenclave {NEW}"));
+    assert_eq!(set.stderr().matches("was not named").count(), 2);
+    site.admits([0, 1, 2].map(|index| index == told));
+
+    site.cluster.kill(restarted);
+    site.start(restarted, Enclave::of(OLD));
+    site.is_refused_at(restarted, "another build");
+    site.restart(restarted, NEW);
+    site.admits([0, 1, 2].map(|index| index != leader));
+}
+
+#[test]
+fn a_request_that_the_host_has_delayed_brings_no_policy_back() {
+    let Some(site) = Site::new() else { return };
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _context = runtime.enter();
+    let link = &Link::to_each(&site.cluster.list([0]), &site.cluster.connect_options()).unwrap()[0];
+    let GetPolicyResponse { generation, serial, .. } = runtime.block_on(link.policy()).unwrap();
+    site.set_policy(&format!("--mrenclave {OLD}")).ok();
+    for (generation, serial) in [(generation, serial), (generation ^ 1, serial + 1)] {
+        let delayed = SetPolicyRequest { generation, serial, ..SetPolicyRequest::default() };
+        let refusal = runtime.block_on(link.set_policy(delayed)).unwrap_err();
+        assert!(refusal.to_string().contains("changed meanwhile"), "{refusal}");
+    }
+    site.admits([true; 3]);
+}
+
+#[test]
+fn the_root_key_and_a_disk_do_not_give_the_clusters_tls_key() {
+    let Some(mut site) = Site::new() else { return };
+    site.set_policy(&format!("--mrenclave {OLD}")).ok();
+    site.cluster.run("backup --to backups --key-file key").ok();
+    site.cluster.kill_all();
+    let path = |name: &str| site.cluster.sandbox.path(name);
+    let storage = |name| Arc::new(LocalStorage::new(path(name)).unwrap());
+    let (backups, key) = (Backups::new(storage("backups")), KeyFile::load(path("key")).unwrap());
+    let first = Restore::default().part(backups.parts(1, &key).unwrap().remove(0));
+    std::fs::create_dir(path("first")).unwrap();
+    let db = backups.restore(storage("first"), &key, Options::default(), first, |_| {}).unwrap();
+    let records = db.keyspace(machine::shard::KEYSPACE).unwrap().iter();
+    let text = String::from_iter(records.map(|it| it.unwrap().1.escape_ascii().to_string()));
+    assert!(text.contains("BEGIN CERTIFICATE") && !text.contains("PRIVATE KEY"));
 }
 
 #[test]

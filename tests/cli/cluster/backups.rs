@@ -1,5 +1,11 @@
 //! A backup through any member, and what can be made of it.
 
+use std::fs;
+use std::sync::Arc;
+
+use lsm::backup::{Backups, Restore};
+use lsm::storage::LocalStorage;
+use lsm::{Db, ErrorKind, KeyFile, Options};
 use sealstone_client::{Client, KeyRange, TransactionOptions};
 
 use super::bank::{Bank, account, check_records};
@@ -78,6 +84,34 @@ fn a_backup_of_shards_under_load_is_one_cut_and_fits_a_cluster_of_another_size()
     assert_eq!(check_records(&cluster.run_on([2], "scan").ok()).iter().sum::<u64>(), transfers);
     assert_eq!(cluster.run_on([0], "get --keyspace other k").ok(), "v\n");
     assert!(etcd_put(&cluster.members[0].url, "after") > revision);
+}
+
+/// The steps are those of `restore`, with a hostile host between them.
+#[test]
+fn a_host_cannot_swap_a_shard_while_a_backup_is_restored() {
+    let mut cluster = Cluster::planned();
+    cluster.start_all();
+    cluster.run("cluster init --split-at m").ok();
+    for value in ["old", "new"] {
+        cluster.run(&format!("put z {value}")).ok();
+        cluster.run("backup --to backups --key-file key").ok();
+    }
+    let path = |name: &str| cluster.sandbox.path(name);
+    let storage = |name| Arc::new(LocalStorage::new(path(name)).unwrap());
+    let (backups, key) = (Backups::new(storage("backups")), KeyFile::load(path("key")).unwrap());
+    let parts = backups.parts(2, &key).unwrap();
+    fs::copy(path("backups/000001.backup"), path("backups/000002.backup")).unwrap();
+
+    let [lower, upper] = [(1, "lower"), (2, "upper")].map(|(part, dir)| {
+        fs::create_dir(path(dir)).unwrap();
+        let restore = Restore::default().part(parts[part].clone());
+        backups.restore(storage(dir), &key, Options::default(), restore, |_| {}).unwrap()
+    });
+    assert_eq!(upper.get("z").unwrap().unwrap(), b"new");
+
+    let as_upper = Options::default().expect(upper.heartbeat().unwrap());
+    lower.close().unwrap();
+    assert_eq!(Db::open(path("lower"), &key, as_upper).unwrap_err().kind(), ErrorKind::Forked);
 }
 
 #[test]

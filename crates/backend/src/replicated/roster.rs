@@ -44,8 +44,8 @@ pub struct Roster {
     process: u64,
     /// The client URL of each voter that has answered. A replica's never changes.
     urls: Mutex<HashMap<ReplicaId, String>>,
-    /// Why it has not admitted the process at each of these peer addresses.
-    refusals: Mutex<HashMap<String, String>>,
+    /// If it admits others, why it has not admitted the process at each of these peer addresses.
+    refusals: Mutex<Option<HashMap<String, String>>>,
 }
 
 impl Roster {
@@ -70,6 +70,7 @@ impl Roster {
         let peer_address = peer_address.unwrap_or_else(|| self.addresses.peers.clone());
         let held =
             all.iter().filter(|it| it.id() == groups.first().id() || it.inspect(State::is_held));
+        let refusals = self.refusals.lock().clone();
         v1::Member {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             client_url: self.addresses.client_url(&peer_address),
@@ -79,12 +80,14 @@ impl Roster {
             ready: self.shards.is_ready(),
             process: self.process,
             measurement: self.addresses.measurement.clone(),
-            refusals: self.refusals.lock().clone(),
+            admits: refusals.is_some(),
+            refusals: refusals.unwrap_or_default(),
         }
     }
 
-    /// Replaces what this member says of the processes that it has not admitted.
-    pub fn set_refusals(&self, refusals: HashMap<String, String>) {
+    /// Replaces what this member says of the processes that it has not admitted, or that it admits
+    /// nobody.
+    pub fn set_refusals(&self, refusals: Option<HashMap<String, String>>) {
         *self.refusals.lock() = refusals;
     }
 

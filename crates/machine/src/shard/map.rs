@@ -1,7 +1,7 @@
 //! What the first group keeps about all shards.
 
 use prost::Message;
-use sealstone_proto::v1::{Admitted, Policy};
+use sealstone_proto::v1::{Admitted, Policy, SetPolicyRequest};
 
 use super::range::{Place, ShardId};
 
@@ -28,30 +28,39 @@ pub struct Map {
     /// The shards have been made to fit each other after all losses up to this generation.
     #[prost(uint64, tag = 6)]
     pub mended: u64,
-    /// Without this, members admit nobody.
-    #[prost(message, optional, tag = 7)]
-    pub admission: Option<Admission>,
+    /// Whom the members admit.
+    #[prost(message, required, tag = 7)]
+    pub admission: Admission,
 }
 
-/// Which enclaves the members admit, and what they hand to those beside the root key.
+/// Which enclaves the members admit. Any peer could write this, so it only says which of the owner's
+/// requests is the current one. Each member that admits has that request in its memory.
 #[derive(Clone, PartialEq, Message)]
-#[prost(skip_debug)]
 pub struct Admission {
-    /// The cluster that the owner has set this for. It means nothing in one that is restored from it.
+    /// The id of the first group's generation that it holds for. Old disks may have a retired policy.
     #[prost(fixed64, tag = 1)]
-    pub cluster: u64,
-    /// What a newcomer's quote must show.
-    #[prost(message, required, tag = 2)]
-    pub policy: Policy,
-    /// The owner's certificate for `tls_key`, as PEM.
-    #[prost(string, tag = 3)]
-    pub certificate: String,
-    /// The private key under which admitted members serve their clients, as PEM.
+    pub generation: u64,
+    /// How often the owner has changed it.
+    #[prost(uint64, tag = 2)]
+    pub serial: u64,
+    /// What a newcomer's quote must show. Without it, nobody is admitted.
+    #[prost(message, optional, tag = 3)]
+    pub policy: Option<Policy>,
+    /// The certificate under which admitted members serve their clients, as PEM.
     #[prost(string, tag = 4)]
-    pub tls_key: String,
+    pub certificate: String,
     /// There is at most one for each slot.
     #[prost(message, repeated, tag = 5)]
     pub admitted: Vec<Admitted>,
+}
+
+impl Admission {
+    /// Whether this is what `request` has made, and still holds in the generation with this id.
+    pub fn is_from(&self, request: &SetPolicyRequest, generation: u64) -> bool {
+        [self.generation, request.generation] == [generation; 2]
+            && self.serial.checked_sub(1) == Some(request.serial)
+            && (&self.policy, &self.certificate) == (&request.policy, &request.certificate)
+    }
 }
 
 /// One shard in the [`Map`].

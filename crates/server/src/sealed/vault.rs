@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use backend::MemberStore;
 use lsm::{Db, Options};
 use parking_lot::Mutex;
-use sealstone_proto::v1::{AdmitRequest, Reason, UnsealRequest};
+use sealstone_proto::v1::{AdmitRequest, Reason, SetPolicyRequest, UnsealRequest};
 use tokio::sync::{oneshot, watch};
 use zeroize::Zeroizing;
 
@@ -58,10 +58,17 @@ pub(crate) struct Opened<T> {
     pub store: T,
     pub transport: Transport,
     pub etcd: Option<EtcdSettings>,
-    /// The id of the cluster that has admitted it, unless its owner has come.
-    pub cluster: Option<u64>,
+    /// This is absent if its owner has come.
+    pub admitted: Option<Admitted>,
     /// See [`request::common_settings`].
     pub common: Option<UnsealRequest>,
+}
+
+/// What a member has from the cluster that has admitted it.
+pub(crate) struct Admitted {
+    pub cluster: u64,
+    /// The owner's request by which it has been admitted.
+    pub mandate: SetPolicyRequest,
 }
 
 pub(super) struct Vault<T> {
@@ -84,9 +91,10 @@ impl<T: Opens> Vault<T> {
     /// Unseals on the word of a cluster. It proves that the owner trusts it, by the private key of one of
     /// the owner's certificates.
     pub fn admit(&self, request: AdmitRequest) -> Result<String, Failure> {
-        let AdmitRequest { unseal, tls_key, cluster } = request;
+        let AdmitRequest { unseal, tls_key, cluster, mandate } = request;
+        let mandate = prost::Message::decode(&Zeroizing::new(mandate)[..]).map_err(invalid)?;
         let request = UnsealRequest { member: true, ..unseal.unwrap_or_default() };
-        self.unseal(request, &Zeroizing::new(tls_key), Some(cluster))
+        self.unseal(request, &Zeroizing::new(tls_key), Some(Admitted { cluster, mandate }))
     }
 
     /// Opens the store and hands it to the server, if the request's certificate is for `tls_key`.
@@ -95,7 +103,7 @@ impl<T: Opens> Vault<T> {
         &self,
         request: UnsealRequest,
         tls_key: &str,
-        cluster: Option<u64>,
+        admitted: Option<Admitted>,
     ) -> Result<String, Failure> {
         let Terms { owner, options, open, .. } = &self.terms;
         if owner.as_ref().is_some_and(|ca| !ca.has_certified(&request.certificate, tls_key)) {
@@ -120,7 +128,7 @@ impl<T: Opens> Vault<T> {
             store,
             transport,
             etcd,
-            cluster,
+            admitted,
             common,
         });
         Ok(heartbeat)

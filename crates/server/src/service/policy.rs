@@ -17,27 +17,42 @@ pub(super) async fn set(
     if request.policy.is_some() {
         let message = "this member cannot admit others; it must be started sealed, be built with the \
                        feature `admission`, and have its store in no bucket";
-        sponsor.ok_or_else(|| Reason::InvalidInput.status(message))?.check(&request)?;
+        sponsor.as_ref().ok_or_else(|| Reason::InvalidInput.status(message))?.check(&request)?;
     }
-    let replace = |cluster, admission: &mut Option<Admission>| {
-        let admitted = admission.take().map(|it| it.admitted).unwrap_or_default();
-        let v1::SetPolicyRequest { policy, certificate, tls_key } = request.clone();
-        *admission =
-            policy.map(|policy| Admission { cluster, policy, certificate, tls_key, admitted });
-        Ok(v1::SetPolicyResponse {})
+    let replace = |generation, admission: &mut Admission| {
+        if admission.is_from(&request, generation) {
+            return Ok(());
+        } else if (request.generation, request.serial) != (generation, admission.serial) {
+            return Err(Reason::Conflict.status("the policy has changed meanwhile").into());
+        }
+        *admission = Admission {
+            generation,
+            serial: request.serial.wrapping_add(1),
+            policy: request.policy.clone(),
+            certificate: request.certificate.clone(),
+            admitted: std::mem::take(&mut admission.admitted),
+        };
+        Ok(())
     };
-    Ok(member.shards().change_admission(replace).await?)
+    member.shards().change_admission(replace).await?;
+    if let Some(sponsor) = sponsor {
+        sponsor.hold(request);
+    }
+    Ok(v1::SetPolicyResponse {})
 }
 
 pub(super) async fn get(
     member: Arc<Member>,
     _: v1::GetPolicyRequest,
 ) -> Result<v1::GetPolicyResponse> {
-    let describe = |it: &Admission| v1::GetPolicyResponse {
-        policy: Some(it.policy.clone()),
-        admitted: it.admitted.clone(),
+    let describe = |generation, it: &mut Admission| {
+        Ok(v1::GetPolicyResponse {
+            policy: it.policy.clone(),
+            admitted: it.admitted.clone(),
+            generation,
+            serial: it.serial,
+            lapsed: it.policy.is_some() && it.generation != generation,
+        })
     };
-    let read =
-        member.shards().change_admission(|_, admission| Ok(admission.as_ref().map(describe)));
-    Ok(read.await?.unwrap_or_default())
+    Ok(member.shards().change_admission(describe).await?)
 }

@@ -10,11 +10,15 @@ use crate::sealed::OwnerCa;
 pub(crate) enum Sponsor {}
 
 impl Sponsor {
-    pub fn new(_: UnsealRequest, _: Option<OwnerCa>) -> Option<Self> {
+    pub fn new(_: UnsealRequest, _: Option<OwnerCa>, _: Option<SetPolicyRequest>) -> Option<Self> {
         None
     }
 
     pub async fn run(&self, _: &Member) -> Infallible {
+        match *self {}
+    }
+
+    pub fn hold(&self, _: SetPolicyRequest) {
         match *self {}
     }
 

@@ -1,10 +1,15 @@
 //! Members admit members, so that a restarted enclave needs no owner.
 //!
-//! The first group's leader calls each slot that has fallen silent. If a sealed process answers there:
+//! The owner's request that sets a policy is a member's *mandate*. It is never stored, and comes only
+//! from the owner or with the member's own admission. So the root key alone can neither forge a policy
+//! nor read the cluster's TLS key.
 //!
-//! 1. It verifies a quote that binds the connection's TLS key and a fresh challenge.
-//! 2. It holds the quote to the owner's policy, and commits the admission in the place of that very
-//!    policy. So a leader that is cut off, or that has missed a change, admits nobody.
+//! A member with a mandate calls each slot that has fallen silent. If a sealed process answers there:
+//!
+//! 1. It verifies a quote that binds the connection's TLS key and a fresh challenge, and holds that to
+//!    the mandate's policy.
+//! 2. It commits the admission, on condition that the mandate is the current one. So a member that is
+//!    cut off, or that has missed a change, admits nobody.
 //! 3. Only then does it send the keys, over that connection. They are those from before the commit, so
 //!    an admission that was delayed past a change of policy gives no later key away.
 
@@ -12,10 +17,13 @@ mod newcomer;
 mod rounds;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use attestation::{Attested, Policy};
 use backend::Member;
 use machine::shard::Admission;
+use parking_lot::Mutex;
+use prost::Message;
 use replication::MAX_SLOTS;
 use sealstone_proto::v1::{self, AdmitRequest, Admitted, Reason, SetPolicyRequest, UnsealRequest};
 use tonic::Status;
@@ -33,24 +41,41 @@ pub(crate) struct Sponsor {
     /// What all members are unsealed with alike.
     common: UnsealRequest,
     owner: Option<OwnerCa>,
+    mandate: Mutex<Option<Arc<SetPolicyRequest>>>,
 }
 
 impl Sponsor {
-    pub fn new(common: UnsealRequest, owner: Option<OwnerCa>) -> Option<Self> {
-        Some(Self { common, owner })
+    pub fn new(
+        common: UnsealRequest,
+        owner: Option<OwnerCa>,
+        mandate: Option<SetPolicyRequest>,
+    ) -> Option<Self> {
+        Some(Self { common, owner, mandate: Mutex::new(mandate.map(Arc::new)) })
     }
 
     /// Admits whoever may be admitted, for as long as it is polled.
     pub async fn run(&self, member: &Member) -> Infallible {
-        rounds::run(member, |address| self.visit(member, address)).await
+        let mandate = || self.mandate.lock().clone().filter(|it| member.shards().admits_by(it));
+        rounds::run(member, mandate, |mandate, address| self.visit(member, mandate, address)).await
+    }
+
+    /// Takes a `request` that has been committed as its mandate, unless it has a later one.
+    pub fn hold(&self, request: SetPolicyRequest) {
+        let mut mandate = self.mandate.lock();
+        let is_later = |held: &SetPolicyRequest| {
+            held.generation == request.generation && held.serial > request.serial
+        };
+        if !mandate.as_deref().is_some_and(is_later) {
+            *mandate = request.policy.is_some().then(|| Arc::new(request));
+        }
     }
 
     /// Refuses a policy by which nobody could be admitted.
     pub fn check(&self, request: &SetPolicyRequest) -> Result<(), Status> {
-        let SetPolicyRequest { policy: Some(policy), certificate, tls_key } = request else {
+        let SetPolicyRequest { policy: Some(policy), certificate, tls_key, .. } = request else {
             return Ok(());
         };
-        if prost::Message::encoded_len(request) > MAX_POLICY_BYTES {
+        if request.encoded_len() > MAX_POLICY_BYTES {
             return Err(
                 Reason::LimitExceeded.status("a policy may take 64 KiB with its certificate")
             );
@@ -64,31 +89,38 @@ impl Sponsor {
     }
 
     /// Admits the process at `address`, if a sealed one answers there.
-    async fn visit(&self, member: &Member, address: String) -> Result<(), Status> {
+    async fn visit(
+        &self,
+        member: &Member,
+        mandate: Arc<SetPolicyRequest>,
+        address: String,
+    ) -> Result<(), Status> {
         let Some(mut newcomer) = Newcomer::reach(&address).await else { return Ok(()) };
         let challenge = authcrypto::random_bytes().map_err(invalid)?;
         let attested = newcomer.attest(challenge).await?;
+        parse(mandate.policy.as_ref().ok_or_else(|| refused("there is no policy"))?)?
+            .check(&attested, &newcomer.fingerprint, &challenge)
+            .map_err(refused)?;
         let keys = member.rotation().keys();
-        let commit = member.shards().change_admission(|_, admission| {
-            let admission = admission.as_mut().ok_or_else(|| refused("there is no policy"))?;
-            parse(&admission.policy)?
-                .check(&attested, &newcomer.fingerprint, &challenge)
-                .map_err(refused)?;
-            let has_slot = |it: &shards::Replica| it.membership.slot_at(&address).is_some();
-            if !member.group().inspect(|state| state.replica.as_ref().is_some_and(has_slot)) {
-                return Err(refused("its slot has been removed").into());
+        let commit = member.shards().change_admission(|generation, admission| {
+            if !admission.is_from(&mandate, generation) {
+                return Err(refused("the policy has changed").into());
             }
+            let has_slot = |it: &&shards::Replica| it.membership.slot_at(&address).is_some();
+            let cluster =
+                member.group().inspect(|it| Some(it.replica.as_ref().filter(has_slot)?.cluster));
             record(admission, &address, &attested);
-            Ok(admission.clone())
+            Ok(cluster.ok_or_else(|| refused("its slot has been removed"))?)
         });
-        let Admission { cluster, certificate, tls_key, .. } = commit.await?;
-        let unseal = UnsealRequest {
+        let cluster = commit.await?;
+        let unseal = Some(UnsealRequest {
             key_file: keys.current().to_text().to_string(),
             previous_key_file: keys.other().map(|key| key.to_text().to_string()),
-            certificate,
+            certificate: mandate.certificate.clone(),
             ..self.common.clone()
-        };
-        newcomer.admit(AdmitRequest { unseal: Some(unseal), tls_key, cluster }).await?;
+        });
+        let (tls_key, mandate) = (mandate.tls_key.clone(), mandate.encode_to_vec());
+        newcomer.admit(AdmitRequest { unseal, tls_key, cluster, mandate }).await?;
         tracing::info!(?address, measurement = %attested.measurement, "admitted a member");
         Ok(())
     }
@@ -104,7 +136,7 @@ fn record(admission: &mut Admission, address: &str, attested: &Attested) {
             peer_address: address.into(),
             measurement: attested.measurement.to_string(),
             tcb_status: attested.tcb_status.clone(),
-            count: last.map_or(0, |it| it.count) + 1,
+            count: last.map_or(0, |it| it.count).wrapping_add(1),
         },
     );
     admitted.truncate(MAX_SLOTS);

@@ -33,8 +33,8 @@ pub async fn back_up_and_restore(call: &Call) -> Result<Vec<Entry>, Error> {
             backups.restore(disk(), &key, options, Restore::default().part(part), |_| {}).unwrap(),
         )
     };
-    let (whole, shards) =
-        (restore(0), Vec::from_iter((1..backups.parts(number, &key).unwrap()).map(restore)));
+    let mut shards = Vec::from_iter(backups.parts(number, &key).unwrap().into_iter().map(restore));
+    let whole = shards.remove(0);
     let mut joining = Joining::new(whole.clone()).unwrap();
     shards.iter().for_each(|shard| joining.survey(shard.clone()).unwrap());
     shards.into_iter().for_each(|shard| joining.add(shard).unwrap());

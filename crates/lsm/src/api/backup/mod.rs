@@ -14,7 +14,7 @@ mod running;
 pub use self::add::Added;
 pub use self::export::Export;
 pub use self::import::Import;
-pub use self::place::{Backups, Checked, Newest};
+pub use self::place::{Backups, Checked, Newest, Part};
 pub use self::prune::Pruned;
 pub use self::restore::Restore;
 

@@ -50,6 +50,17 @@ pub struct Checked {
     pub heartbeat: Heartbeat,
 }
 
+/// One store in a backup, as its authentic catalog describes it. No part of the stable API.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Part(pub(super) Arc<State>);
+
+impl std::fmt::Debug for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Part").finish_non_exhaustive()
+    }
+}
+
 impl Backups {
     /// The backups in `storage`, which holds nothing else.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
@@ -116,11 +127,11 @@ impl Backups {
         Ok(Checked { number, bytes: total, heartbeat: first.freshness().issue(first.flushed)? })
     }
 
-    /// How many stores the backup `number` has: one, or a cluster's first group and its shards. No part
-    /// of the stable API.
+    /// The stores in the backup `number`: one, or a cluster's first group and its shards. They are from
+    /// one reading of its catalog, so its host cannot mix them with another's. No part of the stable API.
     #[doc(hidden)]
-    pub fn parts(&self, number: u64, key: &KeyFile) -> Result<usize> {
-        Ok(self.open(Some(number), key)?.1.len())
+    pub fn parts(&self, number: u64, key: &KeyFile) -> Result<Vec<Part>> {
+        Ok(self.open(Some(number), key)?.1.into_iter().map(|it| Part(Arc::new(it))).collect())
     }
 
     pub(super) fn open(&self, number: Option<u64>, key: &KeyFile) -> Result<(u64, Vec<State>)> {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Backups, CHUNK, catalog};
+use super::{Backups, CHUNK, Part, catalog};
 use crate::freshness::{Epoch, Lineage};
 use crate::key::{KeyspaceId, MAX_SEQUENCE};
 use crate::keyspace::{LOG_POSITION, decode_log_position};
@@ -31,7 +31,7 @@ pub struct Restore {
     replaces: bool,
     lost: Option<Heartbeat>,
     is_new: bool,
-    part: Option<usize>,
+    part: Option<Part>,
 }
 
 impl Restore {
@@ -42,7 +42,7 @@ impl Restore {
 
     /// Restores only this one of the backup's [parts](Backups::parts). No part of the stable API.
     #[doc(hidden)]
-    pub fn part(self, part: usize) -> Self {
+    pub fn part(self, part: Part) -> Self {
         Self { part: Some(part), ..self }
     }
 
@@ -102,11 +102,15 @@ impl Backups {
         let key = key.into();
         let directory = Directory::new(Arc::clone(&target));
         options.check_plain_open("a restore")?;
-        let (_, parts) = self.open(restore.number, restore.backup_key.as_ref().unwrap_or(&key))?;
-        let part = restore.part.or((parts.len() == 1).then_some(0));
-        let backup = part
-            .and_then(|part| parts.into_iter().nth(part))
-            .ok_or_else(|| catalog::several_shards("the backup"))?;
+        let backup = match &restore.part {
+            Some(Part(state)) => State::clone(state),
+            None => {
+                let backup_key = restore.backup_key.as_ref().unwrap_or(&key);
+                let [only] = <[_; 1]>::try_from(self.open(restore.number, backup_key)?.1)
+                    .map_err(|_| catalog::several_shards("the backup"))?;
+                only
+            }
+        };
         for expected in std::mem::take(&mut options.expected) {
             backup.freshness().check(&expected, backup.flushed)?;
         }

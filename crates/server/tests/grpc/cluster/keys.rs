@@ -53,6 +53,7 @@ async fn a_peer_cannot_bring_a_key_in_the_owners_name() {
     let cluster = Cluster::of_three().await;
     assert_eq!(relay_as_owner(&cluster, "AddMember").await, Code::InvalidArgument);
     assert_eq!(relay_as_owner(&cluster, "StepKey").await, Code::PermissionDenied);
+    assert_eq!(relay_as_owner(&cluster, "SetPolicy").await, Code::PermissionDenied);
 }
 
 /// A cluster that is restored from another has the same key.
