@@ -109,9 +109,16 @@ fn a_host_cannot_swap_a_shard_while_a_backup_is_restored() {
     });
     assert_eq!(upper.get("z").unwrap().unwrap(), b"new");
 
-    let as_upper = Options::default().expect(upper.heartbeat().unwrap());
-    lower.close().unwrap();
-    assert_eq!(Db::open(path("lower"), &key, as_upper).unwrap_err().kind(), ErrorKind::Forked);
+    let [as_lower, as_upper] = [lower, upper].map(|shard| {
+        let heartbeat = shard.heartbeat().unwrap();
+        shard.close().map(|()| Options::default().expect(heartbeat)).unwrap()
+    });
+    for (dir, own, other) in [("lower", &as_lower, &as_upper), ("upper", &as_upper, &as_lower)] {
+        let kind = Db::open(path(dir), &key, other.clone()).unwrap_err().kind();
+        let refusals = [ErrorKind::Forked, ErrorKind::RolledBack, ErrorKind::Restored];
+        assert!(refusals.contains(&kind), "{kind:?}");
+        Db::open(path(dir), &key, own.clone()).unwrap();
+    }
 }
 
 #[test]

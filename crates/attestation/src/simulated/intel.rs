@@ -5,7 +5,8 @@ use std::time::Duration;
 use dcap_qvl::{INTEL_QE_VENDOR_ID, QuoteCollateralV3};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer,
-    CustomExtension, DnType, IsCa, KeyIdMethod, KeyPair, KeyUsagePurpose, date_time_ymd,
+    CustomExtension, DnType, IsCa, KeyIdMethod, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    date_time_ymd,
 };
 use ring::digest::{SHA256, digest};
 use serde_json::json;
@@ -66,9 +67,8 @@ impl Dates {
 
 impl Intel {
     pub fn generate() -> Self {
-        let key = || KeyPair::generate().unwrap();
-        let issue = |params, ca: &Issuer| Issuer::signed_by(params, key(), ca).unwrap();
-        let root = Issuer::self_signed(ca("root"), key()).unwrap();
+        let issue = |params, ca: &Issuer| Issuer::signed_by(params, new_key(), ca).unwrap();
+        let root = Issuer::self_signed(ca("root"), new_key()).unwrap();
         let platforms = issue(ca("platforms"), &root);
         let mut platform = named("platform");
         platform.custom_extensions =
@@ -91,7 +91,7 @@ impl Intel {
         report[MEASUREMENT_AT..][..32].copy_from_slice(&enclave.measurement.0);
 
         // The quoting enclave's own report vouches for the attestation key.
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         let (point, salt) = (&key.public_key_raw()[1..], [0; 32]);
         let hash = digest(&SHA256, &[point, &salt].concat());
         let voucher = [&[0; REPORT_HEAD_LEN], hash.as_ref(), &[0; 32]].concat();
@@ -161,6 +161,11 @@ fn named(name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, format!("simulated {name}"));
     params
+}
+
+/// DCAP knows no other curve.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
 fn ca(name: &str) -> CertificateParams {
