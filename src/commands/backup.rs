@@ -172,9 +172,12 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     let parts = backups.parts(number, backup_key).unwrap_or_default();
     let scratch = args.scratch.unwrap_or_else(std::env::temp_dir);
     let sharded = parts.split_first().filter(|(_, shards)| !shards.is_empty());
-    let joined = sharded.map(|it| join(&backups, it, backup_key, store, &scratch)).transpose()?;
+    let joined = sharded.map(|it| join(&backups, it, store, &scratch)).transpose()?;
     match &joined {
-        Some(joined) => options = options.expect(joined.heartbeat.clone()),
+        Some(joined) => {
+            options = options.expect(joined.heartbeat.clone());
+            restore = restore.backup_key(&joined.key);
+        }
         None => restore = restore.number(number),
     }
     let source = joined.as_ref().map_or(&backups, |joined| &joined.backups);

@@ -16,6 +16,9 @@ use crate::store::{local, place};
 /// The backup of one store, in a directory that is removed with it.
 pub struct Joined {
     pub backups: Backups,
+    /// The backup and all else in the scratch directory are under this key, which is never stored. So
+    /// the host can pass none of it off as the restored store.
+    pub key: KeyFile,
     /// The restore must expect this, as the directory's host could put another backup there.
     pub heartbeat: Heartbeat,
     _dir: TempDir,
@@ -26,7 +29,6 @@ pub struct Joined {
 pub fn join(
     backups: &Backups,
     (first, shards): (&Part, &[Part]),
-    key: &KeyFile,
     store: &StoreArgs,
     scratch: &Path,
 ) -> Result<Joined> {
@@ -37,8 +39,8 @@ pub fn join(
         })?;
         Ok::<_, Failure>((place::open(dir.path(), store, false)?, dir))
     };
-    let (options, key) =
-        (local::options(&StoreArgs { expect: None, ..store.clone() })?, KeyFile::from(key.root()));
+    let options = local::options(&StoreArgs { expect: None, ..store.clone() })?;
+    let key = KeyFile::generate()?;
     let restore = |part: &Part, options: Options| {
         let (storage, dir) = new_directory()?;
         let restore = Restore::default().part(part.clone());
@@ -68,7 +70,7 @@ pub fn join(
     joining.finish()?;
     let (storage, dir) = new_directory()?;
     let joined =
-        Joined { backups: Backups::new(storage), heartbeat: whole.heartbeat()?, _dir: dir };
+        Joined { backups: Backups::new(storage), key, heartbeat: whole.heartbeat()?, _dir: dir };
     whole.back_up(&joined.backups, |_| {})?;
     whole.close()?;
     drop(whole_dir);

@@ -19,7 +19,8 @@ use crate::deployment::Deployment;
 
 /// The first leaves a cluster waiting for its round trips, and the second keeps the cores busy.
 const THREADS: [u64; 2] = [16, 64];
-const TIME: Duration = Duration::from_secs(10);
+const TIME: Duration = Duration::from_secs(4);
+const TURNS: usize = 3;
 const CONTROLS: [(Control, &str); 2] =
     [(Control::Optimistic, "optimistic"), (Control::Pessimistic, "pessimistic")];
 
@@ -46,27 +47,38 @@ pub fn tpcc() -> Result<()> {
         tpcc::load(store)?;
         store.settle()?;
         let mut rates = Vec::new();
-        for (control, label) in CONTROLS {
-            rates.push((
-                format!("TPC-C, {label}, {} clients", THREADS[0]),
-                measure(TIME, THREADS[0], control, |rng| tpcc::run_one(store, control, rng))?,
-            ));
+        for threads in THREADS {
+            for (control, label) in CONTROLS {
+                let rate =
+                    measure(TIME, threads, control, |rng| tpcc::run_one(store, control, rng))?;
+                rates.push((format!("TPC-C, {label}, {threads} clients"), rate));
+            }
         }
         tpcc::check(store).map(|()| rates)
     })
 }
 
+/// The deployments take turns, each on new stores, and the table has the medians.
 fn compare(
     starts: &[Vec<u8>],
     run: impl Fn(&dyn Store) -> Result<Vec<(String, f64)>>,
 ) -> Result<()> {
-    let single = run(&Deployment::single()?)?;
-    let group = run(&Deployment::cluster(&[])?)?;
-    let shards = run(&Deployment::cluster(starts)?)?;
+    let mut turns = Vec::new();
+    for _ in 0..TURNS {
+        let single = run(&Deployment::single()?)?;
+        let group = run(&Deployment::cluster(&[])?)?;
+        let shards = run(&Deployment::cluster(starts)?)?;
+        turns.push([single, group, shards]);
+    }
     println!(
         "| Transactions a second | One server | One group | Three shards | Times slower |\n|---|--:|--:|--:|--:|"
     );
-    for (((name, single), (_, group)), (_, shards)) in single.iter().zip(group).zip(shards) {
+    for (row, (name, _)) in turns[0][0].iter().enumerate() {
+        let [single, group, shards] = [0, 1, 2].map(|column| {
+            let mut rates = Vec::from_iter(turns.iter().map(|turn| turn[column][row].1));
+            rates.sort_by(f64::total_cmp);
+            rates[TURNS / 2]
+        });
         println!("| {name} | {single:.0} | {group:.0} | {shards:.0} | {:.1} |", single / shards);
     }
     Ok(())

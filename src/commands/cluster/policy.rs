@@ -52,22 +52,35 @@ pub async fn note_lapse(member: &Sighting) {
     }
 }
 
-/// Gives `request` to each member that serves, and returns the peer addresses of those.
-async fn replace(
-    seen: &[Sighting],
-    request: SetPolicyRequest,
-    deadline: Deadline,
-) -> Result<Vec<String>> {
+/// Gives `request` to each member, and names those that have not taken it. Fails if none has.
+async fn replace(seen: &[Sighting], request: SetPolicyRequest, deadline: Deadline) -> Result<()> {
     let link = &insider(seen)?.link;
+    let mut missed = builds(link, deadline).await?;
     let GetPolicyResponse { generation, serial, .. } =
         deadline.insist(link, async || link.policy().await).await?;
     let request = SetPolicyRequest { generation, serial, ..request };
-    let mut holders = Vec::new();
-    for member @ Sighting { link, .. } in seen.iter().filter(|it| it.knows_leader()) {
-        deadline.renewed().insist(link, async || link.set_policy(request.clone()).await).await?;
-        holders.push(member.peer_address()?);
+    let (mut is_taken, mut failures) = (false, Vec::new());
+    for member @ Sighting { link, .. } in seen.iter().filter(|it| it.replica().is_some()) {
+        let set = async || link.set_policy(request.clone()).await;
+        if let Err(failure) = deadline.renewed().insist(link, set).await {
+            failures.push(failure);
+            continue;
+        }
+        is_taken = true;
+        let address = member.peer_address()?;
+        missed.retain(|it| it.peer_address != address);
     }
-    Ok(holders)
+    if !is_taken {
+        return Err(failures.pop().unwrap_or_else(|| Failure::other("no member was asked")));
+    }
+    failures.iter().for_each(|failure| output::note(&failure.message));
+    for Build { peer_address, .. } in missed {
+        output::note(format_args!(
+            "{} was not named or has not taken the change. It admits nobody, but keeps any earlier mandate in memory.",
+            escaped(&peer_address)
+        ));
+    }
+    Ok(())
 }
 
 async fn set(seen: &[Sighting], args: PolicyArgs, deadline: Deadline) -> Result<()> {
@@ -98,7 +111,7 @@ async fn set(seen: &[Sighting], args: PolicyArgs, deadline: Deadline) -> Result<
         tls_key: identity.key.to_string(),
         ..SetPolicyRequest::default()
     };
-    let holders = replace(seen, request, deadline).await?;
+    replace(seen, request, deadline).await?;
 
     output::note(format_args!(
         "The policy is set, for collateral from {} on. Admitted members serve as {}.",
@@ -111,12 +124,6 @@ async fn set(seen: &[Sighting], args: PolicyArgs, deadline: Deadline) -> Result<
         );
     }
     for Build { peer_address, measurement, .. } in builds {
-        if !holders.contains(&peer_address) {
-            output::note(format_args!(
-                "{} was not named or has not answered, so it admits nobody until it is admitted itself.",
-                escaped(&peer_address)
-            ));
-        }
         if measurement.is_some_and(|it| !policy.measurements.contains(&it)) {
             output::note(format_args!(
                 "{} runs a build that is not in the policy. It keeps the keys until it is restarted, and is not admitted then.",

@@ -8,7 +8,7 @@ use attestation::simulated::{DAY, Dates, Enclave, Intel, VARIABLE, World};
 use lsm::backup::{Backups, Restore};
 use lsm::storage::LocalStorage;
 use lsm::{KeyFile, Options};
-use sealstone_client::cluster::{GetPolicyResponse, Link, SetPolicyRequest};
+use sealstone_client::cluster::{GetPolicyResponse, KeyStep, Link, SetPolicyRequest};
 use serde_json::Value;
 
 use super::fixture::Cluster;
@@ -263,6 +263,48 @@ fn a_request_that_the_host_has_delayed_brings_no_policy_back() {
         assert!(refusal.to_string().contains("changed meanwhile"), "{refusal}");
     }
     site.admits([true; 3]);
+}
+
+#[test]
+fn nobody_is_admitted_in_the_middle_of_a_rotation() {
+    let Some(mut site) = Site::new() else { return };
+    site.set_policy(&format!("--mrenclave {OLD}")).ok();
+    site.cluster.sandbox.run("keygen key2").ok();
+    let key = std::fs::read_to_string(site.cluster.sandbox.path("key2")).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _context = runtime.enter();
+    let links = Link::to_each(&site.cluster.list(0..3), &site.cluster.connect_options()).unwrap();
+    let take = |step, links: &[Link]| {
+        links.iter().for_each(|link| {
+            eventually("the step is taken", || runtime.block_on(link.step_key(step, &key)).is_ok());
+        });
+    };
+    take(KeyStep::Accept, &links);
+    take(KeyStep::Use, &links);
+    take(KeyStep::Forget, &links[2..]);
+    site.cluster.kill(2);
+    site.start(2, Enclave::of(OLD));
+    site.is_refused("rotation is unfinished");
+
+    take(KeyStep::Forget, &links[..2]);
+    site.cluster.run("cluster wait").ok();
+    site.cluster.run("rotate-key --new-key-file key3").ok();
+}
+
+#[test]
+fn a_member_that_refuses_a_policy_keeps_it_from_no_other() {
+    let Some(mut site) = Site::new() else { return };
+    site.cluster.sandbox.run("ca init other").ok();
+    site.cluster.kill(0);
+    site.start_in(0, &site.intel.world(Enclave::of(OLD)), "--sealed --collateral collateral");
+    site.unseal(0).ok();
+    site.cluster.run("cluster wait").ok();
+    let set = format!("cluster policy set --ca other --mrenclave {OLD}");
+    let notes = site.cluster.run_on([1, 2, 0], &set).stderr();
+    assert_eq!(notes.matches("another CA").count(), 2, "{notes}");
+    site.admits([true, false, false]);
+    let notes = site.cluster.run_on([0, 1], "cluster policy clear").stderr();
+    assert_eq!(notes.matches("was not named").count(), 1, "{notes}");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! A backup through any member, and what can be made of it.
 
 use std::fs;
+use std::path::Path;
+use std::process::Stdio;
 use std::sync::Arc;
 
 use lsm::backup::{Backups, Restore};
@@ -11,6 +13,7 @@ use sealstone_client::{Client, KeyRange, TransactionOptions};
 use super::bank::{Bank, account, check_records};
 use super::fixture::Cluster;
 use super::founding::etcd_put;
+use crate::support::eventually;
 
 #[test]
 fn a_backup_is_restored_as_a_single_store_and_as_a_new_cluster() {
@@ -119,6 +122,35 @@ fn a_host_cannot_swap_a_shard_while_a_backup_is_restored() {
         assert!(refusals.contains(&kind), "{kind:?}");
         Db::open(path(dir), &key, own.clone()).unwrap();
     }
+}
+
+#[test]
+fn nothing_in_a_restores_scratch_directory_opens_under_the_stores_key() {
+    let mut cluster = Cluster::planned();
+    cluster.start_all();
+    cluster.run("cluster init --split-at m").ok();
+    cluster.run("backup --to backups --key-file key").ok();
+    cluster.kill_all();
+    let sandbox = &cluster.sandbox;
+    let key = KeyFile::load(sandbox.path("key")).unwrap();
+    fs::create_dir(sandbox.path("scratch")).unwrap();
+    let entries = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
+    eventually("the host has copied a whole store", || {
+        let restore = "restore --from backups --dir new --key-file key --scratch scratch --replace";
+        let mut restore = sandbox.command(restore).stderr(Stdio::null()).spawn().unwrap();
+        let mut has_copied = false;
+        while restore.try_wait().unwrap().is_none() {
+            for dir in entries(&sandbox.path("scratch")) {
+                let copy = tempfile::tempdir().unwrap();
+                entries(&dir.path())
+                    .for_each(|it| drop(fs::copy(it.path(), copy.path().join(it.file_name()))));
+                let refusal = Db::open(&copy, &key, Options::default()).unwrap_err();
+                has_copied |= refusal.kind() == ErrorKind::WrongKey;
+            }
+        }
+        assert!(restore.wait().unwrap().success());
+        has_copied
+    });
 }
 
 #[test]

@@ -34,9 +34,10 @@ pub(super) async fn set(
         };
         Ok(())
     };
-    member.shards().change_admission(replace).await?;
-    if let Some(sponsor) = sponsor {
-        sponsor.hold(request);
+    let commit = async { Ok(member.shards().change_admission(replace).await?) };
+    match sponsor {
+        Some(sponsor) => sponsor.hold(&request, commit).await?,
+        None => commit.await?,
     }
     Ok(v1::SetPolicyResponse {})
 }

@@ -18,7 +18,7 @@ impl Sponsor {
         match *self {}
     }
 
-    pub fn hold(&self, _: SetPolicyRequest) {
+    pub async fn hold(&self, _: &SetPolicyRequest, _: impl Future) -> rpc::Result<()> {
         match *self {}
     }
 

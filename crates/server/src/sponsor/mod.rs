@@ -42,6 +42,8 @@ pub(crate) struct Sponsor {
     common: UnsealRequest,
     owner: Option<OwnerCa>,
     mandate: Mutex<Option<Arc<SetPolicyRequest>>>,
+    /// The owner's requests take turns, so that a slow one replaces no later mandate.
+    turn: tokio::sync::Mutex<()>,
 }
 
 impl Sponsor {
@@ -50,7 +52,8 @@ impl Sponsor {
         owner: Option<OwnerCa>,
         mandate: Option<SetPolicyRequest>,
     ) -> Option<Self> {
-        Some(Self { common, owner, mandate: Mutex::new(mandate.map(Arc::new)) })
+        let mandate = Mutex::new(mandate.map(Arc::new));
+        Some(Self { common, owner, mandate, turn: tokio::sync::Mutex::default() })
     }
 
     /// Admits whoever may be admitted, for as long as it is polled.
@@ -59,15 +62,16 @@ impl Sponsor {
         rounds::run(member, mandate, |mandate, address| self.visit(member, mandate, address)).await
     }
 
-    /// Takes a `request` that has been committed as its mandate, unless it has a later one.
-    pub fn hold(&self, request: SetPolicyRequest) {
-        let mut mandate = self.mandate.lock();
-        let is_later = |held: &SetPolicyRequest| {
-            held.generation == request.generation && held.serial > request.serial
-        };
-        if !mandate.as_deref().is_some_and(is_later) {
-            *mandate = request.policy.is_some().then(|| Arc::new(request));
-        }
+    /// Takes `request` as its mandate once `commit` has shown it to be the current one.
+    pub async fn hold(
+        &self,
+        request: &SetPolicyRequest,
+        commit: impl Future<Output = Result<(), Status>>,
+    ) -> Result<(), Status> {
+        let _turn = self.turn.lock().await;
+        commit.await?;
+        *self.mandate.lock() = request.policy.is_some().then(|| Arc::new(request.clone()));
+        Ok(())
     }
 
     /// Refuses a policy by which nobody could be admitted.
@@ -102,6 +106,10 @@ impl Sponsor {
             .check(&attested, &newcomer.fingerprint, &challenge)
             .map_err(refused)?;
         let keys = member.rotation().keys();
+        // The rotation might pass the newcomer by, which would then trust the old key for good.
+        if keys.other().is_some() {
+            return Err(refused("a key rotation is unfinished"));
+        }
         let commit = member.shards().change_admission(|generation, admission| {
             if !admission.is_from(&mandate, generation) {
                 return Err(refused("the policy has changed").into());
@@ -115,7 +123,7 @@ impl Sponsor {
         let cluster = commit.await?;
         let unseal = Some(UnsealRequest {
             key_file: keys.current().to_text().to_string(),
-            previous_key_file: keys.other().map(|key| key.to_text().to_string()),
+            previous_key_file: None,
             certificate: mandate.certificate.clone(),
             ..self.common.clone()
         });
