@@ -50,7 +50,8 @@ pub(super) fn measure(
 ) -> Result<f64> {
     let start = Instant::now() + time / 8;
     let client = |number: u64| {
-        let mut rng = Rng::with_seed(number + threads * control as u64);
+        // The keys of TPC-C's history are random, so no two measurements may share a seed.
+        let mut rng = Rng::with_seed(threads << 32 | (control as u64) << 16 | number);
         let mut count = 0;
         while start.elapsed() < time {
             one(&mut rng)?;

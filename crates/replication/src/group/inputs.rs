@@ -121,7 +121,8 @@ impl Group {
             self.words.push(Word::Bequest(bequest.clone()));
         }
         match (done, &mut self.replica) {
-            (BackedUp(request, export), _) => {
+            (BackedUp(request, None), _) => self.cx.answer(request, Err(Error::Deposed)),
+            (BackedUp(request, Some(export)), _) => {
                 self.cx.answer(request, export.map(Answer::Exported).map_err(Error::from))
             }
             (Bequeathed(bequest), _) => self.on_bequeathed(bequest),

@@ -11,7 +11,7 @@ use crate::keys::Keys;
 use crate::recovery::{Coordinator, Recovery};
 use crate::replica::Replica;
 use crate::settings::Settings;
-use crate::state::{Change, Slot};
+use crate::state::{Change, RemoveSlot, Slot};
 use crate::store::Job;
 use crate::ticket::{Guard, Locked, Tenure};
 
@@ -77,10 +77,15 @@ impl Group {
     /// Removes the slot at `address`. The request is sent again until it is answered, so after an
     /// error an earlier copy may still take effect.
     pub fn remove(&mut self, address: &str) -> RequestId {
+        self.remove_leaving(address, 0)
+    }
+
+    /// Does the same, unless fewer than `least_voters` would be left by the time that it is committed.
+    pub fn remove_leaving(&mut self, address: &str, least_voters: u64) -> RequestId {
         self.ask_replica(|replica, request, cx| {
             let missing = || Error::Declined("no member has this address".into());
-            let number = replica.state().membership.slot_at(address).ok_or_else(missing)?.number;
-            replica.ask(request, Change::RemoveSlot(number), cx);
+            let slot = replica.state().membership.slot_at(address).ok_or_else(missing)?.number;
+            replica.ask(request, Change::RemoveSlot(RemoveSlot { slot, least_voters }), cx);
             Ok(())
         })
     }
@@ -130,7 +135,8 @@ impl Group {
     }
 
     /// Ends a pause, and exports the store without any command that has come since its start. It fails
-    /// as [`Deposed`](Error::Deposed) if the pause, or the term in which it began, has ended.
+    /// as [`Deposed`](Error::Deposed) if the pause, or the term in which it began, has ended, or
+    /// if the store is being split.
     pub fn export(&mut self, number: u64) -> RequestId {
         self.ask_replica(|replica, request, cx| {
             let has_lasted = replica.sequencer().is_some_and(|it| it.resume(number, cx));

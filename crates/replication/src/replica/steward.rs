@@ -31,7 +31,7 @@ pub(super) struct Steward {
 pub(super) fn is_fulfilled(change: &Change, membership: &Membership) -> bool {
     match change {
         Change::AddSlot(slot) => membership.slot_at(&slot.address).is_some(),
-        Change::RemoveSlot(number) => membership.slots.iter().all(|slot| slot.number != *number),
+        Change::RemoveSlot(it) => membership.slots.iter().all(|slot| slot.number != it.slot),
         _ => true,
     }
 }

@@ -82,8 +82,8 @@ pub(crate) enum Change {
     /// Only its number, its address and what it replaces count.
     #[prost(message, tag = 1)]
     AddSlot(Slot),
-    #[prost(uint64, tag = 2)]
-    RemoveSlot(u64),
+    #[prost(message, tag = 2)]
+    RemoveSlot(RemoveSlot),
     #[prost(message, tag = 3)]
     SetLearner(SetLearner),
     #[prost(message, tag = 4)]
@@ -93,6 +93,15 @@ pub(crate) enum Change {
     EndSwap(()),
     #[prost(message, tag = 6)]
     Begin(Begin),
+}
+
+/// Removes a slot, provided that enough voters are left then.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct RemoveSlot {
+    #[prost(uint64, tag = 1)]
+    pub slot: u64,
+    #[prost(uint64, tag = 2)]
+    pub least_voters: u64,
 }
 
 /// Replaces a slot's learner, or with no `id` removes it.
@@ -187,7 +196,7 @@ impl Membership {
             Change::EndSwap(()) => next.end_swap(),
             _ if self.is_joint() => return Err("a member is being swapped"),
             Change::AddSlot(slot) => next.add_slot(slot)?,
-            Change::RemoveSlot(number) => next.remove_slot(*number)?,
+            Change::RemoveSlot(removal) => next.remove_slot(removal)?,
             Change::SetLearner(learner) => next.set_learner(learner, rules)?,
             Change::Swap(swap) => next.swap(swap)?,
         }
@@ -216,11 +225,16 @@ impl Membership {
         Ok(())
     }
 
-    fn remove_slot(&mut self, number: u64) -> Result<(), &'static str> {
+    fn remove_slot(&mut self, removal: &RemoveSlot) -> Result<(), &'static str> {
+        let number = removal.slot;
         self.slot_mut(number)?;
         self.slots.retain(|slot| slot.number != number);
         self.slots.iter_mut().for_each(|slot| _ = slot.replaces.take_if(|old| *old == number));
-        self.voters().next().map(drop).ok_or("the last voter cannot be removed")
+        match self.voters().count() as u64 {
+            0 => Err("the last voter cannot be removed"),
+            left if left < removal.least_voters => Err("the members have changed in the meantime"),
+            _ => Ok(()),
+        }
     }
 
     fn set_learner(&mut self, learner: &SetLearner, rules: Rules) -> Result<(), &'static str> {
@@ -278,6 +292,25 @@ mod tests {
         Change::SetLearner(SetLearner { slot: 1, id: Some(id), version: 1 })
     }
 
+    fn remove(slot: u64, least_voters: u64) -> Change {
+        Change::RemoveSlot(RemoveSlot { slot, least_voters })
+    }
+
+    #[test]
+    fn a_move_that_is_called_off_too_late_costs_no_voter() {
+        let slot =
+            |number, voter| Slot { number, voter, address: format!("{number}"), ..Slot::default() };
+        let joining = Slot { learner: Some(9), replaces: Some(2), ..slot(3, None) };
+        let slots = vec![slot(1, Some(7)), slot(2, Some(8)), joining];
+        let moving = Membership { slots, ..Membership::default() };
+        assert_eq!(after(&moving, remove(3, 2)).unwrap().voters().count(), 2);
+
+        let joint = after(&moving, Change::Swap(Swap { slot: 3, old: None, new: 9 })).unwrap();
+        let moved = after(&joint, Change::EndSwap(())).unwrap();
+        assert!(after(&moved, remove(3, 2)).is_err());
+        assert!(after(&moved, remove(3, 1)).is_ok());
+    }
+
     #[test]
     fn a_late_swap_does_not_fit_a_slot_that_has_moved_on() {
         let swap = Change::Swap(Swap { slot: 1, old: Some(7), new: 8 });
@@ -315,7 +348,7 @@ mod tests {
     fn a_late_request_does_not_bring_a_removed_slot_back() {
         let add = Change::AddSlot(Slot { number: 2, address: "b".into(), ..Slot::default() });
         let added = after(&Membership::of_founder("a".into(), 7), add.clone()).unwrap();
-        assert!(after(&added, Change::RemoveSlot(1)).is_err());
-        assert!(after(&after(&added, Change::RemoveSlot(2)).unwrap(), add).is_err());
+        assert!(after(&added, remove(1, 0)).is_err());
+        assert!(after(&after(&added, remove(2, 0)).unwrap(), add).is_err());
     }
 }

@@ -15,5 +15,5 @@ pub(crate) use self::group_state::{Charter, GroupState};
 pub use self::group_state::{FIRST_GROUP, GroupId, Mismatch};
 pub(crate) use self::lineage::Lineage;
 pub use self::lineage::{Generation, Point};
-pub(crate) use self::membership::{Begin, Change, SetLearner, Swap, check_address};
+pub(crate) use self::membership::{Begin, Change, RemoveSlot, SetLearner, Swap, check_address};
 pub use self::membership::{MAX_SLOTS, Membership, ReplicaId, Slot};

@@ -127,7 +127,8 @@ pub(crate) enum Done {
     Imported(machine::Result<Option<Place>>),
     Switched(machine::Result<()>),
     Released,
-    BackedUp(RequestId, machine::Result<Arc<Export>>),
+    /// There is no export in the middle of a split.
+    BackedUp(RequestId, Option<machine::Result<Arc<Export>>>),
     Bequeathed(machine::Result<Bequest>),
     /// Whether the copy is complete.
     Inherited(machine::Result<bool>),

@@ -102,7 +102,10 @@ impl Store {
                 let _ = self.db().map(|db| db.fit_memory());
                 Done::Checked
             }
-            Job::BackUp(request) => Done::BackedUp(request, self.take_export().map(Arc::new)),
+            Job::BackUp(request) => {
+                let export = (!self.is_in_an_entry()).then(|| self.take_export().map(Arc::new));
+                Done::BackedUp(request, export)
+            }
             Job::Bequeath(child) => {
                 Done::Bequeathed(self.member().and_then(|it| it.bequeath(child, None)))
             }
@@ -310,12 +313,15 @@ impl Store {
         Ok(is_complete)
     }
 
+    fn is_in_an_entry(&self) -> bool {
+        self.member().is_ok_and(|store| store.prefix.applied < store.prefix.begun)
+    }
+
     fn take_export(&self) -> Result<Export> {
-        let store = self.member()?;
-        if store.prefix.applied < store.prefix.begun {
+        if self.is_in_an_entry() {
             return Err(Error::Unreadable("the store is in the middle of an entry"));
         }
-        Ok(store.machine.db().export()?)
+        Ok(self.member()?.machine.db().export()?)
     }
 
     fn export(&mut self, to: ReplicaId) -> Result<Bytes> {

@@ -179,7 +179,12 @@ impl Participant {
             (_, Some(to)) => {
                 drop(local.group.ask(move |group| group.add_in_place_of(&to, replaces)).await.0?)
             }
-            (Some(from), None) => drop(local.group.ask(move |group| group.remove(&from)).await.0?),
+            (Some(from), None) => {
+                // A slot that is still joining may have replaced a voter before it is removed.
+                let others = membership.slots.iter().filter(|slot| slot.address != from);
+                let left = others.filter(|slot| slot.voter.is_some()).count() as u64;
+                local.group.ask(move |group| group.remove_leaving(&from, left)).await.0?;
+            }
             (None, None) => {}
         }
         Ok(Reply::default())

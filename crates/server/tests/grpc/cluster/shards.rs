@@ -237,3 +237,54 @@ async fn a_name_that_no_keyspace_can_have_is_not_copied_for_each_key() {
         Reason::NoSuchKeyspace
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_keyspace_that_waits_to_be_dropped_holds_no_revocation_up() {
+    let cluster = split_at_m().await;
+    let (owner, who) = (cluster.client(0).await, cluster.authority.issue_client("client").unwrap());
+    let grant = Grant { right: Right::Admin.into(), keyspace: Some("own".into()), prefix: vec![] };
+    owner.create_keyspace("own").await.unwrap();
+    owner.grant(&who.certificate, "", grant).await.unwrap();
+    let client = cluster.client_as(&who, 1).await;
+    let locking = TransactionOptions::default().pessimistic(true);
+    let open = client.keyspace("own").begin(locking).await.unwrap();
+    open.put("k", "locked").await.unwrap();
+    let revoke = async {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        owner.revoke(&who.certificate).await
+    };
+    tokio::select! {
+        dropped = client.drop_keyspace("own") => panic!("the drop has ended first: {dropped:?}"),
+        revoked = revoke => drop(revoked.unwrap()),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_has_one_share_of_prepared_transactions_for_all_shards() {
+    let cluster = split_at_m().await;
+    let (owner, who) = (cluster.client(0).await, cluster.authority.issue_client("client").unwrap());
+    let grant = Grant { right: Right::Write.into(), keyspace: None, prefix: vec![] };
+    owner.grant(&who.certificate, "", grant).await.unwrap();
+    let client = cluster.client_as(&who, 1).await;
+    let prepare = async |name: &str| {
+        let tx = client.begin(TransactionOptions::default()).await?;
+        for number in 0..8 {
+            tx.put(format!("{name}{number}{}", "k".repeat(4_000)), "").await?;
+        }
+        tx.prepare(name).await
+    };
+    let mut count = 0;
+    while prepare(&format!("a{count}")).await.is_ok() {
+        count += 1;
+    }
+    // The leader of the other shard learns of the last one as a follower.
+    for index in 0..3 {
+        cluster.client(index).await.get("a").await.unwrap();
+    }
+    assert_eq!(refusal(prepare("z00").await), Reason::Busy);
+    client.rollback_prepared("a0").await.and(client.rollback_prepared("a1").await).unwrap();
+    for index in 0..3 {
+        cluster.client(index).await.get("a").await.unwrap();
+    }
+    prepare("z00").await.unwrap();
+}

@@ -117,3 +117,22 @@ fn a_split_resumes_after_a_crash_at_any_time() {
         stage.finish();
     });
 }
+
+/// The split is in the log before the pause, and is committed after the backup's barrier has begun. So
+/// the export meets the parent's store while the child's is being made of it.
+#[test]
+fn a_backup_that_meets_a_split_is_made_after_it() {
+    seeds::each_as_is(30, |seed| {
+        let mut stage = Stage::new(seed, None);
+        let first = stage.world.leader(0).unwrap();
+        let (account, (_, leader)) = if stage.x.1 == first { (Y, stage.y) } else { (X, stage.x) };
+        stage.world.network.hold(move |from, _, kind| from == leader && kind == "MsgAppend");
+        let split = stage.world.begin_split(leader, data::place(account));
+        assert!(stage.world.run_until(20, |world| !world.network.held.is_empty()));
+        let backup = stage.begin(first, Plan::BackUp);
+        stage.world.run_to(stage.world.now + 30 + seed);
+        stage.world.release();
+        assert!(stage.clients.wait(&mut stage.world, backup));
+        stage.world.wait(&split).unwrap().unwrap();
+    });
+}
