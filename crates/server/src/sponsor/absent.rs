@@ -18,7 +18,11 @@ impl Sponsor {
         match *self {}
     }
 
-    pub async fn hold(&self, _: &SetPolicyRequest, _: impl Future) -> rpc::Result<()> {
+    pub async fn hold(
+        &self,
+        _: &SetPolicyRequest,
+        _: impl Future<Output = rpc::Result<()>>,
+    ) -> rpc::Result<()> {
         match *self {}
     }
 
