@@ -181,13 +181,14 @@ pub(crate) fn check_length(keyspace: &str) -> Result<()> {
     (keyspace.len() <= 255).then_some(()).ok_or_else(refusal)
 }
 
-/// The newer of two hints, with the leader of the later term.
+/// The newer of two hints, with the leader of the latest term that has had one. A candidate may die
+/// with its term, while the leader of an earlier one goes on.
 fn merge(old: &Hint, new: &Hint) -> Hint {
     let (older, newer) = if new.point.rank() > old.point.rank() { (old, new) } else { (new, old) };
     let mut merged = newer.clone();
     merged.has_synced_members |= older.has_synced_members && older.point == newer.point;
     if older.point.generation == newer.point.generation {
-        if (older.term, older.leader.is_some()) > (newer.term, newer.leader.is_some()) {
+        if (older.leader.is_some(), older.term) > (newer.leader.is_some(), newer.term) {
             merged.term = older.term;
             merged.leader.clone_from(&older.leader);
         }
@@ -196,4 +197,23 @@ fn merge(old: &Hint, new: &Hint) -> Hint {
         }
     }
     merged
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_later_leader_takes_a_leaders_place() {
+        let directory = Directory::default();
+        let learn = |term, leader: Option<&str>| {
+            directory.learn(Hint { term, leader: leader.map(String::from), ..Hint::default() });
+            directory.leader(FIRST_GROUP)
+        };
+        assert_eq!(learn(8, None), None);
+        assert_eq!(learn(7, Some("a")).unwrap(), "a");
+        assert_eq!(learn(9, None).unwrap(), "a");
+        assert_eq!(learn(8, Some("b")).unwrap(), "b");
+        assert_eq!(learn(7, Some("a")).unwrap(), "b");
+    }
 }

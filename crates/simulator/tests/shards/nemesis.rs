@@ -12,6 +12,8 @@ pub struct Nemesis {
     /// If this is set, only that machine's process and disk are harmed, so a majority stays up. Its
     /// disk may then be wiped, rolled back and edited. Other disks keep all that was synced.
     pub victim: Option<MemberId>,
+    /// Whether the victim has been started on another disk than its own.
+    pub has_lied: bool,
     copies: Vec<(MemberId, Files)>,
 }
 
@@ -54,6 +56,7 @@ impl Nemesis {
         let may_lie = self.victim == Some(member) && !has_split_thinly();
         if let Some(files) = may_lie.then(|| self.other_files(world, member)).flatten() {
             world.members[member].set_files(files, &mut world.rng);
+            self.has_lied = true;
         }
         world.start(member);
     }

@@ -191,6 +191,12 @@ impl Run {
             world.trace(format_args!("the recovery ends: {outcome:?}"));
             match outcome.as_ref().map_err(Error::reason) {
                 Ok(false) | Err(Reason::AlreadyExists | Reason::OutcomeUnknown) => {}
+                // The victim has lost its log in a split that another member was absent from. The
+                // third has all that was committed, so the checks that follow must still pass.
+                Err(Reason::NoQuorum) if nemesis.has_lied && has_split_thinly() => {
+                    world.recover(member, Vec::new(), true).unwrap();
+                    clients.forget_heartbeats();
+                }
                 _ => panic!("cannot recover: {outcome:?}{}", world.describe()),
             }
         }
