@@ -115,9 +115,24 @@ impl Cluster {
         self.serve(index, bind(self.members[index].clients, self.members[index].peers));
     }
 
+    /// Returns once the leaders are spread, as each hand-over would end a test's open transactions.
     pub async fn split(&self, keyspace: &str, key: &[u8]) {
         let request = SplitRequest { keyspace: keyspace.into(), key: key.into() };
         ClusterClient::new(self.channel(0).await).split(request).await.unwrap();
+        eventually("the leaders are even", async || self.are_leaders_even().await).await;
+    }
+
+    async fn are_leaders_even(&self) -> bool {
+        let (mut led, mut count) = ([0; 3], 0);
+        for (index, led) in led.iter_mut().enumerate() {
+            let mut rpc = ClusterClient::new(self.channel(index).await);
+            let shards = rpc.get_member(GetMemberRequest {}).await.unwrap().into_inner().shards;
+            let replicas = Vec::from_iter(shards.iter().skip(1).flat_map(|it| &it.replica));
+            *led = replicas.iter().filter(|it| it.leader == Some(it.slot)).count();
+            count = count.max(replicas.len());
+        }
+        led.sort_unstable();
+        led.iter().sum::<usize>() == count && led[2] - led[0] <= 1
     }
 
     /// From now on nothing from its peers reaches the member.
