@@ -38,7 +38,8 @@ pub async fn run(members: &Members, command: PolicyCommand) -> Result<()> {
             if json { print_json(&shown, &builds) } else { print(&shown, &builds) }
         }
         PolicyCommand::Clear => {
-            replace(&seen, SetPolicyRequest::default(), deadline).await?;
+            let builds = builds(link, deadline).await?;
+            replace(&seen, &builds, SetPolicyRequest::default(), deadline).await?;
             output::note("The members admit nobody now.");
             Ok(())
         }
@@ -53,9 +54,14 @@ pub async fn note_lapse(member: &Sighting) {
 }
 
 /// Gives `request` to each member, and names those that have not taken it. Fails if none has.
-async fn replace(seen: &[Sighting], request: SetPolicyRequest, deadline: Deadline) -> Result<()> {
+async fn replace(
+    seen: &[Sighting],
+    builds: &[Build],
+    request: SetPolicyRequest,
+    deadline: Deadline,
+) -> Result<()> {
     let link = &insider(seen)?.link;
-    let mut missed = builds(link, deadline).await?;
+    let mut missed = Vec::from_iter(builds);
     let GetPolicyResponse { generation, serial, .. } =
         deadline.insist(link, async || link.policy().await).await?;
     let request = SetPolicyRequest { generation, serial, ..request };
@@ -77,7 +83,7 @@ async fn replace(seen: &[Sighting], request: SetPolicyRequest, deadline: Deadlin
     for Build { peer_address, .. } in missed {
         output::note(format_args!(
             "{} was not named or has not taken the change. It admits nobody, but keeps any earlier mandate in memory.",
-            escaped(&peer_address)
+            escaped(peer_address)
         ));
     }
     Ok(())
@@ -111,7 +117,7 @@ async fn set(seen: &[Sighting], args: PolicyArgs, deadline: Deadline) -> Result<
         tls_key: identity.key.to_string(),
         ..SetPolicyRequest::default()
     };
-    replace(seen, request, deadline).await?;
+    replace(seen, &builds, request, deadline).await?;
 
     output::note(format_args!(
         "The policy is set, for collateral from {} on. Admitted members serve as {}.",

@@ -7,5 +7,4 @@ mod transport;
 
 pub use self::address::check_peer_address;
 pub use self::transport::Transport;
-#[cfg(feature = "admission")]
 pub(crate) use self::transport::provider;

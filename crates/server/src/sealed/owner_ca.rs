@@ -34,12 +34,11 @@ impl OwnerCa {
     }
 
     /// Whether this CA has itself signed the PEM `certificate`, for the PEM private `key`.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange; the docs say so")]
     pub(crate) fn has_certified(&self, certificate: &str, key: &str) -> bool {
         let Ok(der) = CertificateDer::from_pem_slice(certificate.as_bytes()) else { return false };
         let Ok(certificate) = ParsedCertificate::try_from(&der) else { return false };
         let Ok(key) = PrivateKeyDer::from_pem_slice(key.as_bytes()) else { return false };
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = crate::net::provider();
         let Ok(key) = provider.key_provider.load_private_key(key) else { return false };
         let signed = verify_server_cert_signed_by_trust_anchor(
             &certificate,
