@@ -46,7 +46,7 @@ fn a_bucket_is_pruned() {
     let sandbox = Sandbox::new().reaching(&s3);
     prunes(&sandbox, "s3://bucket/backups");
 
-    // A backup and a pruning that run side by side raise no alarm, and spoil no backup.
+    // A backup and a pruning that run side by side raise no alarm.
     let ends_well = |run: Run| match run.0.status.success() {
         true => run.ok(),
         false => run.fails(6, "prun"),
