@@ -97,6 +97,7 @@ impl From<machine::Error> for Failure {
     fn from(error: machine::Error) -> Self {
         match error {
             machine::Error::Engine(error) => error.into(),
+            machine::Error::Refused(refusal) => Self::usage(refusal.message()),
             error => Self::other_error(error),
         }
     }

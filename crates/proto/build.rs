@@ -5,7 +5,17 @@ use std::{env, error::Error, fs, path::PathBuf};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     compile(&["sealstone/v1/sealstone.proto", "sealstone/v1/cluster.proto"], "descriptors.bin")?;
-    compile(&["etcdserverpb/etcd.proto"], "etcd-descriptors.bin")
+    let etcd =
+        ["etcd", "auth", "lock", "election"].map(|name| format!("etcdserverpb/{name}.proto"));
+    compile(&etcd.each_ref().map(String::as_str), "etcd-descriptors.bin")?;
+    // These are the settings of etcd's gateway.
+    #[cfg(feature = "json")]
+    pbjson_build::Builder::new()
+        .register_descriptors(&fs::read(env::var("OUT_DIR")? + "/etcd-descriptors.bin")?)?
+        .preserve_proto_field_names()
+        .ignore_unknown_fields()
+        .build(&["."])?;
+    Ok(())
 }
 
 /// Generates the code for the files `protos`, and writes their descriptors to the file `descriptors`.
@@ -18,13 +28,16 @@ fn compile(protos: &[&str], descriptors: &str) -> Result<(), Box<dyn Error>> {
     fs::write(out_dir.join(descriptors), compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
-        // These requests hold secret keys, which must never be printed.
+        // These requests hold secret keys or passwords, which must never be printed.
         .skip_debug([
             ".sealstone.v1.UnsealRequest",
             ".sealstone.v1.AdmitRequest",
             ".sealstone.v1.SetPolicyRequest",
             ".sealstone.v1.RotateKeyRequest",
             ".sealstone.v1.StepKeyRequest",
+            ".etcdserverpb.AuthenticateRequest",
+            ".etcdserverpb.AuthUserAddRequest",
+            ".etcdserverpb.AuthUserChangePasswordRequest",
         ])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())

@@ -29,8 +29,8 @@ pub enum BackupCommand {
 
 #[derive(Args)]
 pub struct BackupChoice {
-    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
-    #[arg(long, value_name = "DIR")]
+    /// The directory or s3://BUCKET/PREFIX that holds the backups, or a file of `etcdctl snapshot save`
+    #[arg(long, value_name = "DIR|FILE")]
     pub from: PathBuf,
     /// Which backup [default: the newest that has finished]
     #[arg(long, value_name = "N")]

@@ -81,10 +81,14 @@ pub enum Command {
     Delete(KeyArgs),
     /// List keys and values in key order
     Scan(ScanArgs),
-    /// Load JSON Lines, or the output of RocksDB's `ldb dump --hex`
+    /// Load JSON Lines, or the output of RocksDB's `ldb dump --hex`, or a snapshot of etcd
     Import {
         /// The file to read, or - for standard input
-        file: PathBuf,
+        #[arg(required_unless_present = "etcd_snapshot")]
+        file: Option<PathBuf>,
+        /// Load what `etcdctl snapshot save` wrote from etcd, for etcd's API
+        #[arg(long, value_name = "FILE", conflicts_with = "file")]
+        etcd_snapshot: Option<PathBuf>,
     },
     /// Print every record as JSON Lines, in key order
     Export,
@@ -127,7 +131,7 @@ pub enum Command {
         heartbeat: Heartbeat,
     },
     /// Serve a store over gRPC
-    Serve(ServeArgs),
+    Serve(Box<ServeArgs>),
     /// Make a cluster of servers, look at it, change its members, or recover it
     #[command(subcommand)]
     Cluster(ClusterCommand),

@@ -14,7 +14,7 @@ use super::prune;
 use crate::args::{BackupArgs, BackupChoice, BackupCommand, RestoreArgs, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
-use crate::store::{Access, Location, Remote, local, place};
+use crate::store::{Access, Location, Remote, local, place, snapshot_file};
 use crate::{output, size};
 
 /// How often a backup begins anew because a running server has removed a file from its bucket.
@@ -124,13 +124,20 @@ fn destination(store: &StoreArgs, args: &Destination) -> Result<Backups> {
     Ok(args.keep.map(NonZero::get).into_iter().fold(backups, Backups::keeping))
 }
 
+fn source(from: &Path, store: &StoreArgs) -> Result<Backups> {
+    if from.is_file() {
+        return snapshot_file::backups(from);
+    }
+    Ok(Backups::new(place::open(from, store, false)?))
+}
+
 pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
     if store.expect.is_some() {
         return Err(Failure::usage(
             "this command prints the backup's heartbeat; `restore` takes --expect",
         ));
     }
-    let backups = Backups::new(place::open(&choice.from, store, false)?);
+    let backups = source(&choice.from, store)?;
     let key = local::named_key(store)?;
     let number = choose(&backups, choice)?;
     let mut progress = Progress::new("Verifying");
@@ -146,7 +153,7 @@ pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
 }
 
 pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
-    let backups = Backups::new(place::open(&args.backup.from, store, false)?);
+    let backups = source(&args.backup.from, store)?;
     // This check comes first, so that no directory is made for nothing.
     if backups.numbers()?.is_empty() {
         return Err(Failure::other(format!("{} holds no backup", args.backup.from.display())));

@@ -9,6 +9,7 @@ mod collateral;
 mod development;
 mod heartbeats;
 mod import;
+mod import_etcd;
 mod join;
 mod manage;
 mod prune;
@@ -31,7 +32,8 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Get { key, raw } => records::get(&store, key, raw),
         Command::Delete(key) => records::delete(&store, key),
         Command::Scan(args) => records::scan(&store, args),
-        Command::Import { file } => import::import(&store, &file),
+        Command::Import { etcd_snapshot: Some(file), .. } => import_etcd::import(&store, &file),
+        Command::Import { file, .. } => import::import(&store, &file.unwrap_or_default()),
         Command::Export => records::export(&store),
         Command::Heartbeat => manage::heartbeat(&store),
         Command::Verify => manage::verify(&store).map_err(|it| salvage::explain(&store, it)),

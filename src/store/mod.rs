@@ -5,6 +5,7 @@ pub mod local;
 pub mod place;
 mod remote;
 mod report;
+pub mod snapshot_file;
 
 pub use enclave::store::{Access, Location};
 

@@ -307,7 +307,8 @@ fn etcds_clients_go_on_afterwards() {
             KvClient::new(channel.clone()).put(request).await
         };
         let all = WatchCreateRequest { key: vec![0], range_end: vec![0], ..Default::default() };
-        let request = tokio_stream::once(WatchRequest { request: Some(Request::Create(all)) });
+        let request =
+            tokio_stream::once(WatchRequest { request: Some(Request::CreateRequest(all)) });
         let watch = WatchClient::new(channel.clone()).watch(request).await;
         let mut watch = watch.unwrap().into_inner();
         assert!(watch.message().await.unwrap().unwrap().created);

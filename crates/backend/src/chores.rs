@@ -50,8 +50,6 @@ pub(crate) fn own_command(action: Action) -> Command {
 
 pub(crate) struct Chores {
     feed: Arc<Feed>,
-    /// If this is set, all but about that many revisions are compacted.
-    keep_revisions: Option<i64>,
     /// The size of one step of cleaning.
     piece_bytes: u64,
     last_tick: Instant,
@@ -63,9 +61,8 @@ pub(crate) struct Chores {
 }
 
 impl Chores {
-    pub fn new(feed: Arc<Feed>, keep_revisions: Option<u64>, piece_bytes: usize) -> Self {
+    pub fn new(feed: Arc<Feed>, piece_bytes: usize) -> Self {
         Self {
-            keep_revisions: keep_revisions.and_then(|keep| keep.try_into().ok()),
             piece_bytes: piece_bytes as u64,
             last_tick: Instant::now(),
             last_logged: None,
@@ -141,7 +138,8 @@ impl Chores {
             *state = proposer.propose(Action::Discard(horizon))?.state;
         }
         // The history may grow a tenth past the setting, so that not every write costs a compaction.
-        if let Some(keep) = self.keep_revisions
+        if let Some(keep) =
+            self.feed.settings().keep_revisions.and_then(|it| i64::try_from(it).ok())
             && state.revision - keep > state.compacted.max(0).saturating_add(keep / 10)
         {
             *state = proposer.propose(Action::Compact(state.revision - keep))?.state;

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use machine::etcd::errors;
 use replication::Tenure;
 use shards::{Handle, State};
 use tokio::time::{sleep, timeout};
@@ -54,6 +55,35 @@ impl Group {
     /// leader has answered passes.
     pub fn leads_in(&self, tenure: Tenure) -> bool {
         self.tenure() == Some(tenure)
+    }
+
+    /// The last entry of Raft's log that the member knows to be committed, and the last that it has
+    /// applied.
+    pub fn indexes(&self) -> (u64, u64) {
+        self.0.local().map_or((0, 0), |store| (store.committed, store.prefix.point().index))
+    }
+
+    /// Hands the lead to the voter in the slot with this `number`, and waits until that has it.
+    ///
+    /// # Errors
+    ///
+    /// etcd's error if this member does not lead, if the slot has no voter, or after five seconds.
+    pub async fn move_leader(&self, number: u64) -> Result<(), Status> {
+        let address = self.0.inspect(|state| {
+            let replica = state.replica.as_ref().filter(|_| state.leads());
+            let slots = &replica.ok_or_else(errors::not_leader)?.membership.slots;
+            let slot = slots.iter().find(|slot| slot.number == number && slot.voter.is_some());
+            slot.map(|slot| slot.address.clone()).ok_or_else(errors::bad_transferee)
+        })?;
+        let hand_over = async {
+            // The leader hands over only to a voter that is up to date at that moment.
+            while self.place().and_then(|place| place.leader) != Some(number) {
+                let address = address.clone();
+                self.0.tell(move |group| group.hand_to(&address));
+                sleep(RETRY).await;
+            }
+        };
+        timeout(PATIENCE, hand_over).await.map_err(|_| errors::transfer_timed_out())
     }
 
     /// Checks that a relayed call has come to the replica that it was meant for.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use lsm::{Db, Durability, Transaction};
 use machine::command::Command;
-use machine::{Applied, Principal, View};
+use machine::etcd::{History, Settings};
+use machine::{Applied, Machine, Principal, View};
 use rpc::{Charge, Party};
 use sealstone_proto::v1::Heartbeat;
 
 use crate::error::Result;
 use crate::feed::Feed;
 use crate::group::Group;
+use crate::meters::Meters;
 
 /// Orders commands, and tells when a read is fresh.
 ///
@@ -58,17 +60,36 @@ pub trait Backend: Send + Sync {
     /// The engine, for what is this server's own: its health, its sizes, backups and upkeep.
     fn db(&self) -> &Arc<Db>;
 
+    /// See [`Machine::size`].
+    fn size(&self) -> u64;
+
     /// The group that the store is replicated in, if there is one.
     fn group(&self) -> Option<&Group>;
 }
 
-/// The settings of etcd's API that concern a backend.
-#[derive(Clone, Copy)]
+/// What a backend needs for etcd's API.
+#[derive(Clone, Default)]
 pub struct EtcdOptions {
-    /// If this is set, all but about that many of the newest revisions are compacted.
-    pub keep_revisions: Option<u64>,
+    /// The settings that this process was started with. They replace those that are stored.
+    pub given: Settings,
     /// How many leases one client may have.
     pub most_leases: usize,
+    /// Where to count.
+    pub meters: Arc<Meters>,
+}
+
+impl EtcdOptions {
+    /// Whether this process is to serve the API on `machine`.
+    pub(crate) fn is_served(&self, machine: &Machine) -> machine::Result<bool> {
+        match self.given.is_served {
+            Some(is_served) => Ok(is_served),
+            None => Ok(machine.etcd_config()?.settings.is_served == Some(true)),
+        }
+    }
+
+    pub(crate) fn open_feed(&self, db: &Arc<Db>, history: History) -> machine::Result<Arc<Feed>> {
+        Feed::new(db.clone(), history, self.most_leases, self.meters.clone()).map(Arc::new)
+    }
 }
 
 /// A command, and what its proposer keeps for it. Only the command ever leaves the process.
@@ -98,7 +119,6 @@ impl Proposal {
             party,
             durability: Durability::Synced,
             transaction: None,
-
             lease_slot: None,
             held: Box::new(()),
         }

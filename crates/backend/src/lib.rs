@@ -11,13 +11,15 @@ mod feed;
 mod group;
 mod interface;
 mod local;
+mod meters;
 mod relay;
 mod replicated;
 
 pub use self::error::{Error, Result};
-pub use self::feed::{Feed, Leases, Recent};
+pub use self::feed::{Feed, Fired, Inbox, Leases, Recent, Subscription};
 pub use self::group::{Group, Led, Place};
 pub use self::interface::{Backend, EtcdOptions, Proposal};
 pub use self::local::Local;
+pub use self::meters::{Counted, Meters};
 pub use self::relay::{Arrival, Relay, read_preamble};
 pub use self::replicated::{Addresses, MEMBER_THREADS, Member, MemberStore, Roster, Shares};

@@ -14,4 +14,4 @@ pub use self::driver::LOCK_WAITERS;
 pub use self::member::{Config, Error, Member, TICK, hand_over};
 pub use self::net::{Tunnel, Tunnels};
 pub use self::rotation::Rotation;
-pub use self::workers::Observer;
+pub use self::workers::{Observer, Stopwatch, Work};

@@ -19,7 +19,7 @@ use crate::driver::{Driving, LOCK_WAITERS, LockWaiters};
 use crate::host::Host;
 use crate::net::{self, Keyring, Links, Tunnel, Tunnels};
 use crate::rotation::Rotation;
-use crate::workers::{self, Directory, Observer, Threads};
+use crate::workers::{self, Directory, Observer, Stopwatch, Threads};
 
 /// A leader that is to stop waits this long for another. That is enough for two tries.
 const HAND_OVER_TIME: Duration = Duration::from_secs(3);
@@ -43,6 +43,8 @@ pub struct Config {
     pub tick: Duration,
     /// It follows what the first group's store applies.
     pub observer: Observer,
+    /// It times the syncs and the applying of all groups.
+    pub stopwatch: Stopwatch,
 }
 
 /// Why a member could not start, or did not end cleanly.
@@ -84,7 +86,7 @@ impl Member {
     ///
     /// Fails if the system refuses a thread, or has no randomness.
     pub fn new(config: Config) -> Result<Self, Error> {
-        let Config { keys, storage, options, settings, calls, tick, observer } = config;
+        let Config { keys, storage, options, settings, calls, tick, observer, stopwatch } = config;
         let keyring = Keyring::new(&keys)?;
         let host = Arc::new(Host::new(Links::new(keyring.clone())));
         let (driver, events) = Driver::new(settings.clone())?;
@@ -100,7 +102,8 @@ impl Member {
             keyring: keyring.clone(),
             shards: shards.clone(),
         };
-        let directory = Directory { storage, keys, options: options.shared()?, settings };
+        let directory =
+            Directory { storage, keys, options: options.shared()?, settings, stopwatch };
         let (workers, threads) = workers::start(&directory, shards.groups(), observer)?;
         let driving = Driving { driver, events, host, workers, lock_waiters };
         let tunnels = Tunnels::new(keyring.clone());

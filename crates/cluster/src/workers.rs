@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use lsm::Options;
 use lsm::storage::Storage;
@@ -26,6 +27,17 @@ const LANES: usize = 4;
 /// meanwhile, and no command or read barrier is answered before it has returned.
 pub type Observer = Box<dyn FnMut(&Handle, Option<&Arc<Machine>>, &mut [Outcome]) + Send>;
 
+/// It is told how long each piece of work has taken.
+pub type Stopwatch = Arc<dyn Fn(Work, Duration) + Send + Sync>;
+
+/// The work that is timed.
+pub enum Work {
+    /// An append to a log, with its sync.
+    LogSync,
+    /// A job that has applied commands.
+    Apply,
+}
+
 /// What a group's log files and store are made of, when their first job comes.
 #[derive(Clone)]
 pub(crate) struct Directory {
@@ -33,6 +45,7 @@ pub(crate) struct Directory {
     pub keys: Arc<RwLock<Keys>>,
     pub options: Options,
     pub settings: Settings,
+    pub stopwatch: Stopwatch,
 }
 
 /// The way to the threads. Once this is dropped, they finish their jobs and end.
@@ -88,8 +101,11 @@ impl Directory {
                     self.settings.clone(),
                 )
             };
-            let is_last = job.is_last();
+            let (is_last, is_write, start) = (job.is_last(), job.is_write(), Instant::now());
             let done = logs.entry(id).or_insert_with(new).run(job);
+            if is_write {
+                (self.stopwatch)(Work::LogSync, start.elapsed());
+            }
             if is_last {
                 logs.remove(&id);
             }
@@ -109,7 +125,11 @@ impl Directory {
                 let (storage, keys) = (self.storage.clone(), self.keys.read().clone());
                 Store::new(storage, keys, self.options.clone(), &self.settings).of_group(id)
             });
+            let start = Instant::now();
             let mut done = store.run(job);
+            if !done.outcomes_mut().is_empty() {
+                (self.stopwatch)(Work::Apply, start.elapsed());
+            }
             let machine = store.machine().cloned();
             if let Some(observe) = observer.as_mut().filter(|_| id == FIRST_GROUP) {
                 observe(groups.first(), machine.as_ref(), done.outcomes_mut());

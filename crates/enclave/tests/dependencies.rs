@@ -27,7 +27,7 @@ fn with_s3_there_are_at_most_180_outside_crates_and_none_of_the_owners_tools() {
     let (outside, own) = dependencies(&[]);
     assert!(has(&outside, "object_store"));
     assert!(outside.len() <= 180, "{} crates: {outside:#?}", outside.len());
-    for name in ["client", "interchange", "owner", "simulator", "workload"] {
+    for name in ["client", "etcd-snapshot", "interchange", "owner", "simulator", "workload"] {
         assert!(!has(&own, &format!("sealstone-{name}")), "{name} is in the enclave");
     }
 }

@@ -2,33 +2,51 @@
 
 use std::sync::Arc;
 
-use backend::{Arrival, Proposal};
+use backend::{Arrival, Counted, Proposal};
 use machine::command::{Action, Command};
-use machine::etcd::{self, Span, errors};
+use machine::etcd::{self, Config, Login, Permit, Span, errors};
 use machine::{Outcome, Principal, Rights};
 use rpc::{Charge, Party, Share};
 use sealstone_proto::v1::Right;
 
 use crate::error::{Result, from_backend, from_share};
 use crate::store::Store;
-use crate::wire::ResponseHeader;
+use crate::wire::{AlarmMember, AlarmType, ResponseHeader};
 
 /// Who makes a call.
+#[derive(Clone)]
 pub struct Caller {
     /// Whose rights the call has.
     pub principal: Principal,
     /// The call's memory.
     pub share: Arc<Share>,
-    /// The URL at which the client has reached the server.
-    pub uri: tonic::codegen::http::Uri,
+    /// The common name in the client's certificate. It is empty if there is none.
+    pub common_name: Arc<str>,
+    /// The scheme and the address at which the server has taken the connection.
+    pub local_url: Arc<str>,
     /// How the call has come, and so how it may go on to a cluster's leader.
     pub arrival: Arrival,
 }
 
 /// One call, as its handler sees it.
+#[derive(Clone)]
 pub(crate) struct Call {
     pub store: Arc<Store>,
     pub caller: Caller,
+    pub login: Login,
+}
+
+/// What a caller may do at one moment.
+pub(crate) struct Standing {
+    rights: Arc<Rights>,
+    pub config: Arc<Config>,
+    login: Login,
+}
+
+impl Standing {
+    pub fn permit(&self) -> Permit<'_> {
+        Permit::new(&self.rights, &self.config.auth, Some(&self.login))
+    }
 }
 
 impl Call {
@@ -36,34 +54,67 @@ impl Call {
         self.caller.share.party()
     }
 
-    /// The caller's rights as they are now. A stream asks again for each message.
-    pub fn rights(&self) -> Result<Arc<Rights>> {
+    /// The caller's rights and roles as they are now. A stream asks again for each message.
+    pub fn standing(&self) -> Result<Standing> {
         let view = self.store.backend.view(self.caller.principal).map_err(from_backend)?;
-        Ok(view.rights().clone())
+        let config = self.store.feed.current().config.clone();
+        Ok(Standing { rights: view.rights().clone(), config, login: self.login.clone() })
     }
 
-    /// Demands `right` on all of `span`, or with no span, on at least some keys.
+    /// See [`Permit::require`].
     pub fn require(&self, right: Right, span: Option<&Span>) -> Result<()> {
-        etcd::require(&*self.rights()?, right, span)
+        self.standing()?.permit().require(right, span)
     }
 
     /// Like [`require`](Self::require), for the start of a call.
     pub async fn admit(&self, right: Right, span: Option<&Span>) -> Result<()> {
-        self.admit_if(|rights| etcd::require(rights, right, span)).await
+        self.admit_if(|permit| permit.require(right, span)).await
+    }
+
+    /// Lets the call go on if the client has a grant on any of etcd's keys, whoever its user is.
+    pub async fn admit_client(&self) -> Result<()> {
+        self.admit_if(|permit| permit.grants_only().require(Right::Read, None)).await
     }
 
     /// Lets the call go on if its rights pass `check`. A denial is an answer, so it is made fresh.
-    pub async fn admit_if(&self, check: impl Fn(&Rights) -> Result<()>) -> Result<()> {
-        if check(&*self.rights()?).is_ok() {
+    pub async fn admit_if(&self, check: impl Fn(Permit<'_>) -> Result<()>) -> Result<()> {
+        if check(self.standing()?.permit()).is_ok() {
             return Ok(());
         }
-        self.store.read_barrier().await?;
-        self.store.confirm(check(&*self.rights()?)).await
+        self.read_config(|standing| check(standing.permit())).await
     }
 
-    /// Refuses new data on a full disk, before it takes the backend's time.
-    pub fn check_disk_space(&self) -> Result<()> {
-        if self.store.feed.is_out_of_space() { Err(errors::no_space()) } else { Ok(()) }
+    /// Admits an admin to a call that leads to no command, which would check the right as it is now.
+    pub async fn admit_admin(&self) -> Result<()> {
+        self.read_config(|standing| standing.permit().require_admin()).await
+    }
+
+    /// A fresh read of the rights, the users or the alarms.
+    pub async fn read_config<T>(&self, read: impl FnOnce(&Standing) -> Result<T>) -> Result<T> {
+        self.store.read_barrier().await?;
+        self.store.confirm(read(&self.standing()?)).await
+    }
+
+    /// Refuses `bytes` of new data on a full disk or past the quota, before they take the backend's
+    /// time. The quota raises the alarm `NOSPACE`, which stays until it is cleared.
+    pub async fn check_space(&self, bytes: usize) -> Result<()> {
+        let Store { feed, backend, .. } = &*self.store;
+        if feed.is_out_of_space() {
+            return Err(errors::no_space());
+        }
+        let fits = |quota| backend.size().saturating_add(bytes as u64) < quota;
+        if feed.settings().quota().is_none_or(fits) {
+            return Ok(());
+        }
+        let member_id = self.header().unwrap_or_default().member_id;
+        let alarm = AlarmMember { member_id, alarm: AlarmType::Nospace.into() };
+        if !feed.current().config.alarms.contains(&alarm) {
+            let raise = Action::Etcd(etcd::Action::RaiseAlarm(alarm).into());
+            let proposal = Proposal::new(Command::new(Principal::Owner, raise), self.party());
+            // If this fails, the next write tries again.
+            drop(backend.propose(proposal).await);
+        }
+        Err(errors::no_space())
     }
 
     /// The header for a reply as of the newest revision.
@@ -86,10 +137,18 @@ impl Call {
         command: etcd::Command,
         lease_slot: Option<Charge>,
     ) -> backend::Result<etcd::Outcome> {
+        let command = etcd::Command { login: Some(self.login.clone()), ..command };
         let command = Command::new(self.caller.principal, Action::Etcd(command));
         let held = Box::new(self.caller.share.clone());
         let proposal = Proposal { lease_slot, held, ..Proposal::new(command, self.party()) };
-        match self.store.backend.propose(proposal).await?.outcome {
+        let meters = self.store.feed.meters();
+        let _pending = Counted::new(&meters.pending_proposals);
+        let applied = self.store.backend.propose(proposal).await;
+        let is_refusal = |it: &_| matches!(it, backend::Error::Machine(it) if it.is_refusal());
+        if applied.as_ref().is_err_and(|error| !is_refusal(error)) {
+            meters.failed_proposals.inc();
+        }
+        match applied?.outcome {
             Outcome::Etcd(outcome) => Ok(*outcome),
             _ => Err(backend::Error::OutcomeUnknown),
         }

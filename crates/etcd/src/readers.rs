@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rpc::{Party, Pool, Quota};
+use tokio::sync::oneshot;
 use tokio::task::{spawn, spawn_blocking, yield_now};
 
 /// Reads of one key have threads of their own, so that they never wait for a list.
 const KEY_READERS: Quota = Quota::new("reading threads", 12, 4).with_owner(1);
 const RANGE_READERS: Quota = Quota::new("listing threads", 6, 4).with_owner(1);
+/// Hashing a password is slow on purpose, so a flood of logins must not take the other threads.
+const HASHERS: Quota = Quota::new("threads for passwords", 1, 1);
 /// The most threads of the runtime's blocking pool that etcd's API uses.
-pub const READERS: usize = KEY_READERS.most() + RANGE_READERS.most();
+pub const READERS: usize = KEY_READERS.most() + RANGE_READERS.most() + HASHERS.most();
 /// Gathered reads that have taken longer than this are waiting for storage. Those that are left
 /// then get a thread each.
 const QUICK: Duration = Duration::from_micros(500);
@@ -31,6 +34,7 @@ pub(crate) enum Breadth {
 pub(crate) struct Readers {
     for_keys: Pool,
     for_ranges: Pool,
+    for_passwords: Pool,
     gathered: Mutex<Vec<(Party, Read)>>,
 }
 
@@ -39,6 +43,7 @@ impl Readers {
         Arc::new(Self {
             for_keys: Pool::new(KEY_READERS),
             for_ranges: Pool::new(RANGE_READERS),
+            for_passwords: Pool::new(HASHERS),
             gathered: Mutex::default(),
         })
     }
@@ -49,6 +54,17 @@ impl Readers {
             Breadth::OneKey => self.gather(party, read),
             Breadth::Range => run(&self.for_ranges, party, read).await,
         }
+    }
+
+    /// Runs `work` on a thread for passwords. Returns `None` if it panics.
+    pub async fn hash<T: Send + 'static>(
+        &self,
+        party: Party,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, replied) = oneshot::channel();
+        run(&self.for_passwords, party, move || drop(reply.send(work()))).await;
+        replied.await.ok()
     }
 
     /// Starts the read of one key with all others that arrive before the runtime has nothing else

@@ -28,7 +28,7 @@ pub(crate) async fn propose_with_room(
     let mut room = reserve_between(share, 0, USUAL_BYTES + request_bytes)?;
     let mut is_measured = false;
     loop {
-        let command = Command { reply_room: room as u64, action: Some(action.clone()) };
+        let command = Command { reply_room: room as u64, ..action.clone().into() };
         let needed = match call.try_propose(command, None).await {
             Err(backend::Error::Machine(machine::Error::ReplyTooLarge(needed))) => needed,
             outcome => return outcome.map_err(from_backend),

@@ -4,35 +4,31 @@ use std::sync::Arc;
 
 use backend::{Backend, Feed, Group, Member};
 use lsm::{Db, ErrorKind};
-use machine::etcd::{History, Reader, errors};
+use machine::etcd::{History, Reader, State, errors};
 use rpc::Party;
 use tokio::sync::oneshot;
 use tonic::Status;
 
 use crate::error::{Result, from_backend, from_machine};
 use crate::readers::{Breadth, Readers};
-use crate::settings::Settings;
+use crate::tokens::Tokens;
 use crate::wire::ResponseHeader;
 
 pub(crate) struct Store {
     pub backend: Arc<dyn Backend>,
     pub feed: Arc<Feed>,
-    pub settings: Settings,
+    pub tokens: Tokens,
     /// This is present in a cluster.
     pub member: Option<Arc<Member>>,
     /// This is only asked for its health and its sizes.
     pub db: Arc<Db>,
-    readers: Arc<Readers>,
+    pub readers: Arc<Readers>,
     identity: ResponseHeader,
 }
 
 impl Store {
     /// Returns `None` if the backend does not take the commands of etcd's API.
-    pub fn new(
-        backend: Arc<dyn Backend>,
-        member: Option<Arc<Member>>,
-        settings: Settings,
-    ) -> Option<Self> {
+    pub fn new(backend: Arc<dyn Backend>, member: Option<Arc<Member>>) -> Option<Self> {
         let feed = backend.feed()?.clone();
         let db = backend.db().clone();
         let stats = db.stats();
@@ -43,7 +39,15 @@ impl Store {
             revision: 0,
             raft_term: stats.epoch,
         };
-        Some(Self { backend, feed, settings, member, db, readers: Readers::new(), identity })
+        Some(Self {
+            backend,
+            feed,
+            tokens: Tokens::default(),
+            member,
+            db,
+            readers: Readers::new(),
+            identity,
+        })
     }
 
     pub fn header(&self, revision: i64) -> Option<ResponseHeader> {
@@ -91,6 +95,21 @@ impl Store {
         answer
     }
 
+    /// Waits until the history below the compacted `revision` has been removed.
+    pub async fn cleaned(&self, revision: i64) -> Result<()> {
+        self.wait_for(|state| state.discarded >= revision && state.is_clean).await
+    }
+
+    /// Waits until a history is published whose state `holds`.
+    pub async fn wait_for(&self, holds: impl Fn(State) -> bool) -> Result<()> {
+        let mut histories = self.feed.subscribe();
+        while !holds(histories.borrow_and_update().state) {
+            self.check_alive()?;
+            histories.changed().await.map_err(|_| errors::stopped())?;
+        }
+        Ok(())
+    }
+
     /// Fails if the instance cannot even delete, or cannot tell whether another has taken its place.
     pub fn check_leader(&self) -> Result<()> {
         self.feed.check_leader().map_err(|fault| match fault {
@@ -130,9 +149,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let key = lsm::RootKey::from_bytes([7; 32]);
         let db = Arc::new(Db::create(&dir, &key, lsm::Options::default()).unwrap());
-        let options = EtcdOptions { keep_revisions: None, most_leases: 1 };
-        let backend = Arc::new(Local::open(db, Some(options)).unwrap());
-        let store = Store::new(backend, None, Settings::default()).unwrap();
+        let options =
+            EtcdOptions { given: (&crate::Settings::default()).into(), ..Default::default() };
+        let backend = Arc::new(Local::open(db, &options).unwrap());
+        let store = Store::new(backend, None).unwrap();
         let (ended, end) = oneshot::channel();
         let endless = move |reader: Reader<'_>| {
             while reader.versions(&Span::key(b"k"), 1).all(|entry| entry.is_ok()) {}

@@ -2,12 +2,14 @@
 
 use backend::Led;
 use futures_util::stream;
-use machine::etcd::errors;
+use machine::etcd::{Reader, errors};
 use sealstone_proto::v1::Right;
 use tonic::transport::Channel;
 
 use crate::call::Call;
 use crate::error::{Result, from_backend};
+use crate::login::relaying;
+use crate::readers::Breadth;
 use crate::wire::lease_client::LeaseClient;
 use crate::wire::{LeaseKeepAliveRequest, LeaseLeasesRequest, LeaseTimeToLiveRequest};
 
@@ -16,7 +18,9 @@ use crate::wire::{LeaseKeepAliveRequest, LeaseLeasesRequest, LeaseTimeToLiveRequ
 pub(crate) async fn renew(call: &Call, ids: &[i64]) -> Result<Vec<i64>> {
     let on_leader = async |leader| {
         let requests: Vec<_> = ids.iter().map(|&id| LeaseKeepAliveRequest { id }).collect();
-        let replies = LeaseClient::new(leader).lease_keep_alive(stream::iter(requests)).await?;
+        let replies = LeaseClient::with_interceptor(leader, relaying(&call.login))
+            .lease_keep_alive(stream::iter(requests))
+            .await?;
         let mut replies = replies.into_inner();
         let mut times = Vec::with_capacity(ids.len());
         while times.len() < ids.len() {
@@ -28,6 +32,7 @@ pub(crate) async fn renew(call: &Call, ids: &[i64]) -> Result<Vec<i64>> {
         return Ok(times);
     }
     call.admit(Right::Write, None).await?;
+    check_roles(call, Right::Write, ids).await?;
     Ok(ids.iter().map(|id| call.store.feed.leases().renew(*id).unwrap_or(0)).collect())
 }
 
@@ -36,7 +41,10 @@ pub(crate) async fn renew(call: &Call, ids: &[i64]) -> Result<Vec<i64>> {
 pub(crate) async fn time(call: &Call, id: i64) -> Result<Option<(i64, i64)>> {
     let on_leader = async |leader| {
         let request = LeaseTimeToLiveRequest { id, keys: false };
-        let reply = LeaseClient::new(leader).lease_time_to_live(request).await?.into_inner();
+        let reply = LeaseClient::with_interceptor(leader, relaying(&call.login))
+            .lease_time_to_live(request)
+            .await?
+            .into_inner();
         Ok((reply.granted_ttl > 0).then_some((reply.granted_ttl, reply.ttl)))
     };
     let answer = ask_leader(call, on_leader).await?;
@@ -51,11 +59,33 @@ pub(crate) async fn time(call: &Call, id: i64) -> Result<Option<(i64, i64)>> {
 /// The ids of all leases, in the order in which they run out.
 pub(crate) async fn ids(call: &Call) -> Result<Vec<i64>> {
     let on_leader = async |leader| {
-        let reply = LeaseClient::new(leader).lease_leases(LeaseLeasesRequest {}).await?;
+        let reply = LeaseClient::with_interceptor(leader, relaying(&call.login))
+            .lease_leases(LeaseLeasesRequest {})
+            .await?;
         Ok(reply.into_inner().leases.into_iter().map(|lease| lease.id).collect())
     };
-    let answer = ask_leader(call, on_leader).await?;
-    Ok(answer.unwrap_or_else(|| call.store.feed.leases().ids()))
+    if let Some(ids) = ask_leader(call, on_leader).await? {
+        return Ok(ids);
+    }
+    let ids = call.store.feed.leases().ids();
+    check_roles(call, Right::Read, &ids).await.map(|()| ids)
+}
+
+/// A user whom roles limit needs `right` on all keys of the leases.
+async fn check_roles(call: &Call, right: Right, ids: &[i64]) -> Result<()> {
+    let standing = call.standing()?;
+    if !standing.permit().is_narrowed() {
+        return Ok(());
+    }
+    let ids = ids.to_vec();
+    let check = move |reader: Reader<'_>| {
+        ids.into_iter().try_for_each(|id| standing.permit().require_on_lease(right, reader, id))
+    };
+    let history = call.store.feed.current();
+    match call.store.read(call.party(), Breadth::Range, &history, check).await {
+        Ok(()) => Ok(()),
+        denied => call.store.confirm(denied).await,
+    }
 }
 
 /// Returns the leader's answer, or `None` if this server's own timers count. A read barrier has

@@ -25,6 +25,6 @@
 //! # }
 //! ```
 
-#[doc(hidden)]
-pub use crate::api::backup::Part;
 pub use crate::api::backup::{Added, Backups, Checked, Export, Newest, Pruned, Restore};
+#[doc(hidden)]
+pub use crate::api::backup::{Archive, Part};

@@ -73,6 +73,7 @@ impl Command {
                 etcd::Action::Txn(encoded) => {
                     TxnRequest::decode(&**encoded).map(|_| 1).map_err(|_| UNKNOWN_COMMAND)
                 }
+                etcd::Action::Auth(auth) => auth.change.as_ref().map(|_| 1).ok_or(UNKNOWN_COMMAND),
                 _ => Ok(1),
             },
             Action::Shard(command) => {

@@ -9,7 +9,7 @@ use sealstone_proto::v1::Right;
 use crate::access::{Principal, RightsTable};
 use crate::command::{self, Action, Command, GrantAccess};
 use crate::error::{Error, Result, UNKNOWN_COMMAND};
-use crate::etcd::{EtcdMachine, History};
+use crate::etcd::{Config, EtcdMachine, History};
 use crate::locks::Locks;
 use crate::native;
 use crate::outcome::{Applied, Outcome};
@@ -19,7 +19,7 @@ use crate::view::View;
 
 /// A store, and what is kept of it in memory.
 ///
-/// That is the clients' rights and etcd's revision here, and in the engine the keyspaces' names and
+/// That is the clients' rights and etcd's revision, settings and users here, and in the engine the keyspaces' names and
 /// the prepared transactions' locks. Each is read from the store when it is first needed, and after
 /// that only [`apply`](Self::apply) changes it.
 pub struct Machine {
@@ -200,6 +200,15 @@ impl Machine {
     /// `NoSuchKeyspace` until a command of etcd's API has been applied, or the engine's fault.
     pub fn history(&self) -> Result<History> {
         self.etcd.history(&self.db)
+    }
+
+    /// The settings, alarms and users of etcd's API. A store that has never served it has none.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the record cannot be read.
+    pub fn etcd_config(&self) -> Result<Arc<Config>> {
+        self.etcd.config(&self.db)
     }
 
     /// Whether a large command of etcd's API has failed midway, and its first commits are still there.

@@ -15,7 +15,26 @@ pub mod v1 {
 #[doc(hidden)]
 #[allow(missing_docs, clippy::all, clippy::missing_errors_doc, reason = "generated")]
 pub mod etcd {
-    include!(concat!(env!("OUT_DIR"), "/etcdserverpb.rs"));
+    // The other packages know this one by its own name.
+    use crate::etcd as etcdserverpb;
+
+    macro_rules! include_package {
+        ($name:literal) => {
+            include!(concat!(env!("OUT_DIR"), "/", $name, ".rs"));
+            #[cfg(feature = "json")]
+            include!(concat!(env!("OUT_DIR"), "/", $name, ".serde.rs"));
+        };
+    }
+
+    include_package!("etcdserverpb");
+
+    pub mod lock {
+        include_package!("v3lockpb");
+    }
+
+    pub mod election {
+        include_package!("v3electionpb");
+    }
 
     /// The encoded `FileDescriptorSet` of this module.
     pub const DESCRIPTORS: &[u8] =

@@ -1,4 +1,4 @@
-//! gRPC calls over HTTP/2, within each client's share of the server.
+//! Calls in gRPC or JSON over HTTP, within each client's share of the server.
 //!
 //! - Whatever clients could use up (memory, threads, slots) is a [`Pool`], shared by a [`Quota`].
 //! - A [`Charge`] lives exactly as long as what it pays for, so a message's goes with its bytes.
@@ -9,14 +9,16 @@
 //! message until the stream ends.
 
 mod call;
+mod connection;
+mod http1;
 mod http2;
 mod pool;
 mod routes;
 
 pub use self::call::{
-    Account, Exchange, Patience, Paused, Replies, RequestLimits, Requests, Share,
+    Account, Exchange, Json, Patience, Paused, Replies, RequestLimits, Requests, Share,
 };
-pub use self::http2::serve;
+pub use self::connection::serve;
 pub use self::pool::{Charge, Party, Pool, Quota, RoundRobin};
 pub use self::routes::Routes;
 

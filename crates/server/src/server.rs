@@ -80,7 +80,7 @@ impl Server {
         Self { limits, memory: Pool::new(limits.memory()), ..self }
     }
 
-    /// With settings, also speaks etcd's API on the same port.
+    /// With settings, also speaks etcd's API on the same port. Without, it does as the store last did.
     #[must_use]
     pub fn etcd_api(self, etcd: Option<EtcdSettings>) -> Self {
         Self { etcd, ..self }
@@ -91,7 +91,7 @@ impl Server {
         self.address
     }
 
-    /// Listens for plain HTTP requests for `/metrics` and `/healthz`. Returns the address, and a
+    /// Listens for plain HTTP requests for `/metrics`, `/healthz` and etcd's probes. Returns the address, and a
     /// task that answers them for as long as it is run.
     ///
     /// # Errors
@@ -170,16 +170,17 @@ impl Server {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         let backend: Arc<dyn Backend> =
-            Arc::new(Local::open(db, self.etcd_options()).map_err(Error::start)?);
+            Arc::new(Local::open(db, &self.etcd_options()).map_err(Error::start)?);
         let subject = Subject::Single(Arc::downgrade(&backend));
         self.serve_clients(subject, None, transport, mpsc::channel(1).1, shutdown).await
     }
 
-    pub(crate) fn etcd_options(&self) -> Option<EtcdOptions> {
-        self.etcd.as_ref().map(|settings| EtcdOptions {
-            keep_revisions: settings.keep_revisions,
+    pub(crate) fn etcd_options(&self) -> EtcdOptions {
+        EtcdOptions {
+            given: self.etcd.as_ref().map(Into::into).unwrap_or_default(),
             most_leases: self.limits.leases,
-        })
+            meters: self.metrics.etcd.meters.clone(),
+        }
     }
 
     /// Serves the clients that connect, and those whose calls come through `tunnels`.
@@ -197,13 +198,14 @@ impl Server {
         // A member may need a second socket for each connection, to relay its calls.
         let sockets_each = if subject.member().is_some() { 2 } else { 1 };
         let sockets = Sockets::within(self.limits.open_files / sockets_each);
-        self.metrics.watch(subject.clone(), memory.clone());
+        let account = Account::new(memory.clone(), self.limits.patience);
+        self.metrics.watch(subject.clone(), memory, account.clone());
         let admission = Arc::new(Admission {
             service: Service::new(&health, subject.member().cloned(), sponsor)?,
-            stores: Stores::new(subject, self.lanes, health.clone(), transport.owner, self.etcd)?,
+            stores: Stores::new(subject, self.lanes, health.clone(), transport.owner)?,
             transport,
             metrics: self.metrics,
-            account: Account::new(memory, self.limits.patience),
+            account,
             connections: Pool::new(sockets.served),
             anonymous: 0.into(),
         });

@@ -109,15 +109,15 @@ impl lsm::witness::Witness for Etcd {
         let put = PutRequest { key: register.into(), value: new.into(), ..PutRequest::default() };
         let swap = TxnRequest {
             compare: vec![holds(register, expected)],
-            success: vec![RequestOp { request: Some(Request::Put(put)) }],
-            failure: vec![RequestOp { request: Some(Request::Range(get(register))) }],
+            success: vec![RequestOp { request: Some(Request::RequestPut(put)) }],
+            failure: vec![RequestOp { request: Some(Request::RequestRange(get(register))) }],
         };
         let mut reply: TxnResponse = self.call(TXN, swap, timeout)?;
         if reply.succeeded {
             return Ok(Some(new.into()));
         }
         match reply.responses.pop().and_then(|operation| operation.response) {
-            Some(Response::Range(held)) => Ok(value(held)),
+            Some(Response::ResponseRange(held)) => Ok(value(held)),
             _ => Err(io::Error::other("sent an incomplete reply")),
         }
     }

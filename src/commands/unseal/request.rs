@@ -45,7 +45,11 @@ pub fn provision(args: &UnsealArgs) -> Result<Provision> {
         let etcd = request.etcd_api.insert(Default::default());
         etcd.keep_revisions = settings.keep_revisions;
         etcd.progress_interval_ms =
-            settings.progress_interval.as_millis().max(1).try_into().unwrap_or(u32::MAX);
+            settings.progress_interval.as_millis().try_into().unwrap_or(u32::MAX);
+        etcd.max_request_bytes = settings.max_request_bytes;
+        etcd.max_txn_ops = settings.max_txn_ops;
+        etcd.quota_bytes = settings.quota_bytes;
+        etcd.off = settings.off;
     }
     if let Some(url) = &args.bucket {
         let given = objects::Bucket::from_env(url).map_err(Failure::bad_input)?;

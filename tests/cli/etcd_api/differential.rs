@@ -2,7 +2,6 @@
 //! `ETCD_SEEDS` says how many seeds, and `ETCD_FIRST_SEED` from which.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::time::Duration;
 
 use etcd::wire::kv_client::KvClient;
@@ -14,9 +13,8 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Response, Status, Streaming, transport::Channel};
 
-use super::{Site, channel, requests::Random};
+use super::{Site, channel, oracle, requests::Random, seeds};
 use crate::cluster::Cluster;
-use crate::support::{Etcd, has};
 
 const STEPS: usize = 1500;
 
@@ -36,7 +34,7 @@ impl Side {
         let (requests, outgoing) = mpsc::unbounded_channel();
         // Progress is reported only while there is a watch, and etcd sends no headers before a reply.
         let quiet = WatchCreateRequest { key: "quiet".into(), ..Default::default() };
-        requests.send(WatchRequest { request: Some(Request::Create(quiet)) }).unwrap();
+        requests.send(WatchRequest { request: Some(Request::CreateRequest(quiet)) }).unwrap();
         let mut replies = WatchClient::new(channel.clone())
             .watch(UnboundedReceiverStream::new(outgoing))
             .await
@@ -62,7 +60,7 @@ impl Side {
     async fn catch_up(&mut self, revision: i64, mut answers: usize) {
         loop {
             if answers == 0 {
-                self.send(Request::Progress(WatchProgressRequest {}));
+                self.send(Request::ProgressRequest(WatchProgressRequest {}));
             }
             // etcd ignores the request while a watch is behind.
             while let Ok(reply) = timeout(Duration::from_millis(150), self.replies.message()).await
@@ -85,7 +83,7 @@ impl Side {
                     if compact_revision == 0 {
                         answers -= 1;
                     } else {
-                        self.send(Request::Cancel(WatchCancelRequest { watch_id: id }));
+                        self.send(Request::CancelRequest(WatchCancelRequest { watch_id: id }));
                         answers += 1;
                     }
                     break;
@@ -179,9 +177,9 @@ async fn step(side: &mut Side, random: &mut Random) -> (String, String) {
             side.catch_up(revision, 0).await;
             let request = match side.open.first() {
                 Some(&watch_id) if side.open.len() > 5 => {
-                    Request::Cancel(WatchCancelRequest { watch_id })
+                    Request::CancelRequest(WatchCancelRequest { watch_id })
                 }
-                _ => Request::Create(random.watch()),
+                _ => Request::CreateRequest(random.watch()),
             };
             side.send(request.clone());
             side.catch_up(revision, 1).await;
@@ -190,16 +188,8 @@ async fn step(side: &mut Side, random: &mut Random) -> (String, String) {
     }
 }
 
-/// The seeds to run, which are none without etcd.
-fn seeds(usual_count: u64) -> impl Iterator<Item = u64> {
-    let setting = |name, default| env::var(name).map_or(default, |number| number.parse().unwrap());
-    let first = setting("ETCD_FIRST_SEED", 0);
-    let count = if has("etcd-3.7") { setting("ETCD_SEEDS", usual_count) } else { 0 };
-    first..first + count
-}
-
 async fn compare(url: &str, seed: u64) {
-    let etcd = Etcd::start_program("etcd-3.7", "http", &["--unsafe-no-fsync".into()]);
+    let etcd = oracle();
     let mut theirs = Side::connect(&etcd.url).await;
     let mut ours = Side::connect(url).await;
     let mut rng = fastrand::Rng::with_seed(seed);

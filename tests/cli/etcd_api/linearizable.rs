@@ -102,7 +102,7 @@ async fn client(id: u8, channel: Channel, progress: Arc<Progress>) -> Vec<Call> 
                 operand: Some(Operand::ModRevision(revision)),
                 ..Default::default()
             });
-            let put = Request::Put(PutRequest {
+            let put = Request::RequestPut(PutRequest {
                 key: vec![key],
                 value: value.clone(),
                 ..Default::default()
@@ -141,8 +141,9 @@ async fn history(channel: Channel, last: i64) -> BTreeMap<i64, KeyValue> {
         start_revision: 1,
         ..Default::default()
     };
-    let request =
-        tokio_stream::once(WatchRequest { request: Some(watch_request::Request::Create(all)) });
+    let request = tokio_stream::once(WatchRequest {
+        request: Some(watch_request::Request::CreateRequest(all)),
+    });
     let mut replies = WatchClient::new(channel).watch(request).await.unwrap().into_inner();
     let mut history = BTreeMap::new();
     while !history.contains_key(&last) {

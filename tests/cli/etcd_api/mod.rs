@@ -2,14 +2,20 @@
 
 mod differential;
 mod etcdctl;
+mod gateway;
 mod kubernetes;
 mod linearizable;
+mod python;
 mod requests;
 mod robustness;
+mod settings;
+mod snapshots;
+
+use std::env;
 
 use tonic::transport::{Channel, Endpoint};
 
-use crate::support::{LOCAL, Sandbox, Server, free_address};
+use crate::support::{Etcd, LOCAL, Sandbox, Server, free_address, has};
 
 /// A server that can be restarted at its address.
 struct Site {
@@ -28,6 +34,19 @@ impl Site {
             self.address
         )))
     }
+}
+
+/// The seeds to run, which are none without etcd.
+fn seeds(usual_count: u64) -> impl Iterator<Item = u64> {
+    let setting = |name, default| env::var(name).map_or(default, |number| number.parse().unwrap());
+    let first = setting("ETCD_FIRST_SEED", 0);
+    let count = if has("etcd-3.7") { setting("ETCD_SEEDS", usual_count) } else { 0 };
+    first..first + count
+}
+
+/// The etcd that Sealstone is compared with.
+fn oracle() -> Etcd {
+    Etcd::start_program("etcd-3.7", "http", &["--unsafe-no-fsync".into()])
 }
 
 fn channel(url: &str) -> Channel {

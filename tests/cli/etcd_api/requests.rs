@@ -85,7 +85,7 @@ impl Random {
         let mut txn = TxnRequest { compare, success, failure };
         if self.one_in(60) {
             txn.failure = vec![
-                RequestOp { request: Some(Request::Range(self.range())) };
+                RequestOp { request: Some(Request::RequestRange(self.range())) };
                 self.rng.usize(124..130)
             ];
         }
@@ -94,13 +94,13 @@ impl Random {
 
     fn operation(&mut self) -> RequestOp {
         let request = match self.rng.u8(..200) {
-            0..70 => Request::Range(self.range()),
-            70..140 => Request::Put(self.put()),
+            0..70 => Request::RequestRange(self.range()),
+            70..140 => Request::RequestPut(self.put()),
             // If a delete's range has no end, etcd misses that a later put has lost its key, and panics.
-            140..170 => Request::DeleteRange(
+            140..170 => Request::RequestDeleteRange(
                 Some(self.delete()).filter(|it| it.range_end != [0]).unwrap_or_default(),
             ),
-            170..199 => Request::Txn(self.txn()),
+            170..199 => Request::RequestTxn(self.txn()),
             _ => return RequestOp::default(),
         };
         RequestOp { request: Some(request) }

@@ -1,7 +1,7 @@
 //! etcd's API on a full disk, which is to look like etcd under its alarm `NOSPACE`.
 
 use etcd::wire::{
-    alarm_member::AlarmType, kv_client::KvClient, lease_client::LeaseClient,
+    AlarmType, kv_client::KvClient, lease_client::LeaseClient,
     maintenance_client::MaintenanceClient, request_op::Request, watch_client::WatchClient, *,
 };
 use tonic::{Code, Status, Streaming, transport::Channel};
@@ -35,7 +35,7 @@ impl Etcd {
         let mut count = 0;
         let put = |n: i64| {
             let key = format!("{:-<key_len$}", format!("big/{n:08}"));
-            Request::Put(PutRequest { value: vec![7; value_len], ..put(&key) })
+            Request::RequestPut(PutRequest { value: vec![7; value_len], ..put(&key) })
         };
         let puts = |first| (first..first + 100).map(put).collect();
         loop {
@@ -71,7 +71,7 @@ impl Etcd {
     async fn watch(&self, prefix: &str) -> Streaming<WatchResponse> {
         let DeleteRangeRequest { key, range_end, .. } = delete(prefix);
         let create = WatchCreateRequest { key, range_end, ..Default::default() };
-        let create = WatchRequest { request: Some(watch_request::Request::Create(create)) };
+        let create = WatchRequest { request: Some(watch_request::Request::CreateRequest(create)) };
         let mut request = tonic::Request::new(tokio_stream::once(create));
         request.metadata_mut().insert("hasleader", "true".parse().unwrap());
         let replies = WatchClient::new(self.0.clone()).watch(request).await;
@@ -118,8 +118,8 @@ async fn a_full_disk_raises_the_alarm_and_stops_only_what_adds_data() {
     assert_no_space(etcd.kv().put(put("k/new")).await);
     assert_no_space(etcd.leases().lease_grant(LeaseGrantRequest { id: 3, ttl: 60 }).await);
     // As in etcd, even a put in the branch that is not taken counts.
-    let delete_big = vec![Request::DeleteRange(delete("big/"))];
-    assert_no_space(etcd.txn(delete_big, vec![Request::Put(put("k/new"))]).await);
+    let delete_big = vec![Request::RequestDeleteRange(delete("big/"))];
+    assert_no_space(etcd.txn(delete_big, vec![Request::RequestPut(put("k/new"))]).await);
     assert_eq!(etcd.alarms().await, [AlarmType::Nospace]);
     let status = MaintenanceClient::new(etcd.0.clone()).status(StatusRequest {}).await;
     let StatusResponse { leader, errors, header, .. } = status.unwrap().into_inner();
@@ -132,7 +132,7 @@ async fn a_full_disk_raises_the_alarm_and_stops_only_what_adds_data() {
         etcd.leases().lease_keep_alive(tokio_stream::once(LeaseKeepAliveRequest { id: 1 })).await;
     assert_eq!(renewed.unwrap().into_inner().message().await.unwrap().unwrap().ttl, 600);
     etcd.kv().delete_range(delete("k/deleted")).await.unwrap();
-    etcd.txn(vec![Request::DeleteRange(delete("k/in-txn"))], Vec::new()).await.unwrap();
+    etcd.txn(vec![Request::RequestDeleteRange(delete("k/in-txn"))], Vec::new()).await.unwrap();
     etcd.leases().lease_revoke(LeaseRevokeRequest { id: 1 }).await.unwrap();
     eventually("the lease expires", async || etcd.count("k/").await == 0).await;
 

@@ -1,20 +1,25 @@
 //! What the services of etcd's API learn from the commands that have been applied.
 
+mod intervals;
 mod leases;
 mod recent;
+mod subscriptions;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use lsm::{Db, ErrorKind};
-use machine::etcd::{History, LeaseEvent, Outcome};
+use machine::etcd::{History, LeaseEvent, Outcome, Settings, Span};
 use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use rpc::{Charge, Pool, Quota};
 use tokio::sync::watch;
 
 pub use self::leases::Leases;
 pub use self::recent::Recent;
+use self::subscriptions::Subscriptions;
+pub use self::subscriptions::{Fired, Inbox, Subscription};
 use crate::error::{Error, Result};
+use crate::meters::Meters;
 
 /// The published history, the leases' timers, and whether this instance can take writes.
 ///
@@ -25,6 +30,10 @@ pub struct Feed {
     /// It wakes its receivers when the state changes, or when the store has failed for good.
     history: watch::Sender<Arc<History>>,
     recent: RwLock<Recent>,
+    subscriptions: Subscriptions,
+    meters: Arc<Meters>,
+    /// Whether nothing more will be published.
+    is_dead: watch::Sender<bool>,
     leases: Mutex<Leases>,
     has_leader: watch::Sender<bool>,
     /// Whether this is a member that has had no leader for a while.
@@ -51,13 +60,21 @@ impl Unpublished {
 
 impl Feed {
     /// Publishes `history`. One client may have `most_leases`.
-    pub(crate) fn new(db: Arc<Db>, history: History, most_leases: usize) -> machine::Result<Self> {
+    pub(crate) fn new(
+        db: Arc<Db>,
+        history: History,
+        most_leases: usize,
+        meters: Arc<Meters>,
+    ) -> machine::Result<Self> {
         let quota = Quota::new("leases", most_leases, most_leases / 10);
         let slots = Pool::new(quota.with_owner(most_leases / 100));
         Ok(Self {
             db,
             leases: Mutex::new(Leases::load(history.reader(), slots)?),
             recent: RwLock::new(Recent::after(history.state.revision)),
+            subscriptions: Subscriptions::after(history.state.revision),
+            meters,
+            is_dead: watch::Sender::new(false),
             history: watch::Sender::new(Arc::new(history)),
             has_leader: watch::Sender::new(true),
             is_cut_off: AtomicBool::new(false),
@@ -74,6 +91,21 @@ impl Feed {
     /// Follows the published history. It also wakes when the store has failed for good.
     pub fn subscribe(&self) -> watch::Receiver<Arc<History>> {
         self.history.subscribe()
+    }
+
+    /// Has `inbox` told, under `id`, of the next change in `span`.
+    pub fn subscribe_to(&self, span: Arc<Span>, inbox: Arc<Inbox>, id: i64) -> Subscription {
+        self.subscriptions.add(span, inbox, id)
+    }
+
+    /// The settings that are in force.
+    pub fn settings(&self) -> Settings {
+        self.history.borrow().config.settings
+    }
+
+    /// The process's counters for etcd's metrics.
+    pub fn meters(&self) -> &Meters {
+        &self.meters
     }
 
     /// The keys that have changed last.
@@ -128,17 +160,27 @@ impl Feed {
         if self.has_ended.load(Relaxed) { Err(Error::Stopped) } else { Ok(()) }
     }
 
+    /// Completes once [`check_alive`](Self::check_alive) fails.
+    pub async fn died(&self) {
+        drop(self.is_dead.subscribe().wait_for(|is_dead| *is_dead).await);
+    }
+
     /// Publishes no more, and wakes the watches, which then end.
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Relaxed);
-        self.history.send_modify(|_| {});
+        self.die();
     }
 
     /// Looks whether the store has failed. A failure that lasts wakes the watches, which then end.
     pub(crate) fn poll_health(&self) {
         if self.check_leader().is_err() && self.db.lasting_health().is_err() {
-            self.history.send_modify(|_| {});
+            self.die();
         }
+    }
+
+    fn die(&self) {
+        self.is_dead.send_replace(true);
+        self.history.send_modify(|_| {});
     }
 
     pub(crate) fn set_cut_off(&self, is_cut_off: bool) {
@@ -159,8 +201,11 @@ impl Feed {
         unpublished.has_writes |= outcome.has_written;
         unpublished.lease_events.extend(outcome.lease_event.map(|event| (event, lease_slot)));
         unpublished.cleaned_bytes += outcome.cleaned_bytes;
-        let changed_keys = std::mem::take(&mut outcome.changed_keys);
-        self.recent.write().add(outcome.state.revision, changed_keys);
+        let changed_keys = std::mem::take(&mut outcome.changed_keys).into_keys();
+        // Whoever subscribes after this revision must find it among the recent ones.
+        let mut recent = self.recent.write();
+        self.subscriptions.advance(outcome.state.revision, changed_keys.as_deref());
+        recent.add(outcome.state.revision, changed_keys);
     }
 
     /// Shows `history` to ranges and watches. It must be durable, and hold all that was noted.
@@ -169,6 +214,8 @@ impl Feed {
         let mut leases = self.leases.lock();
         unpublished.lease_events.drain(..).for_each(|(event, slot)| leases.update(event, slot));
         drop(leases);
+        // After an accepted loss the revision jumps, with no command.
+        self.subscriptions.advance(history.state.revision, None);
         let history = Arc::new(history);
         self.history.send_replace(history.clone());
         // The snapshot before this one has kept what was cleaned, so only now can it be freed.
@@ -181,6 +228,7 @@ impl Feed {
     pub(crate) fn publish_anew(&self, history: History) -> machine::Result<()> {
         self.leases.lock().reload(history.reader())?;
         *self.recent.write() = Recent::after(history.state.revision);
+        self.subscriptions.advance(history.state.revision, None);
         self.history.send_replace(Arc::new(history));
         Ok(())
     }

@@ -1,9 +1,9 @@
-//! The keys that changed last. Most watches learn here that a write is not for them, and read nothing.
+//! The keys that changed last. A watch that is a little behind learns here whether it has missed anything.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use machine::etcd::{ChangedKeys, Span};
+use machine::etcd::Span;
 
 const MAX_BYTES: usize = 512 << 10;
 const ENTRY_BYTES: usize = 64;
@@ -23,8 +23,8 @@ impl Recent {
         Self { changes: VecDeque::new(), bytes: 0, after: revision }
     }
 
-    pub(super) fn add(&mut self, revision: i64, changes: ChangedKeys) {
-        let Some(keys) = changes.into_keys() else {
+    pub(super) fn add(&mut self, revision: i64, keys: Option<Vec<Vec<u8>>>) {
+        let Some(keys) = keys else {
             *self = Self::after(revision);
             return;
         };

@@ -14,7 +14,7 @@ mod writer;
 use std::sync::{Arc, mpsc};
 
 use futures_util::future::{BoxFuture, FutureExt, ready};
-use lsm::Db;
+use lsm::{Db, Durability};
 use machine::command::Action;
 use machine::{Applied, Context, Machine, Principal, View};
 use sealstone_proto::v1::Heartbeat;
@@ -23,7 +23,7 @@ use tokio::task::spawn_blocking;
 
 use self::in_flight::InFlight;
 use self::writer::{Job, Writer};
-use crate::chores::Chores;
+use crate::chores::{Chores, own_command};
 use crate::error::{Error, Result};
 use crate::feed::Feed;
 use crate::group::Group;
@@ -40,26 +40,30 @@ pub struct Local {
 }
 
 impl Local {
-    /// Takes over all writing to `db`. With `etcd`, it also takes the commands of etcd's API.
+    /// Takes over all writing to `db`. If `etcd` or the store says so, it also takes the commands of
+    /// etcd's API.
     ///
     /// # Errors
     ///
     /// Fails if etcd's history cannot be read or readied, or if its thread cannot be started.
-    pub fn open(db: Arc<Db>, etcd: Option<EtcdOptions>) -> Result<Self> {
+    pub fn open(db: Arc<Db>, etcd: &EtcdOptions) -> Result<Self> {
         let machine = Arc::new(Machine::new(db));
         let run = getrandom::u64().map_err(Error::system)?;
         let mut local = Self { machine, in_flight: Arc::default(), run, etcd: None };
-        if let Some(EtcdOptions { keep_revisions, most_leases }) = etcd {
-            let writer = Writer::open(local.machine.clone(), local.in_flight.clone(), most_leases)?;
+        if etcd.is_served(&local.machine)? {
+            let writer = Writer::open(local.machine.clone(), local.in_flight.clone(), etcd)?;
             let feed = writer.feed().clone();
             let piece_bytes = machine::etcd::piece_size(local.machine.db());
-            let chores = Chores::new(feed.clone(), keep_revisions, piece_bytes);
+            let chores = Chores::new(feed.clone(), piece_bytes);
             let (jobs, arrivals) = mpsc::channel();
             std::thread::Builder::new()
                 .name("etcd-writer".into())
                 .spawn(move || writer.run(chores, &arrivals))
                 .map_err(Error::system)?;
             local.etcd = Some((feed, jobs));
+        } else if local.machine.etcd_config()?.settings.is_served == Some(true) {
+            let turn_off = own_command(machine::etcd::Action::Configure(etcd.given));
+            local.machine.apply(turn_off, Context::standalone(Durability::Synced))?;
         }
         Ok(local)
     }
@@ -133,6 +137,10 @@ impl Backend for Local {
 
     fn db(&self) -> &Arc<Db> {
         self.machine.db()
+    }
+
+    fn size(&self) -> u64 {
+        self.machine.size()
     }
 
     fn group(&self) -> Option<&Group> {

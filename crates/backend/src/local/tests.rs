@@ -21,7 +21,8 @@ fn create(dir: &tempfile::TempDir) -> Arc<Db> {
 }
 
 fn serve(db: &Arc<Db>) -> Local {
-    Local::open(db.clone(), Some(EtcdOptions { keep_revisions: None, most_leases: 1 })).unwrap()
+    let given = etcd::Settings { is_served: Some(true), ..Default::default() };
+    Local::open(db.clone(), &EtcdOptions { given, ..Default::default() }).unwrap()
 }
 
 fn command(action: etcd::Action) -> Command {
@@ -109,4 +110,56 @@ async fn a_store_that_is_open_for_reading_is_served_and_refuses_commands() {
     let refusal = local.propose(Proposal::new(put(1), Party::Owner)).await.err().unwrap();
     let crate::Error::Machine(refusal) = refusal else { panic!("{refusal}") };
     assert_eq!(refusal.kind(), Some(lsm::ErrorKind::ReadOnly));
+}
+
+#[test]
+fn a_restore_jumps_past_imported_revisions_however_high_they_are() {
+    const IMPORTED: i64 = 1 << 55;
+    let dirs = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let db = create(&dirs[0]);
+    let (changes, leases) = (std::iter::empty(), std::iter::empty());
+    let import = etcd::Import { changes, leases, compacted: IMPORTED, auth: Default::default() };
+    assert_eq!(import.write_to(&db).map_err(|it: machine::Error| it).unwrap(), IMPORTED);
+    let revision = |db| serve(db).feed().unwrap().current().state.revision;
+    assert_eq!(revision(&db), IMPORTED);
+
+    let [place, target] =
+        [1, 2].map(|it| Arc::new(lsm::storage::LocalStorage::new(&dirs[it]).unwrap()));
+    let backups = lsm::backup::Backups::new(place);
+    db.back_up(&backups, |_| {}).unwrap();
+    let key = RootKey::from_bytes(KEY);
+    let restored = backups.restore(target, &key, Options::default(), Default::default(), |_| {});
+    assert!(revision(&Arc::new(restored.unwrap())) > IMPORTED + (1 << 30));
+}
+
+#[test]
+fn an_import_that_was_cut_short_is_not_served_and_can_be_run_again() {
+    let dir = tempfile::tempdir().unwrap();
+    let db = create(&dir);
+    let import = |is_cut: bool| {
+        let changes = (2..2000).map(move |revision| {
+            assert!(!(is_cut && revision == 1999), "the process dies");
+            let record = sealstone_proto::etcd::KeyValue {
+                key: format!("{is_cut}{revision}").into(),
+                create_revision: revision,
+                version: 1,
+                // No such lease is imported.
+                lease: 5,
+                ..Default::default()
+            };
+            Ok((etcd::Place::start_of(revision), record))
+        });
+        let leases = [Ok::<_, machine::Error>((9, 60))].into_iter();
+        etcd::Import { changes, leases, compacted: -1, auth: Default::default() }.write_to(&db)
+    };
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| import(true))).is_err());
+    let given = etcd::Settings { is_served: Some(true), ..Default::default() };
+    let refusal =
+        Local::open(db.clone(), &EtcdOptions { given, ..Default::default() }).err().unwrap();
+    assert!(refusal.to_string().contains("did not finish"), "{refusal}");
+    assert_eq!(import(false).unwrap(), 1999);
+    let local = serve(&db);
+    let feed = local.feed().unwrap();
+    assert_eq!(feed.current().reader().versions(&etcd::Span::all(), 1999).count(), 1998);
+    assert_eq!(feed.leases().ids(), [9]);
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use lsm::{Durability, ErrorKind};
 use machine::command::Command;
-use machine::etcd::{self, History};
+use machine::etcd::{self, History, Settings};
 use machine::{Applied, Context, Machine, Outcome};
 use rpc::{Charge, RoundRobin};
 use tokio::sync::oneshot;
@@ -19,7 +19,7 @@ use super::in_flight::InFlight;
 use crate::chores::{Chores, Proposer, TICK, own_command};
 use crate::error::{Error, Result};
 use crate::feed::{Feed, Unpublished};
-use crate::interface::Proposal;
+use crate::interface::{EtcdOptions, Proposal};
 
 /// A group takes no further command after this many, or after this long.
 const MAX_GROUP: usize = 512;
@@ -36,37 +36,39 @@ pub(super) struct Writer {
     in_flight: Arc<InFlight>,
     feed: Arc<Feed>,
     unpublished: Unpublished,
-    /// The revision past all that the store's last restore has lost, or 0.
-    restored_at: i64,
+    start: Start,
     /// Whether the command that readies the history has been applied. None other is before it.
     is_started: bool,
 }
 
 impl Writer {
     /// Readies the history, and publishes it.
-    pub fn open(machine: Arc<Machine>, in_flight: Arc<InFlight>, leases: usize) -> Result<Self> {
+    pub fn open(
+        machine: Arc<Machine>,
+        in_flight: Arc<InFlight>,
+        etcd: &EtcdOptions,
+    ) -> Result<Self> {
         let db = machine.db();
-        // No revision of a single server is above its sequence number. So the number to which a
-        // restore has jumped is past all the revisions that it has lost.
-        let restored_at = db.stats().restored_at.cast_signed();
-        let started = start(&machine, restored_at);
+        let start = Start { restored_at: db.stats().restored_at.cast_signed(), given: etcd.given };
+        let started = start.apply(&machine);
         if let Err(cause) = &started {
             // A store that cannot be written now is still served, and is readied at its first write.
             // But a revision must not jump over the pieces of an unfinished edit, or they would show.
             let is_unwritable =
                 matches!(cause.kind(), Some(ErrorKind::OutOfSpace | ErrorKind::ReadOnly));
             let state = machine.history().map_err(|_| cause.clone())?.state;
-            if !is_unwritable || (state.is_unfinished && restored_at > state.revision) {
+            let jumps = state.started(start.restored_at).revision > state.revision;
+            if !is_unwritable || (state.is_unfinished && jumps) {
                 return Err(cause.clone().into());
             }
         }
-        let history = history(&machine, restored_at)?;
+        let history = start.history(&machine)?;
         if !history.state.is_unfinished {
             db.sync()?;
         }
-        let feed = Arc::new(Feed::new(db.clone(), history, leases)?);
+        let feed = etcd.open_feed(db, history)?;
         let unpublished = Unpublished::default();
-        Ok(Self { machine, in_flight, feed, unpublished, restored_at, is_started: started.is_ok() })
+        Ok(Self { machine, in_flight, feed, unpublished, start, is_started: started.is_ok() })
     }
 
     pub fn feed(&self) -> &Arc<Feed> {
@@ -95,12 +97,13 @@ impl Writer {
         if let Err(refusal) = self.publish() {
             return group.for_each(|job| drop(job.reply.send(Err(refusal.clone()))));
         }
-        let mut answers = Vec::new();
+        let (mut answers, start) = (Vec::new(), Instant::now());
         for Job { proposal, reply } in group.filter(|job| !job.reply.is_closed()) {
             let Proposal { command, lease_slot, held, .. } = proposal;
             let ticket = command.principal().ok().and_then(|it| self.in_flight.enter(it));
             answers.push((self.apply(command, lease_slot), reply, held, ticket));
         }
+        self.feed.meters().applies.observe(start.elapsed().as_secs_f64());
         // The answers wait for this even if nothing was written. With witnesses it runs a round,
         // because a failed comparison or a refusal must not come from a stale instance either.
         let is_in_doubt = self.unpublished.has_writes();
@@ -115,7 +118,7 @@ impl Writer {
     /// The commit is only buffered, so no client may learn of it before it is published.
     fn apply(&mut self, command: Command, lease_slot: Option<Charge>) -> Result<Applied> {
         if !self.is_started {
-            start(&self.machine, self.restored_at)?;
+            self.start.apply(&self.machine)?;
             self.is_started = true;
         }
         let mut applied = self.machine.apply(command, Context::standalone(Durability::Buffered))?;
@@ -135,13 +138,15 @@ impl Writer {
         let db = self.machine.db();
         // A round would sync too, but only this gets past a disk that turns out to be full.
         if self.unpublished.has_writes() {
+            let start = Instant::now();
             db.sync()?;
+            self.feed.meters().log_syncs.observe(start.elapsed().as_secs_f64());
         }
         if db.is_witnessed() {
             db.confirm().wait()?;
         }
         if self.unpublished.has_writes() {
-            self.feed.publish(history(&self.machine, self.restored_at)?, &mut self.unpublished);
+            self.feed.publish(self.start.history(&self.machine)?, &mut self.unpublished);
         }
         Ok(())
     }
@@ -162,7 +167,7 @@ impl Proposer for Writer {
 
     fn refresh(&mut self) -> Result<()> {
         self.publish()?;
-        self.feed.refresh(history(&self.machine, self.restored_at)?);
+        self.feed.refresh(self.start.history(&self.machine)?);
         Ok(())
     }
 }
@@ -180,14 +185,30 @@ fn next_group(
     })
 }
 
-fn start(machine: &Machine, restored_at: i64) -> machine::Result<()> {
-    let command = own_command(etcd::Action::Start(restored_at));
-    machine.apply(command, Context::standalone(Durability::Buffered)).map(drop)
+/// What readies the history.
+struct Start {
+    /// The sequence number to which the store's last restore has jumped, or 0. Revisions rise no
+    /// faster than sequence numbers, so this tells which revision is past all that were lost.
+    restored_at: i64,
+    given: Settings,
 }
 
-/// The history to publish. If it could not be readied yet, it is shown as it will be once it is.
-fn history(machine: &Machine, restored_at: i64) -> Result<History> {
-    let mut history = machine.history()?;
-    history.state = history.state.started(restored_at);
-    Ok(history)
+impl Start {
+    fn apply(&self, machine: &Machine) -> machine::Result<()> {
+        for action in [etcd::Action::Start(self.restored_at), etcd::Action::Configure(self.given)] {
+            machine.apply(own_command(action), Context::standalone(Durability::Buffered))?;
+        }
+        Ok(())
+    }
+
+    /// The history to publish. If it could not be readied yet, it is shown as it will be once it is.
+    fn history(&self, machine: &Machine) -> Result<History> {
+        let mut history = machine.history()?;
+        history.state = history.state.started(self.restored_at);
+        let settings = history.config.settings.with(self.given);
+        if settings != history.config.settings {
+            Arc::make_mut(&mut history.config).settings = settings;
+        }
+        Ok(history)
+    }
 }

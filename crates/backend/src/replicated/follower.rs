@@ -16,14 +16,14 @@ use crate::group::Group;
 use crate::interface::EtcdOptions;
 
 pub(super) struct Follower {
-    etcd: Option<EtcdOptions>,
+    etcd: EtcdOptions,
     backend: watch::Sender<Option<Arc<Replicated>>>,
     unpublished: Unpublished,
     has_warned: bool,
 }
 
 impl Follower {
-    pub fn new(etcd: Option<EtcdOptions>, backend: watch::Sender<Option<Arc<Replicated>>>) -> Self {
+    pub fn new(etcd: EtcdOptions, backend: watch::Sender<Option<Arc<Replicated>>>) -> Self {
         Self { etcd, backend, unpublished: Unpublished::default(), has_warned: false }
     }
 
@@ -32,7 +32,12 @@ impl Follower {
         let backend = self.backend.borrow().clone();
         let followed = match (backend, machine) {
             (Some(backend), Some(machine)) if Arc::ptr_eq(&backend.machine, machine) => {
-                backend.feed.as_ref().map_or(Ok(()), |feed| self.publish(feed, machine, done))
+                match (self.etcd.is_served(machine), &backend.feed) {
+                    (Ok(true), Some(feed)) => self.publish(feed, machine, done),
+                    (Ok(false), None) => Ok(()),
+                    // Another member has turned etcd's API on or off.
+                    _ => self.open(group, machine),
+                }
             }
             (_, Some(machine)) => self.open(group, machine),
             (_, None) => return self.replace(None),
@@ -47,10 +52,8 @@ impl Follower {
     }
 
     fn open(&mut self, group: &Handle, machine: &Arc<Machine>) -> machine::Result<()> {
-        let open_feed = |etcd: EtcdOptions| {
-            Feed::new(machine.db().clone(), machine.history()?, etcd.most_leases).map(Arc::new)
-        };
-        let feed = self.etcd.map(open_feed).transpose()?;
+        let open_feed = || self.etcd.open_feed(machine.db(), machine.history()?);
+        let feed = self.etcd.is_served(machine)?.then(open_feed).transpose()?;
         let group = Group(group.tied_to(machine));
         self.replace(Some(Replicated { machine: machine.clone(), group, feed }));
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use cluster::{Config, LOCK_WAITERS, Rotation, TICK, Tunnel, Tunnels};
+use cluster::{Config, LOCK_WAITERS, Rotation, TICK, Tunnel, Tunnels, Work};
 use lsm::storage::Storage;
 use lsm::{Db, KeyFile, Options};
 use machine::ClientId;
@@ -94,7 +94,7 @@ impl Member {
     /// Fails if the memory budget is out of range, or if the system refuses a thread or randomness.
     pub fn new<Stop: Future<Output = ()>>(
         MemberStore { storage, keys, options, cluster }: MemberStore,
-        etcd: Option<EtcdOptions>,
+        etcd: EtcdOptions,
         addresses: Addresses,
         Shares { memory, threads, prepared }: Shares,
         (listener, tunnels): (TcpListener, mpsc::Sender<Tunnel>),
@@ -106,7 +106,8 @@ impl Member {
         let (prepared, patience) = (prepared(budget), settings.patience);
         let most_operations = settings.most_operations;
         let (backend, backends) = watch::channel(None);
-        let mut follower = Follower::new(etcd, backend);
+        let mut follower = Follower::new(etcd.clone(), backend);
+        let meters = etcd.meters.clone();
         let config = Config {
             keys,
             storage,
@@ -121,6 +122,10 @@ impl Member {
             },
             tick: TICK,
             observer: Box::new(move |group, machine, done| follower.follow(group, machine, done)),
+            stopwatch: Arc::new(move |work, time| match work {
+                Work::LogSync => meters.log_syncs.observe(time.as_secs_f64()),
+                Work::Apply => meters.applies.observe(time.as_secs_f64()),
+            }),
         };
         let driven = cluster::Member::new(config).map_err(Error::system)?;
         let shards = driven.shards().clone();
@@ -137,12 +142,12 @@ impl Member {
         let task = async move {
             let Self { backends, is_cut_off, .. } = &*this;
             let group = this.group();
-            let keep_revisions = etcd.and_then(|etcd| etcd.keep_revisions);
             let until_stopped = async {
                 tokio::select! {
                     () = stop => {}
-                    never = upkeep::watch_leader(group, backends, is_cut_off) => match never {},
-                    never = upkeep::do_chores(backends, keep_revisions) => match never {},
+                    never = upkeep::watch_leader(group, backends, is_cut_off, &etcd.meters) => match never {},
+                    never = upkeep::do_chores(backends) => match never {},
+                    never = upkeep::store_settings(group, etcd.given) => match never {},
                 }
             };
             driven.run(listener, tunnels, until_stopped).await

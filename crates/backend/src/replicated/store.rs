@@ -79,6 +79,10 @@ impl Backend for Replicated {
         self.machine.db()
     }
 
+    fn size(&self) -> u64 {
+        self.machine.size()
+    }
+
     fn group(&self) -> Option<&Group> {
         Some(&self.group)
     }

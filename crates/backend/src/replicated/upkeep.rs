@@ -1,12 +1,12 @@
-//! What a member does by the clock: it notices that it has no leader, and as the leader it does the
-//! chores of etcd's API.
+//! What a member does by the clock: it notices that it has no leader, it stores the settings of
+//! etcd's API that it was given, and as the leader it does that API's chores.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::join_all;
-use machine::etcd::{Action, Outcome, piece_size};
+use machine::etcd::{Action, Outcome, Settings, piece_size};
 use replication::Tenure;
 use shards::Handle;
 use tokio::runtime;
@@ -17,6 +17,7 @@ use tokio::time::sleep;
 use super::store::Replicated;
 use crate::chores::{Chores, Proposer, TICK, own_command};
 use crate::error::{Error, Result};
+use crate::meters::Meters;
 
 /// A member is cut off once it has known of no leader for this many ticks. A hand-over takes fewer.
 const CUT_OFF_TICKS: u32 = 10;
@@ -28,12 +29,17 @@ pub(super) async fn watch_leader(
     group: &Handle,
     backends: &Backends,
     is_cut_off: &AtomicBool,
+    meters: &Meters,
 ) -> Infallible {
     let mut leaderless = CUT_OFF_TICKS;
     let mut states = group.state();
+    let mut last_leader = None;
     loop {
-        let has_leader = states.borrow_and_update().replica.iter().any(|it| it.leader.is_some());
-        leaderless = if has_leader { 0 } else { leaderless };
+        let leader = states.borrow_and_update().replica.as_ref().and_then(|it| it.leader);
+        if let Some(leader) = leader {
+            leaderless = 0;
+            meters.leader_changes.inc_by((last_leader.replace(leader) != Some(leader)).into());
+        }
         is_cut_off.store(leaderless >= CUT_OFF_TICKS, Relaxed);
         let feed = backends.borrow().as_ref().and_then(|backend| backend.feed.clone());
         if let Some(feed) = feed {
@@ -47,8 +53,24 @@ pub(super) async fn watch_leader(
     }
 }
 
+/// Has the cluster take the settings that are `given`, once in the life of this process.
+pub(super) async fn store_settings(group: &Handle, given: Settings) -> Infallible {
+    let store = async || -> Result<()> {
+        drop(group.state().wait_for(|state| state.is_ready).await);
+        let stored = group.read().await?.machine.etcd_config()?.settings;
+        if stored.with(given) != stored {
+            group.propose(own_command(Action::Configure(given))).await?;
+        }
+        Ok(())
+    };
+    while given != Settings::default() && store().await.is_err() {
+        sleep(TICK).await;
+    }
+    std::future::pending().await
+}
+
 /// Does the chores whenever the member leads.
-pub(super) async fn do_chores(backends: &Backends, keep_revisions: Option<u64>) -> Infallible {
+pub(super) async fn do_chores(backends: &Backends) -> Infallible {
     loop {
         sleep(TICK).await;
         let Some(backend) = backends.borrow().clone() else { continue };
@@ -56,8 +78,7 @@ pub(super) async fn do_chores(backends: &Backends, keep_revisions: Option<u64>) 
             continue;
         };
         feed.leases().lead(tenure);
-        let mut chores =
-            Chores::new(feed.clone(), keep_revisions, piece_size(backend.machine.db()));
+        let mut chores = Chores::new(feed.clone(), piece_size(backend.machine.db()));
         while backend.group.leads_in(tenure) && feed.check_alive().is_ok() {
             let runtime = runtime::Handle::current();
             let mut leader = Leader { group: backend.group.0.clone(), tenure, runtime };

@@ -94,6 +94,7 @@ impl Machine {
             settings,
             tick: Duration::from_millis(30),
             observer: Box::new(|_, _, _| {}),
+            stopwatch: Arc::new(|_, _| {}),
         };
         let member = Member::new(config).unwrap();
         let shards = member.shards().clone();

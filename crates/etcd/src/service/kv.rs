@@ -1,7 +1,7 @@
 //! The KV service.
 
 use machine::etcd::kv::{self, Checked, ReplySize};
-use machine::etcd::{Action, Outcome, Reader, Span, State, errors};
+use machine::etcd::{Action, Outcome, Reader, Span, errors};
 use prost::Message;
 use rpc::Exchange;
 use sealstone_proto::v1::Right;
@@ -38,7 +38,7 @@ pub(super) async fn range_stream(call: Call, exchange: Exchange) -> Result<()> {
     replies.begin()?;
     let mut sent = 0;
     loop {
-        request.check_rights(&*call.rights()?)?;
+        request.check_rights(call.standing()?.permit())?;
         let share = call.caller.share.clone();
         let read_page = move |reader: Reader<'_>| {
             let make_room = |bytes| reserve_reply(&share, bytes);
@@ -66,11 +66,11 @@ pub(super) async fn range_stream(call: Call, exchange: Exchange) -> Result<()> {
 
 pub(super) async fn put(call: Call, request: PutRequest) -> Result<PutResponse> {
     check(&call, &request).await?;
-    call.check_disk_space()?;
-    kv::check_size(&request)?;
+    call.check_space(request.encoded_len()).await?;
+    check_size(&call, &request)?;
     let reply_like = request.prev_kv.then(|| request.encoded_len());
     match write(&call, Action::Put(request), reply_like).await? {
-        (Some(Response::Put(reply)), header) => Ok(PutResponse { header, ..reply }),
+        (Some(Response::ResponsePut(reply)), header) => Ok(PutResponse { header, ..reply }),
         _ => Err(mismatched_reply()),
     }
 }
@@ -80,10 +80,12 @@ pub(super) async fn delete_range(
     request: DeleteRangeRequest,
 ) -> Result<DeleteRangeResponse> {
     check(&call, &request).await?;
-    kv::check_size(&request)?;
+    check_size(&call, &request)?;
     let reply_like = request.prev_kv.then(|| request.encoded_len());
     match write(&call, Action::DeleteRange(request), reply_like).await? {
-        (Some(Response::DeleteRange(reply)), header) => Ok(DeleteRangeResponse { header, ..reply }),
+        (Some(Response::ResponseDeleteRange(reply)), header) => {
+            Ok(DeleteRangeResponse { header, ..reply })
+        }
         _ => Err(mismatched_reply()),
     }
 }
@@ -96,15 +98,15 @@ pub(super) async fn txn(call: Call, request: TxnRequest) -> Result<TxnResponse> 
         return Ok(TxnResponse { header, ..reply });
     }
     check(&call, &request).await?;
-    if kv::any_operation(&request, &|operation| matches!(operation, Request::Put(_))) {
-        call.check_disk_space()?;
+    if kv::any_operation(&request, &|operation| matches!(operation, Request::RequestPut(_))) {
+        call.check_space(request.encoded_len()).await?;
     }
-    kv::check_size(&request)?;
+    check_size(&call, &request)?;
     let encoded = request.encode_to_vec();
     let reply_like = kv::any_operation(&request, &returns_keys).then_some(encoded.len());
     drop(request);
     match write(&call, Action::Txn(encoded), reply_like).await? {
-        (Some(Response::Txn(reply)), header) => Ok(TxnResponse { header, ..reply }),
+        (Some(Response::ResponseTxn(reply)), header) => Ok(TxnResponse { header, ..reply }),
         _ => Err(mismatched_reply()),
     }
 }
@@ -113,20 +115,23 @@ pub(super) async fn compact(call: Call, request: CompactionRequest) -> Result<Co
     let CompactionRequest { revision, physical } = request;
     call.admit(Right::Admin, Some(&Span::all())).await?;
     let outcome = call.propose(Action::Compact(revision), None).await?;
-    let mut histories = call.store.feed.subscribe();
-    let is_cleaned = |state: State| state.discarded >= revision && state.is_clean;
-    while physical && !is_cleaned(histories.borrow_and_update().state) {
-        call.store.check_alive()?;
-        histories.changed().await.map_err(|_| errors::stopped())?;
+    if physical {
+        call.store.cleaned(revision).await?;
     }
     Ok(CompactionResponse { header: call.store.header(outcome.state.revision) })
 }
 
 /// A client with no right at all is told so before it is told what is wrong with its request.
 async fn check(call: &Call, request: &(impl Checked + Sync)) -> Result<()> {
-    call.admit(Right::Read, None).await?;
-    request.check_form()?;
-    call.admit_if(|rights| request.check_rights(rights)).await
+    call.admit_client().await?;
+    request.check_form(call.store.feed.settings().txn_limit())?;
+    call.admit_if(|permit| request.check_rights(permit)).await
+}
+
+/// As in etcd, only a request that writes is held to the limit.
+pub(super) fn check_size(call: &Call, request: &impl Message) -> Result<()> {
+    let fits = request.encoded_len() <= call.store.feed.settings().request_limit();
+    if fits { Ok(()) } else { Err(errors::too_large()) }
 }
 
 /// Checks `request`, and has `work` answer it from the newest history.
@@ -166,9 +171,9 @@ async fn write(
 
 fn returns_keys(operation: &Request) -> bool {
     match operation {
-        Request::Put(put) => put.prev_kv,
-        Request::DeleteRange(delete) => delete.prev_kv,
-        Request::Range(_) | Request::Txn(_) => true,
+        Request::RequestPut(put) => put.prev_kv,
+        Request::RequestDeleteRange(delete) => delete.prev_kv,
+        Request::RequestRange(_) | Request::RequestTxn(_) => true,
     }
 }
 
@@ -181,8 +186,9 @@ fn mismatched_reply() -> Status {
 fn is_serializable(txn: &TxnRequest) -> bool {
     let mut operations = txn.success.iter().chain(&txn.failure).peekable();
     operations.peek().is_some()
-        && operations
-            .all(|it| matches!(&it.request, Some(Request::Range(range)) if range.serializable))
+        && operations.all(
+            |it| matches!(&it.request, Some(Request::RequestRange(range)) if range.serializable),
+        )
 }
 
 fn check_streamable(request: &RangeRequest) -> Result<()> {

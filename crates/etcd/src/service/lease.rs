@@ -1,7 +1,7 @@
 //! The Lease service.
 
 use futures_util::FutureExt;
-use machine::etcd::{self, Action, GrantLease, Reader, Span, errors};
+use machine::etcd::{Action, GrantLease, Reader, Span, errors};
 use rpc::{Exchange, Requests};
 use sealstone_proto::v1::Right;
 use tonic::Status;
@@ -24,7 +24,7 @@ pub(super) async fn grant(call: Call, request: LeaseGrantRequest) -> Result<Leas
     if ttl > MAX_TTL {
         return Err(errors::ttl_too_large());
     }
-    call.check_disk_space()?;
+    call.check_space(size_of::<LeaseGrantRequest>()).await?;
     let slot = call.store.feed.leases().take_slot(call.party()).map_err(|refusal| {
         Status::resource_exhausted(format!("etcdserver: {}", refusal.message()))
     })?;
@@ -45,7 +45,8 @@ pub(super) async fn revoke(call: Call, request: LeaseRevokeRequest) -> Result<Le
 
 /// Renewing a lease only restarts its timer, so it is no command.
 pub(super) async fn keep_alive(call: Call, exchange: Exchange) -> Result<()> {
-    call.admit(Right::Write, None).await?;
+    // As in etcd, the user is checked with each request.
+    call.admit_if(|permit| permit.grants_only().require(Right::Write, None)).await?;
     let (mut requests, mut replies) = exchange.streams()?;
     while let Some(LeaseKeepAliveRequest { id }) = requests.next().await? {
         let ids = with_those_waiting(id, &mut requests)?;
@@ -67,7 +68,7 @@ pub(super) async fn time_to_live(
     let LeaseTimeToLiveRequest { id, keys: wants_keys } = request;
     let time = timers::time(&call, id).await?;
     let history = call.store.feed.current();
-    let rights = call.rights()?;
+    let standing = call.standing()?;
     let share = call.caller.share.clone();
     let list = move |reader: Reader<'_>| {
         // The pieces of an edit that there is no room to undo have moved keys between leases.
@@ -78,7 +79,7 @@ pub(super) async fn time_to_live(
         let mut size = 0;
         for key in reader.keys_of_lease(id, &[]) {
             let key = key?;
-            etcd::require(&rights, Right::Read, Some(&Span::key(&key)))?;
+            standing.permit().require(Right::Read, Some(&Span::key(&key)))?;
             size += size_of_val(&key) + key.len();
             reserve_reply(&share, size)?;
             keys.push(key);
@@ -95,10 +96,11 @@ pub(super) async fn time_to_live(
     Ok(LeaseTimeToLiveResponse { header, id, ttl, granted_ttl, keys })
 }
 
-/// Whoever knows a lease's id can keep it alive, so the list takes the right to read everything.
+/// Whoever knows a lease's id can keep it alive, so the list takes a grant to read everything.
 pub(super) async fn list(call: Call, _: LeaseLeasesRequest) -> Result<LeaseLeasesResponse> {
     call.store.read_barrier().await?;
-    call.admit(Right::Read, Some(&Span::all())).await?;
+    call.admit_if(|permit| permit.grants_only().require(Right::Read, Some(&Span::all()))).await?;
+    call.admit(Right::Read, None).await?;
     let count = call.store.feed.leases().count();
     call.caller.share.reserve_reply(2 * count * size_of::<LeaseStatus>()).map_err(from_share)?;
     let ids = timers::ids(&call).await?;

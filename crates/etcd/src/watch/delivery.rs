@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backend::Fired;
 use machine::etcd::{History, Place, Reader, State};
 use rpc::Paused;
 use sealstone_proto::v1::Right;
@@ -18,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
 use super::events::{self, Extent, FRAGMENT_BYTES, Interest, Piece, Read};
-use super::stream::{Stream, denial};
+use super::stream::{Stream, Watch, denial};
 use crate::error::Result;
 use crate::readers::Breadth;
 use crate::wire::{Event, WatchResponse};
@@ -64,15 +65,16 @@ impl From<Status> for ReadFailure {
 impl Stream {
     /// Moves each watch on by at most one read of the log. Says whether any is still behind `revision`.
     pub(super) async fn advance(&mut self, revision: i64) -> Result<bool> {
-        if self.caught_up == Some(revision) {
-            return Ok(false);
-        }
-        let mut behind = BTreeMap::<i64, Vec<i64>>::new();
-        for (&id, watch) in &self.watches {
+        for fired in self.inbox.take() {
             // Here and below, a stream with very many watches lets other calls run in between.
             consume_budget().await;
-            if let Some(next) = watch.next.filter(|&next| next <= revision) {
-                behind.entry(next).or_default().push(id);
+            self.subscribe_again(&fired);
+        }
+        let mut behind = BTreeMap::<i64, Vec<i64>>::new();
+        for id in &self.due {
+            consume_budget().await;
+            if let Some(next) = self.next_of(*id).filter(|&next| next <= revision) {
+                behind.entry(next).or_default().push(*id);
             }
         }
         // The newest go first, so that one which is far behind holds none up for long.
@@ -81,10 +83,25 @@ impl Stream {
                 self.give_up(&ids, revision, failure).await?;
             }
         }
-        let is_behind =
-            self.watches.values().any(|it| it.next.is_some_and(|next| next <= revision));
-        self.caught_up = (!is_behind).then_some(revision);
-        Ok(is_behind)
+        Ok(self.due.iter().any(|id| self.next_of(*id).is_some_and(|next| next <= revision)))
+    }
+
+    fn next_of(&self, id: i64) -> Option<i64> {
+        self.watches.get(&id)?.next
+    }
+
+    /// Makes the watch of a subscription that has fired due, up to where its next one begins.
+    fn subscribe_again(&mut self, fired: &Fired) {
+        let watch = self.watches.get_mut(&fired.id).filter(|it| it.subscription.is(fired));
+        let Some(Watch { next: Some(next), subscription, interest, .. }) = watch else { return };
+        if *next > subscription.since {
+            *next = fired.revision.max(*next);
+        }
+        let (span, inbox) = (interest.span.clone(), self.inbox.clone());
+        *subscription = self.call.store.feed.subscribe_to(span, inbox, fired.id);
+        if *next <= subscription.since {
+            self.due.insert(fired.id);
+        }
     }
 
     /// Reads the log once for the watches `ids`, which all want revision `from` next.
@@ -95,7 +112,7 @@ impl Stream {
             consume_budget().await;
             interests.push(watch.interest.clone());
         }
-        let spans = interests.iter().map(|interest| &interest.span);
+        let spans = interests.iter().map(|interest| &*interest.span);
         if !self.call.store.feed.recent().may_have_changed(from..=revision, spans) {
             for &id in ids {
                 self.move_on(id, revision + 1).await;
@@ -195,10 +212,9 @@ impl Stream {
             return Ok(None);
         }
         self.watches.entry(id).and_modify(|watch| watch.is_idle = false);
-        let sent = if self.call.require(Right::Read, Some(&interest.span)).is_ok() {
-            self.replies.send_or_pause(self.reply_with(delivery, events), None).await
-        } else {
-            self.cancel(id, revision, denial()).await.map(|()| None)
+        let sent = match self.call.require(Right::Read, Some(&interest.span)) {
+            Ok(()) => self.replies.send_or_pause(self.reply_with(delivery, events), None).await,
+            Err(refusal) => self.cancel(id, revision, denial(refusal)).await.map(|()| None),
         };
         sent.map_err(ReadFailure::Failed)
     }
@@ -304,7 +320,11 @@ impl Stream {
 
     async fn move_on(&mut self, id: i64, next: i64) {
         consume_budget().await;
-        self.watches.entry(id).and_modify(|watch| watch.next = Some(next));
+        let Some(watch) = self.watches.get_mut(&id) else { return };
+        watch.next = Some(next);
+        if next > watch.subscription.since {
+            self.due.remove(&id);
+        }
     }
 
     async fn give_up(&mut self, ids: &[i64], revision: i64, failure: ReadFailure) -> Result<()> {

@@ -20,7 +20,7 @@ pub(super) const FRAGMENT_BYTES: usize = 2 << 20;
 
 /// Which events a watch is for.
 pub(super) struct Interest {
-    pub span: Span,
+    pub span: Arc<Span>,
     pub puts: bool,
     pub deletes: bool,
     /// Events after this revision come with the key's previous value.

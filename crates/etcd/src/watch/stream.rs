@@ -1,11 +1,13 @@
 //! The watches of one stream: creating them, cancelling them, and telling them of progress.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use backend::{Counted, Inbox, Subscription};
 use machine::etcd::{Span, State, errors};
 use rpc::{Charge, Replies};
 use sealstone_proto::v1::Right;
+use tonic::Status;
 
 use super::events::Interest;
 use crate::call::Call;
@@ -15,26 +17,31 @@ use crate::wire::{watch_create_request::FilterType, watch_request::Request, *};
 /// The id in a reply that is for no watch, or for all of them.
 const NO_ID: i64 = -1;
 /// The memory of a watch, beside its keys.
-const WATCH_BYTES: usize = 320;
+const WATCH_BYTES: usize = 640;
 
 pub(super) struct Watch {
     pub interest: Arc<Interest>,
     /// All its events before this revision have been sent. It is `None` once compaction has ended it.
     pub next: Option<i64>,
+    /// It tells of the events that the watch does not know of yet.
+    pub subscription: Subscription,
     /// Whether its client takes one revision's events in several replies.
     pub fragment: bool,
     /// Whether it has had no event since the last tick.
     pub is_idle: bool,
     start: i64,
     progress_notify: bool,
+    _counted: Counted,
 }
 
 pub(super) struct Stream {
     pub call: Call,
     pub replies: Replies,
     pub watches: BTreeMap<i64, Watch>,
-    /// Every watch is known to have had its events up to this revision.
-    pub caught_up: Option<i64>,
+    /// Where the watches' subscriptions fire.
+    pub inbox: Arc<Inbox>,
+    /// The watches that may lack events from before their subscription began.
+    pub due: BTreeSet<i64>,
     /// Whether the client has asked for a progress notice, which waits until no watch is behind.
     pub owes_progress: bool,
     /// The memory of the watches themselves, without their events.
@@ -49,7 +56,8 @@ impl Stream {
             call,
             replies,
             watches: BTreeMap::new(),
-            caught_up: None,
+            inbox: Arc::default(),
+            due: BTreeSet::new(),
             owes_progress: false,
             next_id: 0,
         }
@@ -57,7 +65,7 @@ impl Stream {
 
     pub async fn answer(&mut self, request: Option<Request>) -> Result<()> {
         // A member that is behind may not know of a grant yet.
-        if let Some(Request::Create(request)) = &request
+        if let Some(Request::CreateRequest(request)) = &request
             && self.call.require(Right::Read, Some(&span_of(request))).is_err()
         {
             self.call.store.read_barrier().await?;
@@ -65,7 +73,7 @@ impl Stream {
         let State { revision, compacted, .. } = self.call.store.feed.current().state;
         let reply = self.reply(NO_ID, revision);
         match request {
-            Some(Request::Create(request)) => {
+            Some(Request::CreateRequest(request)) => {
                 let reply = match self.create(request, revision, compacted) {
                     Ok(watch_id) => WatchResponse { watch_id, created: true, ..reply },
                     Err(cancel_reason) => {
@@ -78,11 +86,13 @@ impl Stream {
                     self.end_compacted(id, compacted).await?;
                 }
             }
-            Some(Request::Cancel(WatchCancelRequest { watch_id })) if self.remove(watch_id) => {
+            Some(Request::CancelRequest(WatchCancelRequest { watch_id }))
+                if self.remove(watch_id) =>
+            {
                 self.replies.send(WatchResponse { watch_id, canceled: true, ..reply }).await?;
             }
-            Some(Request::Progress(_)) => self.owes_progress = true,
-            Some(Request::Cancel(_)) | None => {}
+            Some(Request::ProgressRequest(_)) => self.owes_progress = true,
+            Some(Request::CancelRequest(_)) | None => {}
         }
         Ok(())
     }
@@ -98,9 +108,7 @@ impl Stream {
         if request.start_revision < 0 {
             return Err(errors::compacted().message().into());
         }
-        if self.call.require(Right::Read, Some(&span)).is_err() {
-            return Err(denial());
-        }
+        self.call.require(Right::Read, Some(&span)).map_err(denial)?;
         if !span.contains(first_key(&request)) {
             return Err("mvcc: watcher range is empty".into());
         }
@@ -114,18 +122,32 @@ impl Stream {
         let id = if request.watch_id == 0 { self.free_id() } else { request.watch_id };
         let start = if request.start_revision == 0 { revision + 1 } else { request.start_revision };
         let skips = |filter: FilterType| request.filters.contains(&filter.into());
+        let span = Arc::new(span);
+        let subscription = self.call.store.feed.subscribe_to(span.clone(), self.inbox.clone(), id);
+        if start <= subscription.since {
+            self.due.insert(id);
+        }
         let interest = Arc::new(Interest {
             span,
             puts: !skips(FilterType::Noput),
             deletes: !skips(FilterType::Nodelete),
             previous_after: request.prev_kv.then_some(compacted),
         });
+        let _counted = Counted::new(&self.call.store.feed.meters().watches);
         let WatchCreateRequest { fragment, progress_notify, .. } = request;
         self.watches.insert(
             id,
-            Watch { interest, next: Some(start), start, fragment, progress_notify, is_idle: true },
+            Watch {
+                interest,
+                next: Some(start),
+                subscription,
+                start,
+                fragment,
+                progress_notify,
+                is_idle: true,
+                _counted,
+            },
         );
-        self.caught_up.take_if(|caught_up| start <= *caught_up);
         Ok(id)
     }
 
@@ -139,6 +161,7 @@ impl Stream {
 
     fn remove(&mut self, id: i64) -> bool {
         let Some(watch) = self.watches.remove(&id) else { return false };
+        self.due.remove(&id);
         self.memory.set(self.memory.amount() - WATCH_BYTES - watch.interest.span.size());
         true
     }
@@ -153,6 +176,7 @@ impl Stream {
     /// Ends a watch that compaction has overtaken. Its id stays taken until the client cancels it.
     pub async fn end_compacted(&mut self, id: i64, compact_revision: i64) -> Result<()> {
         self.watches.entry(id).and_modify(|watch| watch.next = None);
+        self.due.remove(&id);
         self.replies
             .send(WatchResponse { canceled: true, compact_revision, ..self.reply(id, 0) })
             .await
@@ -161,7 +185,7 @@ impl Stream {
     /// Tells the client that every watch has had its events up to `revision`. Nothing is sent while
     /// a watch starts later than that, as its client would resume it too early.
     pub async fn report_to_all(&mut self, revision: i64) -> Result<()> {
-        self.call.require(Right::Read, None)?;
+        self.call.standing()?.permit().grants_only().require(Right::Read, None)?;
         let live = self.watches.values().filter(|watch| watch.next.is_some());
         let latest_start = live.map(|watch| watch.start).max();
         if latest_start.is_some_and(|start| start <= revision + 1) {
@@ -172,13 +196,16 @@ impl Stream {
 
     /// Tells each watch that has asked for it, and has had no event since the last tick, of `revision`.
     pub async fn report_to_idle(&mut self, revision: i64) -> Result<()> {
-        self.call.require(Right::Read, None)?;
-        let is_due = |watch: &mut Watch| {
-            std::mem::replace(&mut watch.is_idle, true)
+        self.call.standing()?.permit().grants_only().require(Right::Read, None)?;
+        let is_due = |(id, watch): (&i64, &mut Watch)| {
+            let has_all = |next| next > revision || !self.due.contains(id);
+            let is_due = std::mem::replace(&mut watch.is_idle, true)
                 && watch.progress_notify
-                && watch.next == Some(revision + 1)
+                && watch.start <= revision + 1
+                && watch.next.is_some_and(has_all);
+            is_due.then_some(*id)
         };
-        let due = self.watches.iter_mut().filter_map(|(id, watch)| is_due(watch).then_some(*id));
+        let due = self.watches.iter_mut().filter_map(is_due);
         for id in due.collect::<Vec<_>>() {
             self.replies.send(self.reply(id, revision)).await?;
         }
@@ -203,6 +230,6 @@ fn span_of(request: &WatchCreateRequest) -> Span {
 }
 
 /// The reason with which etcd cancels a watch whose client lacks the right.
-pub(super) fn denial() -> String {
-    format!("rpc error: code = PermissionDenied desc = {}", errors::permission_denied().message())
+pub(super) fn denial(refusal: Status) -> String {
+    format!("rpc error: code = {:?} desc = {}", refusal.code(), refusal.message())
 }

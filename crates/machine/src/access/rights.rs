@@ -44,8 +44,13 @@ impl Rights {
     }
 
     pub(crate) fn has(&self, name: &str, right: Right, covers: impl Fn(&[u8]) -> bool) -> bool {
-        let applies = |grant: &Grant| grant.keyspace.as_ref().is_none_or(|it| it == name);
-        self.including(right).any(|grant| applies(grant) && covers(&grant.prefix))
+        self.prefixes(name, right).any(covers)
+    }
+
+    /// The prefixes under which the client has `right` in the keyspace `name`.
+    pub(crate) fn prefixes(&self, name: &str, right: Right) -> impl Iterator<Item = &[u8]> {
+        let applies = move |grant: &&Grant| grant.keyspace.as_ref().is_none_or(|it| it == name);
+        self.including(right).filter(applies).map(|grant| &*grant.prefix)
     }
 
     /// Demands `right` on at least some keys of some keyspace.

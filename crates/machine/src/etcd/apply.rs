@@ -1,19 +1,20 @@
 //! Applying the commands of etcd's API.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lsm::{Committer, Db};
+use lsm::{Committer, Db, ErrorKind};
 use parking_lot::Mutex;
 use prost::Message;
-use sealstone_proto::etcd::{TxnRequest, response_op::Response};
+use sealstone_proto::etcd::{AlarmType, PutRequest, TxnRequest, response_op::Response};
 use sealstone_proto::v1::Right;
 
 use super::command::{Action, Command, ExpireLease, GrantLease};
-use super::errors;
+use super::config::Config;
+use super::errors::{self, ensure};
 use super::history::{ChangedKeys, Edit, History, Keyspaces, Lease, LeaseEvent, State, undo};
-use super::kv::{Checked, Operations, ReplySize};
-use super::rights::require;
-use super::span::Span;
+use super::kv::{self, Checked, Operations, ReplySize};
+use super::permit::Permit;
 use crate::access::Rights;
 use crate::error::{Error, Result, UNKNOWN_COMMAND};
 
@@ -42,6 +43,7 @@ struct Loaded {
     keyspaces: Arc<Keyspaces>,
     /// A copy of the stored state.
     state: State,
+    config: Arc<Config>,
 }
 
 impl EtcdMachine {
@@ -56,12 +58,13 @@ impl EtcdMachine {
         let mut loaded = self.0.lock();
         let loaded = match &mut *loaded {
             Some(loaded) if loaded.keyspaces.are_complete() => loaded,
-            absent => absent.insert(Loaded::new(db, Keyspaces::create(db)?)?),
+            absent => absent.insert(Loaded::new(Keyspaces::create(db)?)?),
         };
         loaded.undo_unfinished(db)?;
 
         let mut edit = Edit::begin(db, committer, &loaded.keyspaces, loaded.state)?;
-        let response = run(&mut edit, rights, action, command.reply_room);
+        let permit = Permit::new(rights, &loaded.config.auth, command.login.as_ref());
+        let response = run(&mut edit, permit, &loaded.config, action, command.reply_room);
         // A commit that succeeds replaces this state. Otherwise the edit's pieces are undone before
         // anything else is written.
         loaded.state.is_unfinished = edit.has_pieces();
@@ -69,9 +72,15 @@ impl EtcdMachine {
         let state_before = edit.before;
         let effects = edit.commit()?;
         loaded.state = effects.state;
+        let has_written = effects.state != state_before
+            || effects.lease_event.is_some()
+            || effects.config.is_some();
+        if let Some(config) = effects.config {
+            loaded.config = Arc::new(config);
+        }
         Ok(Outcome {
             state: effects.state,
-            has_written: effects.state != state_before || effects.lease_event.is_some(),
+            has_written,
             response,
             changed_keys: effects.changed_keys,
             lease_event: effects.lease_event,
@@ -83,9 +92,25 @@ impl EtcdMachine {
         let mut loaded = self.0.lock();
         let loaded = match &mut *loaded {
             Some(loaded) => loaded,
-            absent => absent.insert(Loaded::new(db, Keyspaces::find(db)?)?),
+            absent => absent.insert(Loaded::new(Keyspaces::find(db)?)?),
         };
-        Ok(History::new(loaded.keyspaces.clone(), db.snapshot(), loaded.state))
+        Ok(History::new(
+            loaded.keyspaces.clone(),
+            db.snapshot(),
+            loaded.state,
+            loaded.config.clone(),
+        ))
+    }
+
+    /// This does not need the history to be readable.
+    pub fn config(&self, db: &Db) -> Result<Arc<Config>> {
+        if let Some(loaded) = &*self.0.lock() {
+            return Ok(loaded.config.clone());
+        }
+        match Keyspaces::find(db) {
+            Err(error) if error.kind() == ErrorKind::NoSuchKeyspace => Ok(Arc::default()),
+            found => found?.stored_config().map(Arc::new),
+        }
     }
 
     pub fn has_unfinished(&self) -> bool {
@@ -98,10 +123,12 @@ impl EtcdMachine {
 }
 
 impl Loaded {
-    fn new(db: &Db, keyspaces: Keyspaces) -> Result<Self> {
+    fn new(keyspaces: Keyspaces) -> Result<Self> {
         let keyspaces = Arc::new(keyspaces);
-        let stored = History::new(keyspaces.clone(), db.snapshot(), State::NEW);
-        let state = match stored.reader().stored_state()? {
+        if keyspaces.is_importing()? {
+            return Err(Error::Unreadable("an import from etcd did not finish; run it again"));
+        }
+        let state = match keyspaces.stored_state()? {
             Some(state) => state,
             // A salvage can leave this. Starting again from revision 1 would bring old versions back.
             None if keyspaces.hold_any_key()? => {
@@ -109,7 +136,7 @@ impl Loaded {
             }
             None => State::NEW,
         };
-        Ok(Self { keyspaces, state })
+        Ok(Self { config: Arc::new(keyspaces.stored_config()?), keyspaces, state })
     }
 
     fn undo_unfinished(&mut self, db: &Db) -> Result<()> {
@@ -123,11 +150,11 @@ impl Loaded {
 /// Checks the rights, and makes the edit. Returns the reply to a put, a delete or a transaction.
 fn run(
     edit: &mut Edit<'_>,
-    rights: &Rights,
+    permit: Permit<'_>,
+    config: &Config,
     action: Action,
     reply_room: u64,
 ) -> Result<Option<Response>> {
-    let require_admin = || require(rights, Right::Admin, Some(&Span::all()));
     let fits = |bytes: usize| match bytes as u64 <= reply_room {
         true => Ok(()),
         false => Err(Error::ReplyTooLarge(bytes)),
@@ -135,56 +162,91 @@ fn run(
     let size = ReplySize::new(&fits);
     match action {
         Action::Put(request) => {
-            request.check_rights(rights)?;
-            return Ok(Some(Response::Put(Operations::new(edit, size).put(request)?)));
+            request.check_rights(permit)?;
+            check_puts(edit, permit, config, &[&request])?;
+            return Ok(Some(Response::ResponsePut(Operations::new(edit, size).put(request)?)));
         }
         Action::DeleteRange(request) => {
-            request.check_rights(rights)?;
-            return Ok(Some(Response::DeleteRange(Operations::new(edit, size).delete(&request)?)));
+            request.check_rights(permit)?;
+            check_alarms(config, false)?;
+            let reply = Operations::new(edit, size).delete(&request)?;
+            return Ok(Some(Response::ResponseDeleteRange(reply)));
         }
         Action::Txn(encoded) => {
             let request = TxnRequest::decode(&*encoded).map_err(|_| UNKNOWN_COMMAND)?;
-            request.check_rights(rights)?;
-            return Ok(Some(Response::Txn(Operations::new(edit, size).txn(request)?)));
+            request.check_rights(permit)?;
+            check_puts(edit, permit, config, &kv::puts(&request))?;
+            return Ok(Some(Response::ResponseTxn(Operations::new(edit, size).txn(request)?)));
         }
         Action::GrantLease(GrantLease { id, ttl }) => {
-            require(rights, Right::Write, None)?;
+            permit.require(Right::Write, None)?;
+            check_alarms(config, true)?;
             edit.grant(id, Lease { ttl, granted_at: edit.position() })?;
         }
-        Action::RevokeLease(id) => revoke(edit, rights, id)?,
-        Action::ExpireLease(ExpireLease { id, granted_at }) => {
-            require_admin()?;
-            if edit.reader().lease(id)?.is_some_and(|lease| lease.granted_at == granted_at) {
-                edit.expire(id)?;
-            }
+        Action::RevokeLease(id) => {
+            permit.require(Right::Write, None)?;
+            check_alarms(config, false)?;
+            edit.reader().lease(id)?.ok_or_else(errors::lease_not_found)?;
+            permit.require_on_lease(Right::Write, edit.reader(), id)?;
+            edit.revoke(id)?;
         }
-        Action::Compact(revision) => {
-            require_admin()?;
-            edit.compact(revision)?;
-        }
-        Action::Discard(revision) => {
-            require_admin()?;
-            edit.discard(revision);
-        }
-        Action::Clean(max_bytes) => {
-            require_admin()?;
-            edit.clean(max_bytes)?;
-        }
-        Action::Start(restored_at) => {
-            require_admin()?;
-            edit.state = edit.state.started(restored_at);
+        action => {
+            permit.require_admin()?;
+            administer(edit, config, action)?;
         }
     }
     Ok(None)
 }
 
-/// Revoking a lease deletes its keys, so it takes the right to write each. All are checked first,
-/// so that a client without the right causes no writes.
-fn revoke(edit: &mut Edit<'_>, rights: &Rights, id: i64) -> Result<()> {
-    require(rights, Right::Write, None)?;
-    edit.reader().lease(id)?.ok_or_else(errors::lease_not_found)?;
-    for key in edit.reader().keys_of_lease(id, &[]) {
-        require(rights, Right::Write, Some(&Span::key(&key?)))?;
+/// Makes the edit for an action that takes an admin's right.
+fn administer(edit: &mut Edit<'_>, config: &Config, action: Action) -> Result<()> {
+    match action {
+        Action::ExpireLease(ExpireLease { id, granted_at }) => {
+            let is_same = edit.reader().lease(id)?.is_some_and(|it| it.granted_at == granted_at);
+            if is_same { edit.expire(id) } else { Ok(()) }
+        }
+        Action::Compact(revision) => {
+            check_alarms(config, false)?;
+            edit.compact(revision)
+        }
+        Action::Discard(revision) => {
+            edit.discard(revision);
+            Ok(())
+        }
+        Action::Clean(max_bytes) => edit.clean(max_bytes),
+        Action::Start(restored_at) => {
+            edit.state = edit.state.started(restored_at);
+            Ok(())
+        }
+        action => {
+            let mut changed = config.clone();
+            match action {
+                Action::Configure(given) => changed.settings = config.settings.with(given),
+                Action::RaiseAlarm(alarm) if config.alarms.contains(&alarm) => {}
+                Action::RaiseAlarm(alarm) => changed.alarms.push(alarm),
+                Action::ClearAlarm(alarm) => changed.alarms.retain(|it| *it != alarm),
+                Action::Auth(auth) => changed.auth.apply(auth.change.ok_or(UNKNOWN_COMMAND)?)?,
+                _ => return Err(UNKNOWN_COMMAND),
+            }
+            if changed == *config { Ok(()) } else { edit.configure(changed) }
+        }
     }
-    edit.revoke(id)
+}
+
+/// Attaching a key to a lease takes the right to write the lease's other keys. Otherwise it could
+/// keep their owner from revoking the lease.
+fn check_puts(
+    edit: &Edit<'_>,
+    permit: Permit<'_>,
+    config: &Config,
+    puts: &[&PutRequest],
+) -> Result<()> {
+    check_alarms(config, !puts.is_empty())?;
+    let leases = BTreeSet::from_iter(puts.iter().map(|put| put.lease));
+    leases.into_iter().try_for_each(|id| permit.require_on_lease(Right::Write, edit.reader(), id))
+}
+
+fn check_alarms(config: &Config, adds_data: bool) -> Result<()> {
+    ensure(!config.has_alarm(AlarmType::Corrupt), errors::corrupt)?;
+    Ok(ensure(!(adds_data && config.has_alarm(AlarmType::Nospace)), errors::no_space)?)
 }

@@ -1,7 +1,9 @@
 //! The changes to etcd's keys, leases and history, as plain data.
 
 use prost::{Message, Oneof};
-use sealstone_proto::etcd::{DeleteRangeRequest, PutRequest};
+use sealstone_proto::etcd::{AlarmMember, DeleteRangeRequest, PutRequest};
+
+use super::config::{AuthCommand, Login, Settings};
 
 /// A client's request, or one of the server's own chores.
 #[derive(Clone, PartialEq, Message)]
@@ -12,14 +14,17 @@ pub struct Command {
     #[prost(uint64, tag = 1)]
     pub reply_room: u64,
     /// What to do. It is absent if this release does not know the action.
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub action: Option<Action>,
+    /// The client's user. It is absent from the server's own commands, which no role limits.
+    #[prost(message, optional, tag = 16)]
+    pub login: Option<Login>,
 }
 
 impl From<Action> for Command {
-    /// A command whose reply may hold no key or value.
+    /// One of the server's own commands, whose reply may hold no key or value.
     fn from(action: Action) -> Self {
-        Self { reply_room: 0, action: Some(action) }
+        Self { reply_room: 0, action: Some(action), login: None }
     }
 }
 
@@ -28,7 +33,7 @@ impl From<Action> for Command {
 #[prost(skip_debug)]
 pub enum Action {
     /// Readies the history for clients, as [`State::started`](super::State::started) describes.
-    /// The number is the revision past all that a restore has lost, or 0.
+    /// The number is where the last restore has jumped to, or 0.
     #[prost(int64, tag = 2)]
     Start(i64),
     /// etcd's `Put`.
@@ -59,6 +64,18 @@ pub enum Action {
     /// Removes some of the discarded history, in a commit of about this many bytes at most.
     #[prost(uint64, tag = 11)]
     Clean(u64),
+    /// Changes the settings that are present.
+    #[prost(message, tag = 12)]
+    Configure(Settings),
+    /// Raises an alarm, unless that is up.
+    #[prost(message, tag = 13)]
+    RaiseAlarm(AlarmMember),
+    /// Clears an alarm, if that is up.
+    #[prost(message, tag = 14)]
+    ClearAlarm(AlarmMember),
+    /// Changes the users or the roles.
+    #[prost(message, tag = 15)]
+    Auth(AuthCommand),
 }
 
 /// A new lease.

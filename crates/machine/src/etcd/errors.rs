@@ -31,5 +31,27 @@ errors! {
     stopped: Unavailable "server stopped";
     timed_out: Unavailable "request timed out";
     corrupt: DataLoss "corrupt cluster";
+    not_leader: FailedPrecondition "not leader";
+    bad_transferee: FailedPrecondition "bad leader transferee";
+    transfer_timed_out: Unknown "request timed out, leader transfer took too long";
     permission_denied: PermissionDenied "permission denied";
+    auth_not_enabled: FailedPrecondition "authentication is not enabled";
+    auth_failed: InvalidArgument "authentication failed, invalid user ID or password";
+    invalid_token: Unauthenticated "invalid auth token";
+    invalid_auth_management: InvalidArgument "invalid auth management";
+    no_root_user: FailedPrecondition "root user does not exist";
+    no_root_role: FailedPrecondition "root user does not have root role";
+    empty_user: InvalidArgument "user name is empty";
+    user_exists: FailedPrecondition "user name already exists";
+    user_not_found: FailedPrecondition "user name not found";
+    empty_role: InvalidArgument "role name is empty";
+    role_exists: FailedPrecondition "role name already exists";
+    role_not_found: FailedPrecondition "role name not found";
+    role_not_granted: FailedPrecondition "role is not granted to the user";
+    permission_not_given: InvalidArgument "permission not given";
+    permission_not_granted: FailedPrecondition "permission is not granted to the role";
+}
+
+pub(crate) fn ensure(holds: bool, error: fn() -> Status) -> Result<(), Status> {
+    if holds { Ok(()) } else { Err(error()) }
 }

@@ -46,6 +46,21 @@ impl Span {
         std::ops::RangeBounds::<[u8]>::contains(&self.bounds(), key)
     }
 
+    /// Whether the span does not end before `key`.
+    pub fn reaches(&self, key: &[u8]) -> bool {
+        std::ops::RangeBounds::<[u8]>::contains(&(Unbounded, self.bounds().1), key)
+    }
+
+    /// Whether the span's end lies after that of `other`.
+    pub fn ends_after(&self, other: &Self) -> bool {
+        match (&self.end, &other.end) {
+            (_, Unbounded) => false,
+            (Unbounded, _) => true,
+            (Included(own), Excluded(others)) => own >= others,
+            (Included(own) | Excluded(own), Included(others) | Excluded(others)) => own > others,
+        }
+    }
+
     /// The bytes that its two keys take.
     pub fn size(&self) -> usize {
         self.start.len() + if let Included(end) | Excluded(end) = &self.end { end.len() } else { 0 }

@@ -5,17 +5,20 @@ use std::time::Duration;
 use fastrand::Rng;
 use lsm::{Transaction, TransactionOptions};
 use machine::command::{Action, Command, CompareAndSwap, Decide, GrantAccess, Prepare, Write};
-use machine::etcd::{self, ExpireLease, GrantLease, State};
+use machine::etcd::{
+    self, AuthChange, AuthCommand, ExpireLease, GrantLease, Login, Password, Settings, State,
+};
 use machine::{ClientId, Machine, Principal};
 use prost::Message;
 use sealstone_proto::etcd::compare::{CompareResult, CompareTarget, Operand};
 use sealstone_proto::etcd::request_op::Request;
 use sealstone_proto::etcd::{
-    Compare, DeleteRangeRequest, PutRequest, RangeRequest, RequestOp, TxnRequest,
+    AlarmMember, AuthRoleGrantPermissionRequest, AuthUserGrantRoleRequest, Compare,
+    DeleteRangeRequest, Permission, PutRequest, RangeRequest, RequestOp, TxnRequest,
 };
 use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, Right, operation::Change};
 
-pub const KINDS: [&str; 21] = [
+pub const KINDS: [&str; 24] = [
     "write",
     "commit",
     "compare and swap",
@@ -37,6 +40,9 @@ pub const KINDS: [&str; 21] = [
     "expire lease",
     "discard",
     "clean",
+    "configure",
+    "alarm",
+    "auth",
 ];
 
 /// A command, and the transaction that holds its locks on the leader.
@@ -182,9 +188,51 @@ impl Stream {
             }
             "discard" => etcd::Action::Discard(compacted),
             "clean" => etcd::Action::Clean(self.pick(&[10 << 10, 2 << 20])),
+            "configure" => etcd::Action::Configure(Settings {
+                max_txn_ops: self.pick(&[None, Some(1), Some(2)]),
+                ..Settings::default()
+            }),
+            "alarm" => {
+                let up = history.and_then(|it| it.config.alarms.first().copied());
+                let new = AlarmMember { member_id: 1, alarm: self.rng.i32(1..3) };
+                match self.rng.u8(..6) {
+                    0 => etcd::Action::RaiseAlarm(new),
+                    _ => etcd::Action::ClearAlarm(up.unwrap_or(new)),
+                }
+            }
+            "auth" => etcd::Action::Auth(AuthCommand { change: Some(self.auth_change()) }),
             _ => panic!("no such kind of command: {kind}"),
         };
-        etcd::Command { reply_room: self.pick(&[100, 100_000, u64::MAX]), action: Some(action) }
+        let login =
+            (self.rng.u8(..4) == 0).then(|| Login { name: self.name(), token_revision: None });
+        etcd::Command {
+            reply_room: self.pick(&[100, 100_000, u64::MAX]),
+            action: Some(action),
+            login,
+        }
+    }
+
+    fn name(&mut self) -> String {
+        self.pick(&["root", "root", "other"]).into()
+    }
+
+    fn auth_change(&mut self) -> AuthChange {
+        let (name, role) = (self.name(), self.name());
+        match self.rng.u8(..12) {
+            0..3 => AuthChange::AddUser(Password { name, hash: None }),
+            3..6 => AuthChange::GrantRole(AuthUserGrantRoleRequest { user: name, role }),
+            6..8 => AuthChange::Enable(vec![self.rng.u8(..); 32]),
+            8 => AuthChange::AddRole(role),
+            9 => {
+                let perm = Permission { perm_type: 2, key: self.key(), range_end: vec![0] };
+                AuthChange::GrantPermission(AuthRoleGrantPermissionRequest {
+                    name,
+                    perm: Some(perm),
+                })
+            }
+            10 => AuthChange::DeleteUser(name),
+            _ => AuthChange::Disable(()),
+        }
     }
 
     fn put(&mut self) -> PutRequest {
@@ -218,10 +266,10 @@ impl Stream {
         let [success, failure] = [(); 2].map(|()| {
             let count = self.rng.usize(..4);
             let request = |_| match self.rng.u8(..6) {
-                0 => Request::DeleteRange(self.delete()),
-                1 => Request::Range(self.etcd_range(revision)),
-                2 if depth > 0 => Request::Txn(self.txn(revision, depth - 1)),
-                _ => Request::Put(self.put()),
+                0 => Request::RequestDeleteRange(self.delete()),
+                1 => Request::RequestRange(self.etcd_range(revision)),
+                2 if depth > 0 => Request::RequestTxn(self.txn(revision, depth - 1)),
+                _ => Request::RequestPut(self.put()),
             };
             (0..count).map(request).map(operation).collect()
         });
@@ -234,9 +282,14 @@ impl Stream {
         let lease = self.pick(&[0, 0, 1]);
         let put = |second| {
             let key = vec![first, second];
-            Request::Put(PutRequest { key, value: vec![second; 1000], lease, ..Default::default() })
+            Request::RequestPut(PutRequest {
+                key,
+                value: vec![second; 1000],
+                lease,
+                ..Default::default()
+            })
         };
-        let last = Request::Range(self.etcd_range(revision));
+        let last = Request::RequestRange(self.etcd_range(revision));
         let success = (0..120).map(put).chain([last]).map(operation).collect();
         TxnRequest { success, ..Default::default() }
     }

@@ -68,7 +68,7 @@ fn a_command_that_cannot_be_applied_is_not_skipped() {
 #[test]
 fn the_deepest_transaction_that_a_server_decodes_survives_the_log() {
     let nest = |txn| {
-        let success = vec![RequestOp { request: Some(Request::Txn(txn)) }];
+        let success = vec![RequestOp { request: Some(Request::RequestTxn(txn)) }];
         Some(TxnRequest { success, ..Default::default() })
     };
     let deepest = std::iter::successors(Some(TxnRequest::default()), |txn| nest(txn.clone()))

@@ -17,6 +17,11 @@ impl LogJob {
     pub fn is_last(&self) -> bool {
         matches!(self.0, Job::Close)
     }
+
+    /// Whether it appends to the log, and syncs it.
+    pub fn is_write(&self) -> bool {
+        matches!(self.0, Job::Write { .. })
+    }
 }
 
 /// The result of a [`LogJob`], for [`Group::finish_log`](crate::Group::finish_log).

@@ -85,6 +85,22 @@ impl Inbox {
         .await
     }
 
+    /// Counts the bytes that have arrived, up to and including the first that `is_last`.
+    pub fn count_through(&self, mut is_last: impl FnMut(u8) -> bool) -> usize {
+        let state = self.state.lock();
+        state.bytes.iter().position(|&byte| is_last(byte)).map_or(state.bytes.len(), |at| at + 1)
+    }
+
+    /// Drops the white space that has arrived, and says whether anything has behind it.
+    pub fn skip_white_space(&mut self) -> bool {
+        let state = self.state.lock();
+        let blank = state.bytes.iter().take_while(|byte| byte.is_ascii_whitespace()).count();
+        let has_more = state.bytes.len() > blank;
+        drop(state);
+        self.read(&mut Vec::new(), blank);
+        has_more
+    }
+
     /// Moves what has arrived into `out`, until that has `len` bytes. The caller has already
     /// charged for all of them.
     pub fn read(&mut self, out: &mut Vec<u8>, len: usize) {

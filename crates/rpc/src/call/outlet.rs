@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::{SendStream, server::SendResponse};
-use http::{HeaderMap, HeaderValue, Response, header::CONTENT_TYPE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Response, request::Parts};
 use tokio::sync::oneshot;
 use tonic::{Code, Status};
 
-use super::ENCODING;
+use super::{ENCODING, is_grpc, json};
 use crate::Result;
 
 /// A call asks for this much of its connection's window at a time, so that calls take turns.
@@ -22,16 +23,27 @@ pub(crate) struct Outlet {
     body: Option<SendStream<Bytes>>,
     /// gRPC asks for the list of encodings only in the answer to a request that names one.
     lists_encodings: bool,
+    /// This is present if the call is not gRPC.
+    pub(super) plain: Option<Plain>,
     /// A callback that gets the status code with which the response begins.
     pub(super) observer: Option<Box<dyn FnOnce(Code) + Send>>,
     /// This completes once the bytes given to [`queue`](Self::queue) have left.
     queued: Option<oneshot::Receiver<()>>,
 }
 
+/// A response in plain HTTP, which has a status in its head, and no trailers.
+#[derive(Default)]
+pub(super) struct Plain {
+    /// The head to send if the call does not fail first. By default the body is JSON.
+    pub head: Response<()>,
+    pub is_stream: bool,
+}
+
 impl Outlet {
-    pub fn new(request: &HeaderMap, head: SendResponse<Bytes>) -> Self {
-        let lists_encodings = request.contains_key(ENCODING);
-        Self { head, body: None, lists_encodings, observer: None, queued: None }
+    pub fn new(request: &Parts, head: SendResponse<Bytes>) -> Self {
+        let lists_encodings = request.headers.contains_key(ENCODING);
+        let plain = (!is_grpc(request)).then(Plain::default);
+        Self { head, body: None, lists_encodings, plain, observer: None, queued: None }
     }
 
     /// Sends the headers, unless they have been sent.
@@ -41,6 +53,13 @@ impl Outlet {
             None => self.send_head(Code::Ok, HeaderMap::new(), false)?,
         };
         Ok(self.body.insert(body))
+    }
+
+    /// Tells the outlet of the next reply's size. Unless more may follow, that goes into the head.
+    pub(super) fn announce(&mut self, len: usize) {
+        if let Some(Plain { head, is_stream: false }) = &mut self.plain {
+            head.headers_mut().insert(CONTENT_LENGTH, len.into());
+        }
     }
 
     /// Sends the front of `bytes`, as soon as there is room for any.
@@ -89,6 +108,9 @@ impl Outlet {
 
     /// Ends the call with `outcome`. A failure is ignored, as it means that the client has left.
     pub fn end(&mut self, outcome: Result<()>) {
+        if self.plain.is_some() {
+            return drop(self.end_plain(outcome));
+        }
         let code = outcome.as_ref().map_or_else(Status::code, |()| Code::Ok);
         let mut trailers = HeaderMap::with_capacity(1);
         match outcome.map_err(|status| status.add_header(&mut trailers)) {
@@ -105,6 +127,34 @@ impl Outlet {
         }
     }
 
+    fn end_plain(&mut self, outcome: Result<()>) -> Result<()> {
+        let is_stream = self.plain.as_ref().is_some_and(|plain| plain.is_stream);
+        let mut last = Vec::new();
+        match outcome {
+            Ok(()) => {}
+            Err(_) if self.body.is_some() && !is_stream => {
+                self.reset();
+                return Ok(());
+            }
+            Err(status) => {
+                last = json::error_text(&status, is_stream);
+                if self.body.is_none() {
+                    self.plain = Some(Plain { head: Response::new(()), is_stream });
+                    self.announce(last.len());
+                    self.body = Some(self.send_head(status.code(), HeaderMap::new(), false)?);
+                }
+            }
+        }
+        // Nothing is charged for any more, so these bytes must not wait for the client.
+        let body = self.begin()?;
+        body.reserve_capacity(last.len());
+        if body.capacity() < last.len() {
+            self.reset();
+            return Ok(());
+        }
+        body.send_data(last.into(), true).map_err(|_| gone())
+    }
+
     fn send_head(
         &mut self,
         code: Code,
@@ -112,6 +162,15 @@ impl Outlet {
         is_last: bool,
     ) -> Result<SendStream<Bytes>> {
         self.observer.take().into_iter().for_each(|observe| observe(code));
+        if let Some(plain) = &mut self.plain {
+            let mut head = std::mem::take(&mut plain.head);
+            if code != Code::Ok {
+                *head.status_mut() = json::http_status(code);
+            }
+            let json = HeaderValue::from_static("application/json");
+            head.headers_mut().entry(CONTENT_TYPE).or_insert(json);
+            return self.head.send_response(head, is_last).map_err(|_| gone());
+        }
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         if self.lists_encodings {
             headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity,gzip"));
@@ -124,7 +183,7 @@ impl Outlet {
 
 /// Wraps `bytes` so that `guard` is dropped with the last part of them. The HTTP/2 library drops
 /// bytes once it has written them, which is the only sign that they have left.
-pub(super) fn with_guard(
+pub(crate) fn with_guard(
     bytes: impl AsRef<[u8]> + Send + 'static,
     guard: impl Send + 'static,
 ) -> Bytes {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
@@ -11,8 +12,8 @@ use sealstone_proto::v1::Reason;
 use tokio::{sync::oneshot, time::sleep};
 use tonic::{Code, Status};
 
-use super::outlet::with_guard;
-use super::{Outlet, PREFIX_LEN, Share};
+use super::outlet::{Plain, with_guard};
+use super::{Json, Outlet, PREFIX_LEN, Share};
 use crate::Result;
 
 /// The memory that the HTTP/2 library keeps for a frame that waits for the socket.
@@ -41,11 +42,31 @@ pub struct Replies {
     stalled: fn(&str) -> Status,
     /// The bytes handed to the HTTP/2 library since the call last waited for the socket.
     buffered: usize,
+    json: Option<Json>,
 }
 
 impl Replies {
     pub(super) fn new(outlet: Arc<Mutex<Outlet>>, share: Arc<Share>) -> Self {
-        Self { outlet, share, stalled: |why| Reason::OutcomeUnknown.status(why), buffered: 0 }
+        Self {
+            outlet,
+            share,
+            stalled: |why| Reason::OutcomeUnknown.status(why),
+            buffered: 0,
+            json: None,
+        }
+    }
+
+    pub(super) fn translate(&mut self, json: Json) {
+        self.json = Some(json);
+        self.outlet.lock().plain =
+            Some(Plain { is_stream: json.streams_replies, ..Plain::default() });
+    }
+
+    pub(super) async fn send_page(&mut self, page: http::Response<String>) -> Result<()> {
+        let (head, body) = page.into_parts();
+        let head = http::Response::from_parts(head, ());
+        self.outlet.lock().plain = Some(Plain { head, is_stream: false });
+        self.write(body.into()).await
     }
 
     /// Sets a callback that gets the status code with which the response begins.
@@ -59,13 +80,14 @@ impl Replies {
         self.stalled = status;
     }
 
-    /// Sends the headers now. Some clients wait for them before they send their first request.
+    /// Sends the headers now. Some clients wait for them before they send their first request. In
+    /// JSON the headers wait for the first reply, as they tell whether the call has failed.
     ///
     /// # Errors
     ///
     /// Returns `CANCELLED` if the client has left.
     pub fn begin(&mut self) -> Result<()> {
-        self.outlet.lock().begin().map(drop)
+        if self.json.is_some() { Ok(()) } else { self.outlet.lock().begin().map(drop) }
     }
 
     /// Sends `reply`, and returns once the client has room for all of it. It never fails for lack
@@ -89,7 +111,7 @@ impl Replies {
         &mut self,
         replies: impl IntoIterator<Item = T>,
     ) -> Result<()> {
-        self.write(encode(replies)).await
+        self.write(encode(replies, self.json)?).await
     }
 
     /// Like [`send`](Self::send), for a reply that the caller can make again. If the client stops
@@ -106,7 +128,7 @@ impl Replies {
         reply: impl Message,
         resuming: Option<Paused>,
     ) -> Result<Option<Paused>> {
-        let frames = encode([reply]);
+        let frames = encode([reply], self.json)?;
         let sent = match resuming {
             Some(paused) if paused.hash != hash(&frames) => return Err(self.stalled()),
             Some(paused) => paused.sent,
@@ -158,6 +180,9 @@ impl Replies {
         sent: usize,
         deadline: impl Fn() -> F,
     ) -> Result<Option<(Bytes, usize)>> {
+        self.outlet.lock().announce(frames.len());
+        let traffic = &self.share.account().traffic;
+        traffic.sent.fetch_add(if sent == 0 { frames.len() as u64 } else { 0 }, Relaxed);
         let mut charge = self.share.take_reply();
         let cost = frames.capacity() + FRAME_COST;
         // A client that is over its share gets one reply at a time, so it cannot pile them up.
@@ -191,15 +216,21 @@ impl Replies {
     }
 }
 
-fn encode<T: Message>(replies: impl IntoIterator<Item = T>) -> Vec<u8> {
+fn encode<T: Message>(replies: impl IntoIterator<Item = T>, json: Option<Json>) -> Result<Vec<u8>> {
     let mut frames = Vec::new();
     for reply in replies {
+        if let Some(json) = json {
+            let encoded = reply.encode_to_vec();
+            drop(reply);
+            json.reply(encoded, &mut frames)?;
+            continue;
+        }
         let len = reply.encoded_len();
         frames.reserve(PREFIX_LEN + len);
         frames.extend_from_slice(&prefix(len));
         reply.encode_raw(&mut frames);
     }
-    frames
+    Ok(frames)
 }
 
 /// A hash that shows whether a resumed reply differs from the paused one. That happens only by

@@ -1,5 +1,7 @@
 //! The memory of one call.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -50,19 +52,32 @@ pub struct Account {
     pub(crate) party: Party,
     /// The timeouts after which stalled calls end.
     pub(crate) patience: Patience,
+    pub(super) traffic: Arc<Traffic>,
+}
+
+/// The bytes of all parties' messages.
+#[derive(Default)]
+pub(super) struct Traffic {
+    pub received: AtomicU64,
+    pub sent: AtomicU64,
 }
 
 impl Account {
     /// The server's own account with a pool of `memory`.
     pub fn new(memory: Pool, patience: Patience) -> Self {
         let inflating = Pool::new(Quota::new("decompressions", 1, 0));
-        Self { memory, inflating, party: Party::Server, patience }
+        Self { memory, inflating, party: Party::Server, patience, traffic: Arc::default() }
     }
 
     /// Another party's account with the same pool.
     #[must_use]
     pub fn of(&self, party: Party) -> Self {
         Self { party, ..self.clone() }
+    }
+
+    /// The bytes of the messages that all parties have sent to the server, and of its replies.
+    pub fn traffic(&self) -> (u64, u64) {
+        (self.traffic.received.load(Relaxed), self.traffic.sent.load(Relaxed))
     }
 
     pub(crate) fn charge(&self) -> Charge {
@@ -93,17 +108,20 @@ pub struct Share {
     _call: Charge,
     request: Mutex<Charge>,
     reply: Mutex<Charge>,
+    /// How many times its size a reply takes while it is encoded.
+    reply_copies: usize,
 }
 
 impl Share {
     /// Charges for a new call whose headers take `head` bytes.
-    pub(crate) fn new(account: &Account, head: usize) -> Result<Self> {
+    pub(crate) fn new(account: &Account, head: usize, is_grpc: bool) -> Result<Self> {
         Ok(Self {
             _call: account
                 .memory
                 .take(account.party, CALL_COST + head.saturating_sub(PREPAID_BYTES))?,
             request: Mutex::new(account.charge()),
             reply: Mutex::new(account.charge()),
+            reply_copies: if is_grpc { 2 } else { 4 },
             account: account.clone(),
         })
     }
@@ -128,7 +146,7 @@ impl Share {
     }
 
     /// Charges for a reply that has grown to `bytes`. The charge is twice that, as the reply exists
-    /// twice while it is encoded. It passes to the next reply that is sent.
+    /// twice while it is encoded, and for JSON twice again. It passes to the next reply that is sent.
     ///
     /// # Errors
     ///
@@ -166,13 +184,12 @@ impl Share {
     }
 
     fn room_for(&self, reply: usize) -> Result<usize> {
-        // The limit is a little under half of a client's share, as the reply counts twice and the
-        // call itself needs room too.
-        let limit = self.account.memory.quota().each / 25 * 12;
+        // The limit is a little under a client's share, as the call itself needs room too.
+        let limit = self.account.memory.quota().each / 25 * 24 / self.reply_copies;
         if reply > limit {
             let message = format!("a reply may take {limit} bytes of memory; ask for less at once");
             return Err(Reason::LimitExceeded.status(message));
         }
-        Ok((2 * reply).next_multiple_of(REPLY_STEP))
+        Ok((self.reply_copies * reply).next_multiple_of(REPLY_STEP))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use flate2::write::MultiGzDecoder;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
@@ -10,6 +11,7 @@ use tokio::task::{JoinSet, yield_now};
 use tonic::Status;
 
 use super::inbox::Inbox;
+use super::json::{Json, Scanner};
 use super::{Account, PREFIX_LEN, Share};
 use crate::Result;
 
@@ -47,31 +49,39 @@ pub(super) struct Upload {
     pub limits: RequestLimits,
     /// Whether the call has said that its compressed messages are gzip.
     pub is_gzip: bool,
+    /// This is present if its messages are JSON.
+    pub json: Option<Json>,
 }
 
 impl Upload {
     /// Reads the one message of a call that takes no stream.
     pub async fn only(mut self) -> Result<Vec<u8>> {
+        if self.json.is_some() {
+            self.wait_for_text().await?;
+        }
         let message = self.message().await?;
+        if self.json.is_some() && self.wait_for_text().await? {
+            return Err(invalid("the body has more than one JSON object"));
+        }
         if self.wait_for_more().await? { Err(malformed()) } else { Ok(message) }
     }
 
     /// Reads the next message of a stream, and releases the charge for the one before.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         self.share.hold_request(0)?;
-        if self.inbox.has_more().await? { self.message().await.map(Some) } else { Ok(None) }
+        while self.inbox.has_more().await? {
+            if self.json.is_none() || self.inbox.skip_white_space() {
+                return self.message().await.map(Some);
+            }
+        }
+        Ok(None)
     }
 
     async fn message(&mut self) -> Result<Vec<u8>> {
-        let prefix = self.read(PREFIX_LEN).await?;
-        let size = prefix.last_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
-        (self.limits.check_size)(size)?;
-        self.share.hold_request(COPIES * size)?;
-        let message = self.read(size).await?;
-        let message = match prefix.first() {
-            Some(0) => message,
-            Some(1) if self.is_gzip => self.inflate(message).await?,
-            _ => return Err(invalid("the request is compressed, and does not say how")),
+        let message = match self.json {
+            // Only these calls pay for the room that this future takes.
+            Some(json) => Box::pin(self.json_message(json)).await?,
+            None => self.grpc_message().await?,
         };
         let fields = (self.limits.count_fields)(&message);
         if fields > MAX_FIELDS {
@@ -79,7 +89,44 @@ impl Upload {
             return Err(Reason::LimitExceeded.status(message));
         }
         self.share.hold_request(COPIES * message.len() + FIELD_COST * fields)?;
+        self.share.account().traffic.received.fetch_add(message.len() as u64, Relaxed);
         Ok(message)
+    }
+
+    async fn json_message(&mut self, json: Json) -> Result<Vec<u8>> {
+        let (mut text, mut scanner) = (Vec::new(), Scanner::default());
+        while !scanner.has_ended && self.wait_for_more().await? {
+            let len = text.len() + self.inbox.count_through(|byte| scanner.push(byte));
+            // The text may be twice as long as the largest message, for its Base64 and its names.
+            (self.limits.check_size)(len / 2)?;
+            self.share.hold_request(scanner.cost)?;
+            self.inbox.read(&mut text, len);
+        }
+        let message = json.request(&text)?;
+        (self.limits.check_size)(message.len()).map(|()| message)
+    }
+
+    /// Waits for anything but white space, and says whether that comes before the end.
+    async fn wait_for_text(&mut self) -> Result<bool> {
+        while self.wait_for_more().await? {
+            if self.inbox.skip_white_space() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn grpc_message(&mut self) -> Result<Vec<u8>> {
+        let prefix = self.read(PREFIX_LEN).await?;
+        let size = prefix.last_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
+        (self.limits.check_size)(size)?;
+        self.share.hold_request(COPIES * size)?;
+        let message = self.read(size).await?;
+        match prefix.first() {
+            Some(0) => Ok(message),
+            Some(1) if self.is_gzip => self.inflate(message).await,
+            _ => Err(invalid("the request is compressed, and does not say how")),
+        }
     }
 
     async fn read(&mut self, len: usize) -> Result<Vec<u8>> {

@@ -41,7 +41,8 @@ impl<A: Fn(Exchange) -> F, F: Future<Output = Result<()>> + Send + 'static> Call
     }
 
     pub fn start(&mut self, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
-        let outlet = Arc::new(Mutex::new(Outlet::new(request.headers(), respond)));
+        let request = request.into_parts();
+        let outlet = Arc::new(Mutex::new(Outlet::new(&request.0, respond)));
         let throttle = self.throttle.clone();
         let count = move |len| throttle.count_data(len);
         let (exchange, receive) = match Exchange::new(request, outlet.clone(), &self.account, count)

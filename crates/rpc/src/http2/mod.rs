@@ -1,5 +1,6 @@
 //! One HTTP/2 connection.
 
+mod authority;
 mod calls;
 mod throttle;
 
@@ -15,6 +16,7 @@ use h2::{Ping, PingPong, server::Builder};
 use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::{sleep, timeout};
 
+use self::authority::Mended;
 use self::calls::Calls;
 use self::throttle::{Throttle, Throttled};
 use crate::{Account, Exchange, Result};
@@ -36,17 +38,16 @@ const PREFACE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Has `answer` serve each call on `stream`, until the peer leaves. Once `stop` completes, no new
-/// call is taken, and the connection ends with its last one.
-pub async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
-    stream: impl AsyncRead + AsyncWrite,
+/// Does what [`serve`](crate::serve) says.
+pub(crate) async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
+    input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
     account: Account,
     stop: impl Future<Output = ()>,
     answer: impl Fn(Exchange) -> F,
 ) {
     // The HTTP/2 library flushes after each reply. It writes into a pipe that this same task
     // empties, which joins many small writes into one.
-    let (input, mut output) = io::split(stream);
     let (pipe, written) = io::duplex(WRITE_BUFFER);
     let mut send = pin!(async move {
         io::copy_buf(&mut BufReader::with_capacity(WRITE_BUFFER, written), &mut output).await?;
@@ -54,7 +55,7 @@ pub async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
     });
     let ended = tokio::select! {
         biased;
-        ended = run_connection(io::join(input, pipe), account, stop, answer) => ended,
+        ended = run_connection(io::join(Mended::new(input), pipe), account, stop, answer) => ended,
         sent = &mut send => return tracing::debug!(error = ?sent.err(), "a connection ended"),
     };
     let _ = timeout(LAST_WRITE_TIMEOUT, send).await;

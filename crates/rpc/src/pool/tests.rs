@@ -71,7 +71,11 @@ fn the_pool_is_never_overdrawn_and_all_comes_back() {
             let before = charge.amount();
             let resized = charge.resize_with(amount, if random.bool() { amount } else { 0 });
             assert_eq!(charge.amount(), if resized.is_ok() { amount } else { before });
-            assert_eq!(pool.used(), charges.iter().map(Charge::amount).sum(), "seed {seed}");
+            assert_eq!(
+                pool.used(),
+                charges.iter().map(Charge::amount).sum::<usize>(),
+                "seed {seed}"
+            );
             assert!(pool.used() <= quota.most(), "seed {seed}");
         }
         drop(charges);

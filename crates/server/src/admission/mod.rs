@@ -1,5 +1,6 @@
 //! What every connection and every call passes before a handler sees it.
 
+mod routing;
 mod rules;
 mod stores;
 
@@ -8,10 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use backend::Arrival;
+use futures_util::future::BoxFuture;
 use machine::{ClientId, Principal, Rights};
 use rpc::{Account, Exchange, Party, Pool};
 use tonic::{Code, Status};
 
+use self::routing::no_such_method;
 use self::rules::Rule;
 pub(crate) use self::stores::Stores;
 use crate::call::Call;
@@ -31,6 +34,14 @@ pub(crate) struct Admission {
     pub connections: Pool,
     /// Numbers the connections that show no certificate. Each counts as a client of its own.
     pub anonymous: AtomicU64,
+}
+
+/// Where the calls of one connection come from.
+struct Origin {
+    client: Option<ClientId>,
+    common_name: Arc<str>,
+    local_url: Arc<str>,
+    arrival: Arrival,
 }
 
 impl Admission {
@@ -61,34 +72,44 @@ impl Admission {
             Err(refusal) => return peer.refuse(refusal).await,
         };
         drop(probation);
-        let admit = |exchange| self.clone().admit(client, arrival.clone(), exchange);
+        let (common_name, local_url) = (peer.common_name.clone(), peer.local_url.clone());
+        let origin = Arc::new(Origin { client, common_name, local_url, arrival });
+        let admit = |exchange| self.clone().admit(origin.clone(), exchange);
         peer.serve(self.account.of(party), admit).await;
     }
 
-    /// Serves one call, if its method exists and its client may call that at all.
+    /// Serves and counts one call.
     async fn admit(
         self: Arc<Self>,
-        client: Option<ClientId>,
-        arrival: Arrival,
+        origin: Arc<Origin>,
         mut exchange: Exchange,
     ) -> Result<(), Status> {
-        let rule = Rule::find(exchange.uri().path());
-        let method = rule.map_or("unknown", |rule| rule.path);
+        let rule = routing::route(&mut exchange);
+        let method = rule.as_ref().map_or("unknown", |rule| rule.path);
         let metrics = self.metrics.clone();
         let start = Instant::now();
         exchange.replies().observe(move |code| metrics.count_call(method, code, start.elapsed()));
+        let rule = rule?;
+        let counted = rule.is_etcds().then(|| self.metrics.etcd.begin_call(method));
+        let outcome = self.serve_call(rule, &origin, exchange).await;
+        counted.into_iter().for_each(|call| call.end(&outcome));
+        outcome
+    }
 
-        let unknown = || Status::unimplemented("this server has no such method");
-        let rule = rule.ok_or_else(unknown)?;
+    /// Serves a call, if its client may call that method at all.
+    async fn serve_call(
+        &self,
+        rule: Rule,
+        origin: &Origin,
+        exchange: Exchange,
+    ) -> Result<(), Status> {
+        let Origin { client, ref arrival, .. } = *origin;
         let principal = identity::principal(client, self.transport.owner);
         let is_in_person = self.transport.owner.is_some() && matches!(arrival, Arrival::Direct(_));
         rule.check_principal(principal, is_in_person)?;
         // The owner's rights are not stored, so the owner can deal with a member that has no store.
         if rule.is_about_process() && principal == Principal::Owner {
-            return self
-                .service
-                .serve_process(rule.path, Rights::everything().into(), exchange)
-                .await;
+            return self.serve_process(rule, Rights::everything().into(), exchange).await;
         }
         let in_its_words = |refusal: Status| match refusal.code() {
             Code::PermissionDenied if rule.is_etcds() => etcd::permission_denied(),
@@ -103,17 +124,34 @@ impl Admission {
         let routed = self.stores.member().filter(|_| !rule.is_etcds());
         let routed = routed.map(|member| member.shards().call(principal, share.party()));
         let call = Call { node: served.node.clone(), client, share, routed };
-        check(rule, &call, &arrival).await.map_err(in_its_words)?;
+        check(rule, &call, arrival).await.map_err(in_its_words)?;
         let handler = if rule.is_etcds() {
-            let uri = exchange.uri().clone();
-            let caller = etcd::Caller { principal, share: call.share, uri, arrival };
-            served.etcd.as_ref().ok_or_else(unknown)?.serve(rule.path, caller, exchange)
+            let (common_name, local_url) = (origin.common_name.clone(), origin.local_url.clone());
+            let (share, arrival) = (call.share.clone(), arrival.clone());
+            let caller = etcd::Caller { principal, share, common_name, local_url, arrival };
+            let etcd = served.etcd.as_ref().ok_or_else(no_such_method)?;
+            self.service.serve_etcd(rule.path, etcd, (call, caller), exchange)
         } else if rule.is_about_process() {
-            self.service.serve_process(rule.path, call.rights()?, exchange)
+            self.serve_process(rule, call.rights()?, exchange)
         } else {
             self.service.serve(rule.path, call, exchange)
         };
         handler.await
+    }
+
+    fn serve_process(
+        &self,
+        rule: Rule,
+        rights: Arc<Rights>,
+        exchange: Exchange,
+    ) -> BoxFuture<'_, Result<(), Status>> {
+        if exchange.is_grpc() {
+            return self.service.serve_process(rule.path, rights, exchange);
+        }
+        Box::pin(async move {
+            let (method, uri) = (exchange.method().clone(), exchange.uri().clone());
+            exchange.send_page(self.metrics.page(&method, &uri).await).await
+        })
     }
 }
 

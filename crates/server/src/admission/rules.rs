@@ -84,6 +84,35 @@ const RULES: &[Rule] = &[
     rule("/etcdserverpb.Cluster/MemberList", READ),
     rule("/etcdserverpb.Maintenance/Alarm", READ),
     rule("/etcdserverpb.Maintenance/Status", READ),
+    rule("/etcdserverpb.Maintenance/Defragment", ADMIN),
+    rule("/etcdserverpb.Maintenance/Hash", ADMIN),
+    rule("/etcdserverpb.Maintenance/HashKV", ADMIN),
+    rule("/etcdserverpb.Maintenance/Snapshot", StoreAdmin),
+    rule("/etcdserverpb.Maintenance/MoveLeader", ADMIN),
+    rule("/etcdserverpb.Auth/AuthEnable", ADMIN),
+    rule("/etcdserverpb.Auth/AuthDisable", ADMIN),
+    rule("/etcdserverpb.Auth/AuthStatus", READ),
+    rule("/etcdserverpb.Auth/Authenticate", READ),
+    rule("/etcdserverpb.Auth/UserAdd", ADMIN),
+    rule("/etcdserverpb.Auth/UserGet", READ),
+    rule("/etcdserverpb.Auth/UserList", ADMIN),
+    rule("/etcdserverpb.Auth/UserDelete", ADMIN),
+    rule("/etcdserverpb.Auth/UserChangePassword", ADMIN),
+    rule("/etcdserverpb.Auth/UserGrantRole", ADMIN),
+    rule("/etcdserverpb.Auth/UserRevokeRole", ADMIN),
+    rule("/etcdserverpb.Auth/RoleAdd", ADMIN),
+    rule("/etcdserverpb.Auth/RoleGet", READ),
+    rule("/etcdserverpb.Auth/RoleList", ADMIN),
+    rule("/etcdserverpb.Auth/RoleDelete", ADMIN),
+    rule("/etcdserverpb.Auth/RoleGrantPermission", ADMIN),
+    rule("/etcdserverpb.Auth/RoleRevokePermission", ADMIN),
+    rule("/v3lockpb.Lock/Lock", WRITE),
+    rule("/v3lockpb.Lock/Unlock", WRITE),
+    rule("/v3electionpb.Election/Campaign", WRITE),
+    rule("/v3electionpb.Election/Proclaim", WRITE),
+    rule("/v3electionpb.Election/Leader", READ),
+    rule("/v3electionpb.Election/Observe", READ),
+    rule("/v3electionpb.Election/Resign", WRITE),
     rule("/grpc.health.v1.Health/Check", READ),
     rule("/grpc.health.v1.Health/Watch", READ),
     rule("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", READ),
@@ -91,13 +120,18 @@ const RULES: &[Rule] = &[
 ];
 
 impl Rule {
+    /// The rule for all pages in plain HTTP, such as `/health`.
+    pub const PAGES: Self = rule("pages", READ);
+
     /// A method without a rule is never called.
     pub fn find(path: &str) -> Option<Self> {
         RULES.iter().find(|rule| rule.path == path).copied()
     }
 
     pub fn is_etcds(self) -> bool {
-        self.path.starts_with("/etcdserverpb.")
+        ["/etcdserverpb.", "/v3lockpb.", "/v3electionpb."]
+            .iter()
+            .any(|it| self.path.starts_with(it))
     }
 
     /// Whether the method is about the process, and not about its store.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use backend::{Backend, Member};
-use etcd::{Etcd, Settings as EtcdSettings};
+use etcd::Etcd;
 use machine::ClientId;
 use parking_lot::Mutex;
 use sealstone_proto::v1::Reason;
@@ -26,7 +26,6 @@ pub(crate) struct Stores {
     lanes: Lanes,
     health: Arc<Health>,
     owner: Option<ClientId>,
-    etcd: Option<EtcdSettings>,
 }
 
 impl Stores {
@@ -36,9 +35,8 @@ impl Stores {
         lanes: Lanes,
         health: Arc<Health>,
         owner: Option<ClientId>,
-        etcd: Option<EtcdSettings>,
     ) -> Result<Self, Error> {
-        let stores = Self { subject, last: Mutex::default(), lanes, health, owner, etcd };
+        let stores = Self { subject, last: Mutex::default(), lanes, health, owner };
         stores.subject.backend().map(|backend| stores.serve(backend)).transpose()?;
         Ok(stores)
     }
@@ -73,8 +71,7 @@ impl Stores {
         if let Some(served) = last.as_ref().filter(|it| Arc::ptr_eq(&it.node.backend, &backend)) {
             return Ok(served.clone());
         }
-        let etcd = self.etcd.clone();
-        let etcd = etcd.and_then(|it| Etcd::new(backend.clone(), self.member().cloned(), it));
+        let etcd = Etcd::new(backend.clone(), self.member().cloned());
         let node = Node::new(
             backend,
             self.member().cloned(),

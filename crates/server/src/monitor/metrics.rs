@@ -1,15 +1,9 @@
-//! Prometheus metrics, over plain HTTP. They hold counts, sizes and times, and nothing of a user's.
+//! Prometheus metrics. They hold counts, sizes and times, and nothing of a user's.
 
 use std::sync::{Arc, OnceLock};
-use std::{convert::Infallible, future::pending, time::Duration};
+use std::time::Duration;
 
-use backend::{Backend, Member};
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::{
-    Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
-};
-use hyper_util::rt::TokioIo;
+use backend::{Backend, Counted, Member};
 use lsm::Db;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -17,21 +11,20 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use rpc::Pool;
+use rpc::{Account, Pool};
 use shards::State;
-use tokio::time::timeout;
 
+use super::etcd_metrics::EtcdMetrics;
+use super::process::Process;
 use super::stats::total_stats;
-use super::subject::{Condition, Subject};
-use crate::net::listener::{Connection, HANDSHAKE_TIMEOUT, Listener, accept_until};
-
-const MAX_SCRAPERS: usize = 8;
-const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use super::subject::Subject;
 
 pub(crate) struct Metrics {
     calls: Family<[(&'static str, String); 2], Counter>,
     seconds: Family<[(&'static str, &'static str); 1], Histogram>,
     connections: Gauge,
+    pub etcd: EtcdMetrics,
+    process: Process,
     /// This is empty while the server is sealed.
     store: OnceLock<Watched>,
 }
@@ -39,14 +32,7 @@ pub(crate) struct Metrics {
 struct Watched {
     subject: Subject,
     memory: Pool,
-}
-
-pub(crate) struct CountedConnection(Gauge);
-
-impl Drop for CountedConnection {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
+    account: Account,
 }
 
 impl Metrics {
@@ -57,18 +43,24 @@ impl Metrics {
                 Histogram::new(exponential_buckets(1e-4, 4.0, 9))
             }),
             connections: Gauge::default(),
+            etcd: EtcdMetrics::new(),
+            process: Process::new(),
             store: OnceLock::new(),
         }
     }
 
     /// Adds the metrics of an open store, without keeping it open.
-    pub fn watch(&self, subject: Subject, memory: Pool) {
-        let _ = self.store.set(Watched { subject, memory });
+    pub fn watch(&self, subject: Subject, memory: Pool, account: Account) {
+        let _ = self.store.set(Watched { subject, memory, account });
     }
 
-    pub fn count_connection(&self) -> CountedConnection {
-        self.connections.inc();
-        CountedConnection(self.connections.clone())
+    /// What is served, unless the server is sealed.
+    pub(super) fn subject(&self) -> Option<&Subject> {
+        self.store.get().map(|watched| &watched.subject)
+    }
+
+    pub fn count_connection(&self) -> Counted {
+        Counted::new(&self.connections)
     }
 
     /// `method` is one of the server's own names, and never what a client sent.
@@ -77,44 +69,13 @@ impl Metrics {
         self.seconds.get_or_create(&[("method", method)]).observe(time.as_secs_f64());
     }
 
-    pub async fn serve(self: Arc<Self>, listener: Listener) {
-        let scraper = |connection: Connection| {
-            let metrics = self.clone();
-            let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(metrics.answer(&request)))
-            });
-            let served = http1::Builder::new()
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(connection.socket), service);
-            async { drop(timeout(HANDSHAKE_TIMEOUT, served).await) }
-        };
-        match listener.join_runtime() {
-            Ok(listener) => {
-                drop(accept_until(&listener, MAX_SCRAPERS, pending::<()>(), scraper).await)
-            }
-            Err(error) => tracing::error!(%error, "cannot serve metrics"),
+    pub(super) fn render(&self) -> String {
+        let mut all = Registry::default();
+        self.process.register(&mut all);
+        if let Some(Watched { subject, account, .. }) = self.store.get() {
+            self.etcd.register(&mut all, subject, account);
         }
-    }
-
-    fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
-        let (status, format, text) = match request.uri().path() {
-            "/metrics" => (StatusCode::OK, FORMAT, self.render()),
-            "/healthz" => {
-                let (status, text) = liveness(self.store.get().map(|it| it.subject.condition()));
-                (status, "text/plain", text.into())
-            }
-            _ => (StatusCode::NOT_FOUND, "text/plain", "try /metrics or /healthz\n".into()),
-        };
-        let mut response = Response::new(Full::from(text));
-        *response.status_mut() = status;
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(format));
-        response
-    }
-
-    fn render(&self) -> String {
-        let mut registry = Registry::with_prefix("sealstone");
+        let registry = all.sub_registry_with_prefix("sealstone");
         registry.register(
             "calls",
             "Calls, by their status when the reply began",
@@ -128,31 +89,17 @@ impl Metrics {
             ConstGauge::new(i64::from(self.store.get().is_none())),
         );
         if let Some(watched) = self.store.get() {
-            let Watched { subject, memory } = watched;
+            let Watched { subject, memory, .. } = watched;
             let shards = subject.member().map(|member| member.shard_engines()).unwrap_or_default();
             subject
                 .backend()
                 .iter()
-                .for_each(|it| register_store(&mut registry, &**it, &shards, memory));
-            subject.member().iter().for_each(|member| register_member(&mut registry, member));
+                .for_each(|it| register_store(registry, &**it, &shards, memory));
+            subject.member().iter().for_each(|member| register_member(registry, member));
         }
         let mut text = String::new();
-        let _ = encode(&mut text, &registry);
+        let _ = encode(&mut text, &all);
         text
-    }
-}
-
-/// A restart mends neither a full disk nor an outage, and takes a member's vote from its cluster. So
-/// a probe must not ask for one.
-fn liveness(condition: Option<Condition>) -> (StatusCode, &'static str) {
-    match condition {
-        Some(Condition::Serving) => (StatusCode::OK, "serving\n"),
-        Some(Condition::OutOfSpace) => (StatusCode::OK, "out of space\n"),
-        Some(Condition::StorageFailing) => (StatusCode::OK, "storage failing\n"),
-        Some(Condition::NotReady) => (StatusCode::OK, "not ready\n"),
-        Some(Condition::NoLeader) => (StatusCode::OK, "no leader\n"),
-        Some(Condition::Failed) => (StatusCode::SERVICE_UNAVAILABLE, "failed\n"),
-        None => (StatusCode::SERVICE_UNAVAILABLE, "sealed\n"),
     }
 }
 

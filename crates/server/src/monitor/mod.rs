@@ -1,7 +1,11 @@
 //! What an operator sees of a server: its health and its metrics.
 
+mod etcd_metrics;
 mod health;
 mod metrics;
+mod pages;
+mod probes;
+mod process;
 mod stats;
 mod subject;
 

@@ -1,4 +1,4 @@
-//! Accepts connections, speaks TLS and HTTP/2 on them, and ends them at shutdown.
+//! Accepts connections, speaks TLS and HTTP on them, and ends them at shutdown.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,6 +9,7 @@ use cluster::Tunnel;
 use hyper::{Request, Response};
 use machine::ClientId;
 use rpc::{Account, Exchange, Patience, Pool};
+use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
@@ -21,6 +22,7 @@ use crate::{error::Error, limits};
 
 const BACKLOG: i32 = 1024;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE_TIME: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// A connection that is refused stays this long, so that its first calls are told why.
@@ -127,7 +129,8 @@ pub(crate) async fn serve_tunnels_until<F: Future<Output = ()> + Send + 'static>
                 tasks.spawn(async move {
                     let named = timeout(HANDSHAKE_TIMEOUT, read_preamble(&mut tunnel)).await;
                     if let Ok(Ok((client, arrival))) = named {
-                        serve(Peer { client, stream: Box::new(tunnel), stop }, arrival).await;
+                        let (stream, common_name, local_url) = (Box::new(tunnel), "".into(), "".into());
+                        serve(Peer { client, common_name, local_url, stream, stop }, arrival).await;
                     }
                 });
             }
@@ -163,6 +166,10 @@ impl Connections {
 pub(crate) struct Peer {
     /// Whose certificate it has shown, if any.
     pub client: Option<ClientId>,
+    /// The common name in that certificate, or nothing.
+    pub common_name: Arc<str>,
+    /// The scheme and the address that it has connected to. A tunnel has none.
+    pub local_url: Arc<str>,
     stream: Box<dyn Stream>,
     stop: watch::Receiver<()>,
 }
@@ -183,17 +190,23 @@ impl Connection {
         let Self { socket, stop, .. } = self;
         // If this fails, replies are slower, but still right.
         let _ = socket.set_nodelay(true);
+        // HTTP/1.1 has no pings, so only this ends the watch of a client that has vanished.
+        let _ = set_socket_keepalive(&socket, true).and(set_tcp_keepidle(&socket, KEEPALIVE_TIME));
+        let scheme = if transport.tls.is_some() { "https" } else { "http" };
+        let local_url = format!("{scheme}://{}", socket.local_addr().ok()?).into();
         let Some(tls) = transport.tls else {
-            return Some(Peer { client: None, stream: Box::new(socket), stop });
+            let (stream, common_name) = (Box::new(socket), "".into());
+            return Some(Peer { client: None, common_name, local_url, stream, stop });
         };
         let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await;
         let stream = handshake
             .unwrap_or_else(|late| Err(late.into()))
             .inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"))
             .ok()?;
-        let chain = stream.get_ref().1.peer_certificates();
-        let client = chain.and_then(<[_]>::first).and_then(identity::of_certificate);
-        Some(Peer { client, stream: Box::new(stream), stop })
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let client = certificate.and_then(identity::of_certificate);
+        let common_name = certificate.and_then(identity::common_name).unwrap_or_default().into();
+        Some(Peer { client, common_name, local_url, stream: Box::new(stream), stop })
     }
 
     /// Serves someone who is not known yet, within a little memory of the connection's own.
@@ -206,7 +219,12 @@ impl Connection {
         let answer = Arc::new(answer);
         let forward = |exchange: Exchange| {
             let answer = answer.clone();
-            exchange.forward(move |request| answer(request))
+            async move {
+                if !exchange.is_grpc() {
+                    return Err(Status::unavailable("the server is sealed"));
+                }
+                exchange.forward(move |request| answer(request)).await
+            }
         };
         peer.serve(strangers_account(), forward).await;
     }

@@ -72,7 +72,7 @@ fn acceptor(
         .map_err(|error| {
             Error::Tls(format!("the TLS certificate and key are not a usable pair: {error}"))
         })?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 

@@ -85,7 +85,6 @@ pub(super) fn common_settings(request: &UnsealRequest) -> Option<UnsealRequest> 
         owner: request.owner.clone(),
         compression: request.compression.clone(),
         separate_values: request.separate_values,
-        etcd_api: request.etcd_api,
         ..UnsealRequest::default()
     })
 }
@@ -105,9 +104,11 @@ fn bucket(asked: unseal_request::Bucket) -> BucketSettings {
 pub(super) fn etcd_settings(asked: EtcdApi) -> EtcdSettings {
     let mut settings = EtcdSettings::default();
     settings.keep_revisions = asked.keep_revisions;
-    if asked.progress_interval_ms > 0 {
-        settings.progress_interval = Duration::from_millis(asked.progress_interval_ms.into());
-    }
+    settings.progress_interval = Duration::from_millis(asked.progress_interval_ms.into());
+    settings.max_request_bytes = asked.max_request_bytes;
+    settings.max_txn_ops = asked.max_txn_ops;
+    settings.quota_bytes = asked.quota_bytes;
+    settings.off = asked.off;
     settings
 }
 

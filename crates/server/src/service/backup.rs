@@ -13,7 +13,7 @@ use crate::call::{Call, Lane};
 /// A backup keeps old tables on disk, so an abandoned one must end.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-enum Source {
+pub(super) enum Source {
     /// This server's one store.
     Own(Export),
     Shards(shards::Backup),
@@ -39,7 +39,7 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result
 }
 
 /// Returns the catalog.
-async fn begin(call: &Call, expected: Vec<String>) -> Result<(Vec<u8>, Source)> {
+pub(super) async fn begin(call: &Call, expected: Vec<String>) -> Result<(Vec<u8>, Source)> {
     call.node.read_barrier().await?;
     call.check_expected(&expected).await?;
     if !call.node.is_split()? {
@@ -65,7 +65,7 @@ async fn begin(call: &Call, expected: Vec<String>) -> Result<(Vec<u8>, Source)> 
     Ok((std::mem::take(&mut backup.catalog), Source::Shards(backup)))
 }
 
-async fn read(
+pub(super) async fn read(
     call: &Call,
     source: Source,
     file: String,

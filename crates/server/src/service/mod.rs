@@ -5,6 +5,7 @@ mod admin;
 mod backup;
 mod cluster;
 mod cursor;
+mod etcd_upkeep;
 mod maintenance;
 mod outcomes;
 mod policy;
@@ -18,6 +19,7 @@ mod write;
 use std::sync::Arc;
 
 use backend::Member;
+use etcd::{Caller, Etcd};
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use machine::Rights;
 use rpc::{Exchange, Pool, Result, Routes};
@@ -85,6 +87,23 @@ impl Service {
                 let message = "this server is no cluster's member; start it with --peer-listen";
                 ready(Err(Reason::InvalidInput.status(message))).boxed()
             }
+        }
+    }
+
+    /// Hands a call to the handler of etcd's method at `path`.
+    pub fn serve_etcd<'a>(
+        &self,
+        path: &'a str,
+        etcd: &'a Etcd,
+        (call, caller): (Call, Caller),
+        exchange: Exchange,
+    ) -> BoxFuture<'a, Result<()>> {
+        match path.strip_prefix("/etcdserverpb.Maintenance/") {
+            Some("Defragment") => etcd_upkeep::defragment(call, etcd, caller, exchange).boxed(),
+            Some("Snapshot") => {
+                etcd_upkeep::snapshot(call, etcd, caller, exchange, self.backups.clone()).boxed()
+            }
+            _ => etcd.serve(path, caller, exchange).boxed(),
         }
     }
 

@@ -68,7 +68,7 @@ impl Etcd {
         let size = keys.first().map_or(0, String::len) + value.len();
         for keys in keys.chunks((1_000_000 / size).clamp(1, 100)) {
             let put = |key: &String| RequestOp {
-                request: Some(request_op::Request::Put(PutRequest {
+                request: Some(request_op::Request::RequestPut(PutRequest {
                     key: key.clone().into(),
                     value: value.to_vec(),
                     lease,
@@ -107,7 +107,7 @@ impl Etcd {
         };
         set(&mut request);
         let (requests, outgoing) = mpsc::unbounded_channel();
-        requests.send(WatchRequest { request: Some(Request::Create(request)) }).unwrap();
+        requests.send(WatchRequest { request: Some(Request::CreateRequest(request)) }).unwrap();
         let replies =
             WatchClient::new(self.0.clone()).watch(UnboundedReceiverStream::new(outgoing)).await;
         let mut replies = replies.unwrap().into_inner();
@@ -144,7 +144,7 @@ async fn a_slow_watch_misses_nothing_and_progress_never_overtakes_it() {
     }
     watch
         .requests
-        .send(WatchRequest { request: Some(Request::Progress(WatchProgressRequest {})) })
+        .send(WatchRequest { request: Some(Request::ProgressRequest(WatchProgressRequest {})) })
         .unwrap();
     let mut revisions = Vec::new();
     let progress = loop {

@@ -131,7 +131,10 @@ async fn watches_that_are_not_read_hold_no_memory_and_lose_nothing() {
         // Two watches share each stream, and so each read of the log.
         let mut watch = idle.watch("k", |_| {}).await;
         let second = WatchCreateRequest { key: "k".into(), prev_kv: true, ..Default::default() };
-        watch.requests.send(WatchRequest { request: Some(Request::Create(second)) }).unwrap();
+        watch
+            .requests
+            .send(WatchRequest { request: Some(Request::CreateRequest(second)) })
+            .unwrap();
         assert!(watch.next().await.created);
         unread.push(watch);
     }
@@ -192,7 +195,10 @@ async fn a_revision_that_no_reply_can_hold_cancels_only_the_watches_without_frag
             fragment,
             ..Default::default()
         };
-        watch.requests.send(WatchRequest { request: Some(Request::Create(create)) }).unwrap();
+        watch
+            .requests
+            .send(WatchRequest { request: Some(Request::CreateRequest(create)) })
+            .unwrap();
         assert!(watch.next().await.created);
     }
     etcd.delete_all().await;
@@ -232,7 +238,7 @@ async fn a_call_that_requires_a_leader_ends_when_the_witnesses_are_cut_off() {
     let channel = etcd.0.clone();
     let watch_with_leader = async || {
         let create = WatchCreateRequest { key: "k".into(), ..Default::default() };
-        let create = WatchRequest { request: Some(Request::Create(create)) };
+        let create = WatchRequest { request: Some(Request::CreateRequest(create)) };
         let mut request =
             tonic::Request::new(tokio_stream::once(create).chain(tokio_stream::pending()));
         request.metadata_mut().insert("hasleader", "true".parse().unwrap());
@@ -261,10 +267,10 @@ async fn a_txn_that_would_hold_up_all_writes_is_refused_before_it_has_written() 
     etcd.put_all(&keys("large", 12, 1), &[0; 1_000_000], 0).await;
     etcd.put_all(&keys("a", 9000, 1), b"", 0).await;
     let operation = |request| RequestOp { request: Some(request) };
-    let delete_all = operation(request_op::Request::DeleteRange(delete("a", false)));
+    let delete_all = operation(request_op::Request::RequestDeleteRange(delete("a", false)));
     let put = |lease| {
         let put = PutRequest { key: "z".into(), lease, ..Default::default() };
-        operation(request_op::Request::Put(put))
+        operation(request_op::Request::RequestPut(put))
     };
     let mut kv = etcd.kv();
     let mut refusal = async |compare, success| {
@@ -294,7 +300,10 @@ async fn a_stream_of_very_many_watches_gets_its_events() {
     let mut watch = Etcd(fixture.channel().await).watch("k", |_| {}).await;
     for key in keys("w", 20_000, 1) {
         let create = WatchCreateRequest { key: key.into(), ..Default::default() };
-        watch.requests.send(WatchRequest { request: Some(Request::Create(create)) }).unwrap();
+        watch
+            .requests
+            .send(WatchRequest { request: Some(Request::CreateRequest(create)) })
+            .unwrap();
     }
     for _ in 0..20_000 {
         assert!(watch.next().await.created);

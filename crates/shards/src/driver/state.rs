@@ -69,7 +69,7 @@ pub struct Readable {
     /// It has at least this much.
     pub prefix: Prefix,
     /// It has no entry past this index, until a newer `Readable` says so.
-    pub(crate) committed: u64,
+    pub committed: u64,
     /// See [`Status::has_synced_members`].
     pub(crate) has_synced_members: bool,
 }

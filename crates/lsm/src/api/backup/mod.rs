@@ -2,6 +2,7 @@
 //! importing a snapshot, which has the form of a backup.
 
 mod add;
+mod archive;
 mod buffer;
 mod catalog;
 mod export;
@@ -12,6 +13,7 @@ mod restore;
 mod running;
 
 pub use self::add::Added;
+pub use self::archive::Archive;
 pub use self::export::Export;
 pub use self::import::Import;
 pub use self::place::{Backups, Checked, Newest, Part};

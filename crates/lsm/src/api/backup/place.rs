@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Heartbeat, KeyFile, Progress, Result};
 
 const CATALOG_SUFFIX: &str = ".backup";
 /// The longest catalog that is read. It is enough for a million tables.
-const MAX_CATALOG_LEN: u64 = 256 << 20;
+pub(super) const MAX_CATALOG_LEN: u64 = 256 << 20;
 /// A placeholder name for opening a file through [`Directory::with_alias`], which ignores the name.
 pub(super) const ANY_NAME: FileName = FileName { epoch: 0, number: 0, kind: FileKind::Manifest };
 

@@ -11,13 +11,14 @@
 
 use lsm::{Batch, Committer, Db, Keyspace, Transaction};
 use prost::Message;
+use tonic::Status;
 
-use super::keyspaces::Keyspaces;
+use super::keyspaces::{CONFIG, Keyspaces};
 use super::read::{Reader, Source};
 use super::records::{Change, Lease, MAX_KEY_LEN, Place, State, UNREADABLE, Version};
 use super::records::{lease_key, past_key};
 use crate::error::Result;
-use crate::etcd::{errors, span::Span};
+use crate::etcd::{config::Config, errors, span::Span};
 
 /// This many keys to delete are listed at a time, or fewer if they are long.
 const LISTED_KEYS: usize = 4096;
@@ -64,6 +65,7 @@ pub(crate) struct Effects {
     pub changed_keys: ChangedKeys,
     pub lease_event: Option<LeaseEvent>,
     pub cleaned_bytes: usize,
+    pub config: Option<Config>,
 }
 
 pub(crate) struct Edit<'a> {
@@ -77,9 +79,10 @@ pub(crate) struct Edit<'a> {
     /// It lets the edit read its own changes. Edits run one at a time, so it never conflicts.
     tx: Transaction,
     has_pieces: bool,
-    adds_data: bool,
+    pub(super) adds_data: bool,
     changes: ChangedKeys,
     lease_event: Option<LeaseEvent>,
+    config: Option<Config>,
 }
 
 impl<'a> Edit<'a> {
@@ -101,6 +104,7 @@ impl<'a> Edit<'a> {
             adds_data: false,
             changes: ChangedKeys::default(),
             lease_event: None,
+            config: None,
         })
     }
 
@@ -127,8 +131,8 @@ impl<'a> Edit<'a> {
         // Nothing is published before a sync, so a group of edits can share one write.
         self.tx.defer();
         self.committer.commit(Batch::new(), None, Some(self.tx))?;
-        let Self { state, changes, lease_event, cleaned_bytes, .. } = self;
-        Ok(Effects { state, changed_keys: changes, lease_event, cleaned_bytes })
+        let Self { state, changes, lease_event, cleaned_bytes, config, .. } = self;
+        Ok(Effects { state, changed_keys: changes, lease_event, cleaned_bytes, config })
     }
 
     /// Whether what is not committed yet is enough for a piece.
@@ -191,16 +195,21 @@ impl<'a> Edit<'a> {
         if self.changes.count > 0 && self.is_full() {
             self.commit_piece()?;
         }
+        self.record(&change)?;
+        self.state.revision = change.version.place.revision;
+        self.changes.add(change.key)
+    }
+
+    /// Writes a change to the log, and to the indexes.
+    pub(super) fn record(&self, change: &Change) -> Result<()> {
         let Keyspaces { keys, log, past, .. } = self.keyspaces;
-        let Change { key, version, previous, .. } = &change;
-        self.set(log, &version.place.key(), Some(&change))?;
+        let Change { key, version, previous, .. } = change;
+        self.set(log, &version.place.key(), Some(change))?;
         self.set(keys, key, Some(version))?;
         if let Some(previous) = previous {
             self.set(past, &past_key(key, version.place), Some(previous))?;
         }
-        self.move_to_lease(key, previous.map_or(0, |previous| previous.lease), version.lease)?;
-        self.state.revision = version.place.revision;
-        self.changes.add(change.key)
+        self.move_to_lease(key, previous.map_or(0, |previous| previous.lease), version.lease)
     }
 
     /// Moves `key` from one lease's list to another's. The id 0 stands for no lease.
@@ -262,6 +271,18 @@ impl<'a> Edit<'a> {
             return Err(errors::future_revision().into());
         }
         self.state.compacted = revision;
+        Ok(())
+    }
+
+    pub fn configure(&mut self, config: Config) -> Result<()> {
+        // The settings are not counted, so that a server can always store its own.
+        let counted = config.encoded_len() - config.settings.encoded_len();
+        if counted > Config::MAX_BYTES {
+            let message = "etcdserver: users, roles and alarms may take 4 MiB together";
+            return Err(Status::resource_exhausted(message).into());
+        }
+        self.set(&self.keyspaces.state, CONFIG, Some(&config))?;
+        self.config = Some(config);
         Ok(())
     }
 

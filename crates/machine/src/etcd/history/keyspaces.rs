@@ -1,8 +1,16 @@
 //! The five keyspaces of the history.
 
 use lsm::{Db, ErrorKind, Keyspace};
+use prost::Message;
+
+use super::records::{State, UNREADABLE};
+use crate::error::Result;
+use crate::etcd::config::Config;
 
 const NAMES: [&str; 5] = [".etcd.keys", ".etcd.log", ".etcd.leases", ".etcd.state", ".etcd.past"];
+/// The keys in `.etcd.state`, beside the empty one of the [`State`].
+pub(super) const CONFIG: &[u8] = b"config";
+pub(super) const IMPORTING: &[u8] = b"importing";
 
 pub(crate) struct Keyspaces {
     pub(super) keys: Keyspace,
@@ -47,6 +55,18 @@ impl Keyspaces {
 
     pub fn hold_any_key(&self) -> lsm::Result<bool> {
         Ok(self.keys.iter().chain(self.log.iter()).next().transpose()?.is_some())
+    }
+
+    pub fn is_importing(&self) -> lsm::Result<bool> {
+        Ok(self.state.get(IMPORTING)?.is_some())
+    }
+
+    pub fn stored_state(&self) -> Result<Option<State>> {
+        self.state.get([])?.map(|it| State::decode(&*it).map_err(|_| UNREADABLE)).transpose()
+    }
+
+    pub fn stored_config(&self) -> Result<Config> {
+        Config::decode(&*self.state.get(CONFIG)?.unwrap_or_default()).map_err(|_| UNREADABLE)
     }
 }
 

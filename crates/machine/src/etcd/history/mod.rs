@@ -6,12 +6,14 @@
 //! | `.etcd.log` | A revision and a number within it | The [`Change`] made there, with the value |
 //! | `.etcd.past` | A key's fingerprint, and the place of a change to it | The [`Version`] that this replaced |
 //! | `.etcd.leases` | A lease's id; or that and a key | The [`Lease`]; or nothing |
-//! | `.etcd.state` | Empty | The [`State`] |
+//! | `.etcd.state` | Empty; or `config` | The [`State`]; or the [`Config`](super::Config) |
 //!
 //! A key's version at a past revision is the one that its next change replaced, which one seek finds.
 
 mod clean;
 mod edit;
+mod hash;
+mod import;
 mod keyspaces;
 mod read;
 mod records;
@@ -22,6 +24,7 @@ mod undo;
 
 pub(crate) use self::edit::Edit;
 pub use self::edit::{ChangedKeys, LeaseEvent};
+pub use self::import::Import;
 pub(crate) use self::keyspaces::Keyspaces;
 pub use self::keyspaces::piece_size;
 pub use self::read::Reader;

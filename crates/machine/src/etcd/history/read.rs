@@ -46,10 +46,6 @@ impl<'a> Reader<'a> {
         Self { source: Source::Snapshot(snapshot), ..self }
     }
 
-    pub(crate) fn stored_state(self) -> Result<Option<State>> {
-        self.message(&self.keyspaces.state, &[])
-    }
-
     /// The revision that a request means.
     pub(crate) fn resolve(self, revision: i64) -> Result<i64> {
         match revision {
@@ -154,24 +150,38 @@ impl<'a> Reader<'a> {
     ///
     /// Fails if the store cannot be read, or if the reader is told to stop.
     pub fn lease_after(self, id: i64) -> Result<Option<(i64, Lease)>> {
-        let Some(next) = id.cast_unsigned().checked_add(1) else { return Ok(None) };
-        let mut entries =
-            self.scan(&self.keyspaces.leases, (Included(&next.to_be_bytes()), Unbounded));
-        let decode = |(key, lease): (Vec<u8>, Vec<u8>)| {
-            Ok((
-                i64::from_be_bytes(key.try_into().map_err(|_| UNREADABLE)?),
-                Lease::decode(&*lease).map_err(|_| UNREADABLE)?,
-            ))
-        };
-        entries.next().map(|entry| entry.and_then(decode)).transpose()
+        let mut last = id;
+        while let Some(next) = last.cast_unsigned().checked_add(1) {
+            let mut entries =
+                self.scan(&self.keyspaces.leases, (Included(&next.to_be_bytes()), Unbounded));
+            let Some((key, lease)) = entries.next().transpose()? else { break };
+            let (id, attached) = key.split_first_chunk().ok_or(UNREADABLE)?;
+            last = i64::from_be_bytes(*id);
+            // A snapshot of etcd can bring keys whose lease is gone.
+            if attached.is_empty() {
+                return Ok(Some((last, Lease::decode(&*lease).map_err(|_| UNREADABLE)?)));
+            }
+        }
+        Ok(None)
     }
 
     /// The keys of a lease that come after the key `after`, in order. No key is empty.
     pub fn keys_of_lease(self, id: i64, after: &[u8]) -> Entries<'a, Vec<u8>> {
-        let start = lease_key(id, after);
+        self.attached_keys(id, Excluded(&lease_key(id, after)))
+    }
+
+    /// The first key of a lease from `start` on, which is not empty.
+    pub(crate) fn first_key_of_lease(self, id: i64, start: &[u8]) -> Result<Option<Vec<u8>>> {
+        match start.split_at_checked(MAX_KEY_LEN) {
+            Some((longest, [_, ..])) => self.keys_of_lease(id, longest).next().transpose(),
+            _ => self.attached_keys(id, Included(&lease_key(id, start))).next().transpose(),
+        }
+    }
+
+    fn attached_keys(self, id: i64, start: Bound<&[u8]>) -> Entries<'a, Vec<u8>> {
         let next = id.cast_unsigned().checked_add(1).map(u64::to_be_bytes);
         let end = next.as_ref().map_or(Unbounded, |next| Excluded(&next[..]));
-        let entries = self.scan(&self.keyspaces.leases, (Excluded(&start), end));
+        let entries = self.scan(&self.keyspaces.leases, (start, end));
         Box::new(entries.map(|entry| Ok(entry?.0.split_off(size_of::<i64>()))))
     }
 

@@ -35,6 +35,10 @@ pub struct State {
     /// Whether pieces of the next revision have been committed, which must be finished or undone.
     #[prost(bool, tag = 7)]
     pub is_unfinished: bool,
+    /// No revision is further ahead of the store's sequence number, or in a cluster of the log's
+    /// position. It is 0 unless the history was imported.
+    #[prost(sint64, tag = 8)]
+    pub lead: i64,
 }
 
 impl State {
@@ -47,14 +51,17 @@ impl State {
         is_clean: true,
         indexed_from: 0,
         is_unfinished: false,
+        lead: 0,
     };
 
     /// The state in which clients may be served.
     ///
-    /// If a restore has lost revisions, `restored_at` is past all of them. The history then goes on
-    /// from there, and all earlier revisions count as compacted, so that watchers list again.
+    /// `restored_at` is the sequence number to which the last restore has jumped. If that has lost
+    /// revisions, the history goes on past all of them, and all earlier ones count as compacted, so
+    /// that watchers list again.
     #[must_use]
     pub fn started(mut self, restored_at: i64) -> Self {
+        let restored_at = restored_at.saturating_add(self.lead);
         if restored_at > self.revision {
             self.revision = restored_at;
             self.compacted = restored_at;

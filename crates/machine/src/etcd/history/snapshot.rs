@@ -7,6 +7,7 @@ use lsm::Snapshot;
 use super::keyspaces::Keyspaces;
 use super::read::{Reader, Source};
 use super::records::State;
+use crate::etcd::config::Config;
 
 /// A snapshot of the history. On a full disk it may hold the pieces of an unfinished edit, which
 /// ranges and watches pass over as they do any later revision.
@@ -15,11 +16,18 @@ pub struct History {
     snapshot: Snapshot,
     /// Its revision, and how far it has been compacted.
     pub state: State,
+    /// The settings, alarms and users at that moment.
+    pub config: Arc<Config>,
 }
 
 impl History {
-    pub(crate) fn new(keyspaces: Arc<Keyspaces>, snapshot: Snapshot, state: State) -> Self {
-        Self { keyspaces, snapshot, state }
+    pub(crate) fn new(
+        keyspaces: Arc<Keyspaces>,
+        snapshot: Snapshot,
+        state: State,
+        config: Arc<Config>,
+    ) -> Self {
+        Self { keyspaces, snapshot, state, config }
     }
 
     /// Reads the snapshot.

@@ -127,7 +127,7 @@ fn every_revision_reads_as_it_was_and_an_unfinished_edit_leaves_no_trace() {
             } else if edit.has_pieces() {
                 drop(edit);
                 // Only what is stored is left after a crash.
-                let stored = history.read(|reader| reader.stored_state()).unwrap().unwrap();
+                let stored = history.keyspaces.stored_state().unwrap().unwrap();
                 assert!(stored.is_unfinished && history.records() != records, "seed {seed}");
                 assert_eq!(undo(&history.db, &history.keyspaces, stored).unwrap(), history.state);
                 assert!(history.records() == records, "seed {seed}");

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use sealstone_proto::etcd::range_request::{SortOrder, SortTarget};
 use sealstone_proto::etcd::request_op::Request;
@@ -10,12 +9,9 @@ use sealstone_proto::etcd::{DeleteRangeRequest, PutRequest, RangeRequest, Reques
 use sealstone_proto::v1::Right;
 use tonic::Status;
 
-use crate::access::Rights;
-use crate::etcd::{errors, rights::require, span::Span};
+use crate::etcd::errors::{self, ensure};
+use crate::etcd::{permit::Permit, span::Span};
 
-/// These two limits are etcd's defaults.
-const MAX_REQUEST_BYTES: usize = 1536 << 10;
-const MAX_OPERATIONS: usize = 128;
 /// The decoder refuses anything deeper.
 const MAX_DEPTH: usize = 100;
 
@@ -23,36 +19,23 @@ type Result<T> = std::result::Result<T, Status>;
 
 /// A request that can be checked without a look at the store.
 pub trait Checked {
-    /// Checks that the request is well formed.
+    /// Checks that the request is well formed, where a transaction may have `most_operations`.
     ///
     /// # Errors
     ///
     /// The error that etcd gives for the first fault.
-    fn check_form(&self) -> Result<()>;
+    fn check_form(&self, most_operations: usize) -> Result<()>;
 
-    /// Checks that `rights` cover all that the request may read or write.
+    /// Checks that `permit` covers all that the request may read or write.
     ///
     /// # Errors
     ///
-    /// etcd's `permission denied`.
-    fn check_rights(&self, rights: &Rights) -> Result<()>;
-}
-
-/// Checks the size of a request that writes.
-///
-/// # Errors
-///
-/// etcd's `request is too large`.
-pub fn check_size(request: &impl Message) -> Result<()> {
-    ensure(request.encoded_len() <= MAX_REQUEST_BYTES, errors::too_large)
-}
-
-fn ensure(holds: bool, error: fn() -> Status) -> Result<()> {
-    if holds { Ok(()) } else { Err(error()) }
+    /// Those of [`Permit::require`].
+    fn check_rights(&self, permit: Permit<'_>) -> Result<()>;
 }
 
 impl Checked for RangeRequest {
-    fn check_form(&self) -> Result<()> {
+    fn check_form(&self, _: usize) -> Result<()> {
         ensure(!self.key.is_empty(), errors::empty_key)?;
         ensure(
             SortOrder::try_from(self.sort_order).is_ok()
@@ -61,56 +44,62 @@ impl Checked for RangeRequest {
         )
     }
 
-    fn check_rights(&self, rights: &Rights) -> Result<()> {
-        require(rights, Right::Read, Some(&Span::new(&self.key, &self.range_end)))
+    fn check_rights(&self, permit: Permit<'_>) -> Result<()> {
+        permit.require(Right::Read, Some(&Span::new(&self.key, &self.range_end)))
     }
 }
 
 impl Checked for PutRequest {
-    fn check_form(&self) -> Result<()> {
+    fn check_form(&self, _: usize) -> Result<()> {
         ensure(!self.key.is_empty(), errors::empty_key)?;
         ensure(!self.ignore_value || self.value.is_empty(), errors::value_provided)?;
         ensure(!self.ignore_lease || self.lease == 0, errors::lease_provided)
     }
 
-    fn check_rights(&self, rights: &Rights) -> Result<()> {
-        require(rights, Right::Write, Some(&Span::key(&self.key)))
+    fn check_rights(&self, permit: Permit<'_>) -> Result<()> {
+        require_write(permit, &Span::key(&self.key), self.prev_kv)
     }
 }
 
 impl Checked for DeleteRangeRequest {
-    fn check_form(&self) -> Result<()> {
+    fn check_form(&self, _: usize) -> Result<()> {
         ensure(!self.key.is_empty(), errors::empty_key)
     }
 
-    fn check_rights(&self, rights: &Rights) -> Result<()> {
-        require(rights, Right::Write, Some(&Span::new(&self.key, &self.range_end)))
+    fn check_rights(&self, permit: Permit<'_>) -> Result<()> {
+        require_write(permit, &Span::new(&self.key, &self.range_end), self.prev_kv)
     }
 }
 
 impl Checked for TxnRequest {
-    fn check_form(&self) -> Result<()> {
-        check_parts(self, MAX_OPERATIONS)?;
+    fn check_form(&self, most_operations: usize) -> Result<()> {
+        check_parts(self, most_operations)?;
         [&self.success, &self.failure].into_iter().try_for_each(|branch| writes(branch).map(drop))
     }
 
     /// A transaction needs the rights for both branches, whichever is taken.
-    fn check_rights(&self, rights: &Rights) -> Result<()> {
+    fn check_rights(&self, permit: Permit<'_>) -> Result<()> {
         self.compare.iter().try_for_each(|it| {
-            require(rights, Right::Read, Some(&Span::new(&it.key, &it.range_end)))
+            permit.require(Right::Read, Some(&Span::new(&it.key, &it.range_end)))
         })?;
         let mut requests =
             self.success.iter().chain(&self.failure).filter_map(|it| it.request.as_ref());
-        requests.try_for_each(|request| checked(request).check_rights(rights))
+        requests.try_for_each(|request| checked(request).check_rights(permit))
     }
+}
+
+/// A role may allow writing without reading.
+fn require_write(permit: Permit<'_>, span: &Span, also_reads: bool) -> Result<()> {
+    permit.require(Right::Write, Some(span))?;
+    if also_reads { permit.require(Right::Read, Some(span)) } else { Ok(()) }
 }
 
 fn checked(request: &Request) -> &dyn Checked {
     match request {
-        Request::Range(range) => range,
-        Request::Put(put) => put,
-        Request::DeleteRange(delete) => delete,
-        Request::Txn(txn) => txn,
+        Request::RequestRange(range) => range,
+        Request::RequestPut(put) => put,
+        Request::RequestDeleteRange(delete) => delete,
+        Request::RequestTxn(txn) => txn,
     }
 }
 
@@ -120,8 +109,8 @@ fn check_parts(txn: &TxnRequest, allowed: usize) -> Result<()> {
     let left = allowed.checked_sub(widest).ok_or_else(errors::too_many_operations)?;
     ensure(txn.compare.iter().all(|compare| !compare.key.is_empty()), errors::empty_key)?;
     txn.success.iter().chain(&txn.failure).try_for_each(|operation| match &operation.request {
-        Some(Request::Txn(nested)) => check_parts(nested, left),
-        Some(request) => checked(request).check_form(),
+        Some(Request::RequestTxn(nested)) => check_parts(nested, left),
+        Some(request) => checked(request).check_form(left),
         None => Err(errors::key_not_found()),
     })
 }
@@ -148,13 +137,11 @@ impl<'a> Writes<'a> {
 fn writes(branch: &[RequestOp]) -> Result<Writes<'_>> {
     let requests = || branch.iter().filter_map(|it| it.request.as_ref());
     let mut all = Writes::default();
-    all.deletes.extend(
-        requests().filter_map(|it| {
-            if let Request::DeleteRange(delete) = it { Some(delete) } else { None }
-        }),
-    );
+    all.deletes.extend(requests().filter_map(|it| {
+        if let Request::RequestDeleteRange(delete) = it { Some(delete) } else { None }
+    }));
     for request in requests() {
-        if let Request::Txn(nested) = request {
+        if let Request::RequestTxn(nested) = request {
             // Only one of the two is taken, so they may put the same key.
             let success = writes(&nested.success)?;
             let failure = writes(&nested.failure)?;
@@ -162,8 +149,9 @@ fn writes(branch: &[RequestOp]) -> Result<Writes<'_>> {
             all.deletes.extend(success.deletes.into_iter().chain(failure.deletes));
         }
     }
-    requests()
-        .try_for_each(|it| if let Request::Put(put) = it { all.put(&put.key) } else { Ok(()) })?;
+    requests().try_for_each(|it| {
+        if let Request::RequestPut(put) = it { all.put(&put.key) } else { Ok(()) }
+    })?;
     Ok(all)
 }
 
@@ -197,16 +185,20 @@ fn count_from(mut message: &[u8], depth: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use prost::Message;
+
     use super::*;
 
     #[test]
     fn nested_operations_are_counted_and_values_are_not() {
         let operation = |request| RequestOp { request: Some(request) };
-        let put =
-            operation(Request::Put(PutRequest { value: vec![b'x'; 1000], ..Default::default() }));
+        let put = operation(Request::RequestPut(PutRequest {
+            value: vec![b'x'; 1000],
+            ..Default::default()
+        }));
         let nested = TxnRequest { failure: vec![RequestOp::default(); 500], ..Default::default() };
         let txn = TxnRequest {
-            success: vec![put, operation(Request::Txn(nested))],
+            success: vec![put, operation(Request::RequestTxn(nested))],
             ..Default::default()
         };
         assert_eq!(count_operations(&txn.encode_to_vec()), 504);

@@ -6,8 +6,8 @@ mod reply;
 mod txn;
 mod write;
 
-pub use self::check::{Checked, check_size, count_operations};
+pub use self::check::{Checked, count_operations};
 pub use self::range::{PAGE_BYTES, is_in_key_order, page, range};
 pub use self::reply::{ReplySize, returned_ranges};
-pub use self::txn::{any_operation, is_read_only, read_only_txn};
+pub use self::txn::{any_operation, is_read_only, puts, read_only_txn};
 pub(crate) use self::write::Operations;

@@ -46,9 +46,11 @@ pub(super) fn bare_header(revision: i64) -> Option<ResponseHeader> {
 /// The ranges whose keys and values the reply to `action` may hold, whichever branch it takes.
 pub fn returned_ranges(action: &Action) -> Vec<RangeRequest> {
     let request = match action {
-        Action::Put(put) => Request::Put(put.clone()),
-        Action::DeleteRange(delete) => Request::DeleteRange(delete.clone()),
-        Action::Txn(encoded) => Request::Txn(TxnRequest::decode(&**encoded).unwrap_or_default()),
+        Action::Put(put) => Request::RequestPut(put.clone()),
+        Action::DeleteRange(delete) => Request::RequestDeleteRange(delete.clone()),
+        Action::Txn(encoded) => {
+            Request::RequestTxn(TxnRequest::decode(&**encoded).unwrap_or_default())
+        }
         _ => return Vec::new(),
     };
     ranges_in(request)
@@ -57,11 +59,13 @@ pub fn returned_ranges(action: &Action) -> Vec<RangeRequest> {
 fn ranges_in(request: Request) -> Vec<RangeRequest> {
     let range = |key, range_end| vec![RangeRequest { key, range_end, ..RangeRequest::default() }];
     match request {
-        Request::Range(range) => vec![range],
-        Request::Put(put) if put.prev_kv => range(put.key, Vec::new()),
-        Request::DeleteRange(delete) if delete.prev_kv => range(delete.key, delete.range_end),
-        Request::Put(_) | Request::DeleteRange(_) => Vec::new(),
-        Request::Txn(txn) => {
+        Request::RequestRange(range) => vec![range],
+        Request::RequestPut(put) if put.prev_kv => range(put.key, Vec::new()),
+        Request::RequestDeleteRange(delete) if delete.prev_kv => {
+            range(delete.key, delete.range_end)
+        }
+        Request::RequestPut(_) | Request::RequestDeleteRange(_) => Vec::new(),
+        Request::RequestTxn(txn) => {
             let operations = txn.success.into_iter().chain(txn.failure);
             operations.filter_map(|operation| operation.request).flat_map(ranges_in).collect()
         }

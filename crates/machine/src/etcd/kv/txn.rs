@@ -13,16 +13,29 @@ use crate::etcd::{errors, span::Span};
 
 /// Whether both branches, and all that are nested in them, hold only ranges.
 pub fn is_read_only(txn: &TxnRequest) -> bool {
-    !any_operation(txn, &|request| !matches!(request, Request::Range(_)))
+    !any_operation(txn, &|request| !matches!(request, Request::RequestRange(_)))
 }
 
 /// Whether either branch has a range, put or delete that passes `test`, however deep it is nested.
 pub fn any_operation(txn: &TxnRequest, test: &impl Fn(&Request) -> bool) -> bool {
     let operations = txn.success.iter().chain(&txn.failure);
     operations.filter_map(|operation| operation.request.as_ref()).any(|request| match request {
-        Request::Txn(nested) => any_operation(nested, test),
+        Request::RequestTxn(nested) => any_operation(nested, test),
         request => test(request),
     })
+}
+
+/// The puts of both branches, however deep they are nested.
+pub fn puts(txn: &TxnRequest) -> Vec<&PutRequest> {
+    let mut found = Vec::new();
+    for operation in txn.success.iter().chain(&txn.failure) {
+        match &operation.request {
+            Some(Request::RequestPut(put)) => found.push(put),
+            Some(Request::RequestTxn(nested)) => found.extend(puts(nested)),
+            _ => {}
+        }
+    }
+    found
 }
 
 /// Runs a transaction that [`is_read_only`].
@@ -48,9 +61,9 @@ fn read_branch(
         let response = match step {
             Step::Range(request) => {
                 check_revision(reader.state, request.revision)?;
-                Response::Range(range(reader, &request, size)?)
+                Response::ResponseRange(range(reader, &request, size)?)
             }
-            Step::Nested(branch) => Response::Txn(read_branch(reader, branch, size)?),
+            Step::Nested(branch) => Response::ResponseTxn(read_branch(reader, branch, size)?),
             Step::Put(_) | Step::Delete(_) => continue,
         };
         responses.push(ResponseOp { response: Some(response) });
@@ -96,10 +109,10 @@ pub(super) fn choose(reader: Reader<'_>, request: TxnRequest) -> Result<Branch> 
     let succeeded = all(request.compare.iter().map(|compare| holds(reader, compare)))?;
     let step = |request| {
         Ok(match request {
-            Request::Range(request) => Step::Range(request),
-            Request::Put(request) => Step::Put(request),
-            Request::DeleteRange(request) => Step::Delete(request),
-            Request::Txn(nested) => Step::Nested(choose(reader, nested)?),
+            Request::RequestRange(request) => Step::Range(request),
+            Request::RequestPut(request) => Step::Put(request),
+            Request::RequestDeleteRange(request) => Step::Delete(request),
+            Request::RequestTxn(nested) => Step::Nested(choose(reader, nested)?),
         })
     };
     let operations = if succeeded { request.success } else { request.failure };

@@ -108,10 +108,10 @@ impl<'a, 'e> Operations<'a, 'e> {
         let Branch { succeeded, steps } = branch;
         let respond = |step| {
             let response = match step {
-                Step::Range(request) => Response::Range(self.range(&request, before)?),
-                Step::Put(request) => Response::Put(self.put(request)?),
-                Step::Delete(request) => Response::DeleteRange(self.delete(&request)?),
-                Step::Nested(branch) => Response::Txn(self.run(branch, before)?),
+                Step::Range(request) => Response::ResponseRange(self.range(&request, before)?),
+                Step::Put(request) => Response::ResponsePut(self.put(request)?),
+                Step::Delete(request) => Response::ResponseDeleteRange(self.delete(&request)?),
+                Step::Nested(branch) => Response::ResponseTxn(self.run(branch, before)?),
             };
             Ok(ResponseOp { response: Some(response) })
         };

@@ -140,7 +140,8 @@ fn etcd_cases() -> Vec<(String, Vec<u8>, Who)> {
         compare: vec![Compare { key: key(), ..Default::default() }],
         ..Default::default()
     };
-    let watch = WatchRequest { request: Some(watch_request::Request::Create(Default::default())) };
+    let watch =
+        WatchRequest { request: Some(watch_request::Request::CreateRequest(Default::default())) };
     let cases = [
         ("KV/Range", range("in0").encode_to_vec(), Reader),
         ("KV/Range", range("\0").encode_to_vec(), KeyspaceAdmin),
@@ -149,7 +150,11 @@ fn etcd_cases() -> Vec<(String, Vec<u8>, Who)> {
         ("KV/DeleteRange", delete("").encode_to_vec(), Writer),
         ("KV/DeleteRange", delete("in1").encode_to_vec(), KeyspaceAdmin),
         ("KV/Txn", compare.encode_to_vec(), Reader),
-        ("KV/Txn", unless(Request::Txn(unless(Request::Put(put())))).encode_to_vec(), Writer),
+        (
+            "KV/Txn",
+            unless(Request::RequestTxn(unless(Request::RequestPut(put())))).encode_to_vec(),
+            Writer,
+        ),
         ("KV/Compact", Vec::new(), KeyspaceAdmin),
         ("Watch/Watch", watch.encode_to_vec(), ReaderElsewhere),
         ("Lease/LeaseGrant", Vec::new(), WriterElsewhere),
@@ -161,7 +166,46 @@ fn etcd_cases() -> Vec<(String, Vec<u8>, Who)> {
         ("Maintenance/Alarm", Vec::new(), ReaderElsewhere),
         ("Maintenance/Status", Vec::new(), ReaderElsewhere),
     ];
-    cases.map(|(method, request, who)| (format!("/etcdserverpb.{method}"), request, who)).into()
+    let mut cases = Vec::from(
+        cases.map(|(method, request, who)| (format!("/etcdserverpb.{method}"), request, who)),
+    );
+    let empty = [
+        (KeyspaceAdmin, "Maintenance/", "Defragment Hash HashKV MoveLeader"),
+        (Admin, "Maintenance/", "Snapshot"),
+        (ReaderElsewhere, "Auth/", "AuthStatus Authenticate"),
+        (KeyspaceAdmin, "Auth/Auth", "Enable Disable"),
+        (KeyspaceAdmin, "Auth/User", "Add Get List Delete ChangePassword GrantRole RevokeRole"),
+        (KeyspaceAdmin, "Auth/Role", "Add Get List Delete GrantPermission RevokePermission"),
+    ];
+    for (who, start, ends) in empty {
+        cases.extend(
+            ends.split(' ').map(|end| (format!("/etcdserverpb.{start}{end}"), Vec::new(), who)),
+        );
+    }
+    let disarm = AlarmRequest { action: 2, member_id: 1, alarm: 1 };
+    cases.push(("/etcdserverpb.Maintenance/Alarm".into(), disarm.encode_to_vec(), KeyspaceAdmin));
+
+    // No lease has this id, so none of these waits in a line.
+    let (name, lease) = (key(), 404);
+    let leader = Some(election::LeaderKey { name: key(), key: key(), rev: 1, lease });
+    let campaign = election::CampaignRequest { name: key(), lease, value: Vec::new() };
+    let proclaim = election::ProclaimRequest { leader: leader.clone(), value: Vec::new() };
+    let ask = election::LeaderRequest { name: key() };
+    let queued = [
+        ("v3lockpb.Lock/Lock", lock::LockRequest { name, lease }.encode_to_vec(), Writer),
+        ("v3lockpb.Lock/Unlock", lock::UnlockRequest { key: key() }.encode_to_vec(), Writer),
+        ("v3electionpb.Election/Campaign", campaign.encode_to_vec(), Writer),
+        ("v3electionpb.Election/Proclaim", proclaim.encode_to_vec(), Writer),
+        (
+            "v3electionpb.Election/Resign",
+            election::ResignRequest { leader }.encode_to_vec(),
+            Writer,
+        ),
+        ("v3electionpb.Election/Leader", ask.encode_to_vec(), Reader),
+        ("v3electionpb.Election/Observe", ask.encode_to_vec(), Reader),
+    ];
+    cases.extend(queued.map(|(method, request, who)| (format!("/{method}"), request, who)));
+    cases
 }
 
 fn described_methods() -> BTreeSet<String> {
@@ -197,9 +241,18 @@ async fn try_call(site: &Site, who: Option<&Identity>, path: &str, message: &[u8
         http::Request::post(path).header("content-type", "application/grpc").body(Body::new(body));
     std::future::poll_fn(|context| channel.poll_ready(context)).await.ok()?;
     let (head, mut body) = channel.call(request.unwrap()).await.ok()?.into_parts();
+    // An election that no one has entered has nothing to observe.
+    if path.ends_with("Observe") && Status::from_header_map(&head.headers).is_none() {
+        return Some(Code::Ok);
+    }
     let trailers = async { body.frame().await?.ok()?.into_trailers().ok() }.await;
     let status = Status::from_header_map(&trailers.unwrap_or(head.headers));
-    Some(status.map_or(Code::Ok, |status| status.code()))
+    // As in etcd, locks and elections give only the text of a denial.
+    let is_denial = |status: &Status| status.message() == "etcdserver: permission denied";
+    Some(
+        status
+            .map_or(Code::Ok, |it| if is_denial(&it) { Code::PermissionDenied } else { it.code() }),
+    )
 }
 
 #[tokio::test]

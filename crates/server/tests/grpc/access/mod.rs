@@ -16,7 +16,7 @@ use crate::fixture::{Fixture, fill, reconnect, refusal};
 pub struct Site {
     pub fixture: Fixture,
     pub authority: Authority,
-    server_certificate: String,
+    pub server_certificate: String,
 }
 
 impl Site {
@@ -63,7 +63,17 @@ impl Site {
         keyspace: Option<&str>,
         prefix: &str,
     ) -> Identity {
-        let who = self.authority.issue_client("client").unwrap();
+        self.client_named("client", right, keyspace, prefix).await
+    }
+
+    pub async fn client_named(
+        &self,
+        name: &str,
+        right: Right,
+        keyspace: Option<&str>,
+        prefix: &str,
+    ) -> Identity {
+        let who = self.authority.issue_client(name).unwrap();
         let grant = Grant {
             right: right.into(),
             keyspace: keyspace.map(String::from),

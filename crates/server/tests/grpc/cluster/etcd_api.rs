@@ -124,10 +124,11 @@ async fn each_member_lists_all_and_names_the_leader() {
     let mut cluster_ids = Vec::new();
     for index in 0..3 {
         let channel = cluster.channel(index).await;
-        let list = ClusterClient::new(channel.clone()).member_list(MemberListRequest {}).await;
+        let list =
+            ClusterClient::new(channel.clone()).member_list(MemberListRequest::default()).await;
         let MemberListResponse { header, members } = list.unwrap().into_inner();
         let listed: Vec<_> =
-            members.into_iter().map(|it| (it.id, it.client_urls, it.is_learner)).collect();
+            members.into_iter().map(|it| (it.id, it.client_ur_ls, it.is_learner)).collect();
         assert_eq!(listed, [0, 1, 2].map(|it| (it as u64 + 1, vec![cluster.url(it)], false)));
         assert_eq!(header.unwrap().member_id, index as u64 + 1);
         cluster_ids.push(header.unwrap().cluster_id);

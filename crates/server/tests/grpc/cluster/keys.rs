@@ -30,6 +30,7 @@ async fn relay_as_owner(cluster: &Cluster, method: &str) -> Code {
         calls: shards::Settings { memory, threads, prepared, patience: 0, rules },
         tick: TICK,
         observer: Box::new(|_, _, _| {}),
+        stopwatch: Arc::new(|_, _| {}),
     };
     let tunnels = Member::new(config).unwrap().tunnels();
     let mut tunnel = tunnels.open(&cluster.peer_address(0)).await.unwrap();

@@ -2,6 +2,7 @@
 
 mod calls;
 mod etcd_api;
+mod etcd_upkeep;
 mod keys;
 mod leads;
 mod rights;

@@ -89,7 +89,7 @@ async fn a_member_that_has_missed_a_grant_denies_no_watch_for_that() {
     owner.grant(&who.certificate, "", grant("new/")).await.unwrap();
 
     let create = WatchCreateRequest { key: "new/k".into(), ..Default::default() };
-    watch.requests.send(WatchRequest { request: Some(Request::Create(create)) }).unwrap();
+    watch.requests.send(WatchRequest { request: Some(Request::CreateRequest(create)) }).unwrap();
     assert_eq!(watch.replies.message().await.unwrap_err().code(), Code::Unavailable);
 }
 

@@ -168,7 +168,7 @@ impl Greedy {
     async fn watch(&mut self, greed: Greed) -> Option<()> {
         let create =
             WatchCreateRequest { key: self.watched.clone(), prev_kv: true, ..Default::default() };
-        let create = WatchRequest { request: Some(Request::Create(create)) };
+        let create = WatchRequest { request: Some(Request::CreateRequest(create)) };
         let requests = tokio_stream::once(create);
         let mut replies =
             WatchClient::new(self.etcd.0.clone()).watch(requests).await.ok()?.into_inner();

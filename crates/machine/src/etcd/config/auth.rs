@@ -1,0 +1,97 @@
+//! etcd's users and roles.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use sealstone_proto::etcd::Permission;
+
+/// The name of the user who must exist while authentication is on, and of the role that allows all.
+pub const ROOT: &str = "root";
+
+/// The users and the roles, and whether they count.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Auth {
+    /// How often a user or a role has changed, or authentication has been turned off.
+    #[prost(uint64, tag = 1)]
+    pub changes: u64,
+    /// The secret that signs tokens. It is present while authentication is on.
+    #[prost(bytes, optional, tag = 2)]
+    pub token_secret: Option<Vec<u8>>,
+    /// The [revision](Self::revision) at which authentication was last turned on.
+    #[prost(uint64, tag = 3)]
+    pub enabled_at: u64,
+    /// The users, by name.
+    #[prost(btree_map = "string, message", tag = 4)]
+    pub users: BTreeMap<String, User>,
+    /// The roles, by name.
+    #[prost(btree_map = "string, message", tag = 5)]
+    pub roles: BTreeMap<String, Role>,
+}
+
+/// One user.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct User {
+    /// The password's bcrypt hash. A user without one is known only by a certificate.
+    #[prost(bytes, optional, tag = 1)]
+    pub password_hash: Option<Vec<u8>>,
+    /// The [revision](Auth::revision) at which the user was added, or the password last changed.
+    #[prost(uint64, tag = 2)]
+    pub password_set_at: u64,
+    /// The names of the user's roles, in order.
+    #[prost(string, repeated, tag = 3)]
+    pub roles: Vec<String>,
+}
+
+/// One role.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Role {
+    /// Its permissions, in the order of their first keys.
+    #[prost(message, repeated, tag = 1)]
+    pub permissions: Vec<Permission>,
+}
+
+/// Which user a client has shown itself to be. The default is a client that has shown nothing.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Login {
+    /// The name in its token, or else the common name of its certificate.
+    #[prost(string, tag = 1)]
+    pub name: String,
+    /// If it has shown a token, the [revision](Auth::revision) at which that was issued.
+    #[prost(uint64, optional, tag = 2)]
+    pub token_revision: Option<u64>,
+}
+
+impl Login {
+    /// A client whose token is forged or has expired.
+    pub const INVALID: Self = Self { name: String::new(), token_revision: Some(0) };
+}
+
+impl Auth {
+    /// Whether authentication is on.
+    pub fn is_enabled(&self) -> bool {
+        self.token_secret.is_some()
+    }
+
+    /// etcd's revision of the users and roles, which starts at 1.
+    pub fn revision(&self) -> u64 {
+        self.changes.saturating_add(1)
+    }
+
+    /// Whether `login` has a token that no longer counts. A token ends with its user, with a new
+    /// password, and when authentication is turned off.
+    pub fn has_ended(&self, login: &Login) -> bool {
+        let oldest = self.users.get(&login.name).map(|it| it.password_set_at.max(self.enabled_at));
+        login.token_revision.is_some_and(|issued| oldest.is_none_or(|oldest| issued < oldest))
+    }
+}
+
+impl User {
+    /// Whether the user has the role of this name.
+    pub fn has_role(&self, role: &str) -> bool {
+        self.roles.iter().any(|it| it == role)
+    }
+}

@@ -1,0 +1,121 @@
+//! The settings that a store remembers, its quota, and very many watches.
+
+use etcd::wire::{maintenance_client::MaintenanceClient, watch_request::Request, *};
+use server::EtcdSettings;
+use tonic::{Code, Status};
+
+use crate::etcd_api::{Etcd, serve};
+use crate::fixture::Fixture;
+
+pub async fn put(etcd: &Etcd, len: usize) -> Result<(), Status> {
+    let value = std::iter::repeat_with(|| fastrand::u8(..)).take(len).collect();
+    etcd.kv().put(PutRequest { key: "k".into(), value, ..Default::default() }).await.map(drop)
+}
+
+async fn read_many(etcd: &Etcd, count: usize) -> Result<(), Status> {
+    let range = RangeRequest { key: "other".into(), ..Default::default() };
+    let success =
+        vec![RequestOp { request: Some(request_op::Request::RequestRange(range)) }; count];
+    etcd.kv().txn(TxnRequest { success, ..Default::default() }).await.map(drop)
+}
+
+async fn restart(fixture: &mut Fixture, set: Option<fn(&mut EtcdSettings)>) -> Etcd {
+    fixture.stop().await;
+    fixture.etcd = set.map(|set| {
+        let mut settings = EtcdSettings::default();
+        set(&mut settings);
+        settings
+    });
+    fixture.start("live");
+    Etcd(fixture.channel().await)
+}
+
+#[tokio::test]
+async fn a_store_remembers_each_setting_until_it_is_given_again() {
+    let (mut fixture, _) =
+        serve(|it| (it.max_request_bytes, it.max_txn_ops) = (Some(6 << 20), Some(200))).await;
+    let etcd = restart(&mut fixture, None).await;
+    put(&etcd, 5 << 20).await.unwrap();
+    assert_eq!(
+        put(&etcd, 6 << 20).await.unwrap_err().message(),
+        "etcdserver: request is too large"
+    );
+    read_many(&etcd, 200).await.unwrap();
+    read_many(&etcd, 201).await.unwrap_err();
+
+    let etcd = restart(&mut fixture, Some(|it| it.max_txn_ops = Some(2))).await;
+    put(&etcd, 5 << 20).await.unwrap();
+    assert!(read_many(&etcd, 3).await.unwrap_err().message().contains("too many operations"));
+
+    restart(&mut fixture, Some(|it| it.off = true)).await;
+    let etcd = restart(&mut fixture, None).await;
+    assert_eq!(put(&etcd, 1).await.unwrap_err().code(), Code::Unimplemented);
+    let mut etcd = restart(&mut fixture, Some(|_| {})).await;
+    read_many(&etcd, 3).await.unwrap_err();
+    assert_eq!(etcd.count("k").await, 1);
+}
+
+#[tokio::test]
+async fn the_quota_raises_an_alarm_that_stays_until_space_is_freed_and_it_is_disarmed() {
+    let (mut fixture, etcd) = serve(|it| it.quota_bytes = Some(8 << 20)).await;
+    let mut puts = 0;
+    while put(&etcd, 200_000).await.is_ok() {
+        puts += 1;
+        assert!(puts < 45);
+    }
+    assert!(puts > 20, "{puts}");
+    let mut etcd = restart(&mut fixture, None).await;
+    let mut maintenance = MaintenanceClient::new(etcd.0.clone());
+    let status = maintenance.status(StatusRequest {}).await.unwrap().into_inner();
+    assert!(status.db_size_quota == 8 << 20 && status.errors[0].ends_with("alarm:NOSPACE"));
+
+    let revision = etcd.delete_all().await;
+    etcd.kv().compact(CompactionRequest { revision, physical: false }).await.unwrap();
+    maintenance.defragment(DefragmentRequest {}).await.unwrap();
+    let size = maintenance.status(StatusRequest {}).await.unwrap().into_inner().db_size;
+    assert!(size < 1 << 20, "{size}");
+    assert_eq!(
+        put(&etcd, 1).await.unwrap_err().message(),
+        "etcdserver: mvcc: database space exceeded"
+    );
+    let AlarmMember { member_id, alarm } =
+        maintenance.alarm(AlarmRequest::default()).await.unwrap().into_inner().alarms[0];
+    maintenance.alarm(AlarmRequest { action: 2, member_id, alarm }).await.unwrap();
+    put(&etcd, 200_000).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn of_a_hundred_thousand_watches_only_those_that_match_hear_of_a_put() {
+    const WATCHES: i64 = 100_000;
+    let (fixture, mut etcd) = serve(|_| {}).await;
+    let mut stream = Etcd(fixture.channel().await).watch("quiet", |_| {}).await;
+    for watch_id in 1..=WATCHES {
+        let key = format!("w/{watch_id:06}/");
+        let range_end = if watch_id % 2 == 0 { format!("{key}~") } else { String::new() };
+        let create = WatchCreateRequest {
+            key: key.into(),
+            range_end: range_end.into(),
+            watch_id,
+            ..Default::default()
+        };
+        stream
+            .requests
+            .send(WatchRequest { request: Some(Request::CreateRequest(create)) })
+            .unwrap();
+    }
+    for _ in 0..WATCHES {
+        assert!(!stream.next().await.canceled);
+    }
+    assert!(fixture.metric("traffic_bytes").await < 80 << 20);
+    for (key, id) in [("w/000007/", 7), ("w/099998/x", 99_998), ("w/000007/", 7)] {
+        etcd.put("w/000007/x", "").await;
+        let revision = etcd.put(key, "").await;
+        let WatchResponse { watch_id, events, .. } = stream.next().await;
+        assert_eq!(
+            (watch_id, events.len(), events[0].kv.as_ref().unwrap().mod_revision),
+            (id, 1, revision)
+        );
+    }
+    drop(stream);
+    fixture.memory_falls_to(0).await;
+}
