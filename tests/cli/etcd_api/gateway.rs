@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use etcd::wire::{election::*, lock::*, *};
 use http_body_util::{BodyExt, Full};
@@ -140,6 +141,20 @@ fn vary(value: &mut Value, random: &mut Random) {
     }
 }
 
+/// Whether etcd lets a user read a range that ends before it starts depends on the shape of a tree.
+fn remove_empty_ranges(value: &mut Value) {
+    let bytes = |name: &str| STANDARD.decode(value[name].as_str().unwrap_or_default()).unwrap();
+    let is_empty = bytes("range_end") != [0] && bytes("range_end") <= bytes("key");
+    match value {
+        Value::Array(elements) => elements.iter_mut().for_each(remove_empty_ranges),
+        Value::Object(fields) => {
+            fields.retain(|name, _| !(is_empty && name == "range_end"));
+            fields.values_mut().for_each(remove_empty_ranges);
+        }
+        _ => {}
+    }
+}
+
 /// A request with a number that its enum lacks has no JSON form, and is left out.
 fn to(route: &'static str, request: impl Serialize) -> Option<(&'static str, Value)> {
     Some((route, serde_json::to_value(request).ok()?))
@@ -273,6 +288,7 @@ impl Pair {
     /// Watches from a past revision up to the newest change of a range, and observes an election.
     async fn stream(&mut self, random: &mut Random, user: &str) {
         let WatchCreateRequest { key, range_end, prev_kv, .. } = random.watch();
+        let range_end = if range_end > key { range_end } else { vec![0] };
         let newest = RangeRequest {
             key: key.clone(),
             range_end: range_end.clone(),
@@ -308,6 +324,7 @@ async fn compare(url: &str, seed: u64) {
     let (theirs, ours) = (Side::connect(&etcd.url).await, Side::connect(url).await);
     let mut pair = Pair { theirs, ours, seed, seen: BTreeMap::new() };
     let mut random = Random { rng: fastrand::Rng::with_seed(seed), revision: 1 };
+    let mut compactions = Vec::new();
     for _ in 0..STEPS {
         let user =
             random.rng.choice(["root", "root", "root", "ada", "ada", "grace", "nobody"]).unwrap();
@@ -320,6 +337,17 @@ async fn compare(url: &str, seed: u64) {
             _ => data_request(&mut random),
         };
         let Some((route, mut body)) = request else { continue };
+        let hashed = body["revision"].as_str().map_or(random.revision.to_string(), String::from);
+        // For a revision that it has compacted at, etcd answers with the hash from before that.
+        if route == "maintenance/hashkv"
+            && [&json!(hashed), &body["revision"]].iter().any(|it| compactions.contains(*it))
+        {
+            continue;
+        }
+        compactions.extend((route == "kv/compaction").then(|| body["revision"].clone()));
+        if route.starts_with("kv/") {
+            remove_empty_ranges(&mut body);
+        }
         vary(&mut body, &mut random);
         let reply = pair.post(route, user, body, None).await;
         random.revision =

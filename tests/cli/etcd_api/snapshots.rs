@@ -29,7 +29,7 @@ async fn fill(url: &str, seed: u64) -> (i64, i64) {
                 .await
                 .map(|it| it.into_inner().header),
             4..6 => kv.delete_range(random.delete()).await.map(|it| it.into_inner().header),
-            6..10 => kv.txn(random.txn()).await.map(|it| it.into_inner().header),
+            6..10 => kv.txn(several_writes(&mut random)).await.map(|it| it.into_inner().header),
             _ => {
                 let len = if random.one_in(40) { 30_000 } else { 900 };
                 let value = vec![random.rng.u8(..); random.rng.usize(..len)];
@@ -38,6 +38,7 @@ async fn fill(url: &str, seed: u64) -> (i64, i64) {
                     .map(|it| it.into_inner().header)
             }
         };
+        assert!(header.as_ref().err().is_none_or(|it| it.message().starts_with("etcdserver: ")));
         random.revision = header.map_or(random.revision, |it| it.unwrap().revision);
         if step == 300 {
             compacted = random.revision;
@@ -45,6 +46,22 @@ async fn fill(url: &str, seed: u64) -> (i64, i64) {
         }
     }
     (compacted, random.revision)
+}
+
+/// Some of the other random transactions make etcd 3.4 panic.
+fn several_writes(random: &mut Random) -> TxnRequest {
+    let write = |_| match random.rng.bool() {
+        true => request_op::Request::RequestPut(PutRequest {
+            key: random.put().key,
+            ..Default::default()
+        }),
+        false => request_op::Request::RequestDeleteRange(DeleteRangeRequest {
+            range_end: vec![],
+            ..random.delete()
+        }),
+    };
+    let success = (0..3).map(write).map(|it| RequestOp { request: Some(it) }).collect();
+    TxnRequest { success, ..Default::default() }
 }
 
 /// All that a client can learn of the history: each revision, the events, the leases and the hash.

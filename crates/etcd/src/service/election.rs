@@ -14,14 +14,17 @@ use crate::wire::{election::*, event::EventType, request_op::Request};
 
 pub(super) async fn campaign(call: Call, request: CampaignRequest) -> Result<CampaignResponse> {
     let CampaignRequest { name, lease, value } = request;
-    let mut place = Place::take(&call, &name, lease, &value).await?;
+    let mut place = Place::take(&call, &name, lease, Some(&value)).await?;
     let leader =
         LeaderKey { name, key: place.key.clone(), rev: place.revision, lease: place.lease };
     let leader = Some(leader);
     if place.old_value.take().is_some_and(|old| old != value) {
         proclaim(call, ProclaimRequest { leader: leader.clone(), value }).await?;
     }
-    place.reach_front().await?.ok_or_else(not_leader)?;
+    let front = place.reach_front().await;
+    // After an error, the candidate can campaign again and has the same place.
+    place.is_kept = true;
+    front?.ok_or_else(not_leader)?;
     Ok(CampaignResponse { header: place.header, leader })
 }
 

@@ -1,7 +1,7 @@
 //! The KV service.
 
 use machine::etcd::kv::{self, Checked, ReplySize};
-use machine::etcd::{Action, Outcome, Reader, Span, errors};
+use machine::etcd::{Action, Outcome, Permit, Reader, Span, errors};
 use prost::Message;
 use rpc::Exchange;
 use sealstone_proto::v1::Right;
@@ -65,7 +65,7 @@ pub(super) async fn range_stream(call: Call, exchange: Exchange) -> Result<()> {
 }
 
 pub(super) async fn put(call: Call, request: PutRequest) -> Result<PutResponse> {
-    check(&call, &request).await?;
+    check_write(&call, &request, true).await?;
     call.check_space(request.encoded_len()).await?;
     check_size(&call, &request)?;
     let reply_like = request.prev_kv.then(|| request.encoded_len());
@@ -79,7 +79,7 @@ pub(super) async fn delete_range(
     call: Call,
     request: DeleteRangeRequest,
 ) -> Result<DeleteRangeResponse> {
-    check(&call, &request).await?;
+    check_write(&call, &request, false).await?;
     check_size(&call, &request)?;
     let reply_like = request.prev_kv.then(|| request.encoded_len());
     match write(&call, Action::DeleteRange(request), reply_like).await? {
@@ -97,8 +97,9 @@ pub(super) async fn txn(call: Call, request: TxnRequest) -> Result<TxnResponse> 
             read(&call, request, serializable, Breadth::Range, kv::read_only_txn).await?;
         return Ok(TxnResponse { header, ..reply });
     }
-    check(&call, &request).await?;
-    if kv::any_operation(&request, &|operation| matches!(operation, Request::RequestPut(_))) {
+    let puts = kv::any_operation(&request, &|it| matches!(it, Request::RequestPut(_)));
+    check_write(&call, &request, puts).await?;
+    if puts {
         call.check_space(request.encoded_len()).await?;
     }
     check_size(&call, &request)?;
@@ -122,10 +123,25 @@ pub(super) async fn compact(call: Call, request: CompactionRequest) -> Result<Co
 }
 
 /// A client with no right at all is told so before it is told what is wrong with its request.
-async fn check(call: &Call, request: &(impl Checked + Sync)) -> Result<()> {
+async fn check_form(call: &Call, request: &(impl Checked + Sync)) -> Result<()> {
     call.admit_client().await?;
-    request.check_form(call.store.feed.settings().txn_limit())?;
+    request.check_form(call.store.feed.settings().txn_limit())
+}
+
+async fn check(call: &Call, request: &(impl Checked + Sync)) -> Result<()> {
+    check_form(call, request).await?;
     call.admit_if(|permit| request.check_rights(permit)).await
+}
+
+/// The refusals come in etcd's order.
+async fn check_write(call: &Call, request: &(impl Checked + Sync), adds_data: bool) -> Result<()> {
+    check_form(call, request).await?;
+    let check = |permit: Permit<'_>| {
+        permit.check_token()?;
+        call.store.feed.current().config.check_alarms(adds_data)?;
+        request.check_rights(permit)
+    };
+    call.admit_if(check).await
 }
 
 /// As in etcd, only a request that writes is held to the limit.

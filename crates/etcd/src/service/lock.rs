@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::wire::{DeleteRangeRequest, lock::*};
 
 pub(super) async fn lock(call: Call, request: LockRequest) -> Result<LockResponse> {
-    let mut place = Place::take(&call, &request.name, request.lease, &[]).await?;
+    let mut place = Place::take(&call, &request.name, request.lease, None).await?;
     let header = place.reach_front().await?;
     header.ok_or_else(|| Status::unknown("mutex: session is expired"))?;
     Ok(LockResponse { header, key: place.key.clone() })

@@ -4,7 +4,6 @@
 //! use the same keys, so they can stand in one line with those who call the server.
 
 use machine::etcd::Span;
-use sealstone_proto::v1::Right;
 use tonic::Status;
 
 use super::{kv, lease};
@@ -30,22 +29,30 @@ pub(super) struct Place {
     pub old_value: Option<Vec<u8>>,
     name: Vec<u8>,
     call: Call,
-    is_kept: bool,
+    /// Whether the key stays when this is dropped.
+    pub is_kept: bool,
 }
 
 impl Place {
-    pub async fn take(call: &Call, name: &[u8], lease: i64, value: &[u8]) -> Result<Self> {
+    /// A lock has no `value`. As in etcd, a caller who may not read its line gets no place in it.
+    pub async fn take(call: &Call, name: &[u8], lease: i64, value: Option<&[u8]>) -> Result<Self> {
         let lease = lease_or_new(call, lease).await?;
         let id = format!("/{}{:x}", if lease < 0 { "-" } else { "" }, lease.unsigned_abs());
         let key = [name, id.as_bytes()].concat();
-        let put = PutRequest { key: key.clone(), value: value.into(), lease, ..Default::default() };
-        // A caller who may not read the line could never reach its front, and takes no place.
-        call.admit(Right::Read, Some(&line(name))).await?;
-        let get = RangeRequest { key: key.clone(), ..Default::default() };
-        let txn = TxnRequest {
-            failure: vec![RequestOp { request: Some(Request::RequestRange(get)) }],
-            ..if_created_at(&key, 0, Request::RequestPut(put))
+        let put = PutRequest {
+            key: key.clone(),
+            value: value.unwrap_or_default().into(),
+            lease,
+            ..Default::default()
         };
+        let get = RangeRequest { key: key.clone(), ..Default::default() };
+        let mut txn = if_created_at(&key, 0, Request::RequestPut(put));
+        txn.failure.push(RequestOp { request: Some(Request::RequestRange(get)) });
+        if value.is_none() {
+            // This branch is not always taken, but its rights are always demanded.
+            let look = RequestOp { request: Some(Request::RequestRange(front(name))) };
+            txn.failure.insert(0, look);
+        }
         let TxnResponse { header, mut responses, .. } = kv::txn(call.clone(), txn).await?;
         let old = match responses.pop().and_then(|it| it.response) {
             Some(Response::ResponseRange(mut range)) => range.kvs.pop(),

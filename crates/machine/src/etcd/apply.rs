@@ -6,12 +6,12 @@ use std::sync::Arc;
 use lsm::{Committer, Db, ErrorKind};
 use parking_lot::Mutex;
 use prost::Message;
-use sealstone_proto::etcd::{AlarmType, PutRequest, TxnRequest, response_op::Response};
+use sealstone_proto::etcd::{PutRequest, TxnRequest, response_op::Response};
 use sealstone_proto::v1::Right;
 
 use super::command::{Action, Command, ExpireLease, GrantLease};
 use super::config::Config;
-use super::errors::{self, ensure};
+use super::errors;
 use super::history::{ChangedKeys, Edit, History, Keyspaces, Lease, LeaseEvent, State, undo};
 use super::kv::{self, Checked, Operations, ReplySize};
 use super::permit::Permit;
@@ -168,7 +168,7 @@ fn run(
         }
         Action::DeleteRange(request) => {
             request.check_rights(permit)?;
-            check_alarms(config, false)?;
+            config.check_alarms(false)?;
             let reply = Operations::new(edit, size).delete(&request)?;
             return Ok(Some(Response::ResponseDeleteRange(reply)));
         }
@@ -180,12 +180,12 @@ fn run(
         }
         Action::GrantLease(GrantLease { id, ttl }) => {
             permit.require(Right::Write, None)?;
-            check_alarms(config, true)?;
+            config.check_alarms(true)?;
             edit.grant(id, Lease { ttl, granted_at: edit.position() })?;
         }
         Action::RevokeLease(id) => {
             permit.require(Right::Write, None)?;
-            check_alarms(config, false)?;
+            config.check_alarms(false)?;
             edit.reader().lease(id)?.ok_or_else(errors::lease_not_found)?;
             permit.require_on_lease(Right::Write, edit.reader(), id)?;
             edit.revoke(id)?;
@@ -206,7 +206,7 @@ fn administer(edit: &mut Edit<'_>, config: &Config, action: Action) -> Result<()
             if is_same { edit.expire(id) } else { Ok(()) }
         }
         Action::Compact(revision) => {
-            check_alarms(config, false)?;
+            config.check_alarms(false)?;
             edit.compact(revision)
         }
         Action::Discard(revision) => {
@@ -241,12 +241,7 @@ fn check_puts(
     config: &Config,
     puts: &[&PutRequest],
 ) -> Result<()> {
-    check_alarms(config, !puts.is_empty())?;
+    config.check_alarms(!puts.is_empty())?;
     let leases = BTreeSet::from_iter(puts.iter().map(|put| put.lease));
     leases.into_iter().try_for_each(|id| permit.require_on_lease(Right::Write, edit.reader(), id))
-}
-
-fn check_alarms(config: &Config, adds_data: bool) -> Result<()> {
-    ensure(!config.has_alarm(AlarmType::Corrupt), errors::corrupt)?;
-    Ok(ensure(!(adds_data && config.has_alarm(AlarmType::Nospace)), errors::no_space)?)
 }

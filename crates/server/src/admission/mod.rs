@@ -121,7 +121,8 @@ impl Admission {
         let may_wait = !rule.is_about_process() && !etcd::requires_leader(&exchange);
         let served = self.stores.current(may_wait).await.map_err(in_its_words)?;
         let share = exchange.share().clone();
-        let routed = self.stores.member().filter(|_| !rule.is_etcds());
+        // etcd's keys are all in the first group. Only its snapshots reach the shards.
+        let routed = self.stores.member().filter(|_| !rule.is_etcds() || rule.is_for_admins());
         let routed = routed.map(|member| member.shards().call(principal, share.party()));
         let call = Call { node: served.node.clone(), client, share, routed };
         check(rule, &call, arrival).await.map_err(in_its_words)?;

@@ -6,10 +6,12 @@ mod settings;
 
 use prost::Message;
 use sealstone_proto::etcd::{AlarmMember, AlarmType};
+use tonic::Status;
 
 pub use self::auth::{Auth, Login, ROOT, Role, User};
 pub use self::auth_change::{AuthChange, AuthCommand, Password};
 pub use self::settings::Settings;
+use super::errors::{self, ensure};
 
 /// It is one record, which changes seldom, and is kept in memory whole.
 #[derive(Clone, PartialEq, Message)]
@@ -31,7 +33,17 @@ impl Config {
     pub(crate) const MAX_BYTES: usize = 4 << 20;
 
     /// Whether any member has this alarm.
-    pub fn has_alarm(&self, kind: AlarmType) -> bool {
+    fn has_alarm(&self, kind: AlarmType) -> bool {
         self.alarms.iter().any(|alarm| alarm.alarm() == kind)
+    }
+
+    /// Refuses a write under the alarm `CORRUPT`, and one that `adds_data` under `NOSPACE`.
+    ///
+    /// # Errors
+    ///
+    /// etcd's error for the alarm.
+    pub fn check_alarms(&self, adds_data: bool) -> Result<(), Status> {
+        ensure(!self.has_alarm(AlarmType::Corrupt), errors::corrupt)?;
+        ensure(!(adds_data && self.has_alarm(AlarmType::Nospace)), errors::no_space)
     }
 }
