@@ -11,6 +11,7 @@ import (
 const usage = `usage: go run . [FLAGS] ETCD SEALSTONE           puts and gets on one server
        go run . [FLAGS] cluster ETCD SEALSTONE   puts and gets on three members
        go run . [FLAGS] failover ETCD SEALSTONE  from a kill of the leader to the next write
+       go run . [FLAGS] watches ETCD SEALSTONE   100,000 watches and leases on one server
        go run . [FLAGS] rebuild SEALSTONE        a wiped member, under load`
 
 var (
@@ -36,6 +37,8 @@ func main() {
 		compareRates(etcd{args[1]}, sealstone{args[2]}, 3)
 	case len(args) == 3 && args[0] == "failover":
 		compareFailover(etcd{args[1]}, sealstone{args[2]})
+	case len(args) == 3 && args[0] == "watches":
+		compareWatches(etcd{args[1]}, sealstone{args[2]})
 	case len(args) == 2 && args[0] == "rebuild":
 		measureRebuild(sealstone{args[1]})
 	case len(args) == 2:

@@ -55,6 +55,10 @@ func printRates(call string, theirs, ours system, results map[system][]result) {
 	}
 }
 
+func medianRate(turns []result) float64 {
+	return median(slices.SortedFunc(slices.Values(turns), func(a, b result) int { return cmp.Compare(a.rate, b.rate) })).rate
+}
+
 func medianCPU(turns []result) float64 {
 	return median(slices.SortedFunc(slices.Values(turns), func(a, b result) int { return cmp.Compare(a.cpu, b.cpu) })).cpu
 }

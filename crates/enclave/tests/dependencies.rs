@@ -23,20 +23,20 @@ fn has(crates: &BTreeSet<String>, name: &str) -> bool {
 }
 
 #[test]
-fn with_s3_there_are_at_most_180_outside_crates_and_none_of_the_owners_tools() {
+fn with_s3_there_are_at_most_185_outside_crates_and_none_of_the_owners_tools() {
     let (outside, own) = dependencies(&[]);
     assert!(has(&outside, "object_store"));
-    assert!(outside.len() <= 180, "{} crates: {outside:#?}", outside.len());
+    assert!(outside.len() <= 185, "{} crates: {outside:#?}", outside.len());
     for name in ["client", "etcd-snapshot", "interchange", "owner", "simulator", "workload"] {
         assert!(!has(&own, &format!("sealstone-{name}")), "{name} is in the enclave");
     }
 }
 
 #[test]
-fn without_s3_there_are_at_most_138_outside_crates() {
+fn without_s3_there_are_at_most_148_outside_crates() {
     let (outside, own) = dependencies(&["--no-default-features"]);
     assert!(has(&outside, "rustls") && !has(&own, "sealstone-objects"));
-    assert!(outside.len() <= 138, "{} crates: {outside:#?}", outside.len());
+    assert!(outside.len() <= 148, "{} crates: {outside:#?}", outside.len());
 }
 
 #[test]

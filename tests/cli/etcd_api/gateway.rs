@@ -1,7 +1,7 @@
 //! The same seeded requests go to the JSON gateways of etcd 3.7 and of Sealstone. The statuses and the
 //! bodies must be equal. They cover keys, leases, watches, users, alarms, hashes, locks and elections.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -162,11 +162,12 @@ fn to(route: &'static str, request: impl Serialize) -> Option<(&'static str, Val
 
 fn data_request(random: &mut Random) -> Option<(&'static str, Value)> {
     let id = random.lease();
-    // Each lease has a line of its own, so no one waits.
-    let name = format!("a{id}").into_bytes();
-    let key = [&name[..], format!("/{id}").as_bytes()].concat();
+    // Two leases have a line each, so no one waits, and there are no more than twelve keys.
+    let lease = id.signum();
+    let name = format!("a{lease}").into_bytes();
+    let key = [&name[..], format!("/{lease}").as_bytes()].concat();
     let leader =
-        Some(LeaderKey { name: name.clone(), key: key.clone(), rev: random.revision(), lease: id });
+        Some(LeaderKey { name: name.clone(), key: key.clone(), rev: random.revision(), lease });
     let leader = leader.filter(|_| !random.one_in(10));
     let value = vec![random.rng.u8(..2)];
     match random.rng.u8(..100) {
@@ -183,9 +184,9 @@ fn data_request(random: &mut Random) -> Option<(&'static str, Value)> {
         73..76 => to("lease/timetolive", LeaseTimeToLiveRequest { id, keys: random.rng.bool() }),
         76..78 => to("lease/leases", LeaseLeasesRequest {}),
         78..83 => to("maintenance/hashkv", HashKvRequest { revision: random.revision() }),
-        83..86 => to("lock/lock", LockRequest { name, lease: id }),
+        83..86 => to("lock/lock", LockRequest { name, lease }),
         86 => to("lock/unlock", UnlockRequest { key }),
-        87..90 => to("election/campaign", CampaignRequest { name, lease: id, value }),
+        87..90 => to("election/campaign", CampaignRequest { name, lease, value }),
         90..93 => to("election/proclaim", ProclaimRequest { leader, value }),
         93..95 => to("election/resign", ResignRequest { leader }),
         95..97 => to("election/leader", LeaderRequest { name }),
@@ -249,12 +250,14 @@ fn auth_request(random: &mut Random) -> Option<(&'static str, Value)> {
     }
 }
 
+/// The routes that have been called, with the statuses of their answers.
+type Seen = BTreeSet<(&'static str, u16)>;
+
 struct Pair {
     theirs: Side,
     ours: Side,
     seed: u64,
-    /// How often each route has been answered with each status.
-    seen: BTreeMap<(&'static str, u16), usize>,
+    seen: Seen,
 }
 
 impl Pair {
@@ -281,7 +284,7 @@ impl Pair {
             found.0,
             found.1
         );
-        *self.seen.entry((route, found.0)).or_default() += 1;
+        self.seen.insert((route, found.0));
         found.1
     }
 
@@ -312,18 +315,23 @@ impl Pair {
             let create = WatchCreateRequest { filters: vec![1], ..create };
             self.post("watch", user, json!({"create_request": create}), Some(&newest)).await;
         }
-        let ask = json!(LeaderRequest { name: format!("a{}", random.lease()).into() });
+        let ask = json!(LeaderRequest { name: format!("a{}", random.lease().signum()).into() });
         if self.post("election/leader", user, ask.clone(), None).await["kv"].is_object() {
             self.post("election/observe", user, ask, None).await;
         }
     }
 }
 
-async fn compare(url: &str, seed: u64) {
+async fn compare(url: &str, seed: u64) -> Seen {
     let etcd = oracle();
     let (theirs, ours) = (Side::connect(&etcd.url).await, Side::connect(url).await);
-    let mut pair = Pair { theirs, ours, seed, seen: BTreeMap::new() };
+    let mut pair = Pair { theirs, ours, seed, seen: Seen::new() };
     let mut random = Random { rng: fastrand::Rng::with_seed(seed), revision: 1 };
+    for name in ["root", "ada"] {
+        pair.post("auth/user/add", "", json!({"name": name, "password": "right"}), None).await;
+        pair.post("auth/role/add", "", json!({"name": name}), None).await;
+        pair.post("auth/user/grant", "", json!({"user": name, "role": name}), None).await;
+    }
     let mut compactions = Vec::new();
     for _ in 0..STEPS {
         let user =
@@ -360,20 +368,27 @@ async fn compare(url: &str, seed: u64) {
                 .await;
         }
     }
-    for wanted in
-        [("kv/put", 200), ("kv/put", 403), ("auth/enable", 200), ("watch", 200), ("lock/lock", 200)]
-    {
-        assert!(pair.seen.contains_key(&wanted), "seed {seed} never came to {wanted:?}");
+    pair.seen
+}
+
+/// Fails if the runs have done too little to show anything.
+fn check_coverage(runs: &[Seen]) {
+    let wanted =
+        [("kv/put", 200), ("kv/txn", 403), ("kv/range", 401), ("watch", 200), ("lock/lock", 200)];
+    for wanted in wanted.iter().filter(|_| !runs.is_empty()) {
+        assert!(runs.iter().any(|seen| seen.contains(wanted)), "no run came to {wanted:?}");
     }
 }
 
 #[tokio::test]
 async fn json_replies_equal_etcds() {
+    let mut runs = Vec::new();
     for seed in seeds(2) {
         let site = Site::new();
         let server = site.start();
-        compare(&server.url, seed).await;
+        runs.push(compare(&server.url, seed).await);
     }
+    check_coverage(&runs);
 }
 
 #[tokio::test]

@@ -130,7 +130,7 @@ async fn check_form(call: &Call, request: &(impl Checked + Sync)) -> Result<()> 
 
 async fn check(call: &Call, request: &(impl Checked + Sync)) -> Result<()> {
     check_form(call, request).await?;
-    call.admit_if(|permit| request.check_rights(permit)).await
+    call.admit_if(|permit| permit.check_token().and_then(|()| request.check_rights(permit))).await
 }
 
 /// The refusals come in etcd's order.
