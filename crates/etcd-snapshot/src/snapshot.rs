@@ -115,7 +115,7 @@ impl Snapshot {
             let StoredUser { name, password, mut roles, options } = decode(&entry?.1, "a user")?;
             roles.sort();
             let password_hash = (!options.no_password).then_some(password);
-            auth.users.insert(name, User { password_hash, password_set_at: 0, roles });
+            auth.users.insert(name, User { password_hash, roles });
         }
         for entry in self.entries("authRoles")? {
             let StoredRole { name, permissions } = decode(&entry?.1, "a role")?;
@@ -125,7 +125,6 @@ impl Snapshot {
             let root = auth.users.get(ROOT).filter(|user| user.has_role(ROOT));
             root.ok_or(Error::Malformed("the user root"))?;
             auth.token_secret = Some(token_secret);
-            auth.enabled_at = auth.revision();
         }
         Ok(auth)
     }

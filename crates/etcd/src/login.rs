@@ -27,7 +27,7 @@ pub(crate) async fn find(
         return Ok(encoded.and_then(|it| Login::decode(&*it).ok()).unwrap_or_default());
     }
     let Some(token) = TOKEN_HEADERS.iter().find_map(|name| headers.get(*name)) else {
-        return Ok(Login { name: common_name.into(), token_revision: None });
+        return Ok(Login { name: common_name.into(), stamp: None });
     };
     let token = token.as_bytes().strip_prefix(b"Bearer ").unwrap_or(token.as_bytes());
     let open = || store.tokens.open(&store.feed.current().config.auth, token, tokens::now());

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use authcrypto::{Mac, MacKey, Secret};
+use authcrypto::{MAC_LEN, Mac, MacKey, Secret};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use machine::etcd::{Auth, Login};
 use parking_lot::Mutex;
@@ -40,9 +40,10 @@ pub(crate) fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs())
 }
 
-/// A token for a user whose password has been checked against `auth`, unless that is off.
+/// A token for a user whose password has been checked against `auth`. There is none while that is
+/// off, or for a user without a password.
 pub(crate) fn issue(auth: &Auth, name: String, now: u64) -> Option<String> {
-    let login = Login { name, token_revision: Some(auth.revision()) };
+    let login = Login { stamp: Some(auth.stamp(&name)?), name };
     let claims = Claims { login, issued_at: now }.encode_to_vec();
     Some(BASE64.encode([&claims[..], &key(auth)?.sign(&[&claims])].concat()))
 }
@@ -52,11 +53,13 @@ fn key(auth: &Auth) -> Option<MacKey> {
 }
 
 impl Tokens {
-    /// What `token` says, if it is authentic and has not run out. Whether its user still has the same
-    /// password is checked with each right.
+    /// What `token` says, or [`Login::INVALID`] if it is malformed or has run out. Returns `None` if
+    /// it is not signed with the secret of `auth`. Its stamp is checked with each right.
     pub fn open(&self, auth: &Auth, token: &[u8], now: u64) -> Option<Login> {
-        let token = BASE64.decode(token).ok()?;
-        let (claims, mac): (_, &Mac) = token.split_last_chunk()?;
+        let token = BASE64.decode(token).unwrap_or_default();
+        let Some((claims, mac)) = token.split_last_chunk::<MAC_LEN>() else {
+            return Some(Login::INVALID);
+        };
         key(auth)?.verify(&[claims], mac).ok()?;
         let Claims { login, issued_at } = Claims::decode(claims).ok()?;
         let mut uses = self.0.lock();
@@ -67,7 +70,7 @@ impl Tokens {
         }
         let last = uses.last.get(mac).copied();
         if !is_live(last.unwrap_or(0).max(issued_at)) {
-            return None;
+            return Some(Login::INVALID);
         }
         if last.is_some() || uses.last.len() < MAX_REMEMBERED {
             uses.last.insert(*mac, now);
@@ -81,7 +84,12 @@ mod tests {
     use super::*;
 
     fn auth(secret: u8) -> Auth {
-        Auth { token_secret: Some(vec![secret; 32]), ..Auth::default() }
+        let ada = machine::etcd::User { password_hash: Some(vec![1]), roles: Vec::new() };
+        Auth {
+            token_secret: Some(vec![secret; 32]),
+            users: [("ada".into(), ada)].into(),
+            ..Auth::default()
+        }
     }
 
     #[test]
@@ -92,14 +100,16 @@ mod tests {
         for now in [1299, 1598, 1897] {
             assert_eq!(name_at(now).as_deref(), Some("ada"));
         }
-        assert_eq!(name_at(2197), None);
-        assert!(Tokens::default().open(&auth(1), token.as_bytes(), 1300).is_none());
+        assert_eq!(name_at(2197).as_deref(), Some(""));
+        assert!(Tokens::default().open(&auth(1), token.as_bytes(), 1300) == Some(Login::INVALID));
     }
 
     #[test]
     fn no_changed_token_and_none_under_another_secret_counts() {
         let token = issue(&auth(1), "ada".into(), 0).unwrap().into_bytes();
-        let opens = |auth: &Auth, token: &[u8]| Tokens::default().open(auth, token, 0).is_some();
+        let opens = |auth: &Auth, token: &[u8]| {
+            Tokens::default().open(auth, token, 0).is_some_and(|it| it != Login::INVALID)
+        };
         assert!(opens(&auth(1), &token));
         assert!(!opens(&auth(2), &token) && !opens(&Auth::default(), &token));
         for at in 0..token.len() {

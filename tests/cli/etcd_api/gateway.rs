@@ -200,7 +200,10 @@ fn data_request(random: &mut Random) -> Option<(&'static str, Value)> {
     }
 }
 
-fn auth_request(random: &mut Random) -> Option<(&'static str, Value)> {
+fn auth_request(
+    random: &mut Random,
+    has_room: impl Fn(&str) -> bool,
+) -> Option<(&'static str, Value)> {
     let mut pick =
         || if random.one_in(30) { "" } else { random.rng.choice(USERS).unwrap() }.to_owned();
     let (name, role) = (pick(), pick());
@@ -237,6 +240,8 @@ fn auth_request(random: &mut Random) -> Option<(&'static str, Value)> {
         45..47 => to("auth/user/list", AuthUserListRequest {}),
         47..54 => to("auth/role/add", AuthRoleAddRequest { name }),
         54..56 => to("auth/role/delete", AuthRoleDeleteRequest { role }),
+        // Past twelve permissions, etcd's sort mixes those that start at one key.
+        56..75 if !has_room(&name) => to("auth/role/delete", AuthRoleDeleteRequest { role: name }),
         56..75 => to(
             "auth/role/grant",
             AuthRoleGrantPermissionRequest { name, perm: perm.filter(|_| !random.one_in(20)) },
@@ -332,7 +337,7 @@ async fn compare(url: &str, seed: u64) -> Seen {
         pair.post("auth/role/add", "", json!({"name": name}), None).await;
         pair.post("auth/user/grant", "", json!({"user": name, "role": name}), None).await;
     }
-    let mut compactions = Vec::new();
+    let (mut compactions, mut granted) = (Vec::new(), BTreeMap::<String, usize>::new());
     for _ in 0..STEPS {
         let user =
             random.rng.choice(["root", "root", "root", "ada", "ada", "grace", "nobody"]).unwrap();
@@ -341,7 +346,9 @@ async fn compare(url: &str, seed: u64) -> Seen {
                 pair.stream(&mut random, user).await;
                 None
             }
-            4..30 => auth_request(&mut random),
+            4..30 => {
+                auth_request(&mut random, |role| granted.get(role).is_none_or(|&count| count < 12))
+            }
             _ => data_request(&mut random),
         };
         let Some((route, mut body)) = request else { continue };
@@ -357,7 +364,14 @@ async fn compare(url: &str, seed: u64) -> Seen {
             remove_empty_ranges(&mut body);
         }
         vary(&mut body, &mut random);
+        let role = body["name"].as_str().or(body["role"].as_str()).unwrap_or_default().to_owned();
         let reply = pair.post(route, user, body, None).await;
+        match route {
+            _ if reply["code"].is_number() => {}
+            "auth/role/grant" => *granted.entry(role).or_default() += 1,
+            "auth/role/delete" => drop(granted.remove(&role)),
+            _ => {}
+        }
         random.revision =
             reply["header"]["revision"].as_str().map_or(random.revision, |it| it.parse().unwrap());
         let is_logged_out = ["invalid auth token", "user name is empty"]

@@ -55,4 +55,10 @@ fn one_members_options_become_the_clusters() {
     for member in &cluster.members {
         eventually("it has the options", || limits(&member.url) == Ok((1 << 30, true)));
     }
+    cluster.stop(1);
+    cluster.members[1].options += " --no-etcd-api";
+    cluster.start(1);
+    for member in &cluster.members {
+        eventually("it has stopped serving", || limits(&member.url) == Err(Code::Unimplemented));
+    }
 }

@@ -29,6 +29,10 @@ impl Follower {
 
     /// See [`cluster::Observer`].
     pub fn follow(&mut self, group: &Handle, machine: Option<&Arc<Machine>>, done: &mut [Outcome]) {
+        // Once the store agrees with this process's own option, the cluster decides. Otherwise a
+        // leader might not do the chores of an API that other members serve.
+        let stored = || Some(machine?.etcd_config().ok()?.settings.is_served);
+        self.etcd.given.is_served.take_if(|given| stored() == Some(Some(*given)));
         let backend = self.backend.borrow().clone();
         let followed = match (backend, machine) {
             (Some(backend), Some(machine)) if Arc::ptr_eq(&backend.machine, machine) => {

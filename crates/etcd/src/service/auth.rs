@@ -106,10 +106,12 @@ pub(super) async fn authenticate(
     let look_up = |standing: &Standing| {
         standing.permit().grants_only().require(Right::Read, None)?;
         let auth = &standing.config.auth;
-        let token = tokens::issue(auth, name.clone(), tokens::now());
-        let token = token.ok_or_else(errors::auth_not_enabled)?;
+        if !auth.is_enabled() {
+            return Err(errors::auth_not_enabled());
+        }
         let user = auth.users.get(&name).ok_or_else(errors::auth_failed)?;
-        Ok((user.password_hash.clone().ok_or_else(no_password)?, token))
+        let token = tokens::issue(auth, name.clone(), tokens::now());
+        user.password_hash.clone().zip(token).ok_or_else(no_password)
     };
     let (hash, token) = call.read_config(look_up).await?;
     let matches = move || {

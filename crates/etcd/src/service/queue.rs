@@ -17,7 +17,8 @@ use crate::wire::{event::EventType, request_op::Request, response_op::Response, 
 /// The time to live of the lease that is granted for a caller who names none.
 const DEFAULT_TTL: i64 = 60;
 
-/// A place in a line. If it is dropped before it has reached the front, it is given up.
+/// A place in a line. If it is dropped before it has reached the front, it is given up. But a key that
+/// was there before stays, as its owner may hold the lock by it.
 pub(super) struct Place {
     pub key: Vec<u8>,
     pub lease: i64,
@@ -62,13 +63,13 @@ impl Place {
             revision: old
                 .as_ref()
                 .map_or(header.unwrap_or_default().revision, |it| it.create_revision),
+            is_kept: old.is_some(),
             old_value: old.map(|it| it.value),
             key,
             lease,
             header,
             name: name.into(),
             call: call.clone(),
-            is_kept: false,
         })
     }
 

@@ -25,18 +25,23 @@ pub struct Permit<'a> {
     rights: &'a Rights,
     /// This is absent while authentication is off, and for the server itself.
     login: Option<(&'a Auth, &'a Login)>,
+    /// Whether that login is by a token which no longer counts.
+    has_ended: bool,
 }
 
 impl<'a> Permit<'a> {
     /// Without a `login`, only the grants count.
     pub fn new(rights: &'a Rights, auth: &'a Auth, login: Option<&'a Login>) -> Self {
-        Self { rights, login: Some(auth).filter(|auth| auth.is_enabled()).zip(login) }
+        let login = login.filter(|_| auth.is_enabled());
+        let has_ended =
+            login.is_some_and(|it| it.stamp.is_some() && it.stamp != auth.stamp(&it.name));
+        Self { rights, login: Some(auth).zip(login), has_ended }
     }
 
     /// The same without the user, for what etcd allows before a login.
     #[must_use]
     pub fn grants_only(self) -> Self {
-        Self { login: None, ..self }
+        Self { login: None, has_ended: false, ..self }
     }
 
     /// Demands `right` on all of `span`. With no span, it demands a grant of `right` on some keys,
@@ -59,7 +64,7 @@ impl<'a> Permit<'a> {
             return ensure(user.has_role(ROOT), errors::permission_denied);
         }
         let Some(span) = span else { return Ok(()) };
-        let reaches_end = match (self.end_of_roles(right, &span.start)?, &span.end) {
+        let reaches_end = match (self.runs(right).end_at(&span.start)?, &span.end) {
             (None, _) | (_, Included(_)) => true,
             (Some(reached), Excluded(end)) => reached >= *end,
             (Some(_), Unbounded) => false,
@@ -86,12 +91,13 @@ impl<'a> Permit<'a> {
         if id == 0 || self.require(right, Some(&Span::new(&[0], &[0]))).is_ok() {
             return Ok(());
         }
-        let mut from = Some(vec![0]);
+        self.require(right, None)?;
+        let (mut from, mut runs) = (Some(vec![0]), self.runs(right));
         while let Some(start) = from
             && let Some(key) = reader.first_key_of_lease(id, &start)?
         {
-            self.require(right, Some(&Span::key(&key)))?;
-            let ends = [self.end_of_grants(right, &key), self.end_of_roles(right, &key)?];
+            self.grants_only().require(right, Some(&Span::key(&key)))?;
+            let ends = [self.end_of_grants(right, &key), runs.end_at(&key)?];
             from = ends.into_iter().flatten().min();
         }
         Ok(())
@@ -103,7 +109,7 @@ impl<'a> Permit<'a> {
     ///
     /// etcd's `invalid auth token`.
     pub fn check_token(self) -> Result<()> {
-        ensure(!self.login.is_some_and(|(auth, it)| auth.has_ended(it)), errors::invalid_token)
+        ensure(!self.has_ended, errors::invalid_token)
     }
 
     /// Whether the user's roles may allow less than the grants do.
@@ -125,26 +131,46 @@ impl<'a> Permit<'a> {
         Some([front, &[last + 1]].concat())
     }
 
-    /// Where the run of keys ends that begins at `key`, and on which the roles give `right`.
-    fn end_of_roles(self, right: Right, key: &[u8]) -> Result<End> {
-        let Some((auth, _)) = self.login.filter(|_| self.is_narrowed()) else { return Ok(None) };
+    /// The keys on which the user's roles give `right`.
+    fn runs(self, right: Right) -> Runs<'a> {
+        let Some((auth, _)) = self.login.filter(|_| self.is_narrowed()) else {
+            return Runs { permissions: Vec::new().into_iter(), reached: None };
+        };
         let wanted = if right == Right::Read { Type::Read } else { Type::Write };
         let gives =
             |it: &&Permission| [wanted, Type::Readwrite].map(i32::from).contains(&it.perm_type);
         let names = self.user().into_iter().flat_map(|user| &user.roles);
         let roles = names.filter_map(|name| auth.roles.get(name));
         let mut permissions = Vec::from_iter(roles.flat_map(|it| &it.permissions).filter(gives));
+        // Each role's are in order already, so this only merges them.
         permissions.sort_by_key(|it| &it.key);
-        let mut reached = key.to_vec();
-        for Permission { key: start, range_end, .. } in permissions {
+        Runs { permissions: permissions.into_iter(), reached: Some(Vec::new()) }
+    }
+}
+
+/// Joins permissions that touch or overlap into runs of keys, in one pass.
+struct Runs<'a> {
+    permissions: std::vec::IntoIter<&'a Permission>,
+    /// The end of the last run.
+    reached: End,
+}
+
+impl Runs<'_> {
+    /// Where the run ends that has `key`. Each call must have a later key than the one before.
+    fn end_at(&mut self, key: &[u8]) -> Result<End> {
+        self.reached = self.reached.take().map(|reached| reached.max(key.into()));
+        while let Some(reached) = &mut self.reached
+            && self.permissions.as_slice().first().is_some_and(|next| next.key <= *reached)
+            && let Some(Permission { key: start, range_end, .. }) = self.permissions.next()
+        {
             match &**range_end {
-                _ if *start > reached => break,
-                [0] => return Ok(None),
-                [] if *start == reached => reached.push(0),
-                end if end > &*reached => end.clone_into(&mut reached),
+                [0] => self.reached = None,
+                [] if start == reached => reached.push(0),
+                end if end > &**reached => end.clone_into(reached),
                 _ => {}
             }
         }
-        ensure(reached != key, errors::permission_denied).map(|()| Some(reached))
+        ensure(self.reached.as_deref() != Some(key), errors::permission_denied)?;
+        Ok(self.reached.clone())
     }
 }

@@ -203,8 +203,7 @@ impl Stream {
             "auth" => etcd::Action::Auth(AuthCommand { change: Some(self.auth_change()) }),
             _ => panic!("no such kind of command: {kind}"),
         };
-        let login =
-            (self.rng.u8(..4) == 0).then(|| Login { name: self.name(), token_revision: None });
+        let login = (self.rng.u8(..4) == 0).then(|| Login { name: self.name(), stamp: None });
         etcd::Command {
             reply_room: self.pick(&[100, 100_000, u64::MAX]),
             action: Some(action),

@@ -24,6 +24,7 @@ pub(super) async fn defragment(
     let admin = etcd.admit_admin(caller, &mut exchange).await?;
     let compact = async |_: DefragmentRequest| {
         admin.cleaned().await?;
+        admin.check()?;
         let compact = |_: &View, call: &Call| Ok(call.node.db.compact()?);
         call.run_blocking(Lane::Maintenance, Vec::new(), compact).await?;
         Ok(DefragmentResponse::default())

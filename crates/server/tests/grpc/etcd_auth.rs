@@ -94,7 +94,7 @@ async fn a_role_narrows_a_grant_and_never_widens_it() {
     assert_eq!(http.post("kv/put", &body).await.0, 403);
     assert_eq!(http.post_with("kv/put", &[("authorization", &root)], &body).await.0, 200);
     // Only another member may say who the user is.
-    let login = machine::etcd::Login { name: "root".into(), token_revision: None };
+    let login = machine::etcd::Login { name: "root".into(), stamp: None };
     let claimed = URL_SAFE_NO_PAD.encode(login.encode_to_vec());
     assert_eq!(http.post_with("kv/put", &[("sealstone-login", &claimed)], &body).await.0, 403);
 }
@@ -129,6 +129,32 @@ async fn a_token_outlives_a_restart_and_not_its_password_or_its_user() {
     assert_eq!(put(&etcd, &root, "k", 0).await, Code::Ok);
     auth.auth_enable(AuthEnableRequest {}).await.unwrap();
     assert_eq!(put(&etcd, &root, "k", 0).await, Code::Unauthenticated);
+}
+
+#[tokio::test]
+async fn a_token_from_a_lost_future_ends_with_its_password_too() {
+    let (mut fixture, etcd) = serve(|_| {}).await;
+    enable(&etcd.0).await;
+    fixture.stop().await;
+    fixture.copy("live", "old");
+    fixture.start("live");
+    let channel = fixture.channel().await;
+    let early = log_in(&channel, "root").await;
+    for name in ["a", "b", "c"] {
+        let role = AuthRoleAddRequest { name: name.into() };
+        AuthClient::new(channel.clone()).role_add(with(&early, role)).await.unwrap();
+    }
+    let late = log_in(&channel, "root").await;
+    fixture.stop().await;
+    fixture.start("old");
+    let etcd = Etcd(fixture.channel().await);
+    let change = AuthUserChangePasswordRequest {
+        name: "root".into(),
+        password: "new".into(),
+        ..Default::default()
+    };
+    AuthClient::new(etcd.0.clone()).user_change_password(with(&early, change)).await.unwrap();
+    assert_eq!(put(&etcd, &late, "k", 0).await, Code::Unauthenticated);
 }
 
 #[tokio::test]

@@ -107,3 +107,21 @@ async fn an_observer_sees_each_leader_and_each_value() {
     let late = election.proclaim(ProclaimRequest { leader, value: Vec::new() }).await;
     assert_eq!(late.unwrap_err().message(), "election: not leader");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_that_asks_again_and_leaves_keeps_its_lock() {
+    let (_fixture, mut etcd) = serve(|_| {}).await;
+    queue(&mut etcd, 1).await.await.unwrap().unwrap();
+    let mut locks = LockClient::new(etcd.0.clone());
+    for micros in (0..400).map(|step| step * 10) {
+        let again = locks.lock(LockRequest { name: "m".into(), lease: 1 });
+        let leave = tokio::task::spawn_blocking(move || {
+            std::thread::sleep(std::time::Duration::from_micros(micros))
+        });
+        tokio::select! {
+            reply = again => drop(reply.unwrap()),
+            _ = leave => {}
+        }
+    }
+    assert_eq!(etcd.put("other", "").await, 3, "a key was deleted");
+}

@@ -18,14 +18,11 @@ pub struct Auth {
     /// The secret that signs tokens. It is present while authentication is on.
     #[prost(bytes, optional, tag = 2)]
     pub token_secret: Option<Vec<u8>>,
-    /// The [revision](Self::revision) at which authentication was last turned on.
-    #[prost(uint64, tag = 3)]
-    pub enabled_at: u64,
     /// The users, by name.
-    #[prost(btree_map = "string, message", tag = 4)]
+    #[prost(btree_map = "string, message", tag = 3)]
     pub users: BTreeMap<String, User>,
     /// The roles, by name.
-    #[prost(btree_map = "string, message", tag = 5)]
+    #[prost(btree_map = "string, message", tag = 4)]
     pub roles: BTreeMap<String, Role>,
 }
 
@@ -36,11 +33,8 @@ pub struct User {
     /// The password's bcrypt hash. A user without one is known only by a certificate.
     #[prost(bytes, optional, tag = 1)]
     pub password_hash: Option<Vec<u8>>,
-    /// The [revision](Auth::revision) at which the user was added, or the password last changed.
-    #[prost(uint64, tag = 2)]
-    pub password_set_at: u64,
     /// The names of the user's roles, in order.
-    #[prost(string, repeated, tag = 3)]
+    #[prost(string, repeated, tag = 2)]
     pub roles: Vec<String>,
 }
 
@@ -60,14 +54,14 @@ pub struct Login {
     /// The name in its token, or else the common name of its certificate.
     #[prost(string, tag = 1)]
     pub name: String,
-    /// If it has shown a token, the [revision](Auth::revision) at which that was issued.
-    #[prost(uint64, optional, tag = 2)]
-    pub token_revision: Option<u64>,
+    /// If it has shown a token, the user's [stamp](Auth::stamp) when that was issued.
+    #[prost(bytes, optional, tag = 2)]
+    pub stamp: Option<Vec<u8>>,
 }
 
 impl Login {
     /// A client whose token is forged or has expired.
-    pub const INVALID: Self = Self { name: String::new(), token_revision: Some(0) };
+    pub const INVALID: Self = Self { name: String::new(), stamp: Some(Vec::new()) };
 }
 
 impl Auth {
@@ -81,11 +75,13 @@ impl Auth {
         self.changes.saturating_add(1)
     }
 
-    /// Whether `login` has a token that no longer counts. A token ends with its user, with a new
-    /// password, and when authentication is turned off.
-    pub fn has_ended(&self, login: &Login) -> bool {
-        let oldest = self.users.get(&login.name).map(|it| it.password_set_at.max(self.enabled_at));
-        login.token_revision.is_some_and(|issued| oldest.is_none_or(|oldest| issued < oldest))
+    /// A digest of the secret and of the salted password of the user `name`. It changes with every new
+    /// password and whenever authentication is turned on, which ends the tokens that have the old one.
+    /// A counter would not do, as a restore takes that back.
+    pub fn stamp(&self, name: &str) -> Option<Vec<u8>> {
+        let hash = self.users.get(name)?.password_hash.as_deref()?;
+        let digest = authcrypto::fingerprint(&[self.token_secret.as_deref()?, hash].concat());
+        digest.first_chunk::<16>().map(Vec::from)
     }
 }
 

@@ -74,7 +74,6 @@ pub struct Password {
 
 impl Auth {
     pub(crate) fn apply(&mut self, change: AuthChange) -> Result<(), Status> {
-        let next_revision = self.revision().saturating_add(1);
         match change {
             AuthChange::Enable(secret) => return self.enable(secret),
             AuthChange::Disable(()) if !self.is_enabled() => return Ok(()),
@@ -84,14 +83,12 @@ impl Auth {
                 let Entry::Vacant(entry) = self.users.entry(name) else {
                     return Err(errors::user_exists());
                 };
-                let roles = Vec::new();
-                entry.insert(User { password_hash: hash, password_set_at: next_revision, roles });
+                entry.insert(User { password_hash: hash, roles: Vec::new() });
             }
             AuthChange::SetPassword(Password { name, hash }) => {
                 let user = self.user_mut(&name)?;
                 // A user who was added without a password never gets one.
                 user.password_hash = user.password_hash.take().and(hash);
-                user.password_set_at = next_revision;
             }
             AuthChange::DeleteUser(name) => {
                 self.protect_root(name == ROOT)?;
@@ -140,7 +137,6 @@ impl Auth {
             let root = self.users.get(ROOT).ok_or_else(errors::no_root_user)?;
             ensure(root.has_role(ROOT), errors::no_root_role)?;
             self.token_secret = Some(secret);
-            self.enabled_at = self.revision();
         }
         Ok(())
     }
