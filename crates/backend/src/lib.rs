@@ -16,7 +16,7 @@ mod relay;
 mod replicated;
 
 pub use self::error::{Error, Result};
-pub use self::feed::{Feed, Fired, Inbox, Leases, Recent, Subscription};
+pub use self::feed::{Feed, Fired, Inbox, Intervals, Leases, Recent, Subscription};
 pub use self::group::{Group, Led, Place};
 pub use self::interface::{Backend, EtcdOptions, Proposal};
 pub use self::local::Local;

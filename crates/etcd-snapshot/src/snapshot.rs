@@ -76,7 +76,7 @@ impl Snapshot {
         Ok(compacted)
     }
 
-    /// The puts and deletes, in order. A delete has the version 0.
+    /// The puts and deletes, in order. A delete has the version 0, and one without a key changes nothing.
     pub fn changes(&self) -> Result<impl Iterator<Item = Result<(Place, KeyValue)>>> {
         let mut last = Place::start_of(0);
         Ok(self.entries("key")?.map(move |entry| {
@@ -91,6 +91,8 @@ impl Snapshot {
                     Err(Error::Malformed("a revision"))
                 }
                 true => Ok((place, KeyValue { key: record.key, ..KeyValue::default() })),
+                // This is how `etcdutl snapshot restore --bump-revision` marks its revision.
+                false if value.is_empty() => Ok((place, record)),
                 false if is_put => Ok((place, record)),
                 false => Err(Error::Malformed("a key's record")),
             }

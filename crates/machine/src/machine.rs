@@ -202,6 +202,18 @@ impl Machine {
         self.etcd.history(&self.db)
     }
 
+    /// Checks that etcd's history, if there is one, can be served.
+    ///
+    /// # Errors
+    ///
+    /// Fails after an import that did not finish, or if the history cannot be read.
+    pub fn check_history(&self) -> Result<()> {
+        match self.history() {
+            Err(error) if error.kind() == Some(lsm::ErrorKind::NoSuchKeyspace) => Ok(()),
+            history => history.map(drop),
+        }
+    }
+
     /// The settings, alarms and users of etcd's API. A store that has never served it has none.
     ///
     /// # Errors

@@ -35,7 +35,7 @@ pub async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
     }
     let (near, far) = io::duplex(http1::PIPE_SIZE);
     let (far_input, far_output) = io::split(far);
-    let relay = http1::relay(io::join(input, output), near, account.clone(), stop);
+    let relay = http1::relay(input, output, near, account.clone(), stop);
     let calls = async {
         http2::serve(far_input, far_output, account, std::future::pending(), answer).await;
         std::future::pending().await

@@ -215,6 +215,30 @@ fn users_and_their_passwords_move_in_too() {
     etcdctl(&server.url, "get k").fails(1, "user name is empty");
 }
 
+#[test]
+fn a_history_whose_revision_was_bumped_moves_into_a_cluster() {
+    if !["etcd-3.7", "etcdutl-3.7", ETCDCTL].into_iter().all(has) {
+        return;
+    }
+    let (mut etcd, mut cluster) = (super::oracle(), Cluster::planned());
+    etcdctl(&etcd.url, "put k v").ok();
+    save(&cluster.sandbox, &etcd.url, "");
+    etcd.restore(&cluster.sandbox.path("snapshot"), 1 << 40);
+    save(&cluster.sandbox, &etcd.url, "");
+    let store = cluster.sandbox.store("--dir member0 --key-file key");
+    for command in ["init", "import --etcd-snapshot snapshot"] {
+        store.run(command).ok();
+    }
+    cluster.start_all();
+    cluster.run("cluster init").ok();
+    let [theirs, ours] = [&etcd.url, &cluster.members[2].url].map(|url| {
+        etcdctl(url, "put later v").ok();
+        let fields = etcdctl(url, "get --from-key a -w fields").ok();
+        Vec::from_iter(fields.lines().filter(|it| it.contains("Revision")).map(String::from))
+    });
+    assert!(theirs == ours && ours[0].ends_with("1099511627779"), "{theirs:?} {ours:?}");
+}
+
 fn restore_and_read(sandbox: &Sandbox) {
     assert!(sandbox.run("verify-backup --from snapshot --key-file key").ok().contains("is intact"));
     sandbox.run("restore --from snapshot --dir restored --key-file key").ok();

@@ -71,6 +71,22 @@ impl Etcd {
         }
     }
 
+    /// Restarts the server on a snapshot, with its revision moved on.
+    #[allow(dead_code, reason = "the benchmarks do not use it")]
+    pub fn restore(&mut self, snapshot: &std::path::Path, bump: u64) {
+        self.kill();
+        fs::remove_dir_all(self.home.path().join("data")).unwrap();
+        let flags = format!(
+            "--data-dir data --bump-revision {bump} --mark-compacted \
+             --initial-advertise-peer-urls {0} --initial-cluster default={0}",
+            self.peer_url
+        );
+        let mut command = Command::new("etcdutl-3.7");
+        command.current_dir(&self.home).args(["snapshot", "restore"]).arg(snapshot);
+        assert!(command.args(flags.split_whitespace()).output().unwrap().status.success());
+        self.restart();
+    }
+
     /// Restarts the server without its data.
     pub fn wipe(&mut self) {
         self.kill();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use machine::etcd::Span;
 
 /// Each span has a number that no other has, and a value.
-pub(super) struct Intervals<T> {
+pub struct Intervals<T> {
     root: Tree<T>,
     /// A client cannot guess the priorities, and so cannot make the tree deep.
     priorities: RandomState,
@@ -28,11 +28,14 @@ struct Node<T> {
     right: Tree<T>,
 }
 
-impl<T> Intervals<T> {
-    pub fn new() -> Self {
+impl<T> Default for Intervals<T> {
+    fn default() -> Self {
         Self { root: None, priorities: RandomState::new() }
     }
+}
 
+impl<T> Intervals<T> {
+    /// Adds a span.
     pub fn insert(&mut self, span: Arc<Span>, number: u64, value: T) {
         let (before, after) = split(self.root.take(), &span, number);
         let (priority, ends_last) = (self.priorities.hash_one(number), span.clone());
@@ -40,12 +43,17 @@ impl<T> Intervals<T> {
         self.root = join(join(before, Some(Box::new(node))), after);
     }
 
-    pub fn remove(&mut self, span: &Span, number: u64) {
+    /// Whether the value of any span that contains `key` passes `test`. It stops at the first.
+    pub fn any(&self, key: &[u8], test: &mut impl FnMut(&T) -> bool) -> bool {
+        any(&self.root, key, test)
+    }
+
+    pub(super) fn remove(&mut self, span: &Span, number: u64) {
         remove(&mut self.root, span, number);
     }
 
     /// Removes the spans that contain `key`, or with no key all, and hands them to `take`.
-    pub fn take(&mut self, key: Option<&[u8]>, take: &mut impl FnMut(u64, T)) {
+    pub(super) fn take(&mut self, key: Option<&[u8]>, take: &mut impl FnMut(u64, T)) {
         take_from(&mut self.root, key, take);
     }
 }
@@ -106,6 +114,13 @@ fn remove<T>(tree: &mut Tree<T>, span: &Span, number: u64) {
     node.update();
 }
 
+fn any<T>(tree: &Tree<T>, key: &[u8], test: &mut impl FnMut(&T) -> bool) -> bool {
+    let Some(node) = tree.as_ref().filter(|node| node.ends_last.reaches(key)) else { return false };
+    (node.span.contains(key) && test(&node.value))
+        || any(&node.left, key, test)
+        || (*node.span.start <= *key && any(&node.right, key, test))
+}
+
 /// Says whether it has removed any.
 fn take_from<T>(tree: &mut Tree<T>, key: Option<&[u8]>, take: &mut impl FnMut(u64, T)) -> bool {
     let may_match = |node: &Node<T>| key.is_none_or(|key| node.ends_last.reaches(key));
@@ -134,11 +149,17 @@ mod tests {
     fn it_finds_what_a_list_would() {
         for seed in 0..50 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut tree, mut list) = (Intervals::new(), BTreeMap::<u64, Arc<Span>>::new());
+            let (mut tree, mut list) = (Intervals::default(), BTreeMap::<u64, Arc<Span>>::new());
             for number in 0..1000 {
                 let [key, end] = [1, 0].map(|least| -> Vec<u8> {
                     (0..rng.usize(least..4)).map(|_| rng.u8(..4)).collect()
                 });
+                let mut found = 0;
+                tree.any(&key, &mut |()| {
+                    found += 1;
+                    false
+                });
+                assert_eq!(found, list.values().filter(|it| it.contains(&key)).count());
                 match rng.u8(..10) {
                     0 => {
                         let key = Some(&key[..]).filter(|_| rng.u8(..30) > 0);
@@ -168,7 +189,7 @@ mod tests {
         fn depth(tree: &Tree<()>) -> usize {
             tree.as_ref().map_or(0, |node| 1 + depth(&node.left).max(depth(&node.right)))
         }
-        let mut tree = Intervals::new();
+        let mut tree = Intervals::default();
         (0..20_000_u64).for_each(|it| tree.insert(Span::key(&it.to_be_bytes()).into(), it, ()));
         assert!(depth(&tree.root) < 80);
     }

@@ -14,6 +14,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use rpc::{Charge, Pool, Quota};
 use tokio::sync::watch;
 
+pub use self::intervals::Intervals;
 pub use self::leases::Leases;
 pub use self::recent::Recent;
 use self::subscriptions::Subscriptions;

@@ -48,7 +48,11 @@ pub struct Subscription {
 
 impl Subscriptions {
     pub fn after(revision: i64) -> Self {
-        Self(Arc::new(Mutex::new(Index { waiting: Intervals::new(), revision, last_number: 0 })))
+        Self(Arc::new(Mutex::new(Index {
+            waiting: Intervals::default(),
+            revision,
+            last_number: 0,
+        })))
     }
 
     pub fn add(&self, span: Arc<Span>, inbox: Arc<Inbox>, id: i64) -> Subscription {

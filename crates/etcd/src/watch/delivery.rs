@@ -4,13 +4,10 @@
 //!   watch's events never get memory, the watch is cancelled with the reason.
 //! - A reply that the client stops reading is forgotten, and read from the log again once it is back.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backend::Fired;
 use machine::etcd::{History, Place, Reader, State};
 use rpc::Paused;
 use sealstone_proto::v1::Right;
@@ -19,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
 use super::events::{self, Extent, FRAGMENT_BYTES, Interest, Piece, Read};
-use super::stream::{Stream, Watch, denial};
+use super::stream::{Stream, denial};
 use crate::error::Result;
 use crate::readers::Breadth;
 use crate::wire::{Event, WatchResponse};
@@ -42,7 +39,7 @@ struct Delivery<'a> {
 }
 
 /// Why events were not read.
-enum ReadFailure {
+pub(super) enum ReadFailure {
     /// The log has been cleaned up to this revision.
     Compacted(i64),
     /// The text says which limit was reached.
@@ -63,86 +60,55 @@ impl From<Status> for ReadFailure {
 }
 
 impl Stream {
-    /// Moves each watch on by at most one read of the log. Says whether any is still behind `revision`.
-    pub(super) async fn advance(&mut self, revision: i64) -> Result<bool> {
-        for fired in self.inbox.take() {
-            // Here and below, a stream with very many watches lets other calls run in between.
-            consume_budget().await;
-            self.subscribe_again(&fired);
-        }
-        let mut behind = BTreeMap::<i64, Vec<i64>>::new();
-        for id in &self.due {
-            consume_budget().await;
-            if let Some(next) = self.next_of(*id).filter(|&next| next <= revision) {
-                behind.entry(next).or_default().push(*id);
-            }
-        }
-        // The newest go first, so that one which is far behind holds none up for long.
-        for (from, ids) in behind.into_iter().rev() {
-            if let Err(failure) = self.deliver(&ids, from, revision).await {
-                self.give_up(&ids, revision, failure).await?;
-            }
-        }
-        Ok(self.due.iter().any(|id| self.next_of(*id).is_some_and(|next| next <= revision)))
-    }
-
-    fn next_of(&self, id: i64) -> Option<i64> {
-        self.watches.get(&id)?.next
-    }
-
-    /// Makes the watch of a subscription that has fired due, up to where its next one begins.
-    fn subscribe_again(&mut self, fired: &Fired) {
-        let watch = self.watches.get_mut(&fired.id).filter(|it| it.subscription.is(fired));
-        let Some(Watch { next: Some(next), subscription, interest, .. }) = watch else { return };
-        if *next > subscription.since {
-            *next = fired.revision.max(*next);
-        }
-        let (span, inbox) = (interest.span.clone(), self.inbox.clone());
-        *subscription = self.call.store.feed.subscribe_to(span, inbox, fired.id);
-        if *next <= subscription.since {
-            self.due.insert(fired.id);
-        }
-    }
-
-    /// Reads the log once for the watches `ids`, which all want revision `from` next.
-    async fn deliver(&mut self, ids: &[i64], from: i64, revision: i64) -> Result<(), ReadFailure> {
+    /// Reads the log once from the revision `from`, for `watches`. Each is an id and the revision that
+    /// it wants next.
+    pub(super) async fn deliver(
+        &mut self,
+        watches: &[(i64, i64)],
+        from: i64,
+        revision: i64,
+    ) -> Result<(), ReadFailure> {
         let history = self.history_from(from)?;
-        let mut interests = Vec::with_capacity(ids.len());
-        for watch in ids.iter().filter_map(|id| self.watches.get(id)) {
+        let mut interests = Vec::with_capacity(watches.len());
+        for watch in watches.iter().filter_map(|(id, _)| self.watches.get(id)) {
             consume_budget().await;
             interests.push(watch.interest.clone());
         }
         let spans = interests.iter().map(|interest| &*interest.span);
         if !self.call.store.feed.recent().may_have_changed(from..=revision, spans) {
-            for &id in ids {
+            for &(id, _) in watches {
                 self.move_on(id, revision + 1).await;
             }
             return Ok(());
         }
         let interests: Arc<[_]> = interests.into();
-        let start = Place::start_of(from);
-        let places = start..Place::start_of(revision + 1);
-        let piece = self.read_piece(&history, places, interests.clone(), FRAGMENT_BYTES).await?;
-        let Piece { mut events, bytes, next } = piece;
+        let places = Place::start_of(from)..Place::start_of(revision + 1);
+        let mut piece =
+            self.read_piece(&history, places, interests.clone(), FRAGMENT_BYTES).await?;
+        let Piece { bytes, next: end, .. } = piece;
         let mut memory = self.call.caller.share.take_reply();
-        if next.number > 0 {
-            drop((events, memory));
-            return self.deliver_large(history, ids, interests, from, revision).await;
+        let watches = watches.iter().zip(&*interests);
+        if end.number > 0 {
+            drop((piece, memory));
+            let first = watches.filter(|((_, next), _)| *next == from);
+            let (ids, interests): (Vec<_>, Vec<_>) =
+                first.map(|(it, interest)| (it.0, interest.clone())).unzip();
+            return self.deliver_large(history, &ids, interests.into(), from, revision).await;
         }
         memory.set(bytes);
-        for (count, (&id, interest)) in (1..).zip(ids.iter().zip(&*interests)) {
-            let own = if count == ids.len() {
+        for (count, (&(id, next), interest)) in (1..).zip(watches) {
+            let own = if count == interests.len() {
                 memory.set(0);
-                select_all(interest, std::mem::take(&mut events))
+                piece.take(interest, next)
             } else {
-                events.iter().filter_map(|event| interest.select(Cow::Borrowed(event))).collect()
+                piece.select(interest, next)
             };
-            self.move_on(id, next.revision).await;
-            let delivery =
-                Delivery { id, interest, places: start..next, bytes, revision, fragment: false };
+            self.move_on(id, end.revision.max(next)).await;
+            let places = Place::start_of(next)..end;
+            let delivery = Delivery { id, interest, places, bytes, revision, fragment: false };
             if let Some(paused) = self.send(&delivery, own).await? {
                 // The other watches are still behind, and so get their turn again.
-                drop((events, memory));
+                drop((piece, memory));
                 return self.resume(&delivery, history, paused).await;
             }
         }
@@ -190,12 +156,13 @@ impl Stream {
         }
         while !rest.is_empty() && self.watches.contains_key(&id) {
             let history = self.history_from(rest.start.revision)?;
-            let Piece { events, bytes, next } =
+            let mut piece =
                 self.read_piece(&history, rest.clone(), [interest.clone()].into(), most).await?;
+            let Piece { bytes, next, .. } = piece;
             let places = std::mem::replace(&mut rest.start, next)..next;
             let fragment = !rest.is_empty();
             let delivery = Delivery { id, interest, places, bytes, revision, fragment };
-            if let Some(paused) = self.send(&delivery, select_all(interest, events)).await? {
+            if let Some(paused) = self.send(&delivery, piece.take(interest, 0)).await? {
                 self.resume(&delivery, history, paused).await?;
             }
         }
@@ -257,8 +224,8 @@ impl Stream {
         self.call.caller.share.wait_for_reply(*bytes).await?;
         let history = kept.map_or_else(|| self.history_from(places.start.revision), Ok)?;
         let interests = [Arc::clone(interest)].into();
-        let piece = self.read_piece(&history, places.clone(), interests, usize::MAX).await?;
-        Ok(select_all(interest, piece.events))
+        let mut piece = self.read_piece(&history, places.clone(), interests, usize::MAX).await?;
+        Ok(piece.take(interest, 0))
     }
 
     fn reply_with(&self, delivery: &Delivery<'_>, events: Vec<Event>) -> WatchResponse {
@@ -327,7 +294,12 @@ impl Stream {
         }
     }
 
-    async fn give_up(&mut self, ids: &[i64], revision: i64, failure: ReadFailure) -> Result<()> {
+    pub(super) async fn give_up(
+        &mut self,
+        ids: &[i64],
+        revision: i64,
+        failure: ReadFailure,
+    ) -> Result<()> {
         drop(self.call.caller.share.take_reply());
         for &id in ids {
             consume_budget().await;
@@ -339,8 +311,4 @@ impl Stream {
         }
         Ok(())
     }
-}
-
-fn select_all(interest: &Interest, events: Vec<Event>) -> Vec<Event> {
-    events.into_iter().filter_map(|event| interest.select(Cow::Owned(event))).collect()
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use backend::Intervals;
 use machine::Result;
 use machine::etcd::{Change, Place, Reader, Span, Version};
 use prost::Message;
@@ -15,6 +16,8 @@ use crate::wire::{Event, event::EventType};
 /// A read of the log ends with the revision that takes it past either of these limits.
 const MAX_KEPT_BYTES: usize = 128 << 10;
 const MAX_READ_BYTES: usize = 4 << 20;
+/// Each read costs some work for each of its watches, so with each both limits rise by this much.
+const BYTES_PER_WATCH: usize = 1 << 10;
 /// The size of a fragment is etcd's: its largest request, and gRPC's overhead.
 pub(super) const FRAGMENT_BYTES: usize = 2 << 20;
 
@@ -37,9 +40,12 @@ impl Interest {
     }
 
     /// The event as this watch gets it, if it does. An owned event is not copied.
-    pub fn select(&self, event: Cow<'_, Event>) -> Option<Event> {
-        let kv =
-            event.kv.as_ref().filter(|kv| self.wants(&kv.key, event.r#type() == EventType::Put))?;
+    fn select(&self, event: Cow<'_, Event>, from: i64) -> Option<Event> {
+        let is_put = event.r#type() == EventType::Put;
+        let kv = event
+            .kv
+            .as_ref()
+            .filter(|kv| kv.mod_revision >= from && self.wants(&kv.key, is_put))?;
         let wants_previous = self.previous_after.is_some_and(|after| kv.mod_revision > after);
         let mut event = event.into_owned();
         event.prev_kv.take_if(|_| !wants_previous);
@@ -50,10 +56,44 @@ impl Interest {
 /// Events that were read together.
 pub(super) struct Piece {
     pub events: Vec<Event>,
+    /// The events' numbers, in the order of their keys.
+    by_key: Vec<usize>,
     /// The memory that they take.
     pub bytes: usize,
     /// The first place that was not read. It lies within a revision only if that one is too large.
     pub next: Place,
+}
+
+impl Piece {
+    /// Copies the events that one of several watches gets from the revision `from` on.
+    pub fn select(&self, interest: &Interest, from: i64) -> Vec<Event> {
+        let key = |number: &usize| key_of(&self.events, *number);
+        let first = self.by_key.partition_point(|it| *key(it) < *interest.span.start);
+        let later = self.by_key.iter().skip(first);
+        let mut numbers = Vec::from_iter(later.take_while(|it| interest.span.contains(key(it))));
+        numbers.sort_unstable();
+        let events = numbers.into_iter().filter_map(|number| self.events.get(*number));
+        events.filter_map(|event| interest.select(Cow::Borrowed(event), from)).collect()
+    }
+
+    /// Does the same without a copy, and leaves no events.
+    pub fn take(&mut self, interest: &Interest, from: i64) -> Vec<Event> {
+        let events = std::mem::take(&mut self.events).into_iter();
+        events.filter_map(|event| interest.select(Cow::Owned(event), from)).collect()
+    }
+}
+
+fn key_of(events: &[Event], number: usize) -> &[u8] {
+    events.get(number).and_then(|event| event.kv.as_ref()).map_or(&[], |kv| &kv.key)
+}
+
+/// Finds the interests, and their numbers, by a key.
+fn index(interests: &[Arc<Interest>]) -> Intervals<(usize, &Interest)> {
+    let mut index = Intervals::default();
+    for (number, interest) in interests.iter().enumerate() {
+        index.insert(interest.span.clone(), number as u64, (number, &**interest));
+    }
+    index
 }
 
 pub(super) enum Read {
@@ -71,7 +111,8 @@ pub(super) fn read(
     most: usize,
     share: &Share,
 ) -> Result<Read> {
-    let mut piece = Piece { events: Vec::new(), bytes: 0, next: places.end };
+    let mut piece = Piece { events: Vec::new(), by_key: Vec::new(), bytes: 0, next: places.end };
+    let (index, more) = (index(interests), BYTES_PER_WATCH * interests.len());
     let mut read = 0;
     let mut revision = places.start.revision;
     let mut of_earlier_revisions = 0;
@@ -84,17 +125,22 @@ pub(super) fn read(
         if place.revision > revision {
             revision = place.revision;
             of_earlier_revisions = piece.events.len();
-            if piece.bytes >= MAX_KEPT_BYTES || read >= MAX_READ_BYTES {
+            if piece.bytes >= MAX_KEPT_BYTES + more || read >= MAX_READ_BYTES + more {
                 piece.next = Place::start_of(revision);
                 break;
             }
         }
         read += change.encoded_len();
-        let mut interested = interests.iter().filter(|it| it.wants_change(&change)).peekable();
-        if interested.peek().is_none() {
+        let mut is_wanted = false;
+        let with_previous = index.any(&change.key, &mut |(_, interest)| {
+            let wants = interest.wants_change(&change);
+            is_wanted |= wants;
+            wants && interest.previous_after.is_some()
+        });
+        if !is_wanted {
             continue;
         }
-        let event = event(reader, interested.any(|it| it.previous_after.is_some()), change)?;
+        let event = event(reader, with_previous, change)?;
         let bytes = piece.bytes + size(&event);
         let is_full = bytes > most && !piece.events.is_empty();
         let has_room = !is_full
@@ -117,6 +163,10 @@ pub(super) fn read(
         }
         break;
     }
+    if interests.len() > 1 {
+        piece.by_key.extend(0..piece.events.len());
+        piece.by_key.sort_unstable_by_key(|number| key_of(&piece.events, *number));
+    }
     Ok(Read::Piece(piece))
 }
 
@@ -134,19 +184,24 @@ pub(super) fn measure(
     interests: &[Arc<Interest>],
 ) -> Result<Vec<Option<Extent>>> {
     let mut extents = vec![None::<Extent>; interests.len()];
+    let index = index(interests);
     for change in reader.changes_from(Place::start_of(revision)) {
         let change = change?;
         let place = change.version.place;
         if place.revision > revision {
             break;
         }
-        let pairs = interests.iter().zip(&mut extents);
-        let interested: Vec<_> = pairs.filter(|(it, _)| it.wants_change(&change)).collect();
-        let with_previous = interested.iter().any(|(it, _)| it.previous_after.is_some());
+        let mut interested = Vec::new();
+        index.any(&change.key, &mut |found| {
+            interested.extend(Some(*found).filter(|(_, it)| it.wants_change(&change)));
+            false
+        });
+        let with_previous = interested.iter().any(|(_, it)| it.previous_after.is_some());
         let mut event = event(reader, with_previous, change)?;
         let whole = size(&event);
         event.prev_kv = None;
-        for (interest, extent) in interested {
+        for (number, interest) in interested {
+            let Some(extent) = extents.get_mut(number) else { continue };
             let extent = extent.get_or_insert(Extent { places: place..place, bytes: 0 });
             extent.places.end = place.next();
             extent.bytes += if interest.previous_after.is_some() { whole } else { size(&event) };

@@ -5,6 +5,7 @@
 //! A watch that has had all its events only has a subscription. Its stream does nothing for it until
 //! that fires.
 
+mod catch_up;
 mod delivery;
 mod events;
 mod follower;

@@ -77,9 +77,11 @@ impl ReplicaStore {
         index: u64,
         rules: Rules,
     ) -> machine::Result<Self> {
+        // Once the store is a member's, nothing can be mended in it.
+        Machine::new(db.clone()).check_history()?;
         let stats = db.stats();
         state.restored_at = stats.restored_at;
-        // Request ids age by position, and no revision of etcd's is above the sequence number.
+        // Request ids age by position, and etcd's revisions keep step with the sequence number.
         let last_position = stats.sequence.max(db.log_position()?) + 1;
         let keyspace = db.create_keyspace_on_reserve(KEYSPACE)?;
         write_cursor(db, &keyspace, Cursor { index, last_position }, Some(&state), last_position)?;

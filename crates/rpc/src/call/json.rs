@@ -61,8 +61,9 @@ impl Json {
             remove_nulls(&mut tree);
             (self.request)(&tree)
         });
-        encoded
-            .map_err(|cause| Reason::InvalidInput.status(format!("the JSON is malformed: {cause}")))
+        // The cause may quote the request, at any length.
+        let malformed = |cause: String| format!("the JSON is malformed: {cause:.200}");
+        encoded.map_err(|cause| Reason::InvalidInput.status(malformed(cause.to_string())))
     }
 
     /// Appends the text of an `encoded` reply.

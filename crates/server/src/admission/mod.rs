@@ -111,6 +111,11 @@ impl Admission {
         if rule.is_about_process() && principal == Principal::Owner {
             return self.serve_process(rule, Rights::everything().into(), exchange).await;
         }
+        // Nor must a probe have a member restarted because that cannot look rights up yet.
+        let is_probe = rule.path == Rule::PAGES.path && exchange.uri().path() != "/metrics";
+        if is_probe && self.stores.member().is_some_and(|member| member.backend().is_none()) {
+            return self.serve_process(rule, Arc::default(), exchange).await;
+        }
         let in_its_words = |refusal: Status| match refusal.code() {
             Code::PermissionDenied if rule.is_etcds() => etcd::permission_denied(),
             Code::Unavailable if rule.is_etcds() && self.stores.member().is_some() => {

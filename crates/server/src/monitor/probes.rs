@@ -52,6 +52,7 @@ pub(super) async fn health(subject: Option<&Subject>, query: &[&str]) -> Verdict
     check(subject, SerializableRead).await.map_err(|cause| fail(format!("RANGE ERROR:{cause}")))?;
     if !query.contains(&"serializable=true") {
         check(subject, LinearizableRead).await.map_err(|_| fail("RAFT NO LEADER".into()))?;
+        check(subject, NonLearner).await.map_err(|_| fail("NOT READY".into()))?;
     }
     Ok(text("true", String::new()))
 }
@@ -90,7 +91,10 @@ async fn check(subject: Option<&Subject>, check: Check) -> Result<(), &'static s
             Err("alarm activated: CORRUPT")
         }
         SerializableRead if subject.condition() == Condition::Failed => Err("the store has failed"),
-        NonLearner if subject.backend().is_none() => Err("not supported for learner"),
+        // A restart of the next member must wait until this one votes in all its shards too.
+        NonLearner if subject.member().is_some_and(|it| !it.shards().is_ready()) => {
+            Err("not supported for learner")
+        }
         LinearizableRead => {
             let backend = subject.backend().filter(|_| subject.condition() != Condition::NoLeader);
             let backend = backend.ok_or(NO_LEADER)?;

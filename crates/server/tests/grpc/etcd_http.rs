@@ -48,7 +48,9 @@ async fn a_bad_request_is_told_why() {
     let (fixture, _) = serve(|_| {}).await;
     let huge = format!(r#"{{"key": "aw==", "value": "{}"}}"#, "A".repeat(2_200_000));
     let deep = format!(r#"{{"a": {}{}}}"#, "[".repeat(500), "]".repeat(500));
+    let long = format!(r#"{{"sort_order": "{}"}}"#, "A".repeat(30_000));
     let cases = [
+        ("kv/range", &*long, 400, "unknown variant"),
         ("kv/put", "", 400, "key is not provided"),
         ("kv/put", "{\"key\": ", 400, "the JSON is malformed"),
         ("kv/put", "[]", 400, "the JSON is malformed"),
@@ -62,7 +64,7 @@ async fn a_bad_request_is_told_why() {
         ("nothing", "{}", 404, "Not Found"),
     ];
     for (version, (route, body, status, words)) in
-        [1, 2].into_iter().flat_map(|it| [it; 11].into_iter().zip(cases))
+        [1, 2].into_iter().flat_map(|it| [it; 12].into_iter().zip(cases))
     {
         let (found, error) = Http::plain(fixture.address, version).await.post(route, body).await;
         assert!(
@@ -76,6 +78,39 @@ async fn a_bad_request_is_told_why() {
     let from_page = [("origin", "https://page.example")];
     assert_eq!(http.post_with("kv/put", &from_page, r#"{"key": "aw=="}"#).await.0, 403);
     assert_eq!(http.post("kv/range", r#"{"key": "aw=="}"#).await.1["header"]["revision"], "1");
+}
+
+#[tokio::test]
+async fn an_early_answer_leaves_the_connection_open() {
+    let (fixture, _) = serve(|_| {}).await;
+    let mut socket = TcpStream::connect(fixture.address).await.unwrap();
+    for _ in 0..2 {
+        socket
+            .write_all(b"POST /v3/none HTTP/1.1\r\nhost: a\r\ncontent-length: 100000\r\n\r\n")
+            .await
+            .unwrap();
+        let mut read = Vec::new();
+        while !read.ends_with(b"}") {
+            assert!(soon("an answer", socket.read_buf(&mut read)).await.unwrap() > 0);
+        }
+        socket.write_all(&[b' '; 100_000]).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_is_not_read_gives_its_memory_back() {
+    let mut fixture = Fixture::new();
+    fixture.limits.patience.reading = std::time::Duration::from_millis(500);
+    fixture.restart_with_etcd(Default::default()).await;
+    let mut etcd = crate::etcd_api::Etcd(fixture.channel().await);
+    for number in 0..20 {
+        etcd.put(&format!("k{number}"), vec![0; 1 << 20]).await;
+    }
+    let mut http = Http::plain(fixture.address, 1).await;
+    let watch = r#"{"create_request": {"key": "aw==", "range_end": "bA==", "prev_kv": true}}"#;
+    let _unread = http.open("/v3/watch", &[], Some(watch)).await;
+    etcd.delete_all().await;
+    fixture.memory_falls_to(0).await;
 }
 
 #[tokio::test]

@@ -119,3 +119,43 @@ async fn of_a_hundred_thousand_watches_only_those_that_match_hear_of_a_put() {
     drop(stream);
     fixture.memory_falls_to(0).await;
 }
+
+/// The stream is not read during the puts, so its watches fall behind, each to a revision of its own.
+#[tokio::test(flavor = "multi_thread")]
+async fn watches_that_are_behind_by_different_amounts_each_get_just_their_events() {
+    let (fixture, mut etcd) = serve(|_| {}).await;
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut stream = Etcd(fixture.channel().await).watch("quiet", |_| {}).await;
+    let key = |number: u32| format!("w/{number:04}");
+    let watches =
+        Vec::from_iter((0..2000).map(|_| (rng.u32(..3000), rng.u32(1..6), rng.i64(2..3000))));
+    for (watch_id, &(first, count, start_revision)) in (1..).zip(&watches) {
+        let (key, range_end) = (key(first).into(), key(first + count).into());
+        let create =
+            WatchCreateRequest { key, range_end, start_revision, watch_id, ..Default::default() };
+        stream
+            .requests
+            .send(WatchRequest { request: Some(Request::CreateRequest(create)) })
+            .unwrap();
+        assert!(stream.next().await.created);
+    }
+    let mut expected = vec![Vec::new(); watches.len()];
+    for _ in 0..4000 {
+        let number = rng.u32(..3000);
+        let revision = etcd.put(&key(number), vec![0; 3000]).await;
+        for (events, &(first, count, start)) in expected.iter_mut().zip(&watches) {
+            events.extend(
+                (revision >= start && (first..first + count).contains(&number)).then_some(revision),
+            );
+        }
+    }
+    stream
+        .requests
+        .send(WatchRequest { request: Some(Request::ProgressRequest(WatchProgressRequest {})) })
+        .unwrap();
+    let mut found = vec![Vec::new(); watches.len()];
+    while let WatchResponse { watch_id: id @ 1.., events, .. } = stream.next().await {
+        found[id as usize - 1].extend(events.iter().map(|it| it.kv.as_ref().unwrap().mod_revision));
+    }
+    assert!(found == expected);
+}

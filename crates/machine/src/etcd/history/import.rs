@@ -15,7 +15,8 @@ use crate::etcd::config::{Auth, Config};
 
 /// All that etcd has stored. Each of the two streams may fail with the caller's error.
 pub struct Import<Changes, Leases> {
-    /// The puts and deletes in the order in which they were made. A delete has the version 0.
+    /// The puts and deletes in the order in which they were made. A delete has the version 0. One
+    /// without a key only takes up its revision.
     pub changes: Changes,
     /// The id of each lease, and its time to live.
     pub leases: Leases,
@@ -35,7 +36,7 @@ where
     ///
     /// # Errors
     ///
-    /// A refusal if `db` has revisions, leases or users already, or if a key is too long. Otherwise
+    /// A refusal if `db` has been restored or has revisions, leases or users already, or if a key is too long. Otherwise
     /// the error of a stream, or the engine's.
     pub fn write_to(self, db: &Db) -> Result<i64, E> {
         let keyspaces = begin(db)?;
@@ -62,7 +63,7 @@ where
             add(&edit, place, record)?;
             revision = revision.max(place.revision);
         }
-        let lead = revision - db.stats().sequence.cast_signed();
+        let lead = (revision - db.stats().sequence.cast_signed()).max(0);
         let compacted = self.compacted;
         edit.state = State { revision, compacted, indexed_from: 1, lead, ..State::NEW };
         edit.configure(Config { auth: self.auth, ..keyspaces.stored_config()? })?;
@@ -73,6 +74,11 @@ where
 }
 
 fn begin(db: &Db) -> Result<Keyspaces> {
+    // Its revision would jump at the next start, and the history would count as compacted.
+    if db.stats().restored_at > 0 {
+        let message = "the store has been restored or salvaged; import into a new one";
+        return Err(Status::failed_precondition(message).into());
+    }
     let keyspaces = Keyspaces::create(db)?;
     if keyspaces.is_importing()? {
         clear(&keyspaces)?;
@@ -115,6 +121,9 @@ fn next_edit<'a>(
 
 fn add(edit: &Edit<'_>, place: Place, record: KeyValue) -> Result<()> {
     let KeyValue { key, create_revision: created, version: count, value, lease, .. } = record;
+    if key.is_empty() && count == 0 {
+        return Ok(());
+    }
     if !(1..=MAX_KEY_LEN).contains(&key.len()) {
         let (revision, len) = (place.revision, key.len());
         let message = format!(

@@ -37,7 +37,7 @@ pub struct State {
     pub is_unfinished: bool,
     /// No revision is further ahead of the store's sequence number, or in a cluster of the log's
     /// position. It is 0 unless the history was imported.
-    #[prost(sint64, tag = 8)]
+    #[prost(int64, tag = 8)]
     pub lead: i64,
 }
 

@@ -1,6 +1,9 @@
 //! One HTTP/1.1 connection. Its requests are relayed through a pipe as HTTP/2, so that they meet the
 //! same limits and timeouts as all other calls.
 
+mod drained;
+mod impatient;
+
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,6 +17,8 @@ use hyper::{body::Incoming, client, server, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 
+use self::drained::Drained;
+use self::impatient::Impatient;
 use crate::Account;
 use crate::call::with_guard;
 
@@ -25,9 +30,10 @@ const RELAY_COST: usize = 96 << 10;
 /// A connection without a request is closed after this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Passes the requests on `stream` to the HTTP/2 server at the other end of `pipe`.
+/// Passes the requests on `input` to the HTTP/2 server at the other end of `pipe`.
 pub(crate) async fn relay(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
     pipe: DuplexStream,
     account: Account,
     stop: impl Future<Output = ()>,
@@ -35,6 +41,7 @@ pub(crate) async fn relay(
     // The number of connections bounds this. A client that is over its share is told so by its call.
     let mut memory = account.charge();
     memory.set(RELAY_COST);
+    let stream = tokio::io::join(input, Impatient::new(output, account.clone()));
     if let Err(error) = run(stream, pipe, &account, stop).await {
         tracing::debug!(%error, "a connection failed");
     }
@@ -57,7 +64,7 @@ async fn run(
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let (mut sender, account) = (sender.clone(), account.clone());
         async move {
-            let (head, body) = sender.send_request(request).await?.into_parts();
+            let (head, body) = sender.send_request(request.map(Drained::new)).await?.into_parts();
             let body = match head.headers.contains_key(CONTENT_LENGTH) {
                 true => Either::Left(body),
                 false => Either::Right(StreamBody::new(Box::pin(lines(body, account)))),
