@@ -44,7 +44,7 @@ func measurePuts(system system, streams int) result {
 	open := openWatches(ctx, cluster.members[0].client, streams)
 	// These keys lie between the watched ones.
 	puts := timed(cluster.members, func(client *clientv3.Client) {
-		must(client.Put(ctx, key(rand.IntN(keys)*(watches/keys)), value))
+		must(client.Put(ctx, key(rand.IntN(keys)*(watches/keys))+"-other", value))
 	})
 	checkWatches(ctx, cluster.members[0].client, open)
 	return puts

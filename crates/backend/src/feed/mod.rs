@@ -2,6 +2,7 @@
 
 mod intervals;
 mod leases;
+mod prefixes;
 mod recent;
 mod subscriptions;
 

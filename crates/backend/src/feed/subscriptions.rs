@@ -10,12 +10,15 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::intervals::Intervals;
+use super::prefixes::Prefixes;
 
 /// The subscriptions that have not fired.
 pub(super) struct Subscriptions(Arc<Mutex<Index>>);
 
 struct Index {
     waiting: Intervals<(Arc<Inbox>, i64)>,
+    /// Those of all subscriptions that have not been dropped.
+    prefixes: Prefixes,
     /// The newest revision that has been applied. It may not be published yet.
     revision: i64,
     last_number: u64,
@@ -48,17 +51,15 @@ pub struct Subscription {
 
 impl Subscriptions {
     pub fn after(revision: i64) -> Self {
-        Self(Arc::new(Mutex::new(Index {
-            waiting: Intervals::default(),
-            revision,
-            last_number: 0,
-        })))
+        let (waiting, prefixes) = Default::default();
+        Self(Arc::new(Mutex::new(Index { waiting, prefixes, revision, last_number: 0 })))
     }
 
     pub fn add(&self, span: Arc<Span>, inbox: Arc<Inbox>, id: i64) -> Subscription {
         let mut index = self.0.lock();
         index.last_number += 1;
         let number = index.last_number;
+        index.prefixes.add(&span);
         index.waiting.insert(span.clone(), number, (inbox, id));
         Subscription { since: index.revision, index: self.0.clone(), span, number }
     }
@@ -76,9 +77,12 @@ impl Subscriptions {
             inbox.fired.lock().push(Fired { id, revision: next, number });
             inbox.has_fired.notify_one();
         };
-        match keys.filter(|_| revision == next) {
-            Some(keys) => keys.iter().for_each(|key| index.waiting.take(Some(key), &mut fire)),
-            None => index.waiting.take(None, &mut fire),
+        let Index { waiting, prefixes, .. } = &mut *index;
+        let Some(keys) = keys.filter(|_| revision == next) else {
+            return waiting.take(None, &mut fire);
+        };
+        for key in keys.iter().filter(|key| prefixes.may_contain(key)) {
+            waiting.take(Some(key), &mut fire);
         }
     }
 }
@@ -106,7 +110,9 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.index.lock().waiting.remove(&self.span, self.number);
+        let mut index = self.index.lock();
+        index.waiting.remove(&self.span, self.number);
+        index.prefixes.remove(&self.span);
     }
 }
 
