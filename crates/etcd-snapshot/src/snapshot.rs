@@ -117,7 +117,7 @@ impl Snapshot {
             let StoredUser { name, password, mut roles, options } = decode(&entry?.1, "a user")?;
             roles.sort();
             let password_hash = (!options.no_password).then_some(password);
-            auth.users.insert(name, User { password_hash, roles });
+            auth.users.insert(name, User { password_hash, roles, password_set_at: 0 });
         }
         for entry in self.entries("authRoles")? {
             let StoredRole { name, permissions } = decode(&entry?.1, "a role")?;

@@ -84,7 +84,7 @@ mod tests {
     use super::*;
 
     fn auth(secret: u8) -> Auth {
-        let ada = machine::etcd::User { password_hash: Some(vec![1]), roles: Vec::new() };
+        let ada = machine::etcd::User { password_hash: Some(vec![1]), ..Default::default() };
         Auth {
             token_secret: Some(vec![secret; 32]),
             users: [("ada".into(), ada)].into(),

@@ -4,6 +4,7 @@
 //! cause in the feed.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use machine::Machine;
 use replication::{Fate, Outcome};
@@ -17,6 +18,8 @@ use crate::interface::EtcdOptions;
 
 pub(super) struct Follower {
     etcd: EtcdOptions,
+    /// It is set once the settings that this process was given are in the store.
+    pub has_stored: Arc<AtomicBool>,
     backend: watch::Sender<Option<Arc<Replicated>>>,
     unpublished: Unpublished,
     has_warned: bool,
@@ -24,15 +27,20 @@ pub(super) struct Follower {
 
 impl Follower {
     pub fn new(etcd: EtcdOptions, backend: watch::Sender<Option<Arc<Replicated>>>) -> Self {
-        Self { etcd, backend, unpublished: Unpublished::default(), has_warned: false }
+        Self {
+            etcd,
+            has_stored: Arc::default(),
+            backend,
+            unpublished: Unpublished::default(),
+            has_warned: false,
+        }
     }
 
     /// See [`cluster::Observer`].
     pub fn follow(&mut self, group: &Handle, machine: Option<&Arc<Machine>>, done: &mut [Outcome]) {
-        // Once the store agrees with this process's own option, the cluster decides. Otherwise a
-        // leader might not do the chores of an API that other members serve.
-        let stored = || Some(machine?.etcd_config().ok()?.settings.is_served);
-        self.etcd.given.is_served.take_if(|given| stored() == Some(Some(*given)));
+        // Once this process has stored its own option, the cluster decides. Otherwise a leader might
+        // not do the chores of an API that other members serve.
+        self.etcd.given.is_served.take_if(|_| self.has_stored.load(Relaxed));
         let backend = self.backend.borrow().clone();
         let followed = match (backend, machine) {
             (Some(backend), Some(machine)) if Arc::ptr_eq(&backend.machine, machine) => {

@@ -107,7 +107,7 @@ impl Member {
         let most_operations = settings.most_operations;
         let (backend, backends) = watch::channel(None);
         let mut follower = Follower::new(etcd.clone(), backend);
-        let meters = etcd.meters.clone();
+        let (meters, has_stored) = (etcd.meters.clone(), follower.has_stored.clone());
         let config = Config {
             keys,
             storage,
@@ -147,7 +147,7 @@ impl Member {
                     () = stop => {}
                     never = upkeep::watch_leader(group, backends, is_cut_off, &etcd.meters) => match never {},
                     never = upkeep::do_chores(backends) => match never {},
-                    never = upkeep::store_settings(group, etcd.given) => match never {},
+                    never = upkeep::store_settings(group, etcd.given, &has_stored) => match never {},
                 }
             };
             driven.run(listener, tunnels, until_stopped).await

@@ -54,7 +54,11 @@ pub(super) async fn watch_leader(
 }
 
 /// Has the cluster take the settings that are `given`, once in the life of this process.
-pub(super) async fn store_settings(group: &Handle, given: Settings) -> Infallible {
+pub(super) async fn store_settings(
+    group: &Handle,
+    given: Settings,
+    has_stored: &AtomicBool,
+) -> Infallible {
     let store = async || -> Result<()> {
         drop(group.state().wait_for(|state| state.is_ready).await);
         let stored = group.read().await?.machine.etcd_config()?.settings;
@@ -66,6 +70,7 @@ pub(super) async fn store_settings(group: &Handle, given: Settings) -> Infallibl
     while given != Settings::default() && store().await.is_err() {
         sleep(TICK).await;
     }
+    has_stored.store(true, Relaxed);
     std::future::pending().await
 }
 

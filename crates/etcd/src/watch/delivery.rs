@@ -15,7 +15,7 @@ use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
-use super::events::{self, Extent, FRAGMENT_BYTES, Interest, Piece, Read};
+use super::events::{self, Extent, FRAGMENT_BYTES, Interest, Piece, Query, Read};
 use super::stream::{Stream, denial};
 use crate::error::Result;
 use crate::readers::Breadth;
@@ -83,8 +83,15 @@ impl Stream {
         }
         let interests: Arc<[_]> = interests.into();
         let places = Place::start_of(from)..Place::start_of(revision + 1);
-        let mut piece =
-            self.read_piece(&history, places, interests.clone(), FRAGMENT_BYTES).await?;
+        let starts = watches.iter().map(|(_, next)| *next).collect();
+        let query = Query {
+            places,
+            interests: interests.clone(),
+            starts,
+            most: FRAGMENT_BYTES,
+            may_end_early: true,
+        };
+        let mut piece = self.read_piece(&history, query).await?;
         let Piece { bytes, next: end, .. } = piece;
         let mut memory = self.call.caller.share.take_reply();
         let watches = watches.iter().zip(&*interests);
@@ -156,8 +163,9 @@ impl Stream {
         }
         while !rest.is_empty() && self.watches.contains_key(&id) {
             let history = self.history_from(rest.start.revision)?;
-            let mut piece =
-                self.read_piece(&history, rest.clone(), [interest.clone()].into(), most).await?;
+            let mut piece = self
+                .read_piece(&history, Query { most, ..Query::all(rest.clone(), interest) })
+                .await?;
             let Piece { bytes, next, .. } = piece;
             let places = std::mem::replace(&mut rest.start, next)..next;
             let fragment = !rest.is_empty();
@@ -223,8 +231,7 @@ impl Stream {
     ) -> Result<Vec<Event>, ReadFailure> {
         self.call.caller.share.wait_for_reply(*bytes).await?;
         let history = kept.map_or_else(|| self.history_from(places.start.revision), Ok)?;
-        let interests = [Arc::clone(interest)].into();
-        let mut piece = self.read_piece(&history, places.clone(), interests, usize::MAX).await?;
+        let mut piece = self.read_piece(&history, Query::all(places.clone(), interest)).await?;
         Ok(piece.take(interest, 0))
     }
 
@@ -234,20 +241,10 @@ impl Stream {
     }
 
     /// Reads events from the log. The piece is counted as the call's room for a reply.
-    async fn read_piece(
-        &self,
-        history: &Arc<History>,
-        places: Range<Place>,
-        interests: Arc<[Arc<Interest>]>,
-        most: usize,
-    ) -> Result<Piece, ReadFailure> {
+    async fn read_piece(&self, history: &Arc<History>, query: Query) -> Result<Piece, ReadFailure> {
         loop {
-            let share = self.call.caller.share.clone();
-            let interests = interests.clone();
-            let Range { start, end } = places;
-            let read = move |reader: Reader<'_>| {
-                events::read(reader, start..end, &interests, most, &share)
-            };
+            let (query, share) = (query.clone(), self.call.caller.share.clone());
+            let read = move |reader: Reader<'_>| events::read(reader, &query, &share);
             match self.read(history, read).await? {
                 Read::Piece(piece) => return Ok(piece),
                 // Asking for some more keeps a revision of many events from waiting once for each.

@@ -13,7 +13,7 @@ use tonic::Code;
 
 use crate::wire::{Event, event::EventType};
 
-/// A read of the log ends with the revision that takes it past either of these limits.
+/// A read of the log may end with the revision that takes it past either of these limits.
 const MAX_KEPT_BYTES: usize = 128 << 10;
 const MAX_READ_BYTES: usize = 4 << 20;
 /// Each read costs some work for each of its watches, so with each both limits rise by this much.
@@ -102,15 +102,31 @@ pub(super) enum Read {
     NeedsRoom(usize),
 }
 
-/// The first events in `places` that any of `interests` is for. They are of whole revisions,
-/// unless the first takes more than `most` bytes.
-pub(super) fn read(
-    reader: Reader<'_>,
-    places: Range<Place>,
-    interests: &[Arc<Interest>],
-    most: usize,
-    share: &Share,
-) -> Result<Read> {
+/// What a read of the log is for.
+#[derive(Clone)]
+pub(super) struct Query {
+    pub places: Range<Place>,
+    pub interests: Arc<[Arc<Interest>]>,
+    /// The first revision that each interest wants. One that is not listed wants all.
+    pub starts: Arc<[i64]>,
+    /// The most memory that the events may take.
+    pub most: usize,
+    /// Whether the read may also end once it has done a fair amount of work.
+    pub may_end_early: bool,
+}
+
+impl Query {
+    /// For all events of one watch in `places`.
+    pub fn all(places: Range<Place>, interest: &Arc<Interest>) -> Self {
+        let (interests, starts) = ([interest.clone()].into(), Arc::default());
+        Self { places, interests, starts, most: usize::MAX, may_end_early: false }
+    }
+}
+
+/// The first events that any of the query's interests is for. They are of whole revisions, unless
+/// the first takes more than the query's most.
+pub(super) fn read(reader: Reader<'_>, query: &Query, share: &Share) -> Result<Read> {
+    let &Query { ref places, ref interests, ref starts, most, may_end_early } = query;
     let mut piece = Piece { events: Vec::new(), by_key: Vec::new(), bytes: 0, next: places.end };
     let (index, more) = (index(interests), BYTES_PER_WATCH * interests.len());
     let mut read = 0;
@@ -125,15 +141,18 @@ pub(super) fn read(
         if place.revision > revision {
             revision = place.revision;
             of_earlier_revisions = piece.events.len();
-            if piece.bytes >= MAX_KEPT_BYTES + more || read >= MAX_READ_BYTES + more {
+            let has_done_enough =
+                piece.bytes >= MAX_KEPT_BYTES + more || read >= MAX_READ_BYTES + more;
+            if may_end_early && has_done_enough {
                 piece.next = Place::start_of(revision);
                 break;
             }
         }
         read += change.encoded_len();
         let mut is_wanted = false;
-        let with_previous = index.any(&change.key, &mut |(_, interest)| {
-            let wants = interest.wants_change(&change);
+        let with_previous = index.any(&change.key, &mut |(number, interest)| {
+            let has_begun = starts.get(*number).is_none_or(|&start| start <= revision);
+            let wants = has_begun && interest.wants_change(&change);
             is_wanted |= wants;
             wants && interest.previous_after.is_some()
         });

@@ -6,7 +6,7 @@ use backend::Inbox;
 use machine::etcd::{Place, Reader, Span, errors};
 use sealstone_proto::v1::Right;
 
-use super::events::{self, Interest, Read};
+use super::events::{self, Interest, Query, Read};
 use crate::call::Call;
 use crate::error::{Result, from_share};
 use crate::readers::Breadth;
@@ -37,10 +37,9 @@ impl Follower {
                 return Ok(Vec::new());
             }
             let places = Place::start_of(self.next)..Place::start_of(history.state.revision + 1);
-            let (interests, share) = ([self.interest.clone()], call.caller.share.clone());
-            let read = move |reader: Reader<'_>| {
-                events::read(reader, places, &interests, usize::MAX, &share)
-            };
+            let query = Query { may_end_early: true, ..Query::all(places, &self.interest) };
+            let share = call.caller.share.clone();
+            let read = move |reader: Reader<'_>| events::read(reader, &query, &share);
             let read = call.store.read(call.party(), Breadth::Range, &history, read).await?;
             drop(history);
             match read {

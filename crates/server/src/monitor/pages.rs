@@ -49,10 +49,10 @@ impl Metrics {
         let mut segments = uri.path().splitn(3, '/').skip(1);
         let is_etcd = subject.and_then(|it| it.backend()).is_none_or(|it| it.feed().is_some());
         let verdict = match (segments.next().unwrap_or_default(), segments.next()) {
-            // HAProxy checks health with this method.
-            _ if method == Method::OPTIONS => Some(Ok(String::new())),
             ("metrics", None) => return page(StatusCode::OK, OPEN_METRICS, self.render()),
             ("healthz", None) => Some(probes::healthz(subject)),
+            // HAProxy's default check is this, which etcd answers whatever its health.
+            _ if method == Method::OPTIONS => Some(Ok(String::new())),
             ("version" | "health" | "livez" | "readyz", _) if method != Method::GET => {
                 let mut page =
                     page(StatusCode::METHOD_NOT_ALLOWED, TEXT, "Method Not Allowed\n".into());

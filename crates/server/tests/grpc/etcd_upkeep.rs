@@ -159,3 +159,38 @@ async fn watches_that_are_behind_by_different_amounts_each_get_just_their_events
     }
     assert!(found == expected);
 }
+
+#[tokio::test]
+async fn a_reply_from_a_shared_read_is_made_again_for_a_client_that_has_paused() {
+    let pause = std::time::Duration::from_millis(50);
+    let mut fixture = Fixture::new();
+    fixture.limits.patience.crowded = pause;
+    fixture.restart_with_etcd(Default::default()).await;
+    let narrow = tonic::transport::Endpoint::from_shared(fixture.url())
+        .unwrap()
+        .initial_stream_window_size(1 << 16);
+    let mut stream = Etcd(narrow.connect().await.unwrap()).watch("k", |_| {}).await;
+    for _ in 0..300 {
+        let create =
+            WatchCreateRequest { key: "other".into(), filters: vec![0], ..Default::default() };
+        stream
+            .requests
+            .send(WatchRequest { request: Some(Request::CreateRequest(create)) })
+            .unwrap();
+        stream.next().await;
+    }
+    // The first event holds the stream up, so that all watches are then behind together.
+    let mut etcd = Etcd(fixture.channel().await);
+    etcd.put("k", vec![0; 200_000]).await;
+    tokio::time::sleep(4 * pause).await;
+    etcd.put("other", "").await;
+    for _ in 0..8 {
+        etcd.put("k", vec![0; 50_000]).await;
+    }
+    let mut events = 0;
+    while events < 9 {
+        tokio::time::sleep(10 * pause).await;
+        events += stream.next().await.events.len();
+    }
+    assert_eq!(events, 9);
+}

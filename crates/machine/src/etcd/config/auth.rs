@@ -36,6 +36,9 @@ pub struct User {
     /// The names of the user's roles, in order.
     #[prost(string, repeated, tag = 2)]
     pub roles: Vec<String>,
+    /// The [revision](Auth::revision) at which the password was set.
+    #[prost(uint64, tag = 3)]
+    pub password_set_at: u64,
 }
 
 /// One role.
@@ -75,12 +78,13 @@ impl Auth {
         self.changes.saturating_add(1)
     }
 
-    /// A digest of the secret and of the salted password of the user `name`. It changes with every new
-    /// password and whenever authentication is turned on, which ends the tokens that have the old one.
-    /// A counter would not do, as a restore takes that back.
+    /// A digest of the secret, of the salted password of the user `name`, and of when that was set. It
+    /// changes with every new password and whenever authentication is turned on, which ends the tokens
+    /// that have the old one. The revision alone would not do, as a restore takes that back.
     pub fn stamp(&self, name: &str) -> Option<Vec<u8>> {
-        let hash = self.users.get(name)?.password_hash.as_deref()?;
-        let digest = authcrypto::fingerprint(&[self.token_secret.as_deref()?, hash].concat());
+        let (secret, user) = (self.token_secret.as_deref()?, self.users.get(name)?);
+        let parts = [secret, &user.password_set_at.to_be_bytes(), user.password_hash.as_deref()?];
+        let digest = authcrypto::fingerprint(&parts.concat());
         digest.first_chunk::<16>().map(Vec::from)
     }
 }

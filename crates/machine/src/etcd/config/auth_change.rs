@@ -74,6 +74,7 @@ pub struct Password {
 
 impl Auth {
     pub(crate) fn apply(&mut self, change: AuthChange) -> Result<(), Status> {
+        let password_set_at = self.revision().saturating_add(1);
         match change {
             AuthChange::Enable(secret) => return self.enable(secret),
             AuthChange::Disable(()) if !self.is_enabled() => return Ok(()),
@@ -83,12 +84,13 @@ impl Auth {
                 let Entry::Vacant(entry) = self.users.entry(name) else {
                     return Err(errors::user_exists());
                 };
-                entry.insert(User { password_hash: hash, roles: Vec::new() });
+                entry.insert(User { password_hash: hash, roles: Vec::new(), password_set_at });
             }
             AuthChange::SetPassword(Password { name, hash }) => {
                 let user = self.user_mut(&name)?;
                 // A user who was added without a password never gets one.
                 user.password_hash = user.password_hash.take().and(hash);
+                user.password_set_at = password_set_at;
             }
             AuthChange::DeleteUser(name) => {
                 self.protect_root(name == ROOT)?;
