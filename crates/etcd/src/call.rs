@@ -73,7 +73,7 @@ impl Call {
 
     /// Lets the call go on if the client has a grant on any of etcd's keys, whoever its user is.
     pub async fn admit_client(&self) -> Result<()> {
-        self.admit_if(|permit| permit.grants_only().require(Right::Read, None)).await
+        self.admit_if(|permit| permit.require_any_grant()).await
     }
 
     /// Lets the call go on if its rights pass `check`. A denial is an answer, so it is made fresh.

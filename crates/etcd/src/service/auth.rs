@@ -4,7 +4,6 @@ use authcrypto::{SECRET_LEN, random_bytes};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use machine::etcd::{Action, Auth, AuthChange, AuthCommand, Password, Permit, ROOT, errors};
 use prost::Message;
-use sealstone_proto::v1::Right;
 use tonic::Status;
 
 use super::kv::check_size;
@@ -104,7 +103,7 @@ pub(super) async fn authenticate(
 ) -> Result<AuthenticateResponse> {
     // The token is made from the state that has this hash, so it ends if the password changes now.
     let look_up = |standing: &Standing| {
-        standing.permit().grants_only().require(Right::Read, None)?;
+        standing.permit().require_any_grant()?;
         let auth = &standing.config.auth;
         if !auth.is_enabled() {
             return Err(errors::auth_not_enabled());
@@ -185,7 +184,7 @@ async fn read<T: Message>(
     answer: impl FnOnce(&Auth, Permit<'_>) -> Result<T>,
 ) -> Result<T> {
     let read = |standing: &Standing| {
-        standing.permit().grants_only().require(Right::Read, None)?;
+        standing.permit().require_any_grant()?;
         standing.permit().check_token()?;
         let reply = answer(&standing.config.auth, standing.permit())?;
         call.caller.share.reserve_reply(reply.encoded_len()).map_err(from_share).map(|()| reply)

@@ -1,10 +1,9 @@
 //! The KV service.
 
 use machine::etcd::kv::{self, Checked, ReplySize};
-use machine::etcd::{Action, Outcome, Permit, Reader, Span, errors};
+use machine::etcd::{Action, Outcome, Permit, Reader, errors};
 use prost::Message;
 use rpc::Exchange;
-use sealstone_proto::v1::Right;
 use tonic::Status;
 
 use crate::call::{Call, reserve_reply};
@@ -114,7 +113,7 @@ pub(super) async fn txn(call: Call, request: TxnRequest) -> Result<TxnResponse> 
 
 pub(super) async fn compact(call: Call, request: CompactionRequest) -> Result<CompactionResponse> {
     let CompactionRequest { revision, physical } = request;
-    call.admit(Right::Admin, Some(&Span::all())).await?;
+    call.admit_if(|permit| permit.require_admin()).await?;
     let outcome = call.propose(Action::Compact(revision), None).await?;
     if physical {
         call.store.cleaned(revision).await?;

@@ -185,7 +185,7 @@ impl Stream {
     /// Tells the client that every watch has had its events up to `revision`. Nothing is sent while
     /// a watch starts later than that, as its client would resume it too early.
     pub async fn report_to_all(&mut self, revision: i64) -> Result<()> {
-        self.call.standing()?.permit().grants_only().require(Right::Read, None)?;
+        self.call.standing()?.permit().require_any_grant()?;
         let live = self.watches.values().filter(|watch| watch.next.is_some());
         let latest_start = live.map(|watch| watch.start).max();
         if latest_start.is_some_and(|start| start <= revision + 1) {
@@ -196,7 +196,7 @@ impl Stream {
 
     /// Tells each watch that has asked for it, and has had no event since the last tick, of `revision`.
     pub async fn report_to_idle(&mut self, revision: i64) -> Result<()> {
-        self.call.standing()?.permit().grants_only().require(Right::Read, None)?;
+        self.call.standing()?.permit().require_any_grant()?;
         let is_due = |(id, watch): (&i64, &mut Watch)| {
             let has_all = |next| next > revision || !self.due.contains(id);
             let is_due = std::mem::replace(&mut watch.is_idle, true)

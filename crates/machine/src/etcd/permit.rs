@@ -72,6 +72,15 @@ impl<'a> Permit<'a> {
         ensure(reaches_end, errors::permission_denied)
     }
 
+    /// Demands a grant on some of etcd's keys, whoever the user is.
+    ///
+    /// # Errors
+    ///
+    /// etcd's `permission denied`.
+    pub fn require_any_grant(self) -> Result<()> {
+        self.grants_only().require(Right::Read, None)
+    }
+
     /// Demands an admin's right on all keys.
     ///
     /// # Errors
@@ -126,9 +135,7 @@ impl<'a> Permit<'a> {
     fn end_of_grants(self, right: Right, key: &[u8]) -> End {
         let prefixes = self.rights.prefixes(ETCD_KEYSPACE, right);
         let widest = prefixes.filter(|it| key.starts_with(it)).min_by_key(|it| it.len())?;
-        let (last, front) =
-            widest.get(..=widest.iter().rposition(|&it| it < 0xff)?)?.split_last()?;
-        Some([front, &[last + 1]].concat())
+        KeyRange::prefix(widest).end
     }
 
     /// The keys on which the user's roles give `right`.

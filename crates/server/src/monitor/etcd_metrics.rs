@@ -85,7 +85,10 @@ impl EtcdMetrics {
         let leads =
             has_leader && subject.member().is_none_or(|it| it.group().inspect(|it| it.leads()));
         let indexes = backend.as_ref().map(|backend| {
-            let own = || (backend.db().stats().sequence, backend.db().stats().sequence);
+            let own = || {
+                let sequence = backend.db().stats().sequence;
+                (sequence, sequence)
+            };
             backend.group().map_or_else(own, Group::indexes)
         });
         let size = backend.as_ref().map(|backend| backend.size());
