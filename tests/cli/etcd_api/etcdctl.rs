@@ -149,8 +149,10 @@ fn each_command_gives_etcds_output_or_is_a_documented_exception() {
     }
     assert!(etcdctl(&server.url, "endpoint status --cluster").ok().contains("3.7.0"));
     for refused in ["member remove 1", "member promote 1", "downgrade cancel"] {
-        etcdctl(&server.url, refused).fails(1, "members are changed with `sealstone cluster`");
+        etcdctl(&server.url, refused)
+            .fails(1, "Unimplemented desc = members are changed with `sealstone cluster`");
     }
+    assert!(etcdctl(&server.url, "endpoint health -w json").ok().contains(r#""health":true"#));
 }
 
 #[test]
