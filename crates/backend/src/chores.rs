@@ -11,6 +11,7 @@ use machine::Principal;
 use machine::command::{self, Command};
 use machine::etcd::{Action, Outcome, State};
 
+use crate::audit;
 use crate::error::Result;
 use crate::feed::Feed;
 
@@ -46,6 +47,7 @@ pub(crate) trait Proposer {
 
 pub(crate) fn own_command(action: Action) -> Command {
     Command::new(Principal::Owner, command::Action::Etcd(action.into()))
+        .by(audit::origin(Default::default()))
 }
 
 pub(crate) struct Chores {

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use lsm::{Db, Durability, Transaction};
 use machine::command::Command;
 use machine::etcd::{History, Settings};
-use machine::{Applied, Machine, Principal, View};
+use machine::{Applied, Machine, Principal, Succession, View};
 use rpc::{Charge, Party};
 use sealstone_proto::v1::Heartbeat;
 
@@ -35,6 +35,13 @@ pub trait Backend: Send + Sync {
     ///
     /// Those of [`Machine::view`](machine::Machine::view).
     fn view(&self, principal: Principal) -> Result<View>;
+
+    /// See [`Machine::succession`].
+    ///
+    /// # Errors
+    ///
+    /// Those of that call.
+    fn succession(&self) -> Result<Arc<Succession>>;
 
     /// Completes once all that views have shown so far is stable, and no other instance is known to
     /// have taken the store over. A single server needs witnesses to promise that.

@@ -5,6 +5,7 @@
 //! once they are durable. [`Local`] does that for a single server, and a [`Member`] has a backend that
 //! does it for a cluster.
 
+pub mod audit;
 mod chores;
 mod error;
 mod feed;

@@ -23,6 +23,7 @@
 
 mod access;
 mod admin;
+mod audit;
 mod backoff;
 mod backup;
 mod batch;
@@ -42,6 +43,7 @@ mod scan;
 mod stream;
 mod transaction;
 
+pub use audit::AuditTrail;
 pub use backup::Export;
 pub use batch::Batch;
 pub use client::{Client, Position};
@@ -50,7 +52,8 @@ pub use error::{Error, Result};
 pub use outcomes::{Committed, Swap};
 pub use scan::{Entries, Scan};
 pub use sealstone_proto::v1::{
-    ClientAccess, Durability, Freshness, GetStatusResponse as Status, Grant, KeyRange, LevelStats,
-    Progress, Reason, Right, Stats, Verified,
+    Actor, AuditEntry, AuditEvent, AuditFilter, AuditLevel, AuditResult, AuditRule, ClientAccess,
+    Durability, Freshness, GetStatusResponse as Status, Grant, KeyRange, LevelStats, Progress,
+    Reason, Right, Stats, Verified, audit_event::Keys as AuditKeys,
 };
 pub use transaction::{Transaction, TransactionOptions};

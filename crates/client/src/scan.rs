@@ -57,6 +57,12 @@ impl Scan {
         Self(ScanRequest { limit: Some(limit), ..self.0 })
     }
 
+    /// Has the server leave every value empty. One of an earlier release sends them all the same, as it
+    /// does in a transaction.
+    pub fn keys_only(self) -> Self {
+        Self(ScanRequest { keys_only: true, ..self.0 })
+    }
+
     fn of(selection: Selection) -> Self {
         Self(ScanRequest { selection: Some(selection), ..ScanRequest::default() })
     }

@@ -39,4 +39,14 @@ impl Runtime for Host {
             links.send(message, &self.runtime);
         }
     }
+
+    fn time_micros(&self) -> u64 {
+        time_micros()
+    }
+}
+
+/// The microseconds since 1970, by the host's clock.
+pub fn time_micros() -> u64 {
+    let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since.as_micros().try_into().unwrap_or(u64::MAX)
 }

@@ -11,6 +11,7 @@ mod rotation;
 mod workers;
 
 pub use self::driver::LOCK_WAITERS;
+pub use self::host::time_micros;
 pub use self::member::{Config, Error, Member, TICK, hand_over};
 pub use self::net::{Tunnel, Tunnels};
 pub use self::rotation::Rotation;

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use backend::audit::{self, Backlog};
 use backend::{Arrival, Counted, Proposal};
+use machine::audit::{Denial, event_on};
 use machine::command::{Action, Command};
-use machine::etcd::{self, Config, Login, Permit, Span, errors};
-use machine::{Outcome, Principal, Rights};
+use machine::etcd::{self, Config, Login, Permit, Reads, Span, errors};
+use machine::{ETCD_KEYSPACE, Outcome, Principal, Rights};
 use rpc::{Charge, Party, Share};
-use sealstone_proto::v1::Right;
+use sealstone_proto::v1::{Actor, AuditEvent, Right};
+use tonic::Status;
 
-use crate::error::{Result, from_backend, from_share};
+use crate::error::{Result, from_backend, from_machine, from_share};
 use crate::store::Store;
 use crate::wire::{AlarmMember, AlarmType, ResponseHeader};
 
@@ -26,6 +29,8 @@ pub struct Caller {
     pub local_url: Arc<str>,
     /// How the call has come, and so how it may go on to a cluster's leader.
     pub arrival: Arrival,
+    /// Where the refusals go that do not end the call.
+    pub backlog: Arc<Backlog>,
 }
 
 /// One call, as its handler sees it.
@@ -95,6 +100,53 @@ impl Call {
         self.store.confirm(read(&self.standing()?)).await
     }
 
+    /// The events for the reads that are audited, of those that `visit` names by their kind and keys.
+    pub fn audited(
+        &self,
+        visit: impl FnOnce(&mut dyn FnMut(&str, &Span)),
+    ) -> Result<Vec<AuditEvent>> {
+        let view = self.store.backend.view(Principal::Owner).map_err(from_backend)?;
+        let (rules, mut events) = (view.audit_rules().map_err(from_machine)?, Vec::new());
+        if !rules.rules.is_empty() {
+            visit(&mut |action, span| {
+                span.with_keys(|keys| {
+                    let is_audited = rules.cover_read(ETCD_KEYSPACE, keys);
+                    events.extend(is_audited.then(|| event_on(action, ETCD_KEYSPACE, keys)));
+                });
+            });
+        }
+        Ok(events)
+    }
+
+    /// Returns once these [audited](Self::audited) reads are in the trail, and says if there are any.
+    pub async fn record(&self, events: Vec<AuditEvent>) -> Result<bool> {
+        if events.is_empty() {
+            return Ok(false);
+        }
+        let note = etcd::Action::NoteReads(Reads { events });
+        Box::pin(self.propose(note, None)).await.map(|_| true)
+    }
+
+    /// Does both for a watch of `span`.
+    pub async fn record_watch(&self, span: &Span) -> Result<bool> {
+        self.record(self.audited(|add| add("watch", span))?).await
+    }
+
+    /// Has the audit trail note that a watch was refused.
+    pub fn refuse_watch(&self, refusal: &Status) {
+        if let Some(Denial(event)) = Denial::in_status(refusal) {
+            self.caller
+                .backlog
+                .refuse(self.actor(), AuditEvent { action: "watch".into(), ..event });
+        }
+    }
+
+    fn actor(&self) -> Actor {
+        let actor = audit::actor(self.caller.principal, &self.caller.common_name);
+        let is_on = self.store.feed.current().config.auth.is_enabled();
+        Actor { user: if is_on { self.login.name.clone() } else { String::new() }, ..actor }
+    }
+
     /// Refuses `bytes` of new data on a full disk or past the quota, before they take the backend's
     /// time. The quota raises the alarm `NOSPACE`, which stays until it is cleared.
     pub async fn check_space(&self, bytes: usize) -> Result<()> {
@@ -139,6 +191,7 @@ impl Call {
     ) -> backend::Result<etcd::Outcome> {
         let command = etcd::Command { login: Some(self.login.clone()), ..command };
         let command = Command::new(self.caller.principal, Action::Etcd(command));
+        let command = command.by(audit::origin(self.actor()));
         let held = Box::new(self.caller.share.clone());
         let proposal = Proposal { lease_slot, held, ..Proposal::new(command, self.party()) };
         let meters = self.store.feed.meters();

@@ -136,6 +136,7 @@ pub use transaction::{Committed, TransactionIter, TransactionOptions};
 pub use verify::Verified;
 #[doc(hidden)]
 pub use {
-    api::{Claim, Committer, Locks, backup::Import, most_operations},
+    api::{Claim, Committer, Extent, Locks, backup::Import, most_operations},
+    batch::Appendix,
     transaction::{Written, prepared_operations},
 };

@@ -6,9 +6,12 @@
 use lsm::{Transaction, Written};
 use prost::{Message, Oneof};
 use sealstone_proto::etcd::TxnRequest;
-use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, operation::Change};
+use sealstone_proto::v1::{
+    AuditEvent, AuditRule, Entry, Grant, KeyRange, Operation, operation::Change,
+};
 
 use crate::access::{ClientId, Principal};
+use crate::audit::{Origin, Record};
 use crate::error::{Result, UNKNOWN_COMMAND};
 use crate::{etcd, shard};
 
@@ -25,23 +28,35 @@ pub struct Command {
     /// Whether it has every right. Who the owner is is a setting, so the proposer looks that up.
     #[prost(bool, tag = 2)]
     is_owners: bool,
-    /// Otherwise, the id of the client whose stored rights it has.
+    /// The id of its client's certificate, if there is one.
     #[prost(bytes, tag = 3)]
     client: Vec<u8>,
     /// What to do. It is absent if this release does not know the action.
-    #[prost(oneof = "Action", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15")]
+    #[prost(
+        oneof = "Action",
+        tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 17, 18, 19, 20, 21, 22"
+    )]
     pub action: Option<Action>,
     /// In a cluster, the [version](shard::Range::version) of the shard's range that it was made for.
     #[prost(uint64, tag = 14)]
     pub range_version: u64,
+    /// What the audit trail says of it, beside what it does.
+    #[prost(message, required, tag = 16)]
+    pub origin: Origin,
 }
 
 impl Command {
     /// A command of this release's version.
     pub fn new(principal: Principal, action: Action) -> Self {
         let client = principal.client().map(|client| client.0.to_vec()).unwrap_or_default();
-        let is_owners = principal == Principal::Owner;
-        Self { version: VERSION, is_owners, client, action: Some(action), range_version: 0 }
+        let (is_owners, action) = (principal.is_owner(), Some(action));
+        Self { version: VERSION, is_owners, client, action, ..Self::default() }
+    }
+
+    /// The same command, from that `origin`.
+    #[must_use]
+    pub fn by(self, origin: Origin) -> Self {
+        Self { origin, ..self }
     }
 
     /// The same command, for that version of its shard's range.
@@ -66,8 +81,11 @@ impl Command {
         match self.action.as_ref().ok_or(UNKNOWN_COMMAND)? {
             Action::Write(write) => Ok(write.operations.len()),
             Action::Prepare(prepare) => Ok(lsm::prepared_operations(&prepare.record)?),
-            Action::GrantAccess(GrantAccess { client, .. }) | Action::RevokeAccess(client) => {
-                client_id(client).map(|_| 1)
+            Action::GrantAccess(GrantAccess { client, .. })
+            | Action::RevokeGrant(GrantAccess { client, .. })
+            | Action::RevokeAccess(client) => client_id(client).map(|_| 1),
+            Action::ReplaceOwner(ReplaceOwner { old, new }) => {
+                client_id(old).and(client_id(new)).map(|_| 1)
             }
             Action::Etcd(command) => match command.action.as_ref().ok_or(UNKNOWN_COMMAND)? {
                 etcd::Action::Txn(encoded) => {
@@ -89,10 +107,7 @@ impl Command {
     ///
     /// [`Unreadable`](crate::Error::Unreadable) if it names no one.
     pub fn principal(&self) -> Result<Principal> {
-        if self.is_owners {
-            return Ok(Principal::Owner);
-        }
-        client_id(&self.client).map(Principal::Client)
+        Principal::from_parts(self.is_owners, &self.client).ok_or(UNKNOWN_COMMAND)
     }
 }
 
@@ -137,6 +152,24 @@ pub enum Action {
     /// A step of a transaction across shards, or a change of a shard's range.
     #[prost(message, tag = 15)]
     Shard(shard::Command),
+    /// Takes one grant from a client. The label is ignored.
+    #[prost(message, tag = 17)]
+    RevokeGrant(GrantAccess),
+    /// Makes another client the owner.
+    #[prost(message, tag = 18)]
+    ReplaceOwner(ReplaceOwner),
+    /// Adds, changes or removes a rule of the audit trail.
+    #[prost(message, tag = 19)]
+    SetAuditRule(AuditRule),
+    /// Deletes the entries of the audit trail whose ids are below this.
+    #[prost(uint64, tag = 20)]
+    TrimAudit(u64),
+    /// Adds events to the audit trail that no command has caused.
+    #[prost(message, tag = 21)]
+    Note(Note),
+    /// Counts refusals, and adds some of them to the audit trail.
+    #[prost(message, tag = 22)]
+    NoteRefusals(Refusals),
 }
 
 impl Action {
@@ -149,7 +182,7 @@ impl Action {
     /// Whether it counts only for the version of the shard's range that it was made for.
     pub(crate) fn is_for_range(&self) -> bool {
         match self {
-            Self::Etcd(_) => false,
+            Self::Etcd(_) | Self::Note(_) | Self::NoteRefusals(_) => false,
             Self::Shard(command) => {
                 command.action.as_ref().is_some_and(shard::Action::is_for_range)
             }
@@ -157,18 +190,20 @@ impl Action {
         }
     }
 
-    /// Whether this changes rights or keyspaces, which every shard has a copy of.
+    /// Whether this changes rights, keyspaces or the audit trail's rules, which every shard has a copy
+    /// of.
     pub fn changes_catalog(&self) -> bool {
-        use Action::{CreateKeyspace, DropKeyspace, GrantAccess, RevokeAccess};
-        matches!(self, CreateKeyspace(_) | DropKeyspace(_) | GrantAccess(_) | RevokeAccess(_))
+        matches!(self, Self::CreateKeyspace(_) | Self::DropKeyspace(_) | Self::SetAuditRule(_))
+            || self.changes_rights_of().is_some()
     }
 
     /// The client whose rights this changes, if any.
     pub fn changes_rights_of(&self) -> Option<ClientId> {
         match self {
-            Self::GrantAccess(GrantAccess { client, .. }) | Self::RevokeAccess(client) => {
-                client_id(client).ok()
-            }
+            Self::GrantAccess(GrantAccess { client, .. })
+            | Self::RevokeGrant(GrantAccess { client, .. })
+            | Self::ReplaceOwner(ReplaceOwner { old: client, .. })
+            | Self::RevokeAccess(client) => client_id(client).ok(),
             _ => None,
         }
     }
@@ -274,7 +309,54 @@ pub struct GrantAccess {
     /// Unless it is empty, it replaces the client's label.
     #[prost(string, tag = 2)]
     pub label: String,
-    /// It replaces any grant on the same keyspace and prefix.
+    /// It replaces any grant on the same keyspace and prefix that includes it, or that it includes.
     #[prost(message, required, tag = 3)]
     pub grant: Grant,
+}
+
+/// The ids of the owner, and of the client that takes its place.
+#[derive(Clone, PartialEq, Message)]
+pub struct ReplaceOwner {
+    /// It is left with no rights.
+    #[prost(bytes, tag = 1)]
+    pub old: Vec<u8>,
+    /// It must have none yet.
+    #[prost(bytes, tag = 2)]
+    pub new: Vec<u8>,
+}
+
+/// Events for the audit trail. Only the server makes them, so they take no right.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Note {
+    /// They are recorded whatever the rules say.
+    #[prost(message, repeated, tag = 1)]
+    pub events: Vec<AuditEvent>,
+    /// Whether they are recorded on a full disk too. Reads are not, as nothing limits their number.
+    #[prost(bool, tag = 2)]
+    pub uses_reserve: bool,
+    /// Whether they are refused unless the caller is still the owner.
+    #[prost(bool, tag = 3)]
+    pub needs_owner: bool,
+}
+
+impl Note {
+    /// Of audited reads, which may be answered once this has been applied.
+    pub fn of_reads(events: Vec<AuditEvent>) -> Self {
+        Self { events, ..Self::default() }
+    }
+
+    /// Of something rare, which a full disk must not hold up.
+    pub fn of(event: AuditEvent) -> Self {
+        Self { events: vec![event], uses_reserve: true, needs_owner: false }
+    }
+}
+
+/// Refusals for the audit trail.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Refusals {
+    /// Each has one event.
+    #[prost(message, repeated, tag = 1)]
+    pub records: Vec<Record>,
 }

@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{self, Included};
+use std::ops::Bound::Included;
 use std::sync::Arc;
 use std::task::Waker;
 
-use lsm::{Batch, Db, Durability, TransactionOptions};
+use lsm::{Batch, Db, Durability, Extent, TransactionOptions};
 
 use crate::access::{Principal, check_name};
+use crate::audit;
 use crate::command::Command;
 use crate::error::Result;
 use crate::machine::{Context, Machine};
@@ -45,7 +46,7 @@ impl Joining {
         Ok(())
     }
 
-    /// Finishes the parts of `shard`, and copies its keys. That spoils it for any other use.
+    /// Finishes the parts of `shard`, and copies its keys and its audit trail. That spoils it for any other use.
     pub fn add(&mut self, shard: Arc<Db>) -> Result<()> {
         let machine = Machine::new(shard.clone());
         for &id in machine.shard()?.parts.keys() {
@@ -57,6 +58,7 @@ impl Joining {
         for name in shard.keyspaces()?.iter().filter(|name| check_name(name).is_ok()) {
             self.copy(&shard, name)?;
         }
+        audit::copy_entries(&shard, &self.whole)?;
         shard.prepared()?.into_iter().try_for_each(|name| self.take_prepared(&shard, name))
     }
 
@@ -96,7 +98,7 @@ impl Joining {
         let (locks, writes) = self.prepared.entry(name.clone()).or_default();
         shard.visit_prepared_claims(&name, |claim| locks.push(claim.into()))?;
         let extents = RefCell::new(Vec::new());
-        let note = |keyspace: &str, first: &[u8], end: Bound<&[u8]>| {
+        let note = |Extent { keyspace, first, end, .. }: Extent<'_>| {
             extents.borrow_mut().push((keyspace.to_owned(), first.to_vec(), end.map(Vec::from)));
             Ok::<_, lsm::Error>(())
         };

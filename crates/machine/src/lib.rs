@@ -27,10 +27,13 @@
 //! ```
 
 mod access;
+mod administration;
+pub mod audit;
 pub mod command;
 mod error;
 pub mod etcd;
 mod joining;
+mod keys;
 mod locks;
 mod machine;
 mod native;
@@ -39,9 +42,10 @@ pub mod shard;
 mod sharding;
 mod view;
 
-pub use self::access::{ClientId, ETCD_KEYSPACE, Principal, Rights, check_name};
+pub use self::access::{ClientId, ETCD_KEYSPACE, Principal, Rights, Succession, check_name};
 pub use self::error::{Error, Result};
 pub use self::joining::Joining;
+pub use self::keys::Keys;
 pub use self::locks::Locks;
 pub use self::machine::{Context, Machine};
 pub use self::outcome::{Applied, Outcome};

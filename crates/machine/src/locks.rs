@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use lsm::{Batch, Db};
-use sealstone_proto::v1::{Operation, Right, operation::Change};
+use sealstone_proto::v1::{Entry, Operation, Right, operation::Change};
 
 use crate::command::{Action, CompareAndSwap};
 use crate::error::Result;
+use crate::keys::Keys;
 use crate::view::View;
 
 /// Keeps transactions off all that a command writes, until it is dropped. By default it holds
@@ -27,14 +28,17 @@ impl Locks {
         let held = match action {
             Action::Write(write) => {
                 let operations = write.operations.iter().map(without_value).collect();
-                db.lock_write(&view.batch(&write.keyspace, operations)?, timeout)?
+                db.lock_write(
+                    &view.writes(&write.keyspace, operations, Right::Append)?.batch,
+                    timeout,
+                )?
             }
             Action::CompareAndSwap(CompareAndSwap { keyspace, key, .. }) => {
                 let keyspace = view.keyspace_for_key(keyspace, Right::Write, key)?;
                 db.lock_write(Batch::new().delete_in(&keyspace, key), timeout)?
             }
             Action::DropKeyspace(name) => {
-                view.rights().require(name, Right::Admin, <[u8]>::is_empty)?;
+                view.rights().require(name, Right::Admin, Keys::All)?;
                 db.lock_drop(name, timeout)?
             }
             _ => return Ok(Self::default()),
@@ -46,7 +50,9 @@ impl Locks {
 /// An operation that takes the same right and the same lock.
 fn without_value(operation: &Operation) -> Operation {
     let change = match &operation.change {
-        Some(Change::Put(entry)) => Some(Change::Delete(entry.key.clone())),
+        Some(Change::Put(entry)) => {
+            Some(Change::Put(Entry { key: entry.key.clone(), value: Vec::new() }))
+        }
         other => other.clone(),
     };
     Operation { keyspace: operation.keyspace.clone(), change }

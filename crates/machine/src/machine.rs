@@ -4,27 +4,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lsm::{Batch, Committer, Db, Durability, Transaction};
-use sealstone_proto::v1::Right;
 
-use crate::access::{Principal, RightsTable};
-use crate::command::{self, Action, Command, GrantAccess};
+use crate::access::{Principal, RightsTable, Succession};
+use crate::administration::{Administration, events_of};
+use crate::audit::{Draft, Origin, Trail, event};
+use crate::command::{Action, Command};
 use crate::error::{Error, Result, UNKNOWN_COMMAND};
 use crate::etcd::{Config, EtcdMachine, History};
 use crate::locks::Locks;
 use crate::native;
 use crate::outcome::{Applied, Outcome};
-use crate::shard::{Decision, Range, ShardId, Split};
+use crate::shard::{self, Decision, Range, ShardId, Split};
 use crate::sharding::{self, Shard, ShardMachine, Step};
 use crate::view::View;
 
 /// A store, and what is kept of it in memory.
 ///
-/// That is the clients' rights and etcd's revision, settings and users here, and in the engine the keyspaces' names and
+/// That is the clients' rights, the audit trail's rules, and etcd's revision, settings and users here, and in the engine the keyspaces' names and
 /// the prepared transactions' locks. Each is read from the store when it is first needed, and after
 /// that only [`apply`](Self::apply) changes it.
 pub struct Machine {
     db: Arc<Db>,
     rights: RightsTable,
+    trail: Arc<Trail>,
     etcd: EtcdMachine,
     shard: ShardMachine,
 }
@@ -60,7 +62,7 @@ impl Machine {
     /// The state machine on `db`, which from now on nothing else should write to.
     pub fn new(db: Arc<Db>) -> Self {
         let (rights, etcd, shard) = Default::default();
-        Self { db, rights, etcd, shard }
+        Self { trail: Arc::new(Trail::new(db.clone())), db, rights, etcd, shard }
     }
 
     /// Checks the command's rights, and applies all of it or nothing.
@@ -71,7 +73,13 @@ impl Machine {
     /// the same. Or a fault of this store, after which it is not.
     pub fn apply(&self, command: Command, context: Context) -> Result<Applied> {
         match context {
-            Context::Replicated(position) => self.apply_at(position, command),
+            Context::Replicated(position) => {
+                let result = self.apply_at(position, command);
+                if result.as_ref().is_err_and(|error| !error.is_refusal()) {
+                    self.trail.reset();
+                }
+                result
+            }
             Context::Standalone { durability, transaction } => {
                 self.run(command, &self.db.committer(durability, None), transaction)
             }
@@ -133,46 +141,74 @@ impl Machine {
         command.check_version()?;
         let principal = command.principal()?;
         let view = self.view(principal)?;
-        let rights = view.rights();
+        let draft = &Draft::new(&self.trail, command.origin)?;
+        let appendix = || draft.appendix();
+        let (plain, committer) = (committer, &committer.with_appendix(&appendix));
         match command.action.ok_or(UNKNOWN_COMMAND)? {
-            Action::Write(write) => native::write(&view, committer, write, transaction),
-            Action::CompareAndSwap(swap) => native::compare_and_swap(&view, committer, swap),
+            Action::Write(write) => native::write(&view, committer, draft, write, transaction),
+            Action::CompareAndSwap(swap) => native::compare_and_swap(&view, committer, draft, swap),
             Action::ResolveRequest(id) => native::resolve_request(&view, committer, &id),
             Action::Prepare(prepare) => native::prepare(&view, committer, &prepare, transaction),
-            Action::Decide(decide) => native::decide(&view, committer, decide),
-            Action::CreateKeyspace(name) => {
-                rights.require(&name, Right::Admin, <[u8]>::is_empty)?;
-                Ok(Applied::done(committer.create_keyspace(&name)?))
-            }
-            Action::DropKeyspace(name) => {
-                rights.require(&name, Right::Admin, <[u8]>::is_empty)?;
-                Ok(Applied::done(committer.drop_keyspace(&name)?))
-            }
-            Action::GrantAccess(GrantAccess { client, label, grant }) => {
-                rights.require_store_admin()?;
-                let client = command::client_id(&client)?;
-                self.rights
-                    .grant(&self.db, committer, principal, client, label, grant)
-                    .map(Applied::done)
-            }
-            Action::RevokeAccess(client) => {
-                rights.require_store_admin()?;
-                let client = command::client_id(&client)?;
-                self.rights.revoke(&self.db, committer, principal, client).map(Applied::done)
-            }
+            Action::Decide(decide) => native::decide(&view, committer, draft, decide),
             Action::Etcd(command) => {
-                let outcome = self.etcd.apply(&self.db, committer, rights, command)?;
+                let outcome =
+                    self.etcd.apply(&self.db, committer, draft, view.rights(), command)?;
                 Ok(Applied::without_position(Outcome::Etcd(Box::new(outcome))))
             }
-            Action::Shard(command) => {
-                committer.log_position().ok_or(UNKNOWN_COMMAND)?;
-                let earlier = &self.db.committer(Durability::Buffered, Some(self.applied()?));
-                let run = &|work, committer: &Committer<'_>| self.run(work, committer, None);
-                let (db, rights) = (&*self.db, &self.rights);
-                let step = Step { db, view: &view, rights, last: committer, earlier, run };
-                self.shard.load(db)?.apply(&step, command)
+            Action::Shard(command) => self.run_step(&view, plain, command),
+            mut action => {
+                events_of(&mut action).into_iter().for_each(|event| draft.add(event));
+                self.administer(committer, principal, action).map(Applied::done)
             }
         }
+    }
+
+    fn administer(
+        &self,
+        committer: &Committer<'_>,
+        principal: Principal,
+        action: Action,
+    ) -> Result<lsm::Position> {
+        let (db, table, trail) = (&*self.db, &self.rights, &*self.trail);
+        Administration { db, table, trail, committer }.apply(principal, action)
+    }
+
+    fn run_step(
+        &self,
+        view: &View,
+        last: &Committer<'_>,
+        command: shard::Command,
+    ) -> Result<Applied> {
+        last.log_position().ok_or(UNKNOWN_COMMAND)?;
+        let earlier = &self.db.committer(Durability::Buffered, Some(self.applied()?));
+        let run = &|work, committer: &Committer<'_>| self.run(work, committer, None);
+        let copy = &|action| self.administer(earlier, Principal::Owner, action).map(drop);
+        let (db, rights, trail) = (&*self.db, &self.rights, &*self.trail);
+        let step = Step { db, view, rights, trail, last, earlier, run, copy };
+        self.shard.load(db)?.apply(&step, command)
+    }
+
+    /// Adds the store's last restore or accepted loss to the audit trail, unless it is there. Only a
+    /// single server's store may be given this.
+    ///
+    /// # Errors
+    ///
+    /// The engine's, if it cannot write.
+    pub fn note_restore(&self, origin: Origin) -> Result<()> {
+        let restored_at @ 1.. = self.db.stats().restored_at else { return Ok(()) };
+        let draft = Draft::new(&self.trail, origin)?;
+        draft.add(event("restore", format!("went on from sequence number {restored_at}")));
+        let committer = self.db.committer(Durability::Synced, None);
+        self.trail.note_restore(&committer.with_appendix(&|| draft.appendix()), restored_at)
+    }
+
+    /// Who has taken the place of which owner.
+    ///
+    /// # Errors
+    ///
+    /// Fails only while that has not been read from the store yet.
+    pub fn succession(&self) -> Result<Arc<Succession>> {
+        self.rights.succession(&self.db)
     }
 
     /// The position of the last replicated command that the store holds, or 0.
@@ -188,9 +224,9 @@ impl Machine {
     ///
     /// # Errors
     ///
-    /// Only a client's view can fail, and only while the stored rights have not been read yet.
+    /// Only the view of one who has a certificate can fail, and only while the stored rights have not been read yet.
     pub fn view(&self, principal: Principal) -> Result<View> {
-        Ok(View::new(self.db.clone(), self.rights.of(&self.db, principal)?))
+        Ok(View::new(self.db.clone(), self.trail.clone(), self.rights.of(&self.db, principal)?))
     }
 
     /// A snapshot of etcd's keys and their history, between two commands.

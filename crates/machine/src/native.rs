@@ -1,24 +1,35 @@
 //! The writes of `sealstone.v1.Store`.
 
-use std::ops::Bound::{self, Included};
+use std::ops::Bound::Included;
 
-use lsm::{Committer, Swap, Transaction};
+use lsm::{Batch, Committer, Extent, Swap, Transaction};
 use sealstone_proto::v1::{KeyRange, Right};
 
+use crate::audit::Draft;
 use crate::command::{CompareAndSwap, Decide, Prepare, Write};
 use crate::error::Result;
+use crate::keys::Keys;
 use crate::outcome::{Applied, Outcome};
 use crate::view::View;
 
-/// [`View::batch`] checks the right to each key.
+/// [`View::writes`] checks the right to each key.
 pub(crate) fn write(
     view: &View,
     committer: &Committer<'_>,
+    draft: &Draft<'_>,
     write: Write,
     transaction: Option<Transaction>,
 ) -> Result<Applied> {
-    let batch = view.batch(&write.keyspace, write.operations)?;
-    let committed = committer.commit(batch, write.request_id.as_deref(), transaction)?;
+    let Write { keyspace, operations, request_id } = write;
+    draft.write_all(&keyspace, &operations);
+    let least = if transaction.is_some() { Right::Write } else { Right::Append };
+    let (writes, id) = (view.writes(&keyspace, operations, least)?, request_id.as_deref());
+    let committed = match writes.new_keys.as_slice() {
+        [] => committer.commit(writes.batch, id, transaction)?,
+        new => {
+            committer.commit_if_absent(&writes.batch, new, id)?.map_err(|at| writes.refuse(at))?
+        }
+    };
     let outcome = if committed.is_repeat { Outcome::AlreadyApplied } else { Outcome::Done };
     Ok(Applied { position: committed.position.sequence(), outcome })
 }
@@ -26,13 +37,26 @@ pub(crate) fn write(
 pub(crate) fn compare_and_swap(
     view: &View,
     committer: &Committer<'_>,
+    draft: &Draft<'_>,
     swap: CompareAndSwap,
 ) -> Result<Applied> {
-    let CompareAndSwap { keyspace, key, expected, value } = swap;
-    let keyspace = view.keyspace_for_key(&keyspace, Right::Write, &key)?;
+    let CompareAndSwap { keyspace: name, key, expected, value } = swap;
+    let keyspace = view.keyspace_for_key(&name, Right::Write, &key)?;
+    // Either answer tells of the key's value, so it is a read too, whose entry must not be lost.
+    draft.read("get", &name, Keys::One(&key));
+    let is_audited_read = !draft.is_empty();
+    let committer = if is_audited_read { committer.most_durable() } else { *committer };
+    draft.write(value.is_some(), &name, Keys::One(&key));
     match committer.compare_and_swap(&keyspace, &key, expected.as_deref(), value.as_deref())? {
         Swap::Done(position) => Ok(Applied::done(position)),
-        Swap::Refused(found) => Ok(Applied::without_position(Outcome::Mismatch(found))),
+        Swap::Refused(found) => {
+            if is_audited_read {
+                draft.clear();
+                draft.read("get", &name, Keys::One(&key));
+                committer.write(Batch::new())?;
+            }
+            Ok(Applied::without_position(Outcome::Mismatch(found)))
+        }
     }
 }
 
@@ -41,7 +65,7 @@ pub(crate) fn resolve_request(
     committer: &Committer<'_>,
     id: &[u8],
 ) -> Result<Applied> {
-    view.rights().require_anywhere(Right::Write)?;
+    view.rights().require_anywhere(Right::Append)?;
     let was_applied = committer.resolve_request(id)?;
     let outcome = if was_applied { Outcome::AlreadyApplied } else { Outcome::Cancelled };
     Ok(Applied::without_position(outcome))
@@ -55,14 +79,18 @@ pub(crate) fn prepare(
     transaction: Option<Transaction>,
 ) -> Result<Applied> {
     view.rights().require_anywhere(Right::Write)?;
-    let may_lock =
-        |keyspace: &str, first: &[u8], end: Bound<&[u8]>| require_write(view, keyspace, first, end);
+    let may_lock = |lock: Extent<'_>| with_keys(lock, |keys| require_write(view, lock, keys));
     committer.prepare_if(&prepare.name, &prepare.record, transaction, may_lock).map(Applied::done)
 }
 
 /// A commit needs the rights that its client has now. After a refusal the transaction stays
 /// prepared, for its client to roll back or for an admin to decide.
-pub(crate) fn decide(view: &View, committer: &Committer<'_>, decide: Decide) -> Result<Applied> {
+pub(crate) fn decide(
+    view: &View,
+    committer: &Committer<'_>,
+    draft: &Draft<'_>,
+    decide: Decide,
+) -> Result<Applied> {
     let rights = view.rights();
     rights.require_anywhere(Right::Write)?;
     let is_full_name =
@@ -71,12 +99,22 @@ pub(crate) fn decide(view: &View, committer: &Committer<'_>, decide: Decide) -> 
     if !decide.commit {
         return Ok(Applied::done(committer.rollback_prepared(&name)?));
     }
-    let may_write =
-        |keyspace: &str, first: &[u8], end: Bound<&[u8]>| require_write(view, keyspace, first, end);
+    let may_write = |write: Extent<'_>| {
+        with_keys(write, |keys| {
+            draft.write(write.is_put, write.keyspace, keys);
+            require_write(view, write, keys)
+        })
+    };
     committer.commit_prepared_if(&name, may_write).map(Applied::done)
 }
 
-fn require_write(view: &View, keyspace: &str, first: &[u8], end: Bound<&[u8]>) -> Result<()> {
-    let range = KeyRange::new::<&[u8]>((Included(first), end));
-    Ok(view.rights().require(keyspace, Right::Write, |prefix| range.is_within(prefix))?)
+fn require_write(view: &View, extent: Extent<'_>, keys: Keys<'_>) -> Result<()> {
+    Ok(view.rights().require(extent.keyspace, Right::Write, keys)?)
+}
+
+fn with_keys<T>(Extent { first, end, .. }: Extent<'_>, then: impl FnOnce(Keys<'_>) -> T) -> T {
+    match end {
+        Included(key) => then(Keys::One(key)),
+        end => then(Keys::Range(&KeyRange::new::<&[u8]>((Included(first), end)))),
+    }
 }

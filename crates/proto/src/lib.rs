@@ -3,6 +3,7 @@
 
 mod range;
 mod reason;
+mod right;
 
 /// The package `sealstone.v1`.
 #[allow(missing_docs, clippy::all, clippy::missing_errors_doc, reason = "generated")]

@@ -38,6 +38,13 @@ impl KeyRange {
         *self.start >= *prefix && Self::prefix(prefix).end.is_none_or(ends_within)
     }
 
+    /// Whether the range may have a key that starts with `prefix`.
+    pub fn meets(&self, prefix: &[u8]) -> bool {
+        let reaches = |end: &Vec<u8>| **end > *prefix || (**end == *prefix && self.include_end);
+        self.end.as_ref().is_none_or(reaches)
+            && (*self.start <= *prefix || self.start.starts_with(prefix))
+    }
+
     /// The lower and the upper bound.
     pub fn into_bounds(self) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
         let bound = |key, included| match included {
@@ -54,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_range_is_within_a_prefix_only_if_all_its_keys_are() {
+    fn a_range_is_within_a_prefix_only_if_all_its_keys_are_and_meets_it_if_one_is() {
         let bytes = [0, 1, 2, 255];
         let pairs = bytes.iter().flat_map(|&a| bytes.map(|b| vec![a, b]));
         let keys: Vec<_> = pairs.chain(bytes.map(|a| vec![a])).chain([vec![]]).collect();
@@ -64,10 +71,17 @@ mod tests {
         let bounds: Vec<_> = keys.iter().flat_map(bounds).collect();
         for prefix in &keys {
             assert!(KeyRange::prefix(prefix).is_within(prefix));
+            for other in &keys {
+                let are_related = other.starts_with(prefix) || prefix.starts_with(other);
+                assert_eq!(KeyRange::prefix(other).meets(prefix), are_related);
+            }
             for range in bounds.iter().flat_map(|a| bounds.iter().map(|b| (a.clone(), b.clone()))) {
                 let escapes =
                     keys.iter().any(|key| range.contains(key) && !key.starts_with(prefix));
-                assert!(!(escapes && KeyRange::new::<Vec<u8>>(range).is_within(prefix)));
+                let enters = keys.iter().any(|key| range.contains(key) && key.starts_with(prefix));
+                let range = KeyRange::new::<Vec<u8>>(range);
+                assert!(!(escapes && range.is_within(prefix)));
+                assert!(!enters || range.meets(prefix));
             }
         }
     }

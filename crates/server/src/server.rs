@@ -2,11 +2,14 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use backend::audit::{self, Backlog};
 use backend::{Backend, EtcdOptions, Local};
 use cluster::Tunnel;
 use etcd::Settings as EtcdSettings;
 use futures_util::FutureExt;
 use lsm::{Db, Options};
+use machine::Principal;
+use machine::audit::event;
 use rpc::{Account, Pool};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -36,6 +39,7 @@ pub struct Server {
     /// The memory that calls are charged to.
     pub(crate) memory: Pool,
     pub(crate) lanes: Lanes,
+    backlog: Arc<Backlog>,
 }
 
 /// The result of an unsealing: all that [`Server::serve`] takes.
@@ -70,6 +74,7 @@ impl Server {
             limits,
             memory: Pool::new(limits.memory()),
             lanes,
+            backlog: Arc::default(),
         })
     }
 
@@ -151,7 +156,16 @@ impl Server {
     ) -> Result<Option<(Self, Opened<T>)>, Error> {
         let listener = self.listener.join_runtime()?;
         let listeners = Vec::from_iter(peers.into_iter().chain([&listener]));
-        let opened = sealed::wait_until_unsealed(&listeners, terms, shutdown).await;
+        let opened =
+            sealed::wait_until_unsealed(&listeners, terms, self.backlog.clone(), shutdown).await;
+        if let Some(Opened { transport, admitted, .. }) = &opened {
+            let (by, how) = match admitted {
+                Some(_) => (Principal::Owner, ", by its cluster"),
+                None => (transport.owner.map_or(Principal::Owner, Principal::CertifiedOwner), ""),
+            };
+            self.backlog
+                .note(audit::actor(by, ""), event("unseal", format!("{}{how}", self.address)));
+        }
         let server = Self { listener: Listener::Joined(listener), ..self };
         Ok(opened.map(|mut opened| (server.etcd_api(opened.etcd.take()), opened)))
     }
@@ -202,13 +216,21 @@ impl Server {
         self.metrics.watch(subject.clone(), memory, account.clone());
         let admission = Arc::new(Admission {
             service: Service::new(&health, subject.member().cloned(), sponsor)?,
-            stores: Stores::new(subject, self.lanes, health.clone(), transport.owner)?,
+            stores: Stores::new(
+                subject,
+                self.lanes,
+                health.clone(),
+                transport.owner,
+                self.backlog.clone(),
+            )?,
             transport,
             metrics: self.metrics,
             account,
             connections: Pool::new(sockets.served),
             anonymous: 0.into(),
         });
+        // A single server serves nothing before its unsealing is in the audit trail.
+        self.backlog.run_round(admission.stores.backend()).await;
         let serve = |connection: Connection| {
             let probation = connection.put_on_probation();
             admission.clone().serve(connection, probation)
@@ -227,6 +249,7 @@ impl Server {
             tokio::select! {
                 () = shutdown => {}
                 () = tidy => {}
+                never = self.backlog.run(|| admission.stores.backend()) => match never {},
                 never = health.monitor() => match never {},
             }
         };

@@ -38,6 +38,9 @@ pub trait Runtime: Send + Sync {
 
     /// Sends `message` to its recipient under mutual TLS, or drops it. This never waits.
     fn send(&self, message: Message);
+
+    /// The microseconds since 1970. They only go into the audit trail.
+    fn time_micros(&self) -> u64;
 }
 
 /// What one member lets the calls to its replicas use. None of it decides what is committed.

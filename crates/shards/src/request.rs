@@ -1,12 +1,15 @@
 //! What a member asks of a shard's replica, and what it is told.
 
+use std::collections::HashMap;
+
+use machine::audit::{self, Origin};
 use machine::command::Command;
 use machine::shard::{Place, ShardId, Span, TransactionId};
-use machine::{ClientId, Outcome, Principal};
+use machine::{Outcome, Principal};
 use prost::{Enumeration, Message, Oneof};
 use replication::{Generation, Membership, Point};
 use rpc::Party;
-use sealstone_proto::v1::{Entry, KeyRange, Lookup, Operation};
+use sealstone_proto::v1::{AuditFilter, Entry, KeyRange, Lookup, Operation};
 
 use crate::error::{Error, Result};
 
@@ -25,12 +28,13 @@ pub(crate) struct Request {
     /// The shard's history must have this entry.
     #[prost(message, optional, tag = 5)]
     pub expected: Option<Point>,
-    #[prost(oneof = "Ask", tags = "6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Ask", tags = "6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub ask: Option<Ask>,
 }
 
 /// Whose rights a call has, and whose share of the member it uses.
 #[derive(Clone, Message)]
+#[prost(skip_debug)]
 pub(crate) struct Caller {
     #[prost(bool, tag = 1)]
     is_owner: bool,
@@ -39,25 +43,24 @@ pub(crate) struct Caller {
     /// It is empty for the member itself, and one byte for the owner.
     #[prost(bytes, tag = 3)]
     party: Vec<u8>,
+    #[prost(message, required, tag = 4)]
+    pub origin: Origin,
 }
 
 impl Caller {
-    pub fn new(principal: Principal, party: Party) -> Self {
+    pub fn new(principal: Principal, party: Party, origin: Origin) -> Self {
         let party = match party {
             Party::Server => Vec::new(),
             Party::Owner => vec![0],
             Party::Client(number) => number.to_be_bytes().into(),
         };
         let client = principal.client().map(|client| client.0.to_vec()).unwrap_or_default();
-        Self { is_owner: principal == Principal::Owner, client, party }
+        Self { is_owner: principal.is_owner(), client, party, origin }
     }
 
     pub fn principal(&self) -> Result<Principal> {
-        match self.client.as_slice().try_into() {
-            Ok(id) => Ok(Principal::Client(ClientId(id))),
-            Err(_) if self.is_owner => Ok(Principal::Owner),
-            Err(_) => Err(Error::invalid("the call names no client")),
-        }
+        let principal = Principal::from_parts(self.is_owner, &self.client);
+        principal.ok_or_else(|| Error::invalid("the call names no client"))
     }
 
     pub fn party(&self) -> Party {
@@ -99,6 +102,19 @@ pub(crate) enum Ask {
     /// After a read barrier, names the shard's keyspaces, and the transactions that clients have prepared.
     #[prost(message, tag = 14)]
     ListNames(()),
+    /// After a read barrier, reads a page of the shard's audit trail.
+    #[prost(message, tag = 15)]
+    ReadAudit(AuditQuery),
+}
+
+#[derive(Clone, Message)]
+#[prost(skip_debug)]
+pub(crate) struct AuditQuery {
+    #[prost(message, required, tag = 1)]
+    pub filter: AuditFilter,
+    /// The id that each shard has been read up to.
+    #[prost(map = "uint64, uint64", tag = 2)]
+    pub cursor: HashMap<ShardId, u64>,
 }
 
 /// A session is one transaction's or one read's hold on one replica. The replica numbers it, and
@@ -220,6 +236,9 @@ pub struct Query {
     /// In a pessimistic transaction, whether the lock is exclusive.
     #[prost(bool, tag = 5)]
     pub for_update: bool,
+    /// Whether to leave every value empty.
+    #[prost(bool, tag = 6)]
+    pub keys_only: bool,
 }
 
 /// Takes all the locks that the session's commit needs, and then goes on as its `phase` says.
@@ -293,7 +312,7 @@ pub(crate) struct Reply {
     pub values: Vec<Lookup>,
     #[prost(message, required, tag = 5)]
     pub page: Page,
-    /// The position of the command that was applied, or the id that was reserved.
+    /// The position of the command that was applied, the id that was reserved, or the shard whose trail was read.
     #[prost(uint64, tag = 6)]
     pub number: u64,
     #[prost(enumeration = "Found", tag = 7)]
@@ -309,6 +328,8 @@ pub(crate) struct Reply {
     pub is_complete: bool,
     #[prost(string, repeated, tag = 11)]
     pub prepared: Vec<String>,
+    #[prost(message, optional, boxed, tag = 12)]
+    pub audit: Option<Box<audit::Page>>,
 }
 
 /// A command's [`Outcome`]. The value that a mismatch has found is the reply's only one.

@@ -36,7 +36,7 @@ pub(super) struct Ticket {
 }
 
 impl InFlight {
-    /// The owner's rights never change, so its commands need no ticket.
+    /// Without a certificate a caller's rights never change, so its commands need no ticket.
     pub fn enter(self: &Arc<Self>, principal: Principal) -> Option<Ticket> {
         let client = principal.client()?;
         let mut tickets = self.tickets.lock();

@@ -16,13 +16,14 @@ use std::sync::{Arc, mpsc};
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use lsm::{Db, Durability};
 use machine::command::Action;
-use machine::{Applied, Context, Machine, Principal, View};
+use machine::{Applied, Context, Machine, Principal, Succession, View};
 use sealstone_proto::v1::Heartbeat;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use self::in_flight::InFlight;
 use self::writer::{Job, Writer};
+use crate::audit;
 use crate::chores::{Chores, own_command};
 use crate::error::{Error, Result};
 use crate::feed::Feed;
@@ -48,6 +49,9 @@ impl Local {
     /// Fails if etcd's history cannot be read or readied, or if its thread cannot be started.
     pub fn open(db: Arc<Db>, etcd: &EtcdOptions) -> Result<Self> {
         let machine = Arc::new(Machine::new(db));
+        if let Err(cause) = machine.note_restore(audit::origin(Default::default())) {
+            tracing::warn!(%cause, "the store's restore is not in its audit trail yet");
+        }
         let run = getrandom::u64().map_err(Error::system)?;
         let mut local = Self { machine, in_flight: Arc::default(), run, etcd: None };
         if etcd.is_served(&local.machine)? {
@@ -111,6 +115,10 @@ impl Backend for Local {
 
     fn view(&self, principal: Principal) -> Result<View> {
         Ok(self.machine.view(principal)?)
+    }
+
+    fn succession(&self) -> Result<Arc<Succession>> {
+        Ok(self.machine.succession()?)
     }
 
     /// The engine shows a write before it is stable, so the witness round must follow the read.

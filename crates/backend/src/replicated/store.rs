@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use lsm::Db;
 use machine::etcd::LeaseEvent;
-use machine::{Applied, Machine, Outcome, Principal, View};
+use machine::{Applied, Machine, Outcome, Principal, Succession, View};
 use replication::Prefix;
 use sealstone_proto::v1::Heartbeat;
 use shards::Handle;
@@ -51,6 +51,10 @@ impl Backend for Replicated {
 
     fn view(&self, principal: Principal) -> Result<View> {
         Ok(self.machine.view(principal)?)
+    }
+
+    fn succession(&self) -> Result<Arc<Succession>> {
+        Ok(self.machine.succession()?)
     }
 
     /// The store holds only what is committed, but shows an entry before its heartbeat covers that.

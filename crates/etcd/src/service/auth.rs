@@ -2,6 +2,7 @@
 
 use authcrypto::{SECRET_LEN, random_bytes};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use machine::audit::Denial;
 use machine::etcd::{Action, Auth, AuthChange, AuthCommand, Password, Permit, ROOT, errors};
 use prost::Message;
 use tonic::Status;
@@ -101,16 +102,18 @@ pub(super) async fn authenticate(
     call: Call,
     AuthenticateRequest { name, password }: AuthenticateRequest,
 ) -> Result<AuthenticateResponse> {
+    let refuse = |refusal| Denial::default().of_user(&name).attach_to(refusal);
     // The token is made from the state that has this hash, so it ends if the password changes now.
     let look_up = |standing: &Standing| {
-        standing.permit().require_any_grant()?;
+        let permit = standing.permit();
+        permit.require_any_grant().or_else(|_| permit.grants_only().require_backup())?;
         let auth = &standing.config.auth;
         if !auth.is_enabled() {
             return Err(errors::auth_not_enabled());
         }
-        let user = auth.users.get(&name).ok_or_else(errors::auth_failed)?;
+        let user = auth.users.get(&name).ok_or_else(|| refuse(errors::auth_failed()))?;
         let token = tokens::issue(auth, name.clone(), tokens::now());
-        user.password_hash.clone().zip(token).ok_or_else(no_password)
+        user.password_hash.clone().zip(token).ok_or_else(|| refuse(no_password()))
     };
     let (hash, token) = call.read_config(look_up).await?;
     let matches = move || {
@@ -120,7 +123,7 @@ pub(super) async fn authenticate(
     };
     match call.store.readers.hash(call.party(), matches).await.flatten() {
         Some(true) => Ok(AuthenticateResponse { header: call.header(), token }),
-        _ => Err(errors::auth_failed()),
+        _ => Err(refuse(errors::auth_failed())),
     }
 }
 

@@ -4,6 +4,7 @@ use machine::etcd::kv::{self, Checked, ReplySize};
 use machine::etcd::{Action, Outcome, Permit, Reader, errors};
 use prost::Message;
 use rpc::Exchange;
+use sealstone_proto::v1::AuditEvent;
 use tonic::Status;
 
 use crate::call::{Call, reserve_reply};
@@ -30,6 +31,7 @@ pub(super) async fn range_stream(call: Call, exchange: Exchange) -> Result<()> {
     check(&call, &request).await?;
     check_streamable(&request)?;
     let revision = call.store.feed.current().state.revision;
+    call.record(audited(&call, &request)?).await?;
     if !request.serializable {
         call.store.confirm(Ok(())).await?;
     }
@@ -162,13 +164,18 @@ async fn read<R: Checked + Send + Sync + 'static, T: Send + 'static>(
     }
     check(call, &request).await?;
     let history = call.store.feed.current();
-    let share = call.caller.share.clone();
+    let (share, reads) = (call.caller.share.clone(), audited(call, &request)?);
     let answer = move |reader: Reader<'_>| {
         work(reader, request, &mut ReplySize::new(&|bytes| reserve_reply(&share, bytes)))
     };
     let answer = call.store.read(call.party(), breadth, &history, answer).await;
-    let answer = if serializable { answer } else { call.store.confirm(answer).await };
-    Ok((answer?, call.store.header(history.state.revision)))
+    let answer = if serializable { answer } else { call.store.confirm(answer).await }?;
+    call.record(reads).await?;
+    Ok((answer, call.store.header(history.state.revision)))
+}
+
+fn audited(call: &Call, request: &impl Checked) -> Result<Vec<AuditEvent>> {
+    call.audited(|add| request.visit_reads(&mut |span| add(span.kind_of_read(), &span)))
 }
 
 /// Proposes a write. If its reply may hold keys, `reply_like` is the size of its request.

@@ -91,6 +91,8 @@ pub(super) async fn time_to_live(
         false => Ok(Vec::new()),
     };
     let keys = call.store.confirm(keys).await?;
+    let reads = call.audited(|add| keys.iter().for_each(|key| add("list-lease", &Span::key(key))));
+    call.record(reads?).await?;
     let (granted_ttl, ttl) = time.unwrap_or((0, -1));
     let header = call.store.header(history.state.revision);
     Ok(LeaseTimeToLiveResponse { header, id, ttl, granted_ttl, keys })

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use backend::{Backend, Member};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, ready};
-use machine::etcd::{Settings, errors, kv::count_operations};
+use machine::etcd::{Permit, Settings, errors, kv::count_operations};
 use rpc::Exchange;
 use tonic::Status;
 
@@ -29,8 +29,12 @@ const MAX_MESSAGE: usize = 4 << 20;
 /// The services of etcd's API.
 pub struct Etcd(Arc<Store>);
 
-/// An admin of etcd's API, in a call that takes more of the server than this crate knows.
-pub struct Admin(Call);
+/// An admin of etcd's API, or one who may back up, in a call that takes more of the server than this
+/// crate knows.
+pub struct Admin(Call, Demand);
+
+/// The check of a right.
+pub type Demand = fn(Permit<'_>) -> Result<()>;
 
 impl Etcd {
     /// The services on `backend`, which in a cluster is that of `member`. Returns `None` if the
@@ -53,10 +57,15 @@ impl Etcd {
     ///
     /// # Errors
     ///
-    /// etcd's refusal, if the caller is no admin.
-    pub async fn admit_admin(&self, caller: Caller, exchange: &mut Exchange) -> Result<Admin> {
+    /// etcd's refusal, if the caller does not meet `demand`.
+    pub async fn admit_admin(
+        &self,
+        caller: Caller,
+        exchange: &mut Exchange,
+        demand: Demand,
+    ) -> Result<Admin> {
         let call = self.begin(caller, exchange).await?;
-        call.admit_admin().await.map(|()| Admin(call))
+        call.read_config(|standing| demand(standing.permit())).await.map(|()| Admin(call, demand))
     }
 
     async fn begin(&self, caller: Caller, exchange: &mut Exchange) -> Result<Call> {
@@ -77,13 +86,13 @@ impl Etcd {
 }
 
 impl Admin {
-    /// Checks that the caller is still an admin.
+    /// Checks that the caller still has its right.
     ///
     /// # Errors
     ///
     /// etcd's refusal.
     pub fn check(&self) -> Result<()> {
-        self.0.standing()?.permit().require_admin()
+        self.1(self.0.standing()?.permit())
     }
 
     /// Waits until all history that has been compacted so far is removed.

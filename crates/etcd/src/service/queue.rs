@@ -3,6 +3,7 @@
 //! Each has a key under the name, with its lease, and the oldest key is at the front. etcd's clients
 //! use the same keys, so they can stand in one line with those who call the server.
 
+use machine::audit::Denial;
 use machine::etcd::Span;
 use tonic::Status;
 
@@ -161,5 +162,9 @@ pub(super) async fn first(
 /// In etcd these services are its own clients, and pass an error on without its code.
 pub(super) fn without_code(error: Status) -> Status {
     let is_etcds = error.message().starts_with("etcdserver: ");
-    if is_etcds { Status::unknown(error.message()) } else { error }
+    if !is_etcds {
+        return error;
+    }
+    let plain = Status::unknown(error.message());
+    Denial::in_status(&error).into_iter().fold(plain, |plain, denial| denial.attach_to(plain))
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
 use super::events::{self, Extent, FRAGMENT_BYTES, Interest, Piece, Query, Read};
-use super::stream::{Stream, denial};
+use super::stream::Stream;
 use crate::error::Result;
 use crate::readers::Breadth;
 use crate::wire::{Event, WatchResponse};
@@ -188,8 +188,11 @@ impl Stream {
         }
         self.watches.entry(id).and_modify(|watch| watch.is_idle = false);
         let sent = match self.call.require(Right::Read, Some(&interest.span)) {
-            Ok(()) => self.replies.send_or_pause(self.reply_with(delivery, events), None).await,
-            Err(refusal) => self.cancel(id, revision, denial(refusal)).await.map(|()| None),
+            Ok(()) => {
+                self.record(id).await.map_err(ReadFailure::Failed)?;
+                self.replies.send_or_pause(self.reply_with(delivery, events), None).await
+            }
+            Err(refusal) => self.cancel(id, revision, self.deny(&refusal)).await.map(|()| None),
         };
         sent.map_err(ReadFailure::Failed)
     }

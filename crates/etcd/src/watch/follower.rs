@@ -49,6 +49,7 @@ impl Follower {
                 Read::Piece(piece) => {
                     self.next = piece.next.revision;
                     if !piece.events.is_empty() {
+                        call.record_watch(&self.interest.span).await?;
                         return Ok(piece.events);
                     }
                 }

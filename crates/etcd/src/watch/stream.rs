@@ -29,6 +29,8 @@ pub(super) struct Watch {
     pub fragment: bool,
     /// Whether it has had no event since the last tick.
     pub is_idle: bool,
+    /// Whether the audit trail has it.
+    is_recorded: bool,
     start: i64,
     progress_notify: bool,
     _counted: Counted,
@@ -81,6 +83,7 @@ impl Stream {
                     }
                 };
                 let id = reply.watch_id;
+                self.record(id).await?;
                 self.replies.send(reply).await?;
                 if self.watches.get(&id).is_some_and(|watch| watch.start < compacted) {
                     self.end_compacted(id, compacted).await?;
@@ -108,7 +111,7 @@ impl Stream {
         if request.start_revision < 0 {
             return Err(errors::compacted().message().into());
         }
-        self.call.require(Right::Read, Some(&span)).map_err(denial)?;
+        self.call.require(Right::Read, Some(&span)).map_err(|it| self.deny(&it))?;
         if !span.contains(first_key(&request)) {
             return Err("mvcc: watcher range is empty".into());
         }
@@ -145,10 +148,25 @@ impl Stream {
                 fragment,
                 progress_notify,
                 is_idle: true,
+                is_recorded: false,
                 _counted,
             },
         );
         Ok(id)
+    }
+
+    /// Adds a watch to the audit trail, once a rule asks for that.
+    pub async fn record(&mut self, id: i64) -> Result<()> {
+        if let Some(watch) = self.watches.get_mut(&id).filter(|watch| !watch.is_recorded) {
+            watch.is_recorded = self.call.record_watch(&watch.interest.span).await?;
+        }
+        Ok(())
+    }
+
+    /// The reason with which etcd cancels a watch whose client lacks the right.
+    pub fn deny(&self, refusal: &Status) -> String {
+        self.call.refuse_watch(refusal);
+        format!("rpc error: code = {:?} desc = {}", refusal.code(), refusal.message())
     }
 
     fn free_id(&mut self) -> i64 {
@@ -227,9 +245,4 @@ fn first_key(request: &WatchCreateRequest) -> &[u8] {
 
 fn span_of(request: &WatchCreateRequest) -> Span {
     Span::new(first_key(request), &request.range_end)
-}
-
-/// The reason with which etcd cancels a watch whose client lacks the right.
-pub(super) fn denial(refusal: Status) -> String {
-    format!("rpc error: code = {:?} desc = {}", refusal.code(), refusal.message())
 }

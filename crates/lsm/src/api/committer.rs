@@ -6,27 +6,31 @@
 //! position. Without a position, each call here does what its public counterpart does, such as
 //! [`Db::write`].
 
-use std::ops::Bound;
-
-use super::transact::{compare_and_swap, resolve_request, write_once};
-use super::{Batch, Db, Keyspace, Swap, Transaction};
+use super::transact::{commit, compare_and_swap, resolve_request, write_if_absent, write_once};
+use super::{Batch, Db, Extent, Keyspace, Swap, Transaction};
+use crate::batch::Appendix;
 use crate::keyspace::{LOG_POSITION, decode_log_position};
 use crate::transaction::{Written, locks_as_deletes};
 use crate::{Committed, Durability, Error, Position, Result, TransactionOptions};
 
+/// Gives what is to go along with a commit.
+type Source<'a> = &'a (dyn Fn() -> Result<Option<Appendix>> + Sync);
+
 /// Makes the commit of one command. A call that turns out to write nothing stores no position.
 #[doc(hidden)]
+#[derive(Clone, Copy)]
 pub struct Committer<'a> {
     db: &'a Db,
     durability: Durability,
     log_position: Option<u64>,
+    appendix: Source<'a>,
 }
 
 impl Db {
     /// A committer for the command at `log_position`, or for one that is in no log.
     #[doc(hidden)]
     pub fn committer(&self, durability: Durability, log_position: Option<u64>) -> Committer<'_> {
-        Committer { db: self, durability, log_position }
+        Committer { db: self, durability, log_position, appendix: &|| Ok(None) }
     }
 
     /// The last position that a [`Committer`] has stored, or 0.
@@ -35,8 +39,7 @@ impl Db {
         self.catalog.system.get(LOG_POSITION)?.map_or(Ok(0), decode_log_position)
     }
 
-    /// The engine's own records, so that a test can compare them.
-    #[cfg(feature = "testing")]
+    /// The keyspace without a name. It has the engine's own records, and under `audit/` a server's.
     #[doc(hidden)]
     pub fn system_keyspace(&self) -> Keyspace {
         self.catalog.system.clone()
@@ -67,7 +70,22 @@ impl Transaction {
 }
 
 #[allow(clippy::missing_errors_doc, reason = "they are those of the public calls")]
-impl Committer<'_> {
+impl<'a> Committer<'a> {
+    /// The same committer, whose commit takes along what `appendix` gives just before it. Preparing
+    /// a transaction, rolling one back and resolving a request id take nothing along.
+    #[must_use]
+    pub fn with_appendix(self, appendix: Source<'a>) -> Self {
+        Self { appendix, ..self }
+    }
+
+    /// The same committer, whose commit is synced, and stable if the store has witnesses. A command in
+    /// a log is as durable already.
+    #[must_use]
+    pub fn most_durable(self) -> Self {
+        let most = if self.db.is_witnessed() { Durability::Stable } else { Durability::Synced };
+        if self.log_position.is_some() { self } else { Self { durability: most, ..self } }
+    }
+
     /// The position of the command in its log, if it is in one.
     pub fn log_position(&self) -> Option<u64> {
         self.log_position
@@ -81,7 +99,7 @@ impl Committer<'_> {
 
     /// Commits `batch`. Even an empty one stores the position.
     pub fn write(&self, batch: Batch) -> Result<Position> {
-        self.db.write(self.with_position(batch), self.durability)
+        self.db.write(self.complete(batch)?, self.durability)
     }
 
     /// Commits `batch`, unless a commit with the same `request_id` has been applied.
@@ -98,18 +116,26 @@ impl Committer<'_> {
         let first = |position| Committed { position, is_repeat: false };
         let Some(transaction) = transaction else {
             return match request_id {
-                Some(id) => write_once(self.db, self.options(), &batch, id),
+                Some(id) => write_once(self.db, self.options(), &batch, id, (self.appendix)()?),
                 None => self.write(batch).map(first),
             };
         };
-        transaction.shared.end(|mut state| {
+        transaction.shared.with(|state| {
             state.join_command(self.durability, self.log_position);
-            state.return_writes(batch.0)?;
-            match request_id {
-                Some(id) => state.commit_once(id),
-                None => state.commit().map(first),
-            }
-        })
+            state.return_writes(batch.0)
+        })?;
+        commit(&transaction, request_id, (self.appendix)()?)
+    }
+
+    /// Like [`commit`](Self::commit), if none of `new_keys` exists. Otherwise it writes nothing, and
+    /// returns the index of one that does.
+    pub fn commit_if_absent(
+        &self,
+        batch: &Batch,
+        new_keys: &[(Keyspace, Vec<u8>)],
+        request_id: Option<&[u8]>,
+    ) -> Result<Result<Committed, usize>> {
+        write_if_absent(self.db, self.options(), (batch, new_keys), request_id, (self.appendix)()?)
     }
 
     /// See [`Keyspace::compare_and_swap`].
@@ -120,7 +146,7 @@ impl Committer<'_> {
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<Swap> {
-        compare_and_swap(keyspace, self.options(), key, expected, new)
+        compare_and_swap(keyspace, self.options(), key, (expected, new), (self.appendix)()?)
     }
 
     /// Whether a commit with this `id` has been applied, or has been resolved never to be. The
@@ -153,13 +179,13 @@ impl Committer<'_> {
     /// It takes over the locks of that `transaction`. A command with a log position has none, and
     /// takes the locks that the record lists.
     ///
-    /// First `check` must pass the keyspace, the first key and the end of each of those locks.
+    /// First `check` must pass each of those locks.
     pub fn prepare_if<E: From<Error>>(
         &self,
         name: &str,
         record: &[u8],
         transaction: Option<Transaction>,
-        check: impl Fn(&str, &[u8], Bound<&[u8]>) -> Result<(), E>,
+        check: impl Fn(Extent<'_>) -> Result<(), E>,
     ) -> Result<Position, E> {
         self.db.check_each_write(&locks_as_deletes(record)?, check)?;
         let has_locks = transaction.is_some();
@@ -174,14 +200,16 @@ impl Committer<'_> {
         Ok(prepared?)
     }
 
-    /// Commits a prepared transaction, if `check` passes the keyspace, the first key and the end of
-    /// each of its writes.
+    /// Commits a prepared transaction, if `check` passes each of its writes.
     pub fn commit_prepared_if<E: From<Error>>(
         &self,
         name: &str,
-        check: impl Fn(&str, &[u8], Bound<&[u8]>) -> Result<(), E>,
+        check: impl Fn(Extent<'_>) -> Result<(), E>,
     ) -> Result<Position, E> {
-        let check_all = |writes: &_| self.db.check_each_write(writes, &check);
+        let check_all = |writes: &_| {
+            self.db.check_each_write(writes, &check)?;
+            Ok((self.appendix)()?)
+        };
         let transactions = self.db.engine().transactions();
         transactions.decide(name, Some(&check_all), self.durability, self.log_position)
     }
@@ -193,18 +221,21 @@ impl Committer<'_> {
 
     /// See [`Db::create_keyspace`]. It returns a position that covers the creation.
     pub fn create_keyspace(&self, name: &str) -> Result<Position> {
-        let keyspace = self.db.catalog.create(name, self.with_position(Batch::new()))?;
+        let keyspace = self.db.catalog.create(name, self.complete(Batch::new())?)?;
         Ok(keyspace.snapshot().position())
     }
 
     /// See [`Db::drop_keyspace`].
     pub fn drop_keyspace(&self, name: &str) -> Result<Position> {
-        self.db.catalog.remove(name, self.with_position(Batch::new()))
+        let mut batch = Batch::new();
+        batch.use_reserve();
+        self.db.catalog.remove(name, self.complete(batch)?)
     }
 
-    fn with_position(&self, mut batch: Batch) -> Batch {
+    fn complete(&self, mut batch: Batch) -> Result<Batch> {
+        batch.0.add_appendix((self.appendix)()?);
         batch.0.store_log_position(self.log_position);
-        batch
+        Ok(batch)
     }
 
     fn options(&self) -> TransactionOptions {

@@ -25,6 +25,7 @@ pub use self::committer::Committer;
 pub use self::db::Db;
 pub use self::iter::{Iter, Keys};
 pub use self::keyspace::Keyspace;
+pub use self::prepared::Extent;
 pub use self::proposal::{Locks, most_operations};
 pub use self::snapshot::Snapshot;
 pub use self::stats::{LevelStats, Stats};

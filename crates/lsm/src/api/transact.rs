@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Batch, Db, Keyspace, Transaction};
+use crate::batch::Appendix;
 use crate::transaction::State;
 use crate::{Committed, Durability, Error, ErrorKind, Position, Result, TransactionOptions};
 
@@ -87,7 +88,7 @@ impl Db {
         durability: Durability,
         id: impl AsRef<[u8]>,
     ) -> Result<Committed> {
-        write_once(self, TransactionOptions::of_one_call(durability), batch, id.as_ref())
+        write_once(self, TransactionOptions::of_one_call(durability), batch, id.as_ref(), None)
     }
 
     /// Says whether a commit with this `id` has been applied. If not, none ever will be.
@@ -117,7 +118,7 @@ impl Keyspace {
         durability: Durability,
     ) -> Result<Swap> {
         let options = TransactionOptions::of_one_call(durability);
-        compare_and_swap(self, options, key.as_ref(), expected, new)
+        compare_and_swap(self, options, key.as_ref(), (expected, new), None)
     }
 }
 
@@ -126,10 +127,45 @@ pub(super) fn write_once(
     options: TransactionOptions,
     batch: &Batch,
     id: &[u8],
+    appendix: Option<Appendix>,
 ) -> Result<Committed> {
     retry(db, options, |tx| {
         tx.write(batch)?;
-        tx.shared.end(|state| state.commit_once(id))
+        commit(tx, Some(id), appendix.clone())
+    })
+}
+
+/// Writes `batch`, unless one of `new_keys` exists. That is no obstacle to the repeat of a request.
+pub(super) fn write_if_absent(
+    db: &Db,
+    options: TransactionOptions,
+    (batch, new_keys): (&Batch, &[(Keyspace, Vec<u8>)]),
+    id: Option<&[u8]>,
+    appendix: Option<Appendix>,
+) -> Result<Result<Committed, usize>> {
+    retry(db, options, |tx| {
+        for (at, (keyspace, key)) in new_keys.iter().enumerate() {
+            if tx.keyspace(keyspace).get(key)?.is_some() {
+                return Ok(tx.shared.end(|state| state.find_repeat(id))?.ok_or(at));
+            }
+        }
+        tx.write(batch)?;
+        commit(tx, id, appendix.clone()).map(Ok)
+    })
+}
+
+/// Commits `tx`, at most once if there is an `id`.
+pub(super) fn commit(
+    tx: &Transaction,
+    id: Option<&[u8]>,
+    appendix: Option<Appendix>,
+) -> Result<Committed> {
+    tx.shared.end(|mut state| {
+        state.appendix = appendix;
+        match id {
+            Some(id) => state.commit_once(id),
+            None => state.commit().map(|position| Committed { position, is_repeat: false }),
+        }
     })
 }
 
@@ -141,8 +177,8 @@ pub(super) fn compare_and_swap(
     keyspace: &Keyspace,
     options: TransactionOptions,
     key: &[u8],
-    expected: Option<&[u8]>,
-    new: Option<&[u8]>,
+    (expected, new): (Option<&[u8]>, Option<&[u8]>),
+    appendix: Option<Appendix>,
 ) -> Result<Swap> {
     retry(keyspace, options, |tx| {
         let current = tx.get(key)?;
@@ -150,7 +186,7 @@ pub(super) fn compare_and_swap(
             return tx.shared.end(State::commit).map(|_| Swap::Refused(current));
         }
         new.map_or_else(|| tx.delete(key), |value| tx.put(key, value))?;
-        tx.shared.end(State::commit).map(Swap::Done)
+        commit(tx, None, appendix.clone()).map(|committed| Swap::Done(committed.position))
     })
 }
 

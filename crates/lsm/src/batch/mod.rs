@@ -1,11 +1,15 @@
 //! Writes that take effect together, and the limits on them.
 
+mod appendix;
 mod record;
 
 use std::sync::Arc;
 
+pub use self::appendix::Appendix;
+use self::appendix::Blanks;
 pub(crate) use self::record::{Commit, Operation};
 use crate::bounds::{KeyBounds, key_range};
+use crate::codec::Encode;
 use crate::key::{KeyRange, KeyspaceId, Sequence};
 use crate::keyspace::{KeyspaceState, LOG_POSITION, is_bookkeeping};
 use crate::{Error, ErrorKind, Result};
@@ -32,6 +36,7 @@ pub(crate) struct WriteBatch {
     uses_reserve: bool,
     is_deferred: bool,
     is_replicated: bool,
+    blanks: Option<Box<Blanks>>,
 }
 
 impl WriteBatch {
@@ -76,6 +81,30 @@ impl WriteBatch {
         Operation::Put { key: &key, value: &position.to_be_bytes() }.encode(&mut self.encoded);
         self.len += 1;
         self.is_replicated = true;
+    }
+
+    /// Adds the records of one `appendix`, which count against no limit on bytes. On a full disk they
+    /// go through if the batch would without them, and are new data if they are all that it has.
+    pub(crate) fn add_appendix(&mut self, appendix: Option<Appendix>) {
+        let Some(Appendix { prefix, last, least, values }) = appendix else { return };
+        self.uses_reserve |= !self.is_empty() && !self.adds_data();
+        let key = KeyspaceId::SYSTEM.key(&[prefix, &[0; 8]].concat());
+        let mut offsets = Vec::new();
+        for value in values {
+            Operation::encode_key_of_put(&key, &mut self.encoded);
+            offsets.push(self.encoded.len() - size_of::<u64>());
+            self.encoded.put_bytes(&value);
+            self.len += 1;
+        }
+        self.blanks = Some(Blanks { last, least, offsets }.into());
+    }
+
+    /// Numbers the records of its appendix, now that the batch has its place in the log.
+    #[inline]
+    pub(crate) fn number_appendix(&mut self) {
+        if let Some(blanks) = &self.blanks {
+            blanks.fill(&mut self.encoded);
+        }
     }
 
     /// Whether this batch comes from a replicated log. Nothing that is local to this store may then

@@ -41,6 +41,12 @@ impl<'a> Operation<'a> {
         second.into_iter().for_each(|bytes| out.put_bytes(bytes));
     }
 
+    /// Encodes a put up to the end of its key. Its value must follow.
+    pub(super) fn encode_key_of_put(key: &[u8], out: &mut Vec<u8>) {
+        out.push(PUT);
+        out.put_bytes(key);
+    }
+
     /// The bytes of its keys and its value, as a user counts them.
     pub(super) fn size(self) -> usize {
         let own = |key: &[u8]| key.len().saturating_sub(KeyspaceId::LEN);

@@ -52,6 +52,14 @@ impl State {
         self.commit().map(|position| Committed { position, is_repeat: record.is_some() })
     }
 
+    /// Ends a transaction that has written nothing. If a commit with `id` has been applied, it returns
+    /// what a repeat of that gets.
+    pub(crate) fn find_repeat(mut self, id: Option<&[u8]>) -> Result<Option<Committed>> {
+        let record = id.map(|id| self.find_request(self.generation(), id)).transpose()?.flatten();
+        let position = self.commit()?;
+        Ok((record.as_deref() == Some(APPLIED)).then_some(Committed { position, is_repeat: true }))
+    }
+
     /// The generation that a new id belongs to.
     fn generation(&self) -> u64 {
         self.options.log_position.unwrap_or_else(|| self.manager.tree.visible()) >> GENERATION_BITS

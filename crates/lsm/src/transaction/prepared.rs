@@ -16,7 +16,7 @@ use super::locks::Locks;
 use super::memory::rounded;
 use super::registry::{Slot, Slots};
 use super::state::{Control, State};
-use crate::batch::{Operation, WriteBatch};
+use crate::batch::{Appendix, Operation, WriteBatch};
 use crate::bounds::{key_range, with_prefix};
 use crate::codec::{Decoder, Encode};
 use crate::key::{Direction, KeyspaceId};
@@ -28,8 +28,8 @@ use crate::{Durability, Error, ErrorKind, MAX_VALUE_LEN, Position, Result};
 pub(crate) const PREFIX: &str = "prepared/";
 const VERSION: u8 = 1;
 
-/// Says whether the writes of a prepared transaction may be committed.
-type Check<'a, E> = &'a dyn Fn(&WriteBatch) -> Result<(), E>;
+/// Says whether the writes of a prepared transaction may be committed, and what goes along with them.
+type Check<'a, E> = &'a dyn Fn(&WriteBatch) -> Result<Option<Appendix>, E>;
 
 impl State {
     /// Locks all that the transaction depends on, and writes its record.
@@ -162,7 +162,7 @@ impl TransactionManager {
         let mut batch = WriteBatch::default();
         if let Some(check) = commit {
             Operation::decode_all(decode(&value)?.1).for_each(|operation| batch.push(operation));
-            check(&batch)?;
+            batch.add_appendix(check(&batch)?);
         }
         // A prepared transaction has promised to commit even on a full disk, so it may use the
         // reserve.

@@ -8,7 +8,7 @@ use super::locks::Locks;
 use super::manager::TransactionManager;
 use super::memory::Memory;
 use super::write_set::WriteSet;
-use crate::batch::{Operation, WriteBatch};
+use crate::batch::{Appendix, Operation, WriteBatch};
 use crate::key::{KeyRange, KeyspaceId};
 use crate::keyspace::{KeyspaceState, catalog_key};
 use crate::read::{Pin, ReadSet};
@@ -26,6 +26,8 @@ pub(crate) struct State {
     pub(super) writes: WriteSet,
     /// Writes that were taken out to travel as a command, and have come back for the commit.
     pub(super) returned: WriteBatch,
+    /// It goes along with the commit, if that writes anything.
+    pub(crate) appendix: Option<Appendix>,
     pub(super) memory: Memory,
     pub(super) uses_reserve: bool,
     pub(super) is_deferred: bool,
@@ -63,6 +65,7 @@ impl State {
             control,
             writes: WriteSet::default(),
             returned: WriteBatch::default(),
+            appendix: None,
             memory,
             uses_reserve: false,
             is_deferred: false,
@@ -210,7 +213,7 @@ impl State {
 
     pub(crate) fn commit(mut self) -> Result<Position> {
         let mut batch = self.take_batch();
-        let Self { manager, options, control, memory: _memory, .. } = self;
+        let Self { manager, options, control, memory: _memory, appendix, .. } = self;
         let durability = options.durability;
         if batch.is_empty() {
             let position = match control {
@@ -220,6 +223,7 @@ impl State {
             drop(control);
             return manager.writer.make_reads_durable(Position(position), durability);
         }
+        batch.add_appendix(appendix);
         batch.store_log_position(options.log_position);
         match control {
             Control::Pessimistic(locks) => {

@@ -224,6 +224,7 @@ impl Writer {
         let before = log.last_sequence();
         let mut last = before;
         for request in accepted_mut(group) {
+            request.batch.number_appendix();
             last += request.batch.len() as u64;
             request.outcome = Ok(Position(last));
         }

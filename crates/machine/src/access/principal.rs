@@ -27,19 +27,36 @@ impl fmt::Display for ClientId {
 /// Whose rights a call or a command has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Principal {
-    /// The owner has every right. So has the server itself, and everyone where clients have no
-    /// certificates.
+    /// The server itself has every right. So has everyone where clients have no certificates.
     Owner,
+    /// The client that the server knows as the owner has them too, unless it has been replaced.
+    CertifiedOwner(ClientId),
     /// A client has the rights that are stored for it.
     Client(ClientId),
 }
 
 impl Principal {
-    /// The client's id, unless this is the owner.
+    /// Puts together what [`is_owner`](Self::is_owner) and [`client`](Self::client) give, where no
+    /// client is no bytes. Returns `None` if that names no one.
+    pub fn from_parts(is_owner: bool, client: &[u8]) -> Option<Self> {
+        match (is_owner, client.try_into().map(ClientId)) {
+            (true, Ok(client)) => Some(Self::CertifiedOwner(client)),
+            (false, Ok(client)) => Some(Self::Client(client)),
+            (_, Err(_)) => (is_owner && client.is_empty()).then_some(Self::Owner),
+        }
+    }
+
+    /// Whether the server has taken the caller for the owner. Its [rights](super::Rights::is_owners)
+    /// say whether it still is.
+    pub fn is_owner(self) -> bool {
+        !matches!(self, Self::Client(_))
+    }
+
+    /// The client's id, if it has shown a certificate.
     pub fn client(self) -> Option<ClientId> {
         match self {
             Self::Owner => None,
-            Self::Client(client) => Some(client),
+            Self::CertifiedOwner(client) | Self::Client(client) => Some(client),
         }
     }
 }

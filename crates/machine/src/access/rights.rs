@@ -3,9 +3,10 @@
 use sealstone_proto::v1::{Grant, Reason, Right};
 use tonic::Status;
 
-use crate::shard::Place;
+use crate::audit::Denial;
+use crate::keys::Keys;
+use crate::shard::{Place, canonical};
 
-const DEFAULT_KEYSPACE: &str = "default";
 /// In a grant, this name stands for the keys of etcd's API.
 pub const ETCD_KEYSPACE: &str = ".etcd";
 
@@ -13,34 +14,53 @@ pub const ETCD_KEYSPACE: &str = ".etcd";
 #[derive(Default)]
 pub struct Rights {
     grants: Vec<Grant>,
+    is_owners: bool,
 }
 
 impl Rights {
     pub(super) fn new(grants: Vec<Grant>) -> Self {
-        Self { grants }
+        Self { grants, is_owners: false }
     }
 
     /// The owner's rights.
     pub fn everything() -> Self {
-        Self::new(vec![Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() }])
+        let admin = Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() };
+        Self { grants: vec![admin], is_owners: true }
     }
 
-    /// Demands `right` in the keyspace `name`, under a prefix that `covers` what the call touches.
+    /// Whether they are the owner's, who may do some things that no grant allows.
+    pub fn is_owners(&self) -> bool {
+        self.is_owners
+    }
+
+    /// Demands that the caller is the owner, who alone may do `what`.
+    ///
+    /// # Errors
+    ///
+    /// `PermissionDenied`.
+    pub fn require_owner(&self, what: &str) -> Result<(), Status> {
+        let denied = || Reason::PermissionDenied.status(format!("only the owner may {what}"));
+        self.is_owners.then_some(()).ok_or_else(denied)
+    }
+
+    /// Demands `right` on `keys` of the keyspace `name`, by one grant. An empty name means the default.
     ///
     /// # Errors
     ///
     /// `PermissionDenied`, or that of [`check_name`].
-    pub fn require(
-        &self,
-        name: &str,
-        right: Right,
-        covers: impl Fn(&[u8]) -> bool,
-    ) -> Result<(), Status> {
+    pub fn require(&self, name: &str, right: Right, keys: Keys<'_>) -> Result<(), Status> {
         check_name(name)?;
-        let name = if name.is_empty() { DEFAULT_KEYSPACE } else { name };
-        self.has(name, right, covers)
-            .then_some(())
-            .ok_or_else(|| denied(right, "all that the call touches"))
+        if self.allow(name, right, keys) {
+            return Ok(());
+        }
+        // Whoever may not even append is told of the right that most clients want.
+        let right = if right == Right::Append { Right::Write } else { right };
+        Err(Denial::on(name, keys).attach_to(denied(right, "all that the call touches")))
+    }
+
+    /// Whether [`require`](Self::require) passes.
+    pub fn allow(&self, name: &str, right: Right, keys: Keys<'_>) -> bool {
+        check_name(name).is_ok() && self.has(canonical(name), right, |it| keys.are_within(it))
     }
 
     pub(crate) fn has(&self, name: &str, right: Right, covers: impl Fn(&[u8]) -> bool) -> bool {
@@ -59,7 +79,18 @@ impl Rights {
     ///
     /// `PermissionDenied`.
     pub fn require_anywhere(&self, right: Right) -> Result<(), Status> {
-        self.including(right).next().map(drop).ok_or_else(|| denied(right, "any key"))
+        let named = if right == Right::Append { Right::Write } else { right };
+        self.including(right).next().map(drop).ok_or_else(|| denied(named, "any key"))
+    }
+
+    /// Demands some right, whichever it is.
+    ///
+    /// # Errors
+    ///
+    /// `PermissionDenied`.
+    pub fn require_any(&self) -> Result<(), Status> {
+        let has_one = self.grants.iter().any(|grant| grant.right() != Right::Unspecified);
+        has_one.then_some(()).ok_or_else(|| denied(Right::Read, "any key"))
     }
 
     /// Demands the admin right on every keyspace.
@@ -68,8 +99,17 @@ impl Rights {
     ///
     /// `PermissionDenied`.
     pub fn require_store_admin(&self) -> Result<(), Status> {
-        let is_admin = self.including(Right::Admin).any(|grant| grant.keyspace.is_none());
-        is_admin.then_some(()).ok_or_else(|| denied(Right::Admin, "the store"))
+        self.require_on_store(Right::Admin)
+    }
+
+    /// Demands `right` on every keyspace.
+    ///
+    /// # Errors
+    ///
+    /// `PermissionDenied`.
+    pub fn require_on_store(&self, right: Right) -> Result<(), Status> {
+        let has_it = self.including(right).any(|it| it.keyspace.is_none() && it.prefix.is_empty());
+        has_it.then_some(()).ok_or_else(|| denied(right, "the store"))
     }
 
     /// The first place at or after `place` that the client may read. So it shows the client no key of
@@ -93,9 +133,9 @@ impl Rights {
         self.including(Right::Read).filter_map(first_under).min()
     }
 
-    /// The grants of `right` or of a higher one. A right from a later release counts as none.
+    /// The grants that include `right`. A right from a later release counts as none.
     fn including(&self, right: Right) -> impl Iterator<Item = &Grant> {
-        self.grants.iter().filter(move |grant| grant.right() >= right)
+        self.grants.iter().filter(move |grant| grant.right().includes(right))
     }
 }
 
@@ -113,7 +153,7 @@ pub fn check_name(name: &str) -> Result<(), Status> {
 }
 
 fn denied(right: Right, on: &str) -> Status {
-    let right = format!("{right:?}").to_lowercase();
+    let right = right.name();
     Reason::PermissionDenied
         .status(format!("this client's certificate has no {right} right on {on}"))
 }

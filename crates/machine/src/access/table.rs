@@ -8,12 +8,15 @@ use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use sealstone_proto::v1::{ClientAccess, Grant, Reason};
 
+use super::owners::Succession;
 use super::principal::{ClientId, Principal};
 use super::rights::Rights;
 use crate::error::{Error, Result};
 
 /// This keyspace holds a `ClientAccess` message under each client's id.
 const KEYSPACE: &str = ".access";
+/// The key of the [`Succession`], in the keyspace that has no name.
+const SUCCESSION: &str = "owners";
 /// The records are limited because all of them are kept in memory.
 const MAX_STORED_BYTES: usize = 8 << 20;
 const MAX_GRANTS: usize = 256;
@@ -25,6 +28,8 @@ pub(crate) struct RightsTable {
     everything: Arc<Rights>,
     /// This is read from the store when it is first needed.
     granted: OnceLock<Granted>,
+    /// So is this, and again after each change.
+    succession: RwLock<Option<Arc<Succession>>>,
     /// Whoever changes a record holds this, from reading the old one until the new one is in force.
     changing: Mutex<()>,
 }
@@ -32,15 +37,65 @@ pub(crate) struct RightsTable {
 impl Default for RightsTable {
     fn default() -> Self {
         let everything = Arc::new(Rights::everything());
-        Self { everything, granted: OnceLock::new(), changing: Mutex::new(()) }
+        let (granted, succession, changing) = Default::default();
+        Self { everything, granted, succession, changing }
     }
 }
 
 impl RightsTable {
     /// The rights that `principal` has now.
     pub fn of(&self, db: &Db, principal: Principal) -> Result<Arc<Rights>> {
-        let Principal::Client(client) = principal else { return Ok(self.everything.clone()) };
-        Ok(self.granted(db)?.read().get(&client).cloned().unwrap_or_default())
+        match principal {
+            Principal::Client(client) => {
+                Ok(self.granted(db)?.read().get(&client).cloned().unwrap_or_default())
+            }
+            Principal::CertifiedOwner(id) if self.succession(db)?.successor(id).is_some() => {
+                self.of(db, Principal::Client(id))
+            }
+            Principal::CertifiedOwner(_) | Principal::Owner => Ok(self.everything.clone()),
+        }
+    }
+
+    pub fn succession(&self, db: &Db) -> Result<Arc<Succession>> {
+        if let Some(succession) = &*self.succession.read() {
+            return Ok(succession.clone());
+        }
+        // The lock is held while it is read, so that one which is being replaced cannot stay.
+        let mut succession = self.succession.write();
+        let stored = db.system_keyspace().get(SUCCESSION)?.unwrap_or_default();
+        let stored = Succession::decode(&*stored).map_err(|_| UNREADABLE)?;
+        Ok(succession.insert(stored.into()).clone())
+    }
+
+    /// Has `new` take the place of `old`, unless another has.
+    pub fn replace_owner(
+        &self,
+        db: &Db,
+        committer: &Committer<'_>,
+        old: ClientId,
+        new: ClientId,
+    ) -> Result<Position> {
+        let _changing = self.changing.lock();
+        self.of(db, Principal::CertifiedOwner(old))?.require_owner("name the next owner")?;
+        if self.granted(db)?.read().contains_key(&new) {
+            // They would be back in force, and out of sight, once this owner is replaced in turn.
+            let message = "this certificate has rights of its own; revoke them, or make a new one";
+            return Err(Reason::InvalidInput.status(message).into());
+        }
+        self.set_succession(db, committer, &self.succession(db)?.with(old, new)?)
+    }
+
+    pub fn set_succession(
+        &self,
+        db: &Db,
+        committer: &Committer<'_>,
+        succession: &Succession,
+    ) -> Result<Position> {
+        let mut batch = Batch::new();
+        batch.use_reserve().put_in(&db.system_keyspace(), SUCCESSION, succession.encode_to_vec());
+        let written = committer.write(batch);
+        *self.succession.write() = None;
+        Ok(written?)
     }
 
     /// No record changes before this has succeeded once, so all who load at once find the same.
@@ -66,9 +121,11 @@ impl RightsTable {
         grant: Grant,
     ) -> Result<Position> {
         self.change(db, committer, admin, client, |record| {
-            record
-                .grants
-                .retain(|old| old.keyspace != grant.keyspace || old.prefix != grant.prefix);
+            let is_replaced = |old: &Grant| {
+                (&old.keyspace, &old.prefix) == (&grant.keyspace, &grant.prefix)
+                    && (old.right().includes(grant.right()) || grant.right().includes(old.right()))
+            };
+            record.grants.retain(|old| !is_replaced(old));
             record.grants.push(grant);
             if !label.is_empty() {
                 record.label = label;
@@ -76,14 +133,17 @@ impl RightsTable {
         })
     }
 
+    /// Takes the `only` grant from a client, or else all.
     pub fn revoke(
         &self,
         db: &Db,
         committer: &Committer<'_>,
         admin: Principal,
         client: ClientId,
+        only: Option<&Grant>,
     ) -> Result<Position> {
-        self.change(db, committer, admin, client, |record| record.grants.clear())
+        let stays = |grant: &Grant| only.is_some_and(|only| only != grant);
+        self.change(db, committer, admin, client, |record| record.grants.retain(stays))
     }
 
     /// Gives each client in `records` just the rights that are there, and all others none.
@@ -96,7 +156,7 @@ impl RightsTable {
         let stored = stored_rights(db)?;
         let id = |record: &ClientAccess| ClientId::from_hex(&record.client).ok_or(UNREADABLE);
         for old in stored.iter().filter(|old| !records.contains(old)) {
-            self.revoke(db, committer, Principal::Owner, id(old)?)?;
+            self.revoke(db, committer, Principal::Owner, id(old)?, None)?;
         }
         for new in records.into_iter().filter(|new| !stored.contains(new)) {
             self.change(db, committer, Principal::Owner, id(&new)?, |record| *record = new)?;
@@ -122,13 +182,14 @@ impl RightsTable {
         let mut others = stored_rights(db)?;
         let old = others.extract_if(.., |record| record.client == id).next();
         let mut record = old.unwrap_or_else(|| ClientAccess { client: id, ..Default::default() });
+        let count = record.grants.len();
         edit(&mut record);
         check_limits(&record, &others)?;
 
         let written = write(db, committer, &record);
-        let is_revocation = record.grants.is_empty();
+        let is_revocation = record.grants.len() < count || record.grants.is_empty();
         match &written {
-            Ok(_) if !is_revocation => {
+            Ok(_) if !record.grants.is_empty() => {
                 granted.write().insert(client, Arc::new(Rights::new(record.grants)));
             }
             // A replicated command is tried again until it succeeds, and must find the same rights.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lsm::{Committer, Db, ErrorKind};
+use lsm::{Batch, Committer, Db, ErrorKind};
 use parking_lot::Mutex;
 use prost::Message;
 use sealstone_proto::etcd::{PutRequest, TxnRequest, response_op::Response};
@@ -15,7 +15,8 @@ use super::errors;
 use super::history::{ChangedKeys, Edit, History, Keyspaces, Lease, LeaseEvent, State, undo};
 use super::kv::{self, Checked, Operations, ReplySize};
 use super::permit::Permit;
-use crate::access::Rights;
+use crate::access::{ETCD_KEYSPACE, Rights};
+use crate::audit::Draft;
 use crate::error::{Error, Result, UNKNOWN_COMMAND};
 
 /// What a command of etcd's API has done.
@@ -51,6 +52,7 @@ impl EtcdMachine {
         &self,
         db: &Db,
         committer: &Committer<'_>,
+        draft: &Draft<'_>,
         rights: &Rights,
         command: Command,
     ) -> Result<Outcome> {
@@ -63,8 +65,9 @@ impl EtcdMachine {
         loaded.undo_unfinished(db)?;
 
         let mut edit = Edit::begin(db, committer, &loaded.keyspaces, loaded.state)?;
+        edit.draft = Some(draft);
         let permit = Permit::new(rights, &loaded.config.auth, command.login.as_ref());
-        let response = run(&mut edit, permit, &loaded.config, action, command.reply_room);
+        let response = run(&mut edit, draft, permit, &loaded.config, action, command.reply_room);
         // A commit that succeeds replaces this state. Otherwise the edit's pieces are undone before
         // anything else is written.
         loaded.state.is_unfinished = edit.has_pieces();
@@ -75,12 +78,16 @@ impl EtcdMachine {
         let has_written = effects.state != state_before
             || effects.lease_event.is_some()
             || effects.config.is_some();
+        if !has_written && !draft.is_empty() {
+            // The command has only read, so its entries are all that it commits.
+            committer.write(Batch::new())?;
+        }
         if let Some(config) = effects.config {
             loaded.config = Arc::new(config);
         }
         Ok(Outcome {
             state: effects.state,
-            has_written,
+            has_written: has_written || !draft.is_empty(),
             response,
             changed_keys: effects.changed_keys,
             lease_event: effects.lease_event,
@@ -150,6 +157,7 @@ impl Loaded {
 /// Checks the rights, and makes the edit. Returns the reply to a put, a delete or a transaction.
 fn run(
     edit: &mut Edit<'_>,
+    draft: &Draft<'_>,
     permit: Permit<'_>,
     config: &Config,
     action: Action,
@@ -160,21 +168,29 @@ fn run(
         false => Err(Error::ReplyTooLarge(bytes)),
     };
     let size = ReplySize::new(&fits);
+    let check = |request: &dyn Checked| {
+        request.check_rights(permit)?;
+        request.visit_reads(&mut |span| {
+            span.with_keys(|keys| draft.read(span.kind_of_read(), ETCD_KEYSPACE, keys));
+        });
+        Ok::<_, Error>(())
+    };
     match action {
+        Action::NoteReads(reads) => reads.events.into_iter().for_each(|event| draft.add(event)),
         Action::Put(request) => {
-            request.check_rights(permit)?;
+            check(&request)?;
             check_puts(edit, permit, config, &[&request])?;
             return Ok(Some(Response::ResponsePut(Operations::new(edit, size).put(request)?)));
         }
         Action::DeleteRange(request) => {
-            request.check_rights(permit)?;
+            check(&request)?;
             config.check_alarms(false)?;
             let reply = Operations::new(edit, size).delete(&request)?;
             return Ok(Some(Response::ResponseDeleteRange(reply)));
         }
         Action::Txn(encoded) => {
             let request = TxnRequest::decode(&*encoded).map_err(|_| UNKNOWN_COMMAND)?;
-            request.check_rights(permit)?;
+            check(&request)?;
             check_puts(edit, permit, config, &kv::puts(&request))?;
             return Ok(Some(Response::ResponseTxn(Operations::new(edit, size).txn(request)?)));
         }
@@ -192,14 +208,19 @@ fn run(
         }
         action => {
             permit.require_admin()?;
-            administer(edit, config, action)?;
+            administer(edit, draft, config, action)?;
         }
     }
     Ok(None)
 }
 
 /// Makes the edit for an action that takes an admin's right.
-fn administer(edit: &mut Edit<'_>, config: &Config, action: Action) -> Result<()> {
+fn administer(
+    edit: &mut Edit<'_>,
+    draft: &Draft<'_>,
+    config: &Config,
+    action: Action,
+) -> Result<()> {
     match action {
         Action::ExpireLease(ExpireLease { id, granted_at }) => {
             let is_same = edit.reader().lease(id)?.is_some_and(|it| it.granted_at == granted_at);
@@ -225,10 +246,18 @@ fn administer(edit: &mut Edit<'_>, config: &Config, action: Action) -> Result<()
                 Action::RaiseAlarm(alarm) if config.alarms.contains(&alarm) => {}
                 Action::RaiseAlarm(alarm) => changed.alarms.push(alarm),
                 Action::ClearAlarm(alarm) => changed.alarms.retain(|it| *it != alarm),
-                Action::Auth(auth) => changed.auth.apply(auth.change.ok_or(UNKNOWN_COMMAND)?)?,
+                Action::Auth(auth) => {
+                    let change = auth.change.ok_or(UNKNOWN_COMMAND)?;
+                    draft.add(change.event());
+                    changed.auth.apply(change)?;
+                }
                 _ => return Err(UNKNOWN_COMMAND),
             }
-            if changed == *config { Ok(()) } else { edit.configure(changed) }
+            if changed == *config {
+                draft.clear();
+                return Ok(());
+            }
+            edit.configure(changed)
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use prost::{Message, Oneof};
 use sealstone_proto::etcd::{AlarmMember, DeleteRangeRequest, PutRequest};
+use sealstone_proto::v1::AuditEvent;
 
 use super::config::{AuthCommand, Login, Settings};
 
@@ -14,7 +15,7 @@ pub struct Command {
     #[prost(uint64, tag = 1)]
     pub reply_room: u64,
     /// What to do. It is absent if this release does not know the action.
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 17")]
     pub action: Option<Action>,
     /// The client's user. It is absent from the server's own commands, which no role limits.
     #[prost(message, optional, tag = 16)]
@@ -76,6 +77,9 @@ pub enum Action {
     /// Changes the users or the roles.
     #[prost(message, tag = 15)]
     Auth(AuthCommand),
+    /// Adds reads to the audit trail. It shares a sync with the writes that are waiting.
+    #[prost(message, tag = 17)]
+    NoteReads(Reads),
 }
 
 /// A new lease.
@@ -98,4 +102,13 @@ pub struct ExpireLease {
     /// Its [`granted_at`](super::Lease::granted_at). A later lease with the same id is left alone.
     #[prost(uint64, tag = 2)]
     pub granted_at: u64,
+}
+
+/// Audited reads, which may be answered once they have been recorded.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Reads {
+    /// They are recorded whatever the rules say by then.
+    #[prost(message, repeated, tag = 1)]
+    pub events: Vec<AuditEvent>,
 }

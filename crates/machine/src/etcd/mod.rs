@@ -15,7 +15,7 @@ mod span;
 
 pub(crate) use self::apply::EtcdMachine;
 pub use self::apply::Outcome;
-pub use self::command::{Action, Command, ExpireLease, GrantLease};
+pub use self::command::{Action, Command, ExpireLease, GrantLease, Reads};
 pub use self::config::{
     Auth, AuthChange, AuthCommand, Config, Login, Password, ROOT, Role, Settings, User,
 };

@@ -14,6 +14,7 @@ use super::errors::{self, ensure};
 use super::history::Reader;
 use super::span::Span;
 use crate::access::{ETCD_KEYSPACE, Rights};
+use crate::audit::Denial;
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 /// The first key after a run of keys, or `None` if the run has no end.
@@ -51,6 +52,29 @@ impl<'a> Permit<'a> {
     ///
     /// etcd's `permission denied`, or its error for a missing or invalid login.
     pub fn require(self, right: Right, span: Option<&Span>) -> Result<()> {
+        self.check(right, span).map_err(|refusal| self.deny(span, refusal))
+    }
+
+    /// Demands the right to back the store up. While authentication is on, that takes the role `root`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`require`](Self::require).
+    pub fn require_backup(self) -> Result<()> {
+        self.rights.require_on_store(Right::Backup).map_err(|_| errors::permission_denied())?;
+        Permit { rights: &Rights::everything(), ..self }.require_admin()
+    }
+
+    fn deny(self, span: Option<&Span>, refusal: Status) -> Status {
+        let on_keys = |span: &Span| span.with_keys(|keys| Denial::on(ETCD_KEYSPACE, keys));
+        let denial = span.map(on_keys).unwrap_or_default();
+        match self.login.filter(|(_, login)| !login.name.is_empty()) {
+            Some((_, login)) => denial.of_user(&login.name).attach_to(refusal),
+            None => denial.attach_to(refusal),
+        }
+    }
+
+    fn check(self, right: Right, span: Option<&Span>) -> Result<()> {
         let is_within = |span: &Span, prefix: &[u8]| {
             prefix.is_empty() || KeyRange::new::<&[u8]>(span.bounds()).is_within(prefix)
         };

@@ -2,6 +2,10 @@
 
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
+use sealstone_proto::v1::KeyRange;
+
+use crate::keys::Keys;
+
 /// A key, or the keys from `start` up to `end`.
 #[derive(Clone)]
 pub struct Span {
@@ -64,6 +68,19 @@ impl Span {
     /// The bytes that its two keys take.
     pub fn size(&self) -> usize {
         self.start.len() + if let Included(end) | Excluded(end) = &self.end { end.len() } else { 0 }
+    }
+
+    /// Calls `then` with the same keys, as rights and the audit trail name them.
+    pub fn with_keys<T>(&self, then: impl FnOnce(Keys<'_>) -> T) -> T {
+        match self.is_key() {
+            true => then(Keys::One(&self.start)),
+            false => then(Keys::Range(&KeyRange::new::<&[u8]>(self.bounds()))),
+        }
+    }
+
+    /// What the audit trail calls a read of the span.
+    pub fn kind_of_read(&self) -> &'static str {
+        if self.is_key() { "get" } else { "scan" }
     }
 
     pub(crate) fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use sealstone_proto::v1::ClientAccess;
+use sealstone_proto::v1::{AuditRule, ClientAccess};
 
 use super::map::Map;
 use super::range::{Place, ShardId};
@@ -123,4 +123,10 @@ pub struct Fit {
     /// The first group knows none of these prepared transactions, so they are rolled back.
     #[prost(string, repeated, tag = 5)]
     pub orphans: Vec<String>,
+    /// These replace all rules of the audit trail.
+    #[prost(message, repeated, tag = 6)]
+    pub audit_rules: Vec<AuditRule>,
+    /// The first group's [`Succession`](crate::Succession), encoded.
+    #[prost(bytes, tag = 7)]
+    pub succession: Vec<u8>,
 }

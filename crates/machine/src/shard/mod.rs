@@ -10,5 +10,6 @@ mod transaction;
 pub use self::command::{Action, Command, Commit, Finish, Fit, Forget, Split};
 pub use self::map::{Admission, Listed, Map};
 pub use self::range::{Place, Range, ShardId};
-pub use self::span::{KEYSPACE, Span, canonical};
+pub use self::span::{KEYSPACE, Span};
 pub use self::transaction::{Decision, Part, TransactionId};
+pub use crate::keys::canonical;

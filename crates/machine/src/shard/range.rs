@@ -4,7 +4,8 @@ use std::cmp::Ordering::{Equal, Greater, Less};
 
 use prost::Message;
 
-use super::span::{Span, canonical};
+use super::span::Span;
+use crate::keys::canonical;
 
 /// Names a shard, and its replicated group.
 pub type ShardId = u64;

@@ -4,13 +4,10 @@ use lsm::{Claim, MAX_KEY_LEN};
 use prost::Message;
 use sealstone_proto::v1::{KeyRange, Operation, operation::Change};
 
+use crate::keys::{Keys, canonical};
+
 /// The keyspace of a shard's own records.
 pub const KEYSPACE: &str = ".shard";
-
-/// The name under which a keyspace is ordered and locked. In a request it may be left empty.
-pub fn canonical(keyspace: &str) -> &str {
-    if keyspace.is_empty() { "default" } else { keyspace }
-}
 
 /// The keys from `start` up to, but without, `end`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Message)]
@@ -91,6 +88,14 @@ impl Span {
         let (start, exclude_start) = shorten(&self.start);
         let (end, include_end) = self.end.as_deref().map(shorten).unzip();
         KeyRange { start, end, exclude_start, include_end: include_end.unwrap_or(false) }
+    }
+
+    /// Calls `then` with the same keys, as rights and the audit trail name them.
+    pub fn with_keys<T>(&self, then: impl FnOnce(Keys<'_>) -> T) -> T {
+        match self.end.as_ref().and_then(|end| end.strip_suffix(&[0])) {
+            Some(last) if last == self.start => then(Keys::One(last)),
+            _ => then(Keys::Range(&self.to_range())),
+        }
     }
 
     /// The engine's lock on these keys.

@@ -8,8 +8,9 @@ use sealstone_proto::v1::Reason;
 
 use super::records::{MAP, RANGE};
 use super::state::{Loaded, Shard, Step};
-use crate::access::{ETCD_KEYSPACE, check_name};
-use crate::error::{Error, Result};
+use crate::access::{ETCD_KEYSPACE, Succession, check_name};
+use crate::audit::{self, Rules};
+use crate::error::{Error, Result, UNKNOWN_COMMAND};
 use crate::outcome::Outcome;
 use crate::shard::{Fit, KEYSPACE, Map, Range, Span, Split};
 
@@ -26,7 +27,7 @@ impl Loaded {
     }
 
     pub(super) fn fit(&self, step: &Step<'_>, fit: Fit) -> Result<Outcome> {
-        let Fit { end, next, keyspaces, access, orphans } = fit;
+        let Fit { end, next, keyspaces, access, orphans, audit_rules, succession } = fit;
         for name in orphans {
             // A decision on it may be under way, which the first group has carried out already.
             let lock = Span::of_prepared(&name);
@@ -37,6 +38,9 @@ impl Loaded {
         }
         keyspaces.iter().try_for_each(|name| step.earlier.create_keyspace(name).map(drop))?;
         step.rights.replace_all(step.db, step.earlier, access)?;
+        let succession = Succession::decode(&*succession).map_err(|_| UNKNOWN_COMMAND)?;
+        step.rights.set_succession(step.db, step.earlier, &succession)?;
+        step.trail.replace_rules(step.earlier, &Rules { rules: audit_rules })?;
         let start = self.current().range.start.clone();
         self.set_range(step, Range { start, end, next, version: 0 })
     }
@@ -84,7 +88,7 @@ pub(crate) fn check_split(db: &Db, shard: &Shard, split: &Split) -> Result<Range
 }
 
 /// Makes a copy of a shard into the one that a split has given `range`. It keeps the rights, the
-/// keyspaces and the request ids.
+/// keyspaces, the request ids and the audit trail's rules, but none of its entries.
 pub(crate) fn become_shard(db: &Db, committer: &Committer<'_>, range: &Range) -> Result<()> {
     for name in db.prepared()? {
         committer.rollback_prepared(&name)?;
@@ -94,6 +98,7 @@ pub(crate) fn become_shard(db: &Db, committer: &Committer<'_>, range: &Range) ->
     }
     let records = db.create_keyspace_on_reserve(KEYSPACE)?;
     let mut batch = delete_outside(db, range)?;
+    audit::delete_entries(db, &mut batch, u64::MAX);
     batch.delete_range_in(&records, ..).put_in(&records, RANGE, range.encode_to_vec());
     Ok(committer.write(batch).map(drop)?)
 }

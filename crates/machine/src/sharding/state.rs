@@ -8,7 +8,8 @@ use parking_lot::{Mutex, RwLock};
 
 use super::records::{self, DECISIONS, MAP, PARTS, RANGE};
 use crate::access::RightsTable;
-use crate::command::Command;
+use crate::audit::Trail;
+use crate::command::{self, Command};
 use crate::error::{Result, UNKNOWN_COMMAND};
 use crate::outcome::Applied;
 use crate::shard::{self, Action, Decision, KEYSPACE, Map, Part, Range, Span, TransactionId};
@@ -44,12 +45,15 @@ pub(crate) struct Step<'a> {
     /// The store under the command's rights.
     pub view: &'a View,
     pub rights: &'a RightsTable,
+    pub trail: &'a Trail,
     /// It makes the last commit.
     pub last: &'a Committer<'a>,
     /// It makes any commits before that, which store the position of the command before.
     pub earlier: &'a Committer<'a>,
     /// Applies an ordinary command.
     pub run: &'a dyn Fn(Command, &Committer<'_>) -> Result<Applied>,
+    /// Makes a change of the catalog that the first group has made and recorded, by an earlier commit.
+    pub copy: &'a dyn Fn(command::Action) -> Result<()>,
 }
 
 impl Step<'_> {

@@ -13,6 +13,7 @@ use sealstone_proto::v1::{Reason, Right, operation::Change};
 use super::records::{DECISIONS, PARTS, UNREADABLE, key_of, name_key, piece_key};
 use super::state::{Loaded, Step};
 use crate::access::Principal;
+use crate::audit::{Draft, Origin};
 use crate::command::{Action, Command, Write};
 use crate::error::{Error, Result, UNKNOWN_COMMAND};
 use crate::outcome::Outcome;
@@ -27,7 +28,7 @@ impl Loaded {
     /// If the work's request id has been applied here, nothing is prepared.
     pub(super) fn prepare(&self, step: &Step<'_>, mut part: Part) -> Result<Outcome> {
         let work = std::mem::take(&mut part.work);
-        let action = decode(work.clone())?;
+        let (action, _) = decode(work.clone())?;
         let adds_data = adds_data(&action);
         if is_repeat(step, &part, action)? {
             return Ok(Outcome::AlreadyApplied);
@@ -57,24 +58,29 @@ impl Loaded {
         let Finish { id, is_commit } = finish;
         let Some(part) = self.current().parts.get(&id).cloned() else { return Ok(Outcome::Done) };
         let records = step.records()?;
-        let mut batch = Batch::new();
+        let (mut batch, mut draft) = (Batch::new(), None);
         if is_commit {
-            match decode(read_work(&records, &part)?)? {
-                Action::Write(mut write) => {
+            let done = match decode(read_work(&records, &part)?)? {
+                (Action::Write(mut write), origin) => {
                     // An empty range takes no lock, so its keyspace may have been dropped since.
                     write.operations.retain(|it| !Span::written_by(it, "").is_empty());
-                    batch = batch_of(step, write)?;
+                    batch = batch_of(step, draft.insert(Draft::new(step.trail, origin)?), write)?;
+                    Ok(())
                 }
-                // After a crash this has been done already, and may then be refused.
-                work => match (step.run)(Command::new(Principal::Owner, work), step.earlier) {
-                    Err(fault) if !fault.is_refusal() => return Err(fault),
-                    _ => {}
-                },
-            }
+                (work, _) if work.changes_catalog() => (step.copy)(work),
+                (work, origin) => {
+                    (step.run)(Command::new(Principal::Owner, work).by(origin), step.earlier)
+                        .map(drop)
+                }
+            };
+            // After a crash this has been done already, and may then be refused.
+            done.or_else(|error| if error.is_refusal() { Ok(()) } else { Err(error) })?;
         }
         (0..part.pieces).for_each(|piece| _ = batch.delete_in(&records, piece_key(id, piece)));
         batch.use_reserve().delete_in(&records, key_of(PARTS, id));
-        step.last.write(batch)?;
+        step.last
+            .with_appendix(&|| draft.as_ref().map_or(Ok(None), Draft::appendix))
+            .write(batch)?;
         self.remove_part(id);
         Ok(Outcome::Done)
     }
@@ -99,12 +105,13 @@ impl Loaded {
                     None => {}
                 }
                 let is_only_deletes = !has_puts(&write);
-                let mut batch = batch_of(step, write)?;
+                let draft = Draft::new(step.trail, work.origin)?;
+                let mut batch = batch_of(step, &draft, write)?;
                 if is_only_deletes {
                     batch.use_reserve();
                 }
                 batch.put_in(&records, key_of(DECISIONS, decision.id), decision.encode_to_vec());
-                step.last.write(batch)?;
+                step.last.with_appendix(&|| draft.appendix()).write(batch)?;
             }
             _ => commit_apart(step, &records, &decision, work)?,
         }
@@ -187,14 +194,18 @@ fn is_repeat(step: &Step<'_>, part: &Part, work: Action) -> Result<bool> {
     };
     match work {
         Action::Write(Write { keyspace, operations, request_id }) => {
-            let batch = step.view.batch(&keyspace, operations)?;
-            step.last.check(&batch)?;
-            if batch.size() > MAX_BATCH_SIZE - FINISHING_BYTES {
+            let writes = step.view.writes(&keyspace, operations, Right::Append)?;
+            step.last.check(&writes.batch)?;
+            if writes.batch.size() > MAX_BATCH_SIZE - FINISHING_BYTES {
                 let message = "a write across shards may have a little less than 64 MiB in each";
                 return Err(Error::Refused(Reason::LimitExceeded.status(message)));
             }
             let found = request_id.map(|id| step.last.find_request(&id)).transpose()?;
-            return Ok(found == Some(Some(true)));
+            return if found == Some(Some(true)) {
+                Ok(true)
+            } else {
+                writes.check_new().map(|()| false)
+            };
         }
         Action::Prepare(prepare) if step.db.visit_prepared_claims(&prepare.name, |_| {})? => {
             return Err(Reason::AlreadyExists
@@ -222,8 +233,11 @@ fn has_puts(write: &Write) -> bool {
 }
 
 /// The batch of `write`, with the record of its request id.
-fn batch_of(step: &Step<'_>, write: Write) -> Result<Batch> {
-    let mut batch = step.view.batch(&write.keyspace, write.operations)?;
+fn batch_of(step: &Step<'_>, draft: &Draft<'_>, write: Write) -> Result<Batch> {
+    draft.write_all(&write.keyspace, &write.operations);
+    let writes = step.view.writes(&write.keyspace, write.operations, Right::Append)?;
+    writes.check_new()?;
+    let mut batch = writes.batch;
     write.request_id.map_or(Ok(()), |id| step.last.add_request(&mut batch, &id))?;
     Ok(batch)
 }
@@ -236,6 +250,7 @@ fn read_work(records: &Keyspace, part: &Part) -> Result<Bytes> {
     Ok(work.into())
 }
 
-fn decode(work: Bytes) -> Result<Action> {
-    Command::decode(work).ok().and_then(|command| command.action).ok_or(UNKNOWN_COMMAND)
+fn decode(work: Bytes) -> Result<(Action, Origin)> {
+    let command = Command::decode(work).map_err(|_| UNKNOWN_COMMAND)?;
+    Ok((command.action.ok_or(UNKNOWN_COMMAND)?, command.origin))
 }

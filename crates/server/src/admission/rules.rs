@@ -5,12 +5,13 @@ use machine::{Principal, Rights};
 use sealstone_proto::v1::{Reason, Right};
 use tonic::Status;
 
-use self::Need::{Anywhere, Owner, OwnerInPerson, StoreAdmin};
+use self::Need::{AnyRight, Anywhere, OnStore, Owner, OwnerInPerson};
 
 #[derive(Clone, Copy)]
 enum Need {
+    AnyRight,
     Anywhere(Right),
-    StoreAdmin,
+    OnStore(Right),
     Owner,
     /// The owner must have shown a certificate to this very process. Whoever has the cluster's key
     /// can relay a call in any name.
@@ -19,7 +20,11 @@ enum Need {
 
 const READ: Need = Anywhere(Right::Read);
 const WRITE: Need = Anywhere(Right::Write);
+const APPEND: Need = Anywhere(Right::Append);
 const ADMIN: Need = Anywhere(Right::Admin);
+const STORE_ADMIN: Need = OnStore(Right::Admin);
+const BACKUP: Need = OnStore(Right::Backup);
+const AUDIT: Need = OnStore(Right::Audit);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rule {
@@ -35,28 +40,34 @@ const RULES: &[Rule] = &[
     rule("/sealstone.v1.Store/Get", READ),
     rule("/sealstone.v1.Store/MultiGet", READ),
     rule("/sealstone.v1.Store/Scan", READ),
-    rule("/sealstone.v1.Store/Put", WRITE),
+    rule("/sealstone.v1.Store/Put", APPEND),
     rule("/sealstone.v1.Store/Delete", WRITE),
     rule("/sealstone.v1.Store/DeleteRange", WRITE),
-    rule("/sealstone.v1.Store/Batch", WRITE),
+    rule("/sealstone.v1.Store/Batch", APPEND),
     rule("/sealstone.v1.Store/CompareAndSwap", WRITE),
     rule("/sealstone.v1.Store/Transact", READ),
-    rule("/sealstone.v1.Store/ResolveRequest", WRITE),
+    rule("/sealstone.v1.Store/ResolveRequest", APPEND),
     rule("/sealstone.v1.Store/ListPrepared", WRITE),
     rule("/sealstone.v1.Store/DecidePrepared", WRITE),
-    rule("/sealstone.v1.Store/WaitStable", WRITE),
+    rule("/sealstone.v1.Store/WaitStable", APPEND),
     rule("/sealstone.v1.Store/CreateKeyspace", ADMIN),
     rule("/sealstone.v1.Store/DropKeyspace", ADMIN),
     rule("/sealstone.v1.Store/ListKeyspaces", READ),
-    rule("/sealstone.v1.Store/GetHeartbeat", READ),
-    rule("/sealstone.v1.Store/GetStatus", READ),
-    rule("/sealstone.v1.Store/Compact", StoreAdmin),
-    rule("/sealstone.v1.Store/Verify", StoreAdmin),
-    rule("/sealstone.v1.Store/Backup", StoreAdmin),
-    rule("/sealstone.v1.Store/RotateKey", StoreAdmin),
-    rule("/sealstone.v1.Store/GrantAccess", StoreAdmin),
-    rule("/sealstone.v1.Store/RevokeAccess", StoreAdmin),
-    rule("/sealstone.v1.Store/ListAccess", StoreAdmin),
+    rule("/sealstone.v1.Store/GetHeartbeat", AnyRight),
+    rule("/sealstone.v1.Store/GetStatus", AnyRight),
+    rule("/sealstone.v1.Store/Compact", STORE_ADMIN),
+    rule("/sealstone.v1.Store/Verify", STORE_ADMIN),
+    rule("/sealstone.v1.Store/Backup", BACKUP),
+    rule("/sealstone.v1.Store/RotateKey", STORE_ADMIN),
+    rule("/sealstone.v1.Store/GrantAccess", STORE_ADMIN),
+    rule("/sealstone.v1.Store/RevokeAccess", STORE_ADMIN),
+    rule("/sealstone.v1.Store/RevokeGrant", STORE_ADMIN),
+    rule("/sealstone.v1.Store/ListAccess", STORE_ADMIN),
+    rule("/sealstone.v1.Store/ReplaceOwner", STORE_ADMIN),
+    rule("/sealstone.v1.Store/ListAudit", AUDIT),
+    rule("/sealstone.v1.Store/ListAuditRules", AUDIT),
+    rule("/sealstone.v1.Store/SetAuditRule", STORE_ADMIN),
+    rule("/sealstone.v1.Store/TrimAudit", STORE_ADMIN),
     rule("/sealstone.v1.Cluster/GetMember", READ),
     rule("/sealstone.v1.Cluster/ListMembers", READ),
     rule("/sealstone.v1.Cluster/ListLeads", READ),
@@ -87,12 +98,12 @@ const RULES: &[Rule] = &[
     rule("/etcdserverpb.Maintenance/Defragment", ADMIN),
     rule("/etcdserverpb.Maintenance/Hash", ADMIN),
     rule("/etcdserverpb.Maintenance/HashKV", ADMIN),
-    rule("/etcdserverpb.Maintenance/Snapshot", StoreAdmin),
+    rule("/etcdserverpb.Maintenance/Snapshot", BACKUP),
     rule("/etcdserverpb.Maintenance/MoveLeader", ADMIN),
     rule("/etcdserverpb.Auth/AuthEnable", ADMIN),
     rule("/etcdserverpb.Auth/AuthDisable", ADMIN),
     rule("/etcdserverpb.Auth/AuthStatus", READ),
-    rule("/etcdserverpb.Auth/Authenticate", READ),
+    rule("/etcdserverpb.Auth/Authenticate", AnyRight),
     rule("/etcdserverpb.Auth/UserAdd", ADMIN),
     rule("/etcdserverpb.Auth/UserGet", READ),
     rule("/etcdserverpb.Auth/UserList", ADMIN),
@@ -113,15 +124,15 @@ const RULES: &[Rule] = &[
     rule("/v3electionpb.Election/Leader", READ),
     rule("/v3electionpb.Election/Observe", READ),
     rule("/v3electionpb.Election/Resign", WRITE),
-    rule("/grpc.health.v1.Health/Check", READ),
-    rule("/grpc.health.v1.Health/Watch", READ),
-    rule("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", READ),
-    rule("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", READ),
+    rule("/grpc.health.v1.Health/Check", AnyRight),
+    rule("/grpc.health.v1.Health/Watch", AnyRight),
+    rule("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", AnyRight),
+    rule("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", AnyRight),
 ];
 
 impl Rule {
     /// The rule for all pages in plain HTTP, such as `/health`.
-    pub const PAGES: Self = rule("pages", READ);
+    pub const PAGES: Self = rule("pages", AnyRight);
 
     /// A method without a rule is never called.
     pub fn find(path: &str) -> Option<Self> {
@@ -139,10 +150,24 @@ impl Rule {
         !self.is_etcds() && !self.path.starts_with("/sealstone.v1.Store/")
     }
 
-    /// Whether it is for an admin of the store. Not all such calls lead to a command or a fresh read,
+    /// Whether it takes a right on the whole store. Not all such calls lead to a command or a fresh read,
     /// either of which would check the right as it is now.
-    pub fn is_for_admins(self) -> bool {
-        matches!(self.need, StoreAdmin)
+    pub fn is_about_store(self) -> bool {
+        matches!(self.need, OnStore(_))
+    }
+
+    /// Whether no stored right allows it.
+    pub fn is_for_owner(self) -> bool {
+        matches!(self.need, Owner | OwnerInPerson)
+    }
+
+    /// The method's name as the audit trail has it, such as `delete-range`.
+    pub fn action(self) -> String {
+        let name = self.path.rsplit('/').next().unwrap_or_default().replace("KV", "Kv");
+        let words = name.chars().enumerate().flat_map(|(at, letter)| {
+            [(at > 0 && letter.is_uppercase()).then_some('-'), Some(letter.to_ascii_lowercase())]
+        });
+        words.flatten().collect()
     }
 
     /// Refuses what no stored right can allow. A client `is_in_person` if this process has seen its
@@ -161,8 +186,10 @@ impl Rule {
 
     pub fn check(self, rights: &Rights) -> Result<(), Status> {
         match self.need {
+            AnyRight => rights.require_any(),
             Anywhere(right) => rights.require_anywhere(right),
-            StoreAdmin | Owner | OwnerInPerson => rights.require_store_admin(),
+            OnStore(right) => rights.require_on_store(right),
+            Owner | OwnerInPerson => rights.require_owner("change a cluster"),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use backend::audit::Backlog;
 use backend::{Backend, Member};
 use etcd::Etcd;
 use machine::ClientId;
@@ -25,7 +26,9 @@ pub(crate) struct Stores {
     last: Mutex<Option<Arc<Served>>>,
     lanes: Lanes,
     health: Arc<Health>,
+    /// The owner that the server was started with.
     owner: Option<ClientId>,
+    pub backlog: Arc<Backlog>,
 }
 
 impl Stores {
@@ -35,14 +38,29 @@ impl Stores {
         lanes: Lanes,
         health: Arc<Health>,
         owner: Option<ClientId>,
+        backlog: Arc<Backlog>,
     ) -> Result<Self, Error> {
-        let stores = Self { subject, last: Mutex::default(), lanes, health, owner };
+        let stores = Self { subject, last: Mutex::default(), lanes, health, owner, backlog };
         stores.subject.backend().map(|backend| stores.serve(backend)).transpose()?;
         Ok(stores)
     }
 
     pub fn member(&self) -> Option<&Arc<Member>> {
         self.subject.member()
+    }
+
+    pub fn backend(&self) -> Option<Arc<dyn Backend>> {
+        self.subject.backend()
+    }
+
+    /// The owner, as far as the store knows. Where there is none, it is the one from the start.
+    pub fn owner(&self) -> Option<ClientId> {
+        let first = self.owner?;
+        let succession = match self.member() {
+            Some(member) => member.group().local().and_then(|it| it.machine.succession().ok()),
+            None => self.backend().and_then(|backend| backend.succession().ok()),
+        };
+        Some(succession.map_or(first, |it| it.owner_after(first)))
     }
 
     /// The store. If a member is not ready and the call `may_wait`, this waits for a few seconds.
@@ -78,6 +96,7 @@ impl Stores {
             self.lanes.clone(),
             self.health.clone(),
             self.owner,
+            self.backlog.clone(),
         )?;
         Ok(last.insert(Arc::new(Served { node: Arc::new(node), etcd })).clone())
     }

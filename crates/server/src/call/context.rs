@@ -2,25 +2,26 @@
 
 use std::sync::Arc;
 
-use backend::Proposal;
+use backend::{Proposal, audit};
 use lsm::{Durability, Transaction};
-use machine::command::{Action, Command};
-use machine::{Applied, ClientId, Outcome, Principal, Rights, View};
+use machine::command::{Action, Command, Note};
+use machine::{Applied, Outcome, Principal, Rights, View};
 use rpc::Share;
-use sealstone_proto::v1::Heartbeat;
+use sealstone_proto::v1::{Actor, AuditEvent, Heartbeat, Reason};
 use shards::Written;
 use tokio::task::spawn_blocking;
 use tonic::Status;
 
 use super::node::{Lane, Node};
 use crate::error::{Failure, depends_on_contents, interrupted};
-use crate::net::identity;
 
 #[derive(Clone)]
 pub(crate) struct Call {
     pub node: Arc<Node>,
-    /// The certificate's id, under mutual TLS.
-    pub client: Option<ClientId>,
+    /// Whose rights the call has. Under mutual TLS, every connection that is served has a client.
+    pub principal: Principal,
+    /// The common name in that client's certificate.
+    pub common_name: Arc<str>,
     /// The memory that the call holds.
     pub share: Arc<Share>,
     /// On a member, the way to the shards. All keys are read and written through that.
@@ -54,9 +55,9 @@ pub(crate) struct Changed {
 }
 
 impl Call {
-    /// Whose rights the call has. Under mutual TLS, every connection that is served has a client.
-    pub fn principal(&self) -> Principal {
-        identity::principal(self.client, self.node.owner)
+    /// The caller, as the audit trail has it.
+    pub fn actor(&self) -> Actor {
+        audit::actor(self.principal, &self.common_name)
     }
 
     /// The caller's rights as they are now. A stream asks again for each message.
@@ -65,33 +66,63 @@ impl Call {
     }
 
     fn view(&self) -> Result<View, Failure> {
-        Ok(self.node.backend.view(self.principal())?)
+        Ok(self.node.backend.view(self.principal)?)
     }
 
     /// The prefix of the client's request ids and names of transactions. It keeps others off them.
     pub fn scope(&self) -> String {
-        self.client.map(|client| format!("{client}/")).unwrap_or_default()
+        self.principal.client().map(|client| format!("{client}/")).unwrap_or_default()
     }
 
     /// Checks the `expected` heartbeats, and has `change` applied under the caller's rights.
     pub async fn propose(&self, expected: &[String], change: Change) -> Result<Changed, Status> {
-        let Change { action, durability, lane, transaction, held } = change;
         self.check_expected(expected).await?;
         if let Some(routed) = self.routed.clone() {
+            let action = change.action;
             return self.see_through(Box::pin(async move { routed.write(action).await })).await;
         }
+        let durability = change.durability;
+        let Applied { position, outcome, .. } = self.apply(change).await?;
+        let heartbeat = self.heartbeat_after_write(durability == Durability::Stable)?;
+        Ok(Changed { sequence: position, outcome, heartbeat })
+    }
+
+    /// Has `change` applied to this server's store, or to a cluster's first group.
+    async fn apply(&self, change: Change) -> Result<Applied, Status> {
+        let Change { action, durability, lane, transaction, held } = change;
         let party = self.share.party();
         let thread = self.node.wait_for_thread(lane, party).await;
+        let command = Command::new(self.principal, action).by(audit::origin(self.actor()));
         let proposal = Proposal {
             durability,
             transaction,
             held: Box::new((held, thread, self.share.clone())),
-            ..Proposal::new(Command::new(self.principal(), action), party)
+            ..Proposal::new(command, party)
         };
-        let Applied { position, outcome, .. } =
-            self.node.report(self.node.backend.propose(proposal).await).await?;
-        let heartbeat = self.heartbeat_after_write(durability == Durability::Stable)?;
-        Ok(Changed { sequence: position, outcome, heartbeat })
+        self.node.report(self.node.backend.propose(proposal).await).await
+    }
+
+    /// Adds `note` to the audit trail, and returns once it is synced.
+    pub async fn note(&self, note: Note) -> Result<(), Status> {
+        self.apply(Change::new(Action::Note(note), Durability::Synced)).await.map(drop)
+    }
+
+    /// Returns once the entries of audited `reads` are as durable as the store can make them.
+    async fn record(&self, reads: Vec<AuditEvent>, lane: Lane) -> Result<(), Status> {
+        let change = Change::new(Action::Note(Note::of_reads(reads)), self.node.durability(0)?);
+        // Whoever holds locks must not queue behind the writers that wait for them.
+        let lane = if matches!(lane, Lane::Reserved) { lane } else { Lane::Write };
+        self.apply(Change { lane, ..change }).await.map(drop).map_err(|failure| {
+            // The read has changed nothing, so its client may simply make it again.
+            let reason = match Reason::of(&failure).unwrap_or_default() {
+                Reason::OutcomeUnknown => Reason::NoQuorum,
+                reason => reason,
+            };
+            reason.status(format!(
+                "this read is audited, and cannot be recorded: {}",
+                failure.message()
+            ))
+        })
     }
 
     /// Runs a cluster's `write` to its end even if the client leaves, so that it keeps no locks for
@@ -128,7 +159,8 @@ impl Call {
         Ok((output?, self.usual_heartbeat()?))
     }
 
-    /// Checks the `expected` heartbeats, and does `work` on a thread of `lane`.
+    /// Checks the `expected` heartbeats, and does `work` on a thread of `lane`. Its audited reads are
+    /// recorded before this returns.
     pub async fn run_blocking<T: Send + 'static>(
         &self,
         lane: Lane,
@@ -141,8 +173,13 @@ impl Call {
         let task = spawn_blocking(move || {
             // The charge moves here, because the thread stays busy even if the caller goes away.
             let _thread = thread;
-            work(&call.view()?, &call)
+            let view = call.view()?;
+            Ok::<_, Failure>((work(&view, &call)?, view.take_reads()))
         });
-        self.node.report(task.await.map_err(|_| interrupted())?).await
+        let (output, reads) = self.node.report(task.await.map_err(|_| interrupted())?).await?;
+        if !reads.is_empty() {
+            Box::pin(self.record(reads, lane)).await?;
+        }
+        Ok(output)
     }
 }

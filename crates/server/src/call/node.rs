@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use backend::audit::Backlog;
 use backend::{Backend, Member};
 use lsm::{Db, Durability};
 use machine::{ClientId, Principal};
@@ -52,8 +53,10 @@ pub(crate) struct Node {
     /// The engine, for what is this server's own: health, backups and upkeep. On a member it is the
     /// first group's.
     pub db: Arc<Db>,
-    /// This is absent if clients have no certificates, and so all have every right.
-    pub owner: Option<ClientId>,
+    /// The owner from the server's start. It is absent if clients have no certificates, and so all
+    /// have every right.
+    pub first_owner: Option<ClientId>,
+    pub backlog: Arc<Backlog>,
     pub prepared: Arc<PreparedShares>,
     member: Option<Arc<Member>>,
     health: Arc<Health>,
@@ -67,14 +70,16 @@ impl Node {
         lanes: Lanes,
         health: Arc<Health>,
         owner: Option<ClientId>,
+        backlog: Arc<Backlog>,
     ) -> Result<Self, Error> {
         if let Some(owner) = owner {
             // The first view of a client reads the stored rights. No call should have to.
             backend.view(Principal::Client(owner)).map_err(Error::start)?;
+            backend.succession().map_err(Error::start)?;
         }
         let db = backend.db().clone();
         let prepared = Arc::new(PreparedShares::load(db.clone(), owner));
-        Ok(Self { backend, db, owner, prepared, member, health, lanes })
+        Ok(Self { backend, db, first_owner: owner, backlog, prepared, member, health, lanes })
     }
 
     /// The engine, and on a member those of its shards.

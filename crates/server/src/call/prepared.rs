@@ -97,7 +97,7 @@ mod tests {
         let decisions_recount = shares.recount_later("name".into());
         let committer = db.committer(Durability::Buffered, None);
         // This check runs in the middle of the decision, so a recount that waited would never end.
-        let committed = committer.commit_prepared_if("name", |_, _, _| {
+        let committed = committer.commit_prepared_if("name", |_| {
             drop(shares.recount_later("name".into()));
             assert!(is_charged());
             Ok::<_, lsm::Error>(())

@@ -41,6 +41,10 @@ pub(crate) fn of_pem(pem: &[u8]) -> Option<ClientId> {
     of_certificate(&CertificateDer::from_pem_slice(pem).ok()?)
 }
 
+pub(crate) fn common_name_of_pem(pem: &[u8]) -> Option<String> {
+    common_name(&CertificateDer::from_pem_slice(pem).ok()?)
+}
+
 /// Reads the name of a client in a request, which is its id or its PEM certificate.
 pub(crate) fn parse(text: &str) -> Result<ClientId, Status> {
     let message = "a client is named by its PEM certificate, or its id of 32 digits";
@@ -51,7 +55,11 @@ pub(crate) fn parse(text: &str) -> Result<ClientId, Status> {
 
 /// Whose rights the calls of `client` have. Without mutual TLS, everyone has all.
 pub(crate) fn principal(client: Option<ClientId>, owner: Option<ClientId>) -> Principal {
-    client.filter(|&client| Some(client) != owner).map_or(Principal::Owner, Principal::Client)
+    match client {
+        None => Principal::Owner,
+        Some(client) if Some(client) == owner => Principal::CertifiedOwner(client),
+        Some(client) => Principal::Client(client),
+    }
 }
 
 /// Whose share of the server `client` uses.

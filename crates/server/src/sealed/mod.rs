@@ -12,6 +12,7 @@ mod vault;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backend::audit::Backlog;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::net::TcpListener;
@@ -35,11 +36,12 @@ const MAX_LIFE: Duration = Duration::from_secs(600);
 pub(crate) async fn wait_until_unsealed<T: Opens>(
     listeners: &[&TcpListener],
     terms: Terms<T>,
+    backlog: Arc<Backlog>,
     shutdown: impl Future<Output = ()>,
 ) -> Option<Opened<T>> {
     let (opened, unsealed) = oneshot::channel();
     let (accepting, while_accepting) = watch::channel(());
-    let vault = Arc::new(Vault::new(terms, opened, accepting));
+    let vault = Arc::new(Vault::new(terms, backlog, opened, accepting));
     let (while_sealed, has_ended) = oneshot::channel::<()>();
     let end = async {
         let _while_sealed = while_sealed;

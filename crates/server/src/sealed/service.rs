@@ -5,11 +5,12 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use machine::audit::event;
 use parking_lot::Mutex;
 use rpc::Routes;
 use sealstone_proto::v1::unsealing_server::{Unsealing, UnsealingServer};
 use sealstone_proto::v1::{
-    AdmitRequest, AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse,
+    Actor, AdmitRequest, AttestRequest, AttestResponse, Reason, UnsealRequest, UnsealResponse,
 };
 use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status};
@@ -111,7 +112,9 @@ impl<T: Opens> SealedConnection<T> {
                 Ok(Response::new(UnsealResponse { heartbeat, member: T::IS_MEMBER }))
             }
             Ok(Err(Failure(status))) => {
-                tracing::warn!(reason = ?Reason::of(&status).unwrap_or_default(), "an unsealing failed");
+                let reason = Reason::of(&status).unwrap_or_default();
+                tracing::warn!(?reason, "an unsealing failed");
+                self.vault.backlog.refuse(Actor::default(), event("unseal", reason.as_str_name()));
                 Err(status)
             }
             Err(_) => Err(Reason::Unspecified.status("the unsealing was interrupted")),

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use backend::MemberStore;
+use backend::audit::Backlog;
 use lsm::{Db, Options};
 use parking_lot::Mutex;
 use sealstone_proto::v1::{AdmitRequest, Reason, SetPolicyRequest, UnsealRequest};
@@ -73,6 +75,8 @@ pub(crate) struct Admitted {
 
 pub(super) struct Vault<T> {
     pub terms: Terms<T>,
+    /// Failed attempts wait here for the store that one succeeds in opening.
+    pub backlog: Arc<Backlog>,
     /// Receives the open store. It is locked during an attempt, and empty once one has succeeded.
     opened: Mutex<Option<oneshot::Sender<Opened<T>>>>,
     /// Closes once no more connections are accepted as a sealed server.
@@ -82,10 +86,11 @@ pub(super) struct Vault<T> {
 impl<T: Opens> Vault<T> {
     pub fn new(
         terms: Terms<T>,
+        backlog: Arc<Backlog>,
         opened: oneshot::Sender<Opened<T>>,
         accepting: watch::Sender<()>,
     ) -> Self {
-        Self { terms, opened: Mutex::new(Some(opened)), accepting }
+        Self { terms, backlog, opened: Mutex::new(Some(opened)), accepting }
     }
 
     /// Unseals on the word of a cluster. It proves that the owner trusts it, by the private key of one of

@@ -1,13 +1,14 @@
 //! Keyspaces, heartbeats and status.
 
 use lsm::{Durability, KeyFile};
-use machine::command::Action;
+use machine::audit::event;
+use machine::command::{Action, Note};
 use machine::{Principal, View};
 use rpc::Result;
 use sealstone_proto::v1::{self, Reason};
 use zeroize::Zeroizing;
 
-use crate::call::{Call, Change, Lane};
+use crate::call::{Call, Change, Lane, begun, note_end};
 use crate::error::{Failure, depends_on_contents};
 use crate::monitor::total_stats;
 
@@ -34,24 +35,31 @@ pub(super) async fn rotate_key(
     request: v1::RotateKeyRequest,
 ) -> Result<v1::WriteResponse> {
     let text = Zeroizing::new(request.key_file);
-    let rotate = move |_: &View, call: &Call| {
+    let rotate = async {
+        call.check_expected(&request.expect).await?;
         // Without mutual TLS everyone has all rights, but no one is known to be the owner.
-        if call.node.owner.is_none() || call.principal() != Principal::Owner {
+        if !matches!(call.principal, Principal::CertifiedOwner(_)) {
             let message =
                 "only the owner may change the key, over mutual TLS or with the server stopped";
-            return Err(Failure::new(Reason::PermissionDenied, message));
+            return Err(Reason::PermissionDenied.status(message));
         }
         if call.node.is_replicated() {
             let message = "a cluster's key is changed on all members, by `rotate-key` or `StepKey`";
-            return Err(Failure::new(Reason::InvalidInput, message));
+            return Err(Reason::InvalidInput.status(message));
         }
-        call.node.db.rotate_key(KeyFile::parse(&text)?)?;
-        Ok(call.node.db.snapshot().position().sequence())
+        let (key, event) = (KeyFile::parse(&text).map_err(Failure::from)?, event("rotate-key", ""));
+        call.note(Note { needs_owner: true, ..Note::of(begun(&event)) }).await?;
+        let rotate = move |_: &View, call: &Call| {
+            call.node.db.rotate_key(key)?;
+            Ok(call.node.db.snapshot().position().sequence())
+        };
+        let rotated = call.run_blocking(Lane::Write, Vec::new(), rotate).await;
+        note_end(&call.node.backlog, call.actor(), event, rotated).await
     };
-    make_stable(&call, call.run_blocking(Lane::Write, request.expect, rotate)).await
+    make_stable(&call, rotate).await
 }
 
-/// Proposes a change of keyspaces or rights. It is synced, and with witnesses stable.
+/// Proposes a change of keyspaces, rights or the audit trail. It is synced, and with witnesses stable.
 pub(super) async fn propose(
     call: &Call,
     expected: &[String],

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use lsm::backup::Export;
 use machine::View;
+use machine::audit::event;
+use machine::command::Note;
 use rpc::{Exchange, Pool, Result};
-use sealstone_proto::v1::{BackupRequest, BackupResponse, Reason};
+use sealstone_proto::v1::{BackupRequest, BackupResponse, Reason, Right};
 use tokio::time::timeout;
 
-use crate::call::{Call, Lane};
+use crate::call::{Call, Lane, begun};
 
 /// A backup keeps old tables on disk, so an abandoned one must end.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -42,9 +44,15 @@ pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result
 pub(super) async fn begin(call: &Call, expected: Vec<String>) -> Result<(Vec<u8>, Source)> {
     call.node.read_barrier().await?;
     call.check_expected(&expected).await?;
+    // The entry comes first, so that the backup has it. A store that cannot be written is backed up all
+    // the same, as that may be the way to save it.
+    let event = begun(&event("backup", ""));
+    if call.note(Note::of(event.clone())).await.is_err() {
+        call.node.backlog.note(call.actor(), event);
+    }
     if !call.node.is_split()? {
         let export = |view: &View, call: &Call| {
-            view.rights().require_store_admin()?;
+            view.rights().require_on_store(Right::Backup)?;
             Ok(call.node.db.export()?)
         };
         // This flushes the store.
@@ -75,7 +83,7 @@ pub(super) async fn read(
     match source {
         Source::Own(export) => {
             let read = move |view: &View, _: &Call| {
-                view.rights().require_store_admin()?;
+                view.rights().require_on_store(Right::Backup)?;
                 Ok((export.read(&file, offset)?, Source::Own(export)))
             };
             call.run_blocking(Lane::Read, expected, read).await

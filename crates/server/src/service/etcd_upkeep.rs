@@ -21,7 +21,7 @@ pub(super) async fn defragment(
     caller: Caller,
     mut exchange: Exchange,
 ) -> Result<()> {
-    let admin = etcd.admit_admin(caller, &mut exchange).await?;
+    let admin = etcd.admit_admin(caller, &mut exchange, |it| it.require_admin()).await?;
     let compact = async |_: DefragmentRequest| {
         admin.cleaned().await?;
         admin.check()?;
@@ -40,7 +40,7 @@ pub(super) async fn snapshot(
     mut exchange: Exchange,
     slots: Pool,
 ) -> Result<()> {
-    let admin = etcd.admit_admin(caller, &mut exchange).await?;
+    let admin = etcd.admit_admin(caller, &mut exchange, |it| it.require_backup()).await?;
     let _slot = slots.take(call.share.party(), 1)?;
     let (SnapshotRequest {}, replies) = exchange.only_request().await?;
     let (catalog, mut source) = backup::begin(&call, Vec::new()).await?;

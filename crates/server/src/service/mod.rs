@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod audit;
 mod backup;
 mod cluster;
 mod cursor;
@@ -21,13 +22,18 @@ use std::sync::Arc;
 use backend::Member;
 use etcd::{Caller, Etcd};
 use futures_util::future::{BoxFuture, FutureExt, ready};
-use machine::Rights;
 use rpc::{Exchange, Pool, Result, Routes};
 use sealstone_proto::DESCRIPTORS;
 use sealstone_proto::v1::Reason;
 use tonic::Status;
 
-use crate::{call::Call, error::Error, limits, monitor::Health, sponsor::Sponsor};
+use crate::{
+    call::{Call, Visitor},
+    error::Error,
+    limits,
+    monitor::Health,
+    sponsor::Sponsor,
+};
 
 /// The largest request for health or reflection, which holds no more than a name.
 const MAX_SMALL_MESSAGE: usize = 4 << 10;
@@ -75,13 +81,13 @@ impl Service {
     pub fn serve_process(
         &self,
         path: &str,
-        rights: Arc<Rights>,
+        visitor: Visitor,
         exchange: Exchange,
     ) -> BoxFuture<'static, Result<()>> {
         match (path.strip_prefix("/sealstone.v1.Cluster/"), &self.member) {
             (None, _) => serve_standard(self.standard.clone(), exchange).boxed(),
             (Some(method), Some(member)) => {
-                cluster::serve(method, member.clone(), self.sponsor.clone(), rights, exchange)
+                cluster::serve(method, member.clone(), self.sponsor.clone(), visitor, exchange)
             }
             (Some(_), None) => {
                 let message = "this server is no cluster's member; start it with --peer-listen";
@@ -144,7 +150,13 @@ impl Service {
             "RotateKey" => unary!(admin::rotate_key),
             "GrantAccess" => unary!(access::grant),
             "RevokeAccess" => unary!(access::revoke),
+            "RevokeGrant" => unary!(access::revoke_grant),
             "ListAccess" => unary!(access::list),
+            "ReplaceOwner" => unary!(access::replace_owner),
+            "ListAudit" => unary!(audit::list),
+            "ListAuditRules" => unary!(audit::list_rules),
+            "SetAuditRule" => unary!(audit::set_rule),
+            "TrimAudit" => unary!(audit::trim),
             _ => ready(Err(Status::unimplemented("this server has no such method"))).boxed(),
         }
     }

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use backend::Member;
+use machine::audit::event;
 use machine::shard::Admission;
 use rpc::Result;
 use sealstone_proto::v1::{self, Reason};
 
+use crate::call::Visitor;
 use crate::sponsor::Sponsor;
 
 pub(super) async fn set(
     member: Arc<Member>,
     sponsor: Option<Arc<Sponsor>>,
+    visitor: Visitor,
     request: v1::SetPolicyRequest,
 ) -> Result<v1::SetPolicyResponse> {
     if request.policy.is_some() {
@@ -34,7 +37,10 @@ pub(super) async fn set(
         };
         Ok(())
     };
-    let commit = async { Ok(member.shards().change_admission(replace).await?) };
+    let builds = request.policy.as_ref().map(|policy| policy.measurements.join(" "));
+    let event = event("set-policy", builds.unwrap_or_else(|| "none".into()));
+    let change = async { Ok(member.shards().change_admission(replace).await?) };
+    let commit = visitor.change(&member, event, change);
     match sponsor {
         Some(sponsor) => sponsor.hold(&request, commit).await?,
         None => commit.await?,
@@ -44,6 +50,7 @@ pub(super) async fn set(
 
 pub(super) async fn get(
     member: Arc<Member>,
+    _: Visitor,
     _: v1::GetPolicyRequest,
 ) -> Result<v1::GetPolicyResponse> {
     let describe = |generation, it: &mut Admission| {

@@ -55,11 +55,11 @@ fn look_up(
     keyspace: &str,
     keys: &[Vec<u8>],
 ) -> Result<Vec<v1::Lookup>, Failure> {
+    let mut found = None;
     for key in keys {
-        view.rights().require(keyspace, Right::Read, |prefix| key.starts_with(prefix))?;
+        found = Some(view.keyspace_for_key(keyspace, Right::Read, key)?);
     }
-    let Some(first) = keys.first() else { return Ok(Vec::new()) };
-    let snapshot = view.keyspace_for_key(keyspace, Right::Read, first)?.snapshot();
+    let Some(snapshot) = found.map(|keyspace| keyspace.snapshot()) else { return Ok(Vec::new()) };
     let mut lookups = Vec::with_capacity(keys.len());
     let mut size = 0;
     for key in keys {

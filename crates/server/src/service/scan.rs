@@ -23,13 +23,13 @@ type Paged = (Vec<Entry>, Option<Rest>, Option<Heartbeat>);
 pub(super) async fn serve(call: Call, exchange: Exchange, slots: Pool) -> Result<()> {
     let (request, mut replies) = exchange.only_request().await?;
     replies.when_stalled(|why| Reason::ScanStalled.status(why));
-    let ScanRequest { keyspace, selection, reverse, limit, freshness, expect } = request;
+    let ScanRequest { keyspace, selection, reverse, limit, keys_only, freshness, expect } = request;
     let range = match selection {
         Some(Selection::Range(range)) => range,
         Some(Selection::Prefix(prefix)) => KeyRange::prefix(prefix),
         None => KeyRange::default(),
     };
-    let query = Query { keyspace, range, reverse, limit, for_update: false };
+    let query = Query { keyspace, range, reverse, limit, for_update: false, keys_only };
     let (mut entries, mut rest, mut heartbeat) =
         first_page(&call, query, freshness, expect).await?;
     // A scan of one page needs no slot, and so gets past long ones that are stalled.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lsm::{Transaction, TransactionOptions};
 use machine::command::{Action, Prepare, Write};
-use machine::{Outcome, Rights, View};
+use machine::{Keys, Outcome, Rights, View};
 use rpc::Charge;
 use sealstone_proto::v1::transact_request::{Get, Scan, Step, scan::Selection};
 use sealstone_proto::v1::{KeyRange, Reason, Right, TransactRequest, TransactResponse};
@@ -128,7 +128,7 @@ impl Session {
     ) -> Result<TransactResponse, Failure> {
         let Get { keyspace: name, key, for_update } = get;
         let keyspace = tx.keyspace(&view.keyspace_for_key(&name, Right::Read, &key)?);
-        let may_write = self.rights.require(&name, Right::Write, |prefix| key.starts_with(prefix));
+        let may_write = self.rights.require(&name, Right::Write, Keys::One(&key));
         self.note_right_to_lock(may_write)?;
         let value = if for_update { keyspace.get_for_update(key)? } else { keyspace.get(key)? };
         call.share.reserve_reply(value.as_ref().map_or(0, Vec::len))?;
@@ -145,7 +145,7 @@ impl Session {
         let query = query_of(scan);
         let Query { keyspace: name, range, for_update, .. } = &query;
         let keyspace = tx.keyspace(&view.keyspace_for_range(name, Right::Read, range)?);
-        let may_write = self.rights.require(name, Right::Write, |prefix| range.is_within(prefix));
+        let may_write = self.rights.require(name, Right::Write, Keys::Range(range));
         self.note_right_to_lock(may_write)?;
         let bounds = range.clone().into_bounds();
         let entries =
@@ -190,7 +190,7 @@ pub(super) fn query_of(Scan { keyspace, selection, reverse, limit, for_update }:
         Some(Selection::Prefix(prefix)) => KeyRange::prefix(prefix),
         None => KeyRange::default(),
     };
-    Query { keyspace, range, reverse, limit, for_update }
+    Query { keyspace, range, reverse, limit, for_update, keys_only: false }
 }
 
 fn invalid(message: &str) -> Failure {

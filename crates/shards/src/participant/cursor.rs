@@ -1,5 +1,6 @@
 //! A scan, read a page at a time. Between pages it holds nothing of the engine's budget.
 
+use machine::Keys;
 use machine::View;
 use sealstone_proto::v1::{Entry, Right};
 
@@ -7,6 +8,8 @@ use crate::request::{Page, Query};
 
 /// A page ends with the entry that takes it past this size.
 pub const PAGE_SIZE: usize = 64 << 10;
+/// A value that is not sent still takes time to read, so it counts with this part of its size.
+const DROPPED_VALUE_SHARE: usize = 64;
 /// A cursor keeps this many copies of its bounds and its last key, and a little beside them.
 const KEY_COPIES: usize = 4;
 const CURSOR_SIZE: usize = 8 << 10;
@@ -46,12 +49,15 @@ impl Cursor {
     /// Fails if the client may no longer read the range, or if the store cannot be read.
     pub fn read_page(&mut self, view: &View) -> machine::Result<Page> {
         let Query { keyspace, range, .. } = &self.query;
-        view.rights().require(keyspace, Right::Read, |prefix| range.is_within(prefix))?;
+        view.rights().require(keyspace, Right::Read, Keys::Range(range))?;
         let mut entries = Vec::new();
         let mut size = 0;
         while size < PAGE_SIZE
-            && let Some((key, value)) = self.next()?
+            && let Some((key, mut value)) = self.next()?
         {
+            if self.query.keys_only {
+                size += std::mem::take(&mut value).len() / DROPPED_VALUE_SHARE;
+            }
             size += size_of::<Entry>() + key.len() + value.len();
             self.last_key_len = key.len();
             entries.push(Entry { key, value });

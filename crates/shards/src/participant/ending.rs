@@ -2,11 +2,12 @@
 
 use std::task::Waker;
 
+use machine::Keys;
 use machine::View;
 use machine::command::{Action, Command, Decide, Prepare, Write};
 use machine::shard::{self, Commit, Decision, KEYSPACE, Part, Span};
 use prost::Message;
-use sealstone_proto::v1::Right;
+use sealstone_proto::v1::{Operation, Right, operation::Change};
 
 use super::room::Room;
 use super::session::{Halt, Session, no_transaction};
@@ -53,7 +54,8 @@ impl Session {
         self.guard
             .as_ref()
             .map_or(Ok(()), |it| it.visit_claims(|claim| locks.push(claim.into())))?;
-        let work = Command::new(self.principal, self.take_action(end, room)?);
+        let work =
+            Command::new(self.principal, self.take_action(end, room)?).by(self.origin.clone());
         let work = work.for_range(self.range_version);
         if end.phase() == Phase::Alone {
             return Ok(work);
@@ -123,7 +125,7 @@ impl Session {
             (Some(Action::Write(write)), _) => locks_of_batch(view, write)?,
             (Some(Action::Decide(decide)), _) => named(&decide.name),
             (Some(Action::DropKeyspace(name)), _) => {
-                rights.require(name, Right::Admin, <[u8]>::is_empty)?;
+                rights.require(name, Right::Admin, Keys::All)?;
                 // If it cannot be dropped, the first group says why.
                 let exists = name != "default" && self.local.machine.db().keyspace(name).is_ok();
                 [record("keyspaces")]
@@ -132,7 +134,7 @@ impl Session {
                     .collect()
             }
             (Some(Action::CreateKeyspace(name)), _) => {
-                rights.require(name, Right::Admin, <[u8]>::is_empty)?;
+                rights.require(name, Right::Admin, Keys::All)?;
                 vec![record("keyspaces")]
             }
             (Some(_), _) => {
@@ -159,22 +161,22 @@ fn name_in_full(view: &View, decide: &mut Decide) -> Result<()> {
 
 /// Two batches that span shards must be in one order on all of those, so their locks are exclusive.
 fn locks_of_batch(view: &View, write: &Write) -> Result<Vec<Span>> {
-    let mut spans =
-        Vec::from_iter(write.operations.iter().map(|it| Span::written_by(it, &write.keyspace)));
+    let lock_of = |it: &Operation| {
+        let is_put = matches!(it.change, Some(Change::Put(_)));
+        (Span::written_by(it, &write.keyspace), if is_put { Right::Append } else { Right::Write })
+    };
+    let mut spans = Vec::from_iter(write.operations.iter().map(lock_of));
     // Those who lock in one order do not deadlock.
     spans.sort();
     let mut locks = Vec::<Span>::new();
-    for span in spans {
-        view.keyspace_for_range(&span.keyspace, Right::Write, &span.to_range())?;
+    for (span, right) in spans {
+        span.with_keys(|keys| view.keyspace_for(&span.keyspace, right, keys))?;
         let hull = |last: &Span| Span {
             end: last.end.clone().zip(span.end.clone()).map(|(a, b)| a.max(b)),
             ..last.clone()
         };
         let is_granted = |hull: &Span| {
-            let range = hull.to_range();
-            view.rights()
-                .require(&hull.keyspace, Right::Write, |prefix| range.is_within(prefix))
-                .is_ok()
+            hull.with_keys(|keys| view.rights().allow(&hull.keyspace, Right::Append, keys))
         };
         let may_join =
             |last: &&mut Span| write.operations.len() > MAX_LOCKS && last.keyspace == span.keyspace;

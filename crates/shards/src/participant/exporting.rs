@@ -1,7 +1,7 @@
 //! A leader's part in a backup.
 
 use replication::Answer;
-use sealstone_proto::v1::Lookup;
+use sealstone_proto::v1::{Lookup, Right};
 
 use super::serving::Participant;
 use super::session::{Session, no_transaction};
@@ -19,20 +19,22 @@ impl Participant {
         step: Option<Step>,
     ) -> Result<Reply> {
         let (local, number) = (session.local.clone(), turn.number);
-        let require_admin = || {
-            Ok::<_, Error>(local.machine.view(session.principal)?.rights().require_store_admin()?)
+        let require_right = || {
+            Ok::<_, Error>(
+                local.machine.view(session.principal)?.rights().require_on_store(Right::Backup)?,
+            )
         };
         let mut reply = Reply { session: number, ..Reply::default() };
         let bytes = match (step, session.export.clone()) {
             (None, None) => {
-                require_admin()?;
+                require_right()?;
                 session.pause = Some(Pause(local.group.clone(), number));
                 local.group.ask(move |group| group.pause(number)).await.0?;
                 Vec::new()
             }
             (Some(Step::Export(())), None) => {
                 local.barrier().await?;
-                require_admin()?;
+                require_right()?;
                 let Answer::Exported(export) =
                     local.group.ask(move |group| group.export(number)).await.0?
                 else {
@@ -44,7 +46,7 @@ impl Participant {
                 session.export.insert(export).catalog().to_vec()
             }
             (Some(Step::ReadTable(Chunk { file, offset })), Some(export)) => {
-                require_admin()?;
+                require_right()?;
                 self.cx.run(request.caller.party(), move || export.read(&file, offset)).await??
             }
             _ => return Err(no_transaction()),

@@ -19,10 +19,10 @@ pub(super) struct Room {
 impl Room {
     /// Sets `bytes` aside for a transaction of the client whose names begin with `scope`.
     pub fn take(&self, principal: Principal, scope: &str, bytes: usize) -> Result<Charge> {
-        let own = match principal.client() {
-            Some(client) => Party::Client(u128::from_be_bytes(client.0)),
-            None if scope.is_empty() => Party::Client(0),
-            None => Party::Owner,
+        let own = match principal {
+            Principal::Client(client) => Party::Client(u128::from_be_bytes(client.0)),
+            _ if scope.is_empty() => Party::Client(0),
+            _ => Party::Owner,
         };
         let prepared = Pool::new(*self.preparing.quota());
         let (mut owns, mut others) = (prepared.charge(own), prepared.charge(Party::Server));

@@ -13,7 +13,7 @@ use super::sessions::Sessions;
 use super::shard::{Local, as_of, reply_to_command};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::request::{Ask, Reply, Request};
+use crate::request::{Ask, AuditQuery, Reply, Request};
 
 pub(crate) struct Participant {
     pub(super) cx: Arc<Context>,
@@ -58,6 +58,7 @@ impl Participant {
             }
             Ask::Barrier(drains) => self.barrier(&local, request.range_version, drains).await,
             Ask::Work(work) => Box::pin(self.work(local, request, work)).await,
+            Ask::ReadAudit(query) => Box::pin(self.read_audit(&local, request, query)).await,
             Ask::Split(at) if is_owners => Box::pin(self.split(&local, request, at)).await,
             Ask::Reserve(child) if is_owners => Box::pin(self.reserve(&local, child)).await,
             Ask::Rearrange(change) if is_owners => Box::pin(self.rearrange(&local, change)).await,
@@ -82,6 +83,21 @@ impl Participant {
         let parts: Vec<_> = local.machine.shard()?.parts.keys().copied().collect();
         local.wait_for_parts(&self.cx, &parts, self.cx.deadline()).await?;
         local.cover(&self.cx, Reply::default()).await
+    }
+
+    async fn read_audit(
+        &self,
+        local: &Local,
+        request: &Request,
+        query: AuditQuery,
+    ) -> Result<Reply> {
+        local.barrier().await?;
+        local.check_range(request.range_version)?;
+        let view = local.machine.view(request.caller.principal()?)?;
+        let after = query.cursor.get(&request.shard).copied().unwrap_or(0);
+        let read = move || view.audit_page(&query.filter, after);
+        let audit = Some(self.cx.run(request.caller.party(), read).await??.into());
+        local.cover(&self.cx, Reply { number: request.shard, audit, ..Reply::default() }).await
     }
 
     /// Drops the sessions that can have no further step.

@@ -6,12 +6,13 @@ use std::task::Waker;
 
 use lsm::backup::Export;
 use lsm::{Keyspace, Snapshot, Transaction, TransactionOptions};
+use machine::audit::Origin;
 use machine::command::Command;
 use machine::shard::{Span, TransactionId};
 use machine::{Principal, Rights, Shard, View};
 use replication::{Rule, Rules, Tenure};
 use rpc::Charge;
-use sealstone_proto::v1::{Lookup, Right};
+use sealstone_proto::v1::{AuditEvent, Lookup, Right};
 
 use super::cursor::{Cursor, Entries};
 use super::room::Room;
@@ -28,6 +29,10 @@ pub(super) struct Session {
     pub local: Local,
     pub begin: Begin,
     pub principal: Principal,
+    /// That of its last piece of work.
+    pub origin: Origin,
+    /// The audited reads of its last step, which are recorded before that is answered.
+    pub reads: Vec<AuditEvent>,
     pub range_version: u64,
     /// The tenure in which its locks count. A snapshot without locks has none.
     pub tenure: Option<Tenure>,
@@ -87,6 +92,8 @@ impl Session {
     pub fn step(&mut self, work: &mut Work, waker: &Waker, room: &Room) -> Result<Stepped, Halt> {
         let view = self.view()?;
         self.start(&view, waker)?;
+        // That has only checked the rights. The steps name what they read.
+        view.take_reads();
         if !work.operations.is_empty() {
             self.write(&view, work, waker)?;
         }
@@ -102,7 +109,7 @@ impl Session {
             Some(Step::End(end)) => self.lock_for_end(&view, end, waker)?,
             Some(Step::Export(()) | Step::ReadTable(_)) => return Err(no_transaction().into()),
         };
-        self.is_used = true;
+        (self.is_used, self.reads) = (true, view.take_reads());
         // Under locks, each read sees the newest state, from which a split may have taken its keys.
         if self.begin.kind() == Kind::Pessimistic {
             self.check_range(&*self.local.machine.shard()?)?;
@@ -156,8 +163,9 @@ impl Session {
         let (kind, machine) = (self.begin.kind(), self.local.machine.clone());
         if matches!(kind, Kind::Snapshot | Kind::LockedSnapshot) {
             for span in &self.begin.spans {
-                self.keyspace =
-                    Some(view.keyspace_for_range(&span.keyspace, Right::Read, &span.to_range())?);
+                self.keyspace = Some(
+                    span.with_keys(|keys| view.keyspace_for(&span.keyspace, Right::Read, keys))?,
+                );
             }
         }
         if kind == Kind::LockedSnapshot {
@@ -216,9 +224,7 @@ impl Session {
         match (self.begin.kind(), &self.transaction) {
             (Kind::Optimistic, _) => self.check_parts(&[span]),
             (Kind::Pessimistic, Some(transaction)) => {
-                let range = span.to_range();
-                view.rights()
-                    .require(&span.keyspace, Right::Write, |prefix| range.is_within(prefix))?;
+                span.with_keys(|keys| view.rights().require(&span.keyspace, Right::Write, keys))?;
                 let db = self.local.machine.db();
                 db.try_lock(transaction, [span.claim()], waker)?.then_some(()).ok_or(Halt::Lock)
             }

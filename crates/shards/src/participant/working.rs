@@ -1,6 +1,6 @@
 //! One piece of a session's work, with all the waiting that it takes.
 
-use machine::command::Command;
+use machine::command::{Action, Command, Note};
 use sealstone_proto::v1::Reason;
 
 use super::room::Room;
@@ -25,7 +25,8 @@ impl Participant {
         mut work: Work,
     ) -> Result<Reply> {
         let is_new = work.begin.is_some();
-        let (turn, session) = self.enter(local, request, &mut work)?;
+        let (turn, mut session) = self.enter(local, request, &mut work)?;
+        session.origin = request.caller.origin.clone();
         let (local, tenure, kind) = (session.local.clone(), session.tenure, session.begin.kind());
         if kind == Kind::Backup {
             return self.back_up(turn, session, request, work.step).await;
@@ -49,7 +50,8 @@ impl Participant {
             local.barrier().await?;
         }
         let is_fresh = session.begin.is_fresh;
-        let (session, work, stepped) = match self.take_step(&turn, session, request, work).await {
+        let (mut session, work, stepped) = match self.take_step(&turn, session, request, work).await
+        {
             Ok(stepped) => stepped,
             Err(refusal) => {
                 // A refusal says something about the store, so it is made fresh as a read is.
@@ -64,6 +66,7 @@ impl Participant {
                 return Err(refusal);
             }
         };
+        record_reads(&mut session).await?;
         // A later leader's writes take no notice of this session's locks.
         if session.is_deposed() {
             return Err(Error::Elsewhere);
@@ -104,6 +107,8 @@ impl Participant {
             local,
             begin: *begin,
             principal: request.caller.principal()?,
+            origin: Default::default(),
+            reads: Vec::new(),
             range_version: request.range_version,
             tenure,
             rules: self.cx.settings.rules,
@@ -176,6 +181,17 @@ impl Participant {
         let stores = groups.iter().filter_map(|group| Some(group.local()?.machine)).collect();
         Room { stores, preparing: self.preparing.clone() }
     }
+}
+
+/// The shard decides what is audited, as it does what is allowed. So no coordinator's rules can be stale.
+async fn record_reads(session: &mut Session) -> Result<()> {
+    if !session.reads.is_empty() {
+        let note = Action::Note(Note::of_reads(std::mem::take(&mut session.reads)));
+        let command = Command::new(session.principal, note).by(session.origin.clone());
+        session.local.check_writable()?;
+        Box::pin(session.local.group.propose(command)).await?;
+    }
+    Ok(())
 }
 
 async fn commit(session: Box<Session>, command: Command) -> Result<Reply> {

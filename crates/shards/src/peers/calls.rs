@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use machine::audit::Denial;
 use parking_lot::Mutex;
 use sealstone_proto::v1::Reason;
 use tokio::sync::oneshot;
@@ -172,6 +173,7 @@ fn answer_to(call: &Packet, answer: Result<Reply>) -> Packet {
         Err(Error::Failed(status)) => Body::Failure(Failure {
             reason: Reason::of(&status).unwrap_or_default().into(),
             message: status.message().into(),
+            denial: Denial::in_status(&status).map(|denial| denial.0.into()),
             ..failure(Cause::Refused)
         }),
     };
@@ -185,7 +187,11 @@ impl From<Failure> for Error {
             Cause::Lost => Self::Lost,
             Cause::Elsewhere => Self::Elsewhere,
             Cause::Refused => {
-                Self::new(failure.reason.try_into().unwrap_or_default(), failure.message)
+                let reason = Reason::try_from(failure.reason).unwrap_or_default();
+                let denials = failure.denial.into_iter().map(|event| Denial(*event));
+                Self::Failed(
+                    denials.fold(reason.status(failure.message), |it, by| by.attach_to(it)),
+                )
             }
         }
     }

@@ -155,6 +155,9 @@ pub(crate) struct Failure {
     pub reason: i32,
     #[prost(string, tag = 3)]
     pub message: String,
+    /// What the audit trail is to say of a denial.
+    #[prost(message, optional, boxed, tag = 4)]
+    pub denial: Option<Box<sealstone_proto::v1::AuditEvent>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Enumeration)]

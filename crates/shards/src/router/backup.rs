@@ -37,7 +37,7 @@ impl Call {
     ///
     /// # Errors
     ///
-    /// The refusal of a shard, as to one who is no admin of the store.
+    /// The refusal of a shard, as to one who may not back the store up.
     pub async fn back_up(&self) -> Result<Backup> {
         let mut retry = Retry::new(self.cx());
         loop {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use machine::Principal;
+use machine::audit::Origin;
 use machine::command::{Action, Command};
 use machine::shard::ShardId;
 use parking_lot::Mutex;
 use replication::FIRST_GROUP;
 use rpc::Party;
+use sealstone_proto::v1::Actor;
 
 use super::retry::Retry;
 use super::seen::{Covered, Seen};
@@ -31,7 +33,13 @@ impl Router {
     }
 
     pub fn call(self: &Arc<Self>, principal: Principal, party: Party) -> Call {
-        Call { router: self.clone(), principal, party, seen: Arc::default() }
+        Call {
+            router: self.clone(),
+            principal,
+            party,
+            actor: Actor::default(),
+            seen: Arc::default(),
+        }
     }
 
     /// A call in the member's own name.
@@ -47,10 +55,26 @@ pub struct Call {
     pub(super) router: Arc<Router>,
     pub(super) principal: Principal,
     pub(super) party: Party,
+    actor: Actor,
     pub(super) seen: Arc<Mutex<Seen>>,
 }
 
 impl Call {
+    /// The same call, which the audit trail has as that of `actor`.
+    #[must_use]
+    pub fn by(self, actor: Actor) -> Self {
+        Self { actor, ..self }
+    }
+
+    /// A command with the call's rights.
+    pub(super) fn command(&self, action: Action) -> Command {
+        Command::new(self.principal, action).by(self.origin())
+    }
+
+    fn origin(&self) -> Origin {
+        Origin { time_micros: self.cx().runtime.time_micros(), actor: self.actor.clone() }
+    }
+
     pub(crate) fn cx(&self) -> &Arc<Context> {
         &self.router.cx
     }
@@ -79,7 +103,7 @@ impl Call {
             shard: route.id,
             generation: route.generation,
             range_version: route.range.version,
-            caller: Caller::new(self.principal, self.party),
+            caller: Caller::new(self.principal, self.party, self.origin()),
             expected: self.seen.lock().point_in(route.id),
             ask: Some(ask),
         };
@@ -109,7 +133,7 @@ impl Call {
 
     /// Has `action` applied to the shard as `route` has it, at most once.
     pub(crate) async fn propose(&self, route: &Route, action: Action) -> Result<Reply> {
-        let command = Command::new(self.principal, action).for_range(route.range.version);
+        let command = self.command(action).for_range(route.range.version);
         self.send(route, Ask::Propose(command)).await
     }
 

@@ -1,5 +1,6 @@
 //! Serves a client's call, through the shards that it touches and no others.
 
+mod audit;
 mod backup;
 mod call;
 mod heartbeats;

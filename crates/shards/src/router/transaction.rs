@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use lsm::{MAX_KEY_LEN, MAX_VALUE_LEN};
+use machine::Keys;
 use machine::shard::{Place, canonical};
 use replication::{FIRST_GROUP, Rule};
 use rpc::Charge;
@@ -222,10 +223,7 @@ impl Transaction {
         Ok(key.len() <= MAX_KEY_LEN
             && value_len <= MAX_VALUE_LEN
             && self.keyspaces.contains(canonical(keyspace))
-            && view
-                .rights()
-                .require(keyspace, Right::Write, |prefix| key.starts_with(prefix))
-                .is_ok())
+            && view.rights().allow(keyspace, Right::Write, Keys::One(key)))
     }
 
     /// Waits until the directory can answer.

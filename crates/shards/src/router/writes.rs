@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use machine::Outcome;
-use machine::command::{Action, Command, Decide, Write};
+use machine::command::{Action, Decide, Write};
 use machine::shard::{Place, Span};
 use replication::FIRST_GROUP;
 use sealstone_proto::v1::{Operation, Reason, operation::Change};
@@ -76,6 +76,10 @@ impl Call {
                 .await
             }
             Action::ResolveRequest(_) => self.resolve(action).await,
+            Action::TrimAudit(_) => {
+                self.ask_all(Ask::Propose(self.command(action.clone()))).await?;
+                Ok(Reply::default())
+            }
             Action::Decide(decide) => self.decide(first, decide).await,
             _ => self.change_catalog(action).await,
         }
@@ -132,7 +136,7 @@ impl Call {
     }
 
     fn hold_for(&self, open: &Coordinated, route: Arc<Route>, action: Action) -> Hold {
-        let command = Some(Command::new(self.principal, action));
+        let command = Some(self.command(action));
         let begin = Begin {
             id: open.id,
             kind: Kind::Command.into(),
@@ -145,8 +149,7 @@ impl Call {
 
     /// A request id is kept by the shards that its write has touched, so all are asked.
     async fn resolve(&self, action: &Action) -> Result<Reply> {
-        let replies =
-            self.ask_all(Ask::Propose(Command::new(self.principal, action.clone()))).await?;
+        let replies = self.ask_all(Ask::Propose(self.command(action.clone()))).await?;
         if replies.iter().all(|reply| reply.found() == Found::Cancelled) {
             return Ok(Reply::of_outcome(0, Outcome::Cancelled));
         }
@@ -178,7 +181,7 @@ impl Call {
         self.commit(open.id, holds, End::default(), true).await
     }
 
-    /// Every shard checks rights and keyspaces against its own copy of them.
+    /// Every shard checks rights, keyspaces and rules against its own copy of them.
     async fn change_catalog(&self, action: &Action) -> Result<Reply> {
         let shares = self.cx().directory.all()?.into_iter().map(|route| (route, action.clone()));
         let reply = self.apply_all(shares.collect()).await?;

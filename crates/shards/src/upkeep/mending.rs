@@ -1,7 +1,7 @@
 //! Rebuilding the map from the shards' own ranges, after the owner has accepted a loss.
 //!
 //! A shard's first key never changes. So each that is left is given all keys up to the next one's,
-//! and all get the first group's rights and every keyspace that any has.
+//! and all get the first group's rights and rules, and every keyspace that any has.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,16 +45,21 @@ pub(super) async fn mend(
     .await?;
 
     let first = cx.handles.first().read().await?.machine;
-    let access =
-        cx.run(rpc::Party::Server, move || first.view(Principal::Owner)?.granted()).await??;
+    let read_catalog = move || {
+        let view = first.view(Principal::Owner)?;
+        let (access, audit_rules) = (view.granted()?, view.audit_rules()?.rules.clone());
+        let succession = prost::Message::encode_to_vec(&*first.succession()?);
+        Ok::<_, machine::Error>(Fit { access, audit_rules, succession, ..Fit::default() })
+    };
+    let catalog = cx.run(rpc::Party::Server, read_catalog).await??;
     let ids = [FIRST_GROUP].into_iter().chain(shards.iter().map(|shard| shard.id));
     for (id, next) in Vec::from_iter(ids.zip(shards.iter().map(Some).chain([None]))) {
         let (end, next) = next.map(|next| (next.start.clone(), next.id)).unzip();
         let is_orphan =
             |name: &&String| prepared.get(&FIRST_GROUP).is_some_and(|known| !known.contains(*name));
         let orphans = prepared.get(&id).into_iter().flatten().filter(is_orphan).cloned().collect();
-        let (keyspaces, access) = (keyspaces.iter().cloned().collect(), access.clone());
-        fit(call, id, Fit { end, next, keyspaces, access, orphans }).await?;
+        let keyspaces = keyspaces.iter().cloned().collect();
+        fit(call, id, Fit { end, next, keyspaces, orphans, ..catalog.clone() }).await?;
     }
     call.cover_all().await?;
     change_map(call, |map| map.mended = map.mended.max(last_loss)).await

@@ -27,6 +27,10 @@ impl Runtime for Outbox {
         self.work.lock().push(work);
     }
 
+    fn time_micros(&self) -> u64 {
+        0
+    }
+
     fn send(&self, message: Message) {
         self.messages.lock().push(message);
     }

@@ -249,7 +249,7 @@ async fn get(call: &Call, accounts: &[u8], record: &Record) -> Result<Vec<Accoun
 
 fn query(accounts: &Range<u8>, reverse: bool, limit: Option<u64>) -> Query {
     let range = KeyRange::new(data::key(accounts.start)..data::key(accounts.end));
-    Query { keyspace: String::new(), range, reverse, limit, for_update: false }
+    Query { keyspace: String::new(), range, reverse, limit, for_update: false, keys_only: false }
 }
 
 /// All entries of these accounts, with the mirrors and the receipts among them.

@@ -7,10 +7,14 @@ use sealstone_proto::etcd::{
     AuthRoleGrantPermissionRequest, AuthRoleRevokePermissionRequest, AuthUserGrantRoleRequest,
     AuthUserRevokeRoleRequest, Permission,
 };
+use sealstone_proto::v1::AuditEvent;
 use tonic::Status;
 
 use super::auth::{Auth, ROOT, Role, User};
+use crate::access::ETCD_KEYSPACE;
+use crate::audit::{event, event_on};
 use crate::etcd::errors::{self, ensure};
+use crate::etcd::span::Span;
 
 /// A change to the users or the roles.
 #[derive(Clone, PartialEq, Message)]
@@ -70,6 +74,41 @@ pub struct Password {
     /// See [`User::password_hash`].
     #[prost(bytes, optional, tag = 2)]
     pub hash: Option<Vec<u8>>,
+}
+
+impl AuthChange {
+    /// What the audit trail says of it, which is nothing of a password or a secret.
+    pub(crate) fn event(&self) -> AuditEvent {
+        let on_keys = |action, key: &[u8], end: &[u8], detail| {
+            let event = Span::new(key, end).with_keys(|keys| event_on(action, ETCD_KEYSPACE, keys));
+            AuditEvent { detail, ..event }
+        };
+        match self {
+            Self::Enable(_) => event("auth-enable", ""),
+            Self::Disable(()) => event("auth-disable", ""),
+            Self::AddUser(it) => event("user-add", &it.name),
+            Self::SetPassword(it) => event("user-change-password", &it.name),
+            Self::DeleteUser(name) => event("user-delete", name),
+            Self::GrantRole(it) => event("user-grant-role", format!("{} to {}", it.role, it.user)),
+            Self::RevokeRole(it) => {
+                event("user-revoke-role", format!("{} from {}", it.role, it.name))
+            }
+            Self::AddRole(name) => event("role-add", name),
+            Self::DeleteRole(name) => event("role-delete", name),
+            Self::GrantPermission(it) => {
+                let new = it.perm.clone().unwrap_or_default();
+                let detail =
+                    format!("{} to {}", new.perm_type().as_str_name().to_lowercase(), it.name);
+                on_keys("role-grant-permission", &new.key, &new.range_end, detail)
+            }
+            Self::RevokePermission(it) => on_keys(
+                "role-revoke-permission",
+                &it.key,
+                &it.range_end,
+                format!("from {}", it.role),
+            ),
+        }
+    }
 }
 
 impl Auth {

@@ -17,8 +17,11 @@ use super::keyspaces::{CONFIG, Keyspaces};
 use super::read::{Reader, Source};
 use super::records::{Change, Lease, MAX_KEY_LEN, Place, State, UNREADABLE, Version};
 use super::records::{lease_key, past_key};
+use crate::access::ETCD_KEYSPACE;
+use crate::audit::Draft;
 use crate::error::Result;
 use crate::etcd::{config::Config, errors, span::Span};
+use crate::keys::Keys;
 
 /// This many keys to delete are listed at a time, or fewer if they are long.
 const LISTED_KEYS: usize = 4096;
@@ -73,6 +76,8 @@ pub(crate) struct Edit<'a> {
     /// The state as it was before the edit.
     pub before: State,
     pub state: State,
+    /// It is told of each key that the edit puts or deletes.
+    pub draft: Option<&'a Draft<'a>>,
     pub(super) keyspaces: &'a Keyspaces,
     pub(super) cleaned_bytes: usize,
     committer: &'a Committer<'a>,
@@ -96,6 +101,7 @@ impl<'a> Edit<'a> {
             db,
             before: state,
             state,
+            draft: None,
             keyspaces,
             cleaned_bytes: 0,
             committer,
@@ -196,6 +202,9 @@ impl<'a> Edit<'a> {
             self.commit_piece()?;
         }
         self.record(&change)?;
+        if let Some(draft) = self.draft {
+            draft.write(change.version.is_live(), ETCD_KEYSPACE, Keys::One(&change.key));
+        }
         self.state.revision = change.version.place.revision;
         self.changes.add(change.key)
     }

@@ -32,6 +32,9 @@ pub trait Checked {
     ///
     /// Those of [`Permit::require`].
     fn check_rights(&self, permit: Permit<'_>) -> Result<()>;
+
+    /// Has `visit` look at all keys that the reply may tell of.
+    fn visit_reads(&self, visit: &mut dyn FnMut(Span));
 }
 
 impl Checked for RangeRequest {
@@ -47,6 +50,10 @@ impl Checked for RangeRequest {
     fn check_rights(&self, permit: Permit<'_>) -> Result<()> {
         permit.require(Right::Read, Some(&Span::new(&self.key, &self.range_end)))
     }
+
+    fn visit_reads(&self, visit: &mut dyn FnMut(Span)) {
+        visit(Span::new(&self.key, &self.range_end));
+    }
 }
 
 impl Checked for PutRequest {
@@ -59,6 +66,10 @@ impl Checked for PutRequest {
     fn check_rights(&self, permit: Permit<'_>) -> Result<()> {
         require_write(permit, &Span::key(&self.key), self.prev_kv)
     }
+
+    fn visit_reads(&self, visit: &mut dyn FnMut(Span)) {
+        self.prev_kv.then(|| visit(Span::key(&self.key)));
+    }
 }
 
 impl Checked for DeleteRangeRequest {
@@ -68,6 +79,10 @@ impl Checked for DeleteRangeRequest {
 
     fn check_rights(&self, permit: Permit<'_>) -> Result<()> {
         require_write(permit, &Span::new(&self.key, &self.range_end), self.prev_kv)
+    }
+
+    fn visit_reads(&self, visit: &mut dyn FnMut(Span)) {
+        self.prev_kv.then(|| visit(Span::new(&self.key, &self.range_end)));
     }
 }
 
@@ -82,10 +97,17 @@ impl Checked for TxnRequest {
         self.compare.iter().try_for_each(|it| {
             permit.require(Right::Read, Some(&Span::new(&it.key, &it.range_end)))
         })?;
-        let mut requests =
-            self.success.iter().chain(&self.failure).filter_map(|it| it.request.as_ref());
-        requests.try_for_each(|request| checked(request).check_rights(permit))
+        both_branches(self).try_for_each(|request| request.check_rights(permit))
     }
+
+    fn visit_reads(&self, visit: &mut dyn FnMut(Span)) {
+        self.compare.iter().for_each(|it| visit(Span::new(&it.key, &it.range_end)));
+        both_branches(self).for_each(|request| request.visit_reads(visit));
+    }
+}
+
+fn both_branches(txn: &TxnRequest) -> impl Iterator<Item = &dyn Checked> {
+    txn.success.iter().chain(&txn.failure).filter_map(|it| it.request.as_ref()).map(checked)
 }
 
 /// A role may allow writing without reading.
