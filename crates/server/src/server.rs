@@ -64,7 +64,8 @@ impl Server {
         // If this fails, fewer connections are served at a time.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let (listener, address) = listener::bind(address)?;
-        let metrics = Arc::new(Metrics::new());
+        let backlog = Arc::<Backlog>::default();
+        let metrics = Arc::new(Metrics::new(backlog.clone()));
         let (limits, lanes) = (Limits::default(), Lanes::default());
         Ok(Self {
             listener,
@@ -74,7 +75,7 @@ impl Server {
             limits,
             memory: Pool::new(limits.memory()),
             lanes,
-            backlog: Arc::default(),
+            backlog,
         })
     }
 

@@ -399,6 +399,15 @@ impl Db {
         engine.reader().checked(|| verify(engine.log(), engine.tree(), engine.health(), report))
     }
 
+    /// Whether the store was opened read-only. For the server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn is_read_only(&self) -> bool {
+        self.engine()
+            .health()
+            .check_not_halted()
+            .is_err_and(|it| it.kind() == crate::ErrorKind::ReadOnly)
+    }
+
     /// Fails if the store has found tampering, has halted writes, is fenced, or is closed. It also
     /// fails for as long as the store is out of space, or its storage fails to take what it writes.
     ///

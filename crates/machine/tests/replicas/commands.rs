@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use lsm::{Transaction, TransactionOptions};
-use machine::command::{Action, Command, CompareAndSwap, Decide, GrantAccess, Prepare, Write};
+use machine::audit::{Origin, Record, event};
+use machine::command::{
+    Action, Command, CompareAndSwap, Decide, GrantAccess, Note, Prepare, Refusals, ReplaceOwner,
+    Write,
+};
 use machine::etcd::{
     self, AuthChange, AuthCommand, ExpireLease, GrantLease, Login, Password, Settings, State,
 };
@@ -16,9 +20,11 @@ use sealstone_proto::etcd::{
     AlarmMember, AuthRoleGrantPermissionRequest, AuthUserGrantRoleRequest, Compare,
     DeleteRangeRequest, Permission, PutRequest, RangeRequest, RequestOp, TxnRequest,
 };
-use sealstone_proto::v1::{Entry, Grant, KeyRange, Operation, Right, operation::Change};
+use sealstone_proto::v1::{
+    Actor, AuditRule, Entry, Grant, KeyRange, Operation, Right, operation::Change,
+};
 
-pub const KINDS: [&str; 24] = [
+pub const KINDS: [&str; 30] = [
     "write",
     "commit",
     "compare and swap",
@@ -29,6 +35,12 @@ pub const KINDS: [&str; 24] = [
     "drop keyspace",
     "grant access",
     "revoke access",
+    "revoke grant",
+    "replace owner",
+    "set audit rule",
+    "trim audit",
+    "note",
+    "note refusals",
     "start",
     "put",
     "delete range",
@@ -102,7 +114,11 @@ impl Stream {
             }
             _ => self.native(kind).unwrap_or_else(|| Action::Etcd(self.etcd(kind, leader))),
         };
-        Some(Proposal { kind, command: Command::new(principal, action), transaction })
+        Some(Proposal {
+            kind,
+            command: Command::new(principal, action).by(self.origin()),
+            transaction,
+        })
     }
 
     fn native(&mut self, kind: &str) -> Option<Action> {
@@ -125,18 +141,45 @@ impl Stream {
                 commit: self.rng.bool(),
             }),
             "create keyspace" => Action::CreateKeyspace(self.keyspace()),
-            "grant access" => Action::GrantAccess(GrantAccess {
-                client: self.client().0.into(),
-                label: self.pick(&["", "label"]).into(),
-                grant: Grant {
-                    right: self.pick(&[Right::Read, Right::Write, Right::Admin]).into(),
-                    keyspace: self.pick(&[None, Some("a"), Some(".etcd")]).map(String::from),
-                    prefix: self.key()[..self.rng.usize(..2)].into(),
-                },
-            }),
+            "grant access" => Action::GrantAccess(self.grant()),
+            "revoke grant" => Action::RevokeGrant(self.grant()),
+            "replace owner" => {
+                let [old, new] = [(); 2].map(|()| vec![self.rng.u8(..8); 16]);
+                Action::ReplaceOwner(ReplaceOwner { old, new })
+            }
+            "set audit rule" => {
+                let Grant { keyspace, prefix, .. } = self.grant().grant;
+                Action::SetAuditRule(AuditRule { level: self.rng.i32(0..3), keyspace, prefix })
+            }
+            "trim audit" => Action::TrimAudit(self.rng.u64(..200)),
+            "note" => {
+                Action::Note(Note { needs_owner: self.rng.bool(), ..Note::of(event("note", "")) })
+            }
+            "note refusals" => {
+                let record = Record { origin: self.origin(), events: vec![event("refused", "")] };
+                Action::NoteRefusals(Refusals { records: vec![record] })
+            }
             "revoke access" => Action::RevokeAccess(self.client().0.into()),
             _ => return None,
         })
+    }
+
+    fn grant(&mut self) -> GrantAccess {
+        GrantAccess {
+            client: self.client().0.into(),
+            label: self.pick(&["", "label"]).into(),
+            grant: Grant {
+                right: self.pick(&[Right::Read, Right::Append, Right::Write, Right::Admin]).into(),
+                keyspace: self.pick(&[None, Some("a"), Some(".etcd")]).map(String::from),
+                prefix: self.key()[..self.rng.usize(..2)].into(),
+            },
+        }
+    }
+
+    /// Most times are behind the trail's last id, so that a store which loses count of that shows.
+    fn origin(&mut self) -> Origin {
+        let actor = Actor { client: self.client().to_string(), ..Actor::default() };
+        Origin { time_micros: self.rng.u64(..100), actor }
     }
 
     /// Runs a transaction on the leader, up to just before its end.

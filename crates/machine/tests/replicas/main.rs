@@ -6,6 +6,7 @@
 
 #![allow(clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, reason = "a test may panic")]
 
+mod audit;
 mod clock;
 mod commands;
 mod limits;
@@ -56,7 +57,7 @@ fn two_unlike_stores_agree_on_every_reply_and_on_their_contents() {
         }
     }
     assert_eq!(coverage.applied, BTreeSet::from(KINDS));
-    assert!(coverage.refused.len() >= KINDS.len() - 1, "refused: {:?}", coverage.refused);
+    assert!(coverage.refused.len() >= KINDS.len() - 2, "refused: {:?}", coverage.refused);
     assert!(coverage.crashes > 50, "only {} crashes", coverage.crashes);
     assert!(coverage.crashes_between_pieces > 0);
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use backend::audit::Backlog;
 use backend::{Backend, Counted, Member};
 use lsm::Db;
 use prometheus_client::encoding::text::encode;
@@ -24,6 +25,7 @@ pub(crate) struct Metrics {
     seconds: Family<[(&'static str, &'static str); 1], Histogram>,
     connections: Gauge,
     pub etcd: EtcdMetrics,
+    backlog: Arc<Backlog>,
     process: Process,
     /// This is empty while the server is sealed.
     store: OnceLock<Watched>,
@@ -36,7 +38,7 @@ struct Watched {
 }
 
 impl Metrics {
-    pub fn new() -> Self {
+    pub fn new(backlog: Arc<Backlog>) -> Self {
         Self {
             calls: Family::default(),
             seconds: Family::new_with_constructor(|| {
@@ -44,6 +46,7 @@ impl Metrics {
             }),
             connections: Gauge::default(),
             etcd: EtcdMetrics::new(),
+            backlog,
             process: Process::new(),
             store: OnceLock::new(),
         }
@@ -88,6 +91,8 @@ impl Metrics {
             "1 until the store is open",
             ConstGauge::new(i64::from(self.store.get().is_none())),
         );
+        let help = "Entries that wait until the audit trail can be written";
+        registry.register("audit_backlog", help, ConstGauge::new(self.backlog.count() as u64));
         if let Some(watched) = self.store.get() {
             let Watched { subject, memory, .. } = watched;
             let shards = subject.member().map(|member| member.shard_engines()).unwrap_or_default();

@@ -1,13 +1,21 @@
 //! The probes of health: `/healthz`, and etcd's `/health`, `/livez` and `/readyz`.
 //!
 //! A restart mends neither a full disk nor an outage, and takes a member's vote from its cluster. So
-//! `/healthz` and `/livez` do not fail for those.
+//! `/healthz` and `/livez` do not fail for those. `/readyz` fails whenever a write would.
+
+use std::time::Duration;
 
 use etcd::wire::AlarmType;
+use machine::Principal;
+use rpc::Party;
 use serde_json::json;
+use tokio::time::timeout;
 
 use self::Check::*;
 use super::subject::{Condition, Subject};
+
+/// With the five seconds that a read may take, this stays within the time that a probe gets.
+const SHARDS_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The text of a page that tells of success, or of failure.
 type Verdict = Result<String, String>;
@@ -18,6 +26,8 @@ pub(super) enum Check {
     SerializableRead,
     LinearizableRead,
     NonLearner,
+    Writable,
+    AllShards,
 }
 
 type Checks = &'static [(&'static str, Check)];
@@ -28,18 +38,15 @@ pub(super) const READY: Checks = &[
     ("serializable_read", SerializableRead),
     ("linearizable_read", LinearizableRead),
     ("non_learner", NonLearner),
+    ("writable", Writable),
+    ("all_shards", AllShards),
 ];
 
 pub(super) fn healthz(subject: Option<&Subject>) -> Verdict {
-    let text = match subject.ok_or("sealed")?.condition() {
-        Condition::Serving => "serving",
-        Condition::OutOfSpace => "out of space",
-        Condition::StorageFailing => "storage failing",
-        Condition::NotReady => "not ready",
-        Condition::NoLeader => "no leader",
-        Condition::Failed => return Err("failed".into()),
-    };
-    Ok(format!("{text}\n"))
+    match subject.ok_or("sealed")?.condition() {
+        Condition::Failed => Err(Condition::Failed.text().into()),
+        condition => Ok(format!("{}\n", condition.text())),
+    }
 }
 
 pub(super) async fn health(subject: Option<&Subject>, query: &[&str]) -> Verdict {
@@ -103,6 +110,22 @@ async fn check(subject: Option<&Subject>, check: Check) -> Result<(), &'static s
                 backend.confirm().await.map_err(|_| NO_LEADER)?;
             }
             Ok(())
+        }
+        Writable if alarms(subject).contains(&AlarmType::Nospace) => {
+            Err("alarm activated: NOSPACE")
+        }
+        Writable => match subject.condition() {
+            Condition::Serving if subject.backend().is_some_and(|it| it.db().is_read_only()) => {
+                Err("read-only")
+            }
+            Condition::Serving => Ok(()),
+            condition => Err(condition.text()),
+        },
+        AllShards => {
+            let Some(member) = subject.member() else { return Ok(()) };
+            let call = member.shards().call(Principal::Owner, Party::Server);
+            let covered = timeout(SHARDS_PATIENCE, call.cover_all()).await;
+            covered.ok().and_then(Result::ok).ok_or("a shard has no quorum")
         }
         _ => Ok(()),
     }

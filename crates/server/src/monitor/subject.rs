@@ -26,6 +26,20 @@ pub(crate) enum Condition {
     Failed,
 }
 
+impl Condition {
+    /// What a probe says of it.
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Serving => "serving",
+            Self::OutOfSpace => "out of space",
+            Self::StorageFailing => "storage failing",
+            Self::NotReady => "not ready",
+            Self::NoLeader => "no leader",
+            Self::Failed => "failed",
+        }
+    }
+}
+
 impl Subject {
     /// This is absent while a member is not ready, and once a single server has stopped.
     pub fn backend(&self) -> Option<Arc<dyn Backend>> {

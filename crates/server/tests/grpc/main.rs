@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod access;
+mod audit;
 mod calls;
 mod cluster;
 mod etcd_api;
@@ -19,6 +20,7 @@ mod http2;
 mod limits;
 mod no_room;
 mod proxy;
+mod readiness;
 mod real_data;
 mod scans;
 mod stock_client;

@@ -13,7 +13,7 @@ use crate::access::Site;
 use crate::etcd_api::Etcd;
 use crate::fixture::{Fixture, eventually, key, refusal};
 
-async fn move_to_simulated_disk(fixture: &mut Fixture) -> Disk {
+pub async fn move_to_simulated_disk(fixture: &mut Fixture) -> Disk {
     let disk = Disk::new(Platform::Posix, 0, Files::new());
     let options = Options::default().memory_budget(8 << 20);
     fixture.stop().await;

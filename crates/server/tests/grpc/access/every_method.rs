@@ -56,6 +56,7 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
     let prepare = Step::Prepare(step::Prepare { name: "p".into() });
     let nobody = || "0".repeat(32);
     let grant = Grant { right: Right::Read.into(), ..Default::default() };
+    let rule = |level: AuditLevel| AuditRule { level: level.into(), ..Default::default() };
     #[allow(clippy::needless_update, clippy::useless_conversion)]
     let mut cases = store! {
         Reader Get(GetRequest { key: key })
@@ -93,9 +94,16 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
         Admin Verify(VerifyRequest {})
         Admin Backup(BackupRequest {})
         Owner RotateKey(RotateKeyRequest {})
-        Admin GrantAccess(GrantAccessRequest { client: nobody(), grant: grant })
+        Admin GrantAccess(GrantAccessRequest { client: nobody(), grant: grant.clone() })
         Admin RevokeAccess(RevokeAccessRequest { client: nobody() })
+        Admin RevokeGrant(RevokeGrantRequest { client: nobody(), grant: grant })
         Admin ListAccess(ListAccessRequest {})
+        Owner ReplaceOwner(ReplaceOwnerRequest {})
+        Admin ListAudit(ListAuditRequest {})
+        Admin ListAuditRules(ListAuditRulesRequest {})
+        Admin SetAuditRule(SetAuditRuleRequest { rule: rule(AuditLevel::Writes) })
+        Owner SetAuditRule(SetAuditRuleRequest { rule: rule(AuditLevel::Off) })
+        Owner TrimAudit(TrimAuditRequest {})
     };
     cases.extend(etcd_cases());
     let on_cluster = |who| move |name| (format!("/sealstone.v1.Cluster/{name}"), Vec::new(), who);
@@ -306,5 +314,33 @@ async fn each_method_admits_just_the_clients_that_it_should() {
             try_call(&site, Some(&site.authority.owner), path, &[]).await,
             Some(Code::Unimplemented)
         );
+    }
+}
+
+#[tokio::test]
+async fn the_rights_to_append_back_up_and_audit_admit_to_their_own_methods_and_no_others() {
+    let for_any_right = "GetHeartbeat GetStatus Check Watch ServerReflectionInfo";
+    let rights = [
+        (Right::Append, "Put ResolveRequest WaitStable"),
+        (Right::Backup, "Backup Snapshot Authenticate"),
+        (Right::Audit, "ListAudit ListAuditRules"),
+    ];
+    let mut site = Site::new();
+    site.fixture.restart_with_etcd(Default::default()).await;
+    for (right, own) in rights {
+        let identity = site.client_with(right, None, "").await;
+        for (path, message, _) in cases() {
+            let method = path.rsplit('/').next().unwrap();
+            let is_in = |list: &str| list.split(' ').any(|it| it == method);
+            // etcd's API has a put and a watch too. The cases of a batch only delete.
+            let is_allowed = (is_in(own) || is_in(for_any_right))
+                && !["/etcdserverpb.KV/Put", "/etcdserverpb.Watch/Watch"].contains(&&*path);
+            let code = try_call(&site, Some(&identity), &path, &message).await.unwrap();
+            assert_eq!(
+                code != Code::PermissionDenied,
+                is_allowed,
+                "{path} with {right:?}: {code:?}"
+            );
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Rights, under mutual TLS.
 
 mod every_method;
+pub mod exact;
 mod in_flight;
 
 use owner::{Authority, Identity};

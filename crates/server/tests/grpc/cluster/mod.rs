@@ -1,5 +1,6 @@
 //! Three members in this process. Peers reach each through a proxy, which can cut it off.
 
+mod audit;
 mod calls;
 mod etcd_api;
 mod etcd_upkeep;
