@@ -7,6 +7,7 @@ mod buffer;
 mod catalog;
 mod export;
 mod import;
+mod list;
 mod place;
 mod prune;
 mod restore;

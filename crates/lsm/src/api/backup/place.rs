@@ -123,8 +123,7 @@ impl Backups {
             done += meta.size();
             self.data_file(state, meta)?.verify()?;
         }
-        let first = states.first().ok_or_else(|| Error::newer_format(catalog_file(number)))?;
-        Ok(Checked { number, bytes: total, heartbeat: first.freshness().issue(first.flushed)? })
+        Ok(Checked { number, bytes: total, heartbeat: heartbeat_of(number, &states)? })
     }
 
     /// The stores in the backup `number`: one, or a cluster's first group and its shards. They are from
@@ -211,6 +210,12 @@ impl Backups {
     }
 }
 
+/// The heartbeat that covers the backup `number`, whose catalog seals `states`.
+pub(super) fn heartbeat_of(number: u64, states: &[State]) -> Result<Heartbeat> {
+    let first = states.first().ok_or_else(|| Error::newer_format(catalog_file(number)))?;
+    first.freshness().issue(first.flushed)
+}
+
 pub(super) fn tables_of(catalog: &[u8]) -> impl Iterator<Item = String> {
     catalog::listed(catalog).map(|(file, _)| file.to_owned())
 }
@@ -232,7 +237,7 @@ pub(super) fn is_full(error: &Error) -> bool {
 
 /// Whether a catalog is incomplete because its backup never finished: it is cut short, or its mark
 /// is still there. Any other incomplete catalog was damaged afterwards.
-fn is_unfinished(catalog: &[u8], number: u64, files: &BTreeSet<String>) -> bool {
+pub(super) fn is_unfinished(catalog: &[u8], number: u64, files: &BTreeSet<String>) -> bool {
     !catalog::looks_whole(catalog)
         && (catalog::is_cut_short(catalog) || running::is_marked(files, number))
 }
