@@ -79,6 +79,14 @@ impl Failure {
     pub fn with_note(self, note: impl Display) -> Self {
         Self { message: format!("{}\n{note}", self.message), ..self }
     }
+
+    /// Names the variables that stood in for options, as the user may have forgotten them.
+    pub fn with_variables(self, variables: &[String]) -> Self {
+        if variables.is_empty() || self.status == Status::NotFound {
+            return self;
+        }
+        self.with_note(format_args!("Taken from the environment: {}.", variables.join(", ")))
+    }
 }
 
 impl Display for Failure {

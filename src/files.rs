@@ -22,6 +22,12 @@ pub fn open_input(path: &Path) -> Result<Box<dyn Read>> {
     Ok(Box::new(File::open(path).map_err(|error| Failure::unreadable(path, error))?))
 }
 
+/// The length of what [`open_input`] opens, if that is a plain file.
+pub fn input_len(path: &Path) -> Option<u64> {
+    let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| file.len())
+}
+
 /// Reads a file that may hold a key. The bytes are wiped when they are dropped.
 pub fn read_secret(path: &Path) -> Result<Zeroizing<Vec<u8>>> {
     fs::read(path).map(Zeroizing::new).map_err(|error| Failure::unreadable(path, error))

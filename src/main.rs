@@ -14,22 +14,24 @@ mod store;
 
 use std::process::ExitCode;
 
-use crate::args::{Cli, Command};
-use crate::failure::Status;
+use crate::args::Cli;
+use crate::failure::{Result, Status};
 
 fn main() -> ExitCode {
-    let cli = Cli::read();
-    match cli.command {
-        None | Some(Command::Serve(_)) => enclave::output::start_server_log(),
-        Some(_) => enclave::output::start_command_log(),
-    }
-    match commands::run(cli) {
+    match args::read().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             if failure.status != Status::Done {
-                output::note(format_args!("sealstone: {failure}"));
+                output::complain(format_args!("sealstone: {failure}"));
             }
             failure.status.into()
         }
     }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    cli.output.log().start(cli.role());
+    output::choose_json(cli.output.json);
+    let Cli { command, store, variables, .. } = cli;
+    commands::run(command, store).map_err(|failure| failure.with_variables(&variables))
 }

@@ -1,59 +1,71 @@
-//! One line on the terminal that shows how far long work has come.
+//! The progress bars of long work. They are drawn on standard error, if that is a terminal.
 
-use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::io::Read;
 
-use crate::size;
+use indicatif::{ProgressBar, ProgressStyle};
 
-const REDRAW_EVERY: Duration = Duration::from_millis(200);
-const CLEAR_LINE: &str = "\r\x1b[K";
+const BYTES: &str = "{prefix} [{wide_bar}] {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
+const STEPS: &str = "{prefix} [{wide_bar}] step {pos} of {len}, {eta} left";
+// These two are for work of unknown length, so they show no time left.
+const STREAM: &str = "{prefix}: {binary_bytes} in {elapsed}, {binary_bytes_per_sec}";
+const RECORDS: &str = "{prefix}: {human_pos} records in {elapsed}, {per_sec:0}";
 
-/// Draws on standard error if that is a terminal, and clears its line when dropped.
-pub struct Progress {
-    activity: &'static str,
-    /// When the line is next drawn, or `None` if it never is.
-    next_draw: Option<Instant>,
-    drawn: bool,
-}
+/// A bar, which clears its line when it is dropped.
+pub struct Progress(ProgressBar);
 
 impl Progress {
+    /// For work that reports the bytes that it has read.
     pub fn new(activity: &'static str) -> Self {
-        Self { activity, next_draw: io::stderr().is_terminal().then(Instant::now), drawn: false }
+        Self::styled(activity, BYTES)
     }
 
-    /// For work that prints its result as it goes. The line is drawn only if that result goes to a
-    /// file, since the two must not share a screen.
+    pub fn of_steps(activity: &'static str) -> Self {
+        Self::styled(activity, STEPS)
+    }
+
+    pub fn of_records(activity: &'static str) -> Self {
+        Self::styled(activity, RECORDS)
+    }
+
+    /// For work that prints records as it goes. The bar is drawn only if those go to a file, since the
+    /// two must not share a screen.
     pub fn beside_output(activity: &'static str) -> Self {
-        let mut progress = Self::new(activity);
-        if !stdout_is_a_file() {
-            progress.next_draw = None;
-        }
-        progress
+        if stdout_is_a_file() { Self::of_records(activity) } else { Self(ProgressBar::hidden()) }
     }
 
-    pub fn records(&mut self, count: u64) {
-        self.show(format_args!("{count} records"));
+    fn styled(activity: &'static str, template: &str) -> Self {
+        let style = ProgressStyle::with_template(template);
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
+        Self(ProgressBar::no_length().with_style(style).with_prefix(activity))
     }
 
-    pub fn bytes(&mut self, done: u64, total: u64) {
-        self.show(format_args!("{} of {}", size::display(done), size::display(total)));
+    pub fn set(&self, done: u64, total: u64) {
+        self.0.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
     }
 
-    pub fn show(&mut self, state: impl Display) {
-        if self.next_draw.is_some_and(|due| Instant::now() >= due) {
-            let line = format!("{CLEAR_LINE}{}: {state}", self.activity);
-            self.drawn = io::stderr().write_all(line.as_bytes()).is_ok();
-            self.next_draw = Some(Instant::now() + REDRAW_EVERY);
-        }
+    pub fn count_one(&self) {
+        self.0.inc(1);
+    }
+
+    /// For work that is done once it has read `input`, whose length may be unknown.
+    pub fn of_input(
+        activity: &'static str,
+        input: impl Read,
+        len: Option<u64>,
+    ) -> (Self, impl Read) {
+        let progress = Self::styled(activity, if len.is_some() { BYTES } else { STREAM });
+        len.into_iter().for_each(|len| progress.0.set_length(len));
+        let input = progress.0.wrap_read(input);
+        (progress, input)
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.drawn {
-            let _ = io::stderr().write_all(CLEAR_LINE.as_bytes());
-        }
+        self.0.finish_and_clear();
     }
 }
 

@@ -7,6 +7,8 @@ use clap::{Args, Subcommand};
 use lsm::Heartbeat;
 
 use super::heartbeat::parse_heartbeat;
+use super::help::Help;
+use super::help::Shared::*;
 
 #[derive(Args)]
 #[command(subcommand_negates_reqs = true)]
@@ -23,13 +25,20 @@ pub struct BackupArgs {
 
 #[derive(Subcommand)]
 pub enum BackupCommand {
+    /// Print each backup's number, state and size, and with --key-file its heartbeat
+    #[command(uses = [Key, Cache, Json], example = "backup list --to backups --key-file key")]
+    List(ListArgs),
     /// Remove old backups, and what unfinished ones have left; this needs no free space
+    #[command(uses = [Key, Cache, Json])]
+    #[command(example = "backup prune --to backups --keep 3 --key-file key")]
     Prune(PruneArgs),
 }
 
 #[derive(Args)]
 pub struct BackupChoice {
-    /// The directory or s3://BUCKET/PREFIX that holds the backups, or a file of `etcdctl snapshot save`
+    /// Where the backups are
+    ///
+    /// This is a directory, s3://BUCKET/PREFIX, or a file of `etcdctl snapshot save`.
     #[arg(long, value_name = "DIR|FILE")]
     pub from: PathBuf,
     /// Which backup [default: the newest that has finished]
@@ -41,7 +50,7 @@ pub struct BackupChoice {
 pub struct RestoreArgs {
     #[command(flatten)]
     pub backup: BackupChoice,
-    /// The key that the store had when the backup was made [default: --key-file]
+    /// The store's key at the time of the backup [default: --key-file]
     #[arg(long, value_name = "FILE")]
     pub backup_key_file: Option<PathBuf>,
     /// Replace the store that is there, and lose what it holds
@@ -50,12 +59,19 @@ pub struct RestoreArgs {
     /// The same, for a store with witnesses: the heartbeat that they hold
     #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
     pub accept_loss: Option<Heartbeat>,
-    /// Make another store with the same contents, and leave the first one's witnesses alone
+    /// Make another store, and leave the first one's witnesses alone
     #[arg(long, conflicts_with = "accept_loss")]
     pub as_new: bool,
     /// Where to join a cluster's shards, which takes twice their size [default: the temporary directory]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, hide_short_help = true, value_name = "DIR")]
     pub scratch: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    /// The directory, or s3://BUCKET/PREFIX, that holds the backups
+    #[arg(long, visible_alias = "from", value_name = "DIR")]
+    pub to: PathBuf,
 }
 
 #[derive(Args)]
@@ -63,7 +79,9 @@ pub struct PruneArgs {
     /// The directory, or s3://BUCKET/PREFIX, that holds the backups
     #[arg(long, visible_alias = "from", value_name = "DIR")]
     pub to: PathBuf,
-    /// Remove all but this many; with --key-file, only once one of those is verified [default: all]
+    /// Remove all but this many [default: keep all]
+    ///
+    /// With --key-file, none is removed until one of those that stay is verified.
     #[arg(long, value_name = "N")]
     pub keep: Option<NonZero<usize>>,
 }
@@ -73,7 +91,7 @@ pub struct SalvageArgs {
     /// Where to make the new store
     #[arg(long, value_name = "DIR")]
     pub to: PathBuf,
-    /// Its key; needed if the damaged store has witnesses [default: --key-file]
+    /// Its key; needed if the store has witnesses [default: --key-file]
     #[arg(long, value_name = "FILE")]
     pub new_key_file: Option<PathBuf>,
 }

@@ -5,15 +5,19 @@ use std::path::PathBuf;
 
 use clap::{Subcommand, ValueEnum};
 
+use super::help::Help;
+
 #[derive(Subcommand)]
 pub enum CaCommand {
     /// Make a directory with two new CAs, and the owner's own certificate in its `owner`
+    #[command(uses = [], example = "ca init ca")]
     Init {
         /// Where; it must be empty or not exist
         #[arg(value_name = "DIR")]
         ca: PathBuf,
     },
     /// Make a client's certificate, in DIR/NAME; it has no rights until they are granted
+    #[command(uses = [], example = "ca client ca billing")]
     Client {
         /// The directory that `ca init` made
         #[arg(value_name = "DIR")]

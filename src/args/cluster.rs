@@ -8,6 +8,8 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use enclave::parse;
 
+use super::help::Help;
+use super::help::Shared::*;
 use super::policy::PolicyCommand;
 use super::records::KeyArgs;
 
@@ -17,16 +19,20 @@ const LONGEST_STEP: Duration = Duration::from_secs(600);
 #[derive(Subcommand)]
 pub enum ClusterCommand {
     /// Make a cluster of the members at --endpoint; at most one holds a store, which is kept
+    #[command(uses = [Server, Expect, Keyspace])]
+    #[command(example = "cluster init --endpoint http://a:7700,http://b:7700,http://c:7700")]
     Init(InitArgs),
     /// Wait until each member at --endpoint is ready
+    #[command(uses = [Server, Expect])]
+    #[command(example = "cluster wait --endpoint http://a:7700,http://b:7700")]
     Wait(Patience),
     /// Show each shard, and its members' roles and health; this needs no quorum
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    #[command(uses = [Server, Expect, Json])]
+    #[command(example = "cluster status --endpoint http://a:7700,http://b:7700")]
+    Status,
     /// Add a member
+    #[command(uses = [Server, Expect])]
+    #[command(example = "cluster add http://d:7700 --endpoint http://a:7700,http://b:7700")]
     Add {
         /// Its client URL, or its peer address HOST:PORT
         #[arg(value_parser = parse_member)]
@@ -35,6 +41,8 @@ pub enum ClusterCommand {
         patience: Patience,
     },
     /// Remove a member, and wait until its shards have moved
+    #[command(uses = [Server, Expect])]
+    #[command(example = "cluster remove http://c:7700 --endpoint http://a:7700,http://b:7700")]
     Remove {
         /// Its client URL, its peer address HOST:PORT, or the number of its slot
         #[arg(value_parser = parse_member)]
@@ -43,6 +51,8 @@ pub enum ClusterCommand {
         patience: Patience,
     },
     /// Have a shard start at this key, in the keyspace that --keyspace names
+    #[command(uses = [Server, Expect, Keyspace])]
+    #[command(example = "cluster split user/m --endpoint http://a:7700,http://b:7700")]
     Split {
         #[command(flatten)]
         key: KeyArgs,
@@ -51,17 +61,24 @@ pub enum ClusterCommand {
     },
     /// Change how many copies each shard has, or the size at which one splits
     #[command(arg_required_else_help = true)]
+    #[command(uses = [Server, Expect])]
+    #[command(example = "cluster configure --copies 5 --endpoint http://a:7700,http://b:7700")]
     Configure(ShardArgs),
     /// Say which enclaves the members admit by themselves, after a restart
-    #[command(subcommand)]
+    #[command(subcommand, uses = [])]
+    #[command(example = "cluster policy show --endpoint https://db:7700 --identity ca/owner")]
     Policy(PolicyCommand),
     /// Start a cluster again, after a majority of its members have stopped
+    #[command(uses = [Server, Expect, Json])]
+    #[command(
+        example = "cluster recover --heartbeat-file seen --endpoint http://a:7700,http://b:7700"
+    )]
     Recover(RecoverArgs),
 }
 
 #[derive(Args)]
 pub struct InitArgs {
-    /// Have a shard start at this key, in the keyspace that --keyspace names; may be repeated
+    /// Have a shard start at this key of --keyspace; may be repeated
     #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
     pub split_at: Vec<OsString>,
     /// Those keys are given in hexadecimal
@@ -92,16 +109,20 @@ pub struct Patience {
 
 #[derive(Args)]
 pub struct RecoverArgs {
-    /// Go on even if writes may be lost, or a heartbeat fails. With --watch, only at the start
+    /// Go on even if writes may be lost, or a heartbeat fails
+    ///
+    /// With --watch, this holds only at the start.
     #[arg(long)]
     pub accept_loss: bool,
-    /// Keep running, take a heartbeat each second, and recover whenever the cluster has stopped
+    /// Keep running, and recover whenever the cluster has stopped
+    ///
+    /// The watcher takes a heartbeat each second, and recovers against the last.
     #[arg(long)]
     pub watch: bool,
-    /// Expect the heartbeat in this file, beside any --expect, and keep the newest one there
+    /// Also expect the heartbeat in this file, and keep the newest there
     #[arg(long, value_name = "FILE")]
     pub heartbeat_file: Option<PathBuf>,
-    /// How long each step waits for members that do not answer
+    /// How long each step waits for silent members
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_step)]
     pub timeout: Duration,
 }

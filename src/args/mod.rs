@@ -4,9 +4,13 @@ mod backup;
 mod cli;
 mod clients;
 mod cluster;
+mod environment;
 mod etcd;
 mod heartbeat;
+mod help;
+mod output;
 mod policy;
+mod read;
 mod records;
 mod serve;
 mod store;
@@ -15,14 +19,15 @@ mod unseal;
 mod witnesses;
 
 pub use self::backup::{
-    BackupArgs, BackupChoice, BackupCommand, PruneArgs, RestoreArgs, SalvageArgs,
+    BackupArgs, BackupChoice, BackupCommand, ListArgs, PruneArgs, RestoreArgs, SalvageArgs,
 };
-pub use self::cli::{BenchArgs, Cli, Command, KeyspaceCommand};
+pub use self::cli::{BenchArgs, Cli, Command, KeyspaceCommand, PreparedCommand};
 pub use self::clients::{AccessCommand, CaCommand, Right};
 pub use self::cluster::{ClusterCommand, InitArgs, MemberName, RecoverArgs, ShardArgs};
 pub use self::heartbeat::AnyHeartbeat;
 pub use self::policy::{CollateralArgs, PolicyArgs, PolicyCommand};
-pub use self::records::{KeyArgs, PutArgs, ScanArgs};
+pub use self::read::read;
+pub use self::records::{DeleteArgs, KeyArgs, PutArgs, RangeArgs, ScanArgs, argument_bytes};
 pub use self::serve::ServeArgs;
 pub use self::store::{CreationArgs, Durability, Freshness, StoreArgs};
 pub use self::unseal::{TcbUpdate, UnsealArgs};

@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
+
+use crate::failure::{Failure, Result};
 
 #[derive(Args)]
 pub struct KeyArgs {
@@ -28,17 +30,61 @@ pub struct PutArgs {
 }
 
 #[derive(Args)]
-pub struct ScanArgs {
+pub struct RangeArgs {
     /// Only keys that start with this
-    #[arg(long)]
+    #[arg(long, allow_negative_numbers = true)]
     pub prefix: Option<OsString>,
+    /// Only this key and those after it
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
+    pub from: Option<OsString>,
+    /// Only keys before this one
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
+    pub to: Option<OsString>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("keys").required(true).multiple(true).args(["key", "prefix", "from", "to", "all"])))]
+pub struct DeleteArgs {
+    /// The key; put -- before one that starts with a dash
+    #[arg(allow_negative_numbers = true, conflicts_with_all = ["prefix", "from", "to", "all"])]
+    pub key: Option<OsString>,
+    #[command(flatten)]
+    pub range: RangeArgs,
+    /// Every key of the keyspace
+    #[arg(long, conflicts_with_all = ["prefix", "from", "to"])]
+    pub all: bool,
+    /// Keys are given in hexadecimal
+    #[arg(long)]
+    pub hex: bool,
+}
+
+#[derive(Args)]
+pub struct ScanArgs {
+    #[command(flatten)]
+    pub range: RangeArgs,
     /// From the last key to the first
     #[arg(long)]
     pub reverse: bool,
     /// At most this many records
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
-    /// The prefix is given, and keys and values are printed, in hexadecimal
+    /// Print no values
+    #[arg(long)]
+    pub keys_only: bool,
+    /// Print only how many records there are
+    #[arg(long)]
+    pub count: bool,
+    /// Keys are given, and keys and values are printed, in hexadecimal
     #[arg(long)]
     pub hex: bool,
+}
+
+/// The bytes of a key or a value that was typed.
+pub fn argument_bytes(argument: OsString, hex: bool) -> Result<Vec<u8>> {
+    let bytes = argument.into_encoded_bytes();
+    if !hex {
+        return Ok(bytes);
+    }
+    hex::decode(bytes.strip_prefix(b"0x").unwrap_or(&bytes))
+        .map_err(|_| Failure::usage("with --hex, keys and values are pairs of hexadecimal digits"))
 }

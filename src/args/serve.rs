@@ -32,7 +32,7 @@ pub struct ServeArgs {
     /// Let only the holder of this CA's key unseal: the enclave-ca.pem that `ca init` made
     #[arg(long, value_name = "FILE")]
     pub owner_ca: Option<PathBuf>,
-    /// Admit only clients with a certificate from this CA (PEM), each with the rights granted to it
+    /// Admit only clients of this CA (PEM), with the rights granted to each
     #[arg(long, value_name = "FILE", requires = "owner_cert")]
     pub client_ca: Option<PathBuf>,
     /// The certificate of the client that has every right (PEM)

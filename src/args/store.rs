@@ -21,8 +21,9 @@ pub struct StoreArgs {
     /// The store's key, made by `keygen`
     #[arg(long, global = true, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
-    /// A server to use in place of a directory: https://HOST:PORT, or http:// without TLS. With
-    /// several, separated by commas, the command fails over between them
+    /// The server: https://HOST:PORT, or http:// without TLS
+    ///
+    /// With several, separated by commas, the command fails over between them.
     #[arg(long, global = true, value_name = "URL")]
     pub endpoint: Option<String>,
     /// Refuse the store unless its history includes this heartbeat
@@ -33,27 +34,35 @@ pub struct StoreArgs {
     pub keyspace: Option<String>,
     /// When a write counts as done [default: stable with witnesses, or else synced]
     #[arg(long, global = true, value_name = "LEVEL")]
+    #[arg(hide_short_help = true)]
     pub durability: Option<Durability>,
     /// What a read is checked against [default: fresh with witnesses, or else local]
     #[arg(long, global = true, value_name = "LEVEL")]
+    #[arg(hide_short_help = true)]
     pub freshness: Option<Freshness>,
     /// How long to try to reach the witnesses [default: 5]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = parse::seconds)]
+    #[arg(hide_short_help = true)]
     pub witness_timeout: Option<Duration>,
     /// Trusted memory for the engine [default: 256MiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
+    #[arg(hide_short_help = true)]
     pub memory_budget: Option<usize>,
     /// A scratch file to map for sealed data that need not be in trusted memory
     #[arg(long, global = true, value_name = "FILE")]
+    #[arg(hide_short_help = true)]
     pub host_memory: Option<PathBuf>,
     /// The size of that file [default: 1GiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
+    #[arg(hide_short_help = true)]
     pub host_memory_size: Option<usize>,
     /// Where to cache what is read from S3 [default: the temporary directory]
     #[arg(long, global = true, value_name = "DIR")]
+    #[arg(hide_short_help = true)]
     pub cache_dir: Option<PathBuf>,
     /// The size of that cache [default: 1GiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
+    #[arg(hide_short_help = true)]
     pub cache_size: Option<usize>,
     #[command(flatten)]
     pub tls: TlsArgs,
@@ -82,6 +91,10 @@ impl StoreArgs {
         entries.map(str::trim).filter(|entry| !entry.is_empty()).collect()
     }
 
+    pub fn has_plaintext_endpoint(&self) -> bool {
+        self.endpoints().iter().any(|it| it.to_lowercase().starts_with("http://"))
+    }
+
     pub fn sets_memory(&self) -> bool {
         self.memory_budget.or(self.host_memory_size).is_some() || self.host_memory.is_some()
     }
@@ -100,13 +113,19 @@ impl StoreArgs {
 
 #[derive(Args)]
 pub struct CreationArgs {
-    /// fast, or tweezer to add an HMAC to every record; fixed at creation [default: fast]
+    /// fast, or tweezer to add an HMAC to every record [default: fast]
+    ///
+    /// This is fixed at creation.
     #[arg(long)]
     pub suite: Option<Suite>,
-    /// none or lz4; with lz4, file sizes reveal how well the data compresses [default: none]
-    #[arg(long)]
+    /// none or lz4 [default: none]
+    ///
+    /// With lz4, file sizes reveal how well the data compresses.
+    #[arg(long, value_name = "KIND")]
     pub compression: Option<Compression>,
-    /// Keep values of this size or more apart from their keys, which makes writes quicker and scans slower; or off [default: off]
+    /// Keep values this large apart from keys, or off [default: off]
+    ///
+    /// That makes writes quicker, and scans slower.
     #[arg(long, value_name = "BYTES", value_parser = separation)]
     pub separate_values: Option<usize>,
 }

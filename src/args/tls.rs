@@ -17,19 +17,21 @@ pub const KEY_FILE: &str = "client.key";
 type Pem = Zeroizing<Vec<u8>>;
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "TLS")]
 pub struct TlsArgs {
-    /// A client's directory, made by `ca`; it stands for the three options below
+    /// A client's directory, made by `ca`; it stands for the --tls options
     #[arg(long, global = true, value_name = "DIR", conflicts_with_all = ["tls_ca", "tls_cert", "tls_key"])]
     pub identity: Option<PathBuf>,
     /// The CA that signed the server's certificate (PEM)
     #[arg(long, global = true, value_name = "FILE")]
+    #[arg(hide_short_help = true)]
     pub tls_ca: Option<PathBuf>,
     /// The certificate chain to present, as a server or as a client (PEM)
     #[arg(long, global = true, value_name = "FILE")]
+    #[arg(hide_short_help = true)]
     pub tls_cert: Option<PathBuf>,
     /// That certificate's private key (PEM)
     #[arg(long, global = true, value_name = "FILE")]
+    #[arg(hide_short_help = true)]
     pub tls_key: Option<PathBuf>,
 }
 

@@ -53,7 +53,7 @@ pub struct UnsealArgs {
     /// Keep running, and unseal the server again after each restart
     #[arg(long)]
     pub watch: bool,
-    /// Expect the heartbeat in this file, beside any --expect, and keep the newest one there
+    /// Also expect the heartbeat in this file, and keep the newest there
     #[arg(long, value_name = "FILE")]
     pub heartbeat_file: Option<PathBuf>,
     /// The store is at this s3:// URL; the enclave is sent the credentials in the AWS_ variables

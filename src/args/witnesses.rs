@@ -6,22 +6,37 @@ use clap::{Args, Subcommand};
 use lsm::witness::{Address, Witnesses};
 use witness::Tls;
 
+use super::help::Help;
+use super::help::Shared::*;
 use crate::failure::{Failure, Result};
 use crate::{files, output};
 
 #[derive(Subcommand)]
 pub enum WitnessCommand {
     /// Print what each witness of --key-file holds
+    #[command(uses = [Key, Only("witness-timeout"), Json])]
+    #[command(example = "witness status --key-file key")]
     Status,
     /// Enroll a store with witnesses, or replace its witnesses; writes a new key file
+    #[command(uses = [Directory, Expect, Json])]
+    #[command(example = "witness set --dir store --key-file key --new-key-file key2\n\
+        --witness https://w1:2379 --witness-ca witnesses.pem")]
+    #[command(brief = [
+        "new-key-file", "abandon-old", "none", "witness", "witness-ca", "witness-cert",
+        "witness-key", "dir", "key-file",
+    ])]
     Set {
         /// Where to write the key file that opens the store from now on
         #[arg(long, value_name = "FILE")]
         new_key_file: PathBuf,
-        /// Do not ask the old witnesses, as most are lost for good; a rollback then goes unseen
+        /// Do not ask the old witnesses, so that a rollback goes unseen
+        ///
+        /// This is for when most of them are lost for good.
         #[arg(long)]
         abandon_old: bool,
-        /// Retire the register and go on without witnesses, as a store must to become a cluster
+        /// Go on without witnesses, as a store must to become a cluster
+        ///
+        /// This retires the register, and prints a heartbeat.
         #[arg(long, conflicts_with_all = ["abandon_old", "urls"])]
         none: bool,
         #[command(flatten)]
@@ -32,13 +47,15 @@ pub enum WitnessCommand {
 #[derive(Args)]
 #[command(next_help_heading = "Witnesses")]
 pub struct WitnessArgs {
-    /// An etcd endpoint, https://HOST:PORT, or file:DIRECTORY on a trusted disk; repeat for more
+    /// An etcd at https://HOST:PORT, or file:DIRECTORY; repeat for more
+    ///
+    /// A directory must be on a trusted disk.
     #[arg(long = "witness", value_name = "URL")]
     urls: Vec<String>,
-    /// The CA that signed the https witnesses' certificates (PEM); once, or once for each
+    /// The CA of their certificates (PEM); once, or once for each
     #[arg(long, value_name = "FILE", requires = "urls")]
     witness_ca: Vec<PathBuf>,
-    /// The client certificate to present to them (PEM); once, or once for each
+    /// The certificate to present to them (PEM); once, or once for each
     #[arg(long, value_name = "FILE", requires_all = ["witness_ca", "witness_key"])]
     witness_cert: Vec<PathBuf>,
     /// That certificate's private key (PEM); once, or once for each

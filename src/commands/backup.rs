@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use lsm::ErrorKind;
 use lsm::backup::{Added, Backups, Newest, Restore};
+use serde_json::json;
 
 use super::join::join;
-use super::prune;
+use super::{list_backups, prune};
 use crate::args::{BackupArgs, BackupChoice, BackupCommand, RestoreArgs, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
@@ -30,23 +31,30 @@ pub fn run(store: StoreArgs, args: BackupArgs) -> Result<()> {
     match (args.command, args.to, args.keep) {
         (None, Some(to), keep) => back_up(store, &Destination { to: &to, keep }),
         (Some(BackupCommand::Prune(args)), None, None) => prune::prune(&store, &args),
+        (Some(BackupCommand::List(args)), None, None) => list_backups::list(&store, &args),
+        (Some(BackupCommand::List(_)), ..) => {
+            Err(Failure::usage("--to goes after `list`, which takes no --keep"))
+        }
         _ => Err(Failure::usage("--to and --keep go after `prune`")),
     }
 }
 
 fn back_up(store: StoreArgs, args: &Destination) -> Result<()> {
-    let mut progress = Progress::new("Copying");
-    let report = |step: lsm::Progress| progress.bytes(step.done, step.total);
+    let progress = Progress::new("Copying");
+    let report = |step: lsm::Progress| progress.set(step.done, step.total);
     let Added { number, bytes, bytes_copied, .. } = match store.endpoint.clone() {
         Some(endpoint) => from_server(&endpoint, store, args, report),
         None => from_files(&store, args, report),
     }?;
     drop(progress);
-    output::line(format_args!(
-        "Backup {number}: {}, of which {} new.",
-        size::display(bytes),
-        size::display(bytes_copied)
-    ))
+    output::report(
+        format_args!(
+            "Backup {number}: {}, of which {} new.",
+            size::display(bytes),
+            size::display(bytes_copied)
+        ),
+        json!({ "number": number, "bytes": bytes, "bytes_copied": bytes_copied }),
+    )
 }
 
 fn from_server(
@@ -140,16 +148,23 @@ pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
     let backups = source(&choice.from, store)?;
     let key = local::named_key(store)?;
     let number = choose(&backups, choice)?;
-    let mut progress = Progress::new("Verifying");
-    let checked = backups.verify(Some(number), &key, |step| progress.bytes(step.done, step.total));
+    let progress = Progress::new("Verifying");
+    let checked = backups.verify(Some(number), &key, |step| progress.set(step.done, step.total));
     drop(progress);
     let checked = checked.map_err(|error| with_choices(error, &backups))?;
-    output::line(format_args!(
-        "Backup {} is intact: {}, up to {}",
-        checked.number,
-        size::display(checked.bytes),
-        checked.heartbeat
-    ))
+    output::report(
+        format_args!(
+            "Backup {} is intact: {}, up to {}",
+            checked.number,
+            size::display(checked.bytes),
+            checked.heartbeat
+        ),
+        json!({
+            "number": checked.number,
+            "bytes": checked.bytes,
+            "heartbeat": checked.heartbeat.to_string(),
+        }),
+    )
 }
 
 pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
@@ -188,9 +203,9 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
         None => restore = restore.number(number),
     }
     let source = joined.as_ref().map_or(&backups, |joined| &joined.backups);
-    let mut progress = Progress::new("Restoring");
-    let restored = source
-        .restore(storage, &key, options, restore, |step| progress.bytes(step.done, step.total));
+    let progress = Progress::new("Restoring");
+    let restored =
+        source.restore(storage, &key, options, restore, |step| progress.set(step.done, step.total));
     drop(progress);
     let db = restored.map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => {
@@ -207,7 +222,7 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
     output::note(format_args!(
         "Restored backup {number}. The store goes on from sequence {resumed}."
     ));
-    Ok(())
+    output::report_only_json(json!({ "number": number, "sequence": resumed }))
 }
 
 /// Returns the number of the backup that is named, or else of the newest. It warns of each newer one

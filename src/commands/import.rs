@@ -6,6 +6,7 @@ use std::path::Path;
 
 use interchange::{Reader, Record};
 use lsm::{Durability, MAX_KEY_LEN, MAX_VALUE_LEN};
+use serde_json::json;
 
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
@@ -17,10 +18,14 @@ use crate::{files, output};
 const BATCH_BYTES: usize = 256 << 10;
 
 pub fn import(store: &StoreArgs, file: &Path) -> Result<()> {
-    let mut reader = Reader::new(files::open_input(file)?);
+    let input = files::open_input(file)?;
     store::with(store, Access::Write, |store| {
         let mut loader = Loader { store, batch: Vec::new(), batch_bytes: 0, stored: 0 };
-        let bad_line = loader.load(&mut reader).map_err(|failure| {
+        let (progress, input) = Progress::of_input("Importing", input, files::input_len(file));
+        let mut reader = Reader::new(input);
+        let loaded = loader.load(&mut reader);
+        drop(progress);
+        let bad_line = loaded.map_err(|failure| {
             let stored = records(loader.stored);
             failure.with_note(format_args!("The import stopped after {stored}; run it again."))
         })?;
@@ -31,7 +36,7 @@ pub fn import(store: &StoreArgs, file: &Path) -> Result<()> {
         if let Some(warning) = reader.warning() {
             output::note(format_args!("sealstone: warning: {warning}"));
         }
-        output::line(format_args!("Imported {stored}."))
+        output::report(format_args!("Imported {stored}."), json!({ "records": loader.stored }))
     })
 }
 
@@ -45,13 +50,11 @@ struct Loader<'a> {
 impl Loader<'_> {
     /// Stores and syncs every record up to the first bad line, and returns what is wrong with it.
     fn load(&mut self, reader: &mut Reader<impl Read>) -> Result<Option<Failure>> {
-        let mut progress = Progress::new("Importing");
         let bad_line = loop {
             match next_record(reader) {
                 Ok(Some(record)) => self.push(record)?,
                 end => break end.err(),
             }
-            progress.records(self.stored);
         };
         self.write(Durability::Synced)?;
         Ok(bad_line)

@@ -5,6 +5,7 @@ use std::path::Path;
 use authcrypto::{SECRET_LEN, random_bytes};
 use etcd_snapshot::Snapshot;
 use machine::etcd::Import;
+use serde_json::json;
 
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
@@ -32,11 +33,11 @@ pub fn import(store: &StoreArgs, path: &Path) -> Result<()> {
     let secret = random_bytes::<SECRET_LEN>().map_err(Failure::other_error)?;
     let auth = snapshot.auth(secret.into()).map_err(bad)?;
     let (users, has_auth) = (auth.users.len(), auth.is_enabled());
-    let (mut changes, mut leases, mut progress) = (0, 0, Progress::new("Importing"));
+    let (mut changes, mut leases, progress) = (0, 0, Progress::of_records("Importing"));
     let import = Import {
         changes: snapshot.changes().map_err(bad)?.map(|change| {
             changes += 1;
-            progress.records(changes);
+            progress.count_one();
             change.map_err(bad)
         }),
         leases: snapshot.leases().map_err(bad)?.inspect(|_| leases += 1).map(|it| it.map_err(bad)),
@@ -52,7 +53,10 @@ pub fn import(store: &StoreArgs, path: &Path) -> Result<()> {
     if has_auth {
         output::note("Authentication is on, as it was in etcd.");
     }
-    output::line(format_args!(
-        "Imported up to revision {revision}. Changes: {changes}, leases: {leases}, users: {users}."
-    ))
+    output::report(
+        format_args!(
+            "Imported up to revision {revision}. Changes: {changes}, leases: {leases}, users: {users}."
+        ),
+        json!({ "revision": revision, "changes": changes, "leases": leases, "users": users }),
+    )
 }

@@ -46,17 +46,13 @@ pub fn join(
         let restore = Restore::default().part(part.clone());
         Ok::<_, Failure>((Arc::new(backups.restore(storage, &key, options, restore, |_| {})?), dir))
     };
-    let mut progress = Progress::new("Joining the shards");
-    let (mut step, steps) = (0, 2 * shards.len());
-    let mut report = || {
-        step += 1;
-        progress.show(format_args!("step {step} of {steps}"));
-    };
+    let progress = Progress::of_steps("Joining the shards");
+    progress.set(0, 2 * shards.len() as u64);
     let (whole, whole_dir) = restore(first, local::options(store)?)?;
     let mut joining = Joining::new(whole.clone())?;
     let mut surveyed = Vec::new();
     for part in shards {
-        report();
+        progress.count_one();
         let (shard, dir) = restore(part, options.clone())?;
         joining.survey(shard.clone())?;
         // All shards have one key, and only this tells their directories apart.
@@ -64,7 +60,7 @@ pub fn join(
         shard.close()?;
     }
     for (heartbeat, dir) in surveyed {
-        report();
+        progress.count_one();
         joining.add(Arc::new(Db::open(&dir, &key, options.clone().expect(heartbeat))?))?;
     }
     joining.finish()?;

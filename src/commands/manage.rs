@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use lsm::KeyFile;
+use serde_json::{Value, json};
 
 use crate::args::{CreationArgs, KeyspaceCommand, StoreArgs, WitnessArgs};
 use crate::failure::{Failure, Result};
@@ -31,32 +32,39 @@ pub fn init(store: &StoreArgs, creation: &CreationArgs) -> Result<()> {
 }
 
 pub fn heartbeat(store: &StoreArgs) -> Result<()> {
-    store::with(store, Access::Read, |store| output::line(Escaped(store.heartbeat()?.as_bytes())))
+    store::with(store, Access::Read, |store| {
+        let heartbeat = store.heartbeat()?;
+        output::report(Escaped(heartbeat.as_bytes()), json!({ "heartbeat": heartbeat }))
+    })
 }
 
 pub fn verify(store: &StoreArgs) -> Result<()> {
     store::with_any(store, |store| {
-        let found = store.verify(&mut Progress::new("Verifying"))?;
-        output::line(format_args!(
-            "Intact. Files: {}, size: {}, entries: {}.",
-            found.files,
-            size::display(found.bytes),
-            found.entries
-        ))
+        let found = store.verify(&Progress::new("Verifying"))?;
+        output::report(
+            format_args!(
+                "Intact. Files: {}, size: {}, entries: {}.",
+                found.files,
+                size::display(found.bytes),
+                found.entries
+            ),
+            json!({ "files": found.files, "bytes": found.bytes, "entries": found.entries }),
+        )
     })
 }
 
 pub fn compact(store: &StoreArgs, rekey: bool) -> Result<()> {
-    store::with(store, Access::Write, |store| {
-        store.compact(rekey, &mut Progress::new("Compacting"))
-    })
+    store::with(store, Access::Write, |store| store.compact(rekey, &Progress::new("Compacting")))
 }
 
 pub fn stats(store: &StoreArgs) -> Result<()> {
     store::with(store, Access::Read, |store| {
-        store.stats()?.iter().try_for_each(|(name, value)| {
-            output::line(format_args!("{name:<24} {}", Escaped(value.as_bytes())))
-        })
+        let figures = store.stats()?;
+        let lines = figures.iter().map(|(name, value)| match value {
+            Value::String(text) => format!("{name:<24} {}", Escaped(text.as_bytes())),
+            number => format!("{name:<24} {number}"),
+        });
+        output::report(Vec::from_iter(lines).join("\n"), Value::from_iter(figures))
     })
 }
 
@@ -68,8 +76,8 @@ pub fn keyspace(store: &StoreArgs, command: KeyspaceCommand) -> Result<()> {
         KeyspaceCommand::Drop { name } => {
             store::with(store, Access::Write, |store| store.drop_keyspace(&name))
         }
-        KeyspaceCommand::List => store::with(store, Access::Read, |store| {
-            store.keyspaces()?.iter().try_for_each(|name| output::line(Escaped(name.as_bytes())))
-        }),
+        KeyspaceCommand::List => {
+            store::with(store, Access::Read, |store| output::names(&store.keyspaces()?))
+        }
     }
 }

@@ -6,13 +6,17 @@ mod bench;
 mod ca;
 mod cluster;
 mod collateral;
+mod completions;
 mod development;
 mod heartbeats;
 mod import;
 mod import_etcd;
 mod join;
+mod list_backups;
 mod manage;
+mod prepared;
 mod prune;
+mod range;
 mod records;
 mod rotate;
 mod salvage;
@@ -20,17 +24,17 @@ mod serve;
 mod unseal;
 mod witness;
 
-use crate::args::{Cli, Command, WitnessCommand};
+use crate::args::{Command, StoreArgs, WitnessCommand};
 use crate::failure::Result;
 
-pub fn run(Cli { command, store }: Cli) -> Result<()> {
+pub fn run(command: Option<Command>, store: StoreArgs) -> Result<()> {
     let Some(command) = command else { return development::serve(&store) };
     match command {
         Command::Keygen { file, witnesses } => manage::keygen(&file, &witnesses),
         Command::Init(creation) => manage::init(&store, &creation),
         Command::Put(args) => records::put(&store, args),
         Command::Get { key, raw } => records::get(&store, key, raw),
-        Command::Delete(key) => records::delete(&store, key),
+        Command::Delete(args) => records::delete(&store, args),
         Command::Scan(args) => records::scan(&store, args),
         Command::Import { etcd_snapshot: Some(file), .. } => import_etcd::import(&store, &file),
         Command::Import { file, .. } => import::import(&store, &file.unwrap_or_default()),
@@ -45,6 +49,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Salvage(args) => salvage::salvage(&store, &args),
         Command::Stats => manage::stats(&store),
         Command::Keyspace(command) => manage::keyspace(&store, command),
+        Command::Prepared(command) => prepared::run(&store, command),
         Command::Witness(WitnessCommand::Status) => witness::status(&store),
         Command::Witness(WitnessCommand::Set { new_key_file, none: true, .. }) => {
             witness::leave(&store, &new_key_file)
@@ -60,6 +65,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Measurement { file } => unseal::measurement(&file),
         Command::Access(command) => access::run(&store, command),
         Command::Bench(args) => bench::bench(&store, args),
+        Command::Completions { shell } => completions::print(shell),
         Command::Serve(args) => serve::serve(&store, &args),
     }
 }

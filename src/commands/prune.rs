@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use lsm::backup::{Backups, Pruned};
+use serde_json::json;
 
 use crate::args::{PruneArgs, StoreArgs};
 use crate::failure::{Failure, Result, Status};
@@ -25,9 +26,19 @@ pub fn prune(store: &StoreArgs, args: &PruneArgs) -> Result<()> {
     if !removed.is_empty() && verified.is_none() {
         output::note("Those kept were not verified; --key-file or `verify-backup` does that.");
     }
-    let printed = output::line(format_args!(
-        "Kept the backups {kept:?}. Removed the backups {removed:?}, and unused tables: {tables}."
-    ));
+    let printed = output::report(
+        format_args!(
+            "Kept the backups {kept:?}. Removed the backups {removed:?}, and unused tables: {tables}."
+        ),
+        json!({
+            "kept": kept,
+            "removed": removed,
+            "unfinished": unfinished,
+            "damaged": damaged,
+            "verified": verified,
+            "tables_removed": tables,
+        }),
+    );
     if !damaged.is_empty() {
         let message = format!(
             "the backups {damaged:?} are damaged, and were not counted; `verify-backup --number` \

@@ -1,17 +1,18 @@
 //! The commands that write and print keys and values.
 
-use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Read, StdoutLock, Write};
 use std::path::Path;
 
-use interchange::Record;
+use interchange::{Record, write_json_line};
 use lsm::{Durability, MAX_VALUE_LEN};
+use serde_json::json;
 
-use crate::args::{KeyArgs, PutArgs, ScanArgs, StoreArgs};
+use super::range::Selection;
+use crate::args::{DeleteArgs, KeyArgs, PutArgs, ScanArgs, StoreArgs, argument_bytes};
 use crate::failure::{Failure, Result, Status};
-use crate::output::{Escaped, unless_reader_left};
+use crate::output::{self, Escaped, json_line, unless_reader_left, with_bytes};
 use crate::progress::Progress;
-use crate::store::{self, Access};
+use crate::store::{self, Access, Query};
 use crate::{files, size};
 
 pub fn put(store: &StoreArgs, args: PutArgs) -> Result<()> {
@@ -25,29 +26,60 @@ pub fn put(store: &StoreArgs, args: PutArgs) -> Result<()> {
     store::with(store, Access::Write, |store| store.put(records, Durability::Synced))
 }
 
-pub fn delete(store: &StoreArgs, KeyArgs { key, hex }: KeyArgs) -> Result<()> {
-    let key = argument_bytes(key, hex)?;
-    store::with(store, Access::Write, |store| store.delete(key))
+pub fn delete(store: &StoreArgs, args: DeleteArgs) -> Result<()> {
+    if let Some(key) = args.key {
+        let key = argument_bytes(key, args.hex)?;
+        return store::with(store, Access::Write, |store| store.delete(key));
+    }
+    let selection = Selection::new(args.range, args.hex)?;
+    if let Some(option) = selection.empty_option() {
+        return Err(Failure::usage(format_args!(
+            "{option} is empty, as from a variable that is not set, so nothing was deleted; --all \
+             deletes every key"
+        )));
+    }
+    let range = selection.range()?;
+    store::with(store, Access::Write, |store| store.delete_range(range))
 }
 
 pub fn get(store: &StoreArgs, KeyArgs { key, hex }: KeyArgs, raw: bool) -> Result<()> {
+    if raw && output::wants_json() {
+        return Err(Failure::usage("--raw and --json are two ways to print the value; give one"));
+    }
     let key = argument_bytes(key, hex)?;
     store::with(store, Access::Read, |store| {
-        let value =
-            store.get(key)?.ok_or_else(|| Failure::new(Status::NotFound, "key not found"))?;
-        unless_reader_left(print_value(&value, hex, raw).map_err(Failure::output))
+        let value = store.get(key.clone())?;
+        let value = value.ok_or_else(|| Failure::new(Status::NotFound, "key not found"))?;
+        let printed = match output::wants_json() {
+            true => write_json_line(&mut io::stdout().lock(), &key, &value),
+            false => print_value(&value, hex, raw),
+        };
+        unless_reader_left(printed.map_err(Failure::output))
     })
 }
 
 pub fn scan(store: &StoreArgs, args: ScanArgs) -> Result<()> {
-    let prefix = argument_bytes(args.prefix.unwrap_or_default(), args.hex)?;
+    let ScanArgs { range, reverse, limit, keys_only, count, hex } = args;
+    let range = Selection::new(range, hex)?.range()?;
+    let query = Query { range, reverse, keys_only: keys_only || count };
     store::with(store, Access::Read, |store| {
-        let records = store.scan(prefix, args.reverse)?.take(args.limit.unwrap_or(usize::MAX));
+        let records = store.scan(query)?.take(limit.unwrap_or(usize::MAX));
+        if count {
+            let count = count_records(records)?;
+            return output::report(count, json!({ "count": count }));
+        }
         print_records("Scanning", records, |out, key, value| {
-            if args.hex {
-                writeln!(out, "{}\t{}", hex::encode(key), hex::encode(value))
-            } else {
-                writeln!(out, "{}\t{}", Escaped(key), Escaped(value))
+            match (output::wants_json(), keys_only, hex) {
+                (true, true, _) => {
+                    writeln!(out, "{}", json_line(&with_bytes(json!({}), "key", key)))
+                }
+                (true, false, _) => write_json_line(out, key, value),
+                (false, true, true) => writeln!(out, "{}", hex::encode(key)),
+                (false, true, false) => writeln!(out, "{}", Escaped(key)),
+                (false, false, true) => {
+                    writeln!(out, "{}\t{}", hex::encode(key), hex::encode(value))
+                }
+                (false, false, false) => writeln!(out, "{}\t{}", Escaped(key), Escaped(value)),
             }
         })
     })
@@ -55,7 +87,15 @@ pub fn scan(store: &StoreArgs, args: ScanArgs) -> Result<()> {
 
 pub fn export(store: &StoreArgs) -> Result<()> {
     store::with(store, Access::Read, |store| {
-        print_records("Exporting", store.scan(Vec::new(), false)?, interchange::write_json_line)
+        print_records("Exporting", store.scan(Query::default())?, write_json_line)
+    })
+}
+
+fn count_records(mut records: impl Iterator<Item = Result<Record>>) -> Result<u64> {
+    let progress = Progress::of_records("Counting");
+    records.try_fold(0, |count, record| {
+        progress.count_one();
+        record.map(|_| count + 1)
     })
 }
 
@@ -76,26 +116,17 @@ fn print_value(value: &[u8], hex: bool, raw: bool) -> io::Result<()> {
 
 fn print_records(
     activity: &'static str,
-    records: impl Iterator<Item = Result<Record>>,
+    mut records: impl Iterator<Item = Result<Record>>,
     print: impl Fn(&mut BufWriter<StdoutLock<'static>>, &[u8], &[u8]) -> io::Result<()>,
 ) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let mut progress = Progress::beside_output(activity);
-    let printed = (0..).zip(records).try_for_each(|(count, record)| {
+    let progress = Progress::beside_output(activity);
+    let printed = records.try_for_each(|record| {
         let Record { key, value } = record?;
-        progress.records(count);
+        progress.count_one();
         print(&mut out, &key, &value).map_err(Failure::output)
     });
     unless_reader_left(printed.and_then(|()| out.flush().map_err(Failure::output)))
-}
-
-pub(super) fn argument_bytes(argument: OsString, hex: bool) -> Result<Vec<u8>> {
-    let bytes = argument.into_encoded_bytes();
-    if !hex {
-        return Ok(bytes);
-    }
-    hex::decode(bytes.strip_prefix(b"0x").unwrap_or(&bytes))
-        .map_err(|_| Failure::usage("with --hex, keys and values are pairs of hexadecimal digits"))
 }
 
 fn read_value(path: &Path) -> Result<Vec<u8>> {

@@ -15,11 +15,9 @@ use crate::{files, output};
 pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
     let old = store.key_file.as_deref().map(local::key).transpose()?;
     match store.endpoint.clone() {
-        Some(_) if store.endpoints().iter().any(|it| it.to_lowercase().starts_with("http://")) => {
-            Err(Failure::other(
-                "a key is never sent in plaintext; a server takes one from its owner over mutual TLS",
-            ))
-        }
+        Some(_) if store.has_plaintext_endpoint() => Err(Failure::other(
+            "a key is never sent in plaintext; a server takes one from its owner over mutual TLS",
+        )),
         Some(endpoint) => {
             store.key_file = None;
             if cluster::rotate_key(&endpoint, &store, || successor(old.as_ref(), file))? {

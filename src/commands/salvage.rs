@@ -1,10 +1,11 @@
 //! The commands for a damaged store: the full report of `verify`, and `salvage`.
 
 use lsm::salvage::{Assessment, AtRisk};
+use serde_json::{Value, json};
 
 use crate::args::{SalvageArgs, StoreArgs};
 use crate::failure::{Failure, Result, Status};
-use crate::output::{self, Escaped};
+use crate::output::{self, Escaped, with_bytes};
 use crate::progress::Progress;
 use crate::store::{Location, local, place};
 
@@ -42,7 +43,15 @@ pub fn salvage(store: &StoreArgs, args: &SalvageArgs) -> Result<()> {
     if !found.damage.is_empty() || found.stale.is_some() {
         summary = format!("{}\n{summary}", report(&found));
     }
-    let printed = output::line(summary);
+    let printed = output::report(
+        summary,
+        json!({
+            "records": count,
+            "damage": Vec::from_iter(found.damage.iter().map(ToString::to_string)),
+            "at_risk": Vec::from_iter(found.at_risk.iter().map(to_json)),
+            "stale": found.stale.as_ref().map(ToString::to_string),
+        }),
+    );
     verdict(found).and(printed)
 }
 
@@ -60,8 +69,8 @@ fn verdict(found: Assessment) -> Result<()> {
 }
 
 fn assess(Location { storage, key, options }: Location) -> Result<Assessment> {
-    let mut progress = Progress::new("Looking for damage");
-    Ok(lsm::salvage::assess(storage, key, options, |step| progress.bytes(step.done, step.total))?)
+    let progress = Progress::new("Looking for damage");
+    Ok(lsm::salvage::assess(storage, key, options, |step| progress.set(step.done, step.total))?)
 }
 
 fn report(found: &Assessment) -> String {
@@ -89,4 +98,9 @@ fn describe(AtRisk { file, keyspace, start, end, .. }: &AtRisk) -> String {
         Escaped(keyspace.as_bytes()),
         Escaped(start)
     )
+}
+
+fn to_json(AtRisk { file, keyspace, start, end, .. }: &AtRisk) -> Value {
+    let range = with_bytes(json!({ "file": file, "keyspace": keyspace }), "start", start);
+    end.iter().fold(range, |range, end| with_bytes(range, "end", end))
 }

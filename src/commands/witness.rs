@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use lsm::witness::{Reading, Witnesses};
+use lsm::witness::{Address, Reading, Witnesses};
 use lsm::{Db, Heartbeat, KeyFile};
+use serde_json::{Value, json};
 
 use crate::args::{StoreArgs, WitnessArgs};
 use crate::failure::{Failure, Result, Status};
@@ -14,14 +15,23 @@ pub fn status(store: &StoreArgs) -> Result<()> {
     let key = local::named_key(store)?;
     let set = key.witnesses().ok_or_else(|| Failure::usage("the key file names no witnesses"))?;
     let survey = lsm::witness::survey(set, &local::options(store)?)?;
-    output::line(format_args!("register   {}", set.register()))?;
-    output::line(format_args!("quorum     {} of {}", set.quorum(), set.addresses().len()))?;
-    for (address, reading) in set.addresses().iter().zip(&survey.readings) {
-        output::line(format_args!("witness    {}: {}", address.url(), describe(reading)))?;
-    }
-    if let Some(heartbeat) = &survey.heartbeat {
-        output::line(format_args!("heartbeat  {heartbeat}"))?;
-    }
+    let mut lines = vec![
+        format!("register   {}", set.register()),
+        format!("quorum     {} of {}", set.quorum(), set.addresses().len()),
+    ];
+    let readings = || set.addresses().iter().map(Address::url).zip(&survey.readings);
+    lines.extend(readings().map(|(url, it)| format!("witness    {url}: {}", describe(it))));
+    let heartbeat = survey.heartbeat.as_ref().map(ToString::to_string);
+    lines.extend(heartbeat.iter().map(|heartbeat| format!("heartbeat  {heartbeat}")));
+    let json = json!({
+        "register": set.register(),
+        "quorum": set.quorum(),
+        "has_quorum": survey.has_quorum,
+        "retired": survey.retired,
+        "witnesses": Vec::from_iter(readings().map(|(url, it)| to_json(url, it))),
+        "heartbeat": heartbeat,
+    });
+    output::report(lines.join("\n"), json)?;
     if survey.retired {
         Err(Failure::new(
             Status::WrongKey,
@@ -43,6 +53,15 @@ fn describe(reading: &Reading) -> String {
         Reading::Failed(trouble) => trouble.clone(),
         _ => "no register".into(),
     }
+}
+
+fn to_json(url: &str, reading: &Reading) -> Value {
+    let (term, sequence, failure) = match reading {
+        Reading::Register { term, sequence, .. } => (Some(term), *sequence, None),
+        Reading::Failed(trouble) => (None, None, Some(trouble)),
+        _ => (None, None, None),
+    };
+    json!({ "url": url, "term": term, "sequence": sequence, "failure": failure })
 }
 
 /// The new key file is written first, and the same command takes it up again after any failure.
@@ -93,7 +112,7 @@ pub fn leave(store: &StoreArgs, file: &Path) -> Result<()> {
          heartbeat shows a rollback, so give this one to `cluster init --expect`.",
         file.display()
     ));
-    output::line(heartbeat)
+    output::report(&heartbeat, json!({ "heartbeat": heartbeat.to_string() }))
 }
 
 fn unfinished(error: lsm::Error) -> Failure {
@@ -132,5 +151,5 @@ pub fn accept_loss(store: &StoreArgs, heartbeat: Heartbeat) -> Result<()> {
     output::note(format_args!(
         "Gave up the history that reached sequence {lost}. The store goes on from {resumed}."
     ));
-    Ok(())
+    output::report_only_json(json!({ "lost_sequence": lost, "sequence": resumed }))
 }

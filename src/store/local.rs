@@ -5,8 +5,9 @@ use std::path::Path;
 use enclave::store::{Access, Location};
 use interchange::Record;
 use lsm::{Batch, Db, Durability, ErrorKind, KeyFile, Keyspace, Options};
+use sealstone_client::KeyRange;
 
-use super::interface::{Records, Store};
+use super::interface::{Query, Records, Store};
 use super::place;
 use super::report::{Figures, Verified, figures};
 use crate::args::{self, StoreArgs};
@@ -114,8 +115,13 @@ impl Store for Local {
         Ok(self.keyspace.get(key)?)
     }
 
-    fn scan(&self, prefix: Vec<u8>, reverse: bool) -> Result<Records<'_>> {
-        let records = self.keyspace.prefix(prefix).map(|entry| {
+    fn scan(&self, Query { range, reverse, keys_only }: Query) -> Result<Records<'_>> {
+        let entries = self.keyspace.range(range.into_bounds());
+        let entries: Box<dyn DoubleEndedIterator<Item = _>> = match keys_only {
+            true => Box::new(entries.keys().map(|key| key.map(|key| (key, Vec::new())))),
+            false => Box::new(entries),
+        };
+        let records = entries.map(|entry| {
             let (key, value) = entry?;
             Ok(Record { key, value })
         });
@@ -137,6 +143,26 @@ impl Store for Local {
         Ok(())
     }
 
+    fn delete_range(&self, range: KeyRange) -> Result<()> {
+        self.keyspace.delete_range(range.into_bounds())?;
+        self.db.sync()?;
+        Ok(())
+    }
+
+    fn prepared(&self) -> Result<Vec<String>> {
+        Ok(self.db.prepared()?)
+    }
+
+    fn commit_prepared(&self, name: &str) -> Result<()> {
+        self.db.commit_prepared(name, Durability::Synced)?;
+        Ok(())
+    }
+
+    fn rollback_prepared(&self, name: &str) -> Result<()> {
+        self.db.rollback_prepared(name, Durability::Synced)?;
+        Ok(())
+    }
+
     fn create_keyspace(&self, name: &str) -> Result<()> {
         self.db.create_keyspace(name)?;
         Ok(())
@@ -155,7 +181,7 @@ impl Store for Local {
         Ok(self.db.heartbeat()?.to_string())
     }
 
-    fn verify(&self, progress: &mut Progress) -> Result<Verified> {
+    fn verify(&self, progress: &Progress) -> Result<Verified> {
         let mut verified = Verified { files: 0, bytes: 0, entries: 0 };
         verify(Some(&self.db), &self.location, &mut verified, progress)?;
         for id in replication::shards_in(&*self.location.storage).map_err(Failure::other_error)? {
@@ -179,8 +205,8 @@ impl Store for Local {
         Ok(verified)
     }
 
-    fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()> {
-        let report = |step: lsm::Progress| progress.bytes(step.done, step.total);
+    fn compact(&self, rekey: bool, progress: &Progress) -> Result<()> {
+        let report = |step: lsm::Progress| progress.set(step.done, step.total);
         Ok(if rekey { self.db.rekey(report) } else { self.db.compact_with(report) }?)
     }
 
@@ -198,12 +224,11 @@ fn verify(
     db: Option<&Db>,
     location: &Location,
     verified: &mut Verified,
-    progress: &mut Progress,
+    progress: &Progress,
 ) -> Result<()> {
     if let Some(db) = db {
         let before = verified.bytes;
-        let found =
-            db.verify_with(|step| progress.bytes(before + step.done, before + step.total))?;
+        let found = db.verify_with(|step| progress.set(before + step.done, before + step.total))?;
         verified.files += found.files;
         verified.bytes += found.bytes;
         verified.entries += found.entries;

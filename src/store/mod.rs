@@ -9,7 +9,7 @@ pub mod snapshot_file;
 
 pub use enclave::store::{Access, Location};
 
-pub use self::interface::Store;
+pub use self::interface::{Query, Store};
 pub use self::remote::Remote;
 use crate::args::StoreArgs;
 use crate::failure::Result;

@@ -4,10 +4,10 @@ use std::iter;
 
 use interchange::Record;
 use lsm::Durability;
-use sealstone_client::{Batch, Client, Freshness, Scan};
+use sealstone_client::{Batch, Client, Freshness, KeyRange, Scan};
 use tokio::runtime::{Builder, Runtime};
 
-use super::interface::{Records, Store};
+use super::interface::{Query, Records, Store};
 use super::report::{Figures, Verified, figures};
 use crate::args::{self, StoreArgs};
 use crate::failure::{Failure, Result};
@@ -76,12 +76,15 @@ impl Store for Remote {
         self.wait(self.client.get(key))
     }
 
-    fn scan(&self, prefix: Vec<u8>, reverse: bool) -> Result<Records<'_>> {
-        let scan = Scan::prefix(prefix);
+    fn scan(&self, Query { range, reverse, keys_only }: Query) -> Result<Records<'_>> {
+        let scan = Scan::range(range);
         let mut entries =
             self.wait(self.client.scan(if reverse { scan.reverse() } else { scan }))?;
         let entries = iter::from_fn(move || self.wait(entries.next()).transpose());
-        Ok(Box::new(entries.map(|entry| entry.map(|(key, value)| Record { key, value }))))
+        // The server sends the values in any case.
+        let record =
+            move |(key, value)| Record { key, value: if keys_only { Vec::new() } else { value } };
+        Ok(Box::new(entries.map(move |entry| entry.map(record))))
     }
 
     /// Always syncs: a restart of the server between two calls could lose a buffered write, and
@@ -96,6 +99,22 @@ impl Store for Remote {
 
     fn delete(&self, key: Vec<u8>) -> Result<()> {
         self.wait(self.client.delete(key)).map(drop)
+    }
+
+    fn delete_range(&self, range: KeyRange) -> Result<()> {
+        self.wait(self.client.delete_range(range)).map(drop)
+    }
+
+    fn prepared(&self) -> Result<Vec<String>> {
+        self.wait(self.client.prepared())
+    }
+
+    fn commit_prepared(&self, name: &str) -> Result<()> {
+        self.wait(self.client.commit_prepared(name)).map(drop)
+    }
+
+    fn rollback_prepared(&self, name: &str) -> Result<()> {
+        self.wait(self.client.rollback_prepared(name)).map(drop)
     }
 
     fn create_keyspace(&self, name: &str) -> Result<()> {
@@ -114,15 +133,15 @@ impl Store for Remote {
         self.wait(self.client.heartbeat())
     }
 
-    fn verify(&self, progress: &mut Progress) -> Result<Verified> {
+    fn verify(&self, progress: &Progress) -> Result<Verified> {
         self.note_one_server();
-        let found = self.wait(self.client.verify(|step| progress.bytes(step.done, step.total)))?;
+        let found = self.wait(self.client.verify(|step| progress.set(step.done, step.total)))?;
         Ok(Verified { files: found.files, bytes: found.bytes, entries: found.entries })
     }
 
-    fn compact(&self, rekey: bool, progress: &mut Progress) -> Result<()> {
+    fn compact(&self, rekey: bool, progress: &Progress) -> Result<()> {
         self.note_one_server();
-        let report = |step: sealstone_client::Progress| progress.bytes(step.done, step.total);
+        let report = |step: sealstone_client::Progress| progress.set(step.done, step.total);
         if rekey {
             self.wait(self.client.rekey(report))
         } else {
@@ -135,8 +154,8 @@ impl Store for Remote {
         let status = self.wait(self.client.status())?;
         let stats = status.stats.ok_or_else(|| Failure::other("the server sent no statistics"))?;
         let mut figures = figures!(stats);
-        figures.push(("server_version".into(), status.version));
-        figures.extend(status.fault.map(|fault| ("fault".into(), fault)));
+        figures.push(("server_version".into(), status.version.into()));
+        figures.extend(status.fault.map(|fault| ("fault".into(), fault.into())));
         Ok(figures)
     }
 

@@ -12,8 +12,7 @@ use super::change::add_slot;
 use super::members::{Deadline, Members, best_informed};
 use super::shards::{check_room, lay_out};
 use super::sighting::{Sighting, at};
-use crate::args::InitArgs;
-use crate::commands::records::argument_bytes;
+use crate::args::{InitArgs, argument_bytes};
 use crate::failure::{Failure, Result, Status};
 use crate::output::{self, Escaped};
 

@@ -18,8 +18,7 @@ use lsm::KeyFile;
 
 use self::members::{Deadline, Members};
 use super::heartbeats::Heartbeats;
-use super::records::argument_bytes;
-use crate::args::{ClusterCommand, StoreArgs};
+use crate::args::{ClusterCommand, StoreArgs, argument_bytes};
 use crate::failure::{Failure, Result};
 
 pub fn run(store: &StoreArgs, command: ClusterCommand) -> Result<()> {
@@ -74,7 +73,7 @@ async fn dispatch(members: &Members, keyspace: &str, command: ClusterCommand) ->
             members.wait_until_ready(Deadline::after(it.timeout)).await?;
             members.check_expected().await
         }
-        ClusterCommand::Status { json } => status::status(members, json).await,
+        ClusterCommand::Status => status::status(members).await,
         ClusterCommand::Add { member, patience } => {
             change::add(members, &member, Deadline::after(patience.timeout)).await
         }

@@ -32,10 +32,10 @@ pub async fn run(members: &Members, command: PolicyCommand) -> Result<()> {
     let link = &insider(&seen)?.link;
     match command {
         PolicyCommand::Set(args) => set(&seen, args, deadline).await,
-        PolicyCommand::Show { json } => {
+        PolicyCommand::Show => {
             let shown = deadline.insist(link, async || link.policy().await).await?;
             let builds = builds(link, deadline).await?;
-            if json { print_json(&shown, &builds) } else { print(&shown, &builds) }
+            if output::wants_json() { print_json(&shown, &builds) } else { print(&shown, &builds) }
         }
         PolicyCommand::Clear => {
             let builds = builds(link, deadline).await?;

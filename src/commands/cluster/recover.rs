@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sealstone_client::Reason;
 use sealstone_client::cluster::{RecoverRequest, RecoverResponse};
+use serde_json::json;
 
 use super::members::{Deadline, Members, best_informed, complaint};
 use super::policy;
@@ -32,7 +33,8 @@ pub async fn recover(members: &Members, mut held: Heartbeats, args: &RecoverArgs
                 renewed => break renewed?,
             }
         };
-        output::line(heartbeat)?;
+        let json = json!({ "generation": generation, "heartbeat": heartbeat.to_string() });
+        output::report(heartbeat, json)?;
         wait_for_those_present(members, deadline).await
     };
     let advice = format!("Generation {generation} has begun all the same.");

@@ -13,10 +13,10 @@ use crate::{output, size};
 const HEADINGS: [&str; 8] =
     ["SLOT", "PEER", "ENDPOINT", "ROLE", "READY", "POSITION", "LAG", "NOTES"];
 
-pub async fn status(members: &Members, as_json: bool) -> Result<()> {
+pub async fn status(members: &Members) -> Result<()> {
     members.check_expected().await?;
     let report = gather(members).await?;
-    if as_json {
+    if output::wants_json() {
         return output::line(format_args!("{:#}", to_json(&report)));
     }
     output::line(match report.cluster.as_ref().zip(report.generation) {

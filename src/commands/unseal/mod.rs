@@ -8,6 +8,7 @@ use std::time::Duration;
 use lsm::KeyFile;
 use owner::{Authority, Provision, Session, Signature};
 use sealstone_client::Reason;
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::ca;
@@ -26,7 +27,8 @@ pub fn measurement(file: &Path) -> Result<()> {
     if signature.is_debug {
         output::note("This is a debug build, which `unseal` refuses.");
     }
-    output::line(signature.measurement)
+    let measurement = signature.measurement.to_string();
+    output::report(&measurement, json!({ "measurement": measurement, "debug": signature.is_debug }))
 }
 
 /// Unseals one server, and remembers what must carry over from one unsealing to the next.

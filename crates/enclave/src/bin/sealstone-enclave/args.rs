@@ -4,6 +4,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use enclave::output::Log;
 use enclave::parse;
 use enclave::store::Resources;
 use lexopt::Arg::{Long, Short, Value};
@@ -28,6 +29,8 @@ Options:
       --witness-timeout <SECONDS>  How long to try to reach the witnesses [default: 5]
       --cache-dir <DIR>            Where to cache what is read from S3 [default: --dir]
       --cache-size <SIZE>          The size of that cache [default: 1GiB]
+      --log-level <LEVEL>          off, error, warn, info, debug or trace [default: info]
+      --log-format <FORMAT>        text, or json for one object on each line [default: text]
       --sealed                     Changes nothing, since this server always starts sealed
   -h, --help                       Print help
   -V, --version                    Print version";
@@ -48,6 +51,7 @@ pub struct Args {
     pub metrics_listen: Option<SocketAddr>,
     pub owner_ca: Option<PathBuf>,
     pub resources: Resources,
+    pub log: Log,
 }
 
 pub fn parse(mut parser: Parser) -> Result<Request, Error> {
@@ -59,6 +63,7 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
     let mut metrics_listen = None;
     let mut owner_ca = None;
     let mut resources = Resources::default();
+    let mut log = Log::default();
     while let Some(argument) = parser.next()? {
         let name = match argument {
             Short('h') | Long("help") => return Ok(Request::Help),
@@ -83,6 +88,8 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
             "--witness-timeout" => option.value(&mut resources.witness_timeout, parse::seconds),
             "--cache-dir" => option.path(&mut resources.cache_dir),
             "--cache-size" => option.value(&mut resources.cache_size, parse::size),
+            "--log-level" => option.value(&mut log.level, Log::parse_level),
+            "--log-format" => option.value(&mut log.format, Log::parse_format),
             _ => Err(Error::UnexpectedOption(name.clone())),
         }?;
     }
@@ -103,6 +110,7 @@ pub fn parse(mut parser: Parser) -> Result<Request, Error> {
         metrics_listen,
         owner_ca,
         resources,
+        log,
     };
     Ok(Request::Serve(Box::new(args)))
 }

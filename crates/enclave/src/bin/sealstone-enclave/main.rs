@@ -19,7 +19,7 @@ fn main() -> ExitCode {
         Ok(Request::Serve(args)) => match serve(*args) {
             Ok(()) => Status::Done,
             Err(error) => {
-                output::note(format_args!("{NAME}: {error}"));
+                output::complain(format_args!("{NAME}: {error}"));
                 error.status()
             }
         },
@@ -32,7 +32,7 @@ fn main() -> ExitCode {
 }
 
 fn serve(args: Args) -> enclave::Result<()> {
-    output::start_server_log();
+    args.log.start(output::Role::Server);
     let listening = Listening::new(Server::bind(args.listen)?, args.metrics_listen)?;
     let sealed = || Sealed::new(args.dir, args.owner_ca.as_deref(), args.resources);
     match args.peer_listen {
