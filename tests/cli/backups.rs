@@ -1,10 +1,9 @@
 //! Backup, restore, key rotation and salvage.
 
-use std::process::Command;
 use std::{fs, thread};
 
 use crate::serve::certify;
-use crate::support::{BINARY, LOCAL, Run, S3, Sandbox, Server, Workload, both_ways, has};
+use crate::support::{BINARY, LOCAL, Run, S3, Sandbox, Server, Workload, both_ways, has, program};
 
 #[test]
 fn backups_are_incremental_and_restore_elsewhere() {
@@ -283,7 +282,7 @@ fn a_backup_syncs_the_path_to_it_and_ends_with_a_sync() {
         sandbox.local().run("compact").ok();
         let trace = "-f -y -o trace -e trace=fsync,unlink,unlinkat";
         let backup = format!("backup --to a/b/c --keep 1 {LOCAL}");
-        let mut command = Command::new("strace");
+        let mut command = program("strace");
         command.current_dir(&root).args(trace.split(' ')).arg(BINARY).args(backup.split(' '));
         Run::of(&mut command, b"").ok();
 

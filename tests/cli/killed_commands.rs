@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use crate::support::{BINARY, LOCAL, Run, Sandbox, has};
+use crate::support::{BINARY, LOCAL, Run, Sandbox, has, program};
 
 /// The system calls that change a file. A question mark tells `strace` that some processors lack the call.
 const CALLS: [&str; 7] = [
@@ -27,7 +27,7 @@ fn killed_at_every_call(prepare: fn() -> Sandbox, command: &str, check: impl Fn(
     for calls in CALLS {
         for nth in 1.. {
             let sandbox = prepare();
-            let mut strace = Command::new("strace");
+            let mut strace = program("strace");
             strace.current_dir(sandbox.path("")).args(["-o", "/dev/null", "-e"]);
             strace.arg(format!("inject={calls}:signal=KILL:when={nth}"));
             let run = Run::of(strace.arg(BINARY).args(command.split(' ')), b"");

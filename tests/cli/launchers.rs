@@ -1,10 +1,9 @@
 //! What the scripts in `gramine/` set up on the host, with stand-ins for Gramine's own programs.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 use std::{env, fs};
 
-use crate::support::{BINARY, LOCAL, Run, Sandbox, has};
+use crate::support::{BINARY, LOCAL, Run, Sandbox, has, program};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/gramine");
 /// More open files than Linux allows anyone.
@@ -28,7 +27,7 @@ fn host(open_files: u64, inside: &str) -> Sandbox {
 
 fn run(sandbox: &Sandbox, script: &str) -> Run {
     let path = format!("{}:{}", sandbox.path("").display(), env::var("PATH").unwrap());
-    let mut command = Command::new("sh");
+    let mut command = program("sh");
     command.args(["-c", &format!("ulimit -Sn 256 && exec {script}")]);
     command.current_dir(sandbox.path("")).env("PATH", path).env("SEALSTONE_GRAMINE", "direct");
     Run::of(&mut command, b"")

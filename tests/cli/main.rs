@@ -3,6 +3,7 @@
 
 mod support;
 
+mod backup_list;
 mod backups;
 mod bank;
 mod bench;
@@ -10,18 +11,25 @@ mod cluster;
 mod development;
 mod enclave;
 mod endpoints;
+mod environment;
 mod etcd_api;
 mod exit_status;
 mod full_backup_disk;
 mod full_disk;
+mod help;
 mod helpers;
 mod import;
+mod json;
 mod killed_commands;
 mod kills;
 mod launchers;
+mod logs;
 mod object_storage;
+mod prepared;
+mod progress;
 mod pruning;
 mod public_api;
+mod ranges;
 mod readme;
 mod real_data;
 mod records;

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use sealstone_client::ConnectOptions;
 use serde_json::Value;
 
-use crate::support::{BINARY, Run, S3, Sandbox, Server, eventually, free_address};
+use crate::support::{BINARY, Run, S3, Sandbox, Server, eventually, free_address, program};
 
 const PLAIN: &str = "--key-file key --insecure-no-tls --etcd-api";
 
@@ -100,7 +100,7 @@ impl Cluster {
             "serve --dir {dir} --listen {address} --metrics-listen {metrics} {options} {more}"
         );
         // A write past a limit on the size of files is to fail, and not to end the process.
-        let mut shell = Command::new("sh");
+        let mut shell = program("sh");
         shell
             .args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#, BINARY])
             .args(serve.split_whitespace());

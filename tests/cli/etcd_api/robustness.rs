@@ -1,9 +1,7 @@
 //! etcd's own traffic and validator, on three members that are killed, paused, wiped and rolled back.
 //! The program is built from `tests/robustness`.
 
-use std::process::Command;
-
-use crate::support::{BINARY, Run, has};
+use crate::support::{BINARY, Run, has, program};
 
 #[test]
 fn a_failing_cluster_keeps_etcds_guarantees() {
@@ -11,7 +9,7 @@ fn a_failing_cluster_keeps_etcds_guarantees() {
         return;
     }
     for traffic in ["etcd", "kubernetes"] {
-        let output = Run::of(Command::new("etcd-robustness").args([BINARY, traffic]), b"").ok();
+        let output = Run::of(program("etcd-robustness").args([BINARY, traffic]), b"").ok();
         assert_eq!(output, "The history is valid.\n");
     }
 }

@@ -64,12 +64,14 @@ fn the_commands_and_flags_are_unchanged() {
     let mut pending = vec![String::new()];
     let mut lines = BTreeSet::new();
     while let Some(command) = pending.pop() {
-        let help = sandbox.run(&format!("{command} -h")).ok();
+        let help = sandbox.run(&format!("{command} --help")).ok();
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
         let names =
             listed.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help");
         pending.extend(names.map(|name| format!("{command} {name}")));
-        let flags = help.lines().filter(|line| line.trim_start().starts_with('-'));
+        // An option's own line is indented less than its description.
+        let flags =
+            help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
         let flags =
             flags.filter_map(|line| line.split_whitespace().find(|it| it.starts_with("--")));
         // The flags that every command takes are listed only once.

@@ -73,9 +73,18 @@ impl Sandbox {
 
     /// Prepares `sealstone` with these space-separated arguments.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = program(BINARY);
         command.current_dir(&self.0).args(arguments.split_whitespace());
         command.env("SEALSTONE_DEV_PORT", "0").envs(self.1.iter().cloned());
+        command
+    }
+
+    /// Does the same with variables such as `DIR=store`, whose names go after `SEALSTONE_`.
+    pub fn command_with(&self, variables: &str, arguments: &str) -> Command {
+        let mut command = self.command(arguments);
+        for (name, value) in variables.split_whitespace().map(|it| it.split_once('=').unwrap()) {
+            command.env(format!("SEALSTONE_{name}"), value);
+        }
         command
     }
 
@@ -100,6 +109,18 @@ impl Sandbox {
         let arguments = format!("serve {options} --listen 127.0.0.1:0 --insecure-no-tls");
         Server::start(self.command(&arguments))
     }
+}
+
+/// Prepares a program that is or starts `sealstone`, without the variables that a developer has
+/// exported for it.
+pub fn program(name: &str) -> Command {
+    let mut command = Command::new(name);
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"SEALSTONE_") {
+            command.env_remove(name);
+        }
+    }
+    command
 }
 
 /// Runs a scenario on a new store in a directory, and on one behind a server.

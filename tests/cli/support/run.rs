@@ -4,6 +4,8 @@ use std::io::Write;
 use std::process::{Command, Output, Stdio};
 use std::thread;
 
+use serde_json::Value;
+
 use super::Sandbox;
 
 /// The options that name one store, to be added to every command.
@@ -56,6 +58,16 @@ impl Run {
     #[track_caller]
     pub fn ok(self) -> String {
         String::from_utf8(self.bytes()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn json_lines(self) -> Vec<Value> {
+        self.ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// Requires this exit status and these words in the message, and returns the message.
