@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt::{self, Display};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -119,6 +120,9 @@ pub struct RecoverArgs {
     /// The watcher takes a heartbeat each second, and recovers against the last.
     #[arg(long)]
     pub watch: bool,
+    /// Serve the watcher's /metrics here, in plain HTTP
+    #[arg(long, value_name = "ADDR", value_parser = parse::address, requires = "watch")]
+    pub metrics_listen: Option<SocketAddr>,
     /// Also expect the heartbeat in this file, and keep the newest there
     #[arg(long, value_name = "FILE")]
     pub heartbeat_file: Option<PathBuf>,

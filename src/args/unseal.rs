@@ -1,8 +1,10 @@
 //! The arguments of `unseal`.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, ValueEnum};
+use enclave::parse;
 use lsm::Heartbeat;
 use owner::Measurement;
 
@@ -53,6 +55,9 @@ pub struct UnsealArgs {
     /// Keep running, and unseal the server again after each restart
     #[arg(long)]
     pub watch: bool,
+    /// Serve the watcher's /metrics here, in plain HTTP
+    #[arg(long, value_name = "ADDR", value_parser = parse::address, requires = "watch")]
+    pub metrics_listen: Option<SocketAddr>,
     /// Also expect the heartbeat in this file, and keep the newest there
     #[arg(long, value_name = "FILE")]
     pub heartbeat_file: Option<PathBuf>,

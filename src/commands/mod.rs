@@ -22,6 +22,7 @@ mod rotate;
 mod salvage;
 mod serve;
 mod unseal;
+mod watcher;
 mod witness;
 
 use crate::args::{Command, StoreArgs, WitnessCommand};

@@ -38,4 +38,5 @@ mod revisions;
 mod s3_outages;
 mod s3_settings;
 mod serve;
+mod watchers;
 mod witnesses;

@@ -12,12 +12,15 @@ use super::members::Members;
 use super::recover::{begin_generation, is_unavailable};
 use crate::args::RecoverArgs;
 use crate::commands::heartbeats::Heartbeats;
+use crate::commands::watcher::Metrics;
 use crate::failure::{Failure, Result};
 use crate::output;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
 pub async fn watch(members: &Members, mut held: Heartbeats, args: &RecoverArgs) -> Result<()> {
+    let metrics = Metrics::default();
+    metrics.serve(args.metrics_listen).await?;
     // These find a bad file, a missing right and a server that is no member, while someone looks on.
     held.expected()?;
     members.look().await?;
@@ -26,12 +29,13 @@ pub async fn watch(members: &Members, mut held: Heartbeats, args: &RecoverArgs) 
             Err(failure) if is_running(&failure) => {
                 output::note("The cluster is running, so no loss is accepted, now or later.");
             }
-            begun => drop(begun?),
+            begun => begun.map(|_| metrics.recovered())?,
         }
     }
     let mut last_reported = String::new();
     loop {
-        let report = match tend(members, &mut held, args.timeout).await {
+        let tended = tend(members, &mut held, &metrics, args.timeout).await;
+        let report = match tended.inspect_err(|failure| metrics.failed(failure)) {
             Ok(true) => "Holding a heartbeat of the running cluster.".into(),
             Ok(false) => "The cluster gives no heartbeat yet.".into(),
             Err(failure) => format!("sealstone: {failure}"),
@@ -45,16 +49,25 @@ pub async fn watch(members: &Members, mut held: Heartbeats, args: &RecoverArgs) 
 }
 
 /// Renews the heartbeat and returns true, or else has the cluster recovered if it has stopped.
-async fn tend(members: &Members, held: &mut Heartbeats, timeout: Duration) -> Result<bool> {
-    match held.renew(async |expected| members.heartbeat(expected).await).await {
+async fn tend(
+    members: &Members,
+    held: &mut Heartbeats,
+    metrics: &Metrics,
+    timeout: Duration,
+) -> Result<bool> {
+    let renewed = held.renew(async |expected| members.heartbeat(expected).await).await;
+    metrics.tried(renewed.is_ok());
+    match renewed {
         Err(failure) if is_unavailable(&failure) => {}
         renewed => return renewed.map(|_| true),
     }
     // Only a recovery can tell a stopped cluster from a slow one, and it changes nothing in that.
     match begin_generation(members, held, false, timeout).await {
-        Err(failure) if !is_running(&failure) => Err(failure),
-        _ => Ok(false),
+        Ok(_) => metrics.recovered(),
+        Err(failure) if is_running(&failure) => {}
+        Err(failure) => return Err(failure),
     }
+    Ok(false)
 }
 
 fn is_running(refusal: &Failure) -> bool {

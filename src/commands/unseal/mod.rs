@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use super::ca;
 use super::heartbeats::Heartbeats;
+use super::watcher::Metrics;
 use crate::args::{AnyHeartbeat, StoreArgs, UnsealArgs};
 use crate::failure::{Failure, Result};
 use crate::store::local;
@@ -38,6 +39,7 @@ struct Unsealer<'a> {
     authority: Authority,
     provision: Provision,
     heartbeats: Heartbeats,
+    metrics: Metrics,
     args: UnsealArgs,
 }
 
@@ -65,6 +67,7 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
         provision: request::provision(&args)?,
         authority: ca::load(&args.ca)?,
         heartbeats: Heartbeats::new(store.expect.clone(), args.heartbeat_file.clone()),
+        metrics: Metrics::default(),
         args,
     };
     // The options are checked now, so that a mistake does not wait for the server's next restart.
@@ -124,6 +127,7 @@ impl Unsealer<'_> {
                     ));
                 }
                 output::note("Unsealed.");
+                self.metrics.unsealed();
                 if let Some(lost) = self.loss_to_accept() {
                     self.heartbeats.give_up(&lost);
                 }
@@ -207,7 +211,9 @@ impl Unsealer<'_> {
 
     async fn renew(&mut self, session: &mut Session) -> Result<()> {
         let ask = async |expected| Ok(session.heartbeat(expected).await?);
-        self.heartbeats.renew(ask).await.map(drop)
+        let renewed = self.heartbeats.renew(ask).await;
+        self.metrics.tried(renewed.is_ok());
+        renewed.map(drop)
     }
 
     /// Whether `failure` is that of a member which is waiting for the others, or is being rebuilt.
@@ -218,6 +224,7 @@ impl Unsealer<'_> {
 
     /// Unseals the server after each restart, for ever. A failure that repeats is reported once.
     async fn watch(&mut self) -> Result<()> {
+        self.metrics.serve(self.args.metrics_listen).await?;
         let mut last_reported = String::new();
         loop {
             let failure = match self.unseal_and_connect().await {
@@ -227,6 +234,7 @@ impl Unsealer<'_> {
                 }
                 Err(failure) => failure,
             };
+            self.metrics.failed(&failure);
             let is_down = failure.message.starts_with("no answer");
             if failure.message != last_reported {
                 output::note(format_args!("sealstone: {failure}"));
