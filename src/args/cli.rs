@@ -167,13 +167,11 @@ pub enum Command {
         heartbeat: Heartbeat,
     },
     /// Serve a store over gRPC
-    #[command(uses = [Directory, Expect, Only("tls-cert"), Only("tls-key")])]
-    #[command(
-        example = "serve --dir store --key-file key --listen 127.0.0.1:7700 --insecure-no-tls"
-    )]
+    #[command(uses = [Directory, Expect, Only("identity"), Only("tls-cert"), Only("tls-key")])]
+    #[command(example = "serve --dir store --key-file key --identity ca/db --listen 0.0.0.0:7700")]
     #[command(brief = [
-        "listen", "peer-listen", "sealed", "client-ca", "owner-cert", "insecure-no-tls",
-        "metrics-listen", "create", "dir", "key-file", "tls-cert", "tls-key",
+        "listen", "peer-listen", "sealed", "insecure-no-tls", "metrics-listen", "create", "dir",
+        "key-file", "expect", "identity",
     ])]
     Serve(Box<ServeArgs>),
     /// Make a cluster of servers, look at it, change its members, or recover it
@@ -193,7 +191,7 @@ pub enum Command {
     #[command(example = "collateral collateral.json --endpoint https://localhost:7700\n\
         --pccs https://pccs:8081")]
     Collateral(CollateralArgs),
-    /// Make the owner's CAs, and certificates for clients
+    /// Make the owner's CAs, and certificates for clients, servers and witnesses
     #[command(subcommand, uses = [], example = "ca init ca")]
     Ca(CaCommand),
     /// Print the measurement of a signed build

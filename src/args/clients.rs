@@ -1,9 +1,9 @@
-//! The arguments of the commands that give clients their certificates and their rights.
+//! The arguments of the commands that give out certificates, and give clients their rights.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Subcommand, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum};
 
 use super::help::Help;
 
@@ -15,7 +15,13 @@ pub enum CaCommand {
         /// Where; it must be empty or not exist
         #[arg(value_name = "DIR")]
         ca: PathBuf,
+        /// Make them for servers or witnesses outside an enclave; see `ca server`
+        #[arg(long)]
+        no_enclave: bool,
     },
+    /// Make the certificate of a server or a witness outside an enclave, in DIR/NAME
+    #[command(uses = [], example = "ca server ca db --host db.example --host 10.0.0.5")]
+    Server(ServerCertificateArgs),
     /// Make a client's certificate, in DIR/NAME; it has no rights until they are granted
     #[command(uses = [], example = "ca client ca billing")]
     Client {
@@ -25,6 +31,21 @@ pub enum CaCommand {
         /// Letters, digits, hyphens and underscores
         name: String,
     },
+}
+
+#[derive(Args)]
+pub struct ServerCertificateArgs {
+    /// The directory that `ca init --no-enclave` made
+    #[arg(value_name = "DIR")]
+    pub ca: PathBuf,
+    /// Letters, digits, hyphens, underscores and dots
+    pub name: String,
+    /// A name or address under which clients reach it; repeat for more [default: NAME]
+    #[arg(long = "host", value_name = "HOST")]
+    pub hosts: Vec<String>,
+    /// Replace its certificate with one for these hosts, and keep its key
+    #[arg(long, requires = "hosts")]
+    pub renew: bool,
 }
 
 #[derive(Subcommand)]

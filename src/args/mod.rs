@@ -22,7 +22,7 @@ pub use self::backup::{
     BackupArgs, BackupChoice, BackupCommand, ListArgs, PruneArgs, RestoreArgs, SalvageArgs,
 };
 pub use self::cli::{BenchArgs, Cli, Command, KeyspaceCommand, PreparedCommand};
-pub use self::clients::{AccessCommand, CaCommand, Right};
+pub use self::clients::{AccessCommand, CaCommand, Right, ServerCertificateArgs};
 pub use self::cluster::{ClusterCommand, InitArgs, MemberName, RecoverArgs, ShardArgs};
 pub use self::heartbeat::AnyHeartbeat;
 pub use self::policy::{CollateralArgs, PolicyArgs, PolicyCommand};

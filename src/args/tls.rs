@@ -13,12 +13,19 @@ use crate::files::read_secret;
 pub const CA_FILE: &str = "ca.pem";
 pub const CERTIFICATE_FILE: &str = "client.pem";
 pub const KEY_FILE: &str = "client.key";
+// These are the files in a server's directory.
+pub const SERVER_FILE: &str = "server.pem";
+pub const SERVER_KEY_FILE: &str = "server.key";
+pub const CLIENT_CA_FILE: &str = "client-ca.pem";
+pub const OWNER_FILE: &str = "owner.pem";
 
 type Pem = Zeroizing<Vec<u8>>;
 
 #[derive(Args, Clone)]
 pub struct TlsArgs {
-    /// A client's directory, made by `ca`; it stands for the --tls options
+    /// A directory of certificates, from `ca client` or `ca server`
+    ///
+    /// It stands for the --tls options, and with `serve` for --client-ca and --owner-cert too.
     #[arg(long, global = true, value_name = "DIR", conflicts_with_all = ["tls_ca", "tls_cert", "tls_key"])]
     pub identity: Option<PathBuf>,
     /// The CA that signed the server's certificate (PEM)

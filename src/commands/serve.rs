@@ -1,10 +1,12 @@
 //! `serve`: runs the gRPC server until a signal asks it to stop.
 
+use std::path::PathBuf;
+
 use enclave::{Listening, Sealed};
 use lsm::Db;
 use server::{MemberServer, MemberStore, Server, Transport};
 
-use crate::args::tls::TlsArgs;
+use crate::args::tls::{CLIENT_CA_FILE, OWNER_FILE, SERVER_FILE, SERVER_KEY_FILE, TlsArgs};
 use crate::args::{ServeArgs, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::store::{Access, Location, local};
@@ -37,7 +39,7 @@ pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     }
     let transport = transport(&store.tls, args)?;
     let db = open(store, args)?;
-    let greeting = listening.greeting(note_protection(args));
+    let greeting = listening.greeting(note_protection(&store.tls, args));
     Ok(listening.serve(db, transport, &greeting)?)
 }
 
@@ -61,15 +63,15 @@ fn serve_member(
     options.budget()?;
     let previous = args.previous_key_file.as_deref().map(local::key).transpose()?;
     let member = MemberStore::new(storage, key, previous, options).map_err(Failure::bad_input)?;
-    let greeting = listening.greeting(note_protection(args));
+    let greeting = listening.greeting(note_protection(&store.tls, args));
     Ok(listening.serve(member, transport, &greeting)?)
 }
 
 /// Warns if the port is open to anyone, and returns the scheme of its URL.
-fn note_protection(args: &ServeArgs) -> &'static str {
+fn note_protection(tls: &TlsArgs, args: &ServeArgs) -> &'static str {
     if args.insecure_no_tls {
         output::note("No TLS: anyone who reaches the port can read and change everything.");
-    } else if args.client_ca.is_none() {
+    } else if args.client_ca.is_none() && tls.identity.is_none() {
         output::note("No --client-ca: anyone who reaches the port can read and change everything.");
     }
     if args.insecure_no_tls { "http" } else { "https" }
@@ -99,26 +101,39 @@ fn open(store: &StoreArgs, args: &ServeArgs) -> Result<Db> {
 }
 
 fn transport(tls: &TlsArgs, args: &ServeArgs) -> Result<Transport> {
-    if tls.tls_ca.is_some() || tls.identity.is_some() {
-        return Err(Failure::usage(
-            "--tls-ca and --identity are for clients; a server takes --client-ca",
-        ));
+    if tls.tls_ca.is_some() {
+        return Err(Failure::usage("--tls-ca is for clients; a server takes --client-ca"));
     }
-    let clients = args.client_ca.as_ref().zip(args.owner_cert.as_ref());
-    match (tls.certificate_and_key()?, args.insecure_no_tls, clients) {
-        (Some((certificate, key)), false, None) => {
+    if let Some(dir) = &tls.identity {
+        let has_files = tls.tls_cert.is_some() || tls.tls_key.is_some() || args.client_ca.is_some();
+        if has_files || args.insecure_no_tls {
+            return Err(Failure::usage(
+                "--identity stands for --tls-cert, --tls-key, --client-ca and --owner-cert; give \
+                 none of those, nor --insecure-no-tls",
+            ));
+        }
+        let files =
+            [SERVER_FILE, SERVER_KEY_FILE, CLIENT_CA_FILE, OWNER_FILE].map(|it| dir.join(it));
+        let advice = "A server's --identity is a directory that `sealstone ca server` has made.";
+        return mutual_tls(files.each_ref()).map_err(|failure| failure.with_note(advice));
+    }
+    if let (Some(certificate), Some(key), Some(ca), Some(owner)) =
+        (&tls.tls_cert, &tls.tls_key, &args.client_ca, &args.owner_cert)
+    {
+        return mutual_tls([certificate, key, ca, owner]);
+    }
+    match (tls.certificate_and_key()?, args.insecure_no_tls) {
+        (Some((certificate, key)), false) => {
             Transport::tls(&certificate, &key).map_err(Failure::bad_input)
         }
-        (Some((certificate, key)), false, Some((ca, owner))) => Transport::mutual_tls(
-            &certificate,
-            &key,
-            &files::read_secret(ca)?,
-            &files::read_secret(owner)?,
-        )
-        .map_err(Failure::bad_input),
-        (None, true, _) => Ok(Transport::insecure_plaintext()),
+        (None, true) => Ok(Transport::insecure_plaintext()),
         _ => Err(Failure::usage(
-            "serve takes either --tls-cert FILE --tls-key FILE, --sealed or --insecure-no-tls",
+            "serve takes either --identity DIR, --tls-cert FILE --tls-key FILE, --sealed or --insecure-no-tls",
         )),
     }
+}
+
+fn mutual_tls(paths: [&PathBuf; 4]) -> Result<Transport> {
+    let [certificate, key, client_ca, owner] = paths.map(|path| files::read_secret(path));
+    Transport::mutual_tls(&certificate?, &key?, &client_ca?, &owner?).map_err(Failure::bad_input)
 }

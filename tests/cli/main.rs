@@ -7,6 +7,7 @@ mod backup_list;
 mod backups;
 mod bank;
 mod bench;
+mod certificates;
 mod cluster;
 mod development;
 mod enclave;

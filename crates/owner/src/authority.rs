@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 use crate::{Error, Result};
 
 const ENCLAVES: &str = "Sealstone enclave CA";
-const CLIENTS: &str = "Sealstone client CA";
+pub(crate) const CLIENTS: &str = "Sealstone client CA";
 /// The length of an uncompressed P-256 point, which is the last part of such a key's
 /// SubjectPublicKeyInfo.
 const POINT_LEN: usize = 65;
@@ -45,14 +45,12 @@ impl Authority {
     ///
     /// Returns [`Error::Invalid`] if a key cannot be generated or a certificate cannot be signed.
     pub fn generate() -> Result<Self> {
-        let ca = |name| {
-            let key =
-                KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::from_library)?;
-            let certificate = ca_params(name).self_signed(&key).map_err(Error::from_library)?.pem();
-            Ok::<_, Error>(Identity { certificate, key: key.serialize_pem().into() })
-        };
-        let client_ca = ca(CLIENTS)?;
-        Ok(Self { enclave_ca: ca(ENCLAVES)?, owner: issue_client(&client_ca, "owner")?, client_ca })
+        let client_ca = new_ca(CLIENTS)?;
+        Ok(Self {
+            enclave_ca: new_ca(ENCLAVES)?,
+            owner: issue_client(&client_ca, "owner")?,
+            client_ca,
+        })
     }
 
     /// Issues a certificate for a new client, which has no rights yet. The `name` is only a label:
@@ -73,7 +71,7 @@ impl Authority {
     ///
     /// Returns [`Error::Invalid`] if a name is not ASCII, or as [`issue_client`](Self::issue_client) does.
     pub fn issue_cluster(&self, hosts: Vec<String>) -> Result<Identity> {
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::from_library)?;
+        let key = new_key()?;
         let certificate = self.certify_enclave(&key.subject_public_key_info(), hosts)?;
         Ok(Identity { certificate, key: key.serialize_pem().into() })
     }
@@ -97,14 +95,24 @@ impl Authority {
     }
 }
 
-fn issue_client(ca: &Identity, name: &str) -> Result<Identity> {
-    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::from_library)?;
+pub(crate) fn new_key() -> Result<KeyPair> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::from_library)
+}
+
+pub(crate) fn new_ca(name: &str) -> Result<Identity> {
+    let key = new_key()?;
+    let certificate = ca_params(name).self_signed(&key).map_err(Error::from_library)?.pem();
+    Ok(Identity { certificate, key: key.serialize_pem().into() })
+}
+
+pub(crate) fn issue_client(ca: &Identity, name: &str) -> Result<Identity> {
+    let key = new_key()?;
     let params = named(CertificateParams::default(), name);
     let certificate = sign(params, ExtendedKeyUsagePurpose::ClientAuth, &key, CLIENTS, ca)?;
     Ok(Identity { certificate, key: key.serialize_pem().into() })
 }
 
-fn sign(
+pub(crate) fn sign(
     mut params: CertificateParams,
     purpose: ExtendedKeyUsagePurpose,
     key: &impl PublicKeyData,
@@ -128,7 +136,7 @@ fn ca_params(name: &str) -> CertificateParams {
     params
 }
 
-fn named(mut params: CertificateParams, name: &str) -> CertificateParams {
+pub(crate) fn named(mut params: CertificateParams, name: &str) -> CertificateParams {
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     params

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::readme::{script, shell};
-use crate::support::{Sandbox, free_address};
+use crate::support::{Sandbox, free_address, without_variables};
 
 const PAGE: &str = include_str!("../../../docs/cluster.md");
 
@@ -21,7 +21,7 @@ fn the_quick_start_works() {
 
     let sandbox = Sandbox::new();
     let trace = File::create(sandbox.path("trace")).unwrap();
-    let mut command = shell(&sandbox, &script);
+    let mut command = without_variables(shell(&sandbox, &script));
     command.stdout(trace.try_clone().unwrap()).stderr(trace);
     // The script gets a process group of its own, so that a failure leaves no member behind.
     let mut child = command.process_group(0).spawn().unwrap();

@@ -111,10 +111,13 @@ impl Sandbox {
     }
 }
 
-/// Prepares a program that is or starts `sealstone`, without the variables that a developer has
-/// exported for it.
+/// Prepares a program that is or starts `sealstone`.
 pub fn program(name: &str) -> Command {
-    let mut command = Command::new(name);
+    without_variables(Command::new(name))
+}
+
+/// Keeps the variables that a developer has exported for `sealstone` from a command.
+pub fn without_variables(mut command: Command) -> Command {
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"SEALSTONE_") {
             command.env_remove(name);

@@ -148,3 +148,19 @@ impl Flag<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use enclave::output::{Format, Level};
+
+    use super::*;
+
+    #[test]
+    fn the_log_is_chosen_as_for_serve() {
+        let words = "--dir d --listen 127.0.0.1:0 --log-level debug --log-format json";
+        let Ok(Request::Serve(args)) = parse(Parser::from_args(words.split(' '))) else { panic!() };
+        assert!(matches!(args.log, Log { level: Some(Level::DEBUG), format: Some(Format::Json) }));
+        let refusal = parse(Parser::from_args(["--log-level", "3"])).err().unwrap();
+        assert!(refusal.to_string().contains("debug or trace"));
+    }
+}
