@@ -68,8 +68,13 @@ fn keep_one_store(cli: &Cli, typed: &Flags, values: &mut Values) -> Result<()> {
     ];
     match signs.into_iter().find(|(local, remote)| local != remote) {
         Some((true, _)) => values.retain(|flag, _| !Server.has(flag)),
-        // A key that is exported with a directory is that directory's, and not the server's.
-        Some(_) => values.retain(|flag, _| !is_local(flag) && !(has_dir && Key.has(flag))),
+        Some(_) => {
+            values.retain(|flag, _| !is_local(flag));
+            // A key that is exported with a directory is that directory's, and not the server's.
+            if has_dir {
+                values.remove("key-file");
+            }
+        }
         None if has_dir && has_endpoint => {
             return Err(Failure::usage(
                 "SEALSTONE_DIR and SEALSTONE_ENDPOINT are both set, and this command could use \

@@ -105,6 +105,18 @@ fn a_benchmark_reports_each_workload() {
 }
 
 #[test]
+fn a_measurement_reports() {
+    let mut signature = [0; 1808];
+    signature[..5].copy_from_slice(&[0x06, 0, 0, 0, 0xe1]);
+    signature[960..992].fill(0xab);
+    let sandbox = Sandbox::new();
+    sandbox.write("sig", signature);
+    let expected = json!({ "measurement": "ab".repeat(32), "debug": false });
+    assert_eq!(sandbox.run("measurement sig --json").json(), expected);
+    assert_eq!(sandbox.run("measurement sig").ok().trim(), expected["measurement"]);
+}
+
+#[test]
 fn a_command_without_a_result_refuses_it_and_does_nothing() {
     let sandbox = Sandbox::with_store("");
     sandbox.local().run("put k v --json").fails(2, "leave out --json");

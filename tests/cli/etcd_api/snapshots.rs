@@ -145,6 +145,10 @@ async fn after_an_import_every_past_revision_reads_as_on_etcd() {
             .local()
             .run("import --etcd-snapshot snapshot")
             .fails(2, "already has revisions");
+        let other = site.sandbox.store("--dir other --key-file key");
+        other.run("init").ok();
+        let report = other.run("import --etcd-snapshot snapshot --json").json();
+        assert_eq!(report["revision"], revisions.1);
         let server = site.start();
         assert_same(&history(&server.url, revisions, true).await, &expected);
 
