@@ -1,0 +1,33 @@
+"""Changes that are applied together."""
+
+from ._data import Data, key_range, to_bytes
+from ._wire import Entry, Operation
+
+
+class Batch:
+    """Changes that `write` applies in order, all or none.
+
+    A change that names no `keyspace` goes to that of the client which writes the batch.
+    """
+
+    def __init__(self) -> None:
+        self._operations: list[Operation] = []
+
+    def put(self, key: Data, value: Data, *, keyspace: str = "") -> "Batch":
+        """Sets a key."""
+        entry = Entry(key=to_bytes(key), value=to_bytes(value))
+        self._operations.append(Operation(keyspace=keyspace, put=entry))
+        return self
+
+    def delete(self, key: Data, *, keyspace: str = "") -> "Batch":
+        """Removes a key."""
+        self._operations.append(Operation(keyspace=keyspace, delete=to_bytes(key)))
+        return self
+
+    def delete_range(self, start: Data, end: Data | None, *, keyspace: str = "") -> "Batch":
+        """Removes the keys from `start` up to, but without, `end`. `None` means no upper bound."""
+        self._operations.append(Operation(keyspace=keyspace, delete_range=key_range(start, end)))
+        return self
+
+    def __len__(self) -> int:
+        return len(self._operations)
