@@ -31,6 +31,7 @@ mod progress;
 mod pruning;
 mod public_api;
 mod ranges;
+mod python_client;
 mod readme;
 mod real_data;
 mod records;

@@ -205,7 +205,7 @@ pub async fn etcd_calls(owner: &Client, mut etcd: Etcd) {
     assert_news(trail, &expected).await;
     etcd.count("r/").await;
     etcd.watch("r/2", |_| {}).await;
-    assert_news(trail, &["owner scan .etcd r/*", "owner watch .etcd r/2..r/2~"]).await;
+    assert_news(trail, &["owner scan .etcd r/..r/~", "owner watch .etcd r/2..r/2~"]).await;
 
     // Its comparison fails, so this writes nothing, and yet tells of a key.
     let put = wire::request_op::Request::RequestPut(wire::PutRequest {
