@@ -4,6 +4,8 @@
     python examples/client.py HOST:PORT CLIENT_DIR
 
 CLIENT_DIR is what `sealstone ca client` made. The client needs the right to write under `python/`.
+
+This is a pattern for any language. A Python program is better served by clients/python.
 """
 
 import sys
