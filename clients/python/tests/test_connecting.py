@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from servers import eventually
 
 import sealstone
 
@@ -40,10 +41,13 @@ def test_a_failure_to_connect_names_each_endpoint(dead, connect):
 
 
 def test_a_write_that_found_no_connection_is_not_in_doubt(server, db):
+    def has_let_go():
+        with pytest.raises(sealstone.ConnectionFailed) as raised:
+            db.transact(id, retry_for=0)
+        return isinstance(raised.value, sealstone.Unreachable)
+
     server.kill()
-    # This call may still find the old connection.
-    with pytest.raises(sealstone.ConnectionFailed):
-        db.get("key")
+    eventually(has_let_go)
     with pytest.raises(sealstone.Unreachable):
         db.compare_and_swap("key", None, "value")
     server.start()

@@ -39,14 +39,14 @@ def test_reads_are_sent_again(server, proxy, connect):
 
 
 def test_with_one_endpoint_nothing_is_sent_twice(proxy, connect):
-    db = connect(proxy.url)
+    writer, reader = connect(proxy.url), connect(proxy.url)
     proxy.lose_reply()
     with pytest.raises(sealstone.OutcomeUnknown):
-        db.put("key", "value")
+        writer.put("key", "value")
+    assert reader.get("key") == b"value"
     proxy.lose_reply()
     with pytest.raises(sealstone.ConnectionFailed):
-        db.get("key")
-    assert db.get("key") == b"value"
+        reader.get("key")
 
 
 def test_a_swap_is_not_sent_again(server, proxy, connect):
