@@ -56,6 +56,22 @@ class Right(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     RIGHT_READ: _ClassVar[Right]
     RIGHT_WRITE: _ClassVar[Right]
     RIGHT_ADMIN: _ClassVar[Right]
+    RIGHT_APPEND: _ClassVar[Right]
+    RIGHT_BACKUP: _ClassVar[Right]
+    RIGHT_AUDIT: _ClassVar[Right]
+
+class AuditResult(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    AUDIT_RESULT_DONE: _ClassVar[AuditResult]
+    AUDIT_RESULT_BEGUN: _ClassVar[AuditResult]
+    AUDIT_RESULT_FAILED: _ClassVar[AuditResult]
+    AUDIT_RESULT_REFUSED: _ClassVar[AuditResult]
+
+class AuditLevel(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    AUDIT_LEVEL_OFF: _ClassVar[AuditLevel]
+    AUDIT_LEVEL_WRITES: _ClassVar[AuditLevel]
+    AUDIT_LEVEL_READS_AND_WRITES: _ClassVar[AuditLevel]
 REASON_UNSPECIFIED: Reason
 REASON_TAMPERED: Reason
 REASON_ROLLED_BACK: Reason
@@ -93,6 +109,16 @@ RIGHT_UNSPECIFIED: Right
 RIGHT_READ: Right
 RIGHT_WRITE: Right
 RIGHT_ADMIN: Right
+RIGHT_APPEND: Right
+RIGHT_BACKUP: Right
+RIGHT_AUDIT: Right
+AUDIT_RESULT_DONE: AuditResult
+AUDIT_RESULT_BEGUN: AuditResult
+AUDIT_RESULT_FAILED: AuditResult
+AUDIT_RESULT_REFUSED: AuditResult
+AUDIT_LEVEL_OFF: AuditLevel
+AUDIT_LEVEL_WRITES: AuditLevel
+AUDIT_LEVEL_READS_AND_WRITES: AuditLevel
 
 class Heartbeat(_message.Message):
     __slots__ = ("token", "sequence", "run")
@@ -171,12 +197,13 @@ class MultiGetResponse(_message.Message):
     def __init__(self, lookups: _Optional[_Iterable[_Union[Lookup, _Mapping]]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("keyspace", "range", "prefix", "reverse", "limit", "freshness", "expect")
+    __slots__ = ("keyspace", "range", "prefix", "reverse", "limit", "keys_only", "freshness", "expect")
     KEYSPACE_FIELD_NUMBER: _ClassVar[int]
     RANGE_FIELD_NUMBER: _ClassVar[int]
     PREFIX_FIELD_NUMBER: _ClassVar[int]
     REVERSE_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    KEYS_ONLY_FIELD_NUMBER: _ClassVar[int]
     FRESHNESS_FIELD_NUMBER: _ClassVar[int]
     EXPECT_FIELD_NUMBER: _ClassVar[int]
     keyspace: str
@@ -184,9 +211,10 @@ class ScanRequest(_message.Message):
     prefix: bytes
     reverse: bool
     limit: int
+    keys_only: bool
     freshness: Freshness
     expect: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, keyspace: _Optional[str] = ..., range: _Optional[_Union[KeyRange, _Mapping]] = ..., prefix: _Optional[bytes] = ..., reverse: _Optional[bool] = ..., limit: _Optional[int] = ..., freshness: _Optional[_Union[Freshness, str]] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, keyspace: _Optional[str] = ..., range: _Optional[_Union[KeyRange, _Mapping]] = ..., prefix: _Optional[bytes] = ..., reverse: _Optional[bool] = ..., limit: _Optional[int] = ..., keys_only: _Optional[bool] = ..., freshness: _Optional[_Union[Freshness, str]] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ScanResponse(_message.Message):
     __slots__ = ("entries", "last", "heartbeat")
@@ -694,6 +722,24 @@ class RevokeAccessRequest(_message.Message):
     expect: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, client: _Optional[str] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class RevokeGrantRequest(_message.Message):
+    __slots__ = ("client", "grant", "expect")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    GRANT_FIELD_NUMBER: _ClassVar[int]
+    EXPECT_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    grant: Grant
+    expect: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, client: _Optional[str] = ..., grant: _Optional[_Union[Grant, _Mapping]] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReplaceOwnerRequest(_message.Message):
+    __slots__ = ("client", "expect")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    EXPECT_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    expect: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, client: _Optional[str] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class ListAccessRequest(_message.Message):
     __slots__ = ("freshness", "expect")
     FRESHNESS_FIELD_NUMBER: _ClassVar[int]
@@ -709,6 +755,146 @@ class ListAccessResponse(_message.Message):
     clients: _containers.RepeatedCompositeFieldContainer[ClientAccess]
     heartbeat: Heartbeat
     def __init__(self, clients: _Optional[_Iterable[_Union[ClientAccess, _Mapping]]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ...) -> None: ...
+
+class AuditEntry(_message.Message):
+    __slots__ = ("id", "shard", "time_micros", "actor", "event")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    shard: int
+    time_micros: int
+    actor: Actor
+    event: AuditEvent
+    def __init__(self, id: _Optional[int] = ..., shard: _Optional[int] = ..., time_micros: _Optional[int] = ..., actor: _Optional[_Union[Actor, _Mapping]] = ..., event: _Optional[_Union[AuditEvent, _Mapping]] = ...) -> None: ...
+
+class Actor(_message.Message):
+    __slots__ = ("client", "name", "owner", "user")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    name: str
+    owner: bool
+    user: str
+    def __init__(self, client: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[bool] = ..., user: _Optional[str] = ...) -> None: ...
+
+class AuditEvent(_message.Message):
+    __slots__ = ("action", "keyspace", "key", "prefix", "range", "result", "detail", "count")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    KEYSPACE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    keyspace: str
+    key: bytes
+    prefix: bytes
+    range: KeyRange
+    result: AuditResult
+    detail: str
+    count: int
+    def __init__(self, action: _Optional[str] = ..., keyspace: _Optional[str] = ..., key: _Optional[bytes] = ..., prefix: _Optional[bytes] = ..., range: _Optional[_Union[KeyRange, _Mapping]] = ..., result: _Optional[_Union[AuditResult, str]] = ..., detail: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+
+class AuditFilter(_message.Message):
+    __slots__ = ("client", "action", "keyspace", "prefix", "result", "since_micros", "until_micros")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    KEYSPACE_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    SINCE_MICROS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_MICROS_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    action: str
+    keyspace: str
+    prefix: bytes
+    result: AuditResult
+    since_micros: int
+    until_micros: int
+    def __init__(self, client: _Optional[str] = ..., action: _Optional[str] = ..., keyspace: _Optional[str] = ..., prefix: _Optional[bytes] = ..., result: _Optional[_Union[AuditResult, str]] = ..., since_micros: _Optional[int] = ..., until_micros: _Optional[int] = ...) -> None: ...
+
+class ListAuditRequest(_message.Message):
+    __slots__ = ("filter", "cursor", "expect")
+    class CursorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    EXPECT_FIELD_NUMBER: _ClassVar[int]
+    filter: AuditFilter
+    cursor: _containers.ScalarMap[int, int]
+    expect: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, filter: _Optional[_Union[AuditFilter, _Mapping]] = ..., cursor: _Optional[_Mapping[int, int]] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ListAuditResponse(_message.Message):
+    __slots__ = ("entries", "cursor", "last", "heartbeat")
+    class CursorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[AuditEntry]
+    cursor: _containers.ScalarMap[int, int]
+    last: bool
+    heartbeat: Heartbeat
+    def __init__(self, entries: _Optional[_Iterable[_Union[AuditEntry, _Mapping]]] = ..., cursor: _Optional[_Mapping[int, int]] = ..., last: _Optional[bool] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ...) -> None: ...
+
+class AuditRule(_message.Message):
+    __slots__ = ("level", "keyspace", "prefix")
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    KEYSPACE_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    level: AuditLevel
+    keyspace: str
+    prefix: bytes
+    def __init__(self, level: _Optional[_Union[AuditLevel, str]] = ..., keyspace: _Optional[str] = ..., prefix: _Optional[bytes] = ...) -> None: ...
+
+class ListAuditRulesRequest(_message.Message):
+    __slots__ = ("expect",)
+    EXPECT_FIELD_NUMBER: _ClassVar[int]
+    expect: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, expect: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ListAuditRulesResponse(_message.Message):
+    __slots__ = ("rules", "heartbeat")
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    rules: _containers.RepeatedCompositeFieldContainer[AuditRule]
+    heartbeat: Heartbeat
+    def __init__(self, rules: _Optional[_Iterable[_Union[AuditRule, _Mapping]]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ...) -> None: ...
+
+class SetAuditRuleRequest(_message.Message):
+    __slots__ = ("rule", "expect")
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    EXPECT_FIELD_NUMBER: _ClassVar[int]
+    rule: AuditRule
+    expect: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, rule: _Optional[_Union[AuditRule, _Mapping]] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TrimAuditRequest(_message.Message):
+    __slots__ = ("before", "expect")
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    EXPECT_FIELD_NUMBER: _ClassVar[int]
+    before: int
+    expect: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, before: _Optional[int] = ..., expect: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AttestRequest(_message.Message):
     __slots__ = ("challenge",)
