@@ -7,6 +7,7 @@ use clap_complete::Shell;
 use enclave::output::Role;
 use lsm::Heartbeat;
 
+use super::audit::AuditCommand;
 use super::backup::{BackupArgs, BackupChoice, RestoreArgs, SalvageArgs};
 use super::clients::{AccessCommand, CaCommand};
 use super::cluster::ClusterCommand;
@@ -202,13 +203,10 @@ pub enum Command {
     },
     /// Grant, revoke or list the rights of a server's clients
     #[command(subcommand, uses = [], example = "access list --endpoint https://db:7700 --identity ca/owner")]
-    #[command(mut_subcommand("grant", |it| it.uses([Server, Expect, Keyspace, Writes])
-        .example("access grant ca/app write --endpoint https://db:7700 --identity ca/owner")))]
-    #[command(mut_subcommand("revoke", |it| it.uses([Server, Expect, Writes])
-        .example("access revoke ca/app --endpoint https://db:7700 --identity ca/owner")))]
-    #[command(mut_subcommand("list", |it| it.uses([Server, Expect, Reads])
-        .example("access list --endpoint https://db:7700 --identity ca/owner")))]
     Access(AccessCommand),
+    /// Read the audit trail, or choose what it records
+    #[command(subcommand, uses = [], example = "audit list --endpoint https://db:7700 --identity ca/owner")]
+    Audit(AuditCommand),
     /// Measure this machine or enclave, with a throw-away store inside --dir
     #[command(uses = [Only("dir"), Memory, Json])]
     #[command(example = "bench --dir /var/tmp --records 100000")]

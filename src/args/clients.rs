@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::help::Help;
+use super::help::{Help, Shared::*};
 
 #[derive(Subcommand)]
 pub enum CaCommand {
@@ -31,6 +31,13 @@ pub enum CaCommand {
         /// Letters, digits, hyphens and underscores
         name: String,
     },
+    /// Make a new certificate for the owner in DIR/owner, and move the last one to DIR/owner.old
+    #[command(uses = [], example = "ca owner ca")]
+    Owner {
+        /// The directory that `ca init` made
+        #[arg(value_name = "DIR")]
+        ca: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -51,27 +58,58 @@ pub struct ServerCertificateArgs {
 #[derive(Subcommand)]
 pub enum AccessCommand {
     /// Give a client a right, in --keyspace or else in every keyspace
+    #[command(uses = [Server, Expect, Keyspace, Writes])]
+    #[command(example = "access grant ca/app write --endpoint https://db:7700 --identity ca/owner")]
+    #[command(brief = ["prefix", "keyspace", "endpoint", "identity"])]
     Grant {
-        /// The client's directory or certificate, or its id
+        /// The client's directory or certificate, its id, or its name in `access list`
         client: PathBuf,
-        /// Each includes those before it
+        /// What it may do
         right: Right,
         /// Only on keys that start with this
         #[arg(long)]
         prefix: Option<OsString>,
     },
-    /// Take all rights from a client, on its open connections too
+    /// Take one right or all from a client, on its open connections too
+    #[command(uses = [Server, Expect, Keyspace, Writes])]
+    #[command(example = "access revoke app --endpoint https://db:7700 --identity ca/owner")]
+    #[command(brief = ["prefix", "keyspace", "endpoint", "identity"])]
     Revoke {
-        /// The client's directory or certificate, or its id
+        /// The client's directory or certificate, its id, or its name in `access list`
+        client: PathBuf,
+        /// Only this right, with the --keyspace and --prefix that it was granted with
+        right: Option<Right>,
+        /// The prefix of that right
+        #[arg(long, requires = "right")]
+        prefix: Option<OsString>,
+    },
+    /// Print each right: id, name, right, keyspace and prefix
+    #[command(uses = [Server, Expect, Reads, Json])]
+    #[command(example = "access list --endpoint https://db:7700 --identity ca/owner")]
+    List,
+    /// Make another certificate the owner's, and leave the present one with no rights
+    #[command(uses = [Server, Expect])]
+    #[command(
+        example = "access replace-owner ca/owner --endpoint https://db:7700 --identity ca/owner.old"
+    )]
+    ReplaceOwner {
+        /// The new owner's directory or certificate, as `ca owner` made it
         client: PathBuf,
     },
-    /// Print each right: id, label, right, keyspace and prefix
-    List,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Right {
+    /// Get and scan
     Read,
+    /// Put keys that do not exist, and nothing else
+    Append,
+    /// Read, put and delete
     Write,
+    /// All that the other rights allow, and manage keyspaces; on every keyspace, also rights and upkeep
     Admin,
+    /// Back the store up, and nothing else
+    Backup,
+    /// Read the audit trail, and nothing else
+    Audit,
 }

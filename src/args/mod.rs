@@ -1,5 +1,6 @@
 //! What can be typed. The doc comments on the commands and options here are the text of `--help`.
 
+mod audit;
 mod backup;
 mod cli;
 mod clients;
@@ -18,6 +19,7 @@ pub mod tls;
 mod unseal;
 mod witnesses;
 
+pub use self::audit::{AuditCommand, AuditListArgs, AuditResult};
 pub use self::backup::{
     BackupArgs, BackupChoice, BackupCommand, ListArgs, PruneArgs, RestoreArgs, SalvageArgs,
 };

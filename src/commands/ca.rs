@@ -24,6 +24,7 @@ const CLIENT_CA: Pair = [CLIENT_CA_FILE, "client-ca.key"];
 const CLIENT: Pair = [CERTIFICATE_FILE, KEY_FILE];
 const SERVER: Pair = [SERVER_FILE, SERVER_KEY_FILE];
 const OWNER: &str = "owner";
+const OLD_OWNER: &str = "owner.old";
 
 pub fn run(command: CaCommand) -> Result<()> {
     match command {
@@ -36,6 +37,7 @@ pub fn run(command: CaCommand) -> Result<()> {
             init(&ca, (SERVER_CA, server_ca), client_ca, owner)
         }
         CaCommand::Client { ca, name } => client(&ca, &name),
+        CaCommand::Owner { ca } => owner(&ca),
         CaCommand::Server(args) => server(args),
     }
 }
@@ -92,17 +94,41 @@ fn client(ca: &Path, name: &str) -> Result<()> {
             "a client's name is 1 to 64 letters, digits, hyphens and underscores",
         ));
     }
-    let (client, trusted) = if is_for_servers(ca) {
-        let authority = load_for_servers(ca)?;
-        (authority.issue_client(name)?, authority.server_ca)
-    } else {
-        let authority = load(ca)?;
-        (authority.issue_client(name)?, authority.enclave_ca)
-    };
+    let (client, trusted) = issue(ca, name)?;
     let dir = ca.join(name);
     files::create_directory(&dir, &client_files(&trusted, &client))?;
     output::note(format_args!("Wrote {0}. Next: sealstone access grant {0} read", dir.display()));
     Ok(())
+}
+
+/// The old certificate moves aside first, so a run that is killed is finished by the next.
+fn owner(ca: &Path) -> Result<()> {
+    let (dir, old) = (ca.join(OWNER), ca.join(OLD_OWNER));
+    let (owner, trusted) = issue(ca, OWNER)?;
+    if dir.exists() && old.exists() {
+        return Err(Failure::usage(format_args!(
+            "{} may still be some server's owner; remove it once none has it",
+            old.display()
+        )));
+    } else if dir.exists() {
+        let unmoved = || Failure::other(format_args!("cannot move {}", dir.display()));
+        std::fs::rename(&dir, &old).map_err(|cause| unmoved().because(cause))?;
+    }
+    files::create_directory(&dir, &client_files(&trusted, &owner))?;
+    output::note(format_args!(
+        "Wrote {0}. A server takes it when it is next started or unsealed with it, or at once by: \
+         sealstone access replace-owner {0} --identity {1}",
+        dir.display(),
+        old.display()
+    ));
+    Ok(())
+}
+
+/// Returns a new client's certificate, and the CA that it is to trust.
+fn issue(ca: &Path, name: &str) -> Result<(Identity, Identity)> {
+    let trusted = read(ca, if is_for_servers(ca) { SERVER_CA } else { ENCLAVE_CA })
+        .map_err(|it| it.with_note("`sealstone ca init DIR` makes the CAs."))?;
+    Ok((owner::issue_client(&read(ca, CLIENT_CA)?, name)?, trusted))
 }
 
 fn server(ServerCertificateArgs { ca, name, hosts, renew }: ServerCertificateArgs) -> Result<()> {

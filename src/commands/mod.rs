@@ -1,6 +1,7 @@
 //! What each command does, once its arguments are parsed.
 
 mod access;
+mod audit;
 mod backup;
 mod bench;
 mod ca;
@@ -65,6 +66,7 @@ pub fn run(command: Option<Command>, store: StoreArgs) -> Result<()> {
         Command::Ca(command) => ca::run(command),
         Command::Measurement { file } => unseal::measurement(&file),
         Command::Access(command) => access::run(&store, command),
+        Command::Audit(command) => audit::run(&store, command),
         Command::Bench(args) => bench::bench(&store, args),
         Command::Completions { shell } => completions::print(shell),
         Command::Serve(args) => serve::serve(&store, &args),

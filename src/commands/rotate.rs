@@ -1,15 +1,16 @@
 //! `rotate-key`. The new key file is written first, and the same command finishes after any failure.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use lsm::witness::Address;
 use lsm::{ErrorKind, KeyFile};
-use sealstone_client::Reason;
+use sealstone_client::{AuditEvent, AuditResult, Reason};
 
 use super::cluster;
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Result};
-use crate::store::{Access, Location, Remote, local};
+use crate::store::{Access, LocalTrail, Location, Remote, local};
 use crate::{files, output};
 
 pub fn rotate_key(mut store: StoreArgs, file: &Path) -> Result<()> {
@@ -66,7 +67,13 @@ fn in_directory(mut location: Location, file: &Path) -> Result<()> {
         }
         db => db?,
     };
-    db.rotate_key(successor(Some(&location.key), file)?)?;
+    let (db, new) = (Arc::new(db), successor(Some(&location.key), file)?);
+    let (trail, event) = (LocalTrail::new(db.clone()), machine::audit::event("rotate-key", ""));
+    let note =
+        |result: AuditResult| trail.note(AuditEvent { result: result.into(), ..event.clone() });
+    note(AuditResult::Begun)?;
+    db.rotate_key(new).inspect_err(|_| drop(note(AuditResult::Failed)))?;
+    note(AuditResult::Done)?;
     Ok(db.close()?)
 }
 

@@ -78,13 +78,11 @@ impl Store for Remote {
 
     fn scan(&self, Query { range, reverse, keys_only }: Query) -> Result<Records<'_>> {
         let scan = Scan::range(range);
-        let mut entries =
-            self.wait(self.client.scan(if reverse { scan.reverse() } else { scan }))?;
+        let scan = if reverse { scan.reverse() } else { scan };
+        let scan = if keys_only { scan.keys_only() } else { scan };
+        let mut entries = self.wait(self.client.scan(scan))?;
         let entries = iter::from_fn(move || self.wait(entries.next()).transpose());
-        // The server sends the values in any case.
-        let record =
-            move |(key, value)| Record { key, value: if keys_only { Vec::new() } else { value } };
-        Ok(Box::new(entries.map(move |entry| entry.map(record))))
+        Ok(Box::new(entries.map(|entry| entry.map(|(key, value)| Record { key, value }))))
     }
 
     /// Always syncs: a restart of the server between two calls could lose a buffered write, and

@@ -2,19 +2,19 @@
 
 use crate::cluster::Cluster;
 use crate::readme::{script, shell};
-use crate::support::{Etcd, LOCAL, Run, Sandbox, Server, free_address, has, without_variables};
+use crate::support::{Etcd, LOCAL, Run, Sandbox, Server, free_address, has};
 
 const PAGE: &str = include_str!("../../docs/deploy.md");
 
 /// A store, and CAs in `ca` that have certified the server `db` for these hosts.
-fn site(hosts: &str) -> Sandbox {
+pub fn site(hosts: &str) -> Sandbox {
     let sandbox = Sandbox::with_store("");
     sandbox.run("ca init ca --no-enclave").ok();
     sandbox.run(&format!("ca server ca db {hosts}")).ok();
     sandbox
 }
 
-fn serve(sandbox: &Sandbox) -> Server {
+pub fn serve(sandbox: &Sandbox) -> Server {
     Server::start(sandbox.command(&format!("serve {LOCAL} --listen 127.0.0.1:0 --identity ca/db")))
 }
 
@@ -34,7 +34,7 @@ fn the_guide_admits_a_client_over_mutual_tls_in_six_commands() {
     let sandbox = Sandbox::new();
     let mut servers = Vec::new();
     for line in commands {
-        let mut command = without_variables(shell(&sandbox, &format!("exec {line}")));
+        let mut command = shell(&sandbox, &format!("exec {line}"));
         match line.starts_with("sealstone serve ") {
             true => servers.push(Server::start(command)),
             false => drop(Run::of(&mut command, b"").ok()),

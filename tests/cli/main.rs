@@ -3,6 +3,8 @@
 
 mod support;
 
+mod access;
+mod audit;
 mod backup_list;
 mod backups;
 mod bank;
@@ -30,8 +32,8 @@ mod prepared;
 mod progress;
 mod pruning;
 mod public_api;
-mod ranges;
 mod python_client;
+mod ranges;
 mod readme;
 mod real_data;
 mod records;

@@ -31,7 +31,7 @@ pub fn script(page: &str) -> String {
 pub fn shell(sandbox: &Sandbox, script: &str) -> Command {
     let path =
         format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), env::var("PATH").unwrap());
-    let mut shell = Command::new("sh");
+    let mut shell = crate::support::without_variables(Command::new("sh"));
     shell.args(["-eux", "-c", script]).env("PATH", path).current_dir(sandbox.path("."));
     shell
 }

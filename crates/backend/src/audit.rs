@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// Past these limits, a refusal that waits is only counted: for its client, or else for no one.
 const MAX_REFUSALS_EACH: usize = 16;
 const MAX_CLIENTS: usize = 256;
-/// Only the owner, and whoever may back up, can add these.
+/// The most notes that wait. No client but the owner can add more than one.
 const MAX_NOTES: usize = 4096;
 /// The most of a certificate's name that is recorded, which is the most that X.509 allows.
 const MAX_NAME_LETTERS: usize = 64;
@@ -59,6 +59,8 @@ struct Waiting {
     /// They are by client, and each has one event.
     refusals: BTreeMap<String, Vec<Record>>,
     notes: VecDeque<(Origin, AuditEvent)>,
+    /// The first backup of each client that waits, with the count of them all.
+    backups: BTreeMap<String, (Origin, AuditEvent)>,
     /// The number of the last round that has begun.
     begun: u64,
     /// Whether the last round has succeeded. Otherwise no call waits for the next.
@@ -80,10 +82,19 @@ impl Backlog {
         self.arrived.notify_one();
     }
 
+    /// Adds a backup that could not be recorded when it began. It waits until the disk has room.
+    pub fn note_backup(&self, actor: Actor, event: AuditEvent) {
+        let backups = &mut self.waiting.lock().backups;
+        backups.entry(actor.client.clone()).or_insert_with(|| (origin(actor), event)).1.count += 1;
+        self.arrived.notify_one();
+    }
+
     /// How many entries wait.
     pub fn count(&self) -> usize {
         let waiting = self.waiting.lock();
-        waiting.notes.len() + waiting.refusals.values().map(Vec::len).sum::<usize>()
+        waiting.notes.len()
+            + waiting.backups.len()
+            + waiting.refusals.values().map(Vec::len).sum::<usize>()
     }
 
     /// Waits until all that has been added is recorded, unless the store cannot do that soon.
@@ -125,6 +136,12 @@ impl Backlog {
 
     /// A note whose fate is unknown is tried again, as one too many is better than none.
     async fn record_notes(&self, backend: &dyn Backend) -> bool {
+        let has_backups = !self.waiting.lock().backups.is_empty();
+        if has_backups && !backend.db().stats().out_of_space {
+            let Waiting { backups, notes, .. } = &mut *self.waiting.lock();
+            let room = MAX_NOTES.saturating_sub(notes.len()) / 2;
+            notes.extend(std::iter::from_fn(|| Some(backups.pop_first()?.1)).take(room));
+        }
         let first = || self.waiting.lock().notes.front().cloned();
         while let Some((origin, event)) = first() {
             if !propose(backend, Action::Note(Note::of(event)), origin).await {
@@ -132,7 +149,7 @@ impl Backlog {
             }
             self.waiting.lock().notes.pop_front();
         }
-        true
+        self.waiting.lock().backups.is_empty()
     }
 
     async fn record_refusals(&self, backend: &dyn Backend) -> bool {

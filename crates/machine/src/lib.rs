@@ -42,7 +42,9 @@ pub mod shard;
 mod sharding;
 mod view;
 
-pub use self::access::{ClientId, ETCD_KEYSPACE, Principal, Rights, Succession, check_name};
+pub use self::access::{
+    ClientId, ETCD_KEYSPACE, Principal, Rights, Succession, check_name, check_scope,
+};
 pub use self::error::{Error, Result};
 pub use self::joining::Joining;
 pub use self::keys::Keys;

@@ -105,7 +105,12 @@ pub(crate) fn new_ca(name: &str) -> Result<Identity> {
     Ok(Identity { certificate, key: key.serialize_pem().into() })
 }
 
-pub(crate) fn issue_client(ca: &Identity, name: &str) -> Result<Identity> {
+/// Issues a certificate for a new client, from the clients' `ca` alone.
+///
+/// # Errors
+///
+/// Those of [`Authority::issue_client`].
+pub fn issue_client(ca: &Identity, name: &str) -> Result<Identity> {
     let key = new_key()?;
     let params = named(CertificateParams::default(), name);
     let certificate = sign(params, ExtendedKeyUsagePurpose::ClientAuth, &key, CLIENTS, ca)?;

@@ -15,7 +15,7 @@ use std::time::Duration;
 use tonic::transport::Endpoint;
 
 pub use attestation::{Attested, Measurement, Refusal};
-pub use authority::{Authority, Identity};
+pub use authority::{Authority, Identity, issue_client};
 pub use collateral::Collateral;
 pub use policy::Policy;
 pub use servers::ServerAuthority;

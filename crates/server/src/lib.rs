@@ -40,6 +40,8 @@ pub use error::Error;
 pub use etcd::Settings as EtcdSettings;
 pub use limits::Limits;
 pub use member::{MemberServer, UnsealedMember};
+#[doc(hidden)]
+pub use net::identity::client_id;
 pub use net::{Transport, check_peer_address};
 pub use sealed::{BucketSettings, Opening, OwnerCa};
 pub use server::{Server, Unsealed};

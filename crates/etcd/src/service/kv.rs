@@ -5,7 +5,7 @@ use machine::etcd::{Action, Outcome, Permit, Reader, errors};
 use prost::Message;
 use rpc::Exchange;
 use sealstone_proto::v1::AuditEvent;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::call::{Call, reserve_reply};
 use crate::error::{Result, from_share};
@@ -106,8 +106,16 @@ pub(super) async fn txn(call: Call, request: TxnRequest) -> Result<TxnResponse> 
     check_size(&call, &request)?;
     let encoded = request.encode_to_vec();
     let reply_like = kv::any_operation(&request, &returns_keys).then_some(encoded.len());
+    let mut reads = Vec::new();
+    request.visit_reads(&mut |span| reads.push(span));
     drop(request);
-    match write(&call, Action::Txn(encoded), reply_like).await? {
+    let written = write(&call, Action::Txn(encoded), reply_like).await;
+    // A refusal commits no entry, and may tell how the comparisons have come out.
+    if written.as_ref().is_err_and(|it| !matches!(it.code(), Code::Unavailable | Code::DataLoss)) {
+        let events = call.audited(|add| reads.iter().for_each(|it| add(it.kind_of_read(), it)));
+        call.record(events?).await?;
+    }
+    match written? {
         (Some(Response::ResponseTxn(reply)), header) => Ok(TxnResponse { header, ..reply }),
         _ => Err(mismatched_reply()),
     }
@@ -169,9 +177,10 @@ async fn read<R: Checked + Send + Sync + 'static, T: Send + 'static>(
         work(reader, request, &mut ReplySize::new(&|bytes| reserve_reply(&share, bytes)))
     };
     let answer = call.store.read(call.party(), breadth, &history, answer).await;
-    let answer = if serializable { answer } else { call.store.confirm(answer).await }?;
+    let answer = if serializable { answer } else { call.store.confirm(answer).await };
+    // Which error a transaction gives may tell how its comparisons have come out.
     call.record(reads).await?;
-    Ok((answer, call.store.header(history.state.revision)))
+    Ok((answer?, call.store.header(history.state.revision)))
 }
 
 fn audited(call: &Call, request: &impl Checked) -> Result<Vec<AuditEvent>> {

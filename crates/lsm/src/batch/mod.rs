@@ -99,10 +99,11 @@ impl WriteBatch {
         self.blanks = Some(Blanks { last, least, offsets }.into());
     }
 
-    /// Numbers the records of its appendix, now that the batch has its place in the log.
+    /// Numbers the records of its appendix, now that the batch has its place in the log. A second try
+    /// at logging it keeps those numbers, which a replica must share with the others.
     #[inline]
     pub(crate) fn number_appendix(&mut self) {
-        if let Some(blanks) = &self.blanks {
+        if let Some(blanks) = self.blanks.take() {
             blanks.fill(&mut self.encoded);
         }
     }

@@ -7,5 +7,5 @@ mod table;
 
 pub use self::owners::Succession;
 pub use self::principal::{ClientId, Principal};
-pub use self::rights::{ETCD_KEYSPACE, Rights, check_name};
+pub use self::rights::{ETCD_KEYSPACE, Rights, check_name, check_scope};
 pub(crate) use self::table::{RightsTable, stored_rights};

@@ -7,6 +7,8 @@ use crate::audit::Denial;
 use crate::keys::Keys;
 use crate::shard::{Place, canonical};
 
+const MAX_PREFIX_LEN: usize = 1024;
+const MAX_NAME_LEN: usize = 255;
 /// In a grant, this name stands for the keys of etcd's API.
 pub const ETCD_KEYSPACE: &str = ".etcd";
 
@@ -150,6 +152,22 @@ pub fn check_name(name: &str) -> Result<(), Status> {
         return Err(Reason::InvalidInput.status(message));
     }
     Ok(())
+}
+
+/// Checks the keys that a grant or a rule of the audit trail names.
+///
+/// # Errors
+///
+/// `InvalidInput`, which says what is wrong.
+pub fn check_scope(keyspace: Option<&str>, prefix: &[u8]) -> Result<(), Status> {
+    keyspace.filter(|&name| name != ETCD_KEYSPACE).map_or(Ok(()), check_name)?;
+    let fault = match keyspace {
+        Some("") => "name the keyspace, or leave it out for all",
+        Some(name) if name.len() > MAX_NAME_LEN => "a name has up to 255 bytes",
+        _ if prefix.len() > MAX_PREFIX_LEN => "a prefix has up to 1,024 bytes",
+        _ => return Ok(()),
+    };
+    Err(Reason::InvalidInput.status(fault))
 }
 
 fn denied(right: Right, on: &str) -> Status {

@@ -26,6 +26,10 @@ pub fn event(action: &str, detail: impl Into<String>) -> AuditEvent {
 /// An event that is about `keys`. An empty name means the default keyspace.
 pub fn event_on(action: &str, keyspace: &str, keys: Keys<'_>) -> AuditEvent {
     let keys = match keys {
+        // A request's bounds may be far longer than any key.
+        _ if bytes_of(keys) > 2 * (lsm::MAX_KEY_LEN + 1) => {
+            Some(audit_event::Keys::Prefix(brief_prefix(keys)))
+        }
         Keys::One(key) => Some(audit_event::Keys::Key(key.into())),
         Keys::Range(range) if *range == KeyRange::prefix(&range.start) => {
             Some(audit_event::Keys::Prefix(range.start.clone()))
@@ -38,14 +42,17 @@ pub fn event_on(action: &str, keyspace: &str, keys: Keys<'_>) -> AuditEvent {
 
 /// The same in a few hundred bytes. Long keys are named by a prefix.
 pub(super) fn brief_event_on(keyspace: &str, keys: Keys<'_>) -> AuditEvent {
-    let len = match keys {
-        Keys::One(key) => key.len(),
-        Keys::Range(range) => range.start.len() + range.end.as_ref().map_or(0, Vec::len),
-        Keys::All => 0,
-    };
-    match len <= BRIEF_LEN {
+    match bytes_of(keys) <= BRIEF_LEN {
         true => event_on("", &brief(keyspace), keys),
         false => event_on("", &brief(keyspace), Keys::Range(&KeyRange::prefix(brief_prefix(keys)))),
+    }
+}
+
+fn bytes_of(keys: Keys<'_>) -> usize {
+    match keys {
+        Keys::One(key) => key.len(),
+        Keys::Range(range) => range.start.len() + range.end().len(),
+        Keys::All => 0,
     }
 }
 

@@ -175,3 +175,19 @@ fn a_replica_whose_commit_has_failed_gives_its_entry_the_same_id_as_the_others()
     assert!(failures > 0);
     assert!(entries(&[&sound.machine]) == entries(&[&failing.machine]));
 }
+
+#[test]
+fn so_does_one_whose_log_takes_the_commit_at_a_second_try() {
+    let trim = || Command::new(Principal::Owner, Action::TrimAudit(0));
+    let [sound, tight] = [Replica::leader(1), Replica::leader(1)];
+    tight.machine.apply(trim(), Context::Replicated(1)).unwrap();
+    tight.disk.fill();
+    for position in 1..2000 {
+        sound.machine.apply(trim(), Context::Replicated(position)).unwrap();
+        if position > 1 {
+            tight.machine.apply(trim(), Context::Replicated(position)).unwrap();
+        }
+    }
+    assert!(tight.machine.db().stats().out_of_space);
+    assert!(entries(&[&sound.machine]) == entries(&[&tight.machine]));
+}

@@ -78,7 +78,10 @@ impl ReplicaStore {
         rules: Rules,
     ) -> machine::Result<Self> {
         // Once the store is a member's, nothing can be mended in it.
-        Machine::new(db.clone()).check_history()?;
+        let single = Machine::new(db.clone());
+        single.check_history()?;
+        // There is no clock here, so this entry has no time.
+        single.note_restore(Default::default())?;
         let stats = db.stats();
         state.restored_at = stats.restored_at;
         // Request ids age by position, and etcd's revisions keep step with the sequence number.

@@ -57,7 +57,7 @@ impl Stores {
     pub fn owner(&self) -> Option<ClientId> {
         let first = self.owner?;
         let succession = match self.member() {
-            Some(member) => member.group().local().and_then(|it| it.machine.succession().ok()),
+            Some(member) => member.group().succession(),
             None => self.backend().and_then(|backend| backend.succession().ok()),
         };
         Some(succession.map_or(first, |it| it.owner_after(first)))

@@ -53,6 +53,11 @@ pub(crate) fn parse(text: &str) -> Result<ClientId, Status> {
         .ok_or_else(|| Reason::InvalidInput.status(message))
 }
 
+/// The id under which a server lists the client with this PEM certificate or id.
+pub fn client_id(text: &str) -> Option<String> {
+    parse(text).ok().map(|id| id.to_string())
+}
+
 /// Whose rights the calls of `client` have. Without mutual TLS, everyone has all.
 pub(crate) fn principal(client: Option<ClientId>, owner: Option<ClientId>) -> Principal {
     match client {

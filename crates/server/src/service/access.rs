@@ -1,7 +1,7 @@
 //! Granting and revoking rights.
 
 use machine::command::{Action, GrantAccess, ReplaceOwner};
-use machine::{ClientId, ETCD_KEYSPACE, View, check_name};
+use machine::{ClientId, ETCD_KEYSPACE, View, check_scope};
 use prost::Message;
 use rpc::Result;
 use sealstone_proto::v1::{self, Grant, Reason, Right};
@@ -11,7 +11,6 @@ use crate::call::Call;
 use crate::error::Failure;
 use crate::net::identity;
 
-const MAX_PREFIX_LEN: usize = 1024;
 const MAX_NAME_LEN: usize = 255;
 
 pub(super) async fn grant(
@@ -84,18 +83,6 @@ fn check_grant(grant: &Grant, label: &str) -> Result<()> {
         }
         Right::Append if keyspace == Some(ETCD_KEYSPACE) => "etcd's API has no right to append",
         _ if label.len() > MAX_NAME_LEN => "a name has up to 255 bytes",
-        _ => return Ok(()),
-    };
-    Err(Reason::InvalidInput.status(fault))
-}
-
-/// Checks the keys that a grant or a rule of the audit trail names.
-pub(super) fn check_scope(keyspace: Option<&str>, prefix: &[u8]) -> Result<()> {
-    keyspace.filter(|&name| name != ETCD_KEYSPACE).map_or(Ok(()), check_name)?;
-    let fault = match keyspace {
-        Some("") => "name the keyspace, or leave it out for all",
-        Some(name) if name.len() > MAX_NAME_LEN => "a name has up to 255 bytes",
-        _ if prefix.len() > MAX_PREFIX_LEN => "a prefix has up to 1,024 bytes",
         _ => return Ok(()),
     };
     Err(Reason::InvalidInput.status(fault))

@@ -1,12 +1,12 @@
 //! Reading the audit trail, choosing what it records, and trimming it.
 
 use machine::command::Action;
-use machine::{View, audit};
+use machine::{View, audit, check_scope};
 use prost::Message;
 use rpc::Result;
 use sealstone_proto::v1::{self, AuditLevel, Reason, Right};
 
-use super::{access, admin};
+use super::admin;
 use crate::call::Call;
 
 /// A cursor names every shard that it has met, also those that a loss has taken.
@@ -61,7 +61,7 @@ pub(super) async fn set_rule(
     let invalid = || Reason::InvalidInput.status("`rule` is missing, or its level is unknown");
     let is_known = |rule: &v1::AuditRule| AuditLevel::try_from(rule.level).is_ok();
     let rule = request.rule.filter(is_known).ok_or_else(invalid)?;
-    access::check_scope(rule.keyspace.as_deref(), &rule.prefix)?;
+    check_scope(rule.keyspace.as_deref(), &rule.prefix)?;
     admin::propose(&call, &request.expect, Action::SetAuditRule(rule)).await
 }
 

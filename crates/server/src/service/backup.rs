@@ -47,8 +47,8 @@ pub(super) async fn begin(call: &Call, expected: Vec<String>) -> Result<(Vec<u8>
     // The entry comes first, so that the backup has it. A store that cannot be written is backed up all
     // the same, as that may be the way to save it.
     let event = begun(&event("backup", ""));
-    if call.note(Note::of(event.clone())).await.is_err() {
-        call.node.backlog.note(call.actor(), event);
+    if call.node.db.stats().out_of_space || call.note(Note::of(event.clone())).await.is_err() {
+        call.node.backlog.note_backup(call.actor(), event);
     }
     if !call.node.is_split()? {
         let export = |view: &View, call: &Call| {

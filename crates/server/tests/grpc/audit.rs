@@ -217,11 +217,24 @@ pub async fn etcd_calls(owner: &Client, mut etcd: Etcd) {
         success: vec![wire::RequestOp { request: Some(put) }],
         failure: Vec::new(),
     };
-    assert!(!etcd.kv().txn(txn).await.unwrap().into_inner().succeeded);
+    assert!(!etcd.kv().txn(txn.clone()).await.unwrap().into_inner().succeeded);
     etcd.leases().lease_revoke(wire::LeaseRevokeRequest { id: 1 }).await.unwrap();
     early.next().await;
     let expected = ["owner get .etcd r/1", "owner delete .etcd r/1", "owner delete .etcd w/1"];
     assert_news(trail, &expected).await;
+
+    // An error from one branch tells as much as an answer, whether or not the other would write.
+    let future =
+        wire::RangeRequest { key: "free".into(), revision: i64::MAX, ..Default::default() };
+    let failure =
+        vec![wire::RequestOp { request: Some(wire::request_op::Request::RequestRange(future)) }];
+    let is_there = wire::Compare { result: 1, ..txn.compare[0].clone() };
+    for success in [Vec::new(), txn.success] {
+        let txn =
+            wire::TxnRequest { compare: vec![is_there.clone()], success, failure: failure.clone() };
+        assert_eq!(etcd.kv().txn(txn).await.unwrap_err().code(), tonic::Code::OutOfRange);
+        assert_news(trail, &["owner get .etcd r/1"]).await;
+    }
 
     etcd_auth::add_user(&etcd.0, "ada", &[("w/", "w0")]).await;
     let expected = [
@@ -334,7 +347,7 @@ async fn with_witnesses_even_a_local_reads_entry_is_stable() {
 }
 
 #[tokio::test]
-async fn what_cannot_be_recorded_is_not_read_and_a_refusal_waits_for_its_entry() {
+async fn what_cannot_be_recorded_is_not_read_and_refusals_and_backups_wait_for_their_entries() {
     let mut site = Site::new();
     let disk = move_to_simulated_disk(&mut site.fixture).await;
     let (owner, stranger) = (site.owner().await, site.authority.issue_client("stranger").unwrap());
@@ -348,10 +361,34 @@ async fn what_cannot_be_recorded_is_not_read_and_a_refusal_waits_for_its_entry()
     assert_eq!(refusal(owner.get("r/1").await), Reason::OutOfSpace);
     owner.get("free").await.unwrap();
     assert_eq!(refusal(site.connect(&stranger).await.get("r/1").await), Reason::PermissionDenied);
+    for _ in 0..3 {
+        owner.export().await.unwrap();
+    }
     assert_news(trail, &[]).await;
-    assert_eq!(site.fixture.metric("audit_backlog").await, 1);
+    assert_eq!(site.fixture.metric("audit_backlog").await, 2);
     disk.mend();
     owner.put("k", "v").await.unwrap();
-    eventually("the refusal is recorded", async || news(trail).await == ["stranger Refused get"])
-        .await;
+    let mut counts = Vec::new();
+    let are_recorded = async || {
+        counts.extend(
+            read_on(trail)
+                .await
+                .into_iter()
+                .flat_map(|it| it.event)
+                .map(|it| (it.action, it.count)),
+        );
+        counts.len() == 2
+    };
+    eventually("both are recorded", are_recorded).await;
+    assert_eq!(counts, [("backup".into(), 3), ("get".into(), 0)]);
+}
+
+#[tokio::test]
+async fn the_bounds_of_a_scan_make_no_entry_larger_than_keys_can() {
+    let fixture = Fixture::new();
+    let client = fixture.client().await;
+    client.set_audit_rule(rule(AuditLevel::ReadsAndWrites, "")).await.unwrap();
+    let [start, end] = ["r/1", "r/2"].map(|it| it.to_owned() + &"k".repeat(1 << 20));
+    client.scan(Scan::range(KeyRange::new(start..end))).await.unwrap();
+    assert_eq!(news(&mut client.audit_trail(AuditFilter::default())).await[1], "scan r/*");
 }

@@ -180,6 +180,7 @@ impl Driven {
             has_synced_members: status.has_synced_members,
         });
         self.shown.readable.write().clone_from(&readable);
+        *self.shown.stored.write() = self.machine.as_ref().map(Arc::downgrade).unwrap_or_default();
         self.shown.changed.notify_waiters();
         let state = State::of(status);
         if *self.state.borrow() != state {

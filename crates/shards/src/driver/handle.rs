@@ -50,6 +50,13 @@ impl Handle {
         self.shown.readable.read().clone().filter(|it| self.may_read(it))
     }
 
+    /// Who has replaced which owner, as far as this member's disk knows. That needs no replica, as the
+    /// owner must be known while the group has stopped.
+    pub fn succession(&self) -> Option<Arc<machine::Succession>> {
+        let store = self.shown.stored.read().upgrade()?;
+        store.succession().ok()
+    }
+
     /// Waits until the prefix of [`local`](Self::local) has all that the store has shown so far. A
     /// read sees an entry as soon as it is applied, which is before the driver hears of that.
     pub async fn cover(&self) -> Result<(), Error> {

@@ -78,6 +78,8 @@ pub struct Readable {
 #[derive(Default)]
 pub(crate) struct Shown {
     pub readable: RwLock<Option<Readable>>,
+    /// The store that is open, with or without a replica.
+    pub stored: RwLock<std::sync::Weak<Machine>>,
     pub changed: Notify,
 }
 

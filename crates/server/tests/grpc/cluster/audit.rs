@@ -2,7 +2,7 @@
 
 use sealstone_client::{AuditFilter, AuditLevel, Reason};
 use sealstone_proto::v1::cluster_client::ClusterClient;
-use sealstone_proto::v1::{ConfigureRequest, ListMembersRequest};
+use sealstone_proto::v1::{ConfigureRequest, GetMemberRequest, ListMembersRequest, RecoverRequest};
 use tonic::Code;
 
 use super::Cluster;
@@ -43,7 +43,7 @@ async fn appending_and_revoking_one_grant_hold_in_every_shard() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_next_owner_alone_changes_the_cluster() {
-    let cluster = split_at(&["m"]).await;
+    let mut cluster = split_at(&["m"]).await;
     let connect = async |who: &_| cluster.client_as(who, 1).await;
     let next = exact::replacing_the_owner(&cluster.authority, connect).await;
     for index in 0..3 {
@@ -55,6 +55,20 @@ async fn the_next_owner_alone_changes_the_cluster() {
         let members = new.list_members(ListMembersRequest {}).await.unwrap().into_inner().entries;
         assert_eq!(members.iter().filter(|it| it.member.is_some()).count(), 3);
     }
+
+    // The members are started with the first owner's certificate, and have no quorum.
+    for index in 0..3 {
+        cluster.stop(index).await;
+    }
+    cluster.start(0);
+    let is_known = async || {
+        let mut new = ClusterClient::new(cluster.channel_as(&next, 0).await);
+        new.get_member(GetMemberRequest {}).await.is_ok()
+    };
+    eventually("the member has read its disk", is_known).await;
+    let recovery = RecoverRequest { accept_loss: Some(1), ..RecoverRequest::default() };
+    let denial = ClusterClient::new(cluster.channel(0).await).recover(recovery).await.unwrap_err();
+    assert_eq!(denial.code(), Code::PermissionDenied);
 }
 
 #[tokio::test(flavor = "multi_thread")]
