@@ -11,6 +11,7 @@ mod bank;
 mod bench;
 mod certificates;
 mod cluster;
+mod deploy;
 mod development;
 mod enclave;
 mod endpoints;
