@@ -44,7 +44,7 @@ pub enum AuditCommand {
     #[command(brief = ["before", "before-id", "endpoint", "identity", "dir", "key-file"])]
     #[command(group(ArgGroup::new("end").required(true)))]
     Trim {
-        /// Those from before this time, such as 2027-01-31, 2027-01-31T08:00:00Z, or 90d ago
+        /// Those from before this time in UTC, such as 2027-01-31, or 90d ago
         #[arg(long, value_name = "TIME", value_parser = parse_past_time, group = "end")]
         before: Option<u64>,
         /// Those whose ids, which --json lists, are below this
@@ -58,7 +58,7 @@ pub struct AuditListArgs {
     /// Keep running, and print new entries as they come
     #[arg(long)]
     pub follow: bool,
-    /// Only those of the client with this name or id, or of this user of etcd's API
+    /// Only those of this client, by its name or id, or of this user of etcd
     #[arg(long, value_name = "NAME")]
     pub client: Option<String>,
     /// Only those of this action, such as put or grant-access
@@ -67,10 +67,10 @@ pub struct AuditListArgs {
     /// Only those about a key that starts with this
     #[arg(long)]
     pub prefix: Option<OsString>,
-    /// Only those with this result
+    /// Only with this result
     #[arg(long)]
     pub result: Option<AuditResult>,
-    /// Only from this time in UTC on, such as 2027-01-31T08:00:00Z, or 2h for two hours ago
+    /// Only from this time in UTC on, such as 2027-01-31T08:00:00Z, or 2h ago
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub since: Option<u64>,
     /// Only before this time

@@ -78,6 +78,7 @@ pub enum AccessCommand {
         /// The client's directory or certificate, its id, or its name in `access list`
         client: PathBuf,
         /// Only this right, with the --keyspace and --prefix that it was granted with
+        #[arg(hide_possible_values = true)]
         right: Option<Right>,
         /// The prefix of that right
         #[arg(long, requires = "right")]

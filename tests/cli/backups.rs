@@ -11,10 +11,14 @@ fn backups_are_incremental_and_restore_elsewhere() {
         let sandbox = store.sandbox;
         store.run("put k first").ok();
         assert!(store.run("backup --to backups").ok().starts_with("Backup 1"));
-        assert!(store.run("backup --to backups").ok().contains("of which 0 B new"));
+        let server = store.command("").get_args().any(|it| it == "--endpoint");
+        let first = sandbox.files("backups");
+        let again = store.run("backup --to backups").ok();
+        // A server has recorded the second backup, and that entry is the one new table.
+        assert_eq!(sandbox.files("backups").len(), first.len() + 1 + usize::from(server));
+        assert!(server || again.contains("of which 0 B new"));
         store.run("put k second").ok();
         store.run("backup --to backups").ok();
-        let server = store.command("").get_args().any(|it| it == "--endpoint");
         let kept = "backup --to backups --keep 3";
         if server {
             store.run(kept).fails(2, "--key-file");

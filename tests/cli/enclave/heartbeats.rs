@@ -53,7 +53,10 @@ fn expect_does_not_hide_the_file() {
     }
     let _server = site.start("store");
     history.unseal(&format!("--expect {}", history.older)).ok();
-    assert_eq!(history.seen(), history.newer);
+    // The unsealing's own entry in the audit trail may have followed.
+    let sequence = |token: &str| token.trim().parse::<lsm::Heartbeat>().unwrap().sequence();
+    assert!(sequence(&history.seen()) >= sequence(&history.newer));
+    site.run("owner", &format!("get k --expect {}", history.seen())).ok();
 }
 
 #[test]
@@ -84,7 +87,8 @@ fn an_accepted_loss_gives_up_no_newer_heartbeat_than_it_names() {
     let _server = site.start("replayed");
     history.unseal(&accept).fails(4, "rolled back");
     site.unseal("").ok();
-    history.unseal(&accept).fails(4, "rolled back");
+    // That unsealing is a commit of the copy's own.
+    history.unseal(&accept).fails(4, "forked");
     assert_eq!(history.seen(), latest);
 }
 
