@@ -25,6 +25,7 @@ async fn calls_through_any_member_have_their_entries() {
         let who = cluster.authority.issue_client("app").unwrap();
         let owner = cluster.client(0).await;
         audit::native_calls(&owner, &who, &cluster.client_as(&who, 1).await).await;
+        owner.set_audit_rule(rule(AuditLevel::Off, "r/")).await.unwrap();
         audit::etcd_calls(&owner, cluster.etcd(2).await).await;
     }
 }
