@@ -1,6 +1,6 @@
 //! The audit trail. `docs/audit.md` says what it promises.
 //!
-//! - A command collects its events in a [`Draft`], which goes along with its commit. So there is no
+//! - A command collects its events in a draft, which goes along with its commit. So there is no
 //!   change without its entry, and no entry without its change.
 //! - Entries are numbered as they are logged. Whoever has read the trail up to one has all before it.
 //! - Each shard has a trail of its own, and a copy of the rules.
