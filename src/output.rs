@@ -23,12 +23,12 @@ pub fn wants_json() -> bool {
 
 /// Prints a command's result, or one item of a list: `text` for people, or else one line of `json`.
 pub fn report(text: impl Display, json: Value) -> Result<()> {
-    if wants_json() { line(json_line(&json)) } else { line(text) }
+    if wants_json() { json_line(&json) } else { line(text) }
 }
 
 /// Prints a result of which people are told on standard error.
 pub fn report_only_json(json: Value) -> Result<()> {
-    if wants_json() { line(json_line(&json)) } else { Ok(()) }
+    if wants_json() { json_line(&json) } else { Ok(()) }
 }
 
 /// Prints a list of names that users have chosen.
@@ -36,16 +36,14 @@ pub fn names(names: &[String]) -> Result<()> {
     names.iter().try_for_each(|name| report(Escaped(name.as_bytes()), json!({ "name": name })))
 }
 
-/// Writes JSON on one line. DEL and the C1 controls are escaped too, as a terminal would obey them.
-pub fn json_line(json: &Value) -> String {
-    let mut line = String::new();
-    for character in json.to_string().chars() {
-        match character.is_control() {
-            true => line += &format!("\\u{:04x}", u32::from(character)),
-            false => line.push(character),
-        }
-    }
-    line
+fn json_line(json: &Value) -> Result<()> {
+    unless_reader_left(writeln_json(&mut io::stdout().lock(), json).map_err(Failure::output))
+}
+
+/// Writes one line of JSON that is safe to show on a terminal.
+pub fn writeln_json(out: &mut impl Write, json: &Value) -> io::Result<()> {
+    interchange::write_json(out, json)?;
+    writeln!(out)
 }
 
 /// Adds a user's bytes to a JSON object as `export` does: as `name` if they are UTF-8, or else as

@@ -141,11 +141,10 @@ fn print(entries: Vec<AuditEntry>) -> io::Result<()> {
         let (actor, event) = (actor.unwrap_or_default(), event.unwrap_or_default());
         let time = UNIX_EPOCH + Duration::from_micros(time_micros).min(LATEST);
         let time = (time_micros > 0).then(|| humantime::format_rfc3339_micros(time).to_string());
-        let line = match output::wants_json() {
-            true => output::json_line(&as_json((id, shard), time, &actor, &event)),
-            false => as_text(time, &actor, &event),
-        };
-        writeln!(out, "{line}")?;
+        match output::wants_json() {
+            true => output::writeln_json(&mut out, &as_json((id, shard), time, &actor, &event))?,
+            false => writeln!(out, "{}", as_text(time, &actor, &event))?,
+        }
     }
     out.flush()
 }

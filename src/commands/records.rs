@@ -10,7 +10,7 @@ use serde_json::json;
 use super::range::Selection;
 use crate::args::{DeleteArgs, KeyArgs, PutArgs, ScanArgs, StoreArgs, argument_bytes};
 use crate::failure::{Failure, Result, Status};
-use crate::output::{self, Escaped, json_line, unless_reader_left, with_bytes};
+use crate::output::{self, Escaped, unless_reader_left, with_bytes, writeln_json};
 use crate::progress::Progress;
 use crate::store::{self, Access, Query};
 use crate::{files, size};
@@ -70,9 +70,7 @@ pub fn scan(store: &StoreArgs, args: ScanArgs) -> Result<()> {
         }
         print_records("Scanning", records, |out, key, value| {
             match (output::wants_json(), keys_only, hex) {
-                (true, true, _) => {
-                    writeln!(out, "{}", json_line(&with_bytes(json!({}), "key", key)))
-                }
+                (true, true, _) => writeln_json(out, &with_bytes(json!({}), "key", key)),
                 (true, false, _) => write_json_line(out, key, value),
                 (false, true, true) => writeln!(out, "{}", hex::encode(key)),
                 (false, true, false) => writeln!(out, "{}", Escaped(key)),

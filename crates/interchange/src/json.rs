@@ -37,7 +37,17 @@ fn write_field(out: &mut impl Write, name: &str, bytes: &[u8]) -> io::Result<()>
         return write!(out, "\"{name}_base64\":\"{}\"", BASE64.encode(bytes));
     };
     write!(out, "\"{name}\":")?;
-    text.serialize(&mut Serializer::with_formatter(out, TerminalSafe)).map_err(io::Error::from)
+    write_json(out, text)
+}
+
+/// Writes `value` as JSON with no line break. Control characters are escaped, so it is safe to show
+/// on a terminal.
+///
+/// # Errors
+///
+/// Returns the error of `out`, or that of a value which JSON cannot hold.
+pub fn write_json(out: &mut impl Write, value: &(impl Serialize + ?Sized)) -> io::Result<()> {
+    value.serialize(&mut Serializer::with_formatter(out, TerminalSafe)).map_err(io::Error::from)
 }
 
 /// A formatter that also escapes DEL and the C1 controls. JSON allows them unescaped, but terminals

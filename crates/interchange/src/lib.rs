@@ -18,6 +18,6 @@ mod lines;
 mod reader;
 
 pub use error::{Error, Problem, Warning};
-pub use json::write_json_line;
+pub use json::{write_json, write_json_line};
 pub use lines::MAX_LINE_LEN;
 pub use reader::{Reader, Record};
