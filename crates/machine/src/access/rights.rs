@@ -55,8 +55,6 @@ impl Rights {
         if self.allow(name, right, keys) {
             return Ok(());
         }
-        // Whoever may not even append is told of the right that most clients want.
-        let right = if right == Right::Append { Right::Write } else { right };
         Err(Denial::on(name, keys).attach_to(denied(right, "all that the call touches")))
     }
 
@@ -81,8 +79,7 @@ impl Rights {
     ///
     /// `PermissionDenied`.
     pub fn require_anywhere(&self, right: Right) -> Result<(), Status> {
-        let named = if right == Right::Append { Right::Write } else { right };
-        self.including(right).next().map(drop).ok_or_else(|| denied(named, "any key"))
+        self.including(right).next().map(drop).ok_or_else(|| denied(right, "any key"))
     }
 
     /// Demands some right, whichever it is.
@@ -171,7 +168,8 @@ pub fn check_scope(keyspace: Option<&str>, prefix: &[u8]) -> Result<(), Status> 
 }
 
 fn denied(right: Right, on: &str) -> Status {
-    let right = right.name();
+    // Whoever may not even append is told of the right that most clients want.
+    let right = if right == Right::Append { Right::Write } else { right }.name();
     Reason::PermissionDenied
         .status(format!("this client's certificate has no {right} right on {on}"))
 }
