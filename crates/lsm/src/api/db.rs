@@ -402,10 +402,7 @@ impl Db {
     /// Whether the store was opened read-only. For the server; no part of the stable API.
     #[doc(hidden)]
     pub fn is_read_only(&self) -> bool {
-        self.engine()
-            .health()
-            .check_not_halted()
-            .is_err_and(|it| it.kind() == crate::ErrorKind::ReadOnly)
+        self.engine().health().is_read_only()
     }
 
     /// Fails if the store has found tampering, has halted writes, is fenced, or is closed. It also
