@@ -37,15 +37,6 @@ impl ServerAuthority {
         })
     }
 
-    /// Issues a certificate for a new client, which has no rights yet.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`Authority::issue_client`](crate::Authority::issue_client).
-    pub fn issue_client(&self, name: &str) -> Result<Identity> {
-        issue_client(&self.client_ca, name)
-    }
-
     /// Issues a certificate for the host names and addresses under which clients reach a server. It
     /// is for the key of `renewed`, or else for a new one.
     ///
