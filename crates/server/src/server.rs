@@ -230,7 +230,8 @@ impl Server {
             connections: Pool::new(sockets.served),
             anonymous: 0.into(),
         });
-        // A single server serves nothing before its unsealing is in the audit trail.
+        // A single server tries to record its unsealing before it serves. If the store cannot be
+        // written, the entry waits in the backlog.
         self.backlog.run_round(admission.stores.backend()).await;
         let serve = |connection: Connection| {
             let probation = connection.put_on_probation();
