@@ -32,6 +32,8 @@ fn compile(protos: &[&str], descriptors: &str) -> Result<(), Box<dyn Error>> {
         .skip_debug([
             ".sealstone.v1.UnsealRequest",
             ".sealstone.v1.AdmitRequest",
+            ".sealstone.v1.RestoreRequest",
+            ".sealstone.v1.DescribeResponse",
             ".sealstone.v1.SetPolicyRequest",
             ".sealstone.v1.RotateKeyRequest",
             ".sealstone.v1.StepKeyRequest",

@@ -50,15 +50,22 @@ pub struct BackupChoice {
 pub struct RestoreArgs {
     #[command(flatten)]
     pub backup: BackupChoice,
+    /// Replace the store, if it has witnesses: the heartbeat that they hold
+    #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
+    pub accept_loss: Option<Heartbeat>,
+    #[command(flatten)]
+    pub manner: RestoreManner,
+}
+
+/// The options that `restore` and `unseal --restore` share.
+#[derive(Args)]
+pub struct RestoreManner {
     /// The store's key at the time of the backup [default: --key-file]
     #[arg(long, value_name = "FILE")]
     pub backup_key_file: Option<PathBuf>,
     /// Replace the store that is there, and lose what it holds
     #[arg(long)]
     pub replace: bool,
-    /// The same, for a store with witnesses: the heartbeat that they hold
-    #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
-    pub accept_loss: Option<Heartbeat>,
     /// Make another store, and leave the first one's witnesses alone
     #[arg(long, conflicts_with = "accept_loss")]
     pub as_new: bool,

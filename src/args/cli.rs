@@ -179,7 +179,7 @@ pub enum Command {
     #[command(subcommand, uses = [], example = "cluster status --endpoint http://a:7700,http://b:7700")]
     Cluster(ClusterCommand),
     /// Attest a sealed server, and send it the key
-    #[command(uses = [Only("endpoint"), Key, Expect])]
+    #[command(uses = [Only("endpoint"), Key, Expect, Json])]
     #[command(example = "unseal --endpoint https://db:7700 --ca ca --key-file key\n\
         --mrenclave $MRENCLAVE --pccs https://pccs:8081")]
     #[command(brief = [

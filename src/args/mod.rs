@@ -21,7 +21,8 @@ mod witnesses;
 
 pub use self::audit::{AuditCommand, AuditListArgs, AuditResult};
 pub use self::backup::{
-    BackupArgs, BackupChoice, BackupCommand, ListArgs, PruneArgs, RestoreArgs, SalvageArgs,
+    BackupArgs, BackupChoice, BackupCommand, ListArgs, PruneArgs, RestoreArgs, RestoreManner,
+    SalvageArgs,
 };
 pub use self::cli::{BenchArgs, Cli, Command, KeyspaceCommand, PreparedCommand};
 pub use self::clients::{AccessCommand, CaCommand, Right, ServerCertificateArgs};

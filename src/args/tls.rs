@@ -1,10 +1,9 @@
 //! The TLS options, and the settings for a client that they describe.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use sealstone_client::ConnectOptions;
-use zeroize::Zeroizing;
 
 use crate::failure::{Failure, Result};
 use crate::files::read_secret;
@@ -18,8 +17,6 @@ pub const SERVER_FILE: &str = "server.pem";
 pub const SERVER_KEY_FILE: &str = "server.key";
 pub const CLIENT_CA_FILE: &str = "client-ca.pem";
 pub const OWNER_FILE: &str = "owner.pem";
-
-type Pem = Zeroizing<Vec<u8>>;
 
 #[derive(Args, Clone)]
 pub struct TlsArgs {
@@ -61,17 +58,15 @@ impl TlsArgs {
                 "https:// needs --identity DIR, or --tls-ca FILE, the server's CA",
             ));
         }
-        if let Some((certificate, key)) = self.certificate_and_key()? {
-            options = options.identity(certificate, key);
+        if let Some([certificate, key]) = self.certificate_and_key()? {
+            options = options.identity(read_secret(certificate)?, read_secret(key)?);
         }
         Ok(options)
     }
 
-    pub fn certificate_and_key(&self) -> Result<Option<(Pem, Pem)>> {
+    pub fn certificate_and_key(&self) -> Result<Option<[&Path; 2]>> {
         match (&self.tls_cert, &self.tls_key) {
-            (Some(certificate), Some(key)) => {
-                Ok(Some((read_secret(certificate)?, read_secret(key)?)))
-            }
+            (Some(certificate), Some(key)) => Ok(Some([certificate, key])),
             (None, None) => Ok(None),
             _ => Err(Failure::usage("--tls-cert and --tls-key go together")),
         }

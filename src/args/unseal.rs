@@ -8,6 +8,7 @@ use enclave::parse;
 use lsm::Heartbeat;
 use owner::Measurement;
 
+use super::backup::RestoreManner;
 use super::etcd::EtcdArgs;
 use super::heartbeat::parse_heartbeat;
 use super::store::CreationArgs;
@@ -15,6 +16,7 @@ use super::store::CreationArgs;
 #[derive(Args)]
 #[command(group(ArgGroup::new("trust").required(true).args(["mrenclave", "insecure_skip_attestation"])))]
 #[command(group(ArgGroup::new("source").args(["collateral", "pccs"])))]
+#[command(group(ArgGroup::new("restoring").multiple(true).requires("restore").args(["number", "backup_key_file", "replace", "as_new", "scratch"])))]
 pub struct UnsealArgs {
     /// The directory that `ca init` made
     #[arg(long, value_name = "DIR")]
@@ -75,6 +77,20 @@ pub struct UnsealArgs {
     /// Move the store from the witnesses of this key file to those of --key-file
     #[arg(long, value_name = "FILE", conflicts_with = "create")]
     pub old_key_file: Option<PathBuf>,
+    /// Move it to those of --key-file without asking the old ones, so that only a heartbeat shows a rollback
+    #[arg(long, conflicts_with_all = ["create", "accept_loss", "old_key_file", "member", "previous_key_file", "watch"])]
+    pub abandon_old: bool,
+    /// Send the server a backup to make its store from, and print a heartbeat of that store
+    ///
+    /// This is a directory on this machine, s3://BUCKET/PREFIX, or a file of `etcdctl snapshot save`.
+    #[arg(long, value_name = "DIR|FILE", help_heading = "Restoring")]
+    #[arg(conflicts_with_all = ["create", "suite", "old_key_file", "abandon_old", "previous_key_file", "watch"])]
+    pub restore: Option<PathBuf>,
+    /// Which backup [default: the newest that has finished]
+    #[arg(long, value_name = "N", help_heading = "Restoring")]
+    pub number: Option<u64>,
+    #[command(flatten, next_help_heading = "Restoring")]
+    pub manner: RestoreManner,
     #[command(flatten)]
     pub etcd: EtcdArgs,
 }

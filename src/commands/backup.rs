@@ -1,4 +1,4 @@
-//! `backup`, `verify-backup` and `restore`.
+//! `backup` and `verify-backup`.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -7,15 +7,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lsm::ErrorKind;
-use lsm::backup::{Added, Backups, Newest, Restore};
+use lsm::backup::{Added, Backups};
 use serde_json::json;
 
-use super::join::join;
-use super::{list_backups, prune};
-use crate::args::{BackupArgs, BackupChoice, BackupCommand, RestoreArgs, StoreArgs};
+use super::{list_backups, prune, source};
+use crate::args::{BackupArgs, BackupChoice, BackupCommand, StoreArgs};
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
-use crate::store::{Access, Location, Remote, local, place, snapshot_file};
+use crate::store::{Access, Remote, local, place};
 use crate::{output, size};
 
 /// How often a backup begins anew because a running server has removed a file from its bucket.
@@ -132,26 +131,19 @@ fn destination(store: &StoreArgs, args: &Destination) -> Result<Backups> {
     Ok(args.keep.map(NonZero::get).into_iter().fold(backups, Backups::keeping))
 }
 
-fn source(from: &Path, store: &StoreArgs) -> Result<Backups> {
-    if from.is_file() {
-        return snapshot_file::backups(from);
-    }
-    Ok(Backups::new(place::open(from, store, false)?))
-}
-
 pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
     if store.expect.is_some() {
         return Err(Failure::usage(
             "this command prints the backup's heartbeat; `restore` takes --expect",
         ));
     }
-    let backups = source(&choice.from, store)?;
+    let backups = source::open(&choice.from, store)?;
     let key = local::named_key(store)?;
-    let number = choose(&backups, choice)?;
+    let number = source::choose(&backups, choice.number)?;
     let progress = Progress::new("Verifying");
     let checked = backups.verify(Some(number), &key, |step| progress.set(step.done, step.total));
     drop(progress);
-    let checked = checked.map_err(|error| with_choices(error, &backups))?;
+    let checked = checked.map_err(|error| source::with_choices(error.into(), &backups))?;
     output::report(
         format_args!(
             "Backup {} is intact: {}, up to {}",
@@ -165,90 +157,4 @@ pub fn verify(store: &StoreArgs, choice: &BackupChoice) -> Result<()> {
             "heartbeat": checked.heartbeat.to_string(),
         }),
     )
-}
-
-pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
-    let backups = source(&args.backup.from, store)?;
-    // This check comes first, so that no directory is made for nothing.
-    if backups.numbers()?.is_empty() {
-        return Err(Failure::other(format!("{} holds no backup", args.backup.from.display())));
-    }
-    let number = choose(&backups, &args.backup)?;
-    let backup_key = args.backup_key_file.as_deref().map(local::key).transpose()?;
-    let mut restore = backup_key.iter().fold(Restore::default(), Restore::backup_key);
-    restore = args.accept_loss.into_iter().fold(restore, Restore::accept_loss);
-    restore = if args.replace { restore.replace() } else { restore };
-    restore = if args.as_new { restore.as_new_store() } else { restore };
-
-    let location = local::new_location(store)?;
-    // One of these logs may be the last copy of a write.
-    if local::has_raft_logs(&location) {
-        return Err(Failure::usage(format_args!(
-            "{} has the Raft logs of a cluster's member; restore into an empty directory",
-            location.storage.label()
-        )));
-    }
-    let Location { storage, key, mut options } = location;
-    let backup_key = backup_key.as_ref().unwrap_or(&key);
-    // The restore says what is wrong with a backup that cannot be opened.
-    let parts = backups.parts(number, backup_key).unwrap_or_default();
-    let scratch = args.scratch.unwrap_or_else(std::env::temp_dir);
-    let sharded = parts.split_first().filter(|(_, shards)| !shards.is_empty());
-    let joined = sharded.map(|it| join(&backups, it, store, &scratch)).transpose()?;
-    match &joined {
-        Some(joined) => {
-            options = options.expect(joined.heartbeat.clone());
-            restore = restore.backup_key(&joined.key);
-        }
-        None => restore = restore.number(number),
-    }
-    let source = joined.as_ref().map_or(&backups, |joined| &joined.backups);
-    let progress = Progress::new("Restoring");
-    let restored =
-        source.restore(storage, &key, options, restore, |step| progress.set(step.done, step.total));
-    drop(progress);
-    let db = restored.map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => {
-            Failure::from(error).with_note("To lose it and restore there, add --replace.")
-        }
-        ErrorKind::RolledBack if key.witnesses().is_some() => Failure::from(error)
-            .with_note("Name it with --accept-loss, or use --as-new and a new key file."),
-        ErrorKind::WrongKey if args.backup_key_file.is_none() => Failure::from(error)
-            .with_note("If the key was rotated since the backup, add --backup-key-file."),
-        _ => with_choices(error, &backups),
-    })?;
-    let resumed = db.stats().sequence;
-    db.close()?;
-    output::note(format_args!(
-        "Restored backup {number}. The store goes on from sequence {resumed}."
-    ));
-    output::report_only_json(json!({ "number": number, "sequence": resumed }))
-}
-
-/// Returns the number of the backup that is named, or else of the newest. It warns of each newer one
-/// that it skips.
-fn choose(backups: &Backups, choice: &BackupChoice) -> Result<u64> {
-    if let Some(number) = choice.number {
-        return Ok(number);
-    }
-    let Newest { number, skipped, .. } = backups.newest()?;
-    for skipped in skipped {
-        output::note(format_args!(
-            "sealstone: warning: skipped backup {skipped}, which did not finish or has been cut \
-             short, and took the older backup {number}. If backup {skipped} was ever reported as \
-             done, it has been damaged since."
-        ));
-    }
-    Ok(number)
-}
-
-/// Adds the numbers of the other backups to a report of damage.
-fn with_choices(error: lsm::Error, backups: &Backups) -> Failure {
-    match backups.numbers() {
-        Ok(numbers) if numbers.len() > 1 && error.kind() == ErrorKind::Tampered => {
-            Failure::from(error)
-                .with_note(format_args!("--number chooses among the backups {numbers:?}."))
-        }
-        _ => error.into(),
-    }
 }

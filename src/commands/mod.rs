@@ -19,9 +19,12 @@ mod prepared;
 mod prune;
 mod range;
 mod records;
+mod renewal;
+mod restore;
 mod rotate;
 mod salvage;
 mod serve;
+mod source;
 mod unseal;
 mod watcher;
 mod witness;
@@ -47,7 +50,7 @@ pub fn run(command: Option<Command>, store: StoreArgs) -> Result<()> {
         Command::RotateKey { new_key_file } => rotate::rotate_key(store, &new_key_file),
         Command::Backup(args) => backup::run(store, args),
         Command::VerifyBackup(choice) => backup::verify(&store, &choice),
-        Command::Restore(args) => backup::restore(&store, *args),
+        Command::Restore(args) => restore::restore(&store, *args),
         Command::Salvage(args) => salvage::salvage(&store, &args),
         Command::Stats => manage::stats(&store),
         Command::Keyspace(command) => manage::keyspace(&store, command),

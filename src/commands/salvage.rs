@@ -15,7 +15,7 @@ pub fn explain(store: &StoreArgs, failure: Failure) -> Failure {
         return failure;
     }
     let location = local::location(store);
-    if location.as_ref().is_ok_and(local::has_raft_logs) {
+    if location.as_ref().is_ok_and(|it| replication::has_logs(&*it.storage)) {
         return failure.with_note("Start this member, and it is healed from the others.");
     }
     match location.and_then(assess) {

@@ -1,16 +1,15 @@
 //! `serve`: runs the gRPC server until a signal asks it to stop.
 
-use std::path::PathBuf;
-
 use enclave::{Listening, Sealed};
 use lsm::Db;
 use server::{MemberServer, MemberStore, Server, Transport};
 
+use super::renewal;
 use crate::args::tls::{CLIENT_CA_FILE, OWNER_FILE, SERVER_FILE, SERVER_KEY_FILE, TlsArgs};
 use crate::args::{ServeArgs, StoreArgs};
 use crate::failure::{Failure, Result};
+use crate::output;
 use crate::store::{Access, Location, local};
-use crate::{files, output};
 
 pub fn serve(store: &StoreArgs, args: &ServeArgs) -> Result<()> {
     if store.keyspace.is_some() {
@@ -115,25 +114,18 @@ fn transport(tls: &TlsArgs, args: &ServeArgs) -> Result<Transport> {
         let files =
             [SERVER_FILE, SERVER_KEY_FILE, CLIENT_CA_FILE, OWNER_FILE].map(|it| dir.join(it));
         let advice = "A server's --identity is a directory that `sealstone ca server` has made.";
-        return mutual_tls(files.each_ref()).map_err(|failure| failure.with_note(advice));
+        return renewal::mutual_tls(files).map_err(|failure| failure.with_note(advice));
     }
     if let (Some(certificate), Some(key), Some(ca), Some(owner)) =
         (&tls.tls_cert, &tls.tls_key, &args.client_ca, &args.owner_cert)
     {
-        return mutual_tls([certificate, key, ca, owner]);
+        return renewal::mutual_tls([certificate, key, ca, owner].map(Clone::clone));
     }
     match (tls.certificate_and_key()?, args.insecure_no_tls) {
-        (Some((certificate, key)), false) => {
-            Transport::tls(&certificate, &key).map_err(Failure::bad_input)
-        }
+        (Some(files), false) => renewal::tls(files.map(Into::into)),
         (None, true) => Ok(Transport::insecure_plaintext()),
         _ => Err(Failure::usage(
             "serve takes either --identity DIR, --tls-cert FILE --tls-key FILE, --sealed or --insecure-no-tls",
         )),
     }
-}
-
-fn mutual_tls(paths: [&PathBuf; 4]) -> Result<Transport> {
-    let [certificate, key, client_ca, owner] = paths.map(|path| files::read_secret(path));
-    Transport::mutual_tls(&certificate?, &key?, &client_ca?, &owner?).map_err(Failure::bad_input)
 }

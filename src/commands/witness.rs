@@ -82,7 +82,9 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
         );
         return Ok(());
     }
-    let Location { storage, options, .. } = local::location(store)?;
+    let advice = "For a sealed server, give the new key file to `unseal --abandon-old`.";
+    let Location { storage, options, .. } = local::location(store)
+        .map_err(|it| if abandon_old && store.dir.is_none() { it.with_note(advice) } else { it })?;
     let options =
         if abandon_old { options.abandon_witnesses() } else { options.enroll(old.witnesses()) };
     let enrolled = Location { storage, key, options }.open(Access::Write).and_then(|db| db.close());

@@ -25,11 +25,6 @@ pub fn any_location(args: &StoreArgs) -> Result<Location> {
     location(args).map(|location| Location { options: location.options.member(), ..location })
 }
 
-/// Whether the directory has the Raft logs of a cluster's member.
-pub fn has_raft_logs(location: &Location) -> bool {
-    location.storage.list().is_ok_and(|files| files.iter().any(|it| replication::is_log_file(it)))
-}
-
 /// Like [`location`], for a store that may be created. A directory that is not there is made.
 pub fn new_location(args: &StoreArgs) -> Result<Location> {
     locate(args, true)

@@ -1,8 +1,10 @@
 //! `ca server`, and the servers and witnesses that run with its certificates.
 
+use sealstone_client::{Client, ConnectOptions};
+
 use crate::cluster::Cluster;
 use crate::readme::{script, shell};
-use crate::support::{Etcd, LOCAL, Run, Sandbox, Server, free_address, has};
+use crate::support::{Etcd, LOCAL, Run, Sandbox, Server, eventually, free_address, has};
 
 const PAGE: &str = include_str!("../../docs/deploy.md");
 
@@ -49,10 +51,11 @@ fn the_guide_admits_a_client_over_mutual_tls_in_six_commands() {
 }
 
 #[test]
-fn a_renewal_changes_the_hosts_and_keeps_the_key() {
+fn a_renewal_changes_the_hosts_of_a_running_server_and_keeps_the_key() {
     let sandbox = site("--host db.example");
     let before = sandbox.files("ca/db");
-    put_as(&sandbox, "ca/owner", &serve(&sandbox)).fails(6, "not valid for");
+    let mut server = serve(&sandbox);
+    put_as(&sandbox, "ca/owner", &server).fails(6, "not valid for");
 
     sandbox.run("ca server ca db --host 127.0.0.1").fails(2, "--renew");
     sandbox.run("ca server ca db --renew").fails(2, "--host");
@@ -60,7 +63,52 @@ fn a_renewal_changes_the_hosts_and_keeps_the_key() {
     sandbox.run("ca server ca db --renew --host db.example --host 127.0.0.1 --host [::1]").ok();
     let after = sandbox.files("ca/db");
     assert!(after.keys().eq(before.keys()) && after["server.key"] == before["server.key"]);
-    put_as(&sandbox, "ca/owner", &serve(&sandbox)).ok();
+    eventually("it is taken up", || server.log().contains("Took up the renewed certificates"));
+    put_as(&sandbox, "ca/owner", &server).ok();
+}
+
+#[tokio::test]
+async fn a_broken_renewal_is_left_out_and_a_good_one_ends_no_connection() {
+    let sandbox = site("--host 127.0.0.1");
+    let mut server = serve(&sandbox);
+    let owner = sandbox.files("ca/owner");
+    let options = ConnectOptions::default().ca(&owner["ca.pem"]);
+    let options = options.identity(&owner["client.pem"], &owner["client.key"]);
+    let client = Client::connect(&server.url, options).await.unwrap();
+    sandbox.run("ca init next --no-enclave").ok();
+    sandbox.run("ca server next db --host 127.0.0.1").ok();
+    let next = sandbox.files("next/db");
+    let mut wait_for = |words: &str| eventually(words, || server.log().contains(words));
+
+    std::fs::remove_file(sandbox.path("ca/db/server.pem")).unwrap();
+    wait_for("kept the certificates: cannot read ca/db/server.pem");
+    sandbox.write("ca/db/server.pem", &next["server.pem"]);
+    wait_for("kept the certificates: the TLS certificate and key are not a usable pair");
+    put_as(&sandbox, "ca/owner", &server).ok();
+
+    for name in ["owner.pem", "client-ca.pem", "server.key"] {
+        sandbox.write(&format!("ca/db/{name}"), &next[name]);
+    }
+    eventually("it is taken up", || server.log().contains("Their other owner counts after"));
+    put_as(&sandbox, "next/owner", &server).fails(6, "no write right");
+    let old_client =
+        "--tls-ca next/owner/ca.pem --tls-cert ca/owner/client.pem --tls-key ca/owner/client.key";
+    sandbox.run(&format!("get k --endpoint {} {old_client}", server.url)).fails(6, "no answer");
+    // It could not connect again, as it trusts the old CA.
+    assert_eq!(client.get("k").await.unwrap().unwrap(), b"v");
+}
+
+#[test]
+fn a_certificate_is_renewed_beside_a_key_that_came_through_a_pipe() {
+    let sandbox = site("--host db.example");
+    let serve = format!(
+        "mkfifo pipe; cat ca/db/server.key > pipe & exec sealstone serve {LOCAL} \
+         --listen 127.0.0.1:0 --tls-cert ca/db/server.pem --tls-key pipe"
+    );
+    let mut server = Server::start(shell(&sandbox, &serve));
+    sandbox.run("ca server ca db --renew --host 127.0.0.1").ok();
+    eventually("it is taken up", || server.log().contains("Took up the renewed certificates"));
+    sandbox.run(&format!("put k v --endpoint {} --tls-ca ca/owner/ca.pem", server.url)).ok();
 }
 
 #[test]

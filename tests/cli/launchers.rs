@@ -82,6 +82,43 @@ fn the_launcher_allows_a_key_files_draft_and_keeps_others_from_a_pruning() {
 }
 
 #[test]
+fn the_launcher_tells_a_range_of_keys_from_a_place() {
+    if !has("python3") || !has("flock") {
+        return;
+    }
+    let sandbox = host(500, "flock -sn store true || echo held");
+    run(&sandbox, &launch(&format!("--json scan {LOCAL} --to last"))).ok();
+    run(&sandbox, &launch("backup --json list --to nowhere")).ok();
+    assert!(!sandbox.path("last").exists() && !sandbox.path("nowhere").exists());
+    assert!(!run(&sandbox, &launch("backup list --to store")).ok().contains("held"));
+    assert!(
+        run(&sandbox, &launch(&format!("backup {LOCAL} --to scan"))).stderr().contains("/scan\"")
+    );
+}
+
+#[test]
+fn the_launcher_refuses_each_variable_that_it_would_drop() {
+    if !has("python3") || !has("flock") {
+        return;
+    }
+    let sandbox = host(500, "");
+    let get = |variables: &str| {
+        run(&sandbox, &format!("env {variables} {}", launch(&format!("get k {LOCAL}"))))
+    };
+    get("SEALSTONE_DIR=other SEALSTONE_EXPECT= SEALSTONE_ENDPOINT=x SEALSTONE_IDENTITY=x").ok();
+    let help = sandbox.run("get --help").ok() + &sandbox.run("put --help").ok();
+    let flags = help.lines().filter_map(|it| it.trim().strip_prefix("--")?.split_once(" <"));
+    let others = ["dir", "key-file", "endpoint", "identity", "tls-", "value-file"];
+    let mut refused = 0;
+    for (flag, _) in flags.filter(|(flag, _)| !others.iter().any(|it| flag.starts_with(it))) {
+        let variable = format!("SEALSTONE_{}=x", flag.to_uppercase().replace('-', "_"));
+        get(&variable).fails(2, &format!("give --{flag},"));
+        refused += 1;
+    }
+    assert!(refused >= 10, "{help}");
+}
+
+#[test]
 fn either_program_is_packaged_under_its_own_name_and_no_other_is() {
     if !has("python3") {
         return;

@@ -105,3 +105,17 @@ fn metrics_need_a_watcher_and_a_free_port() {
     sandbox.run(&unseal).fails(2, "--watch");
     sandbox.run(&format!("{unseal} --watch")).fails(6, "cannot listen");
 }
+
+#[test]
+fn an_unsealer_with_another_key_than_its_server_says_so_and_keeps_watching() {
+    let sandbox = owner();
+    let server = Server::start(sandbox.command("serve --sealed --dir store --listen 127.0.0.1:0"));
+    let unseal = format!("{UNSEAL} --endpoint {}", server.url);
+    sandbox.run(&unseal).ok();
+    fs::remove_file(sandbox.path("key")).unwrap();
+    sandbox.run("keygen key").ok();
+    let watcher = Watcher::start(&sandbox, sandbox.command(&unseal));
+    watcher.wait_for(r#"failures_total{kind="wrong_key"}"#, 1);
+    watcher.wait_for("healthy", 1);
+    assert_timed(&sandbox, "has another key than --key-file");
+}

@@ -6,7 +6,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use crate::endpoints::{Endpoints, HEAD_START, Peer};
 use crate::error::{Error, Result, describe};
-use crate::{failover::Target, list};
+use crate::{Verifier, failover::Target, list};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -110,11 +110,16 @@ impl ConnectOptions {
                 "https:// needs the certificate of the CA that signed the server's".into(),
             )),
             (true, Some(ca)) => {
-                let mut tls = ClientTlsConfig::new().ca_certificate(ca.clone()).timeout(timeout);
+                let mut tls = ClientTlsConfig::new().timeout(timeout);
                 if let Some(identity) = &self.identity {
                     tls = tls.identity(identity.clone());
                 }
-                endpoint.tls_config(tls).map_err(|error| {
+                let secured = match Verifier::new(ca.as_ref())? {
+                    Some(verifier) => endpoint.tls_config_with_verifier(tls, verifier),
+                    // With no CA to trust, every handshake fails.
+                    None => endpoint.tls_config(tls),
+                };
+                secured.map_err(|error| {
                     Error::Config(format!("unusable TLS settings: {}", describe(&error)))
                 })
             }

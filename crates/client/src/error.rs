@@ -1,5 +1,8 @@
 //! What can go wrong with a call.
 
+use std::io;
+
+use rustls::{CertificateError, OtherError};
 use sealstone_proto::v1::Reason;
 
 /// The result of a call.
@@ -68,9 +71,24 @@ impl Error {
     }
 }
 
+/// Why a handshake with a sealed server fails. Nothing vouches for the claim.
+#[derive(Debug, thiserror::Error)]
+#[error("it is sealed, and has no certificate until its owner runs `sealstone unseal`")]
+pub(crate) struct Sealed;
+
 /// The text of the innermost cause of `error`, made safe for a terminal.
-pub(crate) fn describe(error: &dyn std::error::Error) -> String {
-    printable(&sealstone_proto::root_cause(error).to_string())
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
+    // Neither of these two errors gives what it wraps as its source.
+    let wrapped = innermost.downcast_ref().and_then(io::Error::get_ref);
+    match wrapped.and_then(|it| it.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(cause))))
+            if cause.is::<Sealed>() =>
+        {
+            Sealed.to_string()
+        }
+        _ => printable(&innermost.to_string()),
+    }
 }
 
 fn printable(text: &str) -> String {

@@ -42,6 +42,7 @@ mod retry;
 mod scan;
 mod stream;
 mod transaction;
+mod verifier;
 
 pub use audit::AuditTrail;
 pub use backup::Export;
@@ -57,3 +58,5 @@ pub use sealstone_proto::v1::{
     Reason, Right, Stats, Verified, audit_event::Keys as AuditKeys,
 };
 pub use transaction::{Transaction, TransactionOptions};
+#[doc(hidden)]
+pub use verifier::{Shown, Verifier};

@@ -67,9 +67,7 @@ impl Sealed {
         stop: impl Future<Output = ()>,
     ) -> Result<Option<UnsealedMember>> {
         let Self { owner, options, site } = self;
-        let locate = move |Opening { key, previous_key, options, bucket, .. }| {
-            MemberStore::new(site.storage(bucket, true)?, key, previous_key, options)
-        };
+        let locate = move |opening| site.locate(opening);
         Ok(server.wait_for_holder_of(owner, options, locate, stop).await?)
     }
 }
@@ -77,9 +75,22 @@ impl Sealed {
 impl Site {
     /// The outer error is for storage that cannot be set up, and the inner one is the engine's.
     fn open(&self, opening: Opening) -> io::Result<lsm::Result<Db>> {
-        let Opening { key, options, create, bucket, .. } = opening;
-        let location = Location { storage: self.storage(bucket, create)?, key, options };
+        let Opening { key, options, create, restoration, bucket, .. } = opening;
+        let storage = self.storage(bucket, create || restoration.is_some())?;
+        if let Some(restoration) = restoration {
+            return restoration.run(storage, &key, options);
+        }
+        let location = Location { storage, key, options };
         Ok(if create { location.open_or_create() } else { location.open(Access::Write) })
+    }
+
+    /// A member's backup is restored as a single store, which `cluster init` then makes a cluster.
+    fn locate(&self, opening: Opening) -> io::Result<lsm::Result<MemberStore>> {
+        let Opening { key, previous_key, options, restoration, bucket, .. } = opening;
+        let storage = self.storage(bucket, true)?;
+        let store = MemberStore::new(storage.clone(), key.clone(), previous_key, options.clone())?;
+        let Some(restoration) = restoration else { return Ok(Ok(store)) };
+        Ok(restoration.run(storage, &key, options)?.and_then(|db| db.close()).map(|()| store))
     }
 
     /// With `make`, a directory that is not there is made.

@@ -27,4 +27,4 @@
 
 pub use crate::api::backup::{Added, Backups, Checked, Export, Newest, Pruned, Restore};
 #[doc(hidden)]
-pub use crate::api::backup::{Archive, Part};
+pub use crate::api::backup::{Archive, Outgoing, Part};

@@ -138,5 +138,6 @@ pub use verify::Verified;
 pub use {
     api::{Claim, Committer, Extent, Locks, backup::Import, most_operations},
     batch::Appendix,
+    config::KeyCheck,
     transaction::{Written, prepared_operations},
 };

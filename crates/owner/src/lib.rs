@@ -21,7 +21,7 @@ pub use policy::Policy;
 pub use servers::ServerAuthority;
 pub use session::Session;
 pub use signature::Signature;
-pub use unseal::{Provision, Trust, Unsealed, unseal};
+pub use unseal::{Provision, Restoring, Trust, Unsealed, restore, unseal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,28 +1,30 @@
 //! The owner's connection to a server that has been unsealed.
 
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
-use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use sealstone_proto::v1::{GetHeartbeatRequest, GetMemberRequest, Reason};
+use sealstone_client::{Shown, Verifier};
+use sealstone_proto::v1::unsealing_client::UnsealingClient;
+use sealstone_proto::v1::{
+    DescribeRequest, DescribeResponse, GetHeartbeatRequest, GetMemberRequest, Reason,
+};
 use sealstone_proto::v1::{cluster_client::ClusterClient, store_client::StoreClient};
 use tonic::Code;
 use tonic::transport::{Channel, ClientTlsConfig, Identity};
 
-use crate::{Authority, CONNECT_TIMEOUT, Error, Result, Verdict};
+use crate::{Authority, CONNECT_TIMEOUT, Error, Result};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection to a server that has a certificate from the owner's CA.
-pub struct Session(Channel);
+pub struct Session {
+    channel: Channel,
+    certificate: Shown,
+}
 
 enum Attempt {
     Connected(Session),
     /// The server has shown this certificate, which is not from the owner's CA.
-    Foreign(Vec<u8>),
+    Foreign(Shown),
 }
 
 impl Session {
@@ -57,7 +59,7 @@ impl Session {
     /// `HeartbeatTooOld`.
     pub async fn heartbeat(&mut self, expected: Vec<String>) -> Result<String> {
         let request = GetHeartbeatRequest { expect: expected, ..GetHeartbeatRequest::default() };
-        let reply = StoreClient::new(self.0.clone()).get_heartbeat(request).await;
+        let reply = StoreClient::new(self.channel.clone()).get_heartbeat(request).await;
         let reply = reply.map_err(sealstone_client::Error::from_status)?.into_inner();
         reply.heartbeat.map(|it| it.token).ok_or_else(|| no_answer("the reply is incomplete"))
     }
@@ -68,7 +70,7 @@ impl Session {
     ///
     /// Returns [`Error::Server`] if the server does not answer.
     pub async fn is_member(&mut self) -> Result<bool> {
-        let reply = ClusterClient::new(self.0.clone()).get_member(GetMemberRequest {}).await;
+        let reply = ClusterClient::new(self.channel.clone()).get_member(GetMemberRequest {}).await;
         let Err(status) = reply else { return Ok(true) };
         // An earlier release does not know the call.
         if status.code() == Code::Unimplemented || Reason::of(&status) == Some(Reason::InvalidInput)
@@ -77,10 +79,30 @@ impl Session {
         }
         Err(sealstone_client::Error::from_status(status).into())
     }
+
+    /// What the server runs with. An earlier release does not say.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Server`] if the server does not answer, or has another owner.
+    pub async fn describe(&mut self) -> Result<Option<DescribeResponse>> {
+        match UnsealingClient::new(self.channel.clone()).describe(DescribeRequest {}).await {
+            Ok(reply) => Ok(Some(reply.into_inner())),
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            Err(status) => Err(sealstone_client::Error::from_status(status).into()),
+        }
+    }
+
+    /// Whether the server's certificate is for this host name or address.
+    pub fn is_certified_for(&self, host: &str) -> bool {
+        self.certificate.names(&host.trim_matches(['[', ']']).replace('*', "any"))
+    }
 }
 
 async fn attempt(url: &str, authority: &Authority) -> Result<Attempt> {
-    let verifier = Arc::new(OwnerCaVerifier::by(&authority.enclave_ca.certificate)?);
+    let verifier = Verifier::new(authority.enclave_ca.certificate.as_bytes()).ok().flatten();
+    let verifier =
+        verifier.ok_or_else(|| Error::invalid("the enclave CA is not a PEM certificate"))?;
     let identity = Identity::from_pem(&authority.owner.certificate, &authority.owner.key);
     let tls = ClientTlsConfig::new().identity(identity).timeout(CONNECT_TIMEOUT);
     let endpoint = crate::endpoint(url)?.0.timeout(CALL_TIMEOUT);
@@ -89,75 +111,16 @@ async fn attempt(url: &str, authority: &Authority) -> Result<Attempt> {
         let message = format!("the owner's certificate is unusable: {}", crate::describe(&error));
         Error::invalid_because(message, error)
     })?;
-    match (endpoint.connect().await, verifier.foreign.get()) {
-        (Ok(channel), _) => Ok(Attempt::Connected(Session(channel))),
-        (Err(_), Some(certificate)) => Ok(Attempt::Foreign(certificate.clone())),
-        (Err(error), None) => Err(no_answer(&format!("{url}: {}", crate::describe(&error)))),
+    match (endpoint.connect().await, verifier.first().cloned()) {
+        (Ok(channel), Some(certificate)) => {
+            Ok(Attempt::Connected(Session { channel, certificate }))
+        }
+        (Ok(_), None) => Err(no_answer("it has shown no certificate")),
+        (Err(_), Some(certificate)) if certificate.is_foreign => Ok(Attempt::Foreign(certificate)),
+        (Err(error), _) => Err(no_answer(&format!("{url}: {}", crate::describe(&error)))),
     }
 }
 
 fn no_answer(cause: &str) -> Error {
     sealstone_client::Error::Connection(cause.into()).into()
-}
-
-/// Verifies as any client does, and remembers a certificate that another CA has issued.
-#[derive(Debug)]
-struct OwnerCaVerifier {
-    standard: Arc<WebPkiServerVerifier>,
-    foreign: OnceLock<Vec<u8>>,
-}
-
-impl OwnerCaVerifier {
-    fn by(ca: &str) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-        let standard =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), crate::provider().into());
-        let standard = standard.build().map_err(|cause| {
-            Error::invalid_because("the enclave CA is not a PEM certificate", cause)
-        })?;
-        Ok(Self { standard, foreign: OnceLock::new() })
-    }
-}
-
-impl ServerCertVerifier for OwnerCaVerifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
-        use CertificateError::{BadSignature, UnknownIssuer};
-        let verdict = self.standard.verify_server_cert(certificate, chain, name, ocsp, now);
-        // Every owner's CA has the same name, so a certificate from another owner's CA fails as a
-        // bad signature.
-        if let Err(rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature)) = verdict {
-            self.foreign.get_or_init(|| certificate.to_vec());
-        }
-        verdict
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        self.standard.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        self.standard.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.standard.supported_verify_schemes()
-    }
 }

@@ -48,6 +48,13 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// The largest encoded message: a batch of 64 MiB, and room for protobuf's framing of it.
 pub const MAX_MESSAGE_SIZE: usize = 80 << 20;
 
+/// The most bytes of a backup that one call brings to a sealed server.
+pub const MAX_PIECE_SIZE: usize = 512 << 10;
+
+/// The one name in a sealed server's certificate. A client that checks names before issuers, as those
+/// in Go do, shows it to its user.
+pub const SEALED_NAME: &str = "this-server-is-sealed.invalid";
+
 /// Checks the `size` of an encoded request.
 ///
 /// # Errors

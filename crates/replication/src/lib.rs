@@ -82,7 +82,7 @@ pub use self::group::{Group, ReplicaStatus, Splitting, Status};
 pub use self::groups::Groups;
 pub use self::heartbeat::{Points, groups_in, is_cluster_heartbeat};
 pub use self::keys::{KeyStep, Keys};
-pub use self::log::{LogDone, LogFiles, LogJob, is_log_file, verify_logs};
+pub use self::log::{LogDone, LogFiles, LogJob, has_logs, verify_logs};
 pub use self::message::{Envelope, VERSION};
 pub use self::recovery::Recovery;
 pub use self::replica::MAX_COMMAND_BYTES;

@@ -104,3 +104,8 @@ pub(crate) fn depends_on_contents(refusal: &Status) -> bool {
 pub(crate) fn interrupted() -> Status {
     Reason::OutcomeUnknown.status("the call was interrupted inside the server")
 }
+
+/// The status for any call that a sealed server cannot answer. It has no reason, as no store has given it.
+pub(crate) fn sealed() -> Status {
+    Status::unavailable("the server is sealed, until its owner runs `sealstone unseal`")
+}

@@ -43,6 +43,6 @@ pub use member::{MemberServer, UnsealedMember};
 #[doc(hidden)]
 pub use net::identity::client_id;
 pub use net::{Transport, check_peer_address};
-pub use sealed::{BucketSettings, Opening, OwnerCa};
+pub use sealed::{BucketSettings, Opening, OwnerCa, Restoration};
 pub use server::{Server, Unsealed};
 pub use threads::{MAX_THREADS, runtime};

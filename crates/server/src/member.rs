@@ -73,7 +73,7 @@ impl MemberServer {
         self.address
     }
 
-    /// Like [`Server::wait_for_holder_of`], but `locate` opens nothing. In the owner's place, a
+    /// Like [`Server::wait_for_holder_of`], but `locate` leaves nothing open. In the owner's place, a
     /// cluster may admit the member.
     ///
     /// # Errors
@@ -83,12 +83,11 @@ impl MemberServer {
         self,
         owner: Option<OwnerCa>,
         options: Options,
-        locate: impl Fn(Opening) -> io::Result<MemberStore> + Send + Sync + 'static,
+        locate: impl Fn(Opening) -> io::Result<lsm::Result<MemberStore>> + Send + Sync + 'static,
         shutdown: impl Future<Output = ()>,
     ) -> Result<Option<UnsealedMember>, Error> {
         let Self { server, peers, address, advertised, collateral, .. } = self;
-        let open = Box::new(move |opening| locate(opening).map(Ok));
-        let terms = Terms { owner: owner.clone(), options, open, collateral };
+        let terms = Terms { owner: owner.clone(), options, open: Box::new(locate), collateral };
         let peers = peers.join_runtime()?;
         let Some((server, opened)) = server.unseal(terms, Some(&peers), shutdown).await? else {
             return Ok(None);

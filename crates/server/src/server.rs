@@ -12,6 +12,7 @@ use machine::Principal;
 use machine::audit::event;
 use rpc::{Account, Pool};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sealstone_proto::v1::unseal_request::Bucket;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
@@ -40,6 +41,8 @@ pub struct Server {
     pub(crate) memory: Pool,
     pub(crate) lanes: Lanes,
     backlog: Arc<Backlog>,
+    /// The bucket that its unsealing has named, without the secrets.
+    bucket: Option<Bucket>,
 }
 
 /// The result of an unsealing: all that [`Server::serve`] takes.
@@ -76,6 +79,7 @@ impl Server {
             memory: Pool::new(limits.memory()),
             lanes,
             backlog,
+            bucket: None,
         })
     }
 
@@ -159,15 +163,15 @@ impl Server {
         let listeners = Vec::from_iter(peers.into_iter().chain([&listener]));
         let opened =
             sealed::wait_until_unsealed(&listeners, terms, self.backlog.clone(), shutdown).await;
-        if let Some(Opened { transport, admitted, .. }) = &opened {
-            let (by, how) = match admitted {
-                Some(_) => (Principal::Owner, ", by its cluster"),
-                None => (transport.owner.map_or(Principal::Owner, Principal::CertifiedOwner), ""),
-            };
-            self.backlog
-                .note(audit::actor(by, ""), event("unseal", format!("{}{how}", self.address)));
+        if let Some(Opened { transport, admitted, manner, .. }) = &opened {
+            let owner = transport.owner.filter(|_| admitted.is_none());
+            let by = owner.map_or(Principal::Owner, Principal::CertifiedOwner);
+            let manner = manner.map(|it| format!(", {it}")).unwrap_or_default();
+            let event = event("unseal", format!("{}{manner}", self.address));
+            self.backlog.note(audit::actor(by, ""), event);
         }
-        let server = Self { listener: Listener::Joined(listener), ..self };
+        let bucket = opened.as_ref().and_then(|it| it.bucket.clone());
+        let server = Self { listener: Listener::Joined(listener), bucket, ..self };
         Ok(opened.map(|mut opened| (server.etcd_api(opened.etcd.take()), opened)))
     }
 
@@ -216,7 +220,7 @@ impl Server {
         let account = Account::new(memory.clone(), self.limits.patience);
         self.metrics.watch(subject.clone(), memory, account.clone());
         let admission = Arc::new(Admission {
-            service: Service::new(&health, subject.member().cloned(), sponsor)?,
+            service: Service::new(&health, subject.clone(), sponsor, self.bucket)?,
             stores: Stores::new(
                 subject,
                 self.lanes,

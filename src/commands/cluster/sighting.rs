@@ -129,11 +129,8 @@ pub fn may_pass(error: &Error) -> bool {
 
 /// The failure of a call to `link`, with the endpoint's name.
 pub fn at(link: &Link, error: Error) -> Failure {
-    // A sealed server shows a certificate that no CA has signed.
-    let may_be_sealed = matches!(&error, Error::Connection(it) if it.contains("peer certificate"));
-    let hint = if may_be_sealed { "; is it still sealed?" } else { "" };
     let mut failure = Failure::from(error);
-    failure.message = format!("{}: {}{hint}", link.url(), failure.message);
+    failure.message = format!("{}: {}", link.url(), failure.message);
     failure
 }
 

@@ -1,21 +1,24 @@
 //! `unseal`: attests a sealed server and sends it the key, once or after every restart.
 
+mod differences;
 mod request;
+mod restore;
 
 use std::path::Path;
 use std::time::Duration;
 
 use lsm::KeyFile;
-use owner::{Authority, Provision, Session, Signature};
+use owner::{Authority, Provision, Session, Signature, Unsealed};
 use sealstone_client::Reason;
 use serde_json::json;
 use tokio::time::sleep;
 
+use self::restore::Shipment;
 use super::ca;
 use super::heartbeats::Heartbeats;
 use super::watcher::Metrics;
 use crate::args::{AnyHeartbeat, StoreArgs, UnsealArgs};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, Status};
 use crate::store::local;
 use crate::{files, output};
 
@@ -73,7 +76,13 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
     // The options are checked now, so that a mistake does not wait for the server's next restart.
     request::trust(&unsealer.args)?;
     let expects_nothing = unsealer.heartbeats.expected()?.is_empty();
-    let is_unguarded = unsealer.key()?.witnesses().is_none() && expects_nothing;
+    let key = unsealer.key()?;
+    if unsealer.args.abandon_old && key.witnesses().is_none() {
+        return Err(Failure::usage(
+            "--abandon-old takes a key file with the new witnesses, as `witness set` writes it",
+        ));
+    }
+    let is_unguarded = (key.witnesses().is_none() || unsealer.args.abandon_old) && expects_nothing;
     if unsealer.args.insecure_skip_attestation {
         output::note(
             "WARNING: attestation is OFF. Whoever answers gets the key, and a certificate as an enclave.",
@@ -83,18 +92,21 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
             "No --min-tcb-evaluation: collateral of any TCB evaluation would be accepted.",
         );
     }
-    if is_unguarded && !unsealer.args.create && !unsealer.args.member {
+    let UnsealArgs { create, member, restore, .. } = &unsealer.args;
+    if is_unguarded && !create && !member && restore.is_none() {
         output::note("No witness and no heartbeat: an older copy of the store would be accepted.");
     }
+    let shipment = restore.as_ref().map(|from| Shipment::new(from, key, &unsealer.args, store));
+    let shipment = shipment.transpose()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(Failure::other_error)?;
     runtime.block_on(async {
-        if unsealer.args.watch {
-            unsealer.watch().await
-        } else {
-            unsealer.unseal_and_connect().await.map(drop)
+        match &shipment {
+            Some(shipment) => unsealer.restore(shipment).await,
+            None if unsealer.args.watch => unsealer.watch().await,
+            None => unsealer.unseal_and_connect().await.map(drop),
         }
     })
 }
@@ -118,41 +130,71 @@ impl Unsealer<'_> {
     async fn unseal_and_connect(&mut self) -> Result<Session> {
         let provision = self.next_provision()?;
         let trust = request::trust(&self.args)?;
-        match owner::unseal(self.endpoint, &trust, &self.authority, provision).await {
+        let error = match owner::unseal(self.endpoint, &trust, &self.authority, provision).await {
             Ok(unsealed) => {
-                if let Some(it) = unsealed.attested {
-                    output::note(format_args!(
-                        "Attested {}, with TCB status {} in evaluation {}.",
-                        it.measurement, it.tcb_status, it.tcb_evaluation
-                    ));
-                }
-                output::note("Unsealed.");
-                self.metrics.unsealed();
-                if let Some(lost) = self.loss_to_accept() {
-                    self.heartbeats.give_up(&lost);
-                }
-                self.clear_one_time_requests();
-                if !unsealed.is_member {
-                    self.heartbeats.unsealed(AnyHeartbeat::parse(&unsealed.heartbeat)?);
-                }
-                let session = Session::connect(self.endpoint, &self.authority).await?;
-                self.check_freshness(session).await
+                self.take_in(&unsealed)?;
+                return self.connect().await;
             }
-            Err(error) if may_be_unsealed(&error) => {
-                let session = match Session::connect(self.endpoint, &self.authority).await {
-                    Ok(session) => self.check_freshness(session).await?,
-                    Err(stranger @ owner::Error::Stranger) => return Err(stranger.into()),
-                    Err(cause) if matches!(error, owner::Error::NotSealed) => {
-                        return Err(cause.into());
-                    }
-                    Err(_) => return Err(error.into()),
-                };
-                self.clear_one_time_requests();
-                output::note("The server is unsealed already.");
-                Ok(session)
+            Err(error) if may_be_unsealed(&error) => error,
+            Err(error) => return Err(error.into()),
+        };
+        let mut session = match Session::connect(self.endpoint, &self.authority).await {
+            Ok(session) => session,
+            Err(stranger @ owner::Error::Stranger) => return Err(stranger.into()),
+            Err(cause) if matches!(error, owner::Error::NotSealed) => return Err(cause.into()),
+            Err(_) => return Err(error.into()),
+        };
+        let key = self.key()?;
+        match differences::check(&mut session, &key, &self.provision.request, &self.args).await {
+            // A watcher that cannot unseal still guards against a rollback, and the file may be mended.
+            Err(failure) if self.args.watch && failure.status == Status::WrongKey => {
+                self.metrics.failed(&failure);
+                output::note(format_args!("sealstone: {failure}"));
             }
-            Err(error) => Err(error.into()),
+            checked => checked?,
         }
+        let session = self.check_freshness(session).await?;
+        self.clear_one_time_requests();
+        output::note("The server is unsealed already.");
+        Ok(session)
+    }
+
+    /// Has the sealed server restore a backup, and serve that.
+    async fn restore(&mut self, shipment: &Shipment) -> Result<()> {
+        let (provision, trust) = (self.next_provision()?, request::trust(&self.args)?);
+        let unsealed = shipment.send(self.endpoint, &trust, &self.authority, provision).await?;
+        if self.args.manner.as_new {
+            // The backup has satisfied `--expect`, which the new store never will.
+            self.heartbeats = Heartbeats::new(None, None);
+        }
+        self.take_in(&unsealed)?;
+        let reported = shipment.report(&unsealed);
+        self.connect().await.and(reported)
+    }
+
+    /// Reports an unsealing of its own, and keeps the heartbeat.
+    fn take_in(&mut self, unsealed: &Unsealed) -> Result<()> {
+        if let Some(it) = &unsealed.attested {
+            output::note(format_args!(
+                "Attested {}, with TCB status {} in evaluation {}.",
+                it.measurement, it.tcb_status, it.tcb_evaluation
+            ));
+        }
+        output::note("Unsealed.");
+        self.metrics.unsealed();
+        if let Some(lost) = self.loss_to_accept() {
+            self.heartbeats.give_up(&lost);
+        }
+        self.clear_one_time_requests();
+        if !unsealed.is_member {
+            self.heartbeats.unsealed(AnyHeartbeat::parse(&unsealed.heartbeat)?);
+        }
+        Ok(())
+    }
+
+    async fn connect(&mut self) -> Result<Session> {
+        let session = Session::connect(self.endpoint, &self.authority).await?;
+        self.check_freshness(session).await
     }
 
     fn next_provision(&self) -> Result<Provision> {

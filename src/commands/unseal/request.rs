@@ -38,6 +38,7 @@ pub fn provision(args: &UnsealArgs) -> Result<Provision> {
     request.compression = args.creation.compression.map(|it| it.to_string());
     request.separate_values = args.creation.separate_values.map(|it| it as u64);
     request.accept_loss = args.accept_loss.as_ref().map(Heartbeat::to_string);
+    request.abandon_witnesses = args.abandon_old;
     let text = |file: &Path| local::key(file).map(|key| key.to_text().to_string());
     request.old_key_file = args.old_key_file.as_deref().map(text).transpose()?;
     request.previous_key_file = args.previous_key_file.as_deref().map(text).transpose()?;

@@ -36,7 +36,7 @@ fn a_sealed_store_becomes_a_cluster_with_its_rights() {
     cluster.stop(0);
 
     cluster.start_all();
-    cluster.run("cluster wait --timeout 0").fails(6, "still sealed");
+    cluster.run("cluster wait --timeout 0").fails(6, "it is sealed");
     let unsealed = unseal(&cluster, 0, &format!("--member {expect}"));
     assert!(unsealed.stderr().contains("no heartbeat has been checked"), "{}", unsealed.stderr());
     unsealed.ok();
@@ -82,4 +82,43 @@ fn watchers_bring_sealed_members_back_after_any_restart() {
     cluster.start_all();
     cluster.run("cluster recover --heartbeat-file seen --timeout 60").ok();
     assert_eq!(cluster.run("get k").ok(), "v\n");
+}
+
+#[test]
+fn sealed_members_become_a_cluster_again_from_a_backup_of_its_shards() {
+    let mut cluster = Cluster::sealed();
+    cluster.sandbox.run("keygen unrelated").ok();
+    cluster.start_all();
+    (0..3).for_each(|index| drop(unseal(&cluster, index, "--member").ok()));
+    // A member knows its key before it has a store.
+    let unrelated = format!(
+        "unseal --endpoint {} --ca ca --key-file unrelated --insecure-skip-attestation",
+        cluster.members[0].url
+    );
+    cluster.sandbox.run(&unrelated).fails(5, "another key");
+    assert!(unseal(&cluster, 0, "--compression lz4").stderr().contains("were not compared"));
+    cluster.run("cluster init --split-at m").ok();
+    cluster.sandbox.run(&unrelated).fails(5, "another key");
+    assert!(unseal(&cluster, 0, "--etcd-api").stderr().contains("does not speak it"));
+    for command in ["put a low", "put z high", "backup --to backups", "put z lost"] {
+        cluster.run(command).ok();
+    }
+    let verdict = cluster.sandbox.run("verify-backup --from backups --key-file key").ok();
+    let backed_up = verdict.split_whitespace().last().unwrap();
+    let restore = format!("--member --restore backups --scratch . --expect {backed_up}");
+    cluster.kill_all();
+
+    cluster.start(0);
+    unseal(&cluster, 0, &format!("{restore} --replace")).fails(2, "Raft logs");
+    cluster.kill(0);
+    (0..3).for_each(|index| cluster.wipe(index));
+    cluster.start_all();
+    let restored = unseal(&cluster, 1, &restore);
+    assert!(restored.stderr().contains("cluster init --expect"), "{}", restored.stderr());
+    let heartbeat = restored.ok();
+    for index in [0, 2] {
+        unseal(&cluster, index, "--member").ok();
+    }
+    cluster.run(&format!("cluster init --expect {heartbeat}")).ok();
+    assert_eq!(cluster.run_on([2], "scan").ok(), "a\tlow\nz\thigh\n");
 }

@@ -1,6 +1,9 @@
 //! The life of an enclave, run natively: sealed, unsealed, used, killed, and unsealed again.
 
+mod differences;
 mod heartbeats;
+mod recovery;
+mod sealed;
 mod strangers;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -41,7 +44,16 @@ impl Site {
     }
 
     fn unseal(&self, options: &str) -> Run {
-        Run::of(&mut self.unseal_command(&format!("--ca ca --key-file key {SKIP} {options}")), b"")
+        self.unseal_with("key", options)
+    }
+
+    fn unseal_with(&self, key: &str, options: &str) -> Run {
+        let options = format!("--ca ca --key-file {key} {SKIP} {options}");
+        Run::of(&mut self.unseal_command(&options), b"")
+    }
+
+    fn is_sealed(&self) -> bool {
+        self.http("/healthz").ends_with("sealed\n")
     }
 
     fn run(&self, client: &str, command: &str) -> Run {
@@ -70,8 +82,8 @@ fn a_sealed_server_is_unsealed_serves_is_killed_and_refuses_an_old_directory() {
     for witness in ["", "--witness file:trusted"] {
         let site = Site::new(witness);
         let server = site.start("store");
-        assert!(site.http("/healthz").ends_with("sealed\n"));
-        site.run("owner", "put k v").fails(6, "certificate");
+        assert!(site.is_sealed());
+        site.run("owner", "put k v").fails(6, "it is sealed");
         site.unseal("").fails(6, "holds no store");
         let unsealed = site.unseal("--create --suite tweezer");
         assert!(unsealed.stderr().contains("WARNING"));
@@ -135,7 +147,7 @@ fn clients_refuse_an_enclave_that_someone_else_unsealed() {
         b"",
     )
     .ok();
-    site.run("owner", "put k secret").fails(6, "certificate");
+    assert!(!site.run("owner", "put k secret").fails(6, "certificate").contains("sealed"));
     site.unseal("").fails(6, "someone else");
 }
 
@@ -167,8 +179,7 @@ fn the_owner_accepts_a_loss_and_changes_witnesses_from_afar() {
 
     let server = site.start("old");
     site.sandbox.run("keygen wrong").ok();
-    Run::of(&mut site.unseal_command(&format!("--ca ca --key-file wrong {SKIP}")), b"")
-        .fails(5, "key");
+    site.unseal_with("wrong", "").fails(5, "key");
     site.unseal(&format!("--accept-loss {lost}")).ok();
     site.run("owner", &format!("get k --expect {lost}")).fails(4, "restored");
     server.kill();

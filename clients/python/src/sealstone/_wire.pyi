@@ -923,7 +923,7 @@ class AdmitRequest(_message.Message):
     def __init__(self, unseal: _Optional[_Union[UnsealRequest, _Mapping]] = ..., tls_key: _Optional[str] = ..., cluster: _Optional[int] = ..., mandate: _Optional[bytes] = ...) -> None: ...
 
 class UnsealRequest(_message.Message):
-    __slots__ = ("key_file", "certificate", "client_ca", "owner", "expect", "create", "compression", "accept_loss", "old_key_file", "etcd_api", "bucket", "also_expect", "member", "previous_key_file", "separate_values")
+    __slots__ = ("key_file", "certificate", "client_ca", "owner", "expect", "create", "compression", "accept_loss", "old_key_file", "etcd_api", "bucket", "also_expect", "member", "previous_key_file", "separate_values", "abandon_witnesses")
     class Bucket(_message.Message):
         __slots__ = ("url", "access_key_id", "secret_access_key", "session_token", "region", "endpoint", "ca")
         URL_FIELD_NUMBER: _ClassVar[int]
@@ -971,6 +971,7 @@ class UnsealRequest(_message.Message):
     MEMBER_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_KEY_FILE_FIELD_NUMBER: _ClassVar[int]
     SEPARATE_VALUES_FIELD_NUMBER: _ClassVar[int]
+    ABANDON_WITNESSES_FIELD_NUMBER: _ClassVar[int]
     key_file: str
     certificate: str
     client_ca: str
@@ -986,7 +987,64 @@ class UnsealRequest(_message.Message):
     member: bool
     previous_key_file: str
     separate_values: int
-    def __init__(self, key_file: _Optional[str] = ..., certificate: _Optional[str] = ..., client_ca: _Optional[str] = ..., owner: _Optional[str] = ..., expect: _Optional[str] = ..., create: _Optional[str] = ..., compression: _Optional[str] = ..., accept_loss: _Optional[str] = ..., old_key_file: _Optional[str] = ..., etcd_api: _Optional[_Union[UnsealRequest.EtcdApi, _Mapping]] = ..., bucket: _Optional[_Union[UnsealRequest.Bucket, _Mapping]] = ..., also_expect: _Optional[_Iterable[str]] = ..., member: _Optional[bool] = ..., previous_key_file: _Optional[str] = ..., separate_values: _Optional[int] = ...) -> None: ...
+    abandon_witnesses: bool
+    def __init__(self, key_file: _Optional[str] = ..., certificate: _Optional[str] = ..., client_ca: _Optional[str] = ..., owner: _Optional[str] = ..., expect: _Optional[str] = ..., create: _Optional[str] = ..., compression: _Optional[str] = ..., accept_loss: _Optional[str] = ..., old_key_file: _Optional[str] = ..., etcd_api: _Optional[_Union[UnsealRequest.EtcdApi, _Mapping]] = ..., bucket: _Optional[_Union[UnsealRequest.Bucket, _Mapping]] = ..., also_expect: _Optional[_Iterable[str]] = ..., member: _Optional[bool] = ..., previous_key_file: _Optional[str] = ..., separate_values: _Optional[int] = ..., abandon_witnesses: _Optional[bool] = ...) -> None: ...
+
+class RestoreRequest(_message.Message):
+    __slots__ = ("begin", "piece")
+    class Begin(_message.Message):
+        __slots__ = ("unseal", "backup_key_file", "replace", "as_new")
+        UNSEAL_FIELD_NUMBER: _ClassVar[int]
+        BACKUP_KEY_FILE_FIELD_NUMBER: _ClassVar[int]
+        REPLACE_FIELD_NUMBER: _ClassVar[int]
+        AS_NEW_FIELD_NUMBER: _ClassVar[int]
+        unseal: UnsealRequest
+        backup_key_file: str
+        replace: bool
+        as_new: bool
+        def __init__(self, unseal: _Optional[_Union[UnsealRequest, _Mapping]] = ..., backup_key_file: _Optional[str] = ..., replace: _Optional[bool] = ..., as_new: _Optional[bool] = ...) -> None: ...
+    BEGIN_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    begin: RestoreRequest.Begin
+    piece: bytes
+    def __init__(self, begin: _Optional[_Union[RestoreRequest.Begin, _Mapping]] = ..., piece: _Optional[bytes] = ...) -> None: ...
+
+class RestoreResponse(_message.Message):
+    __slots__ = ("wanted", "unsealed")
+    WANTED_FIELD_NUMBER: _ClassVar[int]
+    UNSEALED_FIELD_NUMBER: _ClassVar[int]
+    wanted: int
+    unsealed: UnsealResponse
+    def __init__(self, wanted: _Optional[int] = ..., unsealed: _Optional[_Union[UnsealResponse, _Mapping]] = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DescribeResponse(_message.Message):
+    __slots__ = ("key_checks", "register", "witnesses_check", "bucket", "settings")
+    class Settings(_message.Message):
+        __slots__ = ("suite", "compression", "separate_values", "etcd_api")
+        SUITE_FIELD_NUMBER: _ClassVar[int]
+        COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+        SEPARATE_VALUES_FIELD_NUMBER: _ClassVar[int]
+        ETCD_API_FIELD_NUMBER: _ClassVar[int]
+        suite: str
+        compression: str
+        separate_values: int
+        etcd_api: UnsealRequest.EtcdApi
+        def __init__(self, suite: _Optional[str] = ..., compression: _Optional[str] = ..., separate_values: _Optional[int] = ..., etcd_api: _Optional[_Union[UnsealRequest.EtcdApi, _Mapping]] = ...) -> None: ...
+    KEY_CHECKS_FIELD_NUMBER: _ClassVar[int]
+    REGISTER_FIELD_NUMBER: _ClassVar[int]
+    WITNESSES_CHECK_FIELD_NUMBER: _ClassVar[int]
+    BUCKET_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    key_checks: _containers.RepeatedScalarFieldContainer[bytes]
+    register: str
+    witnesses_check: bytes
+    bucket: UnsealRequest.Bucket
+    settings: DescribeResponse.Settings
+    def __init__(self, key_checks: _Optional[_Iterable[bytes]] = ..., register: _Optional[str] = ..., witnesses_check: _Optional[bytes] = ..., bucket: _Optional[_Union[UnsealRequest.Bucket, _Mapping]] = ..., settings: _Optional[_Union[DescribeResponse.Settings, _Mapping]] = ...) -> None: ...
 
 class UnsealResponse(_message.Message):
     __slots__ = ("heartbeat", "member")

@@ -399,6 +399,16 @@ impl Db {
         engine.reader().checked(|| verify(engine.log(), engine.tree(), engine.health(), report))
     }
 
+    /// What may be shown of the key and the witnesses that a store open for writing has now. For the
+    /// server; no part of the stable API.
+    #[doc(hidden)]
+    pub fn key_check(&self) -> crate::KeyCheck {
+        let engine = self.engine();
+        let root = engine.tree().with_manifest(|manifest| manifest.key().clone());
+        let claim = engine.publisher().claim().ok();
+        crate::KeyCheck::new(&root, claim.as_ref().map(|claim| &claim.quorum.set))
+    }
+
     /// Whether the store was opened read-only. For the server; no part of the stable API.
     #[doc(hidden)]
     pub fn is_read_only(&self) -> bool {

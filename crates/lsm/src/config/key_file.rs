@@ -18,7 +18,7 @@ use std::path::Path;
 use authcrypto::{RootKey, SECRET_LEN, Secret};
 use zeroize::Zeroizing;
 
-use super::{Witnesses, key_text, new_file};
+use super::{KeyCheck, Witnesses, key_text, new_file};
 use crate::freshness::StoreId;
 use crate::{Error, ErrorKind, Result};
 
@@ -231,6 +231,13 @@ impl KeyFile {
     #[doc(hidden)]
     pub fn root(&self) -> &RootKey {
         &self.root
+    }
+
+    /// What [`Db::key_check`](crate::Db::key_check) gives for a store that has this key file. No part
+    /// of the stable API.
+    #[doc(hidden)]
+    pub fn check(&self) -> KeyCheck {
+        KeyCheck::new(&self.root, self.witnesses.as_ref())
     }
 
     pub(crate) fn store(&self) -> Option<StoreId> {

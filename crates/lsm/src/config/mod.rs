@@ -2,6 +2,7 @@
 
 mod compression;
 mod connector;
+mod key_check;
 mod key_file;
 mod key_text;
 mod new_file;
@@ -12,6 +13,7 @@ mod witnesses;
 pub use self::compression::Compression;
 pub(crate) use self::connector::Connector;
 pub use self::connector::Witness;
+pub use self::key_check::KeyCheck;
 pub use self::key_file::KeyFile;
 pub use self::options::Options;
 pub(crate) use self::options::{Config, Intent};

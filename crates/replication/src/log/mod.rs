@@ -16,4 +16,4 @@ pub(crate) use self::job::{Done, Job, Seed};
 pub use self::job::{LogDone, LogJob};
 pub(crate) use self::outline::Outline;
 pub(crate) use self::record::{Append, Owner};
-pub use self::stopped::{is_log_file, verify_logs};
+pub use self::stopped::{has_logs, verify_logs};

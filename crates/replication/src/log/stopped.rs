@@ -8,9 +8,9 @@ use lsm::{Error, KeyFile};
 use super::record::parse_name;
 use super::segments::Shelf;
 
-/// Whether `file` is named as a part of a Raft log.
-pub fn is_log_file(file: &str) -> bool {
-    parse_name(file).is_some()
+/// Whether `storage` lists a part of a Raft log.
+pub fn has_logs(storage: &dyn Storage) -> bool {
+    storage.list().is_ok_and(|files| files.iter().any(|file| parse_name(file).is_some()))
 }
 
 /// Authenticates all that a recovery would read of the Raft logs in `storage`, and returns the size

@@ -80,6 +80,7 @@ const RULES: &[Rule] = &[
     rule("/sealstone.v1.Cluster/StepKey", OwnerInPerson),
     rule("/sealstone.v1.Cluster/SetPolicy", OwnerInPerson),
     rule("/sealstone.v1.Cluster/GetPolicy", Owner),
+    rule("/sealstone.v1.Unsealing/Describe", OwnerInPerson),
     rule("/etcdserverpb.KV/Range", READ),
     rule("/etcdserverpb.KV/RangeStream", READ),
     rule("/etcdserverpb.KV/Put", WRITE),
@@ -175,9 +176,11 @@ impl Rule {
     pub fn check_principal(self, principal: Principal, is_in_person: bool) -> Result<(), Status> {
         match (self.need, principal) {
             (OwnerInPerson, _) if !is_in_person => Err(Reason::PermissionDenied.status(
-                "only the owner may change the key or the policy, and only over mutual TLS",
+                "only the owner may deal with the key or the policy, and only over mutual TLS",
             )),
-            (Owner | OwnerInPerson, Principal::Client(_)) => {
+            (OwnerInPerson, Principal::Client(_)) => Err(Reason::PermissionDenied
+                .status("only the owner may deal with the key or the policy")),
+            (Owner, Principal::Client(_)) => {
                 Err(Reason::PermissionDenied.status("only the owner may change a cluster"))
             }
             _ => Ok(()),

@@ -18,7 +18,8 @@ use tokio::time::{sleep, timeout};
 use tonic::{Status, body::Body};
 
 use super::{identity, transport::Transport};
-use crate::{error::Error, limits};
+use crate::error::{Error, sealed};
+use crate::limits;
 
 const BACKLOG: i32 = 1024;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -198,7 +199,8 @@ impl Connection {
             let (stream, common_name) = (Box::new(socket), "".into());
             return Some(Peer { client: None, common_name, local_url, stream, stop });
         };
-        let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await;
+        let accept = tls.read().accept(socket);
+        let handshake = timeout(HANDSHAKE_TIMEOUT, accept).await;
         let stream = handshake
             .unwrap_or_else(|late| Err(late.into()))
             .inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"))
@@ -209,10 +211,12 @@ impl Connection {
         Some(Peer { client, common_name, local_url, stream: Box::new(stream), stop })
     }
 
-    /// Serves someone who is not known yet, within a little memory of the connection's own.
+    /// Serves someone who is not known yet, within a little memory of the connection's own. A call
+    /// whose path lacks the `prefix` is told that the server is sealed.
     pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
         self,
         transport: Transport,
+        prefix: &'static str,
         answer: impl Fn(Request<Body>) -> F + Send + Sync + 'static,
     ) {
         let Some(peer) = self.handshake(transport).await else { return };
@@ -220,8 +224,8 @@ impl Connection {
         let forward = |exchange: Exchange| {
             let answer = answer.clone();
             async move {
-                if !exchange.is_grpc() {
-                    return Err(Status::unavailable("the server is sealed"));
+                if !exchange.is_grpc() || !exchange.uri().path().starts_with(prefix) {
+                    return Err(sealed());
                 }
                 exchange.forward(move |request| answer(request)).await
             }

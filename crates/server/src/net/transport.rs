@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use machine::ClientId;
+use parking_lot::RwLock;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::server::{WebPkiClientVerifier, danger::ClientCertVerifier};
@@ -15,7 +16,8 @@ use crate::error::Error;
 /// How connections are protected. There is no default: plaintext has to be asked for.
 #[derive(Clone)]
 pub struct Transport {
-    pub(crate) tls: Option<TlsAcceptor>,
+    /// All clones share this, so a renewal reaches the server.
+    pub(crate) tls: Option<Arc<RwLock<TlsAcceptor>>>,
     /// This is present if clients have certificates, and so have rights of their own.
     pub(crate) owner: Option<ClientId>,
 }
@@ -53,13 +55,34 @@ impl Transport {
     pub fn insecure_plaintext() -> Self {
         Self { tls: None, owner: None }
     }
+
+    /// Gives the certificate and the client CA of `renewed` to the new connections of every server that
+    /// has this transport or a clone of it. Open connections stay as they are, and so does the owner.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Tls`] unless both have TLS, and both or neither ask for clients' certificates.
+    pub fn renew(&self, renewed: &Self) -> Result<(), Error> {
+        let both = self.tls.as_ref().zip(renewed.tls.as_ref());
+        let (old, new) = both
+            .filter(|_| self.owner.is_some() == renewed.owner.is_some())
+            .ok_or_else(|| Error::Tls("a renewal cannot change the kind of TLS".into()))?;
+        let acceptor = new.read().clone();
+        *old.write() = acceptor;
+        Ok(())
+    }
+
+    /// Whether both were made with the same owner, or with none.
+    pub fn has_owner_of(&self, other: &Self) -> bool {
+        self.owner == other.owner
+    }
 }
 
 fn acceptor(
     certificate: &[u8],
     key: &[u8],
     clients: Arc<dyn ClientCertVerifier>,
-) -> Result<TlsAcceptor, Error> {
+) -> Result<Arc<RwLock<TlsAcceptor>>, Error> {
     let chain = certificates(certificate, "the TLS certificate")?;
     // The parser's own message could quote the key.
     let key = PrivateKeyDer::from_pem_slice(key)
@@ -73,7 +96,7 @@ fn acceptor(
             Error::Tls(format!("the TLS certificate and key are not a usable pair: {error}"))
         })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(TlsAcceptor::from(Arc::new(config)))
+    Ok(Arc::new(RwLock::new(Arc::new(config).into())))
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange; the docs say so")]

@@ -5,31 +5,30 @@
 
 mod owner_ca;
 mod request;
+mod restore;
 mod service;
 mod tls_key;
 mod vault;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use backend::audit::Backlog;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
 
 pub use self::owner_ca::OwnerCa;
 pub use self::request::{BucketSettings, Opening};
+pub use self::restore::Restoration;
 #[cfg(feature = "admission")]
 pub(crate) use self::service::MAX_MESSAGE;
 use self::vault::Vault;
 pub(crate) use self::vault::{Opened, Opens, Terms};
 use crate::net::listener::accept_until;
 
-/// Anyone may connect to a sealed server, so the connections to each port are few and short-lived.
+/// Anyone may connect to a sealed server, so the connections to each port are few.
 const MAX_CONNECTIONS: usize = 32;
-const MAX_LIFE: Duration = Duration::from_secs(600);
 
 /// Offers only attestation and unsealing on `listeners`, until the store is open or `shutdown` has
 /// completed.
@@ -50,10 +49,7 @@ pub(crate) async fn wait_until_unsealed<T: Opens>(
             () = shutdown => None,
         }
     };
-    let serve = |connection| {
-        let visit = timeout(MAX_LIFE, service::visit(connection, vault.clone()));
-        async { drop(visit.await) }
-    };
+    let serve = |connection| service::visit(connection, vault.clone());
     let has_ended = has_ended.shared();
     let accept = |listener| accept_until(listener, MAX_CONNECTIONS, has_ended.clone(), serve);
     let (unsealed, ports) =

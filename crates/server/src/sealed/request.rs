@@ -2,11 +2,13 @@
 
 use std::{str::FromStr, time::Duration};
 
-use lsm::{KeyFile, Options};
+use lsm::backup::Restore;
+use lsm::{Heartbeat, KeyFile, Options};
 use sealstone_proto::v1::unseal_request::{self, EtcdApi};
-use sealstone_proto::v1::{Reason, UnsealRequest};
+use sealstone_proto::v1::{Reason, UnsealRequest, restore_request};
 use zeroize::Zeroizing;
 
+use super::restore::Restoration;
 use crate::EtcdSettings;
 use crate::error::Failure;
 
@@ -21,6 +23,8 @@ pub struct Opening {
     pub options: Options,
     /// Whether to create the store if there is none.
     pub create: bool,
+    /// A backup to make the store from.
+    pub restoration: Option<Restoration>,
     /// Where the store is, if it is not in the server's directory.
     pub bucket: Option<BucketSettings>,
 }
@@ -47,34 +51,78 @@ pub struct BucketSettings {
 pub(super) fn opening(
     mut options: Options,
     request: UnsealRequest,
+    mut restoration: Option<Restoration>,
     is_member: bool,
 ) -> Result<Opening, Failure> {
+    let changes_witnesses = request.old_key_file.is_some() || request.abandon_witnesses;
     if (request.member || request.previous_key_file.is_some()) && !is_member {
         return Err(invalid("this server was started as a single one, without --peer-listen"));
     }
-    if is_member && (request.accept_loss.is_some() || request.old_key_file.is_some()) {
+    if is_member && (request.accept_loss.is_some() || changes_witnesses) {
         return Err(invalid("a member has no witnesses, and accepts a loss in `cluster recover`"));
     }
-    let key_file = |text: String| KeyFile::parse(&Zeroizing::new(text));
+    if request.abandon_witnesses
+        && (request.old_key_file.is_some() || request.accept_loss.is_some())
+    {
+        return Err(invalid("witnesses that are given up are not asked, and know of no loss"));
+    }
+    if request.create.is_some() && (request.abandon_witnesses || restoration.is_some()) {
+        return Err(invalid("a store that is created has no backup, and no witnesses to give up"));
+    }
     let expected: Vec<_> = request.expect.into_iter().chain(request.also_expect).collect();
     // Whoever holds a heartbeat has seen a store here, and an empty one would hide its loss.
     let create = request.create.is_some() && expected.is_empty();
-    // A member that is behind a heartbeat must still open its store, to catch up from there.
-    for token in expected.into_iter().filter(|_| !is_member) {
-        options = set(options, Some(token), Options::also_expect)?;
+    let heartbeat = |token: String| token.parse::<Heartbeat>().map_err(invalid);
+    let expected = expected.into_iter().map(heartbeat).collect::<Result<Vec<_>, _>>();
+    let lost = request.accept_loss.map(heartbeat).transpose()?;
+    if let Some(it) = &mut restoration {
+        it.expected = expected?;
+        it.restore = lost.into_iter().fold(it.restore.clone(), Restore::accept_loss);
+    } else if !is_member {
+        // A member that is behind a heartbeat must still open its store, to catch up from there.
+        options = expected?.into_iter().fold(options, Options::also_expect);
+        options = lost.into_iter().fold(options, Options::accept_loss);
     }
     options = set(options, request.create, Options::suite)?;
     options = set(options, request.compression, Options::compression)?;
     if let Some(min_bytes) = request.separate_values {
         options = options.separate_values(min_bytes.try_into().unwrap_or(usize::MAX));
     }
-    options = set(options, request.accept_loss, Options::accept_loss)?;
     if let Some(old) = request.old_key_file {
         options = options.enroll(key_file(old)?.witnesses());
     }
+    if request.abandon_witnesses {
+        options = options.abandon_witnesses();
+    }
     let key = key_file(request.key_file)?;
     let previous_key = request.previous_key_file.map(key_file).transpose()?;
-    Ok(Opening { key, previous_key, options, create, bucket: request.bucket.map(bucket) })
+    let bucket = request.bucket.map(bucket);
+    Ok(Opening { key, previous_key, options, create, restoration, bucket })
+}
+
+/// Splits the first call of a restore into how to restore, and the unsealing.
+pub(super) fn restore(begin: restore_request::Begin) -> Result<(Restore, UnsealRequest), Failure> {
+    let backup_key = begin.backup_key_file.map(key_file).transpose()?;
+    let mut restore = backup_key.into_iter().fold(Restore::default(), Restore::backup_key);
+    restore = if begin.replace { restore.replace() } else { restore };
+    restore = if begin.as_new { restore.as_new_store() } else { restore };
+    Ok((restore, begin.unseal.unwrap_or_default()))
+}
+
+fn key_file(text: String) -> lsm::Result<KeyFile> {
+    KeyFile::parse(&Zeroizing::new(text))
+}
+
+/// The bucket of a request, without its secrets.
+pub(super) fn named_bucket(request: &UnsealRequest) -> Option<unseal_request::Bucket> {
+    request.bucket.as_ref().map(|it| unseal_request::Bucket {
+        url: it.url.clone(),
+        access_key_id: it.access_key_id.clone(),
+        region: it.region.clone(),
+        endpoint: it.endpoint.clone(),
+        ca: it.ca.clone(),
+        ..unseal_request::Bucket::default()
+    })
 }
 
 /// What a member passes on to those that it admits, of what it was itself unsealed with. A member in

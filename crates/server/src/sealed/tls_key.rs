@@ -7,11 +7,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::error::Unspecified;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
+use sealstone_proto::SEALED_NAME;
 use zeroize::Zeroizing;
 
 // The DER tags of X.690.
 const INTEGER: u8 = 0x02;
 const BIT_STRING: u8 = 0x03;
+const OCTET_STRING: u8 = 0x04;
 const OBJECT_ID: u8 = 0x06;
 const UTF8_STRING: u8 = 0x0c;
 const UTC_TIME: u8 = 0x17;
@@ -19,9 +21,14 @@ const GENERALIZED_TIME: u8 = 0x18;
 const SEQUENCE: u8 = 0x30;
 const SET: u8 = 0x31;
 const EXPLICIT_0: u8 = 0xa0;
+const EXPLICIT_3: u8 = 0xa3;
+/// The tag of a `dNSName` in RFC 5280.
+const DNS_NAME: u8 = 0x82;
 
 /// The object identifier 2.5.4.3.
 const COMMON_NAME: &[u8] = &[0x55, 0x04, 0x03];
+/// The object identifier 2.5.29.17.
+const SUBJECT_ALT_NAME: &[u8] = &[0x55, 0x1d, 0x11];
 /// The object identifier 1.2.840.10045.2.1.
 const EC_PUBLIC_KEY: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 0x02, 0x01];
 /// The object identifier 1.2.840.10045.3.1.7.
@@ -69,7 +76,13 @@ fn certificate_body(public_key: &[u8]) -> Vec<u8> {
     let not_after = der(GENERALIZED_TIME, &[b"99991231235959Z"]);
     let validity = der(SEQUENCE, &[&not_before, &not_after]);
     let algorithm = signature_algorithm();
-    der(SEQUENCE, &[&version_3, &serial_number, &algorithm, &name, &validity, &name, public_key])
+    let names = der(OCTET_STRING, &[&der(SEQUENCE, &[&der(DNS_NAME, &[SEALED_NAME.as_bytes()])])]);
+    let extension = der(SEQUENCE, &[&der(OBJECT_ID, &[SUBJECT_ALT_NAME]), &names]);
+    let extensions = der(EXPLICIT_3, &[&der(SEQUENCE, &[&extension])]);
+    der(
+        SEQUENCE,
+        &[&version_3, &serial_number, &algorithm, &name, &validity, &name, public_key, &extensions],
+    )
 }
 
 fn subject_public_key_info(point: &[u8]) -> Vec<u8> {

@@ -8,12 +8,14 @@ use backend::MemberStore;
 use backend::audit::Backlog;
 use lsm::{Db, Options};
 use parking_lot::Mutex;
+use sealstone_proto::v1::unseal_request::Bucket;
 use sealstone_proto::v1::{AdmitRequest, Reason, SetPolicyRequest, UnsealRequest};
 use tokio::sync::{oneshot, watch};
 use zeroize::Zeroizing;
 
 use super::owner_ca::OwnerCa;
 use super::request::{self, Opening, etcd_settings, invalid};
+use super::restore::Restoration;
 use crate::EtcdSettings;
 use crate::error::Failure;
 use crate::net::Transport;
@@ -64,6 +66,10 @@ pub(crate) struct Opened<T> {
     pub admitted: Option<Admitted>,
     /// See [`request::common_settings`].
     pub common: Option<UnsealRequest>,
+    /// See [`request::named_bucket`].
+    pub bucket: Option<Bucket>,
+    /// What the audit trail says of an unsealing that is not the owner's plain one.
+    pub manner: Option<&'static str>,
 }
 
 /// What a member has from the cluster that has admitted it.
@@ -99,7 +105,7 @@ impl<T: Opens> Vault<T> {
         let AdmitRequest { unseal, tls_key, cluster, mandate } = request;
         let mandate = prost::Message::decode(&Zeroizing::new(mandate)[..]).map_err(invalid)?;
         let request = UnsealRequest { member: true, ..unseal.unwrap_or_default() };
-        self.unseal(request, &Zeroizing::new(tls_key), Some(Admitted { cluster, mandate }))
+        self.unseal(request, &Zeroizing::new(tls_key), Some(Admitted { cluster, mandate }), None)
     }
 
     /// Opens the store and hands it to the server, if the request's certificate is for `tls_key`.
@@ -109,6 +115,7 @@ impl<T: Opens> Vault<T> {
         request: UnsealRequest,
         tls_key: &str,
         admitted: Option<Admitted>,
+        restoration: Option<Restoration>,
     ) -> Result<String, Failure> {
         let Terms { owner, options, open, .. } = &self.terms;
         if owner.as_ref().is_some_and(|ca| !ca.has_certified(&request.certificate, tls_key)) {
@@ -122,20 +129,37 @@ impl<T: Opens> Vault<T> {
             Transport::mutual_tls(certificate, tls_key.as_bytes(), ca, owner).map_err(invalid)?;
         let (etcd, common) =
             (request.etcd_api.map(etcd_settings), request::common_settings(&request));
-        let opening = request::opening(options.clone(), request, T::IS_MEMBER)?;
+        let (bucket, manner) = (request::named_bucket(&request), manner(&request, &admitted));
+        let restored = restoration.as_ref().map(|it| it.outcome.clone());
+        let manner = restored.as_ref().map_or(manner, |_| Some("from a backup"));
+        let opening = request::opening(options.clone(), request, restoration, T::IS_MEMBER)?;
         let mut opened = self.opened.lock();
         let taken =
             || Failure::new(Reason::AlreadyExists, "someone else has just unsealed the server");
         opened.as_ref().ok_or_else(taken)?;
         let store = open(opening).map_err(invalid)??;
-        let heartbeat = store.heartbeat()?;
+        let heartbeat = match restored {
+            Some(it) => it.get().ok_or_else(|| invalid("this server cannot restore"))?.to_string(),
+            None => store.heartbeat()?,
+        };
         let _ = opened.take().ok_or_else(taken)?.send(Opened {
             store,
             transport,
             etcd,
             admitted,
             common,
+            bucket,
+            manner,
         });
         Ok(heartbeat)
+    }
+}
+
+fn manner(request: &UnsealRequest, admitted: &Option<Admitted>) -> Option<&'static str> {
+    match admitted {
+        Some(_) => Some("by its cluster"),
+        None if request.abandon_witnesses => Some("giving up its witnesses"),
+        None if request.old_key_file.is_some() => Some("moving to other witnesses"),
+        None => None,
     }
 }

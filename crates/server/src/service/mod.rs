@@ -6,6 +6,7 @@ mod audit;
 mod backup;
 mod cluster;
 mod cursor;
+mod describe;
 mod etcd_upkeep;
 mod maintenance;
 mod outcomes;
@@ -19,19 +20,19 @@ mod write;
 
 use std::sync::Arc;
 
-use backend::Member;
 use etcd::{Caller, Etcd};
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use rpc::{Exchange, Pool, Result, Routes};
 use sealstone_proto::DESCRIPTORS;
 use sealstone_proto::v1::Reason;
+use sealstone_proto::v1::unseal_request::Bucket;
 use tonic::Status;
 
 use crate::{
     call::{Call, Visitor},
     error::Error,
     limits,
-    monitor::Health,
+    monitor::{Health, Subject},
     sponsor::Sponsor,
 };
 
@@ -42,8 +43,9 @@ pub(crate) struct Service {
     /// gRPC's standard services: health, and both versions of reflection, as tools differ in which
     /// they ask for.
     standard: Routes,
-    member: Option<Arc<Member>>,
+    subject: Subject,
     sponsor: Option<Arc<Sponsor>>,
+    bucket: Option<Bucket>,
     scans: Pool,
     backups: Pool,
     transactions: transact::Slots,
@@ -52,8 +54,9 @@ pub(crate) struct Service {
 impl Service {
     pub fn new(
         health: &Health,
-        member: Option<Arc<Member>>,
+        subject: Subject,
         sponsor: Option<Arc<Sponsor>>,
+        bucket: Option<Bucket>,
     ) -> Result<Self, Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -66,8 +69,9 @@ impl Service {
             .add_service(reflection().build_v1alpha().map_err(Error::start)?);
         Ok(Self {
             standard,
-            member,
+            subject,
             sponsor,
+            bucket,
             scans: Pool::new(limits::SCANS),
             backups: Pool::new(limits::BACKUPS),
             transactions: transact::Slots {
@@ -84,7 +88,11 @@ impl Service {
         visitor: Visitor,
         exchange: Exchange,
     ) -> BoxFuture<'static, Result<()>> {
-        match (path.strip_prefix("/sealstone.v1.Cluster/"), &self.member) {
+        if path == "/sealstone.v1.Unsealing/Describe" {
+            let (subject, bucket) = (self.subject.clone(), self.bucket.clone());
+            return exchange.unary(|request| describe::describe(subject, bucket, request)).boxed();
+        }
+        match (path.strip_prefix("/sealstone.v1.Cluster/"), self.subject.member()) {
             (None, _) => serve_standard(self.standard.clone(), exchange).boxed(),
             (Some(method), Some(member)) => {
                 cluster::serve(method, member.clone(), self.sponsor.clone(), visitor, exchange)

@@ -63,11 +63,25 @@ impl Archive {
     pub fn open(path: &Path) -> Result<Backups> {
         let label = path.display().to_string();
         let file = File::open(path).map_err(|cause| Error::io("open", &label, cause))?;
-        let read = |buffer: &mut [u8], offset| match file.read_exact_at(buffer, offset) {
-            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
-                Err(Error::tampered(&label, offset, "the file is cut short"))
+        Self::read_from(Arc::new(Plain(file)), label)
+    }
+
+    /// Like [`open`](Self::open), for an archive that is anywhere. Errors call it `label`.
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`.
+    pub fn read_from(file: Arc<dyn ReadFile>, label: String) -> Result<Backups> {
+        let read = |mut buffer: &mut [u8], mut offset| {
+            while !buffer.is_empty() {
+                let read = file.read_at(offset, buffer);
+                let len = read.map_err(|cause| Error::io("read", &label, cause))?;
+                let rest = buffer.get_mut(len..).filter(|_| len > 0);
+                buffer =
+                    rest.ok_or_else(|| Error::tampered(&label, offset, "the file is cut short"))?;
+                offset += len as u64;
             }
-            read => read.map_err(|cause| Error::io("read", &label, cause)),
+            Ok::<_, Error>(())
         };
         let (mut magic, mut len) = ([0; MAGIC.len()], [0; 8]);
         read(&mut magic, 0)?;
@@ -87,18 +101,20 @@ impl Archive {
             end = start.saturating_add(size);
             parts.insert(table.into(), start..end);
         }
-        Ok(Backups::new(Arc::new(Parts { file: Arc::new(file), parts, label })))
+        Ok(Backups::new(Arc::new(Parts { file, parts, label })))
     }
 }
 
 /// The parts of an archive, as the files of a storage.
 struct Parts {
-    file: Arc<File>,
+    file: Arc<dyn ReadFile>,
     parts: BTreeMap<String, Range<u64>>,
     label: String,
 }
 
-struct Part(Arc<File>, Range<u64>);
+struct Part(Arc<dyn ReadFile>, Range<u64>);
+
+struct Plain(File);
 
 impl Storage for Parts {
     fn lock(&self, _shared: bool) -> io::Result<Box<dyn Send + Sync>> {
@@ -135,7 +151,17 @@ impl ReadFile for Part {
         let Self(file, place) = self;
         let start = place.start.saturating_add(offset).min(place.end);
         let len = (place.end - start).min(buffer.len() as u64) as usize;
-        file.read_at(buffer.split_at_mut(len).0, start)
+        if len == 0 { Ok(0) } else { file.read_at(start, buffer.split_at_mut(len).0) }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl ReadFile for Plain {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, offset)
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -192,7 +192,7 @@ impl Backups {
         }
     }
 
-    fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {
+    pub(super) fn read_catalog(&self, number: u64) -> Result<Vec<u8>> {
         let name = catalog_file(number);
         let mut bytes = Vec::new();
         self.storage.uncache(&name);

@@ -14,6 +14,14 @@ use tonic::{Code, Status, body::Body};
 use self::Who::*;
 use super::Site;
 
+/// An unsealed server does not have these methods.
+const WHILE_SEALED: [&str; 4] = [
+    "/sealstone.v1.Unsealing/Attest",
+    "/sealstone.v1.Unsealing/Unseal",
+    "/sealstone.v1.Unsealing/Admit",
+    "/sealstone.v1.Unsealing/Restore",
+];
+
 /// Each has more rights on the key `in/k` of the default keyspace than those before it.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 enum Who {
@@ -122,6 +130,7 @@ fn cases() -> Vec<(String, Vec<u8>, Who)> {
         ]
         .map(on_cluster(Owner)),
     );
+    cases.push(("/sealstone.v1.Unsealing/Describe".into(), Vec::new(), Owner));
     let standard = [
         "/grpc.health.v1.Health/Check",
         "/grpc.health.v1.Health/Watch",
@@ -228,7 +237,7 @@ fn described_methods() -> BTreeSet<String> {
     for file in
         sets.into_iter().flat_map(|set| prost_types::FileDescriptorSet::decode(set).unwrap().file)
     {
-        for service in file.service.iter().filter(|service| service.name() != "Unsealing") {
+        for service in &file.service {
             paths.extend(
                 service
                     .method
@@ -237,6 +246,7 @@ fn described_methods() -> BTreeSet<String> {
             );
         }
     }
+    paths.retain(|path| !WHILE_SEALED.contains(&path.as_str()));
     paths
 }
 
@@ -309,7 +319,7 @@ async fn each_method_admits_just_the_clients_that_it_should() {
             assert_eq!(code == Code::PermissionDenied, who < least, "{path} as {who:?}: {code:?}");
         }
     }
-    for path in ["/sealstone.v1.Unsealing/Attest", "/sealstone.v1.Unsealing/Unseal"] {
+    for path in WHILE_SEALED {
         assert_eq!(
             try_call(&site, Some(&site.authority.owner), path, &[]).await,
             Some(Code::Unimplemented)
