@@ -1,11 +1,10 @@
 //! `bench`: measures a throw-away store.
 
-use std::io::{self, Write};
-use std::path::Path;
+use std::io;
 use std::time::Duration;
 
-use serde_json::Value;
-use workload::{BenchOptions, Error};
+use serde_json::{Value, json};
+use workload::{Bench, BenchOptions, Error, Outcome};
 
 use crate::args::{BenchArgs, StoreArgs};
 use crate::failure::{Failure, Result};
@@ -26,30 +25,28 @@ pub fn bench(store: &StoreArgs, args: BenchArgs) -> Result<()> {
         workloads: args.workloads,
         store: args.creation.apply(local::options(store)?),
     };
-    if !output::wants_json() {
-        return run(dir, &options, &mut io::stdout());
+    if output::wants_json() {
+        Bench::new(dir, &options)?.run(|name, outcome| output::report_only_json(row(name, outcome)))
+    } else {
+        Ok(workload::bench(dir, &options, &mut io::stdout())?)
     }
-    let mut table = Vec::new();
-    run(dir, &options, &mut table)?;
-    rows(&String::from_utf8_lossy(&table)).try_for_each(output::report_only_json)
 }
 
-/// Makes an object of each row of the table, which comes after a title and the headings.
-fn rows(table: &str) -> impl Iterator<Item = Value> {
-    let mut lines = table.lines().skip(1);
-    let headings = lines.next().unwrap_or_default();
-    let headings = headings.replace(" µs", "_micros").replace("ops/s", "ops_per_second");
-    lines.map(move |row| {
-        let cells = row.split_whitespace().map(|cell| cell.parse().unwrap_or(Value::from(cell)));
-        headings.split_whitespace().zip(cells).collect()
-    })
+fn row(name: &str, outcome: &Outcome) -> Value {
+    let rate = outcome.rate().round() as u64;
+    let head = [("workload".to_owned(), json!(name)), ("ops_per_second".to_owned(), json!(rate))];
+    let latencies = outcome.latencies.percentiles().into_iter();
+    let latencies = latencies.map(|(name, micros)| (format!("{name}_micros"), json!(micros)));
+    head.into_iter().chain(latencies).collect()
 }
 
-fn run(dir: &Path, options: &BenchOptions, out: &mut dyn Write) -> Result<()> {
-    workload::bench(dir, options, out).map_err(|error| match error {
-        Error::Store(error) => error.into(),
-        Error::InvalidSetting(message) => Failure::usage(message),
-        Error::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => Failure::output(error),
-        error => Failure::other_error(error),
-    })
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Store(error) => error.into(),
+            Error::InvalidSetting(message) => Self::usage(message),
+            Error::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => Self::output(error),
+            error => Self::other_error(error),
+        }
+    }
 }

@@ -83,6 +83,7 @@ impl Authority {
             .map(Point)
             .filter(|key| key.subject_public_key_info() == public_key);
         let key = key.ok_or_else(|| Error::invalid("the server's TLS key is not a P-256 key"))?;
+        let hosts = Vec::from_iter(hosts.iter().map(|host| bare_host(host).to_owned()));
         let params = CertificateParams::new(hosts)
             .map_err(|cause| Error::invalid_because("a host name is not ASCII", cause))?;
         sign(
@@ -93,6 +94,11 @@ impl Authority {
             &self.enclave_ca,
         )
     }
+}
+
+/// Drops the brackets that an IPv6 address has in a URL.
+pub(crate) fn bare_host(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
 }
 
 pub(crate) fn new_key() -> Result<KeyPair> {

@@ -82,7 +82,7 @@ fn endpoint(url: &str) -> Result<(Endpoint, String)> {
     let bad_url = || Error::invalid("a sealed server is at https://HOST:PORT");
     let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| bad_url())?;
     let host = endpoint.uri().host().filter(|_| endpoint.uri().scheme_str() == Some("https"));
-    let host = host.ok_or_else(bad_url)?.trim_matches(['[', ']']).to_owned();
+    let host = authority::bare_host(host.ok_or_else(bad_url)?).to_owned();
     Ok((endpoint.connect_timeout(CONNECT_TIMEOUT), host))
 }
 

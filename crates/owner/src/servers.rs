@@ -6,7 +6,7 @@
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::pki_types::ServerName;
 
-use crate::authority::{CLIENTS, issue_client, named, new_ca, new_key, sign};
+use crate::authority::{CLIENTS, bare_host, issue_client, named, new_ca, new_key, sign};
 use crate::{Error, Identity, Result};
 
 const SERVERS: &str = "Sealstone server CA";
@@ -66,7 +66,7 @@ impl ServerAuthority {
 
 /// Refuses what no client could ever match, such as a name with a port.
 fn checked_host(host: &str) -> Result<String> {
-    let bare = host.trim_matches(['[', ']']);
+    let bare = bare_host(host);
     match ServerName::try_from(bare.strip_prefix("*.").unwrap_or(bare)) {
         Ok(_) => Ok(bare.into()),
         Err(_) => Err(Error::invalid(format!(

@@ -11,6 +11,7 @@ use sealstone_proto::v1::{cluster_client::ClusterClient, store_client::StoreClie
 use tonic::Code;
 use tonic::transport::{Channel, ClientTlsConfig, Identity};
 
+use crate::authority::bare_host;
 use crate::{Authority, CONNECT_TIMEOUT, Error, Result};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -95,7 +96,7 @@ impl Session {
 
     /// Whether the server's certificate is for this host name or address.
     pub fn is_certified_for(&self, host: &str) -> bool {
-        self.certificate.names(&host.trim_matches(['[', ']']).replace('*', "any"))
+        self.certificate.names(&bare_host(host).replace('*', "any"))
     }
 }
 

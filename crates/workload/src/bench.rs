@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lsm::{Db, KeyFile};
 
-use crate::{Dataset, Driver, Engine, KEY_LEN, Outcome, Result, Sealstone, Workload};
+use crate::{Dataset, Driver, Engine, Error, KEY_LEN, Outcome, Result, Sealstone, Workload};
 
 /// The workloads that run unless others are chosen. None needs more than two threads, as an enclave
 /// has a fixed number of threads.
@@ -48,20 +48,11 @@ impl Default for BenchOptions {
 ///
 /// # Errors
 ///
-/// Returns [`Error::InvalidSetting`](crate::Error::InvalidSetting) if the number of records or the
-/// value size is out of range, and [`Error::Io`](crate::Error::Io) if the directory cannot be
+/// Returns [`Error::InvalidSetting`] if the number of records or the
+/// value size is out of range, and [`Error::Io`] if the directory cannot be
 /// created or `out` fails. Otherwise it fails as [`Driver::run`] does.
 pub fn bench(dir: &Path, options: &BenchOptions, out: &mut dyn Write) -> Result<()> {
-    let data = Dataset::new(options.records, options.value_size)?;
-    let workloads = match options.workloads.as_slice() {
-        [] => DEFAULT_WORKLOADS.into_iter().map(str::parse).collect::<Result<_>>()?,
-        chosen => chosen.to_vec(),
-    };
-    let scratch = Scratch::create_in(dir)?;
-    let db = Db::create(&scratch.0, &KeyFile::generate()?, options.store.clone())?;
-    let engine = Box::new(Sealstone::new(db, &scratch.0));
-    let driver = Driver::new(&*engine, &data);
-
+    let bench = Bench::new(dir, options)?;
     let BenchOptions { records, value_size, .. } = options;
     writeln!(out, "{records} records, {KEY_LEN}-byte keys, {value_size}-byte values")?;
     write!(out, "{:<12}{:>10}", "workload", "ops/s")?;
@@ -69,14 +60,55 @@ pub fn bench(dir: &Path, options: &BenchOptions, out: &mut dyn Write) -> Result<
         write!(out, "{:>11}", format!("{name} µs"))?;
     }
     writeln!(out)?;
+    bench.run(|name, outcome| Ok(write_row(out, name, outcome)?))
+}
 
-    write_row(out, "fillrandom", &driver.load()?)?;
-    engine.flush()?;
-    for workload in workloads {
-        engine.settle()?;
-        write_row(out, workload.name(), &driver.run(workload, options.duration)?)?;
+/// The throw-away store of [`bench()`], for a caller that wants the figures and not a table.
+pub struct Bench {
+    data: Dataset,
+    workloads: Vec<Workload>,
+    duration: Duration,
+    engine: Box<Sealstone>,
+    /// This comes last, so that the store is closed before its directory is removed.
+    _scratch: Scratch,
+}
+
+impl Bench {
+    /// Checks the options, and creates the store inside `dir`.
+    ///
+    /// # Errors
+    ///
+    /// Those that [`bench()`] has before it writes anything.
+    pub fn new(dir: &Path, options: &BenchOptions) -> Result<Self> {
+        let data = Dataset::new(options.records, options.value_size)?;
+        let workloads = match options.workloads.as_slice() {
+            [] => DEFAULT_WORKLOADS.into_iter().map(str::parse).collect::<Result<_>>()?,
+            chosen => chosen.to_vec(),
+        };
+        let scratch = Scratch::create_in(dir)?;
+        let db = Db::create(&scratch.0, &KeyFile::generate()?, options.store.clone())?;
+        let engine = Box::new(Sealstone::new(db, &scratch.0));
+        Ok(Self { data, workloads, duration: options.duration, engine, _scratch: scratch })
     }
-    engine.close()
+
+    /// Loads the store and runs the workloads. It gives `report` each one's name and outcome.
+    ///
+    /// # Errors
+    ///
+    /// Those of `report` and of [`Driver::run`].
+    pub fn run<E: From<Error>>(
+        self,
+        mut report: impl FnMut(&str, &Outcome) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let driver = Driver::new(&*self.engine, &self.data);
+        report("fillrandom", &driver.load()?)?;
+        self.engine.flush()?;
+        for &workload in &self.workloads {
+            self.engine.settle()?;
+            report(workload.name(), &driver.run(workload, self.duration)?)?;
+        }
+        Ok(self.engine.close()?)
+    }
 }
 
 fn write_row(out: &mut dyn Write, name: &str, outcome: &Outcome) -> io::Result<()> {

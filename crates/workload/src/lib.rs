@@ -11,7 +11,7 @@ mod latency;
 mod random;
 mod workloads;
 
-pub use bench::{BenchOptions, bench};
+pub use bench::{Bench, BenchOptions, bench};
 pub use dataset::{Dataset, KEY_LEN};
 pub use driver::{Driver, Outcome};
 pub use engine::{Engine, Sealstone, directory_bytes};
