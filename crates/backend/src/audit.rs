@@ -58,6 +58,8 @@ pub struct Backlog {
 struct Waiting {
     /// They are by client, and each has one event.
     refusals: BTreeMap<String, Vec<Record>>,
+    /// How many more of those are being proposed.
+    proposed_refusals: usize,
     notes: VecDeque<(Origin, AuditEvent)>,
     /// The first backup of each client that waits, with the count of them all.
     backups: BTreeMap<String, (Origin, AuditEvent)>,
@@ -94,6 +96,7 @@ impl Backlog {
         let waiting = self.waiting.lock();
         waiting.notes.len()
             + waiting.backups.len()
+            + waiting.proposed_refusals
             + waiting.refusals.values().map(Vec::len).sum::<usize>()
     }
 
@@ -136,13 +139,16 @@ impl Backlog {
 
     /// A note whose fate is unknown is tried again, as one too many is better than none.
     async fn record_notes(&self, backend: &dyn Backend) -> bool {
-        let has_backups = !self.waiting.lock().backups.is_empty();
-        if has_backups && !backend.db().stats().out_of_space {
+        let first = || {
+            let has_backups = !self.waiting.lock().backups.is_empty();
+            let has_room = has_backups && !backend.db().stats().out_of_space;
             let Waiting { backups, notes, .. } = &mut *self.waiting.lock();
-            let room = MAX_NOTES.saturating_sub(notes.len()) / 2;
-            notes.extend(std::iter::from_fn(|| Some(backups.pop_first()?.1)).take(room));
-        }
-        let first = || self.waiting.lock().notes.front().cloned();
+            // Backups join the notes one at a time, so that they cannot crowd the owner's out.
+            if has_room && notes.is_empty() {
+                notes.extend(backups.pop_first().map(|(_, backup)| backup));
+            }
+            notes.front().cloned()
+        };
         while let Some((origin, event)) = first() {
             if !propose(backend, Action::Note(Note::of(event)), origin).await {
                 return false;
@@ -155,13 +161,15 @@ impl Backlog {
     async fn record_refusals(&self, backend: &dyn Backend) -> bool {
         let taken = std::mem::take(&mut self.waiting.lock().refusals);
         let records = Vec::from_iter(taken.into_values().flatten());
+        self.waiting.lock().proposed_refusals = records.len();
         let action = Action::NoteRefusals(Refusals { records: records.clone() });
         // The reserve of a full disk is for deletes.
         let is_done = records.is_empty()
             || (!backend.db().stats().out_of_space
                 && propose(backend, action, Origin::default()).await);
+        let mut waiting = self.waiting.lock();
+        waiting.proposed_refusals = 0;
         if !is_done {
-            let mut waiting = self.waiting.lock();
             let later = std::mem::take(&mut waiting.refusals).into_values().flatten();
             records.into_iter().chain(later).for_each(|record| waiting.refuse(record));
         }

@@ -29,7 +29,7 @@ impl Locks {
             Action::Write(write) => {
                 let operations = write.operations.iter().map(without_value).collect();
                 db.lock_write(
-                    &view.writes(&write.keyspace, operations, Right::Append)?.batch,
+                    &view.writes(&write.keyspace, operations, Right::Append, None)?.batch,
                     timeout,
                 )?
             }

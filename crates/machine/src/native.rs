@@ -5,9 +5,10 @@ use std::ops::Bound::Included;
 use lsm::{Batch, Committer, Extent, Swap, Transaction};
 use sealstone_proto::v1::{KeyRange, Right};
 
+use crate::access::ClientId;
 use crate::audit::Draft;
 use crate::command::{CompareAndSwap, Decide, Prepare, Write};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keys::Keys;
 use crate::outcome::{Applied, Outcome};
 use crate::view::View;
@@ -21,9 +22,9 @@ pub(crate) fn write(
     transaction: Option<Transaction>,
 ) -> Result<Applied> {
     let Write { keyspace, operations, request_id } = write;
-    draft.write_all(&keyspace, &operations);
     let least = if transaction.is_some() { Right::Write } else { Right::Append };
-    let (writes, id) = (view.writes(&keyspace, operations, least)?, request_id.as_deref());
+    let (writes, id) =
+        (view.writes(&keyspace, operations, least, Some(draft))?, request_id.as_deref());
     let committed = match writes.new_keys.as_slice() {
         [] => committer.commit(writes.batch, id, transaction)?,
         new => {
@@ -47,17 +48,25 @@ pub(crate) fn compare_and_swap(
     let is_audited_read = !draft.is_empty();
     let committer = if is_audited_read { committer.most_durable() } else { *committer };
     draft.write(value.is_some(), &name, Keys::One(&key));
-    match committer.compare_and_swap(&keyspace, &key, expected.as_deref(), value.as_deref())? {
-        Swap::Done(position) => Ok(Applied::done(position)),
-        Swap::Refused(found) => {
-            if is_audited_read {
-                draft.clear();
-                draft.read("get", &name, Keys::One(&key));
-                committer.write(Batch::new())?;
-            }
-            Ok(Applied::without_position(Outcome::Mismatch(found)))
+    let swap = committer.compare_and_swap(&keyspace, &key, expected.as_deref(), value.as_deref());
+    let unwritten = match swap.map_err(Error::from) {
+        Ok(Swap::Done(position)) => return Ok(Applied::done(position)),
+        Ok(Swap::Refused(found)) => Ok(Applied::without_position(Outcome::Mismatch(found))),
+        // The new value is refused only after the comparison, so that too tells of the old one.
+        Err(error) if error.is_refusal() => Err(error),
+        Err(error) => return Err(error),
+    };
+    if is_audited_read {
+        draft.clear();
+        draft.read("get", &name, Keys::One(&key));
+        // On a full disk the entry must fit just if the swap would have, or its failure is an answer.
+        let mut entry = Batch::new();
+        if value.is_none() {
+            entry.use_reserve();
         }
+        committer.write(entry)?;
     }
+    unwritten
 }
 
 pub(crate) fn resolve_request(
@@ -99,6 +108,7 @@ pub(crate) fn decide(
     if !decide.commit {
         return Ok(Applied::done(committer.rollback_prepared(&name)?));
     }
+    draft.credit(name.split_once('/').and_then(|(scope, _)| ClientId::from_hex(scope)));
     let may_write = |write: Extent<'_>| {
         with_keys(write, |keys| {
             draft.write(write.is_put, write.keyspace, keys);

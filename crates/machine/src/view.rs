@@ -9,7 +9,7 @@ use sealstone_proto::v1::{
 };
 
 use crate::access::{Rights, check_name, stored_rights};
-use crate::audit::{self, Denial, Rules, Trail, event_on};
+use crate::audit::{self, Denial, Draft, Rules, Trail, event_on};
 use crate::error::{Error, Result};
 use crate::keys::Keys;
 
@@ -110,22 +110,27 @@ impl View {
     ///
     /// Refuses the first operation that is empty, lacks its right, or names no existing keyspace.
     pub fn batch(&self, default: &str, operations: Vec<Operation>) -> Result<Batch> {
-        Ok(self.writes(default, operations, Right::Write)?.batch)
+        Ok(self.writes(default, operations, Right::Write, None)?.batch)
     }
 
-    /// Does the same for a command, whose puts take at `least` this right.
+    /// Does the same for a command, whose puts take at `least` this right. Each operation goes into
+    /// the `draft` only once it has passed, so a name that is refused is never copied.
     pub(crate) fn writes(
         &self,
         default: &str,
         operations: Vec<Operation>,
         least: Right,
+        draft: Option<&Draft<'_>>,
     ) -> Result<Writes> {
         let Writes { mut batch, mut new_keys } = Writes::default();
         for (index, Operation { keyspace, change }) in operations.into_iter().enumerate() {
             let name = if keyspace.is_empty() { default } else { &keyspace };
+            let record =
+                |is_put, keys: Keys<'_>| draft.iter().for_each(|it| it.write(is_put, name, keys));
             match change {
                 Some(Change::Put(entry)) => {
                     let keyspace = self.keyspace_for_key(name, least, &entry.key)?;
+                    record(true, Keys::One(&entry.key));
                     batch.put_in(&keyspace, &entry.key, entry.value);
                     if !self.rights.allow(name, Right::Write, Keys::One(&entry.key)) {
                         new_keys.push((keyspace, entry.key));
@@ -133,10 +138,12 @@ impl View {
                 }
                 Some(Change::Delete(key)) => {
                     let keyspace = self.keyspace_for_key(name, Right::Write, &key)?;
+                    record(false, Keys::One(&key));
                     batch.delete_in(&keyspace, key);
                 }
                 Some(Change::DeleteRange(range)) => {
                     let keyspace = self.keyspace_for_range(name, Right::Write, &range)?;
+                    record(false, Keys::Range(&range));
                     batch.delete_range_in(&keyspace, range.into_bounds());
                 }
                 None => {

@@ -82,7 +82,17 @@ impl RightsTable {
             let message = "this certificate has rights of its own; revoke them, or make a new one";
             return Err(Reason::InvalidInput.status(message).into());
         }
-        self.set_succession(db, committer, &self.succession(db)?.with(old, new)?)
+        // The old owner may have rights from a time before a server was started with it.
+        let (granted, mut batch) = (self.granted(db)?, Batch::new());
+        if granted.read().contains_key(&old) {
+            batch.delete_in(&db.keyspace(KEYSPACE)?, old.to_string());
+        }
+        let succession = self.succession(db)?.with(old, new)?;
+        let written = self.commit_succession(db, committer, &succession, batch);
+        if written.is_ok() || committer.log_position().is_none() {
+            granted.write().remove(&old);
+        }
+        written
     }
 
     pub fn set_succession(
@@ -91,7 +101,16 @@ impl RightsTable {
         committer: &Committer<'_>,
         succession: &Succession,
     ) -> Result<Position> {
-        let mut batch = Batch::new();
+        self.commit_succession(db, committer, succession, Batch::new())
+    }
+
+    fn commit_succession(
+        &self,
+        db: &Db,
+        committer: &Committer<'_>,
+        succession: &Succession,
+        mut batch: Batch,
+    ) -> Result<Position> {
         batch.use_reserve().put_in(&db.system_keyspace(), SUCCESSION, succession.encode_to_vec());
         let written = committer.write(batch);
         *self.succession.write() = None;
@@ -247,6 +266,21 @@ mod tests {
     use sealstone_proto::v1::Right;
 
     use super::*;
+
+    #[test]
+    fn a_replaced_owner_loses_the_rights_that_it_had_as_a_client() {
+        let dir = tempfile::tempdir().unwrap();
+        let db = Db::create(&dir, &RootKey::from_bytes([7; 32]), Options::default()).unwrap();
+        let committer = db.committer(Durability::Buffered, None);
+        let (table, old) = (RightsTable::default(), ClientId([1; 16]));
+        let grant = Grant { right: Right::Admin.into(), keyspace: None, prefix: Vec::new() };
+        table.grant(&db, &committer, Principal::Owner, old, String::new(), grant).unwrap();
+        table.replace_owner(&db, &committer, old, ClientId([2; 16])).unwrap();
+        for table in [table, RightsTable::default()] {
+            let rights = table.of(&db, Principal::CertifiedOwner(old)).unwrap();
+            assert!(rights.require_store_admin().is_err());
+        }
+    }
 
     #[test]
     fn a_grant_that_has_queued_behind_its_senders_revocation_is_refused() {

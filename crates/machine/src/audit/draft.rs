@@ -6,12 +6,13 @@ use std::sync::Arc;
 use lsm::Appendix;
 use parking_lot::Mutex;
 use prost::Message;
-use sealstone_proto::v1::{AuditEvent, AuditLevel, KeyRange, Operation, operation::Change};
+use sealstone_proto::v1::{AuditEvent, AuditLevel, KeyRange};
 
 use super::event::{brief_prefix, event_on};
 use super::records::{Origin, Record};
 use super::rules::Rules;
 use super::trail::Trail;
+use crate::access::ClientId;
 use crate::error::Result;
 use crate::keys::Keys;
 
@@ -31,6 +32,8 @@ pub(crate) struct Draft<'a> {
 struct Events {
     listed: Vec<AuditEvent>,
     listed_bytes: usize,
+    /// What is said of each key, beside its action.
+    detail: String,
     /// For each action and keyspace, how many keys or ranges are not listed, and a prefix of them all.
     counted: BTreeMap<(&'static str, String), (u64, Vec<u8>)>,
 }
@@ -68,17 +71,10 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Does that for each of `operations`. Those that name no keyspace go to `default`.
-    pub fn write_all(&self, default: &str, operations: &[Operation]) {
-        for Operation { keyspace, change } in operations {
-            let name = if keyspace.is_empty() { default } else { keyspace };
-            match change {
-                Some(Change::Put(entry)) => self.write(true, name, Keys::One(&entry.key)),
-                Some(Change::Delete(key)) => self.write(false, name, Keys::One(key)),
-                Some(Change::DeleteRange(range)) => self.write(false, name, Keys::Range(range)),
-                None => {}
-            }
-        }
+    /// Has the events from now on name the client who prepared them, if that is not the origin.
+    pub fn credit(&self, preparer: Option<ClientId>) {
+        let other = preparer.map(|id| id.to_string()).filter(|id| *id != self.origin.actor.client);
+        self.events.lock().detail = other.map(|id| format!("prepared by {id}")).unwrap_or_default();
     }
 
     /// Drops the events so far.
@@ -91,7 +87,8 @@ impl<'a> Draft<'a> {
         let events = self.events.lock();
         let summaries = events.counted.iter().map(|((action, keyspace), (count, prefix))| {
             let keys = KeyRange::prefix(prefix);
-            AuditEvent { count: *count, ..event_on(action, keyspace, Keys::Range(&keys)) }
+            let detail = events.detail.clone();
+            AuditEvent { count: *count, detail, ..event_on(action, keyspace, Keys::Range(&keys)) }
         });
         let (mut records, mut bytes) = (Vec::<Record>::new(), 0);
         for event in events.listed.iter().cloned().chain(summaries) {
@@ -111,7 +108,8 @@ impl<'a> Draft<'a> {
 impl Events {
     fn add(&mut self, action: &'static str, keyspace: &str, keys: Keys<'_>) {
         if self.listed_bytes < LISTED_BYTES {
-            let event = event_on(action, keyspace, keys);
+            let event =
+                AuditEvent { detail: self.detail.clone(), ..event_on(action, keyspace, keys) };
             self.listed_bytes += event.encoded_len();
             return self.listed.push(event);
         }

@@ -194,7 +194,7 @@ fn is_repeat(step: &Step<'_>, part: &Part, work: Action) -> Result<bool> {
     };
     match work {
         Action::Write(Write { keyspace, operations, request_id }) => {
-            let writes = step.view.writes(&keyspace, operations, Right::Append)?;
+            let writes = step.view.writes(&keyspace, operations, Right::Append, None)?;
             step.last.check(&writes.batch)?;
             if writes.batch.size() > MAX_BATCH_SIZE - FINISHING_BYTES {
                 let message = "a write across shards may have a little less than 64 MiB in each";
@@ -234,8 +234,7 @@ fn has_puts(write: &Write) -> bool {
 
 /// The batch of `write`, with the record of its request id.
 fn batch_of(step: &Step<'_>, draft: &Draft<'_>, write: Write) -> Result<Batch> {
-    draft.write_all(&write.keyspace, &write.operations);
-    let writes = step.view.writes(&write.keyspace, write.operations, Right::Append)?;
+    let writes = step.view.writes(&write.keyspace, write.operations, Right::Append, Some(draft))?;
     writes.check_new()?;
     let mut batch = writes.batch;
     write.request_id.map_or(Ok(()), |id| step.last.add_request(&mut batch, &id))?;

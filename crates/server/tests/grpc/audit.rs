@@ -132,6 +132,18 @@ pub async fn native_calls(owner: &Client, who: &Identity, app: &Client) {
         assert_news(trail, &written).await;
     }
 
+    // The value is found too large only because the key is absent, as expected.
+    let too_large = vec![0; lsm::MAX_VALUE_LEN + 1];
+    let swap = owner.compare_and_swap("r/8", None, Some(&too_large)).await;
+    assert_eq!(refusal(swap), Reason::LimitExceeded);
+    let tx = app.begin(TransactionOptions::default()).await.unwrap();
+    tx.put("r/8", "secret value").await.unwrap();
+    tx.put("w/8", "secret value").await.unwrap();
+    tx.prepare("name").await.unwrap();
+    owner.commit_prepared(&owner.prepared().await.unwrap()[0]).await.unwrap();
+    let expected = ["owner get r/8", "owner put r/8 prepared by", "owner put w/8 prepared by"];
+    assert_news(trail, &expected).await;
+
     owner.grant(&who.certificate, "", grant(Right::Read, "w/")).await.unwrap();
     owner.revoke_grant(&who.certificate, grant(Right::Write, "")).await.unwrap();
     owner.export().await.unwrap();
@@ -164,8 +176,8 @@ pub async fn native_calls(owner: &Client, who: &Identity, app: &Client) {
         (AuditFilter { keyspace: Some("extra".into()), ..any() }, 2),
         (AuditFilter { prefix: Some("r/5".into()), client: Some("app".into()), ..any() }, 3),
         (AuditFilter { result: Some(AuditResult::Refused.into()), ..any() }, 3),
-        (AuditFilter { since_micros: Some(started), ..any() }, 34),
-        (AuditFilter { until_micros: Some(started), ..any() }, all.len() - 34),
+        (AuditFilter { since_micros: Some(started), ..any() }, 37),
+        (AuditFilter { until_micros: Some(started), ..any() }, all.len() - 37),
     ];
     for (filter, count) in counts {
         assert_eq!(matching(filter.clone()).await.len(), count, "{filter:?}");
