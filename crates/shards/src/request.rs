@@ -28,7 +28,7 @@ pub(crate) struct Request {
     /// The shard's history must have this entry.
     #[prost(message, optional, tag = 5)]
     pub expected: Option<Point>,
-    #[prost(oneof = "Ask", tags = "6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
+    #[prost(oneof = "Ask", tags = "6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
     pub ask: Option<Ask>,
 }
 
@@ -105,6 +105,9 @@ pub(crate) enum Ask {
     /// After a read barrier, reads a page of the shard's audit trail.
     #[prost(message, tag = 15)]
     ReadAudit(AuditQuery),
+    /// A read barrier, which fails if the shard's log commits nothing.
+    #[prost(message, tag = 16)]
+    Probe(()),
 }
 
 #[derive(Clone, Message)]

@@ -22,6 +22,8 @@ pub struct Status<'a> {
     /// Whether it cannot write its log or its store, or has waited for that for as long as a request
     /// may take. It keeps its vote, and keeps trying.
     pub is_stalled: bool,
+    /// Whether entries wait in vain for their commit, as when most members' disks are full.
+    pub is_stuck: bool,
     /// This is present while the member leads, once transactions may take locks on its store.
     pub tenure: Option<Tenure>,
     /// What the store holds, unless it is absent or is to be replaced.
@@ -78,6 +80,7 @@ impl Group {
             holding: disk.holding(),
             is_ready: replica.is_some_and(Replica::is_ready),
             is_stalled: replica.is_some_and(|replica| replica.is_stalled(&self.cx)),
+            is_stuck: replica.is_some_and(|replica| replica.is_stuck(&self.cx)),
             tenure: replica.and_then(|replica| replica.tenure(&self.cx)),
             prefix: disk.prefix(),
             finding: disk.finding.as_ref(),

@@ -52,6 +52,12 @@ impl Replica {
         is_hung || self.persister.has_failed() || self.applier.has_failed()
     }
 
+    /// Whether its log has entries of which none has been committed for half a request's patience.
+    pub fn is_stuck(&self, cx: &Context) -> bool {
+        let (committed, ticks) = self.commit_wait;
+        committed == self.committed() && ticks > cx.settings.patience / 2
+    }
+
     /// For how many ticks it has been waiting for one write of the log, or for one job of applying.
     pub(super) fn disk_wait(&self, cx: &Context) -> u64 {
         let starts = [self.persister.busy_since(), self.applier.busy_since()];

@@ -38,6 +38,8 @@ pub(crate) struct Replica {
     pub(super) is_leaving: bool,
     /// Why it cannot go on.
     pub(super) failure: Option<String>,
+    /// The commit index at the last tick, and for how many ticks later entries have waited on it.
+    pub(super) commit_wait: (u64, u64),
     /// For this many more ticks it campaigns at each, while it knows of no leader.
     eager_ticks: usize,
     election_ticks: usize,
@@ -67,6 +69,7 @@ impl Replica {
             has_store: cx.disk.prefix().is_some(),
             is_leaving: false,
             failure: None,
+            commit_wait: (0, 0),
             eager_ticks: 0,
             election_ticks: ELECTION_TICKS,
             rng: fastrand::Rng::with_seed(cx.fresh_id()),
@@ -132,6 +135,9 @@ impl Replica {
         if self.disk_wait(cx) == cx.settings.patience {
             tracing::warn!("the disk hangs, or an entry takes very long to apply");
         }
+        let (committed, (before, ticks)) = (self.node.committed(), self.commit_wait);
+        let waits = committed == before && self.node.raw.raft.raft_log.last_index() > committed;
+        self.commit_wait = (committed, if waits { ticks + 1 } else { 0 });
         let is_unfit = self.is_unfit(cx);
         let node = &mut self.node;
         node.forget_strangers(cx);

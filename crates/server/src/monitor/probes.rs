@@ -124,8 +124,8 @@ async fn check(subject: Option<&Subject>, check: Check) -> Result<(), &'static s
         AllShards => {
             let Some(member) = subject.member() else { return Ok(()) };
             let call = member.shards().call(Principal::Owner, Party::Server);
-            let covered = timeout(SHARDS_PATIENCE, call.cover_all()).await;
-            covered.ok().and_then(Result::ok).ok_or("a shard has no quorum")
+            let covered = timeout(SHARDS_PATIENCE, call.probe_all()).await;
+            covered.ok().and_then(Result::ok).ok_or("a shard has no quorum that can write")
         }
         _ => Ok(()),
     }

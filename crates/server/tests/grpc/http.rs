@@ -29,9 +29,13 @@ impl Http {
     }
 
     pub async fn tls(site: &Site, who: &Identity, version: u8) -> Self {
+        Self::tls_at(site.fixture.address, &site.server_certificate, who, version).await
+    }
+
+    pub async fn tls_at(address: SocketAddr, ca: &str, who: &Identity, version: u8) -> Self {
         let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
         let mut roots = rustls::RootCertStore::empty();
-        roots.add(certificate(&site.server_certificate)).unwrap();
+        roots.add(certificate(ca)).unwrap();
         let key = PrivateKeyDer::from_pem_slice(who.key.as_bytes()).unwrap();
         #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -41,7 +45,7 @@ impl Http {
         let mut config =
             config.with_client_auth_cert(vec![certificate(&who.certificate)], key).unwrap();
         config.alpn_protocols = vec![if version == 1 { "http/1.1" } else { "h2" }.into()];
-        let socket = TcpStream::connect(site.fixture.address).await.unwrap();
+        let socket = TcpStream::connect(address).await.unwrap();
         let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
         Self::over(
             connector.connect("127.0.0.1".try_into().unwrap(), socket).await.unwrap(),

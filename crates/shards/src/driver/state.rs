@@ -24,6 +24,8 @@ pub struct State {
     pub is_ready: bool,
     /// See [`Status::is_stalled`].
     pub is_stalled: bool,
+    /// See [`Status::is_stuck`].
+    pub is_stuck: bool,
     /// See [`Status::tenure`].
     pub tenure: Option<Tenure>,
     /// The last thing that this process has found wrong with its disk.
@@ -110,6 +112,7 @@ impl State {
                 == Some(ErrorKind::WrongKey),
             is_ready: status.is_ready,
             is_stalled: status.is_stalled,
+            is_stuck: status.is_stuck,
             tenure: status.tenure,
             finding: status.finding.cloned(),
             findings: status.findings,

@@ -57,6 +57,11 @@ impl Participant {
                 Ok(reply_to_command(local.group.propose(command).await?))
             }
             Ask::Barrier(drains) => self.barrier(&local, request.range_version, drains).await,
+            // Members whose disks are full still confirm a leader, so a barrier alone would pass.
+            Ask::Probe(()) if local.group.inspect(|state| state.is_stuck) => {
+                Err(Error::new(Reason::NoQuorum, "too few members can write to their disks"))
+            }
+            Ask::Probe(()) => self.barrier(&local, request.range_version, false).await,
             Ask::Work(work) => Box::pin(self.work(local, request, work)).await,
             Ask::ReadAudit(query) => Box::pin(self.read_audit(&local, request, query)).await,
             Ask::Split(at) if is_owners => Box::pin(self.split(&local, request, at)).await,

@@ -97,6 +97,11 @@ impl Call {
         self.ask_all(Ask::Barrier(false)).await.map(drop)
     }
 
+    /// Checks that every group has a quorum, and that no group's log is stuck.
+    pub async fn probe_all(&self) -> Result<()> {
+        self.ask_all(Ask::Probe(())).await.map(drop)
+    }
+
     /// Makes a request that does no harm if it is served twice, of every group.
     pub(crate) async fn ask_all(&self, ask: Ask) -> Result<Vec<Reply>> {
         let mut retry = Retry::new(self.cx());

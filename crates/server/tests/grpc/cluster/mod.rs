@@ -6,6 +6,7 @@ mod etcd_api;
 mod etcd_upkeep;
 mod keys;
 mod leads;
+mod readiness;
 mod rights;
 mod shards;
 mod transactions;
@@ -15,17 +16,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use lsm::Options;
-use lsm::storage::LocalStorage;
+use lsm::storage::{LocalStorage, Storage};
 use owner::{Authority, Identity};
 use sealstone_client::{Client, ConnectOptions};
 use sealstone_proto::v1::cluster_client::ClusterClient;
 use sealstone_proto::v1::{AddMemberRequest, FoundRequest, GetMemberRequest, Shard, SplitRequest};
 use server::{EtcdSettings, MemberServer, MemberStore, Server, Transport};
+use simulator::{Disk, Files, Platform};
 use tokio::{sync::oneshot, task::JoinHandle};
 use tonic::transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint};
 
 use crate::etcd_api::Etcd;
 use crate::fixture::{eventually, key};
+use crate::http::Http;
 use crate::proxy::{Mode, Proxy};
 
 /// The members speak mutual TLS, so that relayed calls have a client to name.
@@ -45,6 +48,8 @@ struct Member {
     clients: SocketAddr,
     peers: SocketAddr,
     proxy: Proxy,
+    /// This takes the place of its directory.
+    disk: Option<Disk>,
     running: Option<(oneshot::Sender<()>, Serving)>,
 }
 
@@ -75,7 +80,7 @@ impl Cluster {
             let server = bind(any, any);
             let (clients, peers) = (server.server().local_addr(), server.peer_addr());
             let proxy = Proxy::to(peers).await;
-            cluster.members.push(Member { clients, peers, proxy, running: None });
+            cluster.members.push(Member { clients, peers, proxy, disk: None, running: None });
             cluster.serve(index, server);
         }
         let mut founder = ClusterClient::new(cluster.channel(0).await);
@@ -92,8 +97,12 @@ impl Cluster {
     fn serve(&mut self, index: usize, server: MemberServer) {
         let storage = LocalStorage::new(self.dir(index)).unwrap();
         storage.make_directory().unwrap();
+        let storage: Arc<dyn Storage> = match &self.members[index].disk {
+            Some(disk) => Arc::new(disk.clone()),
+            None => Arc::new(storage),
+        };
         let options = Options::default().memory_budget(16 << 20);
-        let store = MemberStore::new(Arc::new(storage), (&key()).into(), None, options).unwrap();
+        let store = MemberStore::new(storage, (&key()).into(), None, options).unwrap();
         let (stop, stopped) = oneshot::channel();
         let served = server.serve(store.only_in(self.admitted_by), self.transport.clone(), async {
             drop(stopped.await)
@@ -111,6 +120,14 @@ impl Cluster {
         self.stop(index).await;
         self.start(index);
         self.wait_until_ready(index).await;
+    }
+
+    /// Restarts the member on an empty disk whose faults the test decides.
+    pub async fn move_to_simulated_disk(&mut self, index: usize) -> Disk {
+        let disk = Disk::new(Platform::Posix, 0, Files::new());
+        self.members[index].disk = Some(disk.clone());
+        self.restart(index).await;
+        disk
     }
 
     pub fn start(&mut self, index: usize) {
@@ -217,6 +234,10 @@ impl Cluster {
             .identity(transport::Identity::from_pem(&who.certificate, &who.key));
         let endpoint = Endpoint::from_shared(self.url(index)).unwrap();
         endpoint.tls_config(tls).unwrap().connect().await.unwrap()
+    }
+
+    pub async fn http(&self, index: usize) -> Http {
+        Http::tls_at(self.members[index].clients, &self.certificate, &self.authority.owner, 1).await
     }
 
     pub async fn etcd(&self, index: usize) -> Etcd {
