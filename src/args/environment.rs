@@ -30,6 +30,14 @@ pub fn stand_ins<'a>(cli: &Cli, used: &Flags<'a>, typed: &Flags<'a>) -> Result<V
         keep_one_store(cli, typed, &mut values)?;
     }
     keep_one_identity(cli, typed, &mut values)?;
+    // To take the variable would narrow a rule or a revocation, and to ignore it would widen a grant.
+    let is_scope = matches!(cli.command, Some(Command::Access(_) | Command::Audit(_)));
+    if is_scope && values.contains_key("keyspace") {
+        return Err(Failure::usage(
+            "SEALSTONE_KEYSPACE is set, and without --keyspace this command means every keyspace; \
+             give --keyspace, or unset the variable",
+        ));
+    }
     Ok(values)
 }
 

@@ -95,6 +95,15 @@ impl StoreArgs {
         self.endpoints().iter().any(|it| it.to_lowercase().starts_with("http://"))
     }
 
+    /// The option or the variable that gives the keyspace an empty name, if one does.
+    pub fn empty_keyspace(&self) -> Option<&'static str> {
+        const VARIABLE: &str = "SEALSTONE_KEYSPACE";
+        match &self.keyspace {
+            Some(name) => name.is_empty().then_some("--keyspace"),
+            None => std::env::var_os(VARIABLE).map(|_| VARIABLE),
+        }
+    }
+
     pub fn sets_memory(&self) -> bool {
         self.memory_budget.or(self.host_memory_size).is_some() || self.host_memory.is_some()
     }

@@ -32,10 +32,10 @@ pub fn delete(store: &StoreArgs, args: DeleteArgs) -> Result<()> {
         return store::with(store, Access::Write, |store| store.delete(key));
     }
     let selection = Selection::new(args.range, args.hex)?;
-    if let Some(option) = selection.empty_option() {
+    if let Some(option) = selection.empty_option().or_else(|| store.empty_keyspace()) {
         return Err(Failure::usage(format_args!(
             "{option} is empty, as from a variable that is not set, so nothing was deleted; --all \
-             deletes every key"
+             deletes every key of a keyspace"
         )));
     }
     let range = selection.range()?;

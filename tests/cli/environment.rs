@@ -122,3 +122,20 @@ fn a_cluster_is_made_and_used_through_variables() {
     }
     assert_eq!(cluster.run("get k --keyspace app").ok(), "v\n");
 }
+
+#[test]
+fn an_exported_keyspace_changes_no_scope_in_silence() {
+    let sandbox = Sandbox::with_store("");
+    sandbox.local().run("put k v").ok();
+    let exported = format!("{DIRECTORY} KEYSPACE=default");
+    for command in ["audit enable", "audit disable", "audit list"] {
+        run(&sandbox, &exported, command).fails(2, "SEALSTONE_KEYSPACE is set");
+        run(&sandbox, &exported, &format!("{command} --keyspace default")).ok();
+    }
+    for command in ["access grant app read", "access revoke app read"] {
+        run(&sandbox, "KEYSPACE=default", command).fails(2, "SEALSTONE_KEYSPACE is set");
+    }
+    run(&sandbox, &format!("{DIRECTORY} KEYSPACE="), "delete --all")
+        .fails(2, "SEALSTONE_KEYSPACE is empty");
+    assert_eq!(run(&sandbox, &exported, "get k").ok(), "v\n");
+}

@@ -36,9 +36,17 @@ fn each_shell_has_a_script_and_bash_completes_with_its_own() {
     if !has("bash") {
         return;
     }
-    let complete = ". ./bash; COMP_WORDS=(sealstone prepared ro); COMP_CWORD=2; \
-                    _sealstone sealstone ro prepared; echo ${COMPREPLY[@]}";
-    let mut bash = Command::new("bash");
-    bash.current_dir(sandbox.path("")).args(["-c", complete]);
-    assert_eq!(Run::of(&mut bash, b"").ok(), "rollback\n");
+    for (command, begun, offered) in [
+        ("prepared", "ro", "rollback"),
+        ("get", "--key", "--key-file --keyspace"),
+        ("keygen", "--j", ""),
+    ] {
+        let complete = format!(
+            ". ./bash; COMP_WORDS=(sealstone {command} {begun}); COMP_CWORD=2; \
+             _sealstone sealstone {begun} {command}; echo ${{COMPREPLY[@]}}"
+        );
+        let mut bash = Command::new("bash");
+        bash.current_dir(sandbox.path("")).args(["-c", &complete]);
+        assert_eq!(Run::of(&mut bash, b"").ok().trim(), offered);
+    }
 }

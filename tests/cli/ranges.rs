@@ -64,6 +64,7 @@ fn deletes(store: &Store) {
         ("--hex --prefix 0x", "--prefix is empty"),
         ("--from= --to c", "--from is empty"),
         ("--from a --to=", "--to is empty"),
+        ("--all --keyspace=", "--keyspace is empty"),
         ("--from c --to a", "--from is after --to"),
         ("--prefix", "a value is required"),
         ("", "KEY"),
