@@ -105,11 +105,11 @@ class Server:
 
 
 class Cluster:
-    def __init__(self, site):
+    def __init__(self, site, options=""):
         self._site = site
         self.members = [site.serve(f"{PLAIN} --peer-listen {free_address()}", it) for it in "abc"]
         self._all = ",".join(it.url for it in self.members)
-        site.run(f"cluster init --endpoint {self._all}")
+        site.run(f"cluster init --endpoint {self._all} {options}")
 
     def leader_first(self):
         status = json.loads(self._site.run(f"cluster status --json --endpoint {self._all}"))

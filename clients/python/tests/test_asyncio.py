@@ -86,6 +86,19 @@ def test_closing_the_client_fails_a_call_and_cancels_no_task(server):
     run(server, scenario)
 
 
+def test_a_task_that_is_cancelled_before_a_close_stays_cancelled(server):
+    async def scenario(db):
+        server.pause()
+        write = asyncio.create_task(db.put("key", "value"))
+        await asyncio.sleep(0)
+        write.cancel()
+        await db.close()
+        await asyncio.wait([write])
+        assert write.cancelled()
+
+    run(server, scenario)
+
+
 def test_the_blocking_client_works_inside_an_event_loop(server):
     async def scenario(db):
         with sealstone.connect(server.url) as blocking:

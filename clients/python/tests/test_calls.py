@@ -122,6 +122,10 @@ def test_mistakes_are_refused_without_showing_the_data(db):
         (lambda: db.multi_get(secret), TypeError),
         (lambda: db.scan(secret, start=secret), ValueError),
         (lambda: db.durability("eventual"), ValueError),
+        (lambda: db.keyspace(None), TypeError),
+        (lambda: db.keyspace(""), ValueError),
+        (lambda: db.transact(lambda tx: tx.keyspace("")), ValueError),
+        (lambda: Batch().delete_range("", None, keyspace=None), TypeError),
     ]:
         with pytest.raises(kind) as raised:
             mistake()

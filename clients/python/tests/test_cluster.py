@@ -64,3 +64,17 @@ def test_a_member_that_falls_silent_is_left(members, connect, in_order):
     members[-1].pause()
     db.put("key", "after")
     assert db.get("key") == b"after"
+
+
+def test_heartbeats_and_transactions_span_shards_and_members(site, connect, in_order):
+    members = Cluster(site, "--split-at m").members
+    db = connect([it.url for it in members])
+
+    def move(tx):
+        for key, step in [("a", -1), ("z", 1)]:
+            tx.put(key, str(int(tx.get(key) or 0) + step))
+
+    db.transact(move)
+    members[0].kill()
+    db.transact(move)
+    assert list(db.scan()) == [(b"a", b"-2"), (b"z", b"2")]

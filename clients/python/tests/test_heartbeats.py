@@ -80,6 +80,8 @@ def test_a_saved_heartbeat_guards_a_later_client(site, server, connect):
 def test_an_empty_heartbeat_is_not_taken_for_none(server, connect):
     with pytest.raises(sealstone.InvalidInput):
         connect(server.url, expect="").get("balance")
+    with pytest.raises(TypeError):
+        connect(server.url, expect=b"")
 
 
 def heartbeat(run, sequence):

@@ -79,6 +79,12 @@ def test_any_call_fails_over_from_a_server_with_no_store(serve, server, connect)
     assert connect([serve(), server.url]).compare_and_swap("key", None, "value")
 
 
+def test_any_call_fails_over_from_a_sealed_server(serve, server, connect):
+    words = "the server is sealed, until its owner runs `sealstone unseal`"
+    sealed = serve(CompareAndSwap=lambda it: it.abort(grpc.StatusCode.UNAVAILABLE, words))
+    assert connect([sealed, server.url]).compare_and_swap("key", None, "value")
+
+
 def test_a_scan_that_ends_well_without_its_last_page_raises(serve, connect):
     page = wire.ScanResponse(entries=[wire.Entry(key=b"a")], heartbeat=HEARTBEAT)
     entries = connect(serve(Scan=lambda _: [page.SerializeToString()])).scan()

@@ -15,18 +15,20 @@ class Batch:
 
     def put(self, key: Data, value: Data, *, keyspace: str = "") -> "Batch":
         """Sets a key."""
-        entry = Entry(key=to_bytes(key), value=to_bytes(value))
-        self._operations.append(Operation(keyspace=keyspace, put=entry))
-        return self
+        return self._add(keyspace, Operation(put=Entry(key=to_bytes(key), value=to_bytes(value))))
 
     def delete(self, key: Data, *, keyspace: str = "") -> "Batch":
         """Removes a key."""
-        self._operations.append(Operation(keyspace=keyspace, delete=to_bytes(key)))
-        return self
+        return self._add(keyspace, Operation(delete=to_bytes(key)))
 
     def delete_range(self, start: Data, end: Data | None, *, keyspace: str = "") -> "Batch":
         """Removes the keys from `start` up to, but without, `end`. `None` means no upper bound."""
-        self._operations.append(Operation(keyspace=keyspace, delete_range=key_range(start, end)))
+        return self._add(keyspace, Operation(delete_range=key_range(start, end)))
+
+    def _add(self, keyspace: str, operation: Operation) -> "Batch":
+        # Unlike the constructor, this refuses `None`.
+        operation.keyspace = keyspace
+        self._operations.append(operation)
         return self
 
     def __len__(self) -> int:

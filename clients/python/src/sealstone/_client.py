@@ -50,7 +50,7 @@ class Client:
 
     def keyspace(self, name: str) -> "Client":
         """A view that reads and writes the named keyspace."""
-        return Client(self._session, replace(self._settings, keyspace=name))
+        return Client(self._session, replace(self._settings, keyspace=_data.keyspace(name)))
 
     def durability(self, level: Durability) -> "Client":
         """A view whose writes have this durability."""

@@ -38,6 +38,15 @@ def to_bytes(data: Data) -> bytes:
     raise ValueError("a key or value has a lone surrogate, which UTF-8 cannot encode")
 
 
+def keyspace(name: str) -> str:
+    """A server takes no name to mean `default`, which a variable that is not set must not reach."""
+    if not isinstance(name, str):
+        raise TypeError(f"a keyspace's name must be str, not {type(name).__name__}")
+    if not name:
+        raise ValueError("a keyspace's name must not be empty")
+    return name
+
+
 def optional_bytes(data: Data | None) -> bytes | None:
     return None if data is None else to_bytes(data)
 

@@ -65,7 +65,8 @@ class Channel:
             raise error_of(self.url, it.code(), it.details(), it.trailing_metadata()) from None
         except asyncio.CancelledError:
             # Closing a channel cancels its calls, in tasks that nobody has cancelled.
-            if self._is_closed:
+            task = asyncio.current_task()
+            if self._is_closed and not (task and task.cancelling()):
                 raise ConnectionFailed("the client was closed during the call") from None
             raise
 

@@ -46,6 +46,8 @@ class Session:
         expect: str | Iterable[str] | None,
         retry_for: float | None,
     ) -> None:
+        if isinstance(expect, bytes | bytearray):
+            raise TypeError("a heartbeat must be str, not bytes")
         saved = [expect] if isinstance(expect, str) else expect or []
         if retry_for is None:
             retry_for = _FAIL_OVER_FOR if len(endpoints) > 1 else 0.0

@@ -16,6 +16,8 @@ _BY_REASON = {
 # Only these words of grpcio tell a call that found no connection from one that lost it. If they
 # change, a write is reported as in doubt when it is not, which is the safe mistake.
 _NO_CONNECTION = ("failed to connect to all addresses", "DNS resolution failed", "errors resolving")
+# A sealed server says this to a client that reaches it through a proxy which ends TLS.
+_SEALED = "the server is sealed"
 _HINTS = {
     "CERTIFICATE_VERIFY_FAILED": " is sealed, or its certificate is not from the trusted CA",
     "Unwrap failed": " may have refused the client's certificate, or the lack of one",
@@ -47,6 +49,8 @@ def _from_store(text: str, trailers: Iterable[object]) -> Error | None:
 def _from_transport(url: str, status: grpc.StatusCode, text: str) -> Error:
     if status == grpc.StatusCode.UNIMPLEMENTED:
         return Unreachable(f"{url} serves no store, and may be sealed: {text or status.name}")
+    if status == grpc.StatusCode.UNAVAILABLE and text.startswith(_SEALED):
+        return Unreachable(f"{url}: {text}")
     if status == grpc.StatusCode.UNAVAILABLE and text.startswith(_NO_CONNECTION):
         hint = next((hint for words, hint in _HINTS.items() if words in text), "")
         return Unreachable(f"{url}{hint}: {text}")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ._batch import Batch
-from ._data import Data, selection, to_bytes
+from ._data import Data, keyspace, selection, to_bytes
 from ._endpoints import Route
 from ._session import Session
 from ._wire import TransactRequest, TransactResponse
@@ -60,7 +60,7 @@ class Transaction:
 
     def keyspace(self, name: str) -> "Transaction":
         """The same transaction, in the named keyspace."""
-        return Transaction(self._link, name, self._locks_reads)
+        return Transaction(self._link, keyspace(name), self._locks_reads)
 
     async def get(self, key: Data, *, for_update: bool = False) -> bytes | None:
         """Reads one key. In a pessimistic transaction, `for_update` makes its lock exclusive."""
