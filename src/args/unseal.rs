@@ -13,10 +13,14 @@ use super::etcd::EtcdArgs;
 use super::heartbeat::parse_heartbeat;
 use super::store::CreationArgs;
 
+/// The options of a restore conflict with these too, as `clap` waives the need for `--restore` beside them.
+const NOT_WITH_RESTORE: [&str; 6] =
+    ["create", "suite", "old_key_file", "abandon_old", "previous_key_file", "watch"];
+
 #[derive(Args)]
 #[command(group(ArgGroup::new("trust").required(true).args(["mrenclave", "insecure_skip_attestation"])))]
 #[command(group(ArgGroup::new("source").args(["collateral", "pccs"])))]
-#[command(group(ArgGroup::new("restoring").multiple(true).requires("restore").args(["number", "backup_key_file", "replace", "as_new", "scratch"])))]
+#[command(group(ArgGroup::new("restoring").multiple(true).requires("restore").conflicts_with_all(NOT_WITH_RESTORE).args(["number", "backup_key_file", "replace", "as_new", "scratch"])))]
 pub struct UnsealArgs {
     /// The directory that `ca init` made
     #[arg(long, value_name = "DIR")]
@@ -77,14 +81,14 @@ pub struct UnsealArgs {
     /// Move the store from the witnesses of this key file to those of --key-file
     #[arg(long, value_name = "FILE", conflicts_with = "create")]
     pub old_key_file: Option<PathBuf>,
-    /// Move it to those of --key-file without asking the old ones, so that only a heartbeat shows a rollback
-    #[arg(long, conflicts_with_all = ["create", "accept_loss", "old_key_file", "member", "previous_key_file", "watch"])]
+    /// Do that without asking the old ones, so that only a heartbeat shows a rollback
+    #[arg(long, requires = "old_key_file", conflicts_with_all = ["create", "accept_loss", "member", "previous_key_file", "watch"])]
     pub abandon_old: bool,
     /// Send the server a backup to make its store from, and print a heartbeat of that store
     ///
     /// This is a directory on this machine, s3://BUCKET/PREFIX, or a file of `etcdctl snapshot save`.
     #[arg(long, value_name = "DIR|FILE", help_heading = "Restoring")]
-    #[arg(conflicts_with_all = ["create", "suite", "old_key_file", "abandon_old", "previous_key_file", "watch"])]
+    #[arg(conflicts_with_all = NOT_WITH_RESTORE)]
     pub restore: Option<PathBuf>,
     /// Which backup [default: the newest that has finished]
     #[arg(long, value_name = "N", help_heading = "Restoring")]

@@ -82,7 +82,7 @@ pub fn set(store: &StoreArgs, file: &Path, abandon_old: bool, args: &WitnessArgs
         );
         return Ok(());
     }
-    let advice = "For a sealed server, give the new key file to `unseal --abandon-old`.";
+    let advice = "For a sealed server, give both key files to `unseal --abandon-old`.";
     let Location { storage, options, .. } = local::location(store)
         .map_err(|it| if abandon_old && store.dir.is_none() { it.with_note(advice) } else { it })?;
     let options =

@@ -86,8 +86,23 @@ impl Differences {
                 "and has other witnesses than --key-file names; only a sealed server changes them",
             );
         }
-        if given.witnesses.is_some_and(|it| server.witnesses_check != it) {
-            self.add("--key-file: the server has other addresses or certificates of its witnesses");
+        // A witness's records are bound to its place in the list, and to both of these numbers.
+        let in_force = &server.witness_checks;
+        let changed = given.witnesses.iter().zip(in_force).filter(|(given, it)| *it != given);
+        let changed = Vec::from_iter(changed.map(|(given, _)| given.to_vec()));
+        if (given.witnesses.len(), given.liars) != (in_force.len(), server.liars)
+            || changed.iter().any(|it| in_force.contains(it))
+        {
+            return wrong(
+                "and has another number or order of witnesses, or of liars, than --key-file; that \
+                 file was edited, and only `witness set` changes those",
+            );
+        }
+        if !changed.is_empty() {
+            self.add(
+                "--key-file: the server has other addresses or certificates of its witnesses; one \
+                 that has not kept its data counts only after `witness set`",
+            );
         }
         if server.key_checks.len() > 1 {
             warn("the member holds two keys, until `rotate-key` has succeeded");

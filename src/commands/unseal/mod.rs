@@ -75,13 +75,16 @@ pub fn unseal(store: &StoreArgs, args: UnsealArgs) -> Result<()> {
     };
     // The options are checked now, so that a mistake does not wait for the server's next restart.
     request::trust(&unsealer.args)?;
-    let expects_nothing = unsealer.heartbeats.expected()?.is_empty();
-    let key = unsealer.key()?;
-    if unsealer.args.abandon_old && key.witnesses().is_none() {
+    let expected = unsealer.heartbeats.expected()?;
+    if unsealer.args.restore.is_some() && expected.iter().any(AnyHeartbeat::is_clusters) {
         return Err(Failure::usage(
-            "--abandon-old takes a key file with the new witnesses, as `witness set` writes it",
+            "a restored cluster is a new one, which satisfies no heartbeat of the old; remove any \
+             --heartbeat-file, and give --expect the heartbeat that `verify-backup` prints",
         ));
     }
+    let expects_nothing = expected.is_empty();
+    let key = unsealer.key()?;
+    request::check_abandonment(&unsealer.args, &key)?;
     let is_unguarded = (key.witnesses().is_none() || unsealer.args.abandon_old) && expects_nothing;
     if unsealer.args.insecure_skip_attestation {
         output::note(
@@ -150,6 +153,12 @@ impl Unsealer<'_> {
             Err(failure) if self.args.watch && failure.status == Status::WrongKey => {
                 self.metrics.failed(&failure);
                 output::note(format_args!("sealstone: {failure}"));
+            }
+            // The other key may be that of an old copy, and a rollback is the graver news.
+            Err(failure) if failure.status == Status::WrongKey => {
+                let expected = self.heartbeats.expected()?.into_iter().map(|it| it.to_string());
+                let stale = session.heartbeat(expected.collect()).await.err().map(Failure::from);
+                return Err(stale.filter(|it| it.status == Status::NotFresh).unwrap_or(failure));
             }
             checked => checked?,
         }

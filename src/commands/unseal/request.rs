@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use lsm::Heartbeat;
+use lsm::witness::Witnesses;
+use lsm::{Heartbeat, KeyFile};
 use owner::{Collateral, Policy, Provision, Trust};
 
 use crate::args::UnsealArgs;
@@ -28,6 +29,21 @@ pub fn trust(args: &UnsealArgs) -> Result<Trust> {
     ))
 }
 
+/// Refuses to give up the witnesses for a `key` that has no new register. A wiped one has forgotten
+/// whom it has fenced, so it must never count again.
+pub fn check_abandonment(args: &UnsealArgs, key: &KeyFile) -> Result<()> {
+    let Some(old) = args.old_key_file.as_deref().filter(|_| args.abandon_old) else {
+        return Ok(());
+    };
+    let register = |key: &KeyFile| key.witnesses().map(Witnesses::register);
+    if register(key).is_none() || register(key) == register(&local::key(old)?) {
+        return Err(Failure::usage(
+            "--abandon-old takes a --key-file with the new witnesses, as `witness set` writes it",
+        ));
+    }
+    Ok(())
+}
+
 /// What the server is sent, apart from the key and the heartbeats, which are read anew each time.
 pub fn provision(args: &UnsealArgs) -> Result<Provision> {
     let mut provision = Provision::default();
@@ -40,7 +56,8 @@ pub fn provision(args: &UnsealArgs) -> Result<Provision> {
     request.accept_loss = args.accept_loss.as_ref().map(Heartbeat::to_string);
     request.abandon_witnesses = args.abandon_old;
     let text = |file: &Path| local::key(file).map(|key| key.to_text().to_string());
-    request.old_key_file = args.old_key_file.as_deref().map(text).transpose()?;
+    let old_key_file = args.old_key_file.as_deref().filter(|_| !args.abandon_old);
+    request.old_key_file = old_key_file.map(text).transpose()?;
     request.previous_key_file = args.previous_key_file.as_deref().map(text).transpose()?;
     if let Some(settings) = args.etcd.settings() {
         let etcd = request.etcd_api.insert(Default::default());

@@ -106,7 +106,10 @@ fn sealed_members_become_a_cluster_again_from_a_backup_of_its_shards() {
     let verdict = cluster.sandbox.run("verify-backup --from backups --key-file key").ok();
     let backed_up = verdict.split_whitespace().last().unwrap();
     let restore = format!("--member --restore backups --scratch . --expect {backed_up}");
+    let newest = cluster.run("heartbeat").ok();
     cluster.kill_all();
+    unseal(&cluster, 0, &format!("--member --restore backups --expect {newest}"))
+        .fails(2, "a restored cluster is a new one");
 
     cluster.start(0);
     unseal(&cluster, 0, &format!("{restore} --replace")).fails(2, "Raft logs");

@@ -25,6 +25,38 @@ fn a_key_that_would_not_open_the_store_is_refused() {
 }
 
 #[test]
+fn a_rollback_to_an_older_key_is_reported_as_a_rollback() {
+    let (site, server) = Site::serving();
+    site.sandbox.copy("store", "old");
+    site.run("owner", "rotate-key --new-key-file key2").ok();
+    site.run("owner", "put k v").ok();
+    site.unseal_with("key2", "--heartbeat-file seen").ok();
+    server.kill();
+
+    let _server = site.start("old");
+    site.unseal("").ok();
+    site.unseal_with("key2", "--heartbeat-file seen").fails(4, "");
+}
+
+#[test]
+fn a_list_of_witnesses_that_was_cut_or_reordered_is_refused() {
+    let site = Site::new("--witness file:a --witness file:b --witness file:c");
+    ["a", "b", "c"].iter().for_each(|dir| fs::create_dir(site.sandbox.path(dir)).unwrap());
+    let _server = site.start("store");
+    site.unseal("--create").ok();
+    let text = fs::read_to_string(site.sandbox.path("key")).unwrap();
+    let lines = Vec::from_iter(text.lines());
+    let first = lines.iter().position(|line| line.contains("file:")).unwrap();
+    let (mut cut, mut swapped) = (lines.clone(), lines);
+    cut.remove(first + 2);
+    swapped.swap(first, first + 1);
+    for edited in [cut, swapped] {
+        site.sandbox.write("edited", edited.join("\n"));
+        site.unseal_with("edited", "").fails(5, "another number or order of witnesses");
+    }
+}
+
+#[test]
 fn the_witnesses_are_those_in_force_after_a_rotation() {
     let site = Site::new("--witness file:trusted");
     let _server = site.start("store");

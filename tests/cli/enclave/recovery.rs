@@ -189,6 +189,24 @@ fn a_file_of_etcdctl_snapshot_save_is_restored() {
 }
 
 #[test]
+fn a_catalog_that_would_outgrow_the_memory_budget_is_refused() {
+    let site = Site::new("");
+    let store = site.sandbox.store("--dir large --key-file key");
+    store.run("init").ok();
+    // The catalog holds the first and the last key of each table, and each backup makes a table.
+    for number in 0..6 {
+        store.run(&format!("put {} v", number.to_string().repeat(60_000))).ok();
+        store.run("backup --to backups").ok();
+    }
+
+    let server = site.start("store --memory-budget 8M");
+    site.unseal("--restore backups").fails(2, "524288 bytes that the memory budget allows");
+    server.kill();
+    let _server = site.start("store --memory-budget 16M");
+    site.unseal("--restore backups").ok();
+}
+
+#[test]
 fn a_stranger_restores_nothing_over_the_owners_store() {
     let (site, server) = Site::serving();
     server.stop("TERM");
@@ -224,12 +242,17 @@ fn a_wiped_witness_is_given_up_and_a_heartbeat_still_holds() {
     site.sandbox.run(set).ok();
 
     let server = site.start("old");
-    site.unseal_with("key2", "--abandon-old --heartbeat-file seen").fails(4, "rolled back");
+    site.unseal_with("key2", "--old-key-file key --abandon-old --heartbeat-file seen")
+        .fails(4, "rolled back");
     server.kill();
     let server = site.start("store");
     site.unseal("").fails(4, "");
     site.unseal_with("key2", "--old-key-file key").fails(4, "");
-    let unsealed = site.unseal_with("key2", "--abandon-old");
+    // The wiped register is not made again, whichever file is called the old one.
+    site.unseal("--old-key-file key --abandon-old").fails(2, "the new witnesses");
+    site.unseal("--old-key-file key2 --abandon-old").fails(2, "must never count again");
+    assert!(site.sandbox.files("trusted").values().all(Vec::is_empty));
+    let unsealed = site.unseal_with("key2", "--old-key-file key --abandon-old");
     assert!(unsealed.stderr().contains("an older copy of the store would be accepted"));
     unsealed.ok();
     assert_eq!(site.run("owner", "get k --freshness fresh").ok(), "v\n");
@@ -238,7 +261,7 @@ fn a_wiped_witness_is_given_up_and_a_heartbeat_still_holds() {
 
     // The new witness now guards the store, even against the same command.
     let server = site.start("old");
-    site.unseal_with("key2", "--abandon-old").fails(4, "");
+    site.unseal_with("key2", "--old-key-file key --abandon-old").fails(4, "");
     server.kill();
     let _server = site.start("store");
     site.unseal_with("key2", "").ok();
@@ -252,7 +275,10 @@ fn what_the_owner_means_once_is_left_to_no_watcher() {
         ("--abandon-old --watch", "cannot be used with"),
         ("--restore backups --create", "cannot be used with"),
         ("--replace", "--restore"),
-        ("--abandon-old", "the new witnesses"),
+        ("--replace --create", "cannot be used with"),
+        ("--as-new --watch", "cannot be used with"),
+        ("--abandon-old", "--old-key-file"),
+        ("--abandon-old --old-key-file key", "the new witnesses"),
     ] {
         site.unseal(options).fails(2, words);
     }

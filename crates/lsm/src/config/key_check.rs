@@ -1,7 +1,6 @@
 //! Telling whether two parties have the same key file, without either showing it.
 
 use authcrypto::{RootKey, SECRET_LEN};
-use zeroize::Zeroizing;
 
 use super::Witnesses;
 
@@ -13,25 +12,23 @@ pub struct KeyCheck {
     pub root: [u8; SECRET_LEN],
     /// The name of the register, if there are witnesses.
     pub register: Option<String>,
-    /// This is derived from their addresses, with any certificates, and from how many may lie.
-    pub witnesses: Option<[u8; SECRET_LEN]>,
+    /// Each is derived from a witness's address and certificates. They are in the file's order.
+    pub witnesses: Vec<[u8; SECRET_LEN]>,
+    /// How many of them may lie.
+    pub liars: u32,
 }
 
 impl KeyCheck {
     pub(crate) fn new(root: &RootKey, witnesses: Option<&Witnesses>) -> Self {
-        let check = |set: &Witnesses| {
-            let mut texts = Vec::from_iter(set.addresses().iter().map(|it| it.text()));
-            texts.sort_unstable();
-            let liars = set.liars().to_string();
-            texts.push(&liars);
-            *set.secret
-                .derive("owner's check", Zeroizing::new(texts.join("\n")).as_bytes())
-                .expose()
-        };
+        let checks = witnesses.into_iter().flat_map(|set| {
+            let texts = set.addresses().iter().map(|it| it.text());
+            texts.map(|text| *set.secret.derive("owner's check", text.as_bytes()).expose())
+        });
         Self {
             root: *root.secret().derive("owner's check", &[]).expose(),
             register: witnesses.map(Witnesses::register),
-            witnesses: witnesses.map(check),
+            witnesses: checks.collect(),
+            liars: witnesses.map_or(0, |set| set.liars() as u32),
         }
     }
 }

@@ -165,7 +165,8 @@ impl Options {
     }
 
     /// Like [`enroll`](Self::enroll), for a store whose earlier witnesses are lost for good. Only
-    /// [`expect`](Self::expect) can then tell whether this is its newest copy.
+    /// [`expect`](Self::expect) can then tell whether this is its newest copy. The key file must
+    /// name a new register, even if that is at the same addresses.
     pub fn abandon_witnesses(self) -> Self {
         Self { intent: Intent::Enroll { from: None, abandon: true }, ..self }
     }

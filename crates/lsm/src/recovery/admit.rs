@@ -114,6 +114,14 @@ impl Opener<'_> {
             newest.iter().chain(old.as_ref().map(|old| &old.newest)).cloned().collect()
         };
         let mut found = self.check(intent, &with(&old))?;
+        // A MANIFEST names a register only after a claim, so one with no term has been wiped.
+        let is_wiped = term == 0 && found.manifest.state.register == Some(quorum.set.id());
+        if is_wiped && matches!(intent, Intent::Enroll { abandon: true, .. }) {
+            return Err(Error::invalid(
+                "this key file names the register that was wiped, which must never count again; \
+                 give the witnesses a new one, in a new key file",
+            ));
+        }
         if let Some(set) = left_by_rotation(&quorum.set, intent, &found)? {
             // An open that accepted a loss and then crashed may have retired the old register at
             // only the slowest witness, so all are read.

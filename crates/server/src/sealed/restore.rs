@@ -13,6 +13,9 @@ use lsm::{Db, Heartbeat, KeyFile, Options};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+/// A catalog takes several times its length in memory, before it can be authenticated.
+const BUDGET_PER_CATALOG_BYTE: usize = 16;
+
 /// A backup that must be restored in place of an open.
 pub struct Restoration {
     pub(super) restore: Restore,
@@ -65,7 +68,8 @@ impl Restoration {
         let Self { restore, expected, archive, outcome } = self;
         let options = expected.into_iter().fold(options, Options::also_expect);
         let run = || {
-            let backups = Archive::read_from(archive, "the owner's backup".into())?;
+            let most = (options.budget()? / BUDGET_PER_CATALOG_BYTE) as u64;
+            let backups = Archive::read_from(archive, "the owner's backup".into(), most)?;
             let db = backups.restore(target, key, options, restore.number(1), |_| {})?;
             let heartbeat = db.heartbeat()?;
             outcome.get_or_init(|| heartbeat);

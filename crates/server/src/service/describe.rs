@@ -29,7 +29,8 @@ pub(super) async fn describe(
         DescribeResponse {
             key_checks: checks.iter().map(|it| it.root.into()).collect(),
             register: current.and_then(|it| it.register.clone()),
-            witnesses_check: current.and_then(|it| it.witnesses).map(Vec::from).unwrap_or_default(),
+            witness_checks: current.iter().flat_map(|it| &it.witnesses).map(Vec::from).collect(),
+            liars: current.map_or(0, |it| it.liars),
             bucket,
             settings: backend.as_deref().map(settings),
         }

@@ -63,15 +63,15 @@ impl Archive {
     pub fn open(path: &Path) -> Result<Backups> {
         let label = path.display().to_string();
         let file = File::open(path).map_err(|cause| Error::io("open", &label, cause))?;
-        Self::read_from(Arc::new(Plain(file)), label)
+        Self::read_from(Arc::new(Plain(file)), label, MAX_CATALOG_LEN)
     }
 
     /// Like [`open`](Self::open), for an archive that is anywhere. Errors call it `label`.
     ///
     /// # Errors
     ///
-    /// Those of `open`.
-    pub fn read_from(file: Arc<dyn ReadFile>, label: String) -> Result<Backups> {
+    /// Those of `open`, and `LimitExceeded` if the catalog is longer than `most` bytes.
+    pub fn read_from(file: Arc<dyn ReadFile>, label: String, most: u64) -> Result<Backups> {
         let read = |mut buffer: &mut [u8], mut offset| {
             while !buffer.is_empty() {
                 let read = file.read_at(offset, buffer);
@@ -92,7 +92,14 @@ impl Archive {
             return Err(Error::newer_format(&label));
         }
         read(&mut len, MAGIC.len() as u64)?;
-        let mut catalog = vec![0; u64::from_le_bytes(len).min(MAX_CATALOG_LEN) as usize];
+        let len = u64::from_le_bytes(len).min(MAX_CATALOG_LEN);
+        if len > most {
+            let message = format!(
+                "the catalog of {label} is longer than the {most} bytes that the memory budget allows"
+            );
+            return Err(Error::new(ErrorKind::LimitExceeded, message));
+        }
+        let mut catalog = vec![0; len as usize];
         read(&mut catalog, START_LEN)?;
         let mut end = START_LEN + catalog.len() as u64;
         let mut parts = BTreeMap::from([(catalog_file(1), START_LEN..end)]);
