@@ -8,6 +8,7 @@ use std::env;
 use std::ffi::OsString;
 
 use super::cli::{Cli, Command};
+use super::clients::AccessCommand;
 use super::cluster::ClusterCommand;
 use super::help::Shared::{Cache, Directory, Key, Keyspace, Log, Server, Tls};
 use crate::failure::{Failure, Result};
@@ -57,6 +58,7 @@ fn may_stand_in(command: Option<&Command>, flag: &str) -> bool {
         Some(Command::Cluster(ClusterCommand::Init(args))) if args.split_at.is_empty() => {
             !Keyspace.has(flag)
         }
+        Some(Command::Access(AccessCommand::Revoke { right: None, .. })) => !Keyspace.has(flag),
         Some(_) => true,
     }
 }

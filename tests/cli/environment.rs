@@ -135,6 +135,7 @@ fn an_exported_keyspace_changes_no_scope_in_silence() {
     for command in ["access grant app read", "access revoke app read"] {
         run(&sandbox, "KEYSPACE=default", command).fails(2, "SEALSTONE_KEYSPACE is set");
     }
+    run(&sandbox, "KEYSPACE=default", "access revoke app").fails(2, "--endpoint");
     run(&sandbox, &format!("{DIRECTORY} KEYSPACE="), "delete --all")
         .fails(2, "SEALSTONE_KEYSPACE is empty");
     assert_eq!(run(&sandbox, &exported, "get k").ok(), "v\n");

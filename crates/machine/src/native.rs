@@ -2,7 +2,7 @@
 
 use std::ops::Bound::Included;
 
-use lsm::{Batch, Committer, Extent, Swap, Transaction};
+use lsm::{Batch, Committer, ErrorKind, Extent, Swap, Transaction};
 use sealstone_proto::v1::{KeyRange, Right};
 
 use crate::access::ClientId;
@@ -54,6 +54,8 @@ pub(crate) fn compare_and_swap(
         Ok(Swap::Refused(found)) => Ok(Applied::without_position(Outcome::Mismatch(found))),
         // The new value is refused only after the comparison, so that too tells of the old one.
         Err(error) if error.is_refusal() => Err(error),
+        // So does a wait for the key's lock, or a lack of room. A command in a log is tried again.
+        Err(error) if committer.log_position().is_none() && is_contention(&error) => Err(error),
         Err(error) => return Err(error),
     };
     if is_audited_read {
@@ -67,6 +69,12 @@ pub(crate) fn compare_and_swap(
         committer.write(entry)?;
     }
     unwritten
+}
+
+/// Whether a write has failed, with no effect, for want of something that others hold.
+fn is_contention(error: &Error) -> bool {
+    use ErrorKind::{Conflict, LockTimeout, OutOfMemory, OutOfSpace};
+    matches!(error.kind(), Some(Conflict | LockTimeout | OutOfMemory | OutOfSpace))
 }
 
 pub(crate) fn resolve_request(

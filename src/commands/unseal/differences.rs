@@ -88,17 +88,16 @@ impl Differences {
         }
         // A witness's records are bound to its place in the list, and to both of these numbers.
         let in_force = &server.witness_checks;
-        let changed = given.witnesses.iter().zip(in_force).filter(|(given, it)| *it != given);
-        let changed = Vec::from_iter(changed.map(|(given, _)| given.to_vec()));
+        let mut changed = given.witnesses.iter().zip(in_force).filter(|(given, it)| *it != given);
         if (given.witnesses.len(), given.liars) != (in_force.len(), server.liars)
-            || changed.iter().any(|it| in_force.contains(it))
+            || changed.any(|(url, _)| in_force.contains(&url.to_vec()))
         {
             return wrong(
                 "and has another number or order of witnesses, or of liars, than --key-file; that \
                  file was edited, and only `witness set` changes those",
             );
         }
-        if !changed.is_empty() {
+        if given.certificates.map(Vec::from) != server.certificates_check {
             self.add(
                 "--key-file: the server has other addresses or certificates of its witnesses; one \
                  that has not kept its data counts only after `witness set`",

@@ -268,6 +268,22 @@ fn a_wiped_witness_is_given_up_and_a_heartbeat_still_holds() {
 }
 
 #[test]
+fn an_enrolment_that_is_repeated_revives_no_wiped_witness() {
+    let (site, server) = Site::serving();
+    server.kill();
+    site.sandbox.run("witness set --key-file key --new-key-file key2 --witness file:trusted").ok();
+    let server = site.start("store");
+    site.unseal_with("key2", "--old-key-file key").ok();
+    site.sandbox.copy("store", "old");
+    site.run("owner", "put k v").ok();
+    server.kill();
+
+    wipe_witness(&site);
+    let _server = site.start("old");
+    site.unseal_with("key2", "--old-key-file key").fails(4, "they were wiped");
+}
+
+#[test]
 fn what_the_owner_means_once_is_left_to_no_watcher() {
     let site = Site::new("");
     for (options, words) in [

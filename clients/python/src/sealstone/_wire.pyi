@@ -1022,7 +1022,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("key_checks", "register", "witness_checks", "liars", "bucket", "settings")
+    __slots__ = ("key_checks", "register", "witness_checks", "liars", "certificates_check", "bucket", "settings")
     class Settings(_message.Message):
         __slots__ = ("suite", "compression", "separate_values", "etcd_api")
         SUITE_FIELD_NUMBER: _ClassVar[int]
@@ -1038,15 +1038,17 @@ class DescribeResponse(_message.Message):
     REGISTER_FIELD_NUMBER: _ClassVar[int]
     WITNESS_CHECKS_FIELD_NUMBER: _ClassVar[int]
     LIARS_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATES_CHECK_FIELD_NUMBER: _ClassVar[int]
     BUCKET_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     key_checks: _containers.RepeatedScalarFieldContainer[bytes]
     register: str
     witness_checks: _containers.RepeatedScalarFieldContainer[bytes]
     liars: int
+    certificates_check: bytes
     bucket: UnsealRequest.Bucket
     settings: DescribeResponse.Settings
-    def __init__(self, key_checks: _Optional[_Iterable[bytes]] = ..., register: _Optional[str] = ..., witness_checks: _Optional[_Iterable[bytes]] = ..., liars: _Optional[int] = ..., bucket: _Optional[_Union[UnsealRequest.Bucket, _Mapping]] = ..., settings: _Optional[_Union[DescribeResponse.Settings, _Mapping]] = ...) -> None: ...
+    def __init__(self, key_checks: _Optional[_Iterable[bytes]] = ..., register: _Optional[str] = ..., witness_checks: _Optional[_Iterable[bytes]] = ..., liars: _Optional[int] = ..., certificates_check: _Optional[bytes] = ..., bucket: _Optional[_Union[UnsealRequest.Bucket, _Mapping]] = ..., settings: _Optional[_Union[DescribeResponse.Settings, _Mapping]] = ...) -> None: ...
 
 class UnsealResponse(_message.Message):
     __slots__ = ("heartbeat", "member")

@@ -141,7 +141,7 @@ impl Db {
         if key.witnesses().is_some() {
             options.intent = match lost {
                 Some(lost) => Intent::Restored(lost),
-                None => Intent::Enroll { from: None, abandon: false },
+                None => Intent::Enroll { from: None, abandon: false, is_new: true },
             };
         }
         // Without this heartbeat, the open could accept whatever else is there by now.

@@ -27,6 +27,8 @@ pub(crate) enum Intent {
     Enroll {
         from: Option<Witnesses>,
         abandon: bool,
+        /// The store has just been made, so its MANIFEST names a register that does not exist yet.
+        is_new: bool,
     },
     AcceptLoss(Heartbeat),
     /// A restore has just written the store, and has accepted the loss of this heartbeat.
@@ -161,14 +163,17 @@ impl Options {
     /// After a crash, open with this option again. For a store that is already enrolled, it makes
     /// no difference.
     pub fn enroll(self, from: Option<&Witnesses>) -> Self {
-        Self { intent: Intent::Enroll { from: from.cloned(), abandon: false }, ..self }
+        Self {
+            intent: Intent::Enroll { from: from.cloned(), abandon: false, is_new: false },
+            ..self
+        }
     }
 
     /// Like [`enroll`](Self::enroll), for a store whose earlier witnesses are lost for good. Only
     /// [`expect`](Self::expect) can then tell whether this is its newest copy. The key file must
     /// name a new register, even if that is at the same addresses.
     pub fn abandon_witnesses(self) -> Self {
-        Self { intent: Intent::Enroll { from: None, abandon: true }, ..self }
+        Self { intent: Intent::Enroll { from: None, abandon: true, is_new: false }, ..self }
     }
 
     /// Opens a store that has lost what `heartbeat` covers, and makes its state the current one.

@@ -114,13 +114,12 @@ impl Opener<'_> {
             newest.iter().chain(old.as_ref().map(|old| &old.newest)).cloned().collect()
         };
         let mut found = self.check(intent, &with(&old))?;
-        // A MANIFEST names a register only after a claim, so one with no term has been wiped.
-        let is_wiped = term == 0 && found.manifest.state.register == Some(quorum.set.id());
-        if is_wiped && matches!(intent, Intent::Enroll { abandon: true, .. }) {
-            return Err(Error::invalid(
-                "this key file names the register that was wiped, which must never count again; \
-                 give the witnesses a new one, in a new key file",
-            ));
+        // An enrolment claims a register before the MANIFEST names it, so one with no term is wiped.
+        if let Intent::Enroll { abandon, is_new: false, .. } = *intent
+            && term == 0
+            && found.manifest.state.register == Some(quorum.set.id())
+        {
+            return Err(if abandon { revival() } else { self.never_published() });
         }
         if let Some(set) = left_by_rotation(&quorum.set, intent, &found)? {
             // An open that accepted a loss and then crashed may have retired the old register at
@@ -196,7 +195,7 @@ impl Opener<'_> {
         };
         self.check_membership(&found.manifest.state)?;
         let demanded = found.manifest.state.register;
-        let may_leave = matches!(intent, Intent::Enroll { from, abandon }
+        let may_leave = matches!(intent, Intent::Enroll { from, abandon, .. }
             if *abandon || from.as_ref().map(Witnesses::id) == demanded);
         if demanded.is_some() && demanded != register && !may_leave {
             let message =
@@ -345,6 +344,13 @@ pub(super) fn wiped(directory: &Directory) -> Error {
         directory.label
     );
     Error::new(ErrorKind::RolledBack, message)
+}
+
+fn revival() -> Error {
+    Error::invalid(
+        "this key file names the register that was wiped, which must never count again; give the \
+         witnesses a new one, in a new key file",
+    )
 }
 
 fn no_heartbeat() -> Error {

@@ -36,7 +36,7 @@ pub(crate) fn admit(
     if creates {
         create::create(&opener)?;
         if opener.quorum.is_some() {
-            intent = Intent::Enroll { from: None, abandon: false };
+            intent = Intent::Enroll { from: None, abandon: false, is_new: true };
         }
     }
     opener.admit(&intent)

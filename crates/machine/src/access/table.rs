@@ -84,7 +84,7 @@ impl RightsTable {
         }
         // The old owner may have rights from a time before a server was started with it.
         let (granted, mut batch) = (self.granted(db)?, Batch::new());
-        if granted.read().contains_key(&old) {
+        if stored_rights(db)?.iter().any(|record| record.client == old.to_string()) {
             batch.delete_in(&db.keyspace(KEYSPACE)?, old.to_string());
         }
         let succession = self.succession(db)?.with(old, new)?;

@@ -52,10 +52,10 @@ impl Replica {
         is_hung || self.persister.has_failed() || self.applier.has_failed()
     }
 
-    /// Whether its log has entries of which none has been committed for half a request's patience.
+    /// Whether its log has entries of which none has been committed for as long as a request may take.
     pub fn is_stuck(&self, cx: &Context) -> bool {
         let (committed, ticks) = self.commit_wait;
-        committed == self.committed() && ticks > cx.settings.patience / 2
+        committed == self.committed() && ticks >= cx.settings.patience
     }
 
     /// For how many ticks it has been waiting for one write of the log, or for one job of applying.

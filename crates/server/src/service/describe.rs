@@ -30,6 +30,7 @@ pub(super) async fn describe(
             key_checks: checks.iter().map(|it| it.root.into()).collect(),
             register: current.and_then(|it| it.register.clone()),
             witness_checks: current.iter().flat_map(|it| &it.witnesses).map(Vec::from).collect(),
+            certificates_check: current.and_then(|it| it.certificates).map(Vec::from),
             liars: current.map_or(0, |it| it.liars),
             bucket,
             settings: backend.as_deref().map(settings),

@@ -404,3 +404,16 @@ async fn the_bounds_of_a_scan_make_no_entry_larger_than_keys_can() {
     client.scan(Scan::range(KeyRange::new(start..end))).await.unwrap();
     assert_eq!(news(&mut client.audit_trail(AuditFilter::default())).await[1], "scan r/*");
 }
+
+#[tokio::test]
+async fn a_swap_that_matches_and_then_waits_in_vain_for_the_lock_is_a_read() {
+    let site = Site::new();
+    let owner = site.owner().await;
+    owner.set_audit_rule(rule(AuditLevel::ReadsAndWrites, "r/")).await.unwrap();
+    let tx = owner.begin(TransactionOptions::default().pessimistic(true)).await.unwrap();
+    tx.put("r/1", "held").await.unwrap();
+    let trail = &mut owner.audit_trail(AuditFilter::default());
+    read_on(trail).await;
+    assert_eq!(refusal(owner.compare_and_swap("r/1", None, Some(b"v")).await), Reason::LockTimeout);
+    assert_news(trail, &["owner get r/1"]).await;
+}
