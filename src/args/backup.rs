@@ -50,7 +50,7 @@ pub struct BackupChoice {
 pub struct RestoreArgs {
     #[command(flatten)]
     pub backup: BackupChoice,
-    /// Replace the store, if it has witnesses: the heartbeat that they hold
+    /// Replace a store that has witnesses, naming the heartbeat they hold
     #[arg(long, value_name = "HEARTBEAT", value_parser = parse_heartbeat)]
     pub accept_loss: Option<Heartbeat>,
     #[command(flatten)]
