@@ -116,7 +116,8 @@ pub(crate) fn decide(
     if !decide.commit {
         return Ok(Applied::done(committer.rollback_prepared(&name)?));
     }
-    draft.credit(name.split_once('/').and_then(|(scope, _)| ClientId::from_hex(scope)));
+    let scope = name.split_once('/').map(|(scope, _)| scope);
+    draft.credit(scope.filter(|id| ClientId::from_hex(id).is_some()));
     let may_write = |write: Extent<'_>| {
         with_keys(write, |keys| {
             draft.write(write.is_put, write.keyspace, keys);

@@ -12,7 +12,6 @@ use super::event::{brief_prefix, event_on};
 use super::records::{Origin, Record};
 use super::rules::Rules;
 use super::trail::Trail;
-use crate::access::ClientId;
 use crate::error::Result;
 use crate::keys::Keys;
 
@@ -71,9 +70,9 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Has the events from now on name the client who prepared them, if that is not the origin.
-    pub fn credit(&self, preparer: Option<ClientId>) {
-        let other = preparer.map(|id| id.to_string()).filter(|id| *id != self.origin.actor.client);
+    /// Has the events from now on name the id of the client who prepared them, if that is not the origin.
+    pub fn credit(&self, preparer: Option<&str>) {
+        let other = preparer.filter(|id| *id != self.origin.actor.client);
         self.events.lock().detail = other.map(|id| format!("prepared by {id}")).unwrap_or_default();
     }
 
