@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lsm::backup::{Backups, Restore};
+use lsm::backup::{Backups, Part, Restore};
 use lsm::{ErrorKind, KeyFile};
 use serde_json::json;
 
@@ -40,7 +40,8 @@ pub fn restore(store: &StoreArgs, args: RestoreArgs) -> Result<()> {
         )));
     }
     let number = chosen.number;
-    let joined = chosen.join_shards(&key, &manner, store)?;
+    // The restore says what is wrong with a backup that cannot be opened.
+    let joined = chosen.join_shards(&chosen.parts(&key).unwrap_or_default(), &manner, store)?;
     match &joined {
         Some(joined) => {
             options = options.expect(joined.heartbeat.clone());
@@ -78,17 +79,18 @@ impl Chosen {
         Ok(Self { backups, number, key })
     }
 
-    /// If the backup is of a cluster with several shards, makes that of one store from it. `key` is
-    /// the one that the store is to have.
+    /// Opens the backup. `key` is the one that the store is to have.
+    pub fn parts(&self, key: &KeyFile) -> lsm::Result<Vec<Part>> {
+        self.backups.parts(self.number, self.key.as_ref().unwrap_or(key))
+    }
+
+    /// If the `parts` are those of a cluster with several shards, makes one store's backup from them.
     pub fn join_shards(
         &self,
-        key: &KeyFile,
+        parts: &[Part],
         manner: &RestoreManner,
         store: &StoreArgs,
     ) -> Result<Option<Joined>> {
-        // The restore says what is wrong with a backup that cannot be opened.
-        let parts = self.backups.parts(self.number, self.key.as_ref().unwrap_or(key));
-        let parts = parts.unwrap_or_default();
         let scratch = manner.scratch.clone().unwrap_or_else(std::env::temp_dir);
         let sharded = parts.split_first().filter(|(_, shards)| !shards.is_empty());
         sharded.map(|it| join(&self.backups, it, store, &scratch)).transpose()

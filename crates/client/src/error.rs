@@ -78,7 +78,7 @@ pub(crate) struct Sealed;
 
 /// The text of the innermost cause of `error`, made safe for a terminal.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
+    let innermost = sealstone_proto::root_cause(error);
     // Neither of these two errors gives what it wraps as its source.
     let wrapped = innermost.downcast_ref().and_then(io::Error::get_ref);
     match wrapped.and_then(|it| it.downcast_ref()) {

@@ -72,7 +72,9 @@ pub fn check_request_size(size: usize) -> Result<(), tonic::Status> {
 
 /// The innermost cause of `error`. A transport error's outer layers say no more than "transport
 /// error", so this is the one to show.
-pub fn root_cause(mut error: &dyn std::error::Error) -> &dyn std::error::Error {
+pub fn root_cause<'a, 'b>(
+    mut error: &'a (dyn std::error::Error + 'b),
+) -> &'a (dyn std::error::Error + 'b) {
     while let Some(source) = error.source() {
         error = source;
     }

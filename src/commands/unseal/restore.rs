@@ -39,9 +39,8 @@ impl Shipment {
         }
         let chosen = Chosen::new(from, args.number, &args.manner, store)?;
         // A backup that cannot be opened is refused before the server has any part of it.
-        let opened = chosen.backups.parts(chosen.number, chosen.key.as_ref().unwrap_or(&key));
-        opened.map_err(|error| chosen.advise(error.kind(), error.into(), &key))?;
-        let joined = chosen.join_shards(&key, &args.manner, store)?;
+        let parts = chosen.parts(&key).map_err(|it| chosen.advise(it.kind(), it.into(), &key))?;
+        let joined = chosen.join_shards(&parts, &args.manner, store)?;
         let (archive, backup_key) = match &joined {
             Some(it) => (it.backups.outgoing(it.backups.newest()?.number)?, Some(&it.key)),
             None => (chosen.backups.outgoing(chosen.number)?, chosen.key.as_ref()),

@@ -183,7 +183,7 @@ impl AppendFile for NewFile {
     }
 }
 
-struct OldFile(File);
+pub(crate) struct OldFile(pub File);
 
 impl ReadFile for OldFile {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {

@@ -14,6 +14,7 @@ use std::io;
 pub(crate) use directory::{Directory, File, Listing};
 pub use hashchain::AppendFile;
 pub use local::LocalStorage;
+pub(crate) use local::OldFile;
 pub(crate) use name::{FileKind, FileName, manifest_names};
 pub(crate) use reserve::Reserve;
 pub(crate) use trash::Trash;

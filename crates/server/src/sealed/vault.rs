@@ -129,9 +129,9 @@ impl<T: Opens> Vault<T> {
             Transport::mutual_tls(certificate, tls_key.as_bytes(), ca, owner).map_err(invalid)?;
         let (etcd, common) =
             (request.etcd_api.map(etcd_settings), request::common_settings(&request));
-        let (bucket, manner) = (request::named_bucket(&request), manner(&request, &admitted));
+        let bucket = request::named_bucket(&request);
         let restored = restoration.as_ref().map(|it| it.outcome.clone());
-        let manner = restored.as_ref().map_or(manner, |_| Some("from a backup"));
+        let manner = manner(&request, &admitted, restored.is_some());
         let opening = request::opening(options.clone(), request, restoration, T::IS_MEMBER)?;
         let mut opened = self.opened.lock();
         let taken =
@@ -155,8 +155,13 @@ impl<T: Opens> Vault<T> {
     }
 }
 
-fn manner(request: &UnsealRequest, admitted: &Option<Admitted>) -> Option<&'static str> {
+fn manner(
+    request: &UnsealRequest,
+    admitted: &Option<Admitted>,
+    restores: bool,
+) -> Option<&'static str> {
     match admitted {
+        _ if restores => Some("from a backup"),
         Some(_) => Some("by its cluster"),
         None if request.abandon_witnesses => Some("giving up its witnesses"),
         None if request.old_key_file.is_some() => Some("moving to other witnesses"),

@@ -11,13 +11,12 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind::NotFound, ErrorKind::ReadOnlyFilesystem};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::place::{MAX_CATALOG_LEN, catalog_file};
 use super::{Backups, catalog};
-use crate::storage::{AppendFile, ReadFile, Storage};
+use crate::storage::{AppendFile, OldFile, ReadFile, Storage};
 use crate::{Error, ErrorKind, Result};
 
 const MAGIC: &[u8; 20] = b"sealstone-archive 1\n";
@@ -63,7 +62,7 @@ impl Archive {
     pub fn open(path: &Path) -> Result<Backups> {
         let label = path.display().to_string();
         let file = File::open(path).map_err(|cause| Error::io("open", &label, cause))?;
-        Self::read_from(Arc::new(Plain(file)), label, MAX_CATALOG_LEN)
+        Self::read_from(Arc::new(OldFile(file)), label, MAX_CATALOG_LEN)
     }
 
     /// Like [`open`](Self::open), for an archive that is anywhere. Errors call it `label`.
@@ -121,8 +120,6 @@ struct Parts {
 
 struct Part(Arc<dyn ReadFile>, Range<u64>);
 
-struct Plain(File);
-
 impl Storage for Parts {
     fn lock(&self, _shared: bool) -> io::Result<Box<dyn Send + Sync>> {
         Ok(Box::new(()))
@@ -159,16 +156,6 @@ impl ReadFile for Part {
         let start = place.start.saturating_add(offset).min(place.end);
         let len = (place.end - start).min(buffer.len() as u64) as usize;
         if len == 0 { Ok(0) } else { file.read_at(start, buffer.split_at_mut(len).0) }
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl ReadFile for Plain {
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, offset)
     }
 
     fn sync(&self) -> io::Result<()> {
